@@ -1,0 +1,80 @@
+"""The experience that an actor-critic trains on, and its arrangement into sequences."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from covey.algorithms.actor_critic.networks import Extras
+from covey.core.steps import Action, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import Tree, concatenate, index
+from covey.parts.networks import Hidden
+
+
+class Experience(NamedTuple):
+    """Everything here is fixed once, when the rollout arrives."""
+
+    steps: TimeStep
+    actions: Action
+    extras: Extras
+    outputs: Float[Array, "... agent"]  # the critic's, in normalised units
+    returns: Float[Array, "... agent"]
+    advantages: Float[Array, "... agent"]
+    own: Bool[Array, "... agent"]  # a valid transition of the agent's own
+    borrowed: Bool[Array, "... agent"]  # a valid transition of another agent's
+
+
+class Sequences(NamedTuple):
+    """Experience as [sequence, time, ...], with the hidden states from which each sequence starts."""
+
+    rows: Experience
+    actor_hidden: Hidden
+    critic_hidden: Hidden
+
+
+def cut(experience: Experience, hidden: tuple[Hidden, Hidden], length: int) -> Sequences:
+    """Cut [time, env, ...] into sequences of `length` rows. The padding that evens them out is not valid."""
+    rows = len(experience.own)
+    count = -(-rows // length)
+
+    def fold(array: Array) -> Array:
+        padded = jnp.pad(array, [(0, count * length - rows)] + [(0, 0)] * (array.ndim - 1))
+        pieces = padded.reshape(count, length, *array.shape[1:]).swapaxes(1, 2)
+        return pieces.reshape(count * array.shape[1], *pieces.shape[2:])
+
+    starts = jax.tree.map(lambda h: h[:rows:length].reshape(-1, *h.shape[2:]), hidden)
+    return Sequences(jax.tree.map(fold, experience), *starts)
+
+
+class Lending(NamedTuple):
+    """Shows each agent the trajectories of the others in its role, as further environments.
+
+    In copy s, the slot of a role's agent i holds the data of its agent i + s. Copy 0 is the rollout itself.
+    """
+
+    team: Team
+    copies: int
+
+    def by_agent(self, tree: Tree) -> Tree:
+        """For arrays shaped [time, env, agent, ...]."""
+        pieces = [self._shifted(index(tree, (slice(None), slice(None), place))) for place in self.team.slices]
+        return concatenate(pieces, 2)
+
+    def steps(self, steps: TimeStep) -> TimeStep:
+        mask, alive, acting = self.by_agent((steps.mask, steps.alive, steps.acting))
+        repeated = concatenate([steps] * self.copies, 1)
+        return repeated._replace(observations=self._shifted(steps.observations), mask=mask, alive=alive, acting=acting)
+
+    def owners(self, valid: Bool[Array, "time env agent"]) -> tuple[Array, Array]:
+        """Which entries are valid and the agent's own, and which are valid and borrowed."""
+        copy = np.arange(self.copies).repeat(valid.shape[1])[None, :, None]
+        sizes = np.array([len(role.agents) for role in self.team.roles for _ in role.agents])
+        valid = self.by_agent(valid)
+        return valid & (copy == 0), valid & ((copy > 0) & (copy < sizes))
+
+    def _shifted(self, tree: Tree) -> Tree:
+        copies = [jax.tree.map(lambda x, shift=shift: jnp.roll(x, -shift, 2), tree) for shift in range(1, self.copies)]
+        return concatenate([tree, *copies], 1)

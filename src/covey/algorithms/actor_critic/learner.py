@@ -1,0 +1,238 @@
+"""One learner for PPO and advantage actor-critic, with local or centralised critics."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.algorithms.actor_critic.experience import Experience, Lending, Sequences, cut
+from covey.algorithms.actor_critic.networks import Actor, ActorPolicy, Critic, CriticInput, Extras
+from covey.core.algorithm import Algorithm, Metrics, Policy
+from covey.core.env import blank_step
+from covey.core.errors import InputError
+from covey.core.settings import setting
+from covey.core.steps import Action, Progress, Rollout, RolloutShape
+from covey.core.team import Team
+from covey.parts.arrays import index, masked_mean
+from covey.parts.networks import Hidden, NetworkSettings
+from covey.parts.normalisers import RoleMoments, StateReader, TeamNormaliser
+from covey.parts.optimisers import OptimiserSettings, linear_schedule
+from covey.parts.returns import agent_transitions, lambda_returns, team_transitions
+
+_HUBER_DELTA = 10.0
+_RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
+
+
+class Weights(NamedTuple):
+    actor: Actor
+    critic: Critic
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimisers: tuple[Any, Any]
+    normaliser: TeamNormaliser
+    reader: StateReader
+    returns: RoleMoments
+    hidden: tuple[Hidden, Hidden]  # the actor's and the critic's, where the next rollout starts
+    window: Sequences | None  # the last few rollouts, newest first
+    rollouts: Array  # how many of those there are so far
+
+
+class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
+    gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
+    gae_lambda: float = setting(0.95, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
+    epochs: int = setting(4, "Passes over each rollout.", low=1)
+    minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
+    clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
+    value_clip: float = setting(0.0, "The limit on a normalised value's change within a rollout; 0 for none.", low=0)
+    value_coef: float = setting(1.0, "The critic's weight, as a factor on its learning rate.", above=0)
+    entropy_coef: float = setting(0.01, "The weight of the entropy bonus at the start.", low=0)
+    entropy_end: float = setting(1.0, "The last entropy weight, as a share of the first.", low=0)
+    initial_std: float = setting(0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", above=0)
+    normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
+    normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
+    previous_action: bool = setting(False, "Give the actor its own previous action.")
+    team_reward: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
+    sequence_length: int = setting(16, "Steps of backpropagation through time, when recurrent.", low=1)
+    window: int = setting(1, "Rollouts that are kept for reuse, the newest among them.", low=1)
+    window_draws: int = setting(1, "Older rollouts, drawn from the window, that join the newest in each pass.", low=1)
+
+    def critic_input(self) -> CriticInput:
+        return "own"
+
+    def borrowing(self) -> float:
+        """The weight of other agents' experience."""
+        return 0.0
+
+    def reads_state(self) -> bool:
+        return self.critic_input() != "own"
+
+    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        sequences = -(-shape.length // self._length(shape.length)) * shape.envs
+        if self.minibatches > sequences:
+            raise InputError(
+                f"A rollout gives {sequences} sequences, too few for {self.minibatches} minibatches. "
+                "Lower --algo.minibatches, or raise --algo.rollout-steps."
+            )
+        return self
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        extra = team.action_size if self.previous_action else 0
+        actor = Actor(team, self, actor_key, extra, self.initial_std, self.encoder)
+        critic = Critic(team, self, critic_key, self.critic_input(), self.encoder)
+        batch = (shape.envs * self._lending(team).copies,)
+        state = State(
+            weights=Weights(actor, critic),
+            optimisers=(self.start_optimiser(actor), self.start_optimiser(critic)),
+            normaliser=TeamNormaliser.start(team, self.normalise_observations),
+            reader=StateReader.start(team.env.state if self.reads_state() else None, self.normalise_observations),
+            returns=RoleMoments.start(team),
+            hidden=(actor.network.initial_hidden(batch), critic.network.initial_hidden(batch)),
+            window=None,
+            rollouts=jnp.zeros((), jnp.int32),
+        )
+        return state._replace(window=self._empty_window(state, team, shape)) if self.window > 1 else state
+
+    def policy(self, state: State, progress: Progress) -> Policy:
+        return ActorPolicy(state.weights.actor, state.normaliser, self.previous_action)
+
+    def update(
+        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> tuple[State, Metrics]:
+        rollout = state.weights.actor.team.view_rollout(rollout)
+        state, fresh = self._estimate(state, rollout)
+        if state.window is not None:
+            window = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), fresh, state.window)
+            state = state._replace(window=window, rollouts=jnp.minimum(state.rollouts + 1, self.window))
+        pool, minibatches = self._minibatches(state, fresh, key)
+        lr = self.learning_rate(progress)
+        entropy_coef = self.entropy_coef * linear_schedule(1, self.entropy_end, progress)
+
+        def descend(carry: tuple[Weights, Any], picks: Array) -> tuple[tuple[Weights, Any], Metrics]:
+            weights, optimisers = carry
+            gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, state, index(pool, picks), entropy_coef)
+            actor, actor_optimiser, actor_norm = self.descend(weights.actor, optimisers[0], gradients.actor, lr)
+            critic, critic_optimiser, critic_norm = self.descend(
+                weights.critic, optimisers[1], gradients.critic, self.value_coef * lr
+            )
+            metrics |= {"actor_grad_norm": actor_norm, "critic_grad_norm": critic_norm}
+            return (Weights(actor, critic), (actor_optimiser, critic_optimiser)), metrics
+
+        (weights, optimisers), metrics = jax.lax.scan(descend, (state.weights, state.optimisers), minibatches)
+        # Last, so that the loss read the observations exactly as the acting policy did.
+        normaliser, reader = state.normaliser.update(rollout.steps), state.reader.update(rollout.steps)
+        state = state._replace(weights=weights, optimisers=optimisers, normaliser=normaliser, reader=reader)
+        return state, jax.tree.map(jnp.mean, metrics) | {"lr": lr}
+
+    def _loss(self, weights: Weights, state: State, batch: Sequences, entropy_coef: Array) -> tuple[Array, Metrics]:
+        """−min(ρA, clip(ρ)A) − c·entropy + Huber(R − V), with ρ = π / π_behaviour.
+
+        Unclipped, the gradient of ρA is ρ·A·∇log π: the policy gradient on an agent's own fresh data, where ρ is 1,
+        and SEAC's importance-weighted one on borrowed data.
+        """
+        rows: Experience = jax.tree.map(lambda array: array.swapaxes(0, 1), batch.rows)
+        seen = state.normaliser(rows.steps)
+        _, distribution = weights.actor(batch.actor_hidden, rows.steps, seen, rows.extras.previous)
+        _, outputs = weights.critic(batch.critic_hidden, rows.steps, seen, state.reader)
+
+        weight = rows.own + self.borrowing() * rows.borrowed
+        acted = rows.own & rows.steps.acting
+        log_ratio = jnp.where(rows.steps.acting, distribution.log_prob(rows.actions) - rows.extras.log_prob, 0)
+        ratio = jnp.exp(log_ratio.clip(max=20))
+        gain = ratio * rows.advantages
+        if self.clip:
+            gain = jnp.minimum(gain, ratio.clip(1 - self.clip, 1 + self.clip) * rows.advantages)
+        actor_loss = -(weight * rows.steps.acting * gain).sum() / jnp.maximum(acted.sum(), 1)
+        entropy = masked_mean(distribution.entropy(), acted)
+
+        targets = state.returns.normalise(weights.actor.team, rows.returns)
+        error = optax.huber_loss(outputs, targets, delta=_HUBER_DELTA)
+        if self.value_clip:
+            clipped = rows.outputs + (outputs - rows.outputs).clip(-self.value_clip, self.value_clip)
+            error = jnp.maximum(error, optax.huber_loss(clipped, targets, delta=_HUBER_DELTA))
+        importance = jnp.where(rows.borrowed, jax.lax.stop_gradient(ratio), 1)
+        critic_loss = (weight * importance * error).sum() / jnp.maximum(rows.own.sum(), 1)
+
+        return actor_loss - entropy_coef * entropy + critic_loss, {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "entropy": entropy,
+            "kl": masked_mean(ratio - 1 - log_ratio, acted),
+            "value": masked_mean(state.returns.restore(weights.actor.team, outputs), rows.own),
+        }
+
+    def _estimate(self, state: State, rollout: Rollout) -> tuple[State, Sequences]:
+        """Fix the returns and advantages of the team's own view of a rollout."""
+        actor, critic = state.weights
+        team, lending = actor.team, self._lending(actor.team)
+        length, envs = rollout.actions.discrete.shape[:2]
+        steps = lending.steps(rollout.steps)
+        actions, extras = lending.by_agent((rollout.actions, rollout.extras[team.name]))
+        seen = state.normaliser(steps)
+        acted_on, seen_before = index((steps, seen), slice(-1))
+        actor_hidden, _ = actor(state.hidden[0], acted_on, seen_before, extras.previous)
+        critic_hidden, outputs = critic(state.hidden[1], steps, seen, state.reader)
+        values = state.returns.restore(team, outputs)
+
+        transitions = agent_transitions(rollout.steps)
+        if self.team_reward:
+            transitions = jax.tree.map(lambda x: x[..., None].repeat(team.size, -1), team_transitions(rollout.steps))
+        returns = lambda_returns(transitions, values[:, :envs], self.gamma, self.gae_lambda)
+        moments = state.returns
+        if self.normalise_values:
+            moments = moments.update(team, returns, transitions.valid, _RETURN_DECAY)
+
+        returns = lending.by_agent(returns)
+        own, borrowed = lending.owners(transitions.valid)
+        if self.normalise_advantages:
+            advantages = returns - values[:-1]
+            batch = RoleMoments.start(team).update(team, advantages, (own | borrowed) & acted_on.acting)
+            advantages = batch.normalise(team, advantages)
+        else:
+            advantages = moments.normalise(team, returns) - moments.normalise(team, values[:-1])
+        experience = Experience(acted_on, actions, extras, outputs[:-1], returns, advantages, own, borrowed)
+        hidden = (actor_hidden, critic_hidden)
+        state = state._replace(returns=moments, hidden=index(hidden, length))
+        return state, cut(experience, hidden, self._length(length))
+
+    def _minibatches(self, state: State, fresh: Sequences, key: PRNGKeyArray) -> tuple[Sequences, Array]:
+        """The sequences to train on, and a row of indices into them for each gradient step."""
+        count = len(fresh.rows.own)
+
+        def shuffle(key: PRNGKeyArray) -> Array:
+            order_key, draw_key = jax.random.split(key)
+            picks = jnp.arange(count)
+            if state.window is not None:
+                older = jax.random.randint(draw_key, (self.window_draws,), 1, state.rollouts) % state.rollouts
+                picks = (count * jnp.pad(older, (1, 0))[:, None] + picks[None]).ravel()
+            if self.minibatches > 1:
+                picks = jax.random.permutation(order_key, picks)
+            return picks[: len(picks) // self.minibatches * self.minibatches]
+
+        picks = jax.vmap(shuffle)(jax.random.split(key, self.epochs)).reshape(self.epochs * self.minibatches, -1)
+        if state.window is None:
+            return fresh, picks
+        return jax.tree.map(lambda array: array.reshape(self.window * count, *array.shape[2:]), state.window), picks
+
+    def _empty_window(self, state: State, team: Team, shape: RolloutShape) -> Sequences:
+        def example() -> Sequences:
+            batch = (*shape, team.size)
+            actions = Action(jnp.zeros((*batch, team.heads), jnp.int32), jnp.zeros((*batch, team.dims)))
+            extras = Extras(jnp.zeros(batch), jnp.zeros((*batch, team.action_size)) if self.previous_action else None)
+            steps = team.view(blank_step(team.env, (shape.length + 1, shape.envs)))
+            return self._estimate(state, Rollout(steps, actions, {team.name: extras}))[1]
+
+        window: Sequences = jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), jax.eval_shape(example))
+        return window
+
+    def _length(self, rows: int) -> int:
+        """The rows in a sequence: as even a cut of the rollout as `sequence_length` allows."""
+        return -(-rows // -(-rows // self.sequence_length)) if self.recurrent else 1
+
+    def _lending(self, team: Team) -> Lending:
+        return Lending(team, max(len(role.agents) for role in team.roles) if self.borrowing() else 1)

@@ -1,0 +1,112 @@
+"""The actor, the critic, and the policy that the actor defines."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from covey.core.algorithm import EncoderFactory, Mode, Policy
+from covey.core.specs import ActionSpec, Role, Roster
+from covey.core.steps import Action, Observation, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import index, select, zero_unless
+from covey.parts.distributions import ActionDistribution, ActionNoise, action_features
+from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork
+from covey.parts.normalisers import StateReader, TeamNormaliser
+
+CriticInput: TypeAlias = Literal["own", "state", "both"]
+Previous: TypeAlias = Float[Array, "... agent action_size"] | None
+
+
+class Actor(eqx.Module):
+    network: TeamNetwork
+    log_stds: tuple[Float[Array, "copies dim"], ...]  # one a role
+    team: Team = eqx.field(static=True)
+
+    def __init__(
+        self,
+        team: Team,
+        settings: NetworkSettings,
+        key: PRNGKeyArray,
+        extra: int,
+        std: float,
+        encoder: EncoderFactory | None,
+    ) -> None:
+        self.network = TeamNetwork(team, settings, key, outputs=team.action_size, extra=extra, gain=0.01, encoder=encoder)
+        copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
+        self.log_stds = tuple(jnp.full((count, team.dims), jnp.log(std), jnp.float32) for count in copies)
+        self.team = team
+
+    def __call__(
+        self, hidden: Hidden, steps: TimeStep, seen: tuple[Observation, ...], previous: Previous
+    ) -> tuple[Hidden, ActionDistribution]:
+        """Unroll over the leading time axis of `steps`, whose normalised observations are `seen`."""
+        hidden, outputs = self.network.unroll(hidden, Inputs(seen, steps.first, steps.acting, previous))
+        shapes = [(len(role.agents), self.team.dims) for role in self.team.roles]
+        log_std = jnp.concatenate(list(map(jnp.broadcast_to, self.log_stds, shapes)))
+        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), log_std)
+
+
+class Critic(eqx.Module):
+    """A value for each agent, in normalised units. It starts at exactly 0, so no reward scale is too small."""
+
+    network: TeamNetwork
+    reads: CriticInput = eqx.field(static=True)
+
+    def __init__(
+        self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, reads: CriticInput, encoder: EncoderFactory | None
+    ) -> None:
+        state = StateReader.spec(team, team.env.state)
+        if reads == "state":
+            whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
+            self.network = TeamNetwork(whole_team, settings, key, outputs=team.size, gain=0)
+        else:
+            shared = state if reads == "both" else None
+            self.network = TeamNetwork(team, settings, key, outputs=1, extra=1, shared=shared, gain=0, encoder=encoder)
+        self.reads = reads
+
+    def __call__(
+        self, hidden: Hidden, steps: TimeStep, seen: tuple[Observation, ...], reader: StateReader
+    ) -> tuple[Hidden, Float[Array, "time env agent"]]:
+        state = None if self.reads == "own" else reader(steps, seen)
+        if self.reads == "state" and state is not None:
+            inputs = Inputs((index(state, (slice(None), slice(None), None)),), steps.first, ~steps.last[..., None])
+        else:
+            # A time limit must look like any other step, or its value would be one that was never trained.
+            waiting = steps.alive & ~steps.acting & ~steps.last[..., None]
+            inputs = Inputs(seen, steps.first, steps.acting, waiting[..., None].astype(jnp.float32), state)
+        hidden, values = self.network.unroll(hidden, inputs)
+        return hidden, values.reshape(steps.alive.shape)
+
+
+class Memory(NamedTuple):
+    hidden: Hidden
+    previous: Previous
+
+
+class Extras(NamedTuple):
+    log_prob: Float[Array, "... agent"]
+    previous: Previous
+
+
+class ActorPolicy(Policy):
+    actor: Actor
+    normaliser: TeamNormaliser
+    reads_previous: bool = eqx.field(static=True)
+
+    def initial_memory(self) -> Memory:
+        team = self.actor.team
+        previous = jnp.zeros((team.size, team.action_size)) if self.reads_previous else None
+        return Memory(self.actor.network.initial_hidden(), previous)
+
+    def noise(self, key: PRNGKeyArray) -> ActionNoise:
+        return ActionNoise.draw(self.actor.team, key)
+
+    def act(self, memory: Memory, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
+        previous = zero_unless(~step.first, memory.previous)
+        row = index((step, self.normaliser(step), previous), None)
+        hidden, distribution = index(self.actor(memory.hidden, *row), -1)
+        action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
+        taken = select(step.acting, action_features(self.actor.team, action), previous) if self.reads_previous else None
+        return Memory(hidden, taken), action, Extras(distribution.log_prob(action), previous)

@@ -1,0 +1,65 @@
+"""The names of the algorithms and of the built-in tasks. Each is imported only when it is used."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from covey.core.errors import unknown
+from covey.core.settings import plain_key
+
+if TYPE_CHECKING:
+    from covey.core.algorithm import Algorithm
+    from covey.envs.task import Task
+
+ALGORITHMS = {
+    "ippo": "actor_critic.IPPO",
+    "mappo": "actor_critic.MAPPO",
+    "iac": "actor_critic.IAC",
+    "snac": "actor_critic.SNAC",
+    "seac": "actor_critic.SEAC",
+}
+TASKS = {
+    "spread": "particles.cooperative.Spread",
+    "speaker-listener": "particles.cooperative.SpeakerListener",
+    "reference": "particles.cooperative.Reference",
+    "tag": "particles.competitive.Tag",
+    "adversary": "particles.competitive.Adversary",
+    "push": "particles.competitive.Push",
+}
+
+
+def tidy(name: str) -> str:
+    return plain_key(name.strip()).replace("_", "-")
+
+
+def algorithm_class(name: str) -> type[Algorithm[Any]]:
+    """A built-in algorithm, or one that the program has defined. A name never causes an import of anything else."""
+    from covey.algorithms.fixed import Random
+    from covey.core.algorithm import Algorithm
+
+    found: type[Algorithm[Any]]
+    if tidy(name) in ALGORITHMS:
+        found = _load("algorithms", ALGORITHMS[tidy(name)])
+        return found
+    if tidy(name) == Random.name:
+        return Random
+    pending = Algorithm.__subclasses__()
+    while pending:
+        found = pending.pop()  # the latest definition wins, as a notebook would expect
+        if vars(found).get("name") == name:
+            return found
+        pending += found.__subclasses__()
+    raise unknown("algorithm", name, ALGORITHMS, "For one of your own, import its class first.")
+
+
+def task_class(name: str) -> type[Task]:
+    if tidy(name) not in TASKS:
+        raise unknown("task", name, TASKS, "For your own environment, give file.py:factory or package.module:factory.")
+    task: type[Task] = _load("envs", TASKS[tidy(name)])
+    return task
+
+
+def _load(package: str, path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"covey.{package}.{module}"), name)

@@ -1,0 +1,154 @@
+"""From what the user asked for to a run that is known to fit: defaults < preset < config < arguments."""
+
+import importlib.metadata
+import math
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covey.api.names import algorithm_class
+from covey.api.presets import find_preset
+from covey.api.sources import EnvLike, Source, open_source
+from covey.api.teams import Player, Players, as_policy, by_side, is_saved, split_into_teams
+from covey.bridges.rows import row_size
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.errors import InputError, log, unknown
+from covey.core.settings import plain_key
+from covey.runs.config import read_toml
+from covey.runs.files import FORMAT, require_format
+from covey.runs.folder import find_policy
+from covey.training.lineup import Lineup, Member
+from covey.training.machine import free_memory, on_device, require_memory
+from covey.training.settings import RunSettings
+
+_HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
+_RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
+
+
+@dataclass(frozen=True)
+class Choices:
+    """One layer of settings."""
+
+    run: Mapping[str, Any] = field(default_factory=dict)
+    algo: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_config(cls, config: str | os.PathLike[str] | Mapping[str, Any] | None) -> "Choices":
+        values = dict(config or {}) if isinstance(config, Mapping | None) else read_toml(Path(config).expanduser())
+        require_format(values.get("format", FORMAT), Path("The config"))
+        tables = {name: values.pop(name, {}) for name in ("algo", "env")}
+        for name, table in tables.items():
+            if not isinstance(table, Mapping):
+                raise InputError(f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command.")
+        for key, value in values.items():
+            if isinstance(value, Mapping) and key not in _RECORDS:
+                raise unknown("config table", key, ["algo", "env"], "A run's own settings go at the top.")
+        return cls(run_values({k: v for k, v in values.items() if k not in _RECORDS}), **tables)
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    lineup: Lineup
+    settings: RunSettings
+    players: str | dict[str, str]  # as the config names them
+
+    def config(self) -> dict[str, Any]:
+        values = {team.name: algorithm.values() for team, algorithm in self.lineup.learners}
+        versions = {name: importlib.metadata.version(name) for name in ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")}
+        return {
+            "format": FORMAT,
+            "algorithm": self.players,
+            "environment": self.source.name,
+            **self.settings.values(),
+            "algo": values if isinstance(self.players, dict) else values["all"],
+            "env": dict(self.source.options),
+            "versions": {"python": platform.python_version(), **versions},
+        }
+
+    @property
+    def title(self) -> str:
+        names = [f"{team.name}={algo.name}" if team.name != "all" else algo.name for team, algo in self.lineup.members]
+        return f"{','.join(names)} on {self.source.label}"
+
+
+def run_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return RunSettings.spelled(values)
+    except InputError:
+        key = next(key for key in values if plain_key(key) not in RunSettings.options())
+        if plain_key(key) in algorithm_class("mappo").options():
+            raise InputError(f"{key} is an algorithm's setting. Put it under [algo], or in algo_options=.") from None
+        raise unknown("run setting", key, RunSettings.options(), "Others go under [algo] or [env].") from None
+
+
+def make_plan(
+    players: Players,
+    env: EnvLike,
+    config: Choices,
+    arguments: Choices,
+    encoder: EncoderFactory | None = None,
+    presets: bool = True,
+) -> Plan:
+    sides = by_side(players)
+    named: dict[str, Any] = sides or {"all": players}
+    chosen = {name: _choose(name, player, named, (config, arguments)) for name, player in named.items() if not is_saved(player)}
+    if not any(algorithm.learns for algorithm in chosen.values()):
+        raise InputError("No team would learn. Give at least one an algorithm; to score fixed teams, use `covey eval`.")
+    for key in {*config.algo, *arguments.algo} - named.keys() if sides else ():
+        if not any(plain_key(key) in algorithm.options() for algorithm in chosen.values()):
+            raise unknown("algorithm setting or team", key, [*named, *(k for a in chosen.values() for k in a.options())])
+    explicit = {**config.run, **arguments.run}
+    env_options = {key: value for key, value in config.env.items() if plain_key(key) not in map(plain_key, arguments.env)}
+    source, teams = split_into_teams(open_source(env, {**env_options, **arguments.env}, RunSettings(**explicit)), sides)
+
+    run: dict[str, Any] = {"eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]} if source.probe else {}
+    for name, algorithm in chosen.items():
+        preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
+        chosen[name] = type(algorithm)(**preset.algo | algorithm.given() | ({"encoder": encoder} if encoder else {}))
+        run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
+    settings = RunSettings(**run | explicit)
+    if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
+        log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
+    if not any(algorithm.reads_state() for algorithm in chosen.values()):
+        source, teams = split_into_teams(source.without_state(), sides)
+
+    members = tuple(Member(team, chosen.get(team.name) or as_policy(named[team.name], encoder)._playing(team)) for team in teams)
+    labels = {name: chosen[name].name if name in chosen else _reference(player) for name, player in named.items()}
+    with on_device(settings.device):
+        return Plan(source, _fitted(Lineup(source.spec, members), settings), settings, labels if sides else labels["all"])
+
+
+def _reference(player: Player) -> str:
+    return str(find_policy(os.fspath(player))[1].resolve()) if isinstance(player, str | os.PathLike) else "./from Python"
+
+
+def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[Choices, Choices]) -> Algorithm[Any]:
+    """The algorithm with the settings that the user gave it, and no preset yet."""
+    if isinstance(player, type) and issubclass(player, Algorithm):
+        player = player()
+    kind = type(player) if isinstance(player, Algorithm) else algorithm_class(str(player))
+    if "name" not in vars(kind):
+        raise InputError(f"{kind.__name__} needs a name of its own, under which runs store it. Add: name = \"my-algorithm\"")
+    values: dict[str, Any] = {}
+    for layer, typed in zip(layers, ({}, player.given() if isinstance(player, Algorithm) else {}), strict=True):
+        common = {key: value for key, value in layer.algo.items() if key not in sides}
+        if len(sides) > 1:  # a setting for all teams goes to those that have it
+            common = {key: value for key, value in common.items() if plain_key(key) in kind.options()}
+        own = layer.algo.get(side, {})
+        if not isinstance(own, Mapping):
+            raise InputError(f"{side} is a team. Set one of its settings, as in --algo.{side}.lr 1e-3.")
+        values |= typed | kind.spelled(common) | kind.spelled(own)
+    return kind(**values)
+
+
+def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:
+    shape = lineup.shape
+    require_memory(row_size(lineup.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
+    share = free_memory() // len(lineup.learners)
+    members = tuple(Member(team, algo.fitted(team, shape, settings.steps, share)) for team, algo in lineup.members)
+    return Lineup(lineup.env, members)

@@ -1,0 +1,130 @@
+"""A trained policy that acts on PettingZoo's dictionaries, with no environment at hand."""
+
+import os
+import secrets
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from covey.algorithms.fixed import Frozen
+from covey.api.saved import PolicyFile
+from covey.bridges.adapter import Slot
+from covey.bridges.codecs import Breach
+from covey.bridges.naming import agent_name, anonymous_name, prefix
+from covey.bridges.rows import Rows, float_arrays
+from covey.core.algorithm import EncoderFactory
+from covey.core.errors import InputError, unknown
+from covey.core.team import Team
+from covey.runs.folder import find_policy
+from covey.training.lineup import Lineup, Member, act_in_evaluation, initial_memories
+from covey.training.machine import use_compile_cache
+from covey.training.seeds import derive_key
+
+
+class TrainedPolicy:
+    """What `covey.load` gives. Call `reset` at the start of each episode, and `act` on each step."""
+
+    def __init__(self, file: PolicyFile, sample: bool | None = None) -> None:
+        self._file, self._sample = file, sample
+        self._members = tuple(Member(team, self._playing(team)) for team, _ in file.members)
+        adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None)
+        self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
+        self._slots = adapter.slots(self._row)
+        self._prefixes = {prefix(agent) for agent in self._slots}
+        self._anonymous: dict[Hashable, str] = {}
+        self._memories: Any = None
+        self.reset()
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return self._spec.agents
+
+    @property
+    def steps(self) -> int:
+        """How long it had been trained."""
+        return self._file.steps
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. With a seed, sampled actions repeat."""
+        self._key = derive_key("act", secrets.randbits(64) if seed is None else seed)
+        self._time = 0
+
+    def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Mapping[Any, Any] | None = None) -> Any:
+        """An action for each agent in `observations`. Masks are read from there or from `infos`.
+
+        An agent that is left out keeps its memory. A Gymnasium tuple of observations gives a tuple of actions.
+        """
+        if not isinstance(observations, Mapping):
+            if not isinstance(observations, tuple | list) or len(observations) != len(self.agents):
+                raise InputError(f"act() takes a dict of observations by agent, such as {{{self.agents[0]!r}: ...}}.")
+            return tuple(self.act({f"agent_{i}": seen for i, seen in enumerate(observations)}, infos).values())
+        slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
+        if not slots:
+            if observations:
+                raise unknown("agent", next(iter(observations)), self.agents)
+            return {}
+        self._fill_row(slots, observations, infos or {})
+        act, weights, first_memories = self._compiled
+        memories = self._memories if self._time else first_memories
+        self._memories, (discrete, unit) = act(weights, memories, self._row, self._key, np.int32(self._time))
+        self._time += 1
+        choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
+        return {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
+
+    def __repr__(self) -> str:
+        teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
+        return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
+
+    def _playing(self, team: Team, sample: bool | None = None) -> Frozen:
+        return Frozen.of(self._file.playing(team).trained, self._sample if sample is None else sample)
+
+    def _slot(self, agent: Hashable) -> Slot | None:
+        """None for a key that is no agent, since an environment may add some."""
+        name = agent_name(agent) or self._anonymous.setdefault(agent, anonymous_name(len(self._anonymous)))
+        if name not in self._slots and (not isinstance(agent, str) or prefix(agent) in self._prefixes):
+            raise InputError(f"This policy has no agent {name!r}. It was trained for {', '.join(self.agents[:12])}.")
+        return self._slots.get(name)
+
+    def _fill_row(self, slots: Mapping[Any, Slot], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        row = self._row
+        for slot in self._slots.values():
+            if row.alive[slot.index]:
+                slot.clear()
+        row.first[...], row.alive[:] = self._time == 0, False
+        row.alive[[slot.index for slot in slots.values()]] = True
+        row.acting[:] = row.alive
+        try:
+            for agent, slot in slots.items():
+                slot.write(observations[agent], infos.get(agent), acting=True)
+            if not all(np.isfinite(array).all() for array in float_arrays(row)):
+                for slot in slots.values():
+                    slot.require_finite()
+        except Breach as breach:
+            raise InputError(f"This does not fit the policy: {breach}.") from None
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, list[Any], Any]:
+        lineup = Lineup(self._spec, self._members)
+        policies = seated_policies(lineup)
+        weights, structure = jax.tree.flatten(policies)
+        act = jax.jit(lambda weights, *rest: act_in_evaluation(lineup, structure.unflatten(weights), *rest))
+        return act, weights, jax.jit(lambda policies: initial_memories(policies, ()))(policies)
+
+
+def seated_policies(lineup: Lineup) -> dict[str, Any]:
+    """The policies of a lineup in which nobody learns."""
+    key: Any = None
+    return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in lineup.members}
+
+
+def load(run: str | os.PathLike[str], *, encoder: EncoderFactory | None = None, sample: bool | None = None) -> TrainedPolicy:
+    """Load the last policy of a run, or `RUN@best` or `RUN@STEP`.
+
+    It needs no environment, and imports nothing that the folder names. Give `encoder` if the run had one. It acts
+    greedily or by sampling as the run's evaluations did, unless `sample` says otherwise.
+    """
+    use_compile_cache()
+    return TrainedPolicy(PolicyFile.read(find_policy(os.fspath(run))[1], encoder), sample)

@@ -1,0 +1,203 @@
+"""One stretch of training: it joins the loop to a run folder, to callbacks and to signals."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from covey.api.display import Display
+from covey.api.plan import Plan
+from covey.api.saved import PolicyFile
+from covey.core.errors import InputError, Interrupted, RunError, import_extra, log
+from covey.parts.arrays import size_in_bytes
+from covey.runs.files import from_arrays, to_arrays
+from covey.runs.folder import RunFolder
+from covey.runs.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
+from covey.runs.pictures import write_video
+from covey.training.collector import Collector
+from covey.training.compiled import CompiledCollector
+from covey.training.episodes import CompiledEnv
+from covey.training.hosted import HostedCollector
+from covey.training.iteration import Hook, Iteration, RunState
+from covey.training.ledger import Ledger
+from covey.training.lineup import Policies
+from covey.training.loop import Loop
+from covey.training.machine import require_memory
+from covey.training.scores import Evaluation
+
+_FREE_TO_CHANGE = ("versions", "steps", "environment", "workers", "device")  # between stretches of one run
+
+
+class Report:
+    """What a callback sees: a row of `metrics`, as it goes to metrics.jsonl, and the algorithms' `state`."""
+
+    def __init__(self, metrics: Mapping[str, float], learners: Mapping[str, Any], stop: Callable[[], None]) -> None:
+        self.metrics, self.steps = metrics, int(metrics["steps"])
+        self._learners: Mapping[str, Any] | None = learners
+        self._stop = stop
+
+    @cached_property
+    def state(self) -> Mapping[str, Any]:
+        """Each team's algorithm state, copied to NumPy when it is first read, which must be inside the callback."""
+        if self._learners is None:
+            raise InputError("Training has moved on from this report. Read report.state inside the callback.")
+        copied: Mapping[str, Any] = jax.tree.map(np.array, self._learners)
+        return copied
+
+    def stop(self) -> None:
+        """End the run here, with a checkpoint from which it can be resumed."""
+        self._stop()
+
+
+Callback: TypeAlias = Callable[[Report], object]
+
+
+class Session:
+    def __init__(self, plan: Plan, callbacks: Sequence[Callback], hook: Hook | None, quiet: bool) -> None:
+        self._plan, self._callbacks, self._hook = plan, callbacks, hook
+        self._display = Display(plan.settings.steps, quiet)
+        self._stopping = self._signalled = False
+        self._failure: Exception | None = None
+        self._loggers: list[Logger] = []
+        self._films = True
+
+    def compile(self) -> None:
+        """All that can still refuse the run, before anything is written."""
+        plan, settings = self._plan, self._plan.settings
+        if settings.tensorboard:
+            import_extra("tensorboardX", "tensorboard")
+        if settings.wandb:
+            import_extra("wandb", "wandb")
+        self._display.say(f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}. Compiling.")
+        if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.lineup.learners):
+            self._display.say(f"Global state: {plan.source.probe.state}.")
+        env, iteration = plan.source.env, Iteration(plan.lineup, self._hook)
+        self._collector: Collector
+        if isinstance(env, CompiledEnv):
+            self._collector = CompiledCollector(env, iteration, settings.seed)
+        else:
+            self._collector = HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
+        state_size = size_in_bytes(self._collector.template())
+        require_memory(2 * state_size)  # restoring a checkpoint holds it twice
+        require_memory(state_size + self._collector.compile())
+
+    def run(self, folder: RunFolder, resuming: bool) -> tuple[int, Evaluation | None]:
+        """Train in a folder that the caller has locked. Gives the steps reached, and the final evaluation if there was one."""
+        plan, self._folder = self._plan, folder
+        with contextlib.ExitStack() as stack:
+            self._referee = plan.source.referee(plan.lineup, plan.lineup.shape.envs)
+            for resource in (self._collector, self._referee, self._display):
+                stack.callback(resource.close)
+            state, ledger = (resuming and self._restore()) or (self._collector.start(), Ledger())
+            self._open_loggers(stack, ledger.steps)
+            folder.write_config(plan.config())
+            self._loggers.append(JsonLines(folder, ledger.steps))
+            loop = Loop(plan.settings, plan.lineup, self._collector, self._referee, self, state, ledger, lambda: self._stopping)
+            del state  # the loop gives its buffers away
+            self._display.start()
+            try:
+                with self._catching_signals():
+                    loop.run()
+            except RunError as error:
+                kept = f"\nThe last good checkpoint is kept in {folder.path}." * folder.policy_path().exists()
+                raise RunError(f"{error}{kept}") from error
+        if self._failure:
+            raise self._failure
+        if self._signalled:
+            raise Interrupted(f"Stopped at step {ledger.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}")
+        return ledger.steps, loop.evaluation if ledger.evaluated_steps == ledger.steps else None
+
+    def progress(self, ledger: Ledger) -> None:
+        self._display.progress(ledger.steps)
+
+    def report(self, metrics: dict[str, float], state: RunState) -> None:
+        for logger in self._loggers:
+            logger.write(metrics)
+        self._display.report(metrics, [side.name for side in self._plan.lineup.env.sides])
+        report = Report(metrics, state.learners, self._stop)
+        try:
+            for callback in self._callbacks:
+                callback(report)
+        except Exception as error:  # raised again once the run is saved
+            self._failure, self._stopping = error, True
+        report._learners = None
+
+    def keep(self, label: str | int, policies: Policies, steps: int) -> None:
+        source, settings = self._plan.source, self._plan.settings
+        environment = {"name": source.name, "options": source.options, "time_limit": settings.time_limit, "info": settings.info}
+        PolicyFile.of(source.adapter, self._plan.lineup, policies, environment, steps).write(self._folder.policy_path(label))
+
+    def film(self, policies: Policies, steps: int) -> None:
+        try:
+            if self._films:
+                write_video(self._folder.path / "replays" / f"{steps}.gif", self._referee.frames(policies, "replay", 0))
+        except Exception as error:  # a picture is not worth a run
+            log.warning(f"Training goes on without replays. {error}")
+            self._films = False
+
+    def checkpoint(self, state: RunState, ledger: Ledger, policies: Policies) -> None:
+        arrays = to_arrays(state, "state") | to_arrays(self._collector.snapshot(), "collector")
+        self._folder.save_checkpoint(ledger.steps, arrays, {"ledger": dataclasses.asdict(ledger), "config": self._plan.config()})
+        self.keep("last", policies, ledger.steps)
+
+    def _restore(self) -> tuple[RunState, Ledger] | None:
+        if (checkpoint := self._folder.load_checkpoint()) is None:
+            log.warning("The run had not reached its first checkpoint, so it starts from the beginning.")
+            return None
+        (arrays, about), total = checkpoint, self._plan.settings.steps
+        ledger, planned = Ledger(**about["ledger"]), about["config"]["steps"]
+        if total != planned and total <= ledger.steps:
+            raise InputError(f"The run has taken {ledger.steps:,} steps already. --steps is the new total, so give more.")
+        changes = ", ".join(_differences(about["config"], self._plan.config()))
+        try:
+            state: RunState = from_arrays(self._collector.template(), arrays, "state")
+        except InputError as error:
+            cause = f"Undo the change to {changes} in config.toml." if changes else "Use the same environment and encoder."
+            raise InputError(f"The checkpoint does not fit this run: {error}. {cause}") from None
+        if changes:
+            log.warning(f"config.toml has changed since the checkpoint. From here on the run uses the new {changes}.")
+        if total != planned:
+            log.warning(f"The budget goes from {planned:,} to {total:,} steps, which stretches the schedules from here on.")
+        snapshot = {name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")}
+        self._collector.restore(state, snapshot)
+        return state, ledger
+
+    def _open_loggers(self, stack: contextlib.ExitStack, steps: int) -> None:
+        settings, path = self._plan.settings, self._folder.path
+        if settings.wandb:
+            logger = WeightsAndBiases(path, settings.wandb, self._plan.config())
+            self._loggers.append(stack.enter_context(contextlib.closing(logger)))
+        if settings.tensorboard:
+            self._loggers.append(stack.enter_context(contextlib.closing(TensorBoard(path, steps))))
+
+    def _stop(self) -> None:
+        self._stopping = True
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def on_signal(number: int, frame: object) -> None:
+            if self._signalled and number == signal.SIGINT:
+                raise KeyboardInterrupt  # a second Ctrl-C does not wait
+            self._stopping = self._signalled = True
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    for key, value in new.items():
+        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping) and key not in _FREE_TO_CHANGE:
+            yield from _differences(old[key], value, f"{path}{key}.")
+        elif path + key not in _FREE_TO_CHANGE and jax.tree.leaves(old.get(key, value)) != jax.tree.leaves(value):
+            yield path + key

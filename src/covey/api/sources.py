@@ -1,0 +1,161 @@
+"""From whatever names an environment to something that can be played."""
+
+import dataclasses
+import importlib.util
+import os
+import re
+import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from covey.api.names import TASKS, task_class, tidy
+from covey.bridges.adapter import Adapter
+from covey.bridges.codecs import Breach
+from covey.bridges.factories import Factory, explain, lasting_name
+from covey.bridges.hosted import HostedEnv, build, close_game, start_game
+from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
+from covey.bridges.naming import sides_from_patterns
+from covey.bridges.probe import Probe, probe
+from covey.core.env import Env
+from covey.core.errors import InputError, unknown
+from covey.core.specs import EnvSpec, Side
+from covey.envs.task import Task
+from covey.runs.config import is_storable
+from covey.training.episodes import CompiledEnv
+from covey.training.lineup import Lineup
+from covey.training.referees import CompiledReferee, HostedReferee, Referee
+from covey.training.settings import EnvSettings
+
+EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
+
+_FROM_PYTHON = "python:"  # marks a name that cannot bring the environment back
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    options: Mapping[str, Any]
+    settings: EnvSettings
+    adapter: Adapter
+    env: CompiledEnv | HostedEnv
+    probe: Probe | None = None
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.adapter.spec
+
+    @property
+    def label(self) -> str:
+        """The name without its folders."""
+        return re.split(r"[/\\]", self.name.removeprefix(_FROM_PYTHON))[-1]
+
+    def with_sides(self, sides: tuple[Side, ...]) -> Self:
+        return self._with_spec(sides=sides)
+
+    def without_state(self) -> Self:
+        """So that a hosted environment is not asked for it. From a compiled one, XLA drops what is unused."""
+        return self._with_spec(state=None) if isinstance(self.env, HostedEnv) else self
+
+    def referee(self, lineup: Lineup, most_instances: int = 2**31) -> Referee:
+        if isinstance(self.env, CompiledEnv):
+            return CompiledReferee(self.env, lineup)
+        return HostedReferee(self.env, lineup, self.settings.workers, self.settings.worker_timeout, most_instances)
+
+    def _with_spec(self, **changes: Any) -> Self:
+        adapter = self.adapter.with_spec(**changes)
+        if isinstance(self.env, CompiledEnv):
+            return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, spec=adapter.spec))
+        return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, adapter=adapter))
+
+
+def is_task_name(env: object) -> bool:
+    """A bare word is a task, or a misspelt one, unless it is a module that can be found."""
+    if not isinstance(env, str) or re.search(r"[:./\\]", env):
+        return False
+    return tidy(env) in TASKS or not (Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env)))
+
+
+def source_name(env: EnvLike) -> str:
+    """What a run folder calls the environment."""
+    if isinstance(env, str) and is_task_name(env):
+        return tidy(env)
+    if isinstance(env, Task) and (names := [name for name in TASKS if task_class(name) is type(env)]):
+        return names[0]
+    source = _as_source(env)
+    name = None if isinstance(source, Env) else lasting_name(source)
+    return name or _FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
+
+
+def make_task(name: str, options: Mapping[str, Any]) -> Task:
+    task = task_class(name)
+    return task(**task.spelled(options))
+
+
+def open_source(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings) -> Source:
+    """Build the environment once and, if it is hosted, play it briefly to learn its ways."""
+    if isinstance(env, str) and env.startswith(_FROM_PYTHON):
+        raise InputError(
+            f"This run's environment, {env.removeprefix(_FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
+            "Give it again, as env= in Python or as --env file.py:factory."
+        )
+    name, given = source_name(env), _as_source(env)
+    if name in TASKS:
+        task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
+        source = _compiled(name, task.values(), task, settings)
+    elif isinstance(given, Env) or is_jaxmarl(env) and not isinstance(env, type):
+        if options:
+            raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
+        source = _compiled(name, {}, env, settings)
+    else:
+        factory = Factory(given, Factory(given).spelled(options))
+        stored = {key: value for key, value in factory.options.items() if is_storable(value)}
+        name = name if len(stored) == len(factory.options) else _FROM_PYTHON + name.removeprefix(_FROM_PYTHON)
+        built = _built(factory)
+        is_compiled = isinstance(built, Env) or is_jaxmarl(built)
+        source = _compiled(name, stored, built, settings) if is_compiled else _hosted(name, stored, factory, built, settings)
+    return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
+
+
+def _as_source(env: Any) -> str | Callable[..., Any] | Env:
+    if isinstance(env, os.PathLike | types.ModuleType):
+        return env.__name__ if isinstance(env, types.ModuleType) else os.fspath(env)
+    if isinstance(env, str | Env) or callable(env) or is_jaxmarl(env):
+        source: str | Callable[..., Any] | Env = env
+        return source
+    raise InputError(
+        f"Expected a name, or a function that builds the environment, but got a {type(env).__name__}. Several are "
+        "played at once, so pass `make` or `lambda: make(...)`, and not the result of calling it."
+    )
+
+
+def _built(factory: Factory) -> Any:
+    try:
+        return build(factory)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The environment could not be built: {explain(error)} Check its name and options.") from error
+
+
+def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings) -> Source:
+    if settings.workers > 1 or settings.image_size:
+        raise InputError("--workers and --image-size are for hosted environments, and this one is compiled. Leave them out.")
+    if not isinstance(env, Env):
+        env = JaxMarlEnv(env, settings.info)
+    elif missing := set(settings.info) - set(env.spec.metrics):
+        raise unknown("--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked.")
+    adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
+    return Source(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit))
+
+
+def _hosted(name: str, options: Mapping[str, Any], factory: Factory, built: Any, settings: EnvSettings) -> Source:
+    game = start_game(built)
+    try:
+        found = probe(factory, game, settings.time_limit, settings.info, settings.image_size)
+    except Breach as breach:
+        raise InputError(f"{breach} `covey check` lists every breach.") from breach
+    finally:
+        close_game(game)
+    return Source(name, options, settings, found.env.adapter, found.env, found)

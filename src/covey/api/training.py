@@ -1,0 +1,111 @@
+"""`train` and `resume`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covey.api.plan import Choices, Plan, make_plan, run_values
+from covey.api.policy import load
+from covey.api.session import Callback, Session
+from covey.api.sources import EnvLike
+from covey.api.teams import Players, is_saved
+from covey.core.algorithm import EncoderFactory
+from covey.runs.folder import RunFolder
+from covey.training.iteration import Hook
+from covey.training.machine import on_device, use_compile_cache
+from covey.training.scores import Evaluation
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder after training. It can be given wherever a path can, as in `covey.load(run)`."""
+
+    path: Path
+    steps: int
+    evaluation: Evaluation | None = field(repr=False)  # of the last policy; None if this call ended without one
+    _plan: Plan = field(repr=False)
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        """The rows of metrics.jsonl."""
+        return RunFolder(self.path).read_metrics()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    __str__ = __fspath__
+
+
+def train(
+    algo: Players,
+    env: EnvLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    algo_options: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    encoder: EncoderFactory | None = None,
+    callbacks: Sequence[Callback] = (),
+    hook: Hook | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train `algo` on `env`, and write the run to `out` (by default a new folder under runs/).
+
+    `algo` is a name, typed settings such as `MAPPO(lr=1e-3)`, or a mapping from each team to one of those, to
+    "random" or to a saved run. `env` is a name, or a function that builds the environment. `settings` are the
+    command's other flags: `steps`, `seed`, `workers` and so on. Whatever is not given comes from `config`, then
+    from the task's preset, then from the defaults.
+    """
+    use_compile_cache()
+    folder = None if out is None else RunFolder(Path(out).expanduser())
+    if folder:
+        folder.require_vacant()
+    arguments = Choices(_given(settings), algo_options or {}, env_options or {})
+    plan = make_plan(algo, env, Choices.from_config(config), arguments, encoder)
+    with on_device(plan.settings.device):
+        session = Session(plan, callbacks, hook, quiet)
+        session.compile()
+        folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
+        with folder.locked():
+            folder.require_vacant()
+            return Run(folder.path, *session.run(folder, resuming=False), plan)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    steps: int | str | None = None,
+    env: EnvLike | None = None,
+    encoder: EncoderFactory | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    callbacks: Sequence[Callback] = (),
+    hook: Hook | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Continue a run from its newest sound checkpoint, exactly as if it had not stopped.
+
+    `steps` is a new total, which stretches the schedules. `env` and `encoder` hand back what a folder cannot hold.
+    """
+    use_compile_cache()
+    folder = RunFolder.existing(Path(run))
+    with folder.locked():
+        config = folder.read_config()
+        players = config["algorithm"]
+        if isinstance(players, dict) and folder.policy_path().exists():  # it holds a copy of each frozen team
+            players = {side: load(run, encoder=encoder) if is_saved(name) else name for side, name in players.items()}
+        arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}))
+        stored = Choices.from_config(config)
+        plan = make_plan(players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False)
+        plan = Plan(plan.source, plan.lineup, plan.settings, config["algorithm"])
+        with on_device(plan.settings.device):
+            session = Session(plan, callbacks, hook, quiet)
+            session.compile()
+            return Run(folder.path, *session.run(folder, resuming=True), plan)
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return run_values({name: value for name, value in settings.items() if value is not None})

@@ -1,0 +1,73 @@
+"""From an environment's agent ids to names, roles and sides."""
+
+import fnmatch
+import re
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from covey.core.errors import InputError, unknown
+from covey.core.specs import Side
+
+
+def agent_name(agent: Hashable) -> str | None:
+    """A name that is the same in every process, or None for an object known only by its address."""
+    if isinstance(agent, str):
+        return str.__str__(agent)
+    if isinstance(agent, np.generic):
+        return str(agent.item())
+    if isinstance(agent, tuple | frozenset):
+        parts = [agent_name(part) for part in agent]
+        named = [part for part in parts if part is not None]
+        return f"({', '.join(named if isinstance(agent, tuple) else sorted(named))})" if named == parts else None
+    return None if re.search(r" at 0x[0-9a-fA-F]+", str(agent)) else str(agent)
+
+
+def anonymous_name(position: int) -> str:
+    return f"#{position}"
+
+
+def agent_names(agents: Iterable[Hashable]) -> dict[Hashable, str]:
+    names: dict[Hashable, str] = {}
+    anonymous = 0
+    for agent in agents:
+        name = agent_name(agent)
+        names[agent] = anonymous_name(anonymous) if name is None else name
+        anonymous += name is None
+    if len(set(names.values())) < len(names):
+        raise InputError(f"Two of the agent ids {list(names)} read the same as text. Rename one of them.")
+    return names
+
+
+def prefix(agent: Hashable) -> str:
+    """`red` for `red_3`, `red3` or `red_leader`. Ids that are not text all have the prefix `agent`."""
+    if not isinstance(agent, str):
+        return "agent"
+    return re.sub(r"[_\- ]?\d+([_\-]\d+)*$|_[^_]*$", "", agent, count=1) or "agent"
+
+
+def sides_from_patterns(entries: Sequence[str], agents: Sequence[str]) -> tuple[Side, ...]:
+    """Read `--teams`: each entry is a prefix, an agent, or NAME=PATTERN,PATTERN with shell wildcards."""
+    sides = []
+    for entry in entries if any("=" in entry for entry in entries) else ",".join(entries).split(","):
+        name, _, patterns = entry.partition("=")
+        members: set[str] = set()
+        for pattern in re.split(r",(?![^(]*\))", patterns or name):
+            matched = {a for a in agents if pattern in (a, prefix(a)) or fnmatch.fnmatchcase(a, pattern)}
+            if not matched:
+                raise unknown("agent or prefix in --teams", pattern, [*dict.fromkeys(map(prefix, agents)), *agents[:20]])
+            members |= matched
+        sides.append(Side(name, tuple(agent for agent in agents if agent in members)))
+    if len({side.name for side in sides}) < len(sides):
+        raise InputError("--teams gives two teams the same name. Name each once.")
+    for agent in agents:
+        if (count := sum(agent in side.agents for side in sides)) != 1:
+            raise InputError(f"--teams must put every agent in exactly one team, but {agent!r} is in {count}.")
+    return tuple(sides)
+
+
+def default_sides(agents: Sequence[str]) -> tuple[Side, ...]:
+    """One each for exactly two agents, and otherwise one for each name prefix."""
+    prefixes = [prefix(agent) for agent in agents]
+    names = list(agents) if len(agents) == 2 and prefixes[0] == prefixes[1] else prefixes
+    return tuple(Side(n, tuple(a for a, own in zip(agents, names, strict=True) if own == n)) for n in dict.fromkeys(names))

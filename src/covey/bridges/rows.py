@@ -1,0 +1,61 @@
+"""Steps on the host, laid out in one block of bytes that can be copied or sent whole."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.specs import EnvSpec, ObservationSpec
+from covey.core.steps import Observation, TimeStep
+
+
+class Rows:
+    """A batch of steps. `bytes` has shape [*batch, row size], and `step` is a view of it."""
+
+    def __init__(self, spec: EnvSpec, batch: tuple[int, ...]) -> None:
+        self._spec, self._layout = spec, np.dtype(_fields(spec), align=True)
+        self.bytes = np.zeros((*batch, self._layout.itemsize), np.uint8)
+        self.step = self.view(...)
+        if self.step.mask is not None:
+            self.step.mask[...] = spec.real_choices
+
+    def view(self, where: Any) -> Any:
+        """A `TimeStep` of writable NumPy views of some of the rows."""
+        spec, rows = self._spec, self.bytes[where].view(self._layout)[..., 0]
+
+        def observation(name: str, shape: ObservationSpec) -> Observation:
+            return Observation(rows[name], tuple(rows[f"{name}/{i}"] for i in range(len(shape.images))))
+
+        return TimeStep(
+            observations=tuple(observation(f"role{i}", role.observation) for i, role in enumerate(spec.roles)),
+            mask=rows["mask"] if spec.masked else None,
+            state=None if spec.state is None else observation("state", spec.state),
+            metrics={name: rows["metrics"][..., i] for i, name in enumerate(spec.metrics)},
+            **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
+        )
+
+
+def row_size(spec: EnvSpec) -> int:
+    """The bytes in one step of one environment."""
+    return sum(np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in _fields(spec))
+
+
+def _fields(spec: EnvSpec) -> list[tuple[str, Any, tuple[int, ...]]]:
+    fields: list[tuple[str, Any, tuple[int, ...]]] = []
+    observed: list[tuple[str, ObservationSpec, tuple[int, ...]]]
+    observed = [(f"role{i}", role.observation, (len(role.agents),)) for i, role in enumerate(spec.roles)]
+    for name, shape, agents in observed + ([] if spec.state is None else [("state", spec.state, ())]):
+        fields.append((name, np.float32, (*agents, shape.size)))
+        fields += [(f"{name}/{i}", image.dtype, (*agents, *image.shape)) for i, image in enumerate(shape.images)]
+    fields += [("reward", np.float32, (spec.size,)), ("metrics", np.float32, (len(spec.metrics),))]
+    fields += [("mask", bool, (spec.size, spec.heads, spec.choices))] if spec.masked else []
+    fields += [(name, bool, (spec.size,)) for name in ("alive", "acting", "terminated")]
+    return fields + [(name, bool, ()) for name in ("first", "last", "terminal")]
+
+
+def float_arrays(step: Any) -> list[NDArray[Any]]:
+    """The arrays of a step that could hold a NaN."""
+    observations = [*step.observations, *([] if step.state is None else [step.state])]
+    arrays = [array for observation in observations for array in (observation.vector, *observation.images)]
+    return [step.reward, *(array for array in arrays if array.dtype.kind == "f")]

@@ -1,0 +1,136 @@
+"""Spaces as plain data, which can be stored with a policy.
+
+A description is one of:
+    {"kind": "box", "shape", "dtype"}, with "low" and "high" for actions
+    {"kind": "discrete" or "binary", "shape", "dtype", "counts", "starts"}
+    {"kind": "tuple" or "dict", "keys", "items"}
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.core.specs import ActionSpec, ObservationSpec
+
+Space: TypeAlias = dict[str, Any]
+Path: TypeAlias = tuple[Any, ...]
+
+MASK_KEY = "action_mask"
+_MOST_INTEGER_CHOICES = 32  # an integer Box with a wider range is continuous, and rounded
+
+
+def describe(space: Any, *, action: bool) -> Space:
+    """Describe a Gymnasium space, or one from Gym or JaxMARL, which use the same class names."""
+    kinds = {base.__name__ for base in type(space).__mro__}
+    if "Dict" in kinds:
+        keys = [key for key in space.spaces if action or key != MASK_KEY]
+        return {"kind": "dict", "keys": keys, "items": [describe(space.spaces[key], action=action) for key in keys]}
+    if "Tuple" in kinds:
+        items = [describe(item, action=action) for item in space.spaces]
+        return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
+    if "Discrete" in kinds:
+        return _discrete("discrete", space.n, getattr(space, "start", 0), space.dtype)
+    if "MultiDiscrete" in kinds:
+        counts = space.nvec if hasattr(space, "nvec") else space.num_categories
+        return _discrete("discrete", counts, getattr(space, "start", 0), space.dtype)
+    if "MultiBinary" in kinds:
+        return _discrete("binary", np.full(space.shape, 2), 0, space.dtype) if action else box(space.shape, space.dtype)
+    if "Box" in kinds:
+        return _action_box(space) if action else box(space.shape, space.dtype)
+    raise InputError(
+        f"{space!r:.80} has no fixed size, or is not a Gymnasium space. Use Box, Discrete, MultiDiscrete or "
+        "MultiBinary, or a Tuple or Dict of those; pad a sequence to its greatest length."
+    )
+
+
+def describe_value(value: Any) -> Space:
+    """The space of an example, for a `state()` that declares none."""
+    if isinstance(value, Mapping):
+        return {"kind": "dict", "keys": list(value), "items": [describe_value(item) for item in value.values()]}
+    if isinstance(value, tuple) and not all(map(np.isscalar, value)):
+        return {"kind": "tuple", "keys": list(range(len(value))), "items": [describe_value(item) for item in value]}
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"it gave a {type(value).__name__}, not numbers")
+    return box(array.shape, array.dtype)
+
+
+def describe_observation(spec: ObservationSpec) -> Space:
+    """How a compiled environment's observation looks from outside."""
+    items = [box((spec.size,), np.float32)] if spec.size or not spec.images else []
+    return _together(items + [box(image.shape, image.dtype) | {"image": True} for image in spec.images])
+
+
+def describe_action(spec: ActionSpec) -> Space:
+    """How a compiled environment's action looks from outside."""
+    items = []
+    if spec.choices:
+        items.append(_discrete("discrete", spec.choices if len(spec.choices) > 1 else spec.choices[0], 0, np.int64))
+    if spec.low:
+        items.append(box((len(spec.low),), np.float32) | {"low": list(spec.low), "high": list(spec.high)})
+    return _together(items)
+
+
+def to_gymnasium(space: Space) -> Any:
+    """For the descriptions of compiled environments."""
+    from gymnasium import spaces
+
+    if space["kind"] == "tuple":
+        return spaces.Tuple([to_gymnasium(item) for item in space["items"]])
+    if space["kind"] == "discrete":
+        return spaces.MultiDiscrete(space["counts"]) if space["shape"] else spaces.Discrete(space["counts"][0])
+    if space["dtype"] == "uint8":
+        return spaces.Box(0, 255, tuple(space["shape"]), np.uint8)
+    low, high = (np.full(space["shape"], space.get(k, v), np.float32) for k, v in (("low", -np.inf), ("high", np.inf)))
+    return spaces.Box(low, high)
+
+
+def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    """The arrays in a space, in the space's own order, each with the keys that lead to it."""
+    if "items" not in space:
+        yield path, space
+    for key, item in zip(space.get("keys", ()), space.get("items", ()), strict=True):
+        yield from leaves(item, (*path, key))
+
+
+def follow(value: Any, path: Path) -> Any:
+    """The entry of a nested value that `path` leads to, or None if there is a None on the way."""
+    for key in path:
+        value = None if value is None else value[key]
+    return value
+
+
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """The inverse of `leaves`: nest one value for each of them."""
+    if "items" not in space:
+        return next(values)
+    items = [assemble(item, values) for item in space["items"]]
+    return tuple(items) if space["kind"] == "tuple" else dict(zip(space["keys"], items, strict=True))
+
+
+def box(shape: Any, dtype: Any) -> Space:
+    return {"kind": "box", "shape": [int(side) for side in shape], "dtype": np.dtype(dtype).name}
+
+
+def size(leaf: Space) -> int:
+    return int(math.prod(leaf["shape"]))
+
+
+def _action_box(space: Any) -> Space:
+    low, high = (np.broadcast_to(np.asarray(bound, float), space.shape) for bound in (space.low, space.high))
+    if np.dtype(space.dtype).kind != "f" and (high - low < _MOST_INTEGER_CHOICES).all():
+        return _discrete("discrete", high - low + 1, low, space.dtype) | {"array": True}
+    return box(space.shape, space.dtype) | {"low": low.ravel().tolist(), "high": high.ravel().tolist()}
+
+
+def _discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
+    counts = np.asarray(counts).astype(int)
+    starts = np.broadcast_to(starts, counts.shape).astype(int)
+    return box(counts.shape, dtype) | {"kind": kind, "counts": counts.ravel().tolist(), "starts": starts.ravel().tolist()}
+
+
+def _together(items: list[Space]) -> Space:
+    return items[0] if len(items) == 1 else {"kind": "tuple", "keys": list(range(len(items))), "items": items}

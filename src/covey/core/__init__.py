@@ -1,0 +1,23 @@
+"""The types that environments, policies and algorithms are written against."""
+
+from typing import TYPE_CHECKING
+
+from covey._lazy import lazy_names
+from covey.core.settings import Settings, setting
+from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, ObservationSpec, Role, Side
+from covey.core.steps import Action, Observation, Progress, Rollout, RolloutShape, TimeStep
+
+if TYPE_CHECKING:
+    from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
+    from covey.core.env import Env
+    from covey.core.team import Team
+else:
+    __getattr__ = lazy_names(
+        __name__, {"algorithm": ["Algorithm", "Metrics", "Mode", "Policy"], "env": ["Env"], "team": ["Team"]}
+    )
+
+__all__ = [
+    "Action", "ActionSpec", "Algorithm", "Env", "EnvSpec", "ImageSpec", "Metrics", "Mode", "Observation",
+    "ObservationSpec", "Policy", "Progress", "Role", "Rollout", "RolloutShape", "Settings", "Side", "Team", "TimeStep",
+    "setting",
+]

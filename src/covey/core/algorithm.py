@@ -1,0 +1,75 @@
+"""The interfaces of a policy and of an algorithm."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
+
+import equinox as eqx
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.core.settings import Settings, setting
+from covey.core.specs import ObservationSpec
+from covey.core.steps import Action, Observation, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.team import Team
+
+Mode: TypeAlias = Literal["explore", "sample", "greedy"]
+"""How to act: as in training, or in evaluation with or without drawing the actions at random."""
+
+Metrics: TypeAlias = dict[str, Array]
+EncoderFactory: TypeAlias = Callable[[ObservationSpec, PRNGKeyArray], Callable[[Observation], Array]]
+State = TypeVar("State")
+
+
+class Policy(eqx.Module):
+    """Weights, and the one function through which training, evaluation and deployment act."""
+
+    def initial_memory(self) -> Any:
+        return None
+
+    def noise(self, key: PRNGKeyArray) -> Any:
+        """All the randomness that one call of `act` may use, as arrays."""
+        return None
+
+    @abstractmethod
+    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
+        """From the team's view of one step of one environment: its new memory, its actions, and extras for `update`.
+
+        Memory starts afresh on a `first` step, and advances only for agents that are `acting`.
+        """
+
+
+class Algorithm(Settings, ABC, Generic[State]):
+    """Frozen settings and three pure methods. All that changes, replay included, lives in the state."""
+
+    name: ClassVar[str]
+    learns: ClassVar[bool] = True
+
+    num_envs: int = setting(16, "Environments that are played side by side.", low=1)
+    rollout_steps: int = setting(2048, "Steps collected between updates, over all environments together.", low=1)
+    sample: bool = setting(False, "Draw actions at random in evaluation and `policy.act`, not greedily.")
+    encoder: EncoderFactory | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def rollout_shape(self) -> RolloutShape:
+        return RolloutShape(length=-(-self.rollout_steps // self.num_envs), envs=self.num_envs)
+
+    def reads_state(self) -> bool:
+        """Whether it uses the global state. If no team does, a hosted environment is never asked for it."""
+        return False
+
+    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        """Settle what depends on the task, the budget and the bytes of free memory, or raise `InputError`."""
+        return self
+
+    @abstractmethod
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State: ...
+
+    @abstractmethod
+    def policy(self, state: State, progress: Progress) -> Policy: ...
+
+    @abstractmethod
+    def update(
+        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> tuple[State, Metrics]:
+        """Learn from a rollout of every team. A metric that is not finite stops the run."""

@@ -1,0 +1,51 @@
+"""The ways in which Covey fails, and the wording that they share."""
+
+import difflib
+import functools
+import logging
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+log = logging.getLogger("covey")
+
+
+class InputError(ValueError):
+    """What was asked for cannot be done. The message gives the cause and the mend."""
+
+
+class RunError(RuntimeError):
+    """A run failed on its way. Whatever it had saved is intact."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, and a checkpoint was written."""
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> InputError:
+    """The error for a name that is not among `known`, with the nearest match or else the whole list."""
+    names = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    if nearest:
+        return InputError(f"Unknown {kind} {name!r}. Did you mean {names[nearest[0]]!r}?")
+    choices = f"Choose from: {', '.join(names.values())}." if names else "There are none to choose from."
+    return InputError(f"Unknown {kind} {name!r}. {choices} {hint}".strip())
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which is not installed. In Covey's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def show_bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

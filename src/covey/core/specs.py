@@ -1,0 +1,184 @@
+"""What an environment looks like: its agents, and the shapes of what they see and do."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.errors import InputError
+
+# Environments write "unbounded" as the largest float32 as often as they write it as infinity.
+_PRACTICALLY_INFINITE = 1e30
+
+LONGEST_EPISODE = 10_000  # where no time limit is given, so that an evaluation always ends
+
+AnyArray = TypeVar("AnyArray", bound=Any)
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    shape: tuple[int, int, int]  # height, width, channels
+    dtype: str = "uint8"
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """A float32 vector of `size` numbers, and any number of images."""
+
+    size: int
+    images: tuple[ImageSpec, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [f"{self.size} numbers"] if self.size or not self.images else []
+        return " + ".join(parts + [f"{'×'.join(map(str, image.shape))} {image.dtype} image" for image in self.images])
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """Categorical heads with `choices` options each, and a vector between `low` and `high`."""
+
+    choices: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [f"{'×'.join(map(str, self.choices))} choices"] if self.choices else []
+        return " + ".join(parts + ([f"{len(self.low)} continuous"] if self.low else []))
+
+
+@dataclass(frozen=True)
+class Role:
+    """Agents with the same spaces. They form an array axis, and share weights unless told not to."""
+
+    name: str
+    agents: tuple[str, ...]
+    observation: ObservationSpec
+    action: ActionSpec
+
+
+@dataclass(frozen=True)
+class Side:
+    """Agents whose returns may be averaged together."""
+
+    name: str
+    agents: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Roles laid end to end on one agent axis, with their actions padded to one shape."""
+
+    roles: tuple[Role, ...]
+
+    @cached_property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(agent for role in self.roles for agent in role.agents)
+
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """Each role's place on the agent axis."""
+        ends = [0, *itertools.accumulate(len(role.agents) for role in self.roles)]
+        return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def size(self) -> int:
+        return len(self.agents)
+
+    @property
+    def heads(self) -> int:
+        return max(len(role.action.choices) for role in self.roles)
+
+    @property
+    def choices(self) -> int:
+        return max(max(role.action.choices, default=1) for role in self.roles)
+
+    @property
+    def dims(self) -> int:
+        return max(len(role.action.low) for role in self.roles)
+
+    @property
+    def action_size(self) -> int:
+        """The width of an action written as one-hot heads followed by the vector."""
+        return self.heads * self.choices + self.dims
+
+    @cached_property
+    def real_choices(self) -> NDArray[np.bool_]:
+        """[agent, head, choice]: the choices that are not padding. A padded head keeps choice 0."""
+        counts = np.ones((self.size, self.heads), int)
+        for role, place in zip(self.roles, self.slices, strict=True):
+            counts[place, : len(role.action.choices)] = role.action.choices
+        return np.arange(self.choices) < counts[..., None]
+
+    @cached_property
+    def real_dims(self) -> NDArray[np.bool_]:
+        """[agent, dim]: the continuous dimensions that leave a choice, so neither padding nor fixed."""
+        return np.less(*self.bounds)
+
+    @cached_property
+    def bounds(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        low, high = np.zeros((2, self.size, self.dims))
+        for role, place in zip(self.roles, self.slices, strict=True):
+            low[place, : len(role.action.low)] = role.action.low
+            high[place, : len(role.action.low)] = role.action.high
+        low[low <= -_PRACTICALLY_INFINITE], high[high >= _PRACTICALLY_INFINITE] = -np.inf, np.inf
+        return low.astype(np.float32), high.astype(np.float32)
+
+    def to_bounds(self, unit: AnyArray) -> AnyArray:
+        """Map a policy's vector, for which −1 and 1 are the bounds, to the environment's own range.
+
+        A missing bound is taken to lie 2 from the other (or both at ±1), and is not clipped to.
+        """
+        low, high = self.bounds
+        start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        end = np.where(np.isfinite(high), high, start + 2)
+        scaled: AnyArray = (unit * (end / 2 - start / 2) + (end / 2 + start / 2)).clip(low, high)
+        return scaled
+
+
+@dataclass(frozen=True)
+class EnvSpec(Roster):
+    """All that an algorithm may know of an environment before it runs.
+
+    With no `state`, critics and mixers read the joined observations. With no `sides`, all agents are on one.
+    `masked` says that steps carry an action mask, and `metrics` names the numbers that they report.
+    """
+
+    state: ObservationSpec | None = None
+    sides: tuple[Side, ...] = ()
+    masked: bool = False
+    turn_based: bool = False
+    metrics: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.roles or not all(role.agents for role in self.roles):
+            raise InputError("An environment needs at least one role, and each role at least one agent.")
+        if len(set(self.agents)) < len(self.agents):
+            raise InputError(f"Agents need different names, but these are {list(self.agents)}.")
+        if not self.sides:
+            object.__setattr__(self, "sides", (Side("all", self.agents),))
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        def observation(spec: Mapping[str, Any]) -> ObservationSpec:
+            return ObservationSpec(spec["size"], tuple(ImageSpec(tuple(i["shape"]), i["dtype"]) for i in spec["images"]))
+
+        def role(spec: Mapping[str, Any]) -> Role:
+            action = ActionSpec(**{key: tuple(value) for key, value in spec["action"].items()})
+            return Role(spec["name"], tuple(spec["agents"]), observation(spec["observation"]), action)
+
+        return cls(
+            roles=tuple(map(role, data["roles"])),
+            state=data["state"] and observation(data["state"]),
+            sides=tuple(Side(side["name"], tuple(side["agents"])) for side in data["sides"]),
+            masked=data["masked"],
+            turn_based=data["turn_based"],
+            metrics=tuple(data["metrics"]),
+        )

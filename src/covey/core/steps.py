@@ -1,0 +1,71 @@
+"""The arrays that pass between environments, policies and algorithms.
+
+Shapes are given for one step of one environment. Batches put time and environment axes in front.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float, Int, Shaped
+
+
+class Observation(NamedTuple):
+    vector: Float[Array, "... size"]
+    images: tuple[Shaped[Array, "... height width channel"], ...] = ()
+
+
+class Action(NamedTuple):
+    """Policies write `continuous` with −1 and 1 as its bounds; environments get it in their own range."""
+
+    discrete: Int[Array, "agent head"]
+    continuous: Float[Array, "agent dim"]
+
+
+class TimeStep(NamedTuple):
+    """What the agents meet after a reset or a step.
+
+    Death, termination and a time limit are told apart. An agent that dies is `terminated` on that one step, and no
+    longer `alive`. One that is cut off by a time limit is still `alive` on its final step, so that its value can be
+    bootstrapped, but not `acting`. Neither is an agent that waits for its turn.
+    """
+
+    observations: tuple[Observation, ...]  # one a role, each with an agent axis
+    mask: Bool[Array, "agent head choice"] | None
+    reward: Float[Array, " agent"]  # for arriving here
+    alive: Bool[Array, " agent"]
+    acting: Bool[Array, " agent"]
+    terminated: Bool[Array, " agent"]
+    state: Observation | None
+    first: Bool[Array, ""]
+    last: Bool[Array, ""]
+    terminal: Bool[Array, ""]  # the episode is over, and not by a time limit
+    metrics: dict[str, Float[Array, ""]]  # read on an episode's last step; NaN where there is nothing to report
+
+
+class Rollout(NamedTuple):
+    """`length` actions in each environment, and the `length + 1` steps around them, as [time, environment, ...].
+
+    The action on a `last` step is ignored: the row after it is the `first` of a new episode.
+    """
+
+    steps: TimeStep
+    actions: Action
+    extras: dict[str, Any]  # what each team's policy returned beside its actions
+
+
+class RolloutShape(NamedTuple):
+    length: int
+    envs: int
+
+
+class Progress(NamedTuple):
+    """The steps taken before the current rollout, and the run's budget."""
+
+    steps: Float[Array, ""]
+    total: Float[Array, ""]
+
+    @property
+    def fraction(self) -> Float[Array, ""]:
+        return (self.steps / self.total).clip(0, 1)

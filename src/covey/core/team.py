@@ -1,0 +1,68 @@
+"""A team: the agent slots under one algorithm. It is the unit of control, not of reward."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from covey.core.specs import EnvSpec, Roster
+from covey.core.steps import Action, Rollout, TimeStep
+
+
+@dataclass(frozen=True)
+class Team(Roster):
+    name: str
+    env: EnvSpec
+
+    @classmethod
+    def of(cls, env: EnvSpec, name: str = "all", agents: Collection[str] | None = None) -> Self:
+        """The team of these agents, by default all, in the environment's order."""
+        members = set(env.agents if agents is None else agents)
+        roles = [dataclasses.replace(role, agents=tuple(a for a in role.agents if a in members)) for role in env.roles]
+        return cls(tuple(role for role in roles if role.agents), name, env)
+
+    @cached_property
+    def slots(self) -> tuple[int, ...]:
+        """Where its agents are on the environment's agent axis."""
+        places = {agent: slot for slot, agent in enumerate(self.env.agents)}
+        return tuple(places[agent] for agent in self.agents)
+
+    def view(self, step: TimeStep) -> TimeStep:
+        """The team's part of a step, or of a batch of steps."""
+        axis = step.first.ndim
+        observations = []
+        for place, observation in zip(self.env.slices, step.observations, strict=True):
+            if own := tuple(slot - place.start for slot in self.slots if place.start <= slot < place.stop):
+                observations.append(jax.tree.map(lambda x, own=own: _take(x, own, axis), observation))
+        mask = step.mask
+        return step._replace(
+            observations=tuple(observations),
+            mask=None if mask is None else _take(mask, self.slots, axis)[..., : self.heads, : self.choices],
+            reward=_take(step.reward, self.slots, axis),
+            alive=_take(step.alive, self.slots, axis),
+            acting=_take(step.acting, self.slots, axis),
+            terminated=_take(step.terminated, self.slots, axis),
+        )
+
+    def view_rollout(self, rollout: Rollout) -> Rollout:
+        discrete, continuous = (_take(part, self.slots, -2) for part in rollout.actions)
+        actions = Action(discrete[..., : self.heads], continuous[..., : self.dims])
+        return Rollout(self.view(rollout.steps), actions, rollout.extras)
+
+    def legal(self, step: TimeStep) -> Bool[Array, "... agent head choice"]:
+        """The choices open to the team's agents on its own view of a step. Every head has at least one."""
+        if step.mask is not None:
+            return step.mask
+        return jnp.broadcast_to(self.real_choices, (*step.first.shape, *self.real_choices.shape))
+
+
+def _take(array: Array, slots: tuple[int, ...], axis: int) -> Array:
+    if slots[-1] - slots[0] == len(slots) - 1:
+        return jax.lax.slice_in_dim(array, slots[0], slots[-1] + 1, axis=axis % array.ndim)
+    return jnp.take(array, np.array(slots), axis)

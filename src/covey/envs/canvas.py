@@ -1,0 +1,43 @@
+"""Drawing without a display."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+Colour: TypeAlias = Sequence[float]  # red, green and blue, from 0 to 1
+
+_SIZE = 400
+_OVERSAMPLING = 2  # Pillow draws hard edges, so draw large and shrink
+
+
+class Canvas:
+    """A square picture of the plane between `low` and `high`, with y upwards."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self._low, self._high = low, high
+        self._side = _SIZE * _OVERSAMPLING
+        self._scale = self._side / (high - low)
+        self._image = Image.new("RGB", (self._side, self._side), "white")
+        self._draw = ImageDraw.Draw(self._image, "RGBA")
+
+    def disc(self, centre: Any, radius: float, colour: Colour, opacity: float = 1.0) -> None:
+        self._draw.ellipse(self._box(centre, radius), _bytes(colour, opacity), (40, 40, 40), _OVERSAMPLING)
+
+    def caption(self, lines: Sequence[str]) -> None:
+        margin = 8 * _OVERSAMPLING
+        self._draw.multiline_text((margin, margin), "\n".join(lines), "black", font_size=14 * _OVERSAMPLING)
+
+    def pixels(self) -> NDArray[np.uint8]:
+        return np.asarray(self._image.reduce(_OVERSAMPLING))
+
+    def _box(self, centre: Any, radius: float) -> tuple[float, float, float, float]:
+        x, y = (float(centre[0]) - self._low) * self._scale, (self._high - float(centre[1])) * self._scale
+        reach = radius * self._scale
+        return x - reach, y - reach, x + reach, y + reach
+
+
+def _bytes(colour: Colour, opacity: float) -> tuple[int, ...]:
+    return tuple(round(255 * min(channel, 1)) for channel in (*colour, opacity))

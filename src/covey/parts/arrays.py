@@ -1,0 +1,48 @@
+"""Small operations on masked arrays and on trees of them."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+Tree = TypeVar("Tree")
+
+
+def masked_mean(values: Float[Array, "..."], valid: Bool[Array, "..."]) -> Float[Array, ""]:
+    """The mean of the valid entries, or 0 if there are none."""
+    return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
+
+
+def select(condition: Bool[Array, "..."], chosen: Tree, otherwise: Tree) -> Tree:
+    """`where` over trees, with the condition on their leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
+
+    result: Tree = jax.tree.map(pick, chosen, otherwise)
+    return result
+
+
+def zero_unless(keep: Bool[Array, "..."], tree: Tree) -> Tree:
+    return select(keep, tree, jax.tree.map(jnp.zeros_like, tree))
+
+
+def index(tree: Tree, where: Any) -> Tree:
+    result: Tree = jax.tree.map(lambda array: array[where], tree)
+    return result
+
+
+def concatenate(trees: list[Tree], axis: int = 0) -> Tree:
+    result: Tree = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis), *trees)
+    return result
+
+
+def spread(row: Array, like: Array) -> Array:
+    """`row` with leading axes of length 1, so that it broadcasts against `like` with no implicit rank promotion."""
+    return jnp.expand_dims(row, range(like.ndim - row.ndim))
+
+
+def size_in_bytes(tree: Any) -> int:
+    """For arrays, or for the shapes that `jax.eval_shape` gives."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,178 @@
+"""One network a role, mapped over a team, so that a loss is written once over a plain agent axis."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from covey.core.algorithm import EncoderFactory
+from covey.core.errors import InputError
+from covey.core.settings import Settings, setting
+from covey.core.specs import ObservationSpec, Role, Roster
+from covey.core.steps import Observation
+from covey.parts.arrays import concatenate, index, select, spread, zero_unless
+from covey.parts.encoders import make_encoder
+from covey.parts.layers import GRU, Dense, layer_norm
+
+Hidden = Float[Array, "... agent hidden"] | None
+
+
+class NetworkSettings(Settings):
+    hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", low=1)
+    activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
+    recurrent: bool = setting(False, "Give agents memory: the last hidden layer becomes a GRU (or a lone one gains one).")
+    share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
+    agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
+    normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden:
+            raise InputError("hidden needs at least one width, such as 64,64.")
+
+
+class Inputs(NamedTuple):
+    """What a team's network reads. The leading axes are the same throughout."""
+
+    observations: tuple[Observation, ...]  # one a role
+    first: Bool[Array, "..."]
+    acting: Bool[Array, "... agent"]
+    extra: Float[Array, "... agent extra"] | None = None
+    shared: Observation | None = None  # the same for every agent, so encoded once
+
+
+class Network(eqx.Module):
+    """Encoder, hidden layers, an optional GRU and a linear head, for one role or one agent."""
+
+    encoder: Callable[[Observation], Array]
+    shared: tuple[Callable[[Observation], Array], Dense] | None
+    identity: Float[Array, "agent width"] | None  # added to the first layer: one-hot ids without their square
+    layers: tuple[Dense, ...]
+    gru: GRU | None
+    head: Dense
+    activation: str = eqx.field(static=True)
+    normalised: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        role: Role,
+        settings: NetworkSettings,
+        key: PRNGKeyArray,
+        *,
+        outputs: int,
+        extra: int,
+        shared: ObservationSpec | None,
+        gain: float,
+        encoder: EncoderFactory | None,
+    ) -> None:
+        keys = iter(jax.random.split(key, len(settings.hidden) + 6))
+        widths = settings.hidden[:-1] if settings.recurrent and len(settings.hidden) > 1 else settings.hidden
+        inner_gain = math.sqrt(2) if settings.activation == "relu" else 1.0
+        self.encoder, features = make_encoder(role.observation, next(keys), encoder)
+        self.layers = tuple(Dense(a, b, next(keys), inner_gain) for a, b in itertools.pairwise((features + extra, *widths)))
+        self.shared = None
+        if shared is not None:
+            shared_encoder, shared_features = make_encoder(shared, next(keys))
+            self.shared = shared_encoder, Dense(shared_features, widths[0], next(keys))
+        has_ids = settings.agent_ids and settings.share_weights and len(role.agents) > 1
+        self.identity = Dense(len(role.agents), widths[0], next(keys), 0.5).weight if has_ids else None
+        self.gru = GRU(widths[-1], settings.hidden[-1], next(keys)) if settings.recurrent else None
+        self.head = Dense(settings.hidden[-1], outputs, next(keys), gain)
+        self.activation, self.normalised = settings.activation, settings.layer_norm
+
+    def __call__(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Array]:
+        x = self._embed(inputs)
+        if self.gru is None or hidden is None:
+            return None, self.head(x)
+        gru = self.gru
+
+        def advance(hidden: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+            projected, first, acting = row
+            hidden = zero_unless(~first, hidden)
+            output = gru(hidden, projected)
+            hidden = select(acting, output, hidden)
+            return hidden, (hidden, output)
+
+        _, (after, x) = jax.lax.scan(advance, hidden, (gru.project(x), inputs.first, inputs.acting))
+        return jnp.concatenate([hidden[None], after]), self.head(x)
+
+    def _embed(self, inputs: Inputs) -> Array:
+        x = self.encoder(inputs.observations[0])
+        x = self.layers[0](x if inputs.extra is None else jnp.concatenate([x, inputs.extra], -1))
+        if self.shared is not None and inputs.shared is not None:
+            encode, project = self.shared
+            context = project(encode(inputs.shared))
+            x += context if context.ndim == x.ndim else context[..., None, :]
+        if self.identity is not None:
+            x += spread(self.identity, x)
+        for layer in self.layers[1:]:
+            x = layer(self._activate(x))
+        return self._activate(x)
+
+    def _activate(self, x: Array) -> Array:
+        x = layer_norm(x) if self.normalised else x
+        return jax.nn.relu(x) if self.activation == "relu" else jnp.tanh(x)
+
+
+class TeamNetwork(eqx.Module):
+    """Gives each agent `outputs` numbers from its own observation, its `extra` inputs and a `shared` observation.
+
+    Without weight sharing, each role's network has a leading agent axis. `gain` scales the head's first weights.
+    """
+
+    roles: tuple[Network, ...]
+    separate: bool = eqx.field(static=True)
+    hidden_shape: tuple[int, int] | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        team: Roster,
+        settings: NetworkSettings,
+        key: PRNGKeyArray,
+        *,
+        outputs: int,
+        extra: int = 0,
+        shared: ObservationSpec | None = None,
+        gain: float = 1.0,
+        encoder: EncoderFactory | None = None,
+    ) -> None:
+        def build(role: Role, key: PRNGKeyArray) -> Network:
+            def one(key: PRNGKeyArray) -> Network:
+                return Network(role, settings, key, outputs=outputs, extra=extra, shared=shared, gain=gain, encoder=encoder)
+
+            return one(key) if settings.share_weights else jax.vmap(one)(jax.random.split(key, len(role.agents)))
+
+        self.roles = tuple(map(build, team.roles, jax.random.split(key, len(team.roles))))
+        self.separate = not settings.share_weights
+        self.hidden_shape = (team.size, settings.hidden[-1]) if settings.recurrent else None
+
+    def initial_hidden(self, batch: tuple[int, ...] = ()) -> Hidden:
+        return None if self.hidden_shape is None else jnp.zeros((*batch, *self.hidden_shape))
+
+    def unroll(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Float[Array, "time ... agent outputs"]]:
+        """Run over a leading time axis. Gives the hidden state before every row and after the last, and the outputs.
+
+        The hidden state is zeroed on a `first` row, and advances only for agents that are `acting`.
+        """
+        axis = inputs.first.ndim
+        results, start = [], 0
+        for network, observation in zip(self.roles, inputs.observations, strict=True):
+            place = slice(start, start := start + observation.vector.shape[axis])
+            own_hidden, extra = index((hidden, inputs.extra), (..., place, slice(None)))
+            own = Inputs((observation,), inputs.first, inputs.acting[..., place], extra, inputs.shared)
+            if self.separate:
+                axes = Inputs(axis, None, axis, axis, None)  # type: ignore[arg-type]
+                results.append(jax.vmap(Network.__call__, (0, axis - 1, axes), axis)(network, own_hidden, own))
+            else:
+                results.append(network(own_hidden, own))
+        return concatenate(results, axis)
+
+    def step(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Float[Array, "... agent outputs"]]:
+        """`unroll` for one row."""
+        return index(self.unroll(hidden, index(inputs, None)), -1)

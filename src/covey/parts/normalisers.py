@@ -1,0 +1,157 @@
+"""Running moments, which make learning indifferent to the scale of observations and returns."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from covey.core.specs import ImageSpec, ObservationSpec, Roster
+from covey.core.steps import Observation, TimeStep
+from covey.parts.arrays import spread, zero_unless
+
+_CLIP = 10.0
+
+
+class Moments(NamedTuple):
+    """The mean and variance of each entry of a last axis."""
+
+    count: Float[Array, ""]  # type: ignore[assignment]
+    mean: Float[Array, " size"]
+    variance: Float[Array, " size"]
+
+    @classmethod
+    def start(cls, size: int) -> Self:
+        return cls(jnp.zeros(()), jnp.zeros(size), jnp.ones(size))
+
+    @property
+    def scale(self) -> Float[Array, " size"]:
+        # The floor is relative, so that rounding in a large constant is not blown up and a tiny signal still is.
+        return jnp.maximum(jnp.sqrt(self.variance), 1e-5 * jnp.abs(self.mean) + 1e-12)
+
+    def update(self, values: Float[Array, "... size"], valid: Bool[Array, "..."], decay: float = 1.0) -> "Moments":
+        """Take in the valid values (`valid` covers the leading axes), after discounting the old ones by `decay`."""
+        axes = tuple(range(values.ndim - 1))
+        values = values.astype(jnp.float32)
+        added = valid.sum(dtype=jnp.float32) * (values[..., :1].size // valid.size)
+        count = decay * self.count + added
+        mean = zero_unless(valid, values).sum(axes) / jnp.maximum(added, 1)
+        deviations = zero_unless(valid, values - spread(mean, values))
+        error = deviations.sum(axes) / jnp.maximum(added, 1)  # what rounding left in the first pass
+        variance = jnp.maximum(jnp.square(deviations).sum(axes) / jnp.maximum(added, 1) - error**2, 0)
+        share, shift = added / jnp.maximum(count, 1), mean + error - self.mean
+        pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
+        return Moments(count, self.mean + share * shift, pooled)
+
+    def normalise(self, values: Float[Array, "... size"]) -> Float[Array, "... size"]:
+        return (values - spread(self.mean, values)) * spread(1 / self.scale, values)
+
+
+class RoleMoments(NamedTuple):
+    """The moments of a number that each agent has, such as its return, pooled within each role."""
+
+    roles: tuple[Moments, ...]
+
+    @classmethod
+    def start(cls, team: Roster) -> Self:
+        return cls(tuple(Moments.start(1) for _ in team.roles))
+
+    def update(self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0) -> "RoleMoments":
+        pairs = zip(self.roles, team.slices, strict=True)
+        return RoleMoments(tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs))
+
+    def normalise(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        return self._by_agent(team).normalise(values)
+
+    def restore(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        moments = self._by_agent(team)
+        return values * spread(moments.scale, values) + spread(moments.mean, values)
+
+    def _by_agent(self, team: Roster) -> Moments:
+        sizes = [len(role.agents) for role in team.roles]
+        counts, means, variances = zip(*self.roles, strict=True)
+        return Moments(counts[0], *(jnp.concatenate(list(map(jnp.repeat, part, sizes))) for part in (means, variances)))
+
+
+class Normaliser(NamedTuple):
+    """Standardises one kind of observation: the vector by entry, and images by channel.
+
+    With no moments it only converts images to floats, bytes to between 0 and 1.
+    """
+
+    moments: tuple[Moments, ...] | None
+
+    @classmethod
+    def start(cls, spec: ObservationSpec, enabled: bool) -> Self:
+        sizes = (spec.size, *(image.shape[-1] for image in spec.images))
+        return cls(tuple(map(Moments.start, sizes)) if enabled else None)
+
+    def update(self, observation: Observation, valid: Bool[Array, "..."]) -> "Normaliser":
+        if self.moments is None:
+            return self
+        arrays = (observation.vector, *observation.images)
+        return Normaliser(tuple(m.update(array, valid) for m, array in zip(self.moments, arrays, strict=True)))
+
+    def __call__(self, observation: Observation) -> Observation:
+        if self.moments is None:
+            return observation._replace(images=tuple(i / 255 if i.dtype == jnp.uint8 else i for i in observation.images))
+        arrays = (observation.vector, *observation.images)
+        vector, *images = (m.normalise(a).clip(-_CLIP, _CLIP) for m, a in zip(self.moments, arrays, strict=True))
+        return Observation(vector, tuple(images))
+
+
+class TeamNormaliser(NamedTuple):
+    """A `Normaliser` for each role. Absent agents are not counted, and read as zeros."""
+
+    roles: tuple[Normaliser, ...]
+
+    @classmethod
+    def start(cls, team: Roster, enabled: bool) -> Self:
+        return cls(tuple(Normaliser.start(role.observation, enabled) for role in team.roles))
+
+    def update(self, steps: TimeStep) -> "TeamNormaliser":
+        return TeamNormaliser(tuple(n.update(*seen) for n, seen in zip(self.roles, _by_role(steps), strict=True)))
+
+    def __call__(self, steps: TimeStep) -> tuple[Observation, ...]:
+        return tuple(zero_unless(alive, n(seen)) for n, (seen, alive) in zip(self.roles, _by_role(steps), strict=True))
+
+
+def _by_role(steps: TimeStep) -> list[tuple[Observation, Array]]:
+    pairs, start = [], 0
+    for observation in steps.observations:
+        pairs.append((observation, steps.alive[..., start : (start := start + observation.vector.shape[-2])]))
+    return pairs
+
+
+class StateReader(NamedTuple):
+    """The normalised global state or, where there is none, the joined observations and who is present."""
+
+    normaliser: Normaliser | None
+
+    @classmethod
+    def start(cls, state: ObservationSpec | None, enabled: bool) -> Self:
+        return cls(None if state is None else Normaliser.start(state, enabled))
+
+    @staticmethod
+    def spec(team: Roster, state: ObservationSpec | None) -> ObservationSpec:
+        if state is not None:
+            return state
+        images = tuple(
+            ImageSpec((image.shape[0], image.shape[1], image.shape[2] * len(role.agents)), "float32")
+            for role in team.roles
+            for image in role.observation.images
+        )
+        return ObservationSpec(sum((role.observation.size + 1) * len(role.agents) for role in team.roles), images)
+
+    def update(self, steps: TimeStep) -> "StateReader":
+        if self.normaliser is None or steps.state is None:
+            return self
+        return StateReader(self.normaliser.update(steps.state, ~steps.terminal))
+
+    def __call__(self, steps: TimeStep, observations: tuple[Observation, ...]) -> Observation:
+        if self.normaliser is not None and steps.state is not None:
+            return self.normaliser(steps.state)
+        batch = steps.first.shape
+        vectors = [observation.vector.reshape(*batch, -1) for observation in observations]
+        stacks = [jnp.moveaxis(image, -4, -2) for observation in observations for image in observation.images]
+        images = tuple(stack.reshape(*stack.shape[:-2], -1) for stack in stacks)
+        return Observation(jnp.concatenate([*vectors, steps.alive], -1), images)

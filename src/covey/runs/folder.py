@@ -1,0 +1,148 @@
+"""The layout of a run folder, and the rules for writing to one."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from covey.core.errors import InputError, log, unknown
+from covey.core.settings import Limits, Option, convert
+from covey.runs.config import read_toml, toml_text
+from covey.runs.files import Arrays, Damaged, load_arrays, replacing, require_format, save_arrays
+
+_CHECKPOINTS_KEPT = 2
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        folder = cls(path.expanduser())
+        if not folder.config_path.is_file():
+            nearby = [str(config.parent) for config in path.parent.glob("*/config.toml")]
+            if not path.exists() and nearby:
+                raise unknown("run folder", str(path), sorted(nearby)[:20])
+            raise InputError(f"{path} is not a run folder: it has no config.toml. Give the folder that training wrote.")
+        return folder
+
+    @classmethod
+    def unused(cls, parent: Path, name: str) -> Self:
+        """Claim the first of name, name-2, name-3... that is free."""
+        name = re.sub(r"[^\w.]+", "-", name).strip("-")
+        for path in (parent / (name if i == 1 else f"{name}-{i}") for i in itertools.count(1)):
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise InputError(f"Cannot create {path}: {error.strerror}. Choose a folder with --out.") from error
+            break
+        return cls(path)
+
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    def policy_path(self, label: str | int = "last") -> Path:
+        names = {"last": "policy.safetensors", "best": "best.safetensors"}
+        return self.path / names.get(str(label), f"kept/{label}.safetensors")
+
+    def require_vacant(self) -> None:
+        if self.config_path.exists():
+            raise InputError(f"{self.path} already holds a run. Continue it with `covey resume {self.path}`, or change --out.")
+        if self.path.exists() and not (self.path.is_dir() and all(item.name == _LOCK for item in self.path.iterdir())):
+            raise InputError(f"{self.path} exists, and is not an empty folder. Choose another --out.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process ends, however that happens."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is writing to {self.path}. Let it finish, or stop it first.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use a folder that is yours.") from error
+        try:
+            for leftover in [*self.path.glob("**/.*.partial.*"), *self.path.glob("**/.tmp??????")]:
+                leftover.unlink()  # from a save that was killed
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> dict[str, Any]:
+        config = read_toml(self.config_path)
+        if not {"format", "algorithm", "environment"} <= config.keys():
+            raise InputError(f"{self.config_path} lacks format, algorithm or environment, so training did not write it.")
+        require_format(config["format"], self.config_path)
+        return config
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        with replacing(self.config_path) as partial:
+            partial.write_text(toml_text(config), encoding="utf-8")
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """The rows that are whole."""
+        rows = []
+        for line in self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else ():
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+    def save_checkpoint(self, steps: int, arrays: Arrays, about: Mapping[str, Any]) -> None:
+        save_arrays(self.path / "checkpoints" / f"{steps:012d}.safetensors", arrays, about)
+        for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
+            old.unlink()
+
+    def load_checkpoint(self) -> tuple[Arrays, dict[str, Any]] | None:
+        """The newest that is sound, or None if the run never got as far as one. Damaged ones are set aside."""
+        damaged: dict[Path, Damaged] = {}
+        for path in reversed(self._checkpoints()):
+            try:
+                checkpoint = load_arrays(path)
+            except Damaged as error:
+                damaged[path] = error
+                continue
+            for bad, fault in damaged.items():
+                log.warning(f"{fault} Falling back to the checkpoint before it, at step {int(path.stem):,}.")
+                bad.replace(bad.with_suffix(".damaged"))
+            return checkpoint
+        if damaged or self.policy_path().exists():
+            faults = " ".join(map(str, damaged.values())) or f"{self.path} has no checkpoints left."
+            raise InputError(f"{faults} The run cannot be resumed, but its policy files can still be loaded.")
+        return None
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted(path for path in self.path.glob("checkpoints/*.safetensors") if path.stem.isdigit())
+
+
+def find_policy(reference: str) -> tuple[RunFolder, Path]:
+    """The folder and the file that RUN, RUN@best, RUN@STEP or a policy file's own path names."""
+    path, label = Path(reference).expanduser(), "last"
+    if path.is_file() and path.suffix == ".safetensors":
+        return RunFolder(path.parents[1] if path.parent.name == "kept" else path.parent), path
+    if not path.exists() and "@" in path.name:
+        name, _, label = reference.rpartition("@")
+        path = Path(name).expanduser()
+    folder = RunFolder(path) if RunFolder(path).policy_path().exists() else RunFolder.existing(path)
+    with contextlib.suppress(InputError):
+        label = str(convert(Option("", int, 0, "", Limits()), label))
+    if not (file := folder.policy_path(label)).is_file():
+        kept = [name for name in ("last", "best") if folder.policy_path(name).exists()]
+        kept += sorted((policy.stem for policy in path.glob("kept/[0-9]*.safetensors")), key=int)
+        raise InputError(f"{path} has no policy {label!r}. It has: {', '.join(kept) or 'none yet'}.")
+    return folder, file

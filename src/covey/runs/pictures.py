@@ -1,0 +1,62 @@
+"""Replays and learning curves."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.errors import InputError, import_extra
+from covey.runs.files import replacing
+
+_LONGEST_SIDE = 720
+
+
+def require_video_path(path: Path) -> None:
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise InputError(f"A replay is written as .gif or .mp4, not as {path.name!r}. Change --out.")
+    if path.suffix.lower() == ".mp4":
+        import_extra("imageio_ffmpeg", "video")
+
+
+def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10) -> None:
+    from PIL import Image
+
+    pictures = map(Image.fromarray, frames)
+    first = next(pictures)
+    scale = min(1, _LONGEST_SIDE / max(first.size))
+    width, height = (max(2, 2 * round(side * scale / 2)) for side in first.size)  # even, as H.264 needs
+    sized = (picture.resize((width, height)) for picture in itertools.chain([first], pictures))
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".gif":
+            next(sized).save(partial, save_all=True, append_images=sized, duration=1000 / fps, loop=0)
+            return
+        writer = import_extra("imageio_ffmpeg", "video").write_frames(partial, (width, height), fps=fps, macro_block_size=2)
+        writer.send(None)
+        for picture in sized:
+            writer.send(picture.tobytes())
+        writer.close()
+
+
+def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, baselines: Mapping[str, float]) -> None:
+    """Returns against steps, with a panel for each side. `baselines` has random play's return by side."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(6.4, 0.8 + 3 * len(baselines)), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    panels = figure.subplots(len(baselines), sharex=True, squeeze=False)[:, 0]
+    for axes, (side, baseline) in zip(panels, baselines.items(), strict=True):
+        key = "return" if len(baselines) == 1 else f"return/{side}"
+        for name, label, style in ((key, "training, with exploration", "-"), (f"eval/{key}", "evaluation", "o-")):
+            points = np.array([(row["steps"], row[name]) for row in rows if name in row]).reshape(-1, 2)
+            axes.plot(*points.T, style, label=label, markersize=3, linewidth=1.2)
+        axes.axhline(baseline, color="grey", linestyle="--", linewidth=1, label="random play")
+        axes.set_ylabel("return per agent" + f" ({side})" * (len(baselines) > 1), parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].legend(frameon=False)
+    panels[-1].set_xlabel("environment steps")
+    panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130)

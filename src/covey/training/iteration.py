@@ -1,0 +1,143 @@
+"""The state of a run, and the part of an iteration that does not depend on where the environment runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from covey.core.algorithm import Metrics
+from covey.core.errors import InputError
+from covey.core.steps import Action, Progress, Rollout, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import index
+from covey.training.lineup import ByTeam, Lineup, Policies, as_key, draw_noise, initial_memories
+from covey.training.scores import Running
+
+NOISE, ENVIRONMENT, UPDATE, START = range(4)  # what a key is for
+_WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run
+
+
+class RunState(NamedTuple):
+    """A whole run as one tree."""
+
+    root_key: Array
+    iteration: Array
+    steps: Array  # high and low word
+    learners: ByTeam  # each algorithm's state
+    memories: ByTeam
+    step: TimeStep  # where each environment stands
+    running: Running
+    worlds: Any  # the states of compiled environments
+
+    def key(self, purpose: int) -> PRNGKeyArray:
+        return jax.random.fold_in(jax.random.fold_in(as_key(self.root_key), purpose), self.iteration)
+
+    def progress(self, total: Array) -> Progress:
+        return Progress(self.steps[0] * float(_WORD) + self.steps[1], total)
+
+
+class Update(NamedTuple):
+    """What a hook sees of one team's update. It runs inside the compiled loop, so must be pure."""
+
+    team: Team
+    rollout: Rollout  # the team's own view
+    before: Any  # the algorithm's state
+    after: Any
+    progress: Progress
+    metrics: Metrics
+
+
+Hook: TypeAlias = Callable[[Update], Mapping[str, ArrayLike]]
+
+
+class Stats(NamedTuple):
+    """What one iteration reports."""
+
+    steps: Array
+    episodes: Array
+    sums: dict[str, Array]  # each [sum, count], with an agent's name where it is by agent
+    faults: dict[str, Array]  # true where something is not finite; the keys sort by which to blame first
+
+
+@dataclass(frozen=True)
+class Iteration:
+    lineup: Lineup
+    hook: Hook | None = None
+
+    def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
+        learners = self.lineup.init(jax.random.fold_in(as_key(root_key), START))
+        policies = self.lineup.policies(learners, Progress(jnp.zeros(()), jnp.ones(())))
+        memories = initial_memories(policies, (self.lineup.shape.envs,))
+        counters = jnp.zeros((), jnp.uint32), jnp.zeros(2, jnp.int32)
+        return RunState(root_key, *counters, learners, memories, step, Running.start(step), worlds)
+
+    def prepare(self, state: RunState, total: Array) -> tuple[Policies, ByTeam]:
+        """The policies for the next rollout, and all their noise."""
+        policies = self.lineup.policies(state.learners, state.progress(total))
+        keys = jax.random.split(state.key(NOISE), self.lineup.shape)
+        return policies, jax.vmap(jax.vmap(lambda key: draw_noise(policies, key)))(keys)
+
+    def act(self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam) -> tuple[ByTeam, Action, ByTeam]:
+        """In every environment at once."""
+        return jax.vmap(lambda *one: self.lineup.act(policies, *one, training=True))(memories, step, noises)
+
+    def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
+        progress = state.progress(total)
+        policies = self.lineup.policies(state.learners, progress)
+        running, sums = self._episode_sums(state.running, rollout.steps)
+        faults = self._environment_faults(rollout.steps)
+        learners = dict(state.learners)
+        for i, (team, algorithm) in enumerate(self.lineup.members):
+            before, key = learners[team.name], jax.random.fold_in(state.key(UPDATE), i)
+            learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
+            for name, value in metrics.items():
+                rank = 1 if name.endswith("loss") else 2
+                faults[f"{rank}{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(value).all()
+            if self.hook and algorithm.learns:
+                update = Update(team, team.view_rollout(rollout), before, learners[team.name], progress, metrics)
+                metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
+            prefix = f"{team.name}/" if len(self.lineup.learners) > 1 else ""
+            sums |= {prefix + name: pair for name, pair in _as_sums(metrics, team).items()}
+
+        taken = (~rollout.steps.last[:-1]).sum()
+        steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
+        state = state._replace(
+            iteration=state.iteration + 1, steps=steps, learners=learners, step=index(rollout.steps, -1), running=running
+        )
+        return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults)
+
+    def _episode_sums(self, running: Running, steps: TimeStep) -> tuple[Running, dict[str, Array]]:
+        steps = index(steps, slice(1, None))
+        running, so_far = jax.lax.scan(lambda running, step: (running.add(step),) * 2, running, steps)
+        so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
+        returns = so_far.by_group(self.lineup.env)
+        values = {"return": next(iter(returns.values())), "length": (so_far.length, True)}
+        values |= {f"return/{name}": pair for name, pair in returns.items() if len(returns) > 1}
+        values |= {f"info/{name}": (x.ravel(), jnp.isfinite(x.ravel())) for name, x in steps.metrics.items()}
+        return running, {name: _sum_and_count(value, ended & valid) for name, (value, valid) in values.items()}
+
+    def _environment_faults(self, steps: TimeStep) -> dict[str, Array]:
+        def broken(tree: Any, axis: int | None) -> Array:
+            arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
+            return jnp.stack([~jnp.isfinite(x).all([a for a in range(x.ndim) if a != axis]) for x in arrays]).any(0)
+
+        observations = jnp.concatenate([broken(observation, 2) for observation in steps.observations])
+        faults = {"0the environment's observation": observations, "0the environment's reward": broken(steps.reward, 2)}
+        return faults | ({} if steps.state is None else {"0the environment's state": broken(steps.state, None)})
+
+
+def _sum_and_count(values: Array, valid: Array) -> Array:
+    return jnp.stack([jnp.where(valid, values, 0).sum(dtype=jnp.float32), valid.sum(dtype=jnp.float32)])
+
+
+def _as_sums(metrics: Metrics, team: Team) -> dict[str, Array]:
+    sums = {}
+    for name, value in metrics.items():
+        if jnp.shape(value) not in ((), (team.size,)):
+            raise InputError(f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents.")
+        named = {f"{name}/{agent}": value[i] for i, agent in enumerate(team.agents)} if jnp.ndim(value) else {name: value}
+        sums |= {key: _sum_and_count(number, jnp.isfinite(number)) for key, number in named.items()}
+    return sums

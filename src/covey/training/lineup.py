@@ -1,0 +1,87 @@
+"""The teams that play an environment, and the one function by which they all act."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from covey.core.algorithm import Algorithm, Mode, Policy
+from covey.core.specs import EnvSpec
+from covey.core.steps import Action, Progress, RolloutShape, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import concatenate, index, zero_unless
+
+Policies: TypeAlias = Mapping[str, Policy]
+ByTeam: TypeAlias = dict[str, Any]
+
+
+class Member(NamedTuple):
+    team: Team
+    algorithm: Algorithm[Any]
+
+
+@dataclass(frozen=True)
+class Lineup:
+    env: EnvSpec
+    members: tuple[Member, ...]
+
+    @property
+    def learners(self) -> list[Member]:
+        return [member for member in self.members if member.algorithm.learns]
+
+    @property
+    def shape(self) -> RolloutShape:
+        """That of the learner with the largest rollouts. The others scale their work to the steps that they get."""
+        return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
+
+    def init(self, key: PRNGKeyArray) -> ByTeam:
+        keys = jax.random.split(key, len(self.members))
+        return {team.name: algo.init(team, self.shape, k) for (team, algo), k in zip(self.members, keys, strict=True)}
+
+    def policies(self, states: ByTeam, progress: Progress) -> dict[str, Policy]:
+        return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
+
+    def act(
+        self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, training: bool
+    ) -> tuple[ByTeam, Action, ByTeam]:
+        """Every team's move in one environment: new memories, the joint action, and the extras."""
+        new_memories, actions, extras = {}, [], {}
+        for team, algorithm in self.members:
+            name = team.name
+            mode: Mode = "explore" if training and algorithm.learns else "sample" if algorithm.sample else "greedy"
+            new_memories[name], action, extras[name] = policies[name].act(memories[name], team.view(step), noises[name], mode)
+            discrete = jnp.pad(action.discrete.astype(jnp.int32), ((0, 0), (0, self.env.heads - team.heads)))
+            actions.append(Action(discrete, jnp.pad(action.continuous, ((0, 0), (0, self.env.dims - team.dims)))))
+        joint, slots = concatenate(actions), [slot for team, _ in self.members for slot in team.slots]
+        joint = joint if slots == sorted(slots) else index(joint, np.argsort(slots))
+        # Some environments read the action of an agent that has none to make, and refuse an illegal one.
+        idle = 0 if step.mask is None else step.mask.argmax(-1)
+        discrete = jnp.where(step.acting[:, None], joint.discrete, idle)
+        return new_memories, Action(discrete, zero_unless(step.acting, joint.continuous)), extras
+
+
+def act_in_evaluation(
+    lineup: Lineup, policies: Policies, memories: ByTeam, step: TimeStep, key_data: Any, time: Any
+) -> tuple[ByTeam, Action]:
+    """The odd-numbered keys of an episode are its policies', and the even ones its environment's."""
+    noise = draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
+    return lineup.act(policies, memories, step, noise, training=False)[:2]
+
+
+def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:
+    memories = {name: policy.initial_memory() for name, policy in policies.items()}
+    repeated: ByTeam = jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, *jnp.shape(x))), memories)
+    return repeated
+
+
+def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
+    """For one step of one environment."""
+    return {name: policies[name].noise(jax.random.fold_in(key, i)) for i, name in enumerate(sorted(policies))}
+
+
+def as_key(data: Any) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")

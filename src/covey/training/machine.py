@@ -1,0 +1,79 @@
+"""The machine: its free memory, its device, and the compile cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import platformdirs
+import psutil
+
+from covey.core.errors import InputError, show_bytes
+
+_CACHE_BYTES = 2**30
+# For cgroups v2 and v1: the limit, the usage, and the line of memory.stat that counts cache which can be dropped.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def use_compile_cache() -> None:
+    """Keep compiled programs in the user's cache folder, unless JAX was told of another or it cannot be written."""
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    folder = platformdirs.user_cache_path("covey") / "compiled"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
+    if kind == "auto":
+        return contextlib.nullcontext()
+    try:
+        device = jax.devices(kind)[0]
+    except RuntimeError:
+        raise InputError(f"JAX finds no {kind}. Install its build for one (jax[cuda13]), or use --device cpu.") from None
+    context: contextlib.AbstractContextManager[object] = jax.default_device(device)
+    return context
+
+
+def free_memory() -> int:
+    """The bytes that the default device can still give. On a CPU, a container's limit counts."""
+    if stats := (jax.config.jax_default_device or jax.devices()[0]).memory_stats():
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    return free_host_memory()
+
+
+def free_host_memory(root: Path = Path("/")) -> int:
+    return min([int(psutil.virtual_memory().available), *_cgroup_headroom(root)])
+
+
+def _cgroup_headroom(root: Path) -> Iterator[int]:
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for _, controller, path in (line.split(":", 2) for line in memberships):
+        if controller not in _CGROUP_FILES:
+            continue
+        limit, usage, droppable = _CGROUP_FILES[controller]
+        own = Path(path.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents)):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                yield int((folder / limit).read_text()) - int((folder / usage).read_text()) + int(stat.get(droppable, 0))
+
+
+def require_memory(needed: int) -> None:
+    if needed > (free := free_memory()):
+        raise InputError(
+            f"This run needs about {show_bytes(needed)} of memory, and {show_bytes(free)} is free. Lower "
+            "--algo.rollout-steps, --algo.num-envs or --algo.hidden, raise --algo.minibatches if there is one, or "
+            "shrink images with --image-size."
+        )

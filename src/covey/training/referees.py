@@ -1,0 +1,186 @@
+"""Playing whole episodes with fixed policies, to score them or to film them."""
+
+import functools
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from covey.bridges.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
+from covey.bridges.pools import REST, STEP, Pool, open_pool
+from covey.bridges.rows import Rows, row_size
+from covey.core.errors import InputError, RunError
+from covey.core.steps import TimeStep
+from covey.parts.arrays import index, select
+from covey.training.episodes import CompiledEnv, World
+from covey.training.lineup import ByTeam, Lineup, Policies, act_in_evaluation, as_key, initial_memories
+from covey.training.scores import Evaluation, Running
+from covey.training.seeds import derive_key, derive_seed
+
+_BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
+_HOSTED_BATCH = 8
+
+
+class Referee(ABC):
+    """Episode i of a stream always has the same start and the same noise, however many are played at once."""
+
+    def __init__(self, lineup: Lineup) -> None:
+        self.lineup, self._act = lineup, functools.partial(act_in_evaluation, lineup)
+
+    def evaluate(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool] = lambda: False
+    ) -> Evaluation:
+        batches = list(self._play(policies, episodes, stream, interrupted))
+        running, metrics = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
+        if not np.isfinite(running.returns).all():
+            raise RunError("The environment gave a reward that is not finite during an evaluation.")
+        sampled = any(algorithm.sample for _, algorithm in self.lineup.members)
+        return Evaluation.of(self.lineup.env, running, metrics, sampled)
+
+    @abstractmethod
+    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[Running, dict[str, Any]]]:
+        """Batches of finished episodes, in order, with their metrics. The last batch may run over."""
+
+
+class CompiledReferee(Referee):
+    def __init__(self, env: CompiledEnv, lineup: Lineup) -> None:
+        super().__init__(lineup)
+        self._env = env
+        self._batch, self._one_start, self._one_turn = jax.jit(self._episodes), jax.jit(self._start), jax.jit(self._turn)
+
+    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        key = derive_key(stream, episode)
+        world, step, memories = self._one_start(policies, key)
+        while True:
+            if (frame := self._env.env.render(jax.device_get(world.state))) is None:
+                raise InputError("This compiled environment cannot be drawn. Give it a render(state) method.")
+            yield frame
+            if step.last:
+                return
+            world, step, memories = self._one_turn(policies, key, world, step, memories)
+
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[Running, dict[str, Any]]]:
+        most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
+        size = -(-episodes // -(-episodes // most))
+        for first in range(0, episodes, size):
+            yield self._batch(policies, np.stack([derive_key(stream, first + i) for i in range(size)]))
+
+    def _episodes(self, policies: Policies, keys: Array) -> tuple[Running, dict[str, Array]]:
+        def advance(carry: tuple[World, TimeStep, ByTeam, Running]) -> tuple[World, TimeStep, ByTeam, Running]:
+            worlds, step, memories, running = carry
+            worlds, after, memories = jax.vmap(self._turn, (None, 0, 0, 0, 0))(policies, keys, worlds, step, memories)
+            step, running = select(step.last, (step, running), (after, running.add(after)))
+            return worlds, step, memories, running
+
+        worlds, step, memories = jax.vmap(self._start, (None, 0))(policies, keys)
+        carry = (worlds, step, memories, Running.start(step))
+        _, step, _, running = jax.lax.while_loop(lambda carry: ~carry[1].last.all(), advance, carry)
+        return running, step.metrics
+
+    def _start(self, policies: Policies, key: Array) -> tuple[World, TimeStep, ByTeam]:
+        return *self._env.reset(jax.random.fold_in(as_key(key), 0)), initial_memories(policies, ())
+
+    def _turn(
+        self, policies: Policies, key: Array, world: World, step: TimeStep, memories: ByTeam
+    ) -> tuple[World, TimeStep, ByTeam]:
+        memories, actions = self._act(policies, memories, step, key, world.time)
+        return *self._env.step(world, step, actions, jax.random.fold_in(as_key(key), 2 * world.time + 2)), memories
+
+
+class HostedReferee(Referee):
+    """It has instances of its own, so that it cannot disturb training."""
+
+    def __init__(self, env: HostedEnv, lineup: Lineup, workers: int, timeout: float, most: int = _HOSTED_BATCH) -> None:
+        super().__init__(lineup)
+        self._env, self._workers, self._timeout = env, workers, timeout
+        self._most = min(most, _HOSTED_BATCH)
+        self._pool: Pool | None = None
+        self._camera: Instance | None = None
+        self._camera_rows = Rows(env.spec, (1,))
+        self._act_in_all = jax.jit(jax.vmap(self._act, (None, 0, 0, 0, 0)))
+        self._memories = jax.jit(initial_memories, static_argnums=1)
+
+    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        camera, step = self._camera or self._open_camera(), self._camera_rows.step
+        memories, keys = self._memories(policies, (1,)), derive_key(stream, episode)[None]
+        try:
+            camera.reset(derive_seed(stream, episode))
+            for time in itertools.count():
+                yield _picture(camera.game.env.render())
+                if step.last[0]:
+                    return
+                memories, actions = self._act_in_all(policies, memories, step, keys, np.array([time], np.int32))
+                discrete, continuous = index(jax.device_get(actions), 0)
+                camera.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
+        except InputError:
+            raise
+        except Exception as error:
+            raise user_failure(error, f"while it was filmed, {camera.place}") from error
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        if self._camera is not None:
+            close_game(self._camera.game)
+
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[Running, dict[str, Any]]]:
+        spec = self._env.spec
+        self._pool = pool = self._pool or open_pool(self._env, min(episodes, self._most), self._workers, self._timeout)
+        step, size = pool.rows.step, len(pool.rows.bytes)
+        numbers, orders = np.zeros(size, int), np.zeros(size, np.int64)
+        keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
+        actions: Any = np.zeros((size, spec.size, spec.heads), np.int32), np.zeros((size, spec.size, spec.dims), np.float32)
+        memories, running = self._memories(policies, (size,)), Running.start(step)
+        waiting, finished = iter(range(episodes)), {}
+        while len(finished) < episodes:
+            if interrupted():
+                raise KeyboardInterrupt
+            orders[:] = np.where(free, REST, STEP)
+            for i, number in zip(np.flatnonzero(free), waiting, strict=False):
+                numbers[i], keys[i], orders[i] = number, derive_key(stream, number), derive_seed(stream, number)
+            pool.advance(orders, actions[0], spec.to_bounds(actions[1]))
+            running, free = running.add(step), step.last | (orders == REST)
+            for i in np.flatnonzero(step.last & (orders != REST)):
+                finished[numbers[i]] = index((running, step.metrics), [i])
+            memories, actions = self._act_in_all(policies, memories, step, keys, running.length)
+            actions = jax.device_get(actions)
+        return (finished[number] for number in range(episodes))
+
+    def _open_camera(self) -> Instance:
+        if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        try:
+            env = build(lambda: self._env.factory(render_mode="rgb_array"))
+        except TypeError:
+            env = build(self._env.factory)
+            getattr(env, "unwrapped", env).render_mode = "rgb_array"
+        if not callable(getattr(env, "render", None)):
+            raise InputError("The environment has no render(). It must return an RGB array for render_mode='rgb_array'.")
+        self._camera = Instance(self._env, start_game(env), self._camera_rows.view(0))
+        return self._camera
+
+
+def _picture(frame: Any) -> NDArray[np.uint8]:
+    """A copy, since some environments draw every frame into one array."""
+    if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
+        raise InputError(f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array.")
+    picture = np.asarray(frame)[..., :3]
+    return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)

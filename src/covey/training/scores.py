@@ -1,0 +1,124 @@
+"""Episode returns: how they are summed, and over which agents they are averaged."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.specs import EnvSpec
+from covey.core.steps import TimeStep
+
+UNIT = "undiscounted episode return, averaged over a side's agents"
+
+
+class Running(NamedTuple):
+    """The episode so far in each of a batch of environments. Works on NumPy and JAX arrays alike."""
+
+    returns: Any  # [env, agent]
+    appeared: Any  # [env, agent]
+    length: Any  # [env]
+
+    @classmethod
+    def start(cls, step: TimeStep) -> Self:
+        return cls(0 * step.reward, step.alive | False, 0 * step.first.astype(np.int32))
+
+    def add(self, step: TimeStep) -> "Running":
+        going = ~step.first
+        appeared = (self.appeared & going[:, None]) | step.alive
+        return Running(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
+
+    def by_group(self, spec: EnvSpec) -> dict[str, tuple[Any, Any]]:
+        """Each group's mean over those of its agents that appeared, and whether any did."""
+        means = {}
+        for name, agents in groups(spec).items():
+            members = np.isin(spec.agents, agents)[None] & self.appeared
+            count = members.sum(-1)
+            means[name] = (self.returns * members).sum(-1) / count.clip(1), count > 0
+        return means
+
+
+def groups(spec: EnvSpec) -> dict[str, tuple[str, ...]]:
+    """The sides, and then the roles that are a true part of one side."""
+    sides = {side.name: side.agents for side in spec.sides}
+    parts = {role.name: role.agents for role in spec.roles if any(set(role.agents) < set(s) for s in sides.values())}
+    return sides | {name: agents for name, agents in parts.items() if name not in sides}
+
+
+@dataclass(frozen=True)
+class Score:
+    """One number from each episode."""
+
+    values: NDArray[np.float64]
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean()) if len(self.values) else math.nan
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        """Student's interval for the mean over episodes. A single episode gives no bounds, so NaN."""
+        from scipy.special import stdtrit
+
+        if (count := len(self.values)) < 2:
+            return math.nan, math.nan
+        half = float(stdtrit(count - 1, 0.975) * self.values.std(ddof=1) / math.sqrt(count))
+        return self.mean - half, self.mean + half
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Returns by side (`teams`) and by role, episode lengths in steps, and the environment's own metrics."""
+
+    teams: Mapping[str, Score]
+    roles: Mapping[str, Score]
+    lengths: Score
+    metrics: Mapping[str, Score]
+    sampled: bool
+
+    @classmethod
+    def of(cls, spec: EnvSpec, episodes: Running, metrics: Mapping[str, Any], sampled: bool) -> Self:
+        def score(values: Any, valid: Any) -> Score:
+            return Score(np.asarray(values, float)[valid])
+
+        returns = {name: score(*pair) for name, pair in episodes.by_group(spec).items()}
+        teams = {side.name: returns.pop(side.name) for side in spec.sides}
+        reported = {name: score(values, np.isfinite(values)) for name, values in metrics.items()}
+        return cls(teams, returns, score(episodes.length, ...), reported, sampled)
+
+    @property
+    def mean_return(self) -> float:
+        """The first side's."""
+        return next(iter(self.teams.values())).mean
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        return next(iter(self.teams.values())).ci95
+
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths.values)
+
+    def to_json(self) -> dict[str, Any]:
+        def summary(score: Score, key: str) -> dict[str, Any]:
+            mean, *interval = (None if math.isnan(x) else x for x in (score.mean, *score.ci95))
+            return {key: mean, "ci95": interval}
+
+        teams = {name: summary(score, "mean_return") for name, score in self.teams.items()}
+        return next(iter(teams.values())) | {
+            "episodes": self.episodes,
+            "teams": teams,
+            "roles": {name: summary(score, "mean_return") for name, score in self.roles.items()},
+            "metrics": {name: summary(score, "mean") for name, score in self.metrics.items()},
+            "mean_length": self.lengths.mean,
+            "actions": "sampled" if self.sampled else "greedy",
+            "unit": UNIT,
+        }
+
+    def to_metrics(self) -> dict[str, float]:
+        returns = {**self.teams, **self.roles}
+        scores = {f"return/{name}": score for name, score in returns.items() if len(returns) > 1}
+        scores |= {"length": self.lengths} | {f"info/{name}": score for name, score in self.metrics.items()}
+        return {"eval/return": self.mean_return} | {f"eval/{name}": score.mean for name, score in scores.items()}
