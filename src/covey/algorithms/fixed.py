@@ -115,7 +115,9 @@ class Understaffed(Policy):
             for i, home in enumerate(whole.roles):
                 if pairs := [(home.agents.index(a), j) for j, a in enumerate(role.agents) if a in home.agents]:
                     there, here = np.array(pairs).T
-                    observations[i] = jax.tree.map(lambda x, y, a=there, b=here: x.at[a].set(y[b]), observations[i], seen)
+                    observations[i] = jax.tree.map(
+                        lambda x, y, a=there, b=here: x.at[a].set(y[b]), observations[i], seen
+                    )
         by_agent = {
             name: getattr(blank, name).at[slots].set(getattr(step, name))
             for name in ("reward", "alive", "acting", "terminated")

@@ -19,7 +19,9 @@ class Display:
         self._printed = 0.0
         console = Console(stderr=True)
         live = (console.is_terminal or console.is_jupyter) and not quiet
-        self._bar = Progress(BarColumn(16), TextColumn("{task.description}", markup=False), console=console, disable=not live)
+        self._bar = Progress(
+            BarColumn(16), TextColumn("{task.description}", markup=False), console=console, disable=not live
+        )
         self._task = self._bar.add_task("compiling", total=None)
 
     def say(self, message: str) -> None:
@@ -32,7 +34,9 @@ class Display:
 
     def report(self, metrics: Mapping[str, float], sides: list[str]) -> None:
         keys = {"return": "return"} if len(sides) == 1 else {f"return/{side}": side for side in sides}
-        self._returns = "  ".join(f"{label} {metrics[key]:.4g}" for key, label in keys.items() if key in metrics) or self._returns
+        self._returns = (
+            "  ".join(f"{label} {metrics[key]:.4g}" for key, label in keys.items() if key in metrics) or self._returns
+        )
 
     def progress(self, steps: int) -> None:
         now = time.perf_counter()

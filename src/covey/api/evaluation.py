@@ -60,7 +60,9 @@ def watch(
     path, episodes = Path(out).expanduser(), convert(_EPISODES, episodes)
     require_video_path(path)
     with _match(policy, env, env_options or {}, settings, sample) as (referee, policies):
-        films = (itertools.islice(referee.frames(policies, f"{seed} evaluation", i), _MOST_FRAMES) for i in range(episodes))
+        films = (
+            itertools.islice(referee.frames(policies, f"{seed} evaluation", i), _MOST_FRAMES) for i in range(episodes)
+        )
         write_video(path, itertools.chain.from_iterable(films))
     return path
 
@@ -86,7 +88,9 @@ def _match(
         _require_same_agents(first, source)
         teams = [Team.of(source.spec, team.name, team.agents) for team, _ in first._members]
     members = tuple(
-        Member(team, policy._playing(team, sample) if (policy := loaded.get(team.name if sides else "all")) else Random())
+        Member(
+            team, policy._playing(team, sample) if (policy := loaded.get(team.name if sides else "all")) else Random()
+        )
         for team in teams
     )
     lineup = Lineup(source.spec, members)
@@ -99,7 +103,9 @@ def _is_random(player: Player) -> bool:
     return isinstance(player, str) and player == Random.name
 
 
-def _open(policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Source:
+def _open(
+    policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]
+) -> Source:
     """The environment, played as in training where it is the same one and nothing else is asked for."""
     given = EnvSettings.spelled({name: value for name, value in settings.items() if value is not None})
     if policy is None:
@@ -110,7 +116,10 @@ def _open(policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[st
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
     if env is None or (source_name(env) == trained["name"] and not hasattr(env, "spec")):
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
-        options = {**{k: v for k, v in trained["options"].items() if plain_key(k) not in map(plain_key, options)}, **options}
+        options = {
+            **{k: v for k, v in trained["options"].items() if plain_key(k) not in map(plain_key, options)},
+            **options,
+        }
     source = open_source(trained["name"] if env is None else env, options, EnvSettings(**inherited | given))
     if "teams" in given or set(source.spec.agents) != set(adapter.spec.agents) or len(adapter.spec.sides) == 1:
         return source

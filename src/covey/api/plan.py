@@ -43,7 +43,9 @@ class Choices:
         tables = {name: values.pop(name, {}) for name in ("algo", "env")}
         for name, table in tables.items():
             if not isinstance(table, Mapping):
-                raise InputError(f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command.")
+                raise InputError(
+                    f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command."
+                )
         for key, value in values.items():
             if isinstance(value, Mapping) and key not in _RECORDS:
                 raise unknown("config table", key, ["algo", "env"], "A run's own settings go at the top.")
@@ -59,7 +61,9 @@ class Plan:
 
     def config(self) -> dict[str, Any]:
         values = {team.name: algorithm.values() for team, algorithm in self.lineup.learners}
-        versions = {name: importlib.metadata.version(name) for name in ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")}
+        versions = {
+            name: importlib.metadata.version(name) for name in ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")
+        }
         return {
             "format": FORMAT,
             "algorithm": self.players,
@@ -96,17 +100,27 @@ def make_plan(
 ) -> Plan:
     sides = by_side(players)
     named: dict[str, Any] = sides or {"all": players}
-    chosen = {name: _choose(name, player, named, (config, arguments)) for name, player in named.items() if not is_saved(player)}
+    chosen = {
+        name: _choose(name, player, named, (config, arguments))
+        for name, player in named.items()
+        if not is_saved(player)
+    }
     if not any(algorithm.learns for algorithm in chosen.values()):
         raise InputError("No team would learn. Give at least one an algorithm; to score fixed teams, use `covey eval`.")
     for key in {*config.algo, *arguments.algo} - named.keys() if sides else ():
         if not any(plain_key(key) in algorithm.options() for algorithm in chosen.values()):
-            raise unknown("algorithm setting or team", key, [*named, *(k for a in chosen.values() for k in a.options())])
+            raise unknown(
+                "algorithm setting or team", key, [*named, *(k for a in chosen.values() for k in a.options())]
+            )
     explicit = {**config.run, **arguments.run}
-    env_options = {key: value for key, value in config.env.items() if plain_key(key) not in map(plain_key, arguments.env)}
+    env_options = {
+        key: value for key, value in config.env.items() if plain_key(key) not in map(plain_key, arguments.env)
+    }
     source, teams = split_into_teams(open_source(env, {**env_options, **arguments.env}, RunSettings(**explicit)), sides)
 
-    run: dict[str, Any] = {"eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]} if source.probe else {}
+    run: dict[str, Any] = (
+        {"eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]} if source.probe else {}
+    )
     for name, algorithm in chosen.items():
         preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
         chosen[name] = type(algorithm)(**preset.algo | algorithm.given() | ({"encoder": encoder} if encoder else {}))
@@ -117,14 +131,20 @@ def make_plan(
     if not any(algorithm.reads_state() for algorithm in chosen.values()):
         source, teams = split_into_teams(source.without_state(), sides)
 
-    members = tuple(Member(team, chosen.get(team.name) or as_policy(named[team.name], encoder)._playing(team)) for team in teams)
+    members = tuple(
+        Member(team, chosen.get(team.name) or as_policy(named[team.name], encoder)._playing(team)) for team in teams
+    )
     labels = {name: chosen[name].name if name in chosen else _reference(player) for name, player in named.items()}
     with on_device(settings.device):
-        return Plan(source, _fitted(Lineup(source.spec, members), settings), settings, labels if sides else labels["all"])
+        return Plan(
+            source, _fitted(Lineup(source.spec, members), settings), settings, labels if sides else labels["all"]
+        )
 
 
 def _reference(player: Player) -> str:
-    return str(find_policy(os.fspath(player))[1].resolve()) if isinstance(player, str | os.PathLike) else "./from Python"
+    return (
+        str(find_policy(os.fspath(player))[1].resolve()) if isinstance(player, str | os.PathLike) else "./from Python"
+    )
 
 
 def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[Choices, Choices]) -> Algorithm[Any]:
@@ -133,7 +153,9 @@ def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[C
         player = player()
     kind = type(player) if isinstance(player, Algorithm) else algorithm_class(str(player))
     if "name" not in vars(kind):
-        raise InputError(f"{kind.__name__} needs a name of its own, under which runs store it. Add: name = \"my-algorithm\"")
+        raise InputError(
+            f'{kind.__name__} needs a name of its own, under which runs store it. Add: name = "my-algorithm"'
+        )
     values: dict[str, Any] = {}
     for layer, typed in zip(layers, ({}, player.given() if isinstance(player, Algorithm) else {}), strict=True):
         common = {key: value for key, value in layer.algo.items() if key not in sides}

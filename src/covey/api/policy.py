@@ -20,7 +20,7 @@ from covey.core.errors import InputError, unknown
 from covey.core.team import Team
 from covey.runs.folder import find_policy
 from covey.training.lineup import Lineup, Member, act_in_evaluation, initial_memories
-from covey.training.machine import use_compile_cache
+from covey.training.machine import jit, use_compile_cache
 from covey.training.seeds import derive_key
 
 
@@ -110,8 +110,8 @@ class TrainedPolicy:
         lineup = Lineup(self._spec, self._members)
         policies = seated_policies(lineup)
         weights, structure = jax.tree.flatten(policies)
-        act = jax.jit(lambda weights, *rest: act_in_evaluation(lineup, structure.unflatten(weights), *rest))
-        return act, weights, jax.jit(lambda policies: initial_memories(policies, ()))(policies)
+        act = jit(lambda weights, *rest: act_in_evaluation(lineup, structure.unflatten(weights), *rest))
+        return act, weights, jit(lambda policies: initial_memories(policies, ()))(policies)
 
 
 def seated_policies(lineup: Lineup) -> dict[str, Any]:
@@ -120,7 +120,9 @@ def seated_policies(lineup: Lineup) -> dict[str, Any]:
     return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in lineup.members}
 
 
-def load(run: str | os.PathLike[str], *, encoder: EncoderFactory | None = None, sample: bool | None = None) -> TrainedPolicy:
+def load(
+    run: str | os.PathLike[str], *, encoder: EncoderFactory | None = None, sample: bool | None = None
+) -> TrainedPolicy:
     """Load the last policy of a run, or `RUN@best` or `RUN@STEP`.
 
     It needs no environment, and imports nothing that the folder names. Give `encoder` if the run had one. It acts

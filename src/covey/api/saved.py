@@ -28,7 +28,9 @@ class PolicyFile:
     steps: int
 
     @classmethod
-    def of(cls, adapter: Adapter, lineup: Lineup, policies: Policies, environment: Mapping[str, Any], steps: int) -> Self:
+    def of(
+        cls, adapter: Adapter, lineup: Lineup, policies: Policies, environment: Mapping[str, Any], steps: int
+    ) -> Self:
         members = tuple(
             Member(team, algo if isinstance(algo, Frozen) else Frozen.of(Trained(algo, team, policies[team.name])))
             for team, algo in lineup.members
@@ -49,7 +51,12 @@ class PolicyFile:
                 "own_encoder": algorithm.encoder is not None,
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
             })  # fmt: skip
-        about = {"steps": self.steps, "environment": self.environment, "adapter": self.adapter.to_json(), "teams": teams}
+        about = {
+            "steps": self.steps,
+            "environment": self.environment,
+            "adapter": self.adapter.to_json(),
+            "teams": teams,
+        }
         save_arrays(path, arrays, about)
 
     @classmethod
@@ -58,7 +65,9 @@ class PolicyFile:
         adapter, members = Adapter.from_json(about["adapter"]), []
         for i, entry in enumerate(about["teams"]):
             if entry["own_encoder"] and encoder is None:
-                raise InputError(f"{path} was trained with your own encoder, which it cannot hold. Pass it as encoder=.")
+                raise InputError(
+                    f"{path} was trained with your own encoder, which it cannot hold. Pass it as encoder=."
+                )
             algorithm = algorithm_class(entry["algorithm"])(**entry["settings"])
             algorithm = algorithm.replace(encoder=encoder) if entry["own_encoder"] else algorithm
             origin = entry["trained_as"]
@@ -66,8 +75,14 @@ class PolicyFile:
             try:
                 policy = from_arrays(policy_template(algorithm, team), arrays, f"team{i}")
             except InputError as error:
-                raise InputError(f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with.") from None
-            members.append(Member(Team.of(adapter.spec, entry["name"], entry["agents"]), Frozen.of(Trained(algorithm, team, policy))))
+                raise InputError(
+                    f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
+                ) from None
+            members.append(
+                Member(
+                    Team.of(adapter.spec, entry["name"], entry["agents"]), Frozen.of(Trained(algorithm, team, policy))
+                )
+            )
         return cls(adapter, tuple(members), about["environment"], about["steps"])
 
     def playing(self, team: Team) -> Frozen:

@@ -98,7 +98,9 @@ class Session:
             self._open_loggers(stack, ledger.steps)
             folder.write_config(plan.config())
             self._loggers.append(JsonLines(folder, ledger.steps))
-            loop = Loop(plan.settings, plan.lineup, self._collector, self._referee, self, state, ledger, lambda: self._stopping)
+            loop = Loop(
+                plan.settings, plan.lineup, self._collector, self._referee, self, state, ledger, lambda: self._stopping
+            )
             del state  # the loop gives its buffers away
             self._display.start()
             try:
@@ -110,7 +112,9 @@ class Session:
         if self._failure:
             raise self._failure
         if self._signalled:
-            raise Interrupted(f"Stopped at step {ledger.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}")
+            raise Interrupted(
+                f"Stopped at step {ledger.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}"
+            )
         return ledger.steps, loop.evaluation if ledger.evaluated_steps == ledger.steps else None
 
     def progress(self, ledger: Ledger) -> None:
@@ -130,8 +134,15 @@ class Session:
 
     def keep(self, label: str | int, policies: Policies, steps: int) -> None:
         source, settings = self._plan.source, self._plan.settings
-        environment = {"name": source.name, "options": source.options, "time_limit": settings.time_limit, "info": settings.info}
-        PolicyFile.of(source.adapter, self._plan.lineup, policies, environment, steps).write(self._folder.policy_path(label))
+        environment = {
+            "name": source.name,
+            "options": source.options,
+            "time_limit": settings.time_limit,
+            "info": settings.info,
+        }
+        PolicyFile.of(source.adapter, self._plan.lineup, policies, environment, steps).write(
+            self._folder.policy_path(label)
+        )
 
     def film(self, policies: Policies, steps: int) -> None:
         try:
@@ -143,7 +154,9 @@ class Session:
 
     def checkpoint(self, state: RunState, ledger: Ledger, policies: Policies) -> None:
         arrays = to_arrays(state, "state") | to_arrays(self._collector.snapshot(), "collector")
-        self._folder.save_checkpoint(ledger.steps, arrays, {"ledger": dataclasses.asdict(ledger), "config": self._plan.config()})
+        self._folder.save_checkpoint(
+            ledger.steps, arrays, {"ledger": dataclasses.asdict(ledger), "config": self._plan.config()}
+        )
         self.keep("last", policies, ledger.steps)
 
     def _restore(self) -> tuple[RunState, Ledger] | None:
@@ -153,18 +166,26 @@ class Session:
         (arrays, about), total = checkpoint, self._plan.settings.steps
         ledger, planned = Ledger(**about["ledger"]), about["config"]["steps"]
         if total != planned and total <= ledger.steps:
-            raise InputError(f"The run has taken {ledger.steps:,} steps already. --steps is the new total, so give more.")
+            raise InputError(
+                f"The run has taken {ledger.steps:,} steps already. --steps is the new total, so give more."
+            )
         changes = ", ".join(_differences(about["config"], self._plan.config()))
         try:
             state: RunState = from_arrays(self._collector.template(), arrays, "state")
         except InputError as error:
-            cause = f"Undo the change to {changes} in config.toml." if changes else "Use the same environment and encoder."
+            cause = (
+                f"Undo the change to {changes} in config.toml." if changes else "Use the same environment and encoder."
+            )
             raise InputError(f"The checkpoint does not fit this run: {error}. {cause}") from None
         if changes:
             log.warning(f"config.toml has changed since the checkpoint. From here on the run uses the new {changes}.")
         if total != planned:
-            log.warning(f"The budget goes from {planned:,} to {total:,} steps, which stretches the schedules from here on.")
-        snapshot = {name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")}
+            log.warning(
+                f"The budget goes from {planned:,} to {total:,} steps, which stretches the schedules from here on."
+            )
+        snapshot = {
+            name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")
+        }
         self._collector.restore(state, snapshot)
         return state, ledger
 

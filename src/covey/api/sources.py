@@ -14,6 +14,7 @@ from covey.api.names import TASKS, task_class, tidy
 from covey.bridges.adapter import Adapter
 from covey.bridges.codecs import Breach
 from covey.bridges.factories import Factory, explain, lasting_name
+from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, build, close_game, start_game
 from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.bridges.naming import sides_from_patterns
@@ -30,6 +31,7 @@ from covey.training.settings import EnvSettings
 
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
+_Wrap: TypeAlias = Callable[[Game], Game]
 _FROM_PYTHON = "python:"  # marks a name that cannot bring the environment back
 
 
@@ -74,7 +76,9 @@ def is_task_name(env: object) -> bool:
     """A bare word is a task, or a misspelt one, unless it is a module that can be found."""
     if not isinstance(env, str) or re.search(r"[:./\\]", env):
         return False
-    return tidy(env) in TASKS or not (Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env)))
+    return tidy(env) in TASKS or not (
+        Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env))
+    )
 
 
 def source_name(env: EnvLike) -> str:
@@ -93,8 +97,10 @@ def make_task(name: str, options: Mapping[str, Any]) -> Task:
     return task(**task.spelled(options))
 
 
-def open_source(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings) -> Source:
-    """Build the environment once and, if it is hosted, play it briefly to learn its ways."""
+def open_source(
+    env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, wrap: _Wrap = lambda game: game
+) -> Source:
+    """Build the environment once and, if it is hosted, play it briefly, through `wrap`, to learn its ways."""
     if isinstance(env, str) and env.startswith(_FROM_PYTHON):
         raise InputError(
             f"This run's environment, {env.removeprefix(_FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
@@ -104,7 +110,7 @@ def open_source(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings)
     if name in TASKS:
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
         source = _compiled(name, task.values(), task, settings)
-    elif isinstance(given, Env) or is_jaxmarl(env) and not isinstance(env, type):
+    elif isinstance(given, Env) or (is_jaxmarl(env) and not isinstance(env, type)):
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
         source = _compiled(name, {}, env, settings)
@@ -114,7 +120,11 @@ def open_source(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings)
         name = name if len(stored) == len(factory.options) else _FROM_PYTHON + name.removeprefix(_FROM_PYTHON)
         built = _built(factory)
         is_compiled = isinstance(built, Env) or is_jaxmarl(built)
-        source = _compiled(name, stored, built, settings) if is_compiled else _hosted(name, stored, factory, built, settings)
+        source = (
+            _compiled(name, stored, built, settings)
+            if is_compiled
+            else _hosted(name, stored, factory, built, settings, wrap)
+        )
     return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
 
 
@@ -141,19 +151,25 @@ def _built(factory: Factory) -> Any:
 
 def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings) -> Source:
     if settings.workers > 1 or settings.image_size:
-        raise InputError("--workers and --image-size are for hosted environments, and this one is compiled. Leave them out.")
+        raise InputError(
+            "--workers and --image-size are for hosted environments, and this one is compiled. Leave them out."
+        )
     if not isinstance(env, Env):
         env = JaxMarlEnv(env, settings.info)
     elif missing := set(settings.info) - set(env.spec.metrics):
-        raise unknown("--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked.")
+        raise unknown(
+            "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
+        )
     adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
     return Source(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit))
 
 
-def _hosted(name: str, options: Mapping[str, Any], factory: Factory, built: Any, settings: EnvSettings) -> Source:
+def _hosted(
+    name: str, options: Mapping[str, Any], factory: Factory, built: Any, settings: EnvSettings, wrap: _Wrap
+) -> Source:
     game = start_game(built)
     try:
-        found = probe(factory, game, settings.time_limit, settings.info, settings.image_size)
+        found = probe(factory, wrap(game), settings.time_limit, settings.info, settings.image_size)
     except Breach as breach:
         raise InputError(f"{breach} `covey check` lists every breach.") from breach
     finally:

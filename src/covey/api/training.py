@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from covey.api.evaluation import evaluate_random
 from covey.api.plan import Choices, Plan, make_plan, run_values
 from covey.api.policy import load
 from covey.api.session import Callback, Session
@@ -13,7 +14,9 @@ from covey.api.sources import EnvLike
 from covey.api.teams import Players, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.runs.folder import RunFolder
+from covey.runs.pictures import draw_curve
 from covey.training.iteration import Hook
+from covey.training.loop import validation_stream
 from covey.training.machine import on_device, use_compile_cache
 from covey.training.scores import Evaluation
 
@@ -24,7 +27,7 @@ class Run:
 
     path: Path
     steps: int
-    evaluation: Evaluation | None = field(repr=False)  # of the last policy; None if this call ended without one
+    evaluation: Evaluation | None = field(repr=False)  # of the last policy; None if a callback stopped the run
     _plan: Plan = field(repr=False)
 
     @property
@@ -99,12 +102,29 @@ def resume(
             players = {side: load(run, encoder=encoder) if is_saved(name) else name for side, name in players.items()}
         arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}))
         stored = Choices.from_config(config)
-        plan = make_plan(players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False)
+        plan = make_plan(
+            players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False
+        )
         plan = Plan(plan.source, plan.lineup, plan.settings, config["algorithm"])
         with on_device(plan.settings.device):
             session = Session(plan, callbacks, hook, quiet)
             session.compile()
             return Run(folder.path, *session.run(folder, resuming=True), plan)
+
+
+def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
+    """Score random play on the episodes of the last evaluation, and draw the learning curve."""
+    plan, curve = run._plan, run.path / "curve.png"
+    episodes, stream = plan.settings.eval_episodes, validation_stream(plan.settings.seed)
+    assert run.evaluation is not None
+    scores = {
+        "trained": run.evaluation,
+        "random play": evaluate_random(plan.source, episodes, stream, plan.lineup.shape.envs),
+    }
+    draw_curve(
+        curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}
+    )
+    return scores, curve
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -92,7 +92,9 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
             terminations[agent], truncations[agent] = not step.alive[slot], bool(step.last and step.alive[slot])
             infos[agent] = {name: float(value) for name, value in step.metrics.items() if step.last}
             if step.mask is not None:
-                rows = [np.array(step.mask[slot, head, :count], np.int8) for head, count in enumerate(done.spec.choices)]
+                rows = [
+                    np.array(step.mask[slot, head, :count], np.int8) for head, count in enumerate(done.spec.choices)
+                ]
                 infos[agent][spaces.MASK_KEY] = rows[0] if len(rows) == 1 else tuple(rows)
         self.agents = [agent for agent in observations if not (terminations[agent] or truncations[agent])]
         return results

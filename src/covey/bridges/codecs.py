@@ -103,7 +103,9 @@ def _image_spec(leaf: Space, longest: int) -> ImageSpec | None:
     if min(height, width) < _SMALLEST_IMAGE and "image" not in leaf:
         return None
     scale = min(1, longest / max(height, width)) if longest else 1
-    return ImageSpec((max(1, round(height * scale)), max(1, round(width * scale)), channels), "uint8" if small else "float32")
+    return ImageSpec(
+        (max(1, round(height * scale)), max(1, round(width * scale)), channels), "uint8" if small else "float32"
+    )
 
 
 def _shrunk(image: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
@@ -123,7 +125,9 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         self._leaves = list(leaves(space))
-        self.spec = ActionSpec(*(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high")))
+        self.spec = ActionSpec(
+            *(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
+        )
 
     def decode(self, discrete: Sequence[int], continuous: NDArray[np.float32]) -> Any:
         """A fresh member of the space. `continuous` is in the space's own range."""

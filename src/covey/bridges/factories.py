@@ -1,5 +1,6 @@
 """From the name of an outside environment to a function that builds it."""
 
+import contextlib
 import functools
 import hashlib
 import importlib
@@ -15,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from covey.core.errors import InputError, unknown
-from covey.core.settings import plain_key
+from covey.core.settings import Limits, Option, convert, plain_key
 
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
 
@@ -50,7 +51,18 @@ class Factory:
         for key in options:
             if plain_key(key) not in names and not takes_others:
                 raise unknown("environment option", key, named)
-        return {k if k in named else names.get(plain_key(k), k.replace("-", "_")): value for k, value in options.items()}
+        spelled = {k if k in named else names.get(plain_key(k), k.replace("-", "_")): v for k, v in options.items()}
+        return {key: _like(named[key].default, value) if key in named else value for key, value in spelled.items()}
+
+
+def _like(default: Any, value: Any) -> Any:
+    """A value from a flag or a file in the type of the option's default, where that is plainly what was meant."""
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(value)
+    if type(default) in (bool, int, float) and type(value) is str:
+        with contextlib.suppress(InputError):
+            return convert(Option("", type(default), default, "", Limits()), value)
+    return value
 
 
 def lasting_name(source: str | Callable[..., Any]) -> str | None:
@@ -101,7 +113,9 @@ def explain(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     theirs = frames and not frames[-1].filename.startswith(str(Path(__file__).parents[1]))
     inside = theirs and "importlib" not in frames[-1].filename
-    return f"{type(error).__name__}: {error}" + (f" ({frames[-1].filename}, line {frames[-1].lineno})." if inside else ".")
+    return f"{type(error).__name__}: {error}" + (
+        f" ({frames[-1].filename}, line {frames[-1].lineno})." if inside else "."
+    )
 
 
 def _split_file(name: str) -> tuple[Path | None, str]:

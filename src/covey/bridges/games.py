@@ -57,7 +57,9 @@ class Game(ABC):
         try:
             return method(agent) if callable(method) else (method or getattr(self.env, f"{name}s"))[agent]
         except (AttributeError, LookupError, TypeError) as error:
-            raise InputError(f"The environment gives no {name} for {agent!r} ({error}). Define {name}(agent).") from error
+            raise InputError(
+                f"The environment gives no {name} for {agent!r} ({error}). Define {name}(agent)."
+            ) from error
 
 
 class ParallelGame(Game):
@@ -70,7 +72,9 @@ class ParallelGame(Game):
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         names = ("observations", "rewards", "terminations", "truncations", "infos")
-        observations, rewards, terminations, truncations, infos = _unpack(self.env.step(actions), "step", names, Mapping)
+        observations, rewards, terminations, truncations, infos = _unpack(
+            self.env.step(actions), "step", names, Mapping
+        )
         agents = self._agents()
         return Outcome(observations, rewards, terminations, truncations, infos, agents, agents)
 
@@ -167,7 +171,9 @@ class GymnasiumGame(Game):
     def _each(self, name: str, value: Any) -> ByAgent:
         values = np.ravel(value).tolist()
         if len(values) not in (1, len(self._agents)):
-            raise Breach(f"{name}: expected one value, or one for each of {len(self._agents)} agents, got {len(values)}")
+            raise Breach(
+                f"{name}: expected one value, or one for each of {len(self._agents)} agents, got {len(values)}"
+            )
         return dict(zip(self._agents, values * (len(self._agents) // len(values)), strict=True))
 
     def _infos(self, info: Any) -> ByAgent:

@@ -148,7 +148,9 @@ class Instance:
         playing = {agent for agent in outcome.agents if not _flagged(outcome, agent)}
         if self.time >= (self._env.time_limit or LONGEST_EPISODE):
             if not self._env.time_limit:
-                warn_once(f"Episodes are being cut at {LONGEST_EPISODE:,} steps. Set --time-limit to choose the length.")
+                warn_once(
+                    f"Episodes are being cut at {LONGEST_EPISODE:,} steps. Set --time-limit to choose the length."
+                )
             if not playing and not truncated:  # the environment's own limit, reported as a termination
                 terminated, truncated = set(), terminated
             playing, truncated = set(), truncated | (playing & self._playing)

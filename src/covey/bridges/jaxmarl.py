@@ -113,7 +113,9 @@ class JaxMarlEnv(Env):
 
     def _by_agent(self, values: Any) -> Mapping[Any, Any]:
         if not isinstance(values, Mapping) or not all(agent in values for agent in self._env.agents):
-            raise InputError(f"{type(self._env).__name__} does not give its values as a dict by agent, as JaxMARL's do.")
+            raise InputError(
+                f"{type(self._env).__name__} does not give its values as a dict by agent, as JaxMARL's do."
+            )
         return values
 
     def _stacked(self, values: Any) -> Array:

@@ -55,7 +55,9 @@ def sides_from_patterns(entries: Sequence[str], agents: Sequence[str]) -> tuple[
         for pattern in re.split(r",(?![^(]*\))", patterns or name):
             matched = {a for a in agents if pattern in (a, prefix(a)) or fnmatch.fnmatchcase(a, pattern)}
             if not matched:
-                raise unknown("agent or prefix in --teams", pattern, [*dict.fromkeys(map(prefix, agents)), *agents[:20]])
+                raise unknown(
+                    "agent or prefix in --teams", pattern, [*dict.fromkeys(map(prefix, agents)), *agents[:20]]
+                )
             members |= matched
         sides.append(Side(name, tuple(agent for agent in agents if agent in members)))
     if len({side.name for side in sides}) < len(sides):
@@ -70,4 +72,6 @@ def default_sides(agents: Sequence[str]) -> tuple[Side, ...]:
     """One each for exactly two agents, and otherwise one for each name prefix."""
     prefixes = [prefix(agent) for agent in agents]
     names = list(agents) if len(agents) == 2 and prefixes[0] == prefixes[1] else prefixes
-    return tuple(Side(n, tuple(a for a, own in zip(agents, names, strict=True) if own == n)) for n in dict.fromkeys(names))
+    return tuple(
+        Side(n, tuple(a for a, own in zip(agents, names, strict=True) if own == n)) for n in dict.fromkeys(names)
+    )

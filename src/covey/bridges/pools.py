@@ -127,7 +127,9 @@ class WorkerPool(Pool):
     def _receive(self, worker: "_Worker", timeout: float) -> None:
         try:
             if not worker.wait(timeout):
-                raise self._lost(worker, f"gave no answer for {timeout:g} s (if it is only slow, raise --worker-timeout)")
+                raise self._lost(
+                    worker, f"gave no answer for {timeout:g} s (if it is only slow, raise --worker-timeout)"
+                )
             answer = worker.connection.recv_bytes()
             if not answer:
                 raise worker.connection.recv()
@@ -154,7 +156,12 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,
-                env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1", **os.environ},
+                env={
+                    "OMP_NUM_THREADS": "1",
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+                    **os.environ,
+                },
             )
 
     def wait(self, timeout: float) -> bool:

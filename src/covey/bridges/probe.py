@@ -46,12 +46,16 @@ def probe(factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[
     return Probe(env, game.kind, verdict, episodes_are_long=not finished)
 
 
-def read_spaces(factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int) -> HostedEnv:
+def read_spaces(
+    factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int
+) -> HostedEnv:
     try:
         game.reset(0)  # some environments have no agents or spaces until then
     except Exception as error:
         if isinstance(error, TypeError) and "'seed'" in str(error):
-            raise InputError("The environment's reset() takes no seed. Define reset(self, seed=None, options=None).") from error
+            raise InputError(
+                "The environment's reset() takes no seed. Define reset(self, seed=None, options=None)."
+            ) from error
         raise user_failure(error, "in its first reset") from error
     spaces: dict[Hashable, tuple[Space, Space]] = {}
     for agent in game.possible_agents():
@@ -80,7 +84,9 @@ def random_play(env: HostedEnv, game: Game, seed: int) -> Iterator[tuple[Instanc
             if row.last:
                 instance.reset(int(generator.integers(2**31 - 1)))
             else:
-                scores = np.where(spec.real_choices if row.mask is None else row.mask, generator.random(spec.real_choices.shape), -1)
+                scores = np.where(
+                    spec.real_choices if row.mask is None else row.mask, generator.random(spec.real_choices.shape), -1
+                )
                 unit = generator.uniform(-1, 1, (spec.size, spec.dims)).astype(np.float32)
                 instance.step(scores.argmax(-1).tolist(), spec.to_bounds(unit))
             instance.require_finite()
@@ -109,7 +115,9 @@ class StateWatch:
             self._codec.encode(state, vector, images)
             self._codec.require_finite(vector, images)
         except Exception as error:
-            absent = isinstance(error, NotImplementedError) or (isinstance(error, AttributeError) and error.name == "state")
+            absent = isinstance(error, NotImplementedError) or (
+                isinstance(error, AttributeError) and error.name == "state"
+            )
             self._fault = "absent" if absent else f"unusable ({type(error).__name__}: {error})"
         else:
             joined = np.concatenate([observation.vector.ravel() for observation in row.observations])

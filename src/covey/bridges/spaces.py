@@ -129,7 +129,11 @@ def _action_box(space: Any) -> Space:
 def _discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
     counts = np.asarray(counts).astype(int)
     starts = np.broadcast_to(starts, counts.shape).astype(int)
-    return box(counts.shape, dtype) | {"kind": kind, "counts": counts.ravel().tolist(), "starts": starts.ravel().tolist()}
+    return box(counts.shape, dtype) | {
+        "kind": kind,
+        "counts": counts.ravel().tolist(),
+        "starts": starts.ravel().tolist(),
+    }
 
 
 def _together(items: list[Space]) -> Space:

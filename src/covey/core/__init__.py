@@ -17,7 +17,24 @@ else:
     )
 
 __all__ = [
-    "Action", "ActionSpec", "Algorithm", "Env", "EnvSpec", "ImageSpec", "Metrics", "Mode", "Observation",
-    "ObservationSpec", "Policy", "Progress", "Role", "Rollout", "RolloutShape", "Settings", "Side", "Team", "TimeStep",
+    "Action",
+    "ActionSpec",
+    "Algorithm",
+    "Env",
+    "EnvSpec",
+    "ImageSpec",
+    "Metrics",
+    "Mode",
+    "Observation",
+    "ObservationSpec",
+    "Policy",
+    "Progress",
+    "Role",
+    "Rollout",
+    "RolloutShape",
+    "Settings",
+    "Side",
+    "Team",
+    "TimeStep",
     "setting",
 ]

@@ -58,7 +58,9 @@ class Env(ABC):
             if declared != (given is not None):
                 raise InputError(f"A step must have a {name} if, and only if, the environment's spec declares one.")
         if set(metrics or ()) != set(spec.metrics):
-            raise InputError(f"Every step must report the spec's metrics {list(spec.metrics)}, not {list(metrics or ())}.")
+            raise InputError(
+                f"Every step must report the spec's metrics {list(spec.metrics)}, not {list(metrics or ())}."
+            )
 
         def by_agent(value: ArrayLike, dtype: Any) -> Array:
             return jnp.broadcast_to(jnp.asarray(value, dtype), (spec.size,))

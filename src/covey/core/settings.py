@@ -82,7 +82,9 @@ class Settings:
         """The fields that were declared with `setting`, by name."""
         declared: dict[str, Mapping[str, Any]] = {}
         for base in reversed(cls.__mro__):
-            declared |= {name: f.metadata for name, f in vars(base).get("__dataclass_fields__", {}).items() if f.metadata}
+            declared |= {
+                name: f.metadata for name, f in vars(base).get("__dataclass_fields__", {}).items() if f.metadata
+            }
         types = typing.get_type_hints(cls)
         return {
             name: Option(name, types[name], getattr(cls, name), about["help"], about["limits"])
@@ -159,7 +161,9 @@ def _items(value: Any, kind: Any) -> Iterable[Any]:
 
 
 def _number(value: Any, whole: bool) -> float:
-    expected = "a whole number (such as 500, 2e6, 2M or 2_000_000)" if whole else "a finite number (such as 0.5 or 3e-4)"
+    expected = (
+        "a whole number (such as 500, 2e6, 2M or 2_000_000)" if whole else "a finite number (such as 0.5 or 3e-4)"
+    )
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ValueError(expected)
     text = str(value).strip().lower().replace("_", "").replace("−", "-")

@@ -168,7 +168,9 @@ class EnvSpec(Roster):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         def observation(spec: Mapping[str, Any]) -> ObservationSpec:
-            return ObservationSpec(spec["size"], tuple(ImageSpec(tuple(i["shape"]), i["dtype"]) for i in spec["images"]))
+            return ObservationSpec(
+                spec["size"], tuple(ImageSpec(tuple(i["shape"]), i["dtype"]) for i in spec["images"])
+            )
 
         def role(spec: Mapping[str, Any]) -> Role:
             action = ActionSpec(**{key: tuple(value) for key, value in spec["action"].items()})

@@ -8,7 +8,17 @@ from covey.parts.optimisers import OptimiserSettings, linear_schedule
 from covey.parts.returns import Transitions, agent_transitions, lambda_returns, team_transitions
 
 __all__ = [
-    "ActionDistribution", "ActionNoise", "Inputs", "NetworkSettings", "OptimiserSettings", "TeamNetwork",
-    "TeamNormaliser", "Transitions", "agent_transitions", "lambda_returns", "linear_schedule", "masked_mean",
+    "ActionDistribution",
+    "ActionNoise",
+    "Inputs",
+    "NetworkSettings",
+    "OptimiserSettings",
+    "TeamNetwork",
+    "TeamNormaliser",
+    "Transitions",
+    "agent_transitions",
+    "lambda_returns",
+    "linear_schedule",
+    "masked_mean",
     "team_transitions",
 ]

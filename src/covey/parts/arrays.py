@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 Tree = TypeVar("Tree")
 
@@ -41,6 +41,11 @@ def concatenate(trees: list[Tree], axis: int = 0) -> Tree:
 def spread(row: Array, like: Array) -> Array:
     """`row` with leading axes of length 1, so that it broadcasts against `like` with no implicit rank promotion."""
     return jnp.expand_dims(row, range(like.ndim - row.ndim))
+
+
+def split_key(key: PRNGKeyArray, count: int) -> list[PRNGKeyArray]:
+    """`jax.random.split`, skipped for a count of one: each use of the generator is a loop that must be compiled."""
+    return [key] if count == 1 else list(jax.random.split(key, count))
 
 
 def size_in_bytes(tree: Any) -> int:

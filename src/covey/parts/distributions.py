@@ -40,7 +40,7 @@ class ActionNoise(NamedTuple):
 
     @classmethod
     def draw(cls, team: Roster, key: PRNGKeyArray, batch: tuple[int, ...] = ()) -> Self:
-        gumbel_key, normal_key = jax.random.split(key)
+        gumbel_key, normal_key = jax.random.split(key) if team.heads and team.dims else (key, key)
         return cls(
             jax.random.gumbel(gumbel_key, (*batch, team.size, team.heads, team.choices)),
             jax.random.normal(normal_key, (*batch, team.size, team.dims)),

@@ -55,7 +55,9 @@ class UserEncoder(eqx.Module):
     def __init__(self, network: Any) -> None:
         self.weights, self.rest = eqx.partition(network, eqx.is_inexact_array)
         if any(map(eqx.is_array, jax.tree.leaves(self.rest))):
-            raise InputError("An encoder may hold only float arrays. Keep whole numbers in tuples, or in static fields.")
+            raise InputError(
+                "An encoder may hold only float arrays. Keep whole numbers in tuples, or in static fields."
+            )
 
     def __call__(self, observation: Observation) -> Float[Array, "... features"]:
         batch = observation.vector.shape[:-1]

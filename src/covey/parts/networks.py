@@ -15,7 +15,7 @@ from covey.core.errors import InputError
 from covey.core.settings import Settings, setting
 from covey.core.specs import ObservationSpec, Role, Roster
 from covey.core.steps import Observation
-from covey.parts.arrays import concatenate, index, select, spread, zero_unless
+from covey.parts.arrays import concatenate, index, select, split_key, spread, zero_unless
 from covey.parts.encoders import make_encoder
 from covey.parts.layers import GRU, Dense, layer_norm
 
@@ -26,7 +26,9 @@ class NetworkSettings(Settings):
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", low=1)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
-    recurrent: bool = setting(False, "Give agents memory: the last hidden layer becomes a GRU (or a lone one gains one).")
+    recurrent: bool = setting(
+        False, "Give agents memory: the last hidden layer becomes a GRU (or a lone one gains one)."
+    )
     share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
     agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
     normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
@@ -75,7 +77,9 @@ class Network(eqx.Module):
         widths = settings.hidden[:-1] if settings.recurrent and len(settings.hidden) > 1 else settings.hidden
         inner_gain = math.sqrt(2) if settings.activation == "relu" else 1.0
         self.encoder, features = make_encoder(role.observation, next(keys), encoder)
-        self.layers = tuple(Dense(a, b, next(keys), inner_gain) for a, b in itertools.pairwise((features + extra, *widths)))
+        self.layers = tuple(
+            Dense(a, b, next(keys), inner_gain) for a, b in itertools.pairwise((features + extra, *widths))
+        )
         self.shared = None
         if shared is not None:
             shared_encoder, shared_features = make_encoder(shared, next(keys))
@@ -144,11 +148,13 @@ class TeamNetwork(eqx.Module):
     ) -> None:
         def build(role: Role, key: PRNGKeyArray) -> Network:
             def one(key: PRNGKeyArray) -> Network:
-                return Network(role, settings, key, outputs=outputs, extra=extra, shared=shared, gain=gain, encoder=encoder)
+                return Network(
+                    role, settings, key, outputs=outputs, extra=extra, shared=shared, gain=gain, encoder=encoder
+                )
 
             return one(key) if settings.share_weights else jax.vmap(one)(jax.random.split(key, len(role.agents)))
 
-        self.roles = tuple(map(build, team.roles, jax.random.split(key, len(team.roles))))
+        self.roles = tuple(map(build, team.roles, split_key(key, len(team.roles))))
         self.separate = not settings.share_weights
         self.hidden_shape = (team.size, settings.hidden[-1]) if settings.recurrent else None
 

@@ -55,7 +55,9 @@ class RoleMoments(NamedTuple):
     def start(cls, team: Roster) -> Self:
         return cls(tuple(Moments.start(1) for _ in team.roles))
 
-    def update(self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0) -> "RoleMoments":
+    def update(
+        self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0
+    ) -> "RoleMoments":
         pairs = zip(self.roles, team.slices, strict=True)
         return RoleMoments(tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs))
 
@@ -93,7 +95,9 @@ class Normaliser(NamedTuple):
 
     def __call__(self, observation: Observation) -> Observation:
         if self.moments is None:
-            return observation._replace(images=tuple(i / 255 if i.dtype == jnp.uint8 else i for i in observation.images))
+            return observation._replace(
+                images=tuple(i / 255 if i.dtype == jnp.uint8 else i for i in observation.images)
+            )
         arrays = (observation.vector, *observation.images)
         vector, *images = (m.normalise(a).clip(-_CLIP, _CLIP) for m, a in zip(self.moments, arrays, strict=True))
         return Observation(vector, tuple(images))

@@ -96,9 +96,13 @@ def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) 
     for name, like in wanted.items():
         if name not in arrays:
             raise InputError(f"{name} is wanted, but not stored")
-        leaf = jax.random.wrap_key_data(arrays[name], dtype=like.dtype) if _is_key(like) else jax.device_put(arrays[name])
+        leaf = (
+            jax.random.wrap_key_data(arrays[name], dtype=like.dtype) if _is_key(like) else jax.device_put(arrays[name])
+        )
         if (leaf.shape, leaf.dtype) != (like.shape, like.dtype):
-            raise InputError(f"{name} is stored as {leaf.dtype}{list(leaf.shape)}, but wanted as {like.dtype}{list(like.shape)}")
+            raise InputError(
+                f"{name} is stored as {leaf.dtype}{list(leaf.shape)}, but wanted as {like.dtype}{list(like.shape)}"
+            )
         leaves.append(leaf)
     return jax.tree.structure(template).unflatten(leaves)
 

@@ -62,7 +62,9 @@ class RunFolder:
 
     def require_vacant(self) -> None:
         if self.config_path.exists():
-            raise InputError(f"{self.path} already holds a run. Continue it with `covey resume {self.path}`, or change --out.")
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with `covey resume {self.path}`, or change --out."
+            )
         if self.path.exists() and not (self.path.is_dir() and all(item.name == _LOCK for item in self.path.iterdir())):
             raise InputError(f"{self.path} exists, and is not an empty folder. Choose another --out.")
 
@@ -87,7 +89,9 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         config = read_toml(self.config_path)
         if not {"format", "algorithm", "environment"} <= config.keys():
-            raise InputError(f"{self.config_path} lacks format, algorithm or environment, so training did not write it.")
+            raise InputError(
+                f"{self.config_path} lacks format, algorithm or environment, so training did not write it."
+            )
         require_format(config["format"], self.config_path)
         return config
 

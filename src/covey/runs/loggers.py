@@ -57,9 +57,13 @@ class WeightsAndBiases:
         wandb, marker = import_extra("wandb", "wandb"), folder / "wandb-id"
         earlier = marker.read_text() if marker.exists() else None
         try:
-            self._run = wandb.init(project=project, name=folder.name, dir=folder, config=config, id=earlier, resume="allow")
+            self._run = wandb.init(
+                project=project, name=folder.name, dir=folder, config=config, id=earlier, resume="allow"
+            )
         except wandb.Error as error:
-            raise InputError(f"Weights & Biases did not start: {error} Run `wandb login`, or set WANDB_MODE=offline.") from error
+            raise InputError(
+                f"Weights & Biases did not start: {error} Run `wandb login`, or set WANDB_MODE=offline."
+            ) from error
         marker.write_text(self._run.id)
 
     def write(self, metrics: Mapping[str, float]) -> None:

@@ -32,7 +32,9 @@ def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10
         if path.suffix.lower() == ".gif":
             next(sized).save(partial, save_all=True, append_images=sized, duration=1000 / fps, loop=0)
             return
-        writer = import_extra("imageio_ffmpeg", "video").write_frames(partial, (width, height), fps=fps, macro_block_size=2)
+        writer = import_extra("imageio_ffmpeg", "video").write_frames(
+            partial, (width, height), fps=fps, macro_block_size=2
+        )
         writer.send(None)
         for picture in sized:
             writer.send(picture.tobytes())

@@ -15,6 +15,7 @@ from covey.training.collector import Collector
 from covey.training.episodes import CompiledEnv, World
 from covey.training.iteration import ENVIRONMENT, Iteration, RunState, Stats
 from covey.training.lineup import ByTeam, as_key
+from covey.training.machine import jit
 from covey.training.seeds import derive_key
 
 _MOST_ITERATIONS = 512  # in one call, which keeps a row of stats for each
@@ -24,7 +25,7 @@ class CompiledCollector(Collector):
     def __init__(self, env: CompiledEnv, iteration: Iteration, seed: int) -> None:
         self._env, self._iteration, self._root_key = env, iteration, derive_key(seed, "train")
         self._iterate = jax.jit(self._one_iteration, inline=True)
-        self._traced_start = jax.jit(self._first_state).trace(self._root_key)
+        self._traced_start = jit(self._first_state).trace(self._root_key)
 
     def template(self) -> RunState:
         template: RunState = self._traced_start.out_info
@@ -34,7 +35,7 @@ class CompiledCollector(Collector):
         # XLA compiles without the interpreter's lock, so the start compiles while the loop is traced.
         with ThreadPoolExecutor(1) as background:
             start = background.submit(self._traced_start.lower().compile)
-            loop = jax.jit(self._loop, donate_argnums=0)
+            loop = jit(self._loop, donate_argnums=0)
             self._advance = loop.lower(self.template(), np.float32(1), np.int32(1), np.int32(1)).compile()
             self._start = start.result()
         analysis: Any = self._advance.memory_analysis()
@@ -52,7 +53,7 @@ class CompiledCollector(Collector):
         return state, index(jax.device_get(stats), slice(int(done)))
 
     def _first_state(self, root_key: Array) -> RunState:
-        keys = jax.random.split(as_key(root_key), (2, self._iteration.lineup.shape.envs))[1]
+        keys = jax.random.split(jax.random.fold_in(as_key(root_key), 1), self._iteration.lineup.shape.envs)
         worlds, step = jax.vmap(self._env.reset)(keys)
         return self._iteration.start(root_key, step, worlds)
 

@@ -17,6 +17,7 @@ from covey.core.steps import Rollout
 from covey.parts.arrays import index, size_in_bytes
 from covey.training.collector import Collector
 from covey.training.iteration import Iteration, RunState, Stats
+from covey.training.machine import jit
 from covey.training.seeds import derive_key, derive_seed
 
 
@@ -36,7 +37,7 @@ class HostedCollector(Collector):
         self._open_pool = lambda: open_pool(env, self._shape.envs, workers, timeout)
         self._pool: Pool | None = None
         step = jax.eval_shape(lambda: blank_step(env.spec, (self._shape.envs,)))
-        self._traced_start = jax.jit(iteration.start).trace(self._root_key, step, None)
+        self._traced_start = jit(iteration.start).trace(self._root_key, step, None)
 
     def template(self) -> RunState:
         template: RunState = self._traced_start.out_info
@@ -46,24 +47,27 @@ class HostedCollector(Collector):
         state, total = self.template(), np.float32(1)
         with ThreadPoolExecutor(1) as background:
             start = background.submit(self._traced_start.lower().compile)
-            prepare = jax.jit(self._iteration.prepare).lower(state, total)
+            prepare = jit(self._iteration.prepare).lower(state, total)
             policies, noises = prepare.out_info
             # A list of arrays is much quicker to pass on every step than a tree of modules.
             weights, structure = jax.tree.flatten(policies)
-            act = jax.jit(lambda weights, *rest: self._iteration.act(structure.unflatten(weights), *rest))
+            act = jit(lambda weights, *rest: self._iteration.act(structure.unflatten(weights), *rest))
             noise = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noises)
             lowered_act = act.lower(weights, state.memories, state.step, noise)
             compiled = [background.submit(lowered.compile) for lowered in (prepare, lowered_act)]
             self._moves = _over_time(lowered_act.out_info[1:], self._shape.length)
             rollout = Rollout(_over_time(state.step, self._shape.length + 1), *self._moves)
-            self._learn = jax.jit(self._iteration.learn, donate_argnums=0).lower(state, rollout, total).compile()
+            self._learn = jit(self._iteration.learn, donate_argnums=0).lower(state, rollout, total).compile()
             self._start, self._prepare, self._act = (future.result() for future in (start, *compiled))
         analysis: Any = self._learn.memory_analysis()
         return int(analysis.temp_size_in_bytes) + 2 * size_in_bytes(rollout)
 
     def start(self) -> RunState:
         spec, count = self._env.spec, self._shape.envs
-        actions = np.zeros((0, count, spec.size, spec.heads), np.int32), np.zeros((0, count, spec.size, spec.dims), np.float32)
+        actions = (
+            np.zeros((0, count, spec.size, spec.heads), np.int32),
+            np.zeros((0, count, spec.size, spec.dims), np.float32),
+        )
         pool = self._replay(Trail(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
         state: RunState = self._start(self._root_key, jax.tree.map(np.array, pool.rows.step), None)
         return state
@@ -89,10 +93,14 @@ class HostedCollector(Collector):
             ended = pool.rows.step.last
             episodes += ended
             times = np.where(ended, 0, times + 1)
-            pool.advance(self._orders(ended, episodes, STEP), actions.discrete[t], spec.to_bounds(actions.continuous[t]))
+            pool.advance(
+                self._orders(ended, episodes, STEP), actions.discrete[t], spec.to_bounds(actions.continuous[t])
+            )
             rows.bytes[t + 1] = pool.rows.bytes
 
-        state, stats = self._learn(state._replace(memories=memories), Rollout(rows.step, actions, extras), np.float32(total))
+        state, stats = self._learn(
+            state._replace(memories=memories), Rollout(rows.step, actions, extras), np.float32(total)
+        )
         history = (np.concatenate(pair) for pair in zip(self._trail[2:], actions, strict=True))
         self._trail = Trail(episodes, times, *(array[len(array) - times.max() :] for array in history))
         return state, index(jax.device_get(stats), None)
@@ -104,7 +112,9 @@ class HostedCollector(Collector):
         trail, saved = Trail(**snapshot), jax.device_get(state.step)
         step = self._replay(trail).rows.step
         astray = np.zeros(self._shape.envs, bool)
-        for now, then in zip(jax.tree.leaves(step._replace(metrics={})), jax.tree.leaves(saved._replace(metrics={})), strict=True):
+        for now, then in zip(
+            jax.tree.leaves(step._replace(metrics={})), jax.tree.leaves(saved._replace(metrics={})), strict=True
+        ):
             astray |= (now != then).any(tuple(range(1, now.ndim)))
         if astray.any():
             log.warning(

@@ -12,11 +12,11 @@ from covey.core.algorithm import Metrics
 from covey.core.errors import InputError
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import index
+from covey.parts.arrays import index, split_key
 from covey.training.lineup import ByTeam, Lineup, Policies, as_key, draw_noise, initial_memories
 from covey.training.scores import Running
 
-NOISE, ENVIRONMENT, UPDATE, START = range(4)  # what a key is for
+NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run
 
 
@@ -33,7 +33,7 @@ class RunState(NamedTuple):
     worlds: Any  # the states of compiled environments
 
     def key(self, purpose: int) -> PRNGKeyArray:
-        return jax.random.fold_in(jax.random.fold_in(as_key(self.root_key), purpose), self.iteration)
+        return jax.random.fold_in(as_key(self.root_key), len(_PURPOSES) * (self.iteration + 1) + purpose)
 
     def progress(self, total: Array) -> Progress:
         return Progress(self.steps[0] * float(_WORD) + self.steps[1], total)
@@ -68,7 +68,7 @@ class Iteration:
     hook: Hook | None = None
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
-        learners = self.lineup.init(jax.random.fold_in(as_key(root_key), START))
+        learners = self.lineup.init(jax.random.fold_in(as_key(root_key), 0))
         policies = self.lineup.policies(learners, Progress(jnp.zeros(()), jnp.ones(())))
         memories = initial_memories(policies, (self.lineup.shape.envs,))
         counters = jnp.zeros((), jnp.uint32), jnp.zeros(2, jnp.int32)
@@ -80,7 +80,9 @@ class Iteration:
         keys = jax.random.split(state.key(NOISE), self.lineup.shape)
         return policies, jax.vmap(jax.vmap(lambda key: draw_noise(policies, key)))(keys)
 
-    def act(self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam) -> tuple[ByTeam, Action, ByTeam]:
+    def act(
+        self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
+    ) -> tuple[ByTeam, Action, ByTeam]:
         """In every environment at once."""
         return jax.vmap(lambda *one: self.lineup.act(policies, *one, training=True))(memories, step, noises)
 
@@ -90,8 +92,9 @@ class Iteration:
         running, sums = self._episode_sums(state.running, rollout.steps)
         faults = self._environment_faults(rollout.steps)
         learners = dict(state.learners)
-        for i, (team, algorithm) in enumerate(self.lineup.members):
-            before, key = learners[team.name], jax.random.fold_in(state.key(UPDATE), i)
+        keys = split_key(state.key(UPDATE), len(learners))
+        for (team, algorithm), key in zip(self.lineup.members, keys, strict=True):
+            before = learners[team.name]
             learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
             for name, value in metrics.items():
                 rank = 1 if name.endswith("loss") else 2
@@ -105,7 +108,11 @@ class Iteration:
         taken = (~rollout.steps.last[:-1]).sum()
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
         state = state._replace(
-            iteration=state.iteration + 1, steps=steps, learners=learners, step=index(rollout.steps, -1), running=running
+            iteration=state.iteration + 1,
+            steps=steps,
+            learners=learners,
+            step=index(rollout.steps, -1),
+            running=running,
         )
         return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults)
 
@@ -137,7 +144,11 @@ def _as_sums(metrics: Metrics, team: Team) -> dict[str, Array]:
     sums = {}
     for name, value in metrics.items():
         if jnp.shape(value) not in ((), (team.size,)):
-            raise InputError(f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents.")
-        named = {f"{name}/{agent}": value[i] for i, agent in enumerate(team.agents)} if jnp.ndim(value) else {name: value}
+            raise InputError(
+                f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents."
+            )
+        named = (
+            {f"{name}/{agent}": value[i] for i, agent in enumerate(team.agents)} if jnp.ndim(value) else {name: value}
+        )
         sums |= {key: _sum_and_count(number, jnp.isfinite(number)) for key, number in named.items()}
     return sums

@@ -13,7 +13,7 @@ from covey.core.algorithm import Algorithm, Mode, Policy
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import concatenate, index, zero_unless
+from covey.parts.arrays import concatenate, index, split_key, zero_unless
 
 Policies: TypeAlias = Mapping[str, Policy]
 ByTeam: TypeAlias = dict[str, Any]
@@ -39,7 +39,7 @@ class Lineup:
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
     def init(self, key: PRNGKeyArray) -> ByTeam:
-        keys = jax.random.split(key, len(self.members))
+        keys = split_key(key, len(self.members))
         return {team.name: algo.init(team, self.shape, k) for (team, algo), k in zip(self.members, keys, strict=True)}
 
     def policies(self, states: ByTeam, progress: Progress) -> dict[str, Policy]:
@@ -53,7 +53,9 @@ class Lineup:
         for team, algorithm in self.members:
             name = team.name
             mode: Mode = "explore" if training and algorithm.learns else "sample" if algorithm.sample else "greedy"
-            new_memories[name], action, extras[name] = policies[name].act(memories[name], team.view(step), noises[name], mode)
+            new_memories[name], action, extras[name] = policies[name].act(
+                memories[name], team.view(step), noises[name], mode
+            )
             discrete = jnp.pad(action.discrete.astype(jnp.int32), ((0, 0), (0, self.env.heads - team.heads)))
             actions.append(Action(discrete, jnp.pad(action.continuous, ((0, 0), (0, self.env.dims - team.dims)))))
         joint, slots = concatenate(actions), [slot for team, _ in self.members for slot in team.slots]
@@ -80,7 +82,9 @@ def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:
 
 def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
     """For one step of one environment."""
-    return {name: policies[name].noise(jax.random.fold_in(key, i)) for i, name in enumerate(sorted(policies))}
+    return {
+        name: policies[name].noise(k) for name, k in zip(sorted(policies), split_key(key, len(policies)), strict=True)
+    }
 
 
 def as_key(data: Any) -> PRNGKeyArray:

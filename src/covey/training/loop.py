@@ -62,6 +62,8 @@ class Loop:
             if due and self.ledger.steps < self.settings.steps and not self.interrupted():
                 self._checkpoint()
         self._checkpoint()
+        if self.evaluation is None and not self.interrupted():  # resumed with nothing left to do
+            self._evaluate()
 
     def policies(self) -> Policies:
         progress: Any = np.float32(self.ledger.steps), np.float32(self.settings.steps)
@@ -91,7 +93,9 @@ class Loop:
         if settings.eval_every:
             evaluating = _crossed(settings.eval_every, before, now)
         else:
-            gap = max(settings.steps // _EVALUATIONS - self._report_every // 2, _WORK_PER_OVERHEAD * ledger.evaluation_cost)
+            gap = max(
+                settings.steps // _EVALUATIONS - self._report_every // 2, _WORK_PER_OVERHEAD * ledger.evaluation_cost
+            )
             evaluating = reporting and now - ledger.evaluated_steps >= gap
         try:
             scores = self._evaluate() if evaluating or finished else {}
@@ -112,8 +116,10 @@ class Loop:
             self.recorder.report(ledger.report() | scores, self.state)
 
     def _evaluate(self) -> dict[str, float]:
-        ledger, policies, stream = self.ledger, self.policies(), f"{self.settings.seed} validation"
-        self.evaluation = evaluation = self.referee.evaluate(policies, self.settings.eval_episodes, stream, self.interrupted)
+        ledger, policies, stream = self.ledger, self.policies(), validation_stream(self.settings.seed)
+        self.evaluation = evaluation = self.referee.evaluate(
+            policies, self.settings.eval_episodes, stream, self.interrupted
+        )
         ledger.evaluated_steps, ledger.evaluation_cost = ledger.steps, int(evaluation.lengths.values.sum())
         learning = {agent for team, _ in self.lineup.learners for agent in team.agents}
         score = next(evaluation.teams[side.name].mean for side in self.lineup.env.sides if learning & set(side.agents))
@@ -131,6 +137,11 @@ class Loop:
     @property
     def _report_every(self) -> int:
         return self.settings.report_every or max(1, self.settings.steps // _REPORTS)
+
+
+def validation_stream(seed: int) -> str:
+    """The episodes that every evaluation within a run plays."""
+    return f"{seed} validation"
 
 
 def _crossed(every: int, before: int, now: int) -> bool:

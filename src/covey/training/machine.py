@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -32,20 +33,35 @@ def use_compile_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for a whole program. On a CPU, these options halve the compile time and leave the speed as it is."""
+    if _device().platform == "cpu":
+        older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+        options["compiler_options"] = {"xla_backend_optimization_level": 1, **older_emitters}
+    return jax.jit(function, **options)
+
+
 def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
     if kind == "auto":
         return contextlib.nullcontext()
     try:
         device = jax.devices(kind)[0]
     except RuntimeError:
-        raise InputError(f"JAX finds no {kind}. Install its build for one (jax[cuda13]), or use --device cpu.") from None
+        raise InputError(
+            f"JAX finds no {kind}. Install its build for one (jax[cuda13]), or use --device cpu."
+        ) from None
     context: contextlib.AbstractContextManager[object] = jax.default_device(device)
     return context
 
 
+def _device() -> Any:
+    chosen = jax.config.jax_default_device
+    return jax.devices(chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
 def free_memory() -> int:
     """The bytes that the default device can still give. On a CPU, a container's limit counts."""
-    if stats := (jax.config.jax_default_device or jax.devices()[0]).memory_stats():
+    if stats := _device().memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
     return free_host_memory()
 
@@ -67,7 +83,9 @@ def _cgroup_headroom(root: Path) -> Iterator[int]:
         for folder in (root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents)):
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
                 stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                yield int((folder / limit).read_text()) - int((folder / usage).read_text()) + int(stat.get(droppable, 0))
+                yield (
+                    int((folder / limit).read_text()) - int((folder / usage).read_text()) + int(stat.get(droppable, 0))
+                )
 
 
 def require_memory(needed: int) -> None:

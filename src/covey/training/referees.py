@@ -20,6 +20,7 @@ from covey.core.steps import TimeStep
 from covey.parts.arrays import index, select
 from covey.training.episodes import CompiledEnv, World
 from covey.training.lineup import ByTeam, Lineup, Policies, act_in_evaluation, as_key, initial_memories
+from covey.training.machine import jit
 from covey.training.scores import Evaluation, Running
 from covey.training.seeds import derive_key, derive_seed
 
@@ -60,7 +61,7 @@ class CompiledReferee(Referee):
     def __init__(self, env: CompiledEnv, lineup: Lineup) -> None:
         super().__init__(lineup)
         self._env = env
-        self._batch, self._one_start, self._one_turn = jax.jit(self._episodes), jax.jit(self._start), jax.jit(self._turn)
+        self._batch, self._one_start, self._one_turn = jit(self._episodes), jit(self._start), jit(self._turn)
 
     def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         key = derive_key(stream, episode)
@@ -113,8 +114,8 @@ class HostedReferee(Referee):
         self._pool: Pool | None = None
         self._camera: Instance | None = None
         self._camera_rows = Rows(env.spec, (1,))
-        self._act_in_all = jax.jit(jax.vmap(self._act, (None, 0, 0, 0, 0)))
-        self._memories = jax.jit(initial_memories, static_argnums=1)
+        self._act_in_all = jit(jax.vmap(self._act, (None, 0, 0, 0, 0)))
+        self._memories = jit(initial_memories, static_argnums=1)
 
     def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         camera, step = self._camera or self._open_camera(), self._camera_rows.step
@@ -147,7 +148,10 @@ class HostedReferee(Referee):
         step, size = pool.rows.step, len(pool.rows.bytes)
         numbers, orders = np.zeros(size, int), np.zeros(size, np.int64)
         keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
-        actions: Any = np.zeros((size, spec.size, spec.heads), np.int32), np.zeros((size, spec.size, spec.dims), np.float32)
+        actions: Any = (
+            np.zeros((size, spec.size, spec.heads), np.int32),
+            np.zeros((size, spec.size, spec.dims), np.float32),
+        )
         memories, running = self._memories(policies, (size,)), Running.start(step)
         waiting, finished = iter(range(episodes)), {}
         while len(finished) < episodes:
@@ -173,7 +177,9 @@ class HostedReferee(Referee):
             env = build(self._env.factory)
             getattr(env, "unwrapped", env).render_mode = "rgb_array"
         if not callable(getattr(env, "render", None)):
-            raise InputError("The environment has no render(). It must return an RGB array for render_mode='rgb_array'.")
+            raise InputError(
+                "The environment has no render(). It must return an RGB array for render_mode='rgb_array'."
+            )
         self._camera = Instance(self._env, start_game(env), self._camera_rows.view(0))
         return self._camera
 
@@ -181,6 +187,8 @@ class HostedReferee(Referee):
 def _picture(frame: Any) -> NDArray[np.uint8]:
     """A copy, since some environments draw every frame into one array."""
     if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
-        raise InputError(f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array.")
+        raise InputError(
+            f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array."
+        )
     picture = np.asarray(frame)[..., :3]
     return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)

@@ -9,7 +9,9 @@ class EnvSettings(Settings):
     """How an environment is played."""
 
     teams: tuple[str, ...] = setting((), "The sides: name prefixes, agents, or NAME=PATTERN,PATTERN with wildcards.")
-    time_limit: int = setting(0, "Cut episodes at this step, and take an end on it for a time limit; 0 for none.", low=0)
+    time_limit: int = setting(
+        0, "Cut episodes at this step, and take an end on it for a time limit; 0 for none.", low=0
+    )
     info: tuple[str, ...] = setting((), "Numeric info entries to report: KEY for the final value, KEY:sum for the sum.")
     image_size: int = setting(0, "Shrink images to this many pixels on their longer side; 0 to keep them.", low=0)
     workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
@@ -21,7 +23,9 @@ class RunSettings(EnvSettings):
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
-    eval_every: int = setting(0, "Steps between evaluations; 0 for up to 20 a run, adding 5% at most to its steps.", low=0)
+    eval_every: int = setting(
+        0, "Steps between evaluations; 0 for up to 20 a run, adding 5% at most to its steps.", low=0
+    )
     eval_episodes: int = setting(128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1)
     checkpoint_every: int = setting(0, "Steps between checkpoints; 0 for every 30 s, or 20 times a save's time.", low=0)
     keep_at: tuple[int, ...] = setting((), "Steps at which to keep the policy, as RUN@STEP.", low=1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.algorithms.actor_critic.networks import Extras
 from covey.core.steps import Action, TimeStep
@@ -47,6 +47,22 @@ def cut(experience: Experience, hidden: tuple[Hidden, Hidden], length: int) -> S
 
     starts = jax.tree.map(lambda h: h[:rows:length].reshape(-1, *h.shape[2:]), hidden)
     return Sequences(jax.tree.map(fold, experience), *starts)
+
+
+def deal(picks: Int[Array, "epoch pick"], hands: int, key: PRNGKeyArray) -> Int[Array, "epoch*hand card"]:
+    """Split each epoch's picks into minibatches at random. A remainder is left out, a different one each time.
+
+    Each run of `hands` neighbours goes one to a minibatch, in a random rotation. Every minibatch so covers the whole
+    rollout evenly, and nothing is sorted, which on a CPU would cost a tenth of an update.
+    """
+    if hands == 1:
+        return picks
+    epochs, count = picks.shape
+    cards = count // hands
+    draws = (jax.random.bits(key, (epochs, 1, cards + 1)) >> 2).astype(jnp.int32)
+    places = hands * jnp.arange(cards)[None, None] + (jnp.arange(hands)[None, :, None] + draws[..., 1:]) % hands
+    places = (places + draws[..., :1]) % count
+    return jnp.take_along_axis(picks, places.reshape(epochs, -1), 1).reshape(epochs * hands, cards)
 
 
 class Lending(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.actor_critic.experience import Experience, Lending, Sequences, cut
+from covey.algorithms.actor_critic.experience import Experience, Lending, Sequences, cut, deal
 from covey.algorithms.actor_critic.networks import Actor, ActorPolicy, Critic, CriticInput, Extras
 from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.env import blank_step
@@ -44,7 +44,9 @@ class State(NamedTuple):
 
 class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
-    gae_lambda: float = setting(0.95, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
+    gae_lambda: float = setting(
+        0.95, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1
+    )
     epochs: int = setting(4, "Passes over each rollout.", low=1)
     minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
     clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
@@ -202,19 +204,12 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
 
     def _minibatches(self, state: State, fresh: Sequences, key: PRNGKeyArray) -> tuple[Sequences, Array]:
         """The sequences to train on, and a row of indices into them for each gradient step."""
-        count = len(fresh.rows.own)
-
-        def shuffle(key: PRNGKeyArray) -> Array:
-            order_key, draw_key = jax.random.split(key)
-            picks = jnp.arange(count)
-            if state.window is not None:
-                older = jax.random.randint(draw_key, (self.window_draws,), 1, state.rollouts) % state.rollouts
-                picks = (count * jnp.pad(older, (1, 0))[:, None] + picks[None]).ravel()
-            if self.minibatches > 1:
-                picks = jax.random.permutation(order_key, picks)
-            return picks[: len(picks) // self.minibatches * self.minibatches]
-
-        picks = jax.vmap(shuffle)(jax.random.split(key, self.epochs)).reshape(self.epochs * self.minibatches, -1)
+        count, (deal_key, draw_key) = len(fresh.rows.own), jax.random.split(key)
+        picks = jnp.broadcast_to(jnp.arange(count), (self.epochs, count))
+        if state.window is not None:
+            older = jax.random.randint(draw_key, (self.epochs, self.window_draws), 1, state.rollouts) % state.rollouts
+            picks = (count * jnp.pad(older, ((0, 0), (1, 0)))[..., None] + picks[:, None]).reshape(self.epochs, -1)
+        picks = deal(picks, self.minibatches, deal_key)
         if state.window is None:
             return fresh, picks
         return jax.tree.map(lambda array: array.reshape(self.window * count, *array.shape[2:]), state.window), picks

@@ -33,7 +33,9 @@ class Actor(eqx.Module):
         std: float,
         encoder: EncoderFactory | None,
     ) -> None:
-        self.network = TeamNetwork(team, settings, key, outputs=team.action_size, extra=extra, gain=0.01, encoder=encoder)
+        self.network = TeamNetwork(
+            team, settings, key, outputs=team.action_size, extra=extra, gain=0.01, encoder=encoder
+        )
         copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
         self.log_stds = tuple(jnp.full((count, team.dims), jnp.log(std), jnp.float32) for count in copies)
         self.team = team
@@ -55,7 +57,12 @@ class Critic(eqx.Module):
     reads: CriticInput = eqx.field(static=True)
 
     def __init__(
-        self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, reads: CriticInput, encoder: EncoderFactory | None
+        self,
+        team: Team,
+        settings: NetworkSettings,
+        key: PRNGKeyArray,
+        reads: CriticInput,
+        encoder: EncoderFactory | None,
     ) -> None:
         state = StateReader.spec(team, team.env.state)
         if reads == "state":

@@ -26,7 +26,10 @@ class Tag(ParticleTask):
 
     def kinds(self) -> list[Kind]:
         size = 2 + 2 * self.num_obstacles + 2 * self.num_adversaries + 4 * self.num_good
-        return [Kind("adversary", self.num_adversaries, self._predator, size), Kind("agent", self.num_good, self._prey, size - 2)]
+        return [
+            Kind("adversary", self.num_adversaries, self._predator, size),
+            Kind("agent", self.num_good, self._prey, size - 2),
+        ]
 
     def landmarks(self) -> list[Body]:
         return [Body(radius=0.2, solid=True)] * self.num_obstacles

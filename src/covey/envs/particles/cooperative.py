@@ -47,7 +47,10 @@ class SpeakerListener(ParticleTask):
     _listener, _landmark = Body(radius=0.075), Body(radius=0.04)
 
     def kinds(self) -> list[Kind]:
-        return [Kind("speaker", 1, Body(radius=0.075, force=0), 3, speaks=True), Kind("listener", 1, self._listener, 11)]
+        return [
+            Kind("speaker", 1, Body(radius=0.075, force=0), 3, speaks=True),
+            Kind("listener", 1, self._listener, 11),
+        ]
 
     def landmarks(self) -> list[Body]:
         return [self._landmark] * 3

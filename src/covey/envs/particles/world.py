@@ -107,7 +107,9 @@ class ParticleTask(Task):
         return world, self.timestep(self.observe(world), metrics=self.metrics(world))
 
     def step(self, state: World, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
-        decoded = [self._decode(kind, actions, place) for kind, place in zip(self.kinds(), self.spec.slices, strict=True)]
+        decoded = [
+            self._decode(kind, actions, place) for kind, place in zip(self.kinds(), self.spec.slices, strict=True)
+        ]
         moves, speech = (jnp.concatenate(part) for part in zip(*decoded, strict=True))
         pushes = moves[:, 2::2] - moves[:, 1::2]
         positions, velocities = advance(self._bodies(), self.landmarks(), *state[:3], pushes)
@@ -126,7 +128,9 @@ class ParticleTask(Task):
         for body, position, colour in zip(self._bodies(), state.positions, agent_colours, strict=True):
             canvas.disc(position, body.radius, colour, opacity=0.7)
         said = zip(self.spec.agents, state.speech, strict=True)
-        canvas.caption([f"{agent} says {chr(ord('A') + int(speech.argmax()))}" for agent, speech in said if speech.any()])
+        canvas.caption(
+            [f"{agent} says {chr(ord('A') + int(speech.argmax()))}" for agent, speech in said if speech.any()]
+        )
         return canvas.pixels()
 
     def _bodies(self) -> list[Body]:

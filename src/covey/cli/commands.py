@@ -1,0 +1,112 @@
+"""What each command calls, and prints."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from covey.api.checking import check, refusals
+from covey.api.evaluation import evaluate, watch
+from covey.api.names import ALGORITHMS, TASKS, algorithm_class, task_class
+from covey.api.presets import find_preset
+from covey.api.training import Run, resume, summarise, train
+from covey.cli.arguments import Arguments, Result
+from covey.cli.help import summary
+from covey.training.scores import UNIT, Evaluation, Score
+from covey.training.settings import EnvSettings
+
+
+def train_command(arguments: Arguments) -> Result:
+    algo, env = arguments.words
+    return _trained(train(algo, env, algo_options=arguments.algo, env_options=arguments.env, **arguments.flags))
+
+
+def resume_command(arguments: Arguments) -> Result:
+    return _trained(resume(arguments.words[0], **arguments.flags))
+
+
+def eval_command(arguments: Arguments) -> Result:
+    as_json = arguments.flags.pop("json", False)
+    evaluation = evaluate(arguments.words[0], env_options=arguments.env, **arguments.flags)
+    return Result(json.dumps(evaluation.to_json()) if as_json else _scores({"policy": evaluation}))
+
+
+def watch_command(arguments: Arguments) -> Result:
+    flags: dict[str, Any] = {"out": "replay.gif", **arguments.flags}
+    return Result(f"Replay: {watch(arguments.words[0], env_options=arguments.env, **flags)}")
+
+
+def check_command(arguments: Arguments) -> Result:
+    episodes = arguments.flags.pop("episodes", 10)
+    findings = check(arguments.words[0], arguments.env, EnvSettings(**arguments.flags), episodes)
+    sections = []
+    if findings.source:
+        spec, reasons = findings.source.spec, refusals(findings.source.spec)
+        rows = [["teams", "; ".join(f"{side.name}: {_some(side.agents)}" for side in spec.sides)]]
+        rows += [
+            [f"role {r.name}", f"{_some(r.agents)}: sees {r.observation}, acts with {r.action}"] for r in spec.roles
+        ]
+        rows += [[name, fact] for name, fact in findings.facts.items()]
+        rows.append(["algorithms", " ".join(name for name, reason in reasons.items() if reason is None)])
+        sections.append(table(rows))
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            if reason:
+                by_reason.setdefault(reason.replace(name, "it", 1), []).append(name)
+        findings.notes += [f"Not {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+    if findings.random_play:
+        sections.append(_scores({"random play": findings.random_play}))
+    for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.breaches)):
+        sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] * bool(entries)
+    sections += ["No breach of the contract was seen."] * (not findings.breaches)
+    return Result("\n\n".join(sections), 2 if findings.breaches else 0)
+
+
+def list_command(arguments: Arguments) -> Result:
+    algorithms = [[name, summary(algorithm_class(name))] for name in ALGORITHMS]
+    tasks = [[name, summary(task_class(name))] for name in TASKS]
+    fits = [["", *ALGORITHMS]]
+    for task in TASKS:
+        reasons = refusals(task_class(task)().spec)
+        fits.append(
+            [task, *("-" if reasons[a] else "preset" if any(find_preset(a, task, {})) else "yes" for a in ALGORITHMS)]
+        )
+    legend = "What fits what, with default options (preset: with settings of its own; -: refused)"
+    return Result(f"Algorithms\n{table(algorithms)}\n\nTasks\n{table(tasks)}\n\n{legend}\n{table(fits)}")
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _trained(run: Run) -> Result:
+    scores, curve = summarise(run)
+    lines = [f"Trained for {run.steps:,} steps.", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
+    return Result("\n".join([*lines, f"Next:   covey watch {shlex.quote(str(run.path))}"]))
+
+
+def _scores(columns: dict[str, Evaluation]) -> str:
+    """Evaluations side by side."""
+
+    def lines(evaluation: Evaluation) -> dict[str, Score]:
+        returns = {"return" if len(evaluation.teams) == 1 else f"return of {n}": s for n, s in evaluation.teams.items()}
+        returns |= {f"return of role {name}": score for name, score in evaluation.roles.items()}
+        return returns | dict(evaluation.metrics) | {"steps an episode": evaluation.lengths}
+
+    def cell(score: Score) -> str:
+        low, high = score.ci95
+        return (
+            "not reported"
+            if not len(score.values)
+            else f"{score.mean:.4g}" + f" ({low:.4g} to {high:.4g})" * (low < high)
+        )
+
+    first, scores = next(iter(columns.values())), [lines(evaluation) for evaluation in columns.values()]
+    rows = [["", *columns], *([name, *(cell(column[name]) for column in scores)] for name in scores[0])]
+    manner = "" if next(iter(columns)) == "random play" else " sampled" if first.sampled else " greedy"
+    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes, with 95% intervals. A return is the {UNIT}."
+
+
+def _some(agents: Sequence[str]) -> str:
+    return ", ".join(agents) if len(agents) <= 4 else f"{agents[0]} ... {agents[-1]} ({len(agents)} agents)"

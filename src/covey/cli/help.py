@@ -1,0 +1,104 @@
+"""`--help`. It imports an algorithm or a task only when the command line names one."""
+
+import importlib.metadata
+import inspect
+import shutil
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args, get_origin
+
+from covey.api.names import ALGORITHMS, TASKS, algorithm_class, task_class, tidy
+from covey.api.presets import find_preset
+from covey.cli.arguments import COMMANDS, Arguments, Result
+from covey.core.settings import Option
+
+_WORDS = {
+    "ALGO": f"{' '.join(ALGORITHMS)}; or one for each team, as in adversary=mappo,agent=random, where a team may also "
+    "be a saved run.",
+    "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
+    "gymnasium:ID or jaxmarl:ID.",
+    "RUN": "A run folder. To play its policies: also RUN@best, RUN@STEP, random, or one for each team, as in "
+    "adversary=RUN,agent=RUN.",
+}
+_COLUMN = 34
+
+
+def version(arguments: Arguments) -> Result:
+    return Result(f"covey {importlib.metadata.version('covey')}")
+
+
+def show(arguments: Arguments) -> Result:
+    if not arguments.command:
+        lines = ["Covey: fast multi-agent reinforcement learning.", "", "usage: covey COMMAND ...", ""]
+        lines += [f"  {name:8}{command.summary}" for name, command in COMMANDS.items()]
+        return Result("\n".join([*lines, "", "Try: covey train mappo spread", "More: covey COMMAND --help"]))
+    command = COMMANDS[arguments.command]
+    named = dict(zip(command.words, arguments.words, strict=False))
+    env = named.get("ENV", "")
+    names = [entry.rpartition("=")[2] for entry in named["ALGO"].split(",")] if "ALGO" in named else []
+    algorithms = [algorithm_class(name) for name in dict.fromkeys(names) if len(names) == 1 or tidy(name) in ALGORITHMS]
+    presets = [find_preset(algorithm.name, tidy(env), {}) for algorithm in algorithms]
+    groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
+    lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
+    lines += [_row(word, _WORDS[word]) for word in command.words if word in _WORDS]
+    lines += ["", "Flags:", *_rows("", command.flags, presets[0].run if presets else {})]
+    lines.append(_row("--debug", "Show the traceback of an error."))
+    for algorithm, preset in zip(algorithms, presets, strict=True):
+        heading = f"{algorithm.name}: {summary(algorithm)}" + f" Defaults are the preset's for {env}." * bool(
+            preset.algo
+        )
+        lines += ["", heading, *_rows("algo.", algorithm.options().values(), preset.algo)]
+    if env:
+        lines += ["", *_env_help(env)]
+    elif "ENV" in command.words:
+        lines += ["", f"Name {' and '.join(command.words)} before --help to see their own options."]
+    return Result("\n".join(lines))
+
+
+def summary(thing: object) -> str:
+    return (inspect.getdoc(thing) or "").partition("\n")[0]
+
+
+def _env_help(env: str) -> list[str]:
+    if tidy(env) in TASKS or env.replace("-", "").isalnum():
+        task = task_class(env)
+        return [f"{env}: {summary(task)}", *_rows("env.", task.options().values(), {})]
+    from covey.bridges.factories import Factory
+
+    named, takes_others = Factory(env).parameters()
+    lines = [f"{env}: --env.NAME VALUE goes to its factory" + ", which takes options of any name." * takes_others]
+    for name, parameter in named.items():
+        default = "Required." if parameter.default is parameter.empty else f"[{parameter.default!r}]"
+        lines.append(_row(f"--env.{name.replace('_', '-')}", default))
+    return lines
+
+
+def _rows(group: str, options: Iterable[Option], defaults: Mapping[str, Any]) -> list[str]:
+    rows = []
+    for option in options:
+        default = show_value(defaults.get(option.name, option.default))
+        flag = f"--{group}{option.name.replace('_', '-')} {_placeholder(option.type)}"
+        rows.append(_row(flag, option.help + f" [{default}]" * bool(default)))
+    return rows
+
+
+def show_value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return (";" if value and isinstance(value[0], list | tuple) else ",").join(map(show_value, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:_}" if isinstance(value, int) and value >= 10_000 else str(value)
+
+
+def _placeholder(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
+    if get_origin(kind) is tuple:
+        return _placeholder(get_args(kind)[0]).rstrip(".") + "..."
+    return {bool: "", int: "N", float: "X", str: "TEXT"}[kind]
+
+
+def _row(left: str, right: str) -> str:
+    width = max(min(shutil.get_terminal_size((120, 24)).columns, 140), 70)
+    first = f"  {left}  ".ljust(_COLUMN)
+    return textwrap.fill(right, width, initial_indent=first, subsequent_indent=" " * _COLUMN, break_on_hyphens=False)
