@@ -129,6 +129,7 @@ def _open(
 def _require_same_agents(policy: TrainedPolicy, source: Source) -> None:
     if set(policy.agents) != set(source.spec.agents):
         raise InputError(
-            f"The policy was trained for {len(policy.agents)} agents ({', '.join(policy.agents[:8])}), but this environment "
-            f"has {source.spec.size} ({', '.join(source.spec.agents[:8])}). Give it the options that it was trained with."
+            f"The policy was trained for {len(policy.agents)} agents ({', '.join(policy.agents[:8])}), but this "
+            f"environment has {source.spec.size} ({', '.join(source.spec.agents[:8])}). Give it the options that the "
+            "policy was trained with."
         )

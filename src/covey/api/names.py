@@ -38,10 +38,9 @@ def algorithm_class(name: str) -> type[Algorithm[Any]]:
     from covey.algorithms.fixed import Random
     from covey.core.algorithm import Algorithm
 
-    found: type[Algorithm[Any]]
     if tidy(name) in ALGORITHMS:
-        found = _load("algorithms", ALGORITHMS[tidy(name)])
-        return found
+        built_in: type[Algorithm[Any]] = _load("algorithms", ALGORITHMS[tidy(name)])
+        return built_in
     if tidy(name) == Random.name:
         return Random
     pending = Algorithm.__subclasses__()

@@ -123,7 +123,7 @@ def make_plan(
     )
     for name, algorithm in chosen.items():
         preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
-        chosen[name] = type(algorithm)(**preset.algo | algorithm.given() | ({"encoder": encoder} if encoder else {}))
+        chosen[name] = type(algorithm)(**preset.algo | algorithm.given()).replace(encoder=encoder or algorithm.encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:

@@ -110,7 +110,7 @@ class TrainedPolicy:
         lineup = Lineup(self._spec, self._members)
         policies = seated_policies(lineup)
         weights, structure = jax.tree.flatten(policies)
-        act = jit(lambda weights, *rest: act_in_evaluation(lineup, structure.unflatten(weights), *rest))
+        act = jit(lambda weights, *rest: act_in_evaluation(lineup, jax.tree.unflatten(structure, weights), *rest))
         return act, weights, jit(lambda policies: initial_memories(policies, ()))(policies)
 
 

@@ -88,7 +88,7 @@ class Session:
         require_memory(state_size + self._collector.compile())
 
     def run(self, folder: RunFolder, resuming: bool) -> tuple[int, Evaluation | None]:
-        """Train in a folder that the caller has locked. Gives the steps reached, and the final evaluation if there was one."""
+        """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation."""
         plan, self._folder = self._plan, folder
         with contextlib.ExitStack() as stack:
             self._referee = plan.source.referee(plan.lineup, plan.lineup.shape.envs)

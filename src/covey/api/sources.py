@@ -107,7 +107,7 @@ def open_source(
             "Give it again, as env= in Python or as --env file.py:factory."
         )
     name, given = source_name(env), _as_source(env)
-    if name in TASKS:
+    if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
         source = _compiled(name, task.values(), task, settings)
     elif isinstance(given, Env) or (is_jaxmarl(env) and not isinstance(env, type)):

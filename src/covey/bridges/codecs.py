@@ -114,7 +114,9 @@ def _shrunk(image: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     from PIL import Image
 
     planes = image if image.dtype == np.uint8 else image.astype(np.float32)
-    resized = (Image.fromarray(planes[..., c]).resize(shape[1::-1], Image.Resampling.BOX) for c in range(shape[2]))
+    resized = (
+        Image.fromarray(planes[..., c]).resize((shape[1], shape[0]), Image.Resampling.BOX) for c in range(shape[2])
+    )
     small = np.stack([np.asarray(plane) for plane in resized], -1)
     return np.ceil(small) if image.dtype == bool else small
 
@@ -162,7 +164,7 @@ class ActionCodec:
             discrete[head : (head := head + len(value))] = chosen
 
     def read_mask(self, mask: Any, out: NDArray[np.bool_]) -> bool:
-        """Write a mask into `out`, as [head, choice]. A head with no legal choice is opened, and the result is False."""
+        """Write a mask into `out`, as [head, choice]. A head with nothing legal is opened, and gives False."""
         try:
             rows = self._mask_rows(mask)
         except (LookupError, TypeError, ValueError):

@@ -53,7 +53,7 @@ def setting(
     return dataclasses.field(default=default, metadata={"help": help, "limits": Limits(low, high, above)})
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(setting,))
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class Settings:
     """A frozen, keyword-only dataclass whose values are converted and checked as it is built.
 

@@ -48,6 +48,10 @@ def split_key(key: PRNGKeyArray, count: int) -> list[PRNGKeyArray]:
     return [key] if count == 1 else list(jax.random.split(key, count))
 
 
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
 def size_in_bytes(tree: Any) -> int:
     """For arrays, or for the shapes that `jax.eval_shape` gives."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -103,8 +103,9 @@ class Network(eqx.Module):
             hidden = select(acting, output, hidden)
             return hidden, (hidden, output)
 
-        _, (after, x) = jax.lax.scan(advance, hidden, (gru.project(x), inputs.first, inputs.acting))
-        return jnp.concatenate([hidden[None], after]), self.head(x)
+        rows: tuple[Array, Array, Array] = (gru.project(x), inputs.first, inputs.acting)
+        _, (after, outputs) = jax.lax.scan(advance, hidden, rows)
+        return jnp.concatenate([hidden[None], after]), self.head(outputs)
 
     def _embed(self, inputs: Inputs) -> Array:
         x = self.encoder(inputs.observations[0])

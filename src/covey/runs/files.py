@@ -14,6 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from covey.core.errors import InputError, RunError
+from covey.parts.arrays import is_key
 
 FORMAT = 1
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -84,7 +85,7 @@ def _checksum(arrays: Mapping[str, NDArray[Any]], text: str) -> int:
 
 def to_arrays(tree: Any, prefix: str) -> Arrays:
     """A tree's leaves, named by their paths."""
-    return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in _named(tree, prefix).items()}
+    return {name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in _named(tree, prefix).items()}
 
 
 def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Any:
@@ -96,21 +97,16 @@ def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) 
     for name, like in wanted.items():
         if name not in arrays:
             raise InputError(f"{name} is wanted, but not stored")
-        leaf = (
-            jax.random.wrap_key_data(arrays[name], dtype=like.dtype) if _is_key(like) else jax.device_put(arrays[name])
-        )
+        leaf = jax.device_put(arrays[name])
+        leaf = jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
         if (leaf.shape, leaf.dtype) != (like.shape, like.dtype):
             raise InputError(
                 f"{name} is stored as {leaf.dtype}{list(leaf.shape)}, but wanted as {like.dtype}{list(like.shape)}"
             )
         leaves.append(leaf)
-    return jax.tree.structure(template).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
 def _named(tree: Any, prefix: str) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}": leaf for path, leaf in leaves}
-
-
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))

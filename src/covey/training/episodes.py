@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.env import Env
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.steps import Action, TimeStep
-from covey.parts.arrays import zero_unless
+from covey.parts.arrays import is_key, zero_unless
 
 
 class World(NamedTuple):
@@ -75,4 +75,4 @@ class CompiledEnv:
 
 
 def _cast(value: Any, like: Any) -> Any:
-    return value if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value).astype(like.dtype)
+    return value if is_key(like) else jnp.asarray(value).astype(like.dtype)

@@ -1,5 +1,6 @@
 """Collection from hosted environments: a Python loop around one compiled call that acts in all of them."""
 
+import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -31,10 +32,12 @@ class Trail(NamedTuple):
 
 
 class HostedCollector(Collector):
+    _trail: Trail  # as of the last whole iteration
+
     def __init__(self, env: HostedEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
         self._env, self._iteration, self._seed = env, iteration, seed
         self._shape, self._root_key = iteration.lineup.shape, derive_key(seed, "train")
-        self._open_pool = lambda: open_pool(env, self._shape.envs, workers, timeout)
+        self._open_pool = functools.partial(open_pool, env, self._shape.envs, workers, timeout)
         self._pool: Pool | None = None
         step = jax.eval_shape(lambda: blank_step(env.spec, (self._shape.envs,)))
         self._traced_start = jit(iteration.start).trace(self._root_key, step, None)
@@ -51,7 +54,7 @@ class HostedCollector(Collector):
             policies, noises = prepare.out_info
             # A list of arrays is much quicker to pass on every step than a tree of modules.
             weights, structure = jax.tree.flatten(policies)
-            act = jit(lambda weights, *rest: self._iteration.act(structure.unflatten(weights), *rest))
+            act = jit(lambda weights, *rest: self._iteration.act(jax.tree.unflatten(structure, weights), *rest))
             noise = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noises)
             lowered_act = act.lower(weights, state.memories, state.step, noise)
             compiled = [background.submit(lowered.compile) for lowered in (prepare, lowered_act)]
@@ -101,7 +104,7 @@ class HostedCollector(Collector):
         state, stats = self._learn(
             state._replace(memories=memories), Rollout(rows.step, actions, extras), np.float32(total)
         )
-        history = (np.concatenate(pair) for pair in zip(self._trail[2:], actions, strict=True))
+        history: list[Any] = [np.concatenate(pair) for pair in zip(self._trail[2:], actions, strict=True)]
         self._trail = Trail(episodes, times, *(array[len(array) - times.max() :] for array in history))
         return state, index(jax.device_get(stats), None)
 

@@ -1,5 +1,6 @@
 """The state of a run, and the part of an iteration that does not depend on where the environment runs."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -84,7 +85,7 @@ class Iteration:
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
     ) -> tuple[ByTeam, Action, ByTeam]:
         """In every environment at once."""
-        return jax.vmap(lambda *one: self.lineup.act(policies, *one, training=True))(memories, step, noises)
+        return jax.vmap(functools.partial(self.lineup.act, policies, training=True))(memories, step, noises)
 
     def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
         progress = state.progress(total)
@@ -141,7 +142,7 @@ def _sum_and_count(values: Array, valid: Array) -> Array:
 
 
 def _as_sums(metrics: Metrics, team: Team) -> dict[str, Array]:
-    sums = {}
+    sums: dict[str, Array] = {}
     for name, value in metrics.items():
         if jnp.shape(value) not in ((), (team.size,)):
             raise InputError(

@@ -29,7 +29,9 @@ class Ledger:
         self.episodes += int(stats.episodes.sum())
         for source, flags in sorted(stats.faults.items()):
             if flags.any():
-                raise _not_finite(source, [agents[i] for i in np.flatnonzero(flags[-1]) if flags.ndim > 1], self.steps)
+                raise _not_finite(
+                    source, [agents[i] for i in np.flatnonzero(flags[-1]).tolist() if flags.ndim > 1], self.steps
+                )
         for name, pairs in stats.sums.items():
             # Added one by one, so that the total does not depend on where the loop was paused.
             self.sums[name] = np.vstack([self.sums.get(name, [0.0, 0.0]), pairs]).cumsum(0)[-1].tolist()

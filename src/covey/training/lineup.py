@@ -88,4 +88,5 @@ def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
 
 
 def as_key(data: Any) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
+    key: PRNGKeyArray = jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
+    return key

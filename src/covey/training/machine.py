@@ -22,7 +22,7 @@ _CGROUP_FILES = {
 
 def use_compile_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX was told of another or it cannot be written."""
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = platformdirs.user_cache_path("covey") / "compiled"
     with contextlib.suppress(OSError):
@@ -55,7 +55,7 @@ def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
 
 
 def _device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.devices(chosen)[0] if isinstance(chosen, str | None) else chosen
 
 

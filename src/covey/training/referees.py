@@ -153,7 +153,7 @@ class HostedReferee(Referee):
             np.zeros((size, spec.size, spec.dims), np.float32),
         )
         memories, running = self._memories(policies, (size,)), Running.start(step)
-        waiting, finished = iter(range(episodes)), {}
+        waiting, finished = iter(range(episodes)), dict[int, Any]()
         while len(finished) < episodes:
             if interrupted():
                 raise KeyboardInterrupt

@@ -1,0 +1,184 @@
+"""What sets the actor-critic algorithms and their options apart."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support.compiled import Bandit, Course
+
+import covey
+from covey.algorithms.actor_critic.experience import Lending, deal
+from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
+from covey.training.episodes import CompiledEnv
+from covey.training.iteration import Iteration
+from covey.training.lineup import Lineup, Member
+
+SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
+PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)
+
+
+class Apart(Env):
+    """The right action is the cue. In training, agent 0 only ever sees cue 0, and agent 1 cue 1."""
+
+    spec = EnvSpec(PAIR)
+
+    def reset(self, key):
+        return (), self.timestep([jnp.eye(2)])
+
+    def step(self, state, actions, key):
+        return (), self.timestep([jnp.eye(2)], reward=actions.discrete[:, 0] == jnp.arange(2), terminal=True)
+
+
+class Secret(Env):
+    """Both are paid a coin's value, which only agent 1 sees."""
+
+    spec = EnvSpec(PAIR)
+
+    def reset(self, key):
+        coin = jax.random.bernoulli(key)
+        return coin, self.timestep([jnp.zeros((2, 2)).at[1, 0].set(coin)])
+
+    def step(self, coin, actions, key):
+        return coin, self.timestep([jnp.zeros((2, 2))], reward=coin, terminal=True)
+
+
+class Sacrifice(Env):
+    """Agent 0 may die on the first step, at a cost of 1. If it does, its partner gets 4 five steps later."""
+
+    spec = EnvSpec(PAIR)
+
+    def reset(self, key):
+        return (0, False), self.timestep([jnp.zeros((2, 2))])
+
+    def step(self, state, actions, key):
+        time, dies = state[0] + 1, (state[0] == 0) & (actions.discrete[0, 0] == 1)
+        dead = state[1] | dies
+        reward = jnp.array([-1.0 * dies, 4.0 * (dead & (time == 6))])
+        seen = jnp.tile(jnp.array([[time, dead]]), (2, 1))
+        return (time, dead), self.timestep([seen], reward=reward, alive=jnp.array([~dead, True]), terminal=time == 6)
+
+
+def train(algorithm, env, steps=6000, **settings):
+    return covey.train(algorithm, env, steps=steps, eval_episodes=8, quiet=True, **settings)
+
+
+@pytest.mark.parametrize(("algorithm", "learns_both"), [(covey.SEAC, True), (covey.IAC, False)])
+def test_seac_learns_from_another_agents_experience_and_iac_does_not(algorithm, learns_both):
+    policy = covey.load(train(algorithm(**SMALL), Apart))
+    cues = np.eye(2, dtype=np.float32)
+    assert policy.act({"agent_0": cues[0], "agent_1": cues[1]}) == {"agent_0": 0, "agent_1": 1}
+    assert (policy.act({"agent_0": cues[1], "agent_1": cues[0]}) == {"agent_0": 1, "agent_1": 0}) == learns_both
+
+
+def test_only_a_centralised_critic_sees_what_other_agents_see():
+    def final_loss(algorithm):
+        return train(algorithm, Secret).metrics[-1]["critic_loss"]
+
+    assert final_loss(covey.MAPPO(**SMALL, critic="team")) < 0.01
+    assert final_loss(covey.IPPO(**SMALL)) > 0.2
+
+
+@pytest.mark.parametrize(("team_reward", "expected"), [(True, 1.5), (False, 0.0)])
+def test_a_sacrifice_is_learned_only_for_the_teams_reward(team_reward, expected):
+    run = train(covey.MAPPO(**SMALL, team_reward=team_reward), Sacrifice, steps=20_000)
+    assert run.evaluation.mean_return == expected
+
+
+@pytest.mark.parametrize(("task", "better_than"), [("speaker-listener", -16), ("reference", -14)])
+def test_mappo_learns_to_communicate(task, better_than):
+    # Deaf listeners can do no better than about -26 and -17.
+    run = covey.train("mappo", task, steps=600_000, quiet=True)
+    assert run.evaluation.mean_return > better_than
+
+
+def test_a_window_of_old_rollouts_with_rmsprop_learns_tiny_rewards():
+    algorithm = covey.IPPO(**SMALL, window=3, window_draws=2, optimiser="rmsprop", previous_action=True)
+    assert train(algorithm, lambda: Bandit(scale=1e-6)).evaluation.mean_return == pytest.approx(1e-6)
+
+
+def one_update(algorithm, env):
+    """The state before and after one update, and the update's metrics."""
+    from covey.training.compiled import CompiledCollector
+
+    lineup = Lineup(env.spec, (Member(Team.of(env.spec), algorithm),))
+    collector = CompiledCollector(CompiledEnv(env, env.spec), Iteration(lineup), seed=0)
+    collector.compile()
+    state, stats = collector.advance(collector.start(), total=10**6, steps=10**6, iterations=4, interrupted=None)
+    return state.learners["all"], {name: pairs[:, 0] for name, pairs in stats.sums.items()}
+
+
+def test_replayed_log_probabilities_equal_the_collected_ones():
+    """Across rollouts, sequence boundaries, resets and deaths. With one step a rollout, the KL is that before it."""
+    algorithm = covey.SEAC(
+        hidden=(8, 8), num_envs=3, rollout_steps=21, recurrent=True, sequence_length=4, previous_action=True, lr=0.1
+    )
+    _, metrics = one_update(algorithm, Course(continuous=True))
+    assert np.abs(metrics["kl"]).max() < 1e-7
+    assert len(set(metrics["entropy"].round(3))) == 4  # so the policy did move
+
+
+CHANGES = {
+    "clip": 0.0,
+    "value_clip": 1e-3,
+    "value_coef": 0.1,
+    "entropy_coef": 1.0,
+    "entropy_end": 1e5,
+    "gae_lambda": 0.0,
+    "gamma": 0.5,
+    "normalise_values": False,
+    "normalise_advantages": False,
+    "normalise_observations": False,
+    "initial_std": 0.1,
+    "max_grad_norm": 0.0,
+    "momentum": 0.0,
+    "optimiser": "rmsprop",
+    "lr_end": 1e4,
+    "activation": "tanh",
+    "layer_norm": True,
+    "agent_ids": False,
+    "share_weights": False,
+    "previous_action": True,
+    "window": 2,
+    "critic": "team",
+}
+
+
+@pytest.fixture(scope="module")
+def unchanged():
+    return one_update(covey.MAPPO(**SMALL | {"lr": 0.03}), Course(continuous=True))[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHANGES)
+def test_every_option_changes_the_update(unchanged, name):
+    _, metrics = one_update(covey.MAPPO(**SMALL | {"lr": 0.03, name: CHANGES[name]}), Course(continuous=True))
+    assert any(abs(metrics[key][-1] - unchanged[key][-1]) > 1e-5 for key in ("actor_loss", "critic_loss"))
+
+
+def test_the_window_always_includes_the_newest_and_only_rollouts_that_exist():
+    algorithm = covey.IPPO(hidden=(4,), num_envs=2, rollout_steps=4, window=5, window_draws=2, epochs=20, minibatches=1)
+
+    @jax.jit
+    def picks():
+        state = algorithm.init(Team.of(Bandit.spec), algorithm.rollout_shape, jax.random.key(0))
+        newest = jax.tree.map(lambda array: array[0], state.window)
+        return algorithm._minibatches(state._replace(rollouts=jnp.int32(3)), newest, jax.random.key(0))[1]
+
+    rollouts = np.asarray(picks()) // 4
+    assert (rollouts[:, :4] == 0).all()
+    assert set(rollouts[:, 4:].ravel()) == {1, 2}
+
+
+def test_minibatches_share_out_a_rollout():
+    hands = np.asarray(deal(jnp.tile(jnp.arange(14), (50, 1)), 4, jax.random.key(0))).reshape(50, 12)
+    assert all(len(set(epoch)) == 12 for epoch in hands)
+    assert set(hands.ravel()) == set(range(14))
+    assert len({tuple(epoch) for epoch in hands}) > 40
+
+
+def test_experience_is_lent_only_within_a_role():
+    lending = Lending(Team.of(Course().spec), copies=4)
+    assert lending.by_agent(jnp.arange(5)[None, None])[0].tolist() == [[0, 1, 2, 3, 4], [1, 2, 3, 0, 4], [2, 3, 0, 1, 4], [3, 0, 1, 2, 4]]
+    own, borrowed = lending.owners(jnp.array([[[True, True, False, True, True]]]))
+    assert own.sum((0, 1)).tolist() == [1, 1, 0, 1, 1]
+    assert borrowed.sum((0, 1)).tolist() == [2, 2, 3, 2, 0]

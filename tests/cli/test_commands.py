@@ -1,0 +1,150 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from gymnasium import spaces
+from PIL import Image
+from support.hosted import Scripted, Spaced
+from support.runs import SUPPORT, covey_command, covey_process
+
+from covey.cli.arguments import parse
+
+HOSTED = SUPPORT / "hosted.py"
+
+
+def test_train_eval_watch_and_resume(capfd):
+    small = ["--algo.hidden", "16", "--algo.num-envs=4", "--algo.rollout-steps", "104"]
+    status, out, err = covey_command(capfd, "train", "mappo", "spread", "--steps", "2e3", "--out", "my run", *small)
+    assert status == 0
+    assert "random play" in out
+    assert "covey watch 'my run'" in out
+    assert all(word in err for word in ("2,000/2,000 steps", "return", "steps/s", "left"))
+    with Image.open("my run/curve.png") as curve:
+        assert np.asarray(curve).std() > 0
+
+    status, out, _ = covey_command(capfd, "eval", "my run@best", "--episodes", "7", "--json")
+    result = json.loads(out)
+    assert result["ci95"][0] < result["mean_return"] == result["teams"]["all"]["mean_return"] < result["ci95"][1]
+    assert (status, result["episodes"], result["actions"]) == (0, 7, "greedy")
+    assert "7 sampled episodes" in covey_command(capfd, "eval", "my run", "--episodes=7", "--sample")[1]
+
+    assert covey_command(capfd, "watch", "my run")[:2] == (0, "Replay: replay.gif\n")
+    assert covey_command(capfd, "watch", "my run", "--out", "films/two.mp4", "--episodes", "2")[0] == 0
+    assert imageio_ffmpeg.count_frames_and_secs("films/two.mp4")[0] == 52
+    assert "Trained for 2,500 steps" in covey_command(capfd, "resume", "my run", "--steps", "2_500")[1]
+
+
+def test_what_an_environment_prints_stays_out_of_the_results():
+    result = covey_process("eval", "random", "--env", f"{HOSTED}:Faulty", "--env.after=-1", "--json", "--workers=2", "--episodes=1")
+    assert json.loads(result.stdout)["ci95"] == [None, None]
+    assert "chatter" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train mappo", "covey train ALGO ENV"),
+        ("train mappo spread --step 5", "Did you mean '--steps'"),
+        ("train mappo spread --steps", "needs a value"),
+        ("train mappo spread --steps many", "whole number"),
+        ("train mappo spread --lr 1", "start with --algo."),
+        ("train mappo spread --alg.lr 1", "Did you mean '--algo.lr'"),
+        ("train mappo spread --algo.lr", "lr must be a finite number"),
+        ("train mappo spread --config nowhere.toml", "Cannot read nowhere.toml"),
+        ("resume nowhere", "not a run folder"),
+        ("eval nowhere --episodes 0", "at least 1"),
+        ("eval random", "needs an environment"),
+        ("watch random --env spread --out film.avi", ".gif or .mp4"),
+    ],
+)
+def test_wrong_input_gets_one_plain_message_and_status_2(capfd, line, message):
+    status, out, err = covey_command(capfd, *line.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(Path().iterdir())
+    assert "Traceback" in covey_command(capfd, *line.split(), "--debug")[2]
+
+
+def test_flags_in_every_form():
+    line = "train a b --keep-at 1M 2k --algo.hidden 8 4 --algo.no-sample --algo.red.lr=1e-3 --env.x -1 --env.on --no-quiet"
+    _, arguments = parse([*line.split(), "--env.size", "(2, 3)", "--env.map", "3m", "--env.cap=none", "--env.n=1e3"])
+    assert arguments.flags == {"keep_at": (1_000_000, 2000), "quiet": False}
+    assert arguments.algo == {"hidden": ["8", "4"], "sample": False, "red": {"lr": "1e-3"}}
+    assert arguments.env == {"x": -1, "on": True, "size": (2, 3), "map": "3m", "cap": None, "n": 1000}
+
+
+def test_general_help_does_not_import_jax():
+    script = "import sys; from covey.cli import main; main(['--help']); main(['train', '-h']); assert 'jax' not in sys.modules"
+    assert "--checkpoint-every" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+
+
+def test_help_shows_the_chosen_options_with_their_meaning_and_preset(capfd):
+    out = " ".join(covey_command(capfd, "train", "seac", "tag", "--help")[1].split())
+    assert "--algo.borrow X λ, the weight of the other agents' experience. [1.0]" in out
+    assert "--env.num-good N The number of prey. [1]" in out
+    assert "side by side. [64]" in covey_command(capfd, "train", "mappo", "spread", "--help")[1]
+    assert "--env.ends-by" in covey_command(capfd, "train", "mappo", f"{HOSTED}:Toy", "--help")[1]
+
+
+def test_list_shows_what_fits(capfd):
+    rows = [line.split() for line in covey_command(capfd, "list")[1].splitlines()]
+    names = next(row for row in rows if row[:2] == ["ippo", "mappo"])
+    fits = dict(zip(names, [row for row in rows if row[:1] == ["push"]][-1][1:], strict=True))
+    assert (fits["mappo"], fits["seac"]) == ("preset", "-")
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (["Masked"], ["masks yes", "seeding works", "sees 2 numbers, acts with 3 choices", "algorithms ippo mappo"]),
+        (["Unseeded"], ["seeding DOES NOT WORK", "steps/s"]),
+        (["GlobalRandom"], ["global generators"]),
+        (["Tupled", "--info", "won", "lost"], ["state 2 numbers", "return 2 ", "won 1", "--time-limit 3", "entry 'lost'"]),
+        (["Nim", "--teams", "first", "second"], ["turn-based", "return of first", "return of second", "Not seac"]),
+    ],
+)
+def test_check_describes_an_environment(capfd, env, expected):
+    status, out, _ = covey_command(capfd, "check", f"{HOSTED}:{env[0]}", *env[1:])
+    assert status == 0
+    assert [text for text in expected if text not in " ".join(out.split())] == []
+
+
+def sloppy():
+    def change(env, outcome):
+        del outcome[1]["agent_1"]
+        if env.time == 4:
+            outcome[0]["agent_0"] = np.zeros(5)
+
+    return Scripted(change)
+
+
+class OutOfRange(Spaced):
+    def __init__(self):
+        super().__init__(spaces.Dict(speed=spaces.Box(0, 1, (2,))))
+
+    def observations(self):
+        return {"agent_0": {"speed": np.float64([0, 1])}, "agent_1": {"speed": np.float32([0, 2.5])}}
+
+
+@pytest.mark.parametrize(
+    ("factory", "expected"),
+    [
+        ("sloppy", ["'agent_1', rewards: expected an entry", "'agent_0', observation: expected shape (2,), got shape (5,) (step 4"]),
+        ("OutOfRange", ["'agent_1', observation['speed']: expected 0 to 1, got 2.5 at index 1", "float32, got float64"]),
+    ],
+)
+def test_check_lists_each_breach_once(capfd, factory, expected):
+    status, out, _ = covey_command(capfd, "check", f"{__file__}:{factory}")
+    assert status == 2
+    assert [out.count(text) for text in expected] == [1, 1]
+
+
+def test_check_takes_compiled_tasks(capfd):
+    status, out, _ = covey_command(capfd, "check", "tag")
+    assert status == 0
+    assert "return of adversary" in out

@@ -1,0 +1,121 @@
+import pytest
+
+import covey
+from covey.api.plan import Choices, make_plan
+from covey.api.presets import entries
+from covey.training.settings import RunSettings
+
+
+def plan(algo="mappo", env="spread", config=None):
+    return make_plan(algo, env, Choices.from_config(config), Choices())
+
+
+@pytest.mark.parametrize("written", ["2e6", "2M", "2m", "2_000_000", "2,000,000", "2000k", " 2000000 ", 2e6, "0.002B"])
+def test_counts_as_people_write_them(written):
+    steps = RunSettings(steps=written).steps
+    assert (steps, type(steps)) == (2_000_000, int)
+
+
+def test_text_becomes_the_declared_type():
+    settings = covey.MAPPO(recurrent="false", lr="1e-3", hidden="32,16", activation="Tanh")
+    assert (settings.recurrent, settings.lr, settings.hidden, settings.activation) == (False, 1e-3, (32, 16), "tanh")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"algo": {"lr": -1}}, "lr must be above 0, not -1"),
+        ({"algo": {"lr": "nan"}}, "lr must be a finite number"),
+        ({"algo": {"lr": "0,5"}}, "lr must be a finite number"),
+        ({"algo": {"gamma": 1.5}}, "at least 0 and at most 1"),
+        ({"algo": {"epochs": True}}, "epochs must be a whole number"),
+        ({"algo": {"hidden": []}}, "at least one width"),
+        ({"algo": {"hidden": [64, 0]}}, "each entry is at least 1"),
+        ({"algo": {"recurrent": "maybe"}}, "true or false"),
+        ({"algo": {"gama": 0.5}}, "Did you mean 'gamma'"),
+        ({"algo": {"minibatches": 10**6}}, "Lower --algo.minibatches"),
+        ({"algo": {"num_envs": 10**10}}, "GB of memory"),
+        ({"run": {"steps": 1.5}}, "steps must be a whole number"),
+        ({"run": {"eval_episodes": 0}}, "at least 1"),
+        ({"run": {"workers": 2}}, "this one is compiled"),
+        ({"run": {"device": "gpu"}}, "--device cpu"),
+        ({"env": {"local_ration": 1}}, "Did you mean 'local_ratio'"),
+        ({"env": {"N": 100_000}}, "GB of memory"),
+    ],
+)
+def test_bad_values_are_refused_with_the_mend(arguments, message):
+    with pytest.raises(covey.InputError, match=message):
+        make_plan("mappo", "spread", Choices(), Choices(**arguments))
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "message"),
+    [
+        ("mapo", "spread", "Did you mean 'mappo'"),
+        ("mappo", "sprad", "Did you mean 'spread'"),
+        ("seac", "speaker-listener", "Use iac or mappo"),
+        ("random", "spread", "No team would learn"),
+        ("adversary=ippo", "tag", "Nobody plays team 'agent'"),
+        ("adversery=ippo,agent=ippo", "tag", "Did you mean 'adversary'"),
+    ],
+)
+def test_bad_names_are_refused_with_the_mend(algo, env, message):
+    with pytest.raises(covey.InputError, match=message):
+        plan(algo, env)
+
+
+def test_defaults_then_preset_then_config_then_arguments():
+    config = Choices.from_config({"algo": {"epochs": 7, "clip": 0.3}})
+    chosen = make_plan(covey.MAPPO(clip=0.1), "spread", config, Choices()).lineup.members[0].algorithm
+    assert chosen.num_envs == 64 != covey.MAPPO().num_envs
+    assert (chosen.momentum, chosen.epochs, chosen.clip) == (0.9, 7, 0.1)
+
+
+def test_a_teams_own_setting_beats_one_for_all():
+    arguments = Choices(algo={"lr": 0.1, "critic": "agent", "agent": {"lr": 0.2}})
+    chasers, prey = (member.algorithm for member in make_plan("adversary=mappo,agent=ippo", "tag", Choices(), arguments).lineup.members)
+    assert (chasers.lr, chasers.critic, prey.lr) == (0.1, "agent", 0.2)
+
+
+def test_the_batch_does_not_depend_on_the_number_of_environments():
+    assert {covey.MAPPO(num_envs=count).rollout_shape for count in (1, 64)} == {(2048, 1), (32, 64)}
+
+
+TEXT = "steps = 2M  # enough\nkeep_at = [500k, 1M]\n\n[algo]\nlr = 1e-3\nrecurrent = True\n\n[env]\nmax-cycles = 30\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_config_files_as_people_save_them(tmp_path, encoding, newline):
+    (tmp_path / "config.toml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    config = plan(config="config.toml").config()
+    assert (config["steps"], config["keep_at"]) == (2_000_000, (500_000, 1_000_000))
+    assert (config["algo"]["lr"], config["algo"]["recurrent"], config["env"]["max_cycles"]) == (1e-3, True, 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lr = 1e-3", r"under \[algo\]"),
+        ("setps = 5", "Did you mean 'steps'"),
+        ("[algos]\nlr = 1", "Did you mean 'algo'"),
+        ("steps: 5", "not valid TOML.*line 1"),
+        ("format = 99", "Upgrade Covey"),
+    ],
+)
+def test_a_wrong_config_names_its_fault(tmp_path, text, message):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(covey.InputError, match=message):
+        plan(config="config.toml")
+
+
+def test_every_preset_is_valid_and_takes_effect():
+    for entry in entries():
+        for name in entry["algorithms"]:
+            for task in entry["tasks"]:
+                when = entry.get("when", {})
+                of_env = {key: value for key, value in when.items() if key not in plan(name, task).config()["algo"]}
+                arguments = Choices(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)
+                config = make_plan(name, task, Choices(), arguments).config()
+                assert entry.get("algo", {}).keys() <= config["algo"].keys()
+                assert config["algo"] != type(plan(name, task).lineup.members[0].algorithm)().values()

@@ -1,0 +1,108 @@
+import contextlib
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from support.hosted import Faulty, GlobalRandom, Solitary, Toy
+from support.rows import source
+from support.runs import SUPPORT, wait_for
+
+import covey
+from covey.bridges.pools import STEP, open_pool
+
+
+def play(hosted, count, workers, steps, timeout=30):
+    generator, history = np.random.default_rng(0), []
+    with contextlib.closing(open_pool(hosted, count, workers, timeout)) as pool:
+        for t in range(steps):
+            orders = np.where(pool.rows.step.last | (t == 0), 1000 * t + np.arange(count), STEP)
+            pool.advance(orders, generator.integers(2, size=(count, 2, 1), dtype=np.int32), np.zeros((count, 2, 0), "f"))
+            history.append(pool.rows.bytes.copy())
+    return np.stack(history)
+
+
+@pytest.fixture(autouse=True)
+def _no_child_is_left_behind():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.parametrize("env", [lambda: Toy(length=3), GlobalRandom])
+def test_rows_do_not_depend_on_the_number_of_workers(env):
+    hosted = source(env).env
+    alone = play(hosted, 5, 1, 20)
+    assert (alone == play(hosted, 5, 3, 20)).all()
+    assert (alone[:, 0] != alone[:, 1]).any()
+
+
+def test_workers_do_not_import_jax():
+    class Reporter(Toy):
+        def draw(self):
+            return int("jax" in sys.modules)
+
+    hosted = source(Reporter).env
+    with contextlib.closing(open_pool(hosted, 2, 2, 30)) as pool:
+        pool.advance(np.arange(2), np.zeros((2, 2, 1), np.int32), np.zeros((2, 2, 0), "f"))
+        assert pool.rows.step.observations[0].vector.reshape(4, 2).tolist() == [[0, 1]] * 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", r"(?s)instance 0, at step 5 of the episode with seed 294000.*hosted.py.*ZeroDivisionError: the simulator"),
+        ("nan", "seed 294000: agent 'agent_1', observation: expected finite numbers, got nan"),
+        ("exit", "exited with status 3.*seed 294000 at step 5"),
+        ("hang", "no answer for 1 s.*--worker-timeout.*seed 294000 at step 5"),
+    ],
+)
+def test_a_failing_worker_is_noticed(fault, message):
+    with pytest.raises(covey.RunError, match=message):
+        play(source(lambda: Faulty(fault, after=250)).env, 2, 2, 400, timeout=1 if fault == "hang" else 30)
+
+
+def test_an_environment_that_allows_one_instance_a_process():
+    hosted = source(Solitary).env
+    with pytest.raises(covey.RunError, match="--workers N --algo.num-envs N"):
+        play(hosted, 2, 1, 3)
+    assert play(hosted, 2, 2, 3).any()
+
+
+def test_a_factory_that_returns_one_instance_is_refused():
+    only = Toy()
+    with pytest.raises(covey.InputError, match="same environment twice"):
+        play(source(lambda: only).env, 2, 1, 3)
+
+
+def test_hung_workers_end_with_a_killed_trainer_whose_script_has_no_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(f"""
+import pathlib, sys, time
+sys.path.insert(0, {str(SUPPORT.parent)!r})
+import numpy as np
+from support.hosted import Toy
+from covey.bridges.games import as_game
+from covey.bridges.pools import open_pool
+from covey.bridges.probe import read_spaces
+
+class Stuck(Toy):
+    def reset(self, seed=None, options=None):
+        pathlib.Path(f"stuck{{seed}}").touch()
+        time.sleep(1000)
+
+open_pool(read_spaces(Stuck, as_game(Toy()), 0, (), 0), 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
+""")
+    trainer = subprocess.Popen([sys.executable, "script.py"], stderr=subprocess.PIPE)
+    wait_for(lambda: len(list(tmp_path.glob("stuck*"))) == 2, trainer)
+    workers = psutil.Process(trainer.pid).children()
+    trainer.kill()
+    trainer.wait()
+    assert len(workers) == 2
+
+    def ended(worker):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_for(lambda: all(map(ended, workers)), seconds=20)

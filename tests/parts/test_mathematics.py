@@ -1,0 +1,126 @@
+"""Literal values and plain references."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from covey.core import Action, ActionSpec, EnvSpec, ObservationSpec, Progress, Role
+from covey.core.env import blank_step
+from covey.parts import (
+    ActionDistribution,
+    ActionNoise,
+    OptimiserSettings,
+    agent_transitions,
+    lambda_returns,
+    linear_schedule,
+    masked_mean,
+    team_transitions,
+)
+from covey.parts.layers import GRU, Convolution
+from covey.parts.normalisers import Moments
+
+
+def roles(*actions):
+    return EnvSpec(tuple(Role(f"r{i}", (f"r{i}",), ObservationSpec(1), action) for i, action in enumerate(actions)))
+
+
+@pytest.fixture
+def steps():
+    """Agent 1 dies on row 2. Row 3 is a time limit, and row 5 a termination."""
+    return blank_step(roles(ActionSpec((2,)), ActionSpec((2,))), (6,))._replace(
+        reward=jnp.array([[0, 0], [1, 2], [1, -7], [1, 99], [0, 0], [3, 5.0]]),
+        alive=jnp.array([[1, 1], [1, 1], [1, 0], [1, 0], [1, 1], [0, 0]], bool),
+        terminated=jnp.array([[0, 0], [0, 0], [0, 1], [0, 0], [0, 0], [1, 1]], bool),
+        last=jnp.array([0, 0, 0, 1, 0, 1], bool),
+        terminal=jnp.array([0, 0, 0, 0, 0, 1], bool),
+    )
+
+
+def test_returns_stop_at_a_death_and_bootstrap_at_a_time_limit(steps):
+    values = jnp.array([[0, 0], [2, 4], [4, 1000], [8, 1000], [100, 100], [1000, 1000.0]])
+    transitions = agent_transitions(steps)
+    returns = lambda_returns(transitions, values, gamma=0.5, trace=0.5)
+    assert transitions.valid.T.tolist() == [[1, 1, 1, 0, 1], [1, 1, 0, 0, 1]]
+    # 1 + 8/2 = 5; 1 + (4 + 5)/4 = 3.25; 1 + (2 + 3.25)/4 = 2.3125; and 2 + (4 − 7)/4 = 1.25
+    assert returns[:, 0][transitions.valid[:, 0]].tolist() == [2.3125, 3.25, 5, 3]
+    assert returns[:, 1][transitions.valid[:, 1]].tolist() == [1.25, -7, 5]
+
+
+def test_the_team_goes_on_after_a_death_and_its_reward_keeps_its_scale(steps):
+    valid, rewards, continues = team_transitions(steps)
+    assert valid.tolist() == [1, 1, 1, 0, 1]
+    assert rewards.tolist() == [1.5, -3, 1, 0, 4]
+    assert continues.tolist() == [1, 1, 1, 1, 0]
+
+
+def test_a_mean_of_nothing_is_zero():
+    assert masked_mean(jnp.array([jnp.nan, 1, 3]), jnp.array([False, True, True])) == 2
+    assert masked_mean(jnp.array([jnp.nan]), jnp.array([False])) == 0
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1000, 0.1), (0, 1e-6), (-1e6, 1e6)])
+def test_moments_match_numpy_at_any_scale(offset, scale):
+    generator = np.random.default_rng(0)
+    values, valid = (offset + scale * generator.normal(size=(3, 5000, 2))).astype("f"), generator.random((3, 5000)) < 0.7
+    moments = Moments.start(2)
+    for batch, kept in zip(np.where(valid[..., None], values, np.nan), valid, strict=True):
+        moments = moments.update(batch, kept)
+    normalised = np.asarray(moments.normalise(values[valid]), float)
+    assert normalised.mean(0) == pytest.approx(0, abs=2e-3)
+    assert normalised.std(0) == pytest.approx(1, abs=2e-3)
+
+
+def test_a_constant_is_normalised_to_zero():
+    values = jnp.full((100_000, 1), 1000.1)
+    assert abs(Moments.start(1).update(values, jnp.ones(100_000, bool)).normalise(values)).max() < 0.02
+
+
+def test_the_distribution_matches_scipy_and_ignores_padding():
+    team = roles(ActionSpec((3, 2), (0.0, 2.0), (1.0, 2.0)), ActionSpec((2,)))
+    outputs = jnp.tile(jnp.array([[0, jnp.log(3), 50, 0, 0, 50, 0.5, 9]]), (2, 1))
+    legal = team.real_choices & (np.arange(3) != 2)
+    distribution = ActionDistribution.of(team, outputs, legal, jnp.log(jnp.full((2, 2), 2.0)))
+    action = Action(jnp.array([[1, 0], [0, 0]]), jnp.array([[1.5, 7], [7, 7]]))
+    coin, normal = stats.entropy([1, 3]), stats.norm(0.5, 2)
+    assert distribution.log_prob(action).tolist() == pytest.approx([np.log(0.75 * 0.5) + normal.logpdf(1.5), np.log(0.25)])
+    assert distribution.entropy().tolist() == pytest.approx([coin + np.log(2) + normal.entropy(), coin])
+    samples = jax.vmap(distribution.sample)(ActionNoise.draw(team, jax.random.key(0), (20_000,)))
+    assert np.bincount(samples.discrete[:, 0, 0], minlength=3) / 20_000 == pytest.approx([0.25, 0.75, 0], abs=0.01)
+    assert (samples.continuous[:, 0, 0].mean(), samples.continuous[:, 0, 0].std()) == pytest.approx((0.5, 2), abs=0.05)
+
+
+def test_each_dimension_is_scaled_to_its_own_bounds():
+    most = float(np.finfo("f").max)
+    team = roles(ActionSpec((), (0, -100, 2, 0, -np.inf, -most, -np.inf), (1, 5, 2, np.inf, np.inf, most, 3)))
+    assert team.to_bounds(np.full((1, 7), -0.5, "f")).tolist() == [[0.25, -73.75, 2, 0.5, -0.5, -0.5, 1.5]]
+    assert team.to_bounds(np.full((1, 7), 9.0, "f")).tolist() == [[1, 5, 2, 10, 9, 9, 3]]
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 4), (3, 1)])
+def test_convolution_matches_scipy(kernel, stride):
+    layer = Convolution(2, 1, kernel, stride, jax.random.key(0))
+    image = np.random.default_rng(0).normal(size=(9, 10, 2)).astype("f")
+    padded = np.pad(image, [(0, kernel), (0, kernel), (0, 0)])
+    expected = signal.correlate(padded, np.reshape(layer.dense.weight, (kernel, kernel, 2)), "valid")[:9:stride, :10:stride]
+    np.testing.assert_allclose(layer(image[None])[0], expected, atol=1e-5)
+
+
+def test_gru_follows_its_equations():
+    gru = GRU(1, 1, jax.random.key(0))
+    (a, b, c), (u, v, w), x, h = gru.project.weight[0], gru.recur.weight[0], 0.7, -0.4
+    reset, keep = jax.nn.sigmoid(a * x + u * h), jax.nn.sigmoid(b * x + v * h)
+    expected = keep * h + (1 - keep) * np.tanh(c * x + reset * w * h)
+    assert gru(jnp.array([h]), gru.project(jnp.array([x]))).item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_schedules_and_clipping():
+    quarter = Progress(jnp.float32(25), jnp.float32(100))
+    assert [linear_schedule(1, 0.2, quarter, over).item() for over in (1, 0.5, 0.1)] == pytest.approx([0.8, 0.6, 0.2])
+    settings, weights = OptimiserSettings(lr=0.1, lr_end=0.5, max_grad_norm=1), {"a": jnp.zeros(2)}
+    assert settings.learning_rate(quarter).item() == pytest.approx(0.0875)
+    moved, state, norm = settings.descend(weights, settings.start_optimiser(weights), {"a": jnp.array([3.0, -4])}, 0.1)
+    assert norm == 5
+    assert state.mu.tolist() == pytest.approx([0.06, -0.08])
+    assert moved["a"].tolist() == pytest.approx([-0.1, 0.1], rel=1e-3)

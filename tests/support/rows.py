@@ -1,0 +1,24 @@
+import contextlib
+import itertools
+
+import jax
+import numpy as np
+
+from covey.api.sources import open_source
+from covey.bridges.hosted import build, close_game, start_game
+from covey.bridges.probe import random_play
+from covey.training.settings import EnvSettings
+
+
+def source(env, options=None, **settings):
+    return open_source(env, options or {}, EnvSettings(**settings))
+
+
+def rows(env, count, **settings):
+    """The first rows of random play, stacked."""
+    hosted = source(env, **settings).env
+    with contextlib.ExitStack() as stack:
+        game = start_game(build(hosted.factory))
+        stack.callback(close_game, game)
+        played = [jax.tree.map(np.array, row) for _, row in itertools.islice(random_play(hosted, game, 0), count)]
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *played)
