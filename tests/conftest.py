@@ -7,6 +7,7 @@ import pytest
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ.pop("DISPLAY", None)
 

@@ -22,13 +22,20 @@ def test_compiled_arithmetic_matches_numpy(compiler):
         (
             "4:memory:/unseen",
             "memory",
-            {"memory.limit_in_bytes": "5000", "memory.usage_in_bytes": "3000", "memory.stat": "total_inactive_file 500"},
+            {
+                "memory.limit_in_bytes": "5000",
+                "memory.usage_in_bytes": "3000",
+                "memory.stat": "total_inactive_file 500",
+            },
         ),
     ],
 )
 def test_a_containers_limit_counts_as_free_memory(tmp_path, membership, folder, files):
     assert free_host_memory(tmp_path) > 10**8
-    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{folder}/{k}": v for k, v in files.items()}}.items():
+    for name, text in {
+        "proc/self/cgroup": membership,
+        **{f"sys/fs/cgroup/{folder}/{k}": v for k, v in files.items()},
+    }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert free_host_memory(tmp_path) == 2500

@@ -10,6 +10,7 @@ from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from covey.algorithms.actor_critic import IAC, IPPO, MAPPO, SEAC, SNAC
+    from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
     from covey.api.conversion import to_pettingzoo
     from covey.api.evaluation import evaluate, watch
     from covey.api.policy import TrainedPolicy, load
@@ -22,6 +23,7 @@ else:
         __name__,
         {
             "algorithms.actor_critic": ["IAC", "IPPO", "MAPPO", "SEAC", "SNAC"],
+            "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
             "api.conversion": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
             "api.policy": ["TrainedPolicy", "load"],
@@ -33,9 +35,29 @@ else:
     )
 
 __all__ = [
-    "IAC", "IPPO", "MAPPO", "SEAC", "SNAC",
-    "Evaluation", "InputError", "Report", "Run", "RunError", "TrainedPolicy", "Update",
-    "evaluate", "load", "resume", "to_pettingzoo", "train", "watch",
+    "CWQMIX",
+    "IAC",
+    "IPPO",
+    "IQL",
+    "MAPPO",
+    "OWQMIX",
+    "QMIX",
+    "SEAC",
+    "SNAC",
+    "VDN",
+    "Evaluation",
+    "InputError",
+    "Report",
+    "Run",
+    "RunError",
+    "TrainedPolicy",
+    "Update",
+    "evaluate",
+    "load",
+    "resume",
+    "to_pettingzoo",
+    "train",
+    "watch",
 ]  # fmt: skip
 
 

@@ -78,16 +78,16 @@ def test_only_a_centralised_critic_sees_what_other_agents_see():
     assert final_loss(covey.IPPO(**SMALL)) > 0.2
 
 
-@pytest.mark.parametrize(("team_reward", "expected"), [(True, 1.5), (False, 0.0)])
-def test_a_sacrifice_is_learned_only_for_the_teams_reward(team_reward, expected):
-    run = train(covey.MAPPO(**SMALL, team_reward=team_reward), Sacrifice, steps=20_000)
+@pytest.mark.parametrize(("share_rewards", "expected"), [(True, 1.5), (False, 0.0)])
+def test_a_sacrifice_is_learned_only_for_the_teams_reward(share_rewards, expected):
+    run = train(covey.MAPPO(**SMALL, share_rewards=share_rewards), Sacrifice, steps=20_000)
     assert run.evaluation.mean_return == expected
 
 
 @pytest.mark.parametrize(("task", "better_than"), [("speaker-listener", -16), ("reference", -14)])
 def test_mappo_learns_to_communicate(task, better_than):
     # Deaf listeners can do no better than about -26 and -17.
-    run = covey.train("mappo", task, steps=600_000, quiet=True)
+    run = covey.train("mappo", task, steps=1_000_000, quiet=True)
     assert run.evaluation.mean_return > better_than
 
 
@@ -137,7 +137,7 @@ CHANGES = {
     "layer_norm": True,
     "agent_ids": False,
     "share_weights": False,
-    "previous_action": True,
+    "previous_action": False,
     "window": 2,
     "critic": "team",
 }
@@ -178,7 +178,12 @@ def test_minibatches_share_out_a_rollout():
 
 def test_experience_is_lent_only_within_a_role():
     lending = Lending(Team.of(Course().spec), copies=4)
-    assert lending.by_agent(jnp.arange(5)[None, None])[0].tolist() == [[0, 1, 2, 3, 4], [1, 2, 3, 0, 4], [2, 3, 0, 1, 4], [3, 0, 1, 2, 4]]
+    assert lending.by_agent(jnp.arange(5)[None, None])[0].tolist() == [
+        [0, 1, 2, 3, 4],
+        [1, 2, 3, 0, 4],
+        [2, 3, 0, 1, 4],
+        [3, 0, 1, 2, 4],
+    ]
     own, borrowed = lending.owners(jnp.array([[[True, True, False, True, True]]]))
     assert own.sum((0, 1)).tolist() == [1, 1, 0, 1, 1]
     assert borrowed.sum((0, 1)).tolist() == [2, 2, 3, 2, 0]

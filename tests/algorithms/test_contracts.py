@@ -68,7 +68,9 @@ def test_both_collectors_agree(trained):
     run = train(trained.case, "hosted", hosted, callbacks=[stop_at(STEPS // 2)])
     for ours, theirs in zip(run.metrics, trained.run.metrics, strict=False):
         shared = [key for key in theirs if "second" not in key and "eval" not in key]
-        assert {key: ours[key] for key in shared} == pytest.approx({key: theirs[key] for key in shared}, rel=2e-2, abs=2e-3)
+        assert {key: ours[key] for key in shared} == pytest.approx(
+            {key: theirs[key] for key in shared}, rel=2e-2, abs=2e-3
+        )
 
 
 def test_the_loaded_policy_acts_as_the_trained_one_did(trained):

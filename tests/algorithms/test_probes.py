@@ -37,7 +37,9 @@ def train(case, out, recurrent):
         quiet=True,
     )
     value = jax.jit(first_values, static_argnums=1)
-    return SimpleNamespace(values=lambda kind: value(states[-1], kind).tolist(), recalled=run.evaluation.metrics["recalled"].mean)
+    return SimpleNamespace(
+        values=lambda kind: value(states[-1], kind).tolist(), recalled=run.evaluation.metrics["recalled"].mean
+    )
 
 
 @pytest.fixture(scope="module", params=EVERY_ALGORITHM)

@@ -39,7 +39,9 @@ def test_train_eval_watch_and_resume(capfd):
 
 
 def test_what_an_environment_prints_stays_out_of_the_results():
-    result = covey_process("eval", "random", "--env", f"{HOSTED}:Faulty", "--env.after=-1", "--json", "--workers=2", "--episodes=1")
+    result = covey_process(
+        "eval", "random", "--env", f"{HOSTED}:Faulty", "--env.after=-1", "--json", "--workers=2", "--episodes=1"
+    )
     assert json.loads(result.stdout)["ci95"] == [None, None]
     assert "chatter" in result.stderr
 
@@ -71,7 +73,9 @@ def test_wrong_input_gets_one_plain_message_and_status_2(capfd, line, message):
 
 
 def test_flags_in_every_form():
-    line = "train a b --keep-at 1M 2k --algo.hidden 8 4 --algo.no-sample --algo.red.lr=1e-3 --env.x -1 --env.on --no-quiet"
+    line = (
+        "train a b --keep-at 1M 2k --algo.hidden 8 4 --algo.no-sample --algo.red.lr=1e-3 --env.x -1 --env.on --no-quiet"
+    )
     _, arguments = parse([*line.split(), "--env.size", "(2, 3)", "--env.map", "3m", "--env.cap=none", "--env.n=1e3"])
     assert arguments.flags == {"keep_at": (1_000_000, 2000), "quiet": False}
     assert arguments.algo == {"hidden": ["8", "4"], "sample": False, "red": {"lr": "1e-3"}}
@@ -80,7 +84,10 @@ def test_flags_in_every_form():
 
 def test_general_help_does_not_import_jax():
     script = "import sys; from covey.cli import main; main(['--help']); main(['train', '-h']); assert 'jax' not in sys.modules"
-    assert "--checkpoint-every" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert (
+        "--checkpoint-every"
+        in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    )
 
 
 def test_help_shows_the_chosen_options_with_their_meaning_and_preset(capfd):
@@ -104,7 +111,10 @@ def test_list_shows_what_fits(capfd):
         (["Masked"], ["masks yes", "seeding works", "sees 2 numbers, acts with 3 choices", "algorithms ippo mappo"]),
         (["Unseeded"], ["seeding DOES NOT WORK", "steps/s"]),
         (["GlobalRandom"], ["global generators"]),
-        (["Tupled", "--info", "won", "lost"], ["state 2 numbers", "return 2 ", "won 1", "--time-limit 3", "entry 'lost'"]),
+        (
+            ["Tupled", "--info", "won", "lost"],
+            ["state 2 numbers", "return 2 ", "won 1", "--time-limit 3", "entry 'lost'"],
+        ),
         (["Nim", "--teams", "first", "second"], ["turn-based", "return of first", "return of second", "Not seac"]),
     ],
 )
@@ -134,8 +144,17 @@ class OutOfRange(Spaced):
 @pytest.mark.parametrize(
     ("factory", "expected"),
     [
-        ("sloppy", ["'agent_1', rewards: expected an entry", "'agent_0', observation: expected shape (2,), got shape (5,) (step 4"]),
-        ("OutOfRange", ["'agent_1', observation['speed']: expected 0 to 1, got 2.5 at index 1", "float32, got float64"]),
+        (
+            "sloppy",
+            [
+                "'agent_1', rewards: expected an entry",
+                "'agent_0', observation: expected shape (2,), got shape (5,) (step 4",
+            ],
+        ),
+        (
+            "OutOfRange",
+            ["'agent_1', observation['speed']: expected 0 to 1, got 2.5 at index 1", "float32, got float64"],
+        ),
     ],
 )
 def test_check_lists_each_breach_once(capfd, factory, expected):

@@ -73,7 +73,10 @@ def test_defaults_then_preset_then_config_then_arguments():
 
 def test_a_teams_own_setting_beats_one_for_all():
     arguments = Choices(algo={"lr": 0.1, "critic": "agent", "agent": {"lr": 0.2}})
-    chasers, prey = (member.algorithm for member in make_plan("adversary=mappo,agent=ippo", "tag", Choices(), arguments).lineup.members)
+    chasers, prey = (
+        member.algorithm
+        for member in make_plan("adversary=mappo,agent=ippo", "tag", Choices(), arguments).lineup.members
+    )
     assert (chasers.lr, chasers.critic, prey.lr) == (0.1, "agent", 0.2)
 
 

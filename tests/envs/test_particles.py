@@ -34,7 +34,9 @@ def copy_world(real, twin):
 
 
 @pytest.mark.parametrize("continuous", [False, True], ids=["discrete", "continuous"])
-@pytest.mark.parametrize(("task", "module", "options"), TWINS, ids=[f"{task}{options or ''}" for task, _, options in TWINS])
+@pytest.mark.parametrize(
+    ("task", "module", "options"), TWINS, ids=[f"{task}{options or ''}" for task, _, options in TWINS]
+)
 def test_agrees_with_mpe2_step_by_step(task, module, options, continuous):
     real = importlib.import_module(f"mpe2.{module}").parallel_env(continuous_actions=continuous, **options)
     twin = covey.to_pettingzoo(task, continuous_actions=continuous, **options)

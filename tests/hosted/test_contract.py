@@ -22,7 +22,7 @@ def test_agents_that_die_join_are_cut_off_or_never_appear():
     steps = rows(Comings, 6)
     assert source(Comings).spec.agents == Comings.possible_agents
     assert columns(steps.alive) == ["110000", "000110", "010000", "111110", "000000", "111111"]
-    assert columns(steps.acting) == ["110000", "000110", "010000", "111100", "000000", "111110"]
+    assert columns(steps.acting) == columns(steps.alive)
     assert columns(steps.terminated) == ["001000", "000001", "001000", "000000", "000000", "000000"]
     assert columns(agent_transitions(steps).valid) == ["11000", "00011", "01000", "11110", "00000", "11111"]
     assert steps.reward.sum(0).tolist() == [-6, 3, 2, 4, 0, 5]
@@ -113,7 +113,10 @@ def test_sides():
     assert [side.agents for side in default_sides(agents)] == [("red_0", "red_1"), ("blue_0",)]
     assert [side.name for side in default_sides(["player_1", "player_2"])] == ["player_1", "player_2"]
     assert [side.name for side in sides_from_patterns(["blue,red"], agents)] == ["blue", "red"]
-    assert [side.agents for side in sides_from_patterns(["a=*_0", "b=red_1"], agents)] == [("red_0", "blue_0"), ("red_1",)]
+    assert [side.agents for side in sides_from_patterns(["a=*_0", "b=red_1"], agents)] == [
+        ("red_0", "blue_0"),
+        ("red_1",),
+    ]
     with pytest.raises(covey.InputError, match="'blue_0' is in 0"):
         sides_from_patterns(["red"], agents)
     with pytest.raises(covey.InputError, match="Did you mean 'blue'"):
@@ -214,8 +217,14 @@ def replace(position, agent, value):
     [
         (lambda env, outcome: outcome[:4], r"step\(\): expected 5 values \(observations, .*\), got 4"),
         (lambda env, outcome: (outcome[0], [1, 1], *outcome[2:]), r"rewards: expected a dict by agent, got \[1, 1\]"),
-        (replace(0, "agent_1", np.zeros(3)), r"step 1 .* seed \d+: agent 'agent_1', observation: expected shape \(2,\), got shape \(3,\)"),
-        (replace(0, "agent_1", [0, np.inf]), "agent 'agent_1', observation: expected finite numbers, got inf at index 1"),
+        (
+            replace(0, "agent_1", np.zeros(3)),
+            r"step 1 .* seed \d+: agent 'agent_1', observation: expected shape \(2,\), got shape \(3,\)",
+        ),
+        (
+            replace(0, "agent_1", [0, np.inf]),
+            "agent 'agent_1', observation: expected finite numbers, got inf at index 1",
+        ),
         (replace(0, "agent_1", "text"), r"expected numbers of shape \(2,\), got 'text'"),
         (replace(0, "agent_1", None), "agent 'agent_1', observation: expected one for every agent"),
         (replace(1, "agent_0", np.nan), "agent 'agent_0', reward: expected a finite number, got nan"),

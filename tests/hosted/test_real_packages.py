@@ -41,11 +41,17 @@ def test_mpe2_with_unlike_agents_and_continuous_actions():
 
     run = train(simple_speaker_listener_v4, env_options={"continuous_actions": True}, workers=2)
     assert list(run.evaluation.roles) == ["speaker", "listener"]
-    assert play(covey.load(run), simple_speaker_listener_v4.parallel_env(continuous_actions=True), seed=0)["listener_0"] < 0
+    assert (
+        play(covey.load(run), simple_speaker_listener_v4.parallel_env(continuous_actions=True), seed=0)["listener_0"]
+        < 0
+    )
 
 
 def test_tic_tac_toe():
-    policy, env = covey.load(train("pettingzoo:classic/tictactoe-v3", "ippo")), pettingzoo.make("aec", "classic/tictactoe-v3")
+    policy, env = (
+        covey.load(train("pettingzoo:classic/tictactoe-v3", "ippo")),
+        pettingzoo.make("aec", "classic/tictactoe-v3"),
+    )
     env.reset(seed=0)
     for agent in env.agent_iter():
         observation, _, terminated, truncated, _ = env.last()
@@ -58,12 +64,16 @@ def test_tic_tac_toe():
     "env_id", ["lbforaging:Foraging-8x8-2p-2f-coop-v3", pytest.param("rware:rware-tiny-2ag-v2", marks=slow)]
 )
 def test_tuple_style_gymnasium(env_id):
-    policy, env = covey.load(train(f"gymnasium:{env_id}", time_limit=30)), gymnasium.make(env_id, disable_env_checker=True)
+    policy, env = (
+        covey.load(train(f"gymnasium:{env_id}", time_limit=30)),
+        gymnasium.make(env_id, disable_env_checker=True),
+    )
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
 
 
 @pytest.mark.parametrize(
-    ("env_id", "options"), [("HeuristicEnemySMAX", {"scenario": "3m"}), pytest.param("overcooked", {"max_steps": 20}, marks=slow)]
+    ("env_id", "options"),
+    [("HeuristicEnemySMAX", {"scenario": "3m"}), pytest.param("overcooked", {"max_steps": 20}, marks=slow)],
 )
 def test_jaxmarl_stays_compiled(env_id, options):
     from covey.bridges.jaxmarl import make

@@ -8,7 +8,17 @@ from gymnasium import spaces
 from PIL import Image
 from support.algorithms import CASES, EVERY_ALGORITHM
 from support.hosted import Comings, Faulty, Masked, Nim, Pictures, Spaced, Toy, Unseeded
-from support.runs import SUPPORT, assert_same_run, checkpoints, covey_process, flags, play, start_covey, stop_at, wait_for
+from support.runs import (
+    SUPPORT,
+    assert_same_run,
+    checkpoints,
+    covey_process,
+    flags,
+    play,
+    start_covey,
+    stop_at,
+    wait_for,
+)
 
 import covey
 
@@ -18,15 +28,21 @@ WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it
 
 def train(case, env, steps=6000, algo=None, **settings):
     options = case.small | (algo or {})
-    return covey.train(case.name, env, steps=steps, algo_options=options, **{"quiet": True, "eval_episodes": 8} | settings)
+    return covey.train(
+        case.name, env, steps=steps, algo_options=options, **{"quiet": True, "eval_episodes": 8} | settings
+    )
 
 
 @pytest.mark.parametrize("case", EVERY_ALGORITHM)
-@pytest.mark.parametrize("options", [{"offset": 1000, "scale": 0.5, "pay": 1e6}, {"scale": 1e-5, "pay": 1e-5}], ids=["huge", "tiny"])
+@pytest.mark.parametrize(
+    "options", [{"offset": 1000, "scale": 0.5, "pay": 1e6}, {"scale": 1e-5, "pay": 1e-5}], ids=["huge", "tiny"]
+)
 def test_learns_whatever_the_scale_and_reports_the_return_per_agent(case, options):
     run = train(case, Toy, env_options=options)
     assert run.evaluation.mean_return == pytest.approx(5 * options["pay"])
-    assert play(covey.load(run), Toy(**options), seed=1) == pytest.approx(dict.fromkeys(Toy.possible_agents, 5 * options["pay"]))
+    assert play(covey.load(run), Toy(**options), seed=1) == pytest.approx(
+        dict.fromkeys(Toy.possible_agents, 5 * options["pay"])
+    )
 
 
 @pytest.mark.parametrize("case", EVERY_ALGORITHM)
@@ -60,7 +76,9 @@ def test_continuous_actions_find_an_optimum_low_in_each_range(case):
 
 @pytest.mark.parametrize("case", WITH_LONE_AGENTS)
 def test_a_turn_based_game_is_solved_by_two_teams(case):
-    run = covey.train(dict.fromkeys(Nim.possible_agents, case.name), Nim, steps=8000, algo_options=case.small, quiet=True)
+    run = covey.train(
+        dict.fromkeys(Nim.possible_agents, case.name), Nim, steps=8000, algo_options=case.small, quiet=True
+    )
     assert {side: score.mean for side, score in run.evaluation.teams.items()} == {"first": 1, "second": -1}
     assert covey.evaluate({"first": run, "second": "random"}, episodes=30).mean_return == 1
 
@@ -82,7 +100,14 @@ def test_a_failed_replay_does_not_lose_the_run(caplog):
 
 
 def test_a_killed_run_resumes_bit_for_bit_whatever_the_workers_and_hash_seed(tmp_path, monkeypatch):
-    command = ["train", "mappo", f"{SUPPORT}/hosted.py:GlobalRandom", "--steps=12000", "--eval-episodes=4", "--env.length=7"]
+    command = [
+        "train",
+        "mappo",
+        f"{SUPPORT}/hosted.py:GlobalRandom",
+        "--steps=12000",
+        "--eval-episodes=4",
+        "--env.length=7",
+    ]
     command += [*flags(MAPPO.small), "--checkpoint-every=500"]
     monkeypatch.setenv("PYTHONHASHSEED", "1")
     whole = covey_process(*command, "--out=whole")

@@ -18,7 +18,9 @@ def play(hosted, count, workers, steps, timeout=30):
     with contextlib.closing(open_pool(hosted, count, workers, timeout)) as pool:
         for t in range(steps):
             orders = np.where(pool.rows.step.last | (t == 0), 1000 * t + np.arange(count), STEP)
-            pool.advance(orders, generator.integers(2, size=(count, 2, 1), dtype=np.int32), np.zeros((count, 2, 0), "f"))
+            pool.advance(
+                orders, generator.integers(2, size=(count, 2, 1), dtype=np.int32), np.zeros((count, 2, 0), "f")
+            )
             history.append(pool.rows.bytes.copy())
     return np.stack(history)
 
@@ -52,7 +54,10 @@ def test_workers_do_not_import_jax():
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("raise", r"(?s)instance 0, at step 5 of the episode with seed 294000.*hosted.py.*ZeroDivisionError: the simulator"),
+        (
+            "raise",
+            r"(?s)instance 0, at step 5 of the episode with seed 294000.*hosted.py.*ZeroDivisionError: the simulator",
+        ),
         ("nan", "seed 294000: agent 'agent_1', observation: expected finite numbers, got nan"),
         ("exit", "exited with status 3.*seed 294000 at step 5"),
         ("hang", "no answer for 1 s.*--worker-timeout.*seed 294000 at step 5"),

@@ -63,7 +63,10 @@ def test_a_mean_of_nothing_is_zero():
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1000, 0.1), (0, 1e-6), (-1e6, 1e6)])
 def test_moments_match_numpy_at_any_scale(offset, scale):
     generator = np.random.default_rng(0)
-    values, valid = (offset + scale * generator.normal(size=(3, 5000, 2))).astype("f"), generator.random((3, 5000)) < 0.7
+    values, valid = (
+        (offset + scale * generator.normal(size=(3, 5000, 2))).astype("f"),
+        generator.random((3, 5000)) < 0.7,
+    )
     moments = Moments.start(2)
     for batch, kept in zip(np.where(valid[..., None], values, np.nan), valid, strict=True):
         moments = moments.update(batch, kept)
@@ -84,7 +87,9 @@ def test_the_distribution_matches_scipy_and_ignores_padding():
     distribution = ActionDistribution.of(team, outputs, legal, jnp.log(jnp.full((2, 2), 2.0)))
     action = Action(jnp.array([[1, 0], [0, 0]]), jnp.array([[1.5, 7], [7, 7]]))
     coin, normal = stats.entropy([1, 3]), stats.norm(0.5, 2)
-    assert distribution.log_prob(action).tolist() == pytest.approx([np.log(0.75 * 0.5) + normal.logpdf(1.5), np.log(0.25)])
+    assert distribution.log_prob(action).tolist() == pytest.approx(
+        [np.log(0.75 * 0.5) + normal.logpdf(1.5), np.log(0.25)]
+    )
     assert distribution.entropy().tolist() == pytest.approx([coin + np.log(2) + normal.entropy(), coin])
     samples = jax.vmap(distribution.sample)(ActionNoise.draw(team, jax.random.key(0), (20_000,)))
     assert np.bincount(samples.discrete[:, 0, 0], minlength=3) / 20_000 == pytest.approx([0.25, 0.75, 0], abs=0.01)
@@ -103,7 +108,9 @@ def test_convolution_matches_scipy(kernel, stride):
     layer = Convolution(2, 1, kernel, stride, jax.random.key(0))
     image = np.random.default_rng(0).normal(size=(9, 10, 2)).astype("f")
     padded = np.pad(image, [(0, kernel), (0, kernel), (0, 0)])
-    expected = signal.correlate(padded, np.reshape(layer.dense.weight, (kernel, kernel, 2)), "valid")[:9:stride, :10:stride]
+    expected = signal.correlate(padded, np.reshape(layer.dense.weight, (kernel, kernel, 2)), "valid")[
+        :9:stride, :10:stride
+    ]
     np.testing.assert_allclose(layer(image[None])[0], expected, atol=1e-5)
 
 

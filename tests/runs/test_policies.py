@@ -18,7 +18,9 @@ SEEN = {"adversary_0": np.zeros(16), "agent_0": np.zeros(14)}
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return covey.train("ippo", "tag", steps=1000, algo_options=SMALL, out=tmp_path_factory.mktemp("a") / "b", quiet=True)
+    return covey.train(
+        "ippo", "tag", steps=1000, algo_options=SMALL, out=tmp_path_factory.mktemp("a") / "b", quiet=True
+    )
 
 
 def test_it_plays_the_real_environment_as_evaluate_does(run):
@@ -29,7 +31,9 @@ def test_it_plays_the_real_environment_as_evaluate_does(run):
     evaluation = covey.evaluate(policy, "mpe2.simple_tag_v4", episodes=10)
     assert list(evaluation.teams) == ["adversary", "agent"]  # opposed sides are never averaged together
     assert evaluation.teams["agent"].values == pytest.approx(by_hand, rel=1e-4, abs=1e-4)
-    assert evaluation.teams["agent"].ci95 == pytest.approx(stats.ttest_1samp(by_hand, 0).confidence_interval(), rel=1e-3)
+    assert evaluation.teams["agent"].ci95 == pytest.approx(
+        stats.ttest_1samp(by_hand, 0).confidence_interval(), rel=1e-3
+    )
 
 
 def test_evaluation_repeats_and_an_episode_does_not_depend_on_how_many_are_played(run):
@@ -82,7 +86,8 @@ def test_observations_that_do_not_fit_are_refused(run, observations, message):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"num_adversaries": 2}, "4 agents.*has 3"), ({"continuous_actions": True}, "acts with 5 continuous")]
+    ("options", "message"),
+    [({"num_adversaries": 2}, "4 agents.*has 3"), ({"continuous_actions": True}, "acts with 5 continuous")],
 )
 def test_an_environment_that_does_not_fit_is_refused(run, options, message):
     with pytest.raises(covey.InputError, match=message):

@@ -57,7 +57,12 @@ def test_what_the_folder_holds(whole):
         "checkpoints/000000002000.safetensors",
     }
     config = tomllib.loads((whole.path / "config.toml").read_text())
-    assert (config["format"], config["algorithm"], config["env"]["N"], config["algo"]["hidden"]) == (1, "mappo", 3, [16])
+    assert (config["format"], config["algorithm"], config["env"]["N"], config["algo"]["hidden"]) == (
+        1,
+        "mappo",
+        3,
+        [16],
+    )
     assert {"covey", "jax"} <= config["versions"].keys()
     rows = [json.loads(line) for line in (whole.path / "metrics.jsonl").read_text().splitlines()]
     assert [row["steps"] for row in rows] == list(range(100, 2001, 100))  # the rows between episodes are not steps
@@ -68,7 +73,12 @@ def test_what_the_folder_holds(whole):
 
 def test_policies_are_named_by_run_best_and_step(whole):
     best = max((row for row in whole.metrics if "eval/return" in row), key=lambda row: row["eval/return"])
-    assert [covey.load(f"{whole}{suffix}").steps for suffix in ("", "@best", "@500", "@5e2")] == [2000, best["steps"], 500, 500]
+    assert [covey.load(f"{whole}{suffix}").steps for suffix in ("", "@best", "@500", "@5e2")] == [
+        2000,
+        best["steps"],
+        500,
+        500,
+    ]
     with pytest.raises(covey.InputError, match="It has: last, best, 500"):
         covey.load(f"{whole}@7")
     with pytest.raises(covey.InputError, match=r"Did you mean.*whole"):
@@ -93,7 +103,9 @@ def test_a_run_is_never_overwritten_or_written_twice(halted):
         covey.resume(halted)
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:-50] + b"\x55" + data[-49:]], ids=["cut", "flipped"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-100], lambda data: data[:-50] + b"\x55" + data[-49:]], ids=["cut", "flipped"]
+)
 def test_a_damaged_newest_checkpoint_falls_back_and_says_so(halted, whole, damage, caplog):
     newest = checkpoints(halted)[-1]
     newest.write_bytes(damage(newest.read_bytes()))
@@ -173,7 +185,10 @@ def test_a_run_too_large_for_memory_is_refused_before_anything_is_written():
 
 def test_callbacks_and_a_hook_with_metrics_by_agent():
     def hook(update):
-        moved = update.after.weights.actor.network.roles[0].head.bias - update.before.weights.actor.network.roles[0].head.bias
+        moved = (
+            update.after.weights.actor.network.roles[0].head.bias
+            - update.before.weights.actor.network.roles[0].head.bias
+        )
         return {"moved": jnp.abs(moved).sum(), "slot": jnp.arange(update.team.size), "share": update.progress.fraction}
 
     def callback(report):
@@ -199,9 +214,16 @@ def test_training_works_outside_the_main_thread():
 
 
 def test_tensorboard_and_wandb_get_the_metrics(monkeypatch, tmp_path):
-    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "CONFIG_DIR": tmp_path, "DATA_DIR": tmp_path}.items():
+    for name, value in {
+        "MODE": "offline",
+        "ERROR_REPORTING": "false",
+        "CONFIG_DIR": tmp_path,
+        "DATA_DIR": tmp_path,
+    }.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
-    result = covey_process("train", "mappo", "spread", "--steps=300", "--out=run", "--tensorboard", "--wandb=test", *flags(SMALL))
+    result = covey_process(
+        "train", "mappo", "spread", "--steps=300", "--out=run", "--tensorboard", "--wandb=test", *flags(SMALL)
+    )
     assert result.returncode == 0, result.stderr
     for pattern in ("tensorboard/events*", "wandb/offline*/*.wandb"):
         assert b"critic_loss" in next(Path("run").glob(pattern)).read_bytes()

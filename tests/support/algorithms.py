@@ -23,4 +23,6 @@ CASES = [
     Case("snac", ACTOR_CRITIC | {"rollout_steps": 64}),
     Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}),
 ]
-EVERY_ALGORITHM = [pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES]
+EVERY_ALGORITHM = [
+    pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES
+]

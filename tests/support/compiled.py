@@ -19,7 +19,9 @@ class Course(Env):
     def spec(self):
         scout = ActionSpec((3, 2), (0.0,), (4.0,)) if self.continuous else ActionSpec((3,))
         walkers = Role("walker", ("walker_0", "walker_1", "walker_2", "walker_3"), ObservationSpec(3), ActionSpec((4,)))
-        return EnvSpec((walkers, Role("scout", ("scout_0",), ObservationSpec(2), scout)), ObservationSpec(2), masked=True)
+        return EnvSpec(
+            (walkers, Role("scout", ("scout_0",), ObservationSpec(2), scout)), ObservationSpec(2), masked=True
+        )
 
     def reset(self, key):
         return (0, 1), self.show(jnp.int32(0), jnp.int32(1), 0.0)
@@ -57,7 +59,9 @@ class Probes(Env):
     """Six tasks with known values in one environment, so that they share a compilation. The observation tells which."""
 
     KINDS = ("constant", "delayed", "time limit", "termination", "cue", "death")
-    spec = EnvSpec((Role("agent", ("agent_0", "agent_1"), ObservationSpec(14), ActionSpec((2,))),), metrics=("recalled",))
+    spec = EnvSpec(
+        (Role("agent", ("agent_0", "agent_1"), ObservationSpec(14), ActionSpec((2,))),), metrics=("recalled",)
+    )
 
     def reset(self, key):
         kind, cue = jnp.divmod(jax.random.randint(key, (), 0, 12), 2)

@@ -14,7 +14,10 @@ COVEY = [sys.executable, "-m", "covey"]
 
 
 def flags(settings, group="algo."):
-    return [f"--{group}{key}={','.join(map(str, value)) if isinstance(value, tuple) else value}" for key, value in settings.items()]
+    return [
+        f"--{group}{key}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for key, value in settings.items()
+    ]
 
 
 def covey_process(*words, **options):

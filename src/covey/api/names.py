@@ -18,6 +18,11 @@ ALGORITHMS = {
     "iac": "actor_critic.IAC",
     "snac": "actor_critic.SNAC",
     "seac": "actor_critic.SEAC",
+    "iql": "value_factorisation.IQL",
+    "vdn": "value_factorisation.VDN",
+    "qmix": "value_factorisation.QMIX",
+    "cw-qmix": "value_factorisation.CWQMIX",
+    "ow-qmix": "value_factorisation.OWQMIX",
 }
 TASKS = {
     "spread": "particles.cooperative.Spread",
@@ -26,6 +31,9 @@ TASKS = {
     "tag": "particles.competitive.Tag",
     "adversary": "particles.competitive.Adversary",
     "push": "particles.competitive.Push",
+    "matrix": "games.Matrix",
+    "two-step": "games.TwoStep",
+    "stag-hunt": "stag_hunt.StagHunt",
 }
 
 

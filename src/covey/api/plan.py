@@ -24,6 +24,7 @@ from covey.training.lineup import Lineup, Member
 from covey.training.machine import free_memory, on_device, require_memory
 from covey.training.settings import RunSettings
 
+_HOSTED_STEPS = 2_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
 _RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
 
@@ -118,9 +119,9 @@ def make_plan(
     }
     source, teams = split_into_teams(open_source(env, {**env_options, **arguments.env}, RunSettings(**explicit)), sides)
 
-    run: dict[str, Any] = (
-        {"eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]} if source.probe else {}
-    )
+    run: dict[str, Any] = {}
+    if source.probe:
+        run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]}
     for name, algorithm in chosen.items():
         preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
         chosen[name] = type(algorithm)(**preset.algo | algorithm.given()).replace(encoder=encoder or algorithm.encoder)

@@ -14,7 +14,7 @@ import numpy as np
 from covey.api.display import Display
 from covey.api.plan import Plan
 from covey.api.saved import PolicyFile
-from covey.core.errors import InputError, Interrupted, RunError, import_extra, log
+from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.parts.arrays import size_in_bytes
 from covey.runs.files import from_arrays, to_arrays
 from covey.runs.folder import RunFolder
@@ -77,6 +77,9 @@ class Session:
         self._display.say(f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}. Compiling.")
         if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.lineup.learners):
             self._display.say(f"Global state: {plan.source.probe.state}.")
+        for team, algorithm in plan.lineup.learners:
+            for note in algorithm.notes(team, plan.lineup.shape):
+                self._display.say(note)
         env, iteration = plan.source.env, Iteration(plan.lineup, self._hook)
         self._collector: Collector
         if isinstance(env, CompiledEnv):
@@ -124,6 +127,10 @@ class Session:
         for logger in self._loggers:
             logger.write(metrics)
         self._display.report(metrics, [side.name for side in self._plan.lineup.env.sides])
+        for team, algorithm in self._plan.lineup.learners:
+            own = {name.removeprefix(self._plan.lineup.prefix(team)): value for name, value in metrics.items()}
+            for message in algorithm.warnings(own):
+                warn_once(message)
         report = Report(metrics, state.learners, self._stop)
         try:
             for callback in self._callbacks:

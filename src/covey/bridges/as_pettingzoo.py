@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from covey.bridges import spaces
 from covey.bridges.adapter import Adapter
-from covey.bridges.codecs import Breach
+from covey.bridges.codecs import ActionCodec, Breach
 from covey.core.env import Env
 from covey.core.errors import InputError
 from covey.core.specs import ObservationSpec
@@ -92,12 +92,16 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
             terminations[agent], truncations[agent] = not step.alive[slot], bool(step.last and step.alive[slot])
             infos[agent] = {name: float(value) for name, value in step.metrics.items() if step.last}
             if step.mask is not None:
-                rows = [
-                    np.array(step.mask[slot, head, :count], np.int8) for head, count in enumerate(done.spec.choices)
-                ]
-                infos[agent][spaces.MASK_KEY] = rows[0] if len(rows) == 1 else tuple(rows)
+                infos[agent][spaces.MASK_KEY] = _outside_mask(done, step.mask[slot])
         self.agents = [agent for agent in observations if not (terminations[agent] or truncations[agent])]
         return results
+
+
+def _outside_mask(codec: ActionCodec, mask: Any) -> Any:
+    """Nested as the action space is, which is how Gymnasium's `sample` takes it."""
+    rows = tuple(np.array(mask[head, :count], np.int8) for head, count in enumerate(codec.spec.choices))
+    parts = [rows[0] if len(rows) == 1 else rows] if rows else []
+    return spaces.assemble(codec.space, iter([*parts, None]))
 
 
 def _outside(space: spaces.Space, observation: Observation) -> Any:

@@ -117,8 +117,7 @@ class TurnGame(Game):
                 observations |= {agent: env.observe(agent) for agent in players if not terminations.get(agent)}
             playing = [agent for agent in players if not (terminations.get(agent) or truncations.get(agent))]
             if not playing or env.agent_selection in playing:
-                movers = [env.agent_selection] if playing else []
-                return Outcome(observations, rewards, terminations, truncations, infos, playing, movers)
+                return Outcome(observations, rewards, terminations, truncations, infos, playing, [env.agent_selection])
             stale = env.agent_selection == "env"  # the environment's own turn, which may change anything
             env.step(None)
             if stale:

@@ -163,7 +163,8 @@ class Instance:
             if agent in terminated:
                 row.terminated[slot.index] = True
                 continue
-            row.alive[slot.index], row.acting[slot.index] = True, agent in movers
+            row.alive[slot.index] = True
+            row.acting[slot.index] = agent in outcome.movers if self.game.turn_based else True
             if (observation := outcome.observations.get(agent)) is not None:
                 slot.write(observation, outcome.infos.get(agent), agent in movers)
             elif agent in movers:

@@ -61,7 +61,7 @@ class Inspector(Game):
 
     def _inspect_observations(self, outcome: Outcome) -> None:
         known = set(self.possible_agents())
-        for agent in known.intersection(outcome.movers):
+        for agent in known.intersection(outcome.movers, outcome.agents):
             if (observation := outcome.observations.get(agent)) is None:
                 continue
             if (mask := find_mask(observation, outcome.infos.get(agent))) is not None:

@@ -3,7 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
@@ -16,7 +16,15 @@ from covey.core.team import Team
 Mode: TypeAlias = Literal["explore", "sample", "greedy"]
 """How to act: as in training, or in evaluation with or without drawing the actions at random."""
 
-Metrics: TypeAlias = dict[str, Array]
+
+class Tally(NamedTuple):
+    """A metric as a total over a count, which may be 0."""
+
+    total: Array
+    count: Array  # type: ignore[assignment]
+
+
+Metrics: TypeAlias = dict[str, Array | Tally]
 EncoderFactory: TypeAlias = Callable[[ObservationSpec, PRNGKeyArray], Callable[[Observation], Array]]
 State = TypeVar("State")
 
@@ -61,6 +69,14 @@ class Algorithm(Settings, ABC, Generic[State]):
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         """Settle what depends on the task, the budget and the bytes of free memory, or raise `InputError`."""
         return self
+
+    def notes(self, team: Team, shape: RolloutShape) -> list[str]:
+        """What the user should be told before anything is allocated."""
+        return []
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        """What a row of its metrics shows to be amiss. Each message is given once."""
+        return []
 
     @abstractmethod
     def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State: ...

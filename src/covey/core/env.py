@@ -76,7 +76,7 @@ class Env(ABC):
             mask=None if mask is None else jnp.asarray(mask, bool).reshape(spec.real_choices.shape),
             reward=by_agent(reward, jnp.float32),
             alive=alive,
-            acting=by_agent(acting, bool) & alive & ~last,
+            acting=by_agent(acting, bool) & alive,
             terminated=by_agent(False, bool),
             state=None if state is None or spec.state is None else _checked(state, spec.state, (), "The state"),
             first=jnp.asarray(False),

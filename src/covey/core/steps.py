@@ -27,8 +27,8 @@ class TimeStep(NamedTuple):
     """What the agents meet after a reset or a step.
 
     Death, termination and a time limit are told apart. An agent that dies is `terminated` on that one step, and no
-    longer `alive`. One that is cut off by a time limit is still `alive` on its final step, so that its value can be
-    bootstrapped, but not `acting`. Neither is an agent that waits for its turn.
+    longer `alive`. One that is cut off by a time limit looks on its final step as on any other, so that its value can
+    be bootstrapped; the action that it then chooses is ignored. One that waits for its turn is not `acting`.
     """
 
     observations: tuple[Observation, ...]  # one a role, each with an agent axis

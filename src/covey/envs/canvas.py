@@ -26,6 +26,12 @@ class Canvas:
     def disc(self, centre: Any, radius: float, colour: Colour, opacity: float = 1.0) -> None:
         self._draw.ellipse(self._box(centre, radius), _bytes(colour, opacity), (40, 40, 40), _OVERSAMPLING)
 
+    def square(self, centre: Any, radius: float, colour: Colour) -> None:
+        self._draw.rectangle(self._box(centre, radius), _bytes(colour, 1))
+
+    def label(self, centre: Any, text: str, height: float) -> None:
+        self._draw.text(self._box(centre, 0)[:2], text, "black", anchor="mm", font_size=height * self._scale)
+
     def caption(self, lines: Sequence[str]) -> None:
         margin = 8 * _OVERSAMPLING
         self._draw.multiline_text((margin, margin), "\n".join(lines), "black", font_size=14 * _OVERSAMPLING)

@@ -23,6 +23,21 @@ class Dense(eqx.Module):
         return (rows @ self.weight + self.bias[None]).reshape(*x.shape[:-1], len(self.bias))
 
 
+class MLP(eqx.Module):
+    """Dense layers with ReLU between them. `gain` scales the last layer's first weights."""
+
+    layers: tuple[Dense, ...]
+
+    def __init__(self, sizes: tuple[int, ...], key: PRNGKeyArray, gain: float = 1.0) -> None:
+        gains = [math.sqrt(2)] * (len(sizes) - 2) + [gain]
+        self.layers = tuple(map(Dense, sizes, sizes[1:], jax.random.split(key, len(gains)), gains))
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        for layer in self.layers[:-1]:
+            x = jax.nn.relu(layer(x))
+        return self.layers[-1](x)
+
+
 class GRU(eqx.Module):
     """A gated recurrent unit in two halves, so that `project` can run on a whole sequence outside the scan."""
 

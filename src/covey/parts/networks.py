@@ -23,7 +23,7 @@ Hidden = Float[Array, "... agent hidden"] | None
 
 
 class NetworkSettings(Settings):
-    hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", low=1)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
     recurrent: bool = setting(
@@ -31,6 +31,7 @@ class NetworkSettings(Settings):
     )
     share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
     agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
+    previous_action: bool = setting(True, "Give each agent its own previous action.")
     normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
 
     def __post_init__(self) -> None:

@@ -23,10 +23,10 @@ def agent_transitions(steps: TimeStep) -> Transitions:
     return Transitions(valid, jnp.where(valid, steps.reward[1:], 0), ~steps.terminated[1:])
 
 
-def team_transitions(steps: TimeStep) -> Transitions:
-    """The team's, whose value outlives its members. Its reward is the mean over those who took part in the step."""
+def team_transitions(steps: TimeStep, mean: bool = True) -> Transitions:
+    """The team's, whose value outlives its members. Its reward is the mean, or sum, over those who took part."""
     valid, present = ~steps.last[:-1], steps.alive[1:] | steps.terminated[1:]
-    rewards = jnp.where(present, steps.reward[1:], 0).sum(-1) / jnp.maximum(present.sum(-1), 1)
+    rewards = jnp.where(present, steps.reward[1:], 0).sum(-1) / (jnp.maximum(present.sum(-1), 1) if mean else 1)
     return Transitions(valid, jnp.where(valid, rewards, 0), ~steps.terminal[1:])
 
 

@@ -40,7 +40,7 @@ class CompiledEnv:
         alive = jnp.where(cut & step.terminal, before.alive, step.alive)
         step = step._replace(
             alive=alive,
-            acting=step.acting & ~cut,
+            acting=jnp.where(cut & step.terminal, before.acting, step.acting),
             terminated=before.alive & ~alive,
             last=step.last | cut,
             terminal=step.terminal & ~cut,

@@ -124,7 +124,9 @@ class HostedCollector(Collector):
                 f"{astray.sum()} of {len(astray)} environments did not repeat their episodes from the same seed and "
                 "actions, so they start fresh ones. Nothing learned is lost, but the resumed run is not bit for bit."
             )
-            step.last[astray], step.acting[astray] = True, False
+            for now, then in zip(jax.tree.leaves(step), jax.tree.leaves(saved), strict=True):
+                now[...] = then
+            step.last[astray] = True
 
     def close(self) -> None:
         if self._pool is not None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from covey.core.algorithm import Metrics
+from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
@@ -99,12 +99,13 @@ class Iteration:
             learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
             for name, value in metrics.items():
                 rank = 1 if name.endswith("loss") else 2
-                faults[f"{rank}{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(value).all()
+                faults[f"{rank}{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(
+                    jnp.asarray(value)
+                ).all()
             if self.hook and algorithm.learns:
                 update = Update(team, team.view_rollout(rollout), before, learners[team.name], progress, metrics)
                 metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
-            prefix = f"{team.name}/" if len(self.lineup.learners) > 1 else ""
-            sums |= {prefix + name: pair for name, pair in _as_sums(metrics, team).items()}
+            sums |= {self.lineup.prefix(team) + name: pair for name, pair in _as_sums(metrics, team).items()}
 
         taken = (~rollout.steps.last[:-1]).sum()
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
@@ -144,6 +145,9 @@ def _sum_and_count(values: Array, valid: Array) -> Array:
 def _as_sums(metrics: Metrics, team: Team) -> dict[str, Array]:
     sums: dict[str, Array] = {}
     for name, value in metrics.items():
+        if isinstance(value, Tally):
+            sums[name] = jnp.stack(value, dtype=jnp.float32)
+            continue
         if jnp.shape(value) not in ((), (team.size,)):
             raise InputError(
                 f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents."

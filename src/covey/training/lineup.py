@@ -38,6 +38,10 @@ class Lineup:
         """That of the learner with the largest rollouts. The others scale their work to the steps that they get."""
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
+    def prefix(self, team: Team) -> str:
+        """Of the team's metrics."""
+        return f"{team.name}/" if len(self.learners) > 1 else ""
+
     def init(self, key: PRNGKeyArray) -> ByTeam:
         keys = split_key(key, len(self.members))
         return {team.name: algo.init(team, self.shape, k) for (team, algo), k in zip(self.members, keys, strict=True)}

@@ -19,7 +19,7 @@ class EnvSettings(Settings):
 
 
 class RunSettings(EnvSettings):
-    steps: int = setting(2_000_000, "The budget, in environment steps.", low=1)
+    steps: int = setting(4_000_000, "The budget in environment steps; with no preset, 4M if compiled and 2M if hosted.", low=1)
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)

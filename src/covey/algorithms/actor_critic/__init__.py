@@ -38,7 +38,6 @@ class IAC(ActorCritic):
     epochs: int = 1
     minibatches: int = 1
     clip: float = 0.0
-    hidden: tuple[int, ...] = (64, 64)
     share_weights: bool = False
 
 

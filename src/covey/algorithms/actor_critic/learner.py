@@ -43,22 +43,20 @@ class State(NamedTuple):
 
 
 class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
+    lr: float = 2e-3
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
-    gae_lambda: float = setting(
-        0.95, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1
-    )
+    gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
     epochs: int = setting(4, "Passes over each rollout.", low=1)
     minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
     clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
     value_clip: float = setting(0.0, "The limit on a normalised value's change within a rollout; 0 for none.", low=0)
     value_coef: float = setting(1.0, "The critic's weight, as a factor on its learning rate.", above=0)
     entropy_coef: float = setting(0.01, "The weight of the entropy bonus at the start.", low=0)
-    entropy_end: float = setting(1.0, "The last entropy weight, as a share of the first.", low=0)
+    entropy_end: float = setting(0.0, "The last entropy weight, as a share of the first.", low=0)
     initial_std: float = setting(0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", above=0)
     normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
-    previous_action: bool = setting(False, "Give the actor its own previous action.")
-    team_reward: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
+    share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
     sequence_length: int = setting(16, "Steps of backpropagation through time, when recurrent.", low=1)
     window: int = setting(1, "Rollouts that are kept for reuse, the newest among them.", low=1)
     window_draws: int = setting(1, "Older rollouts, drawn from the window, that join the newest in each pass.", low=1)
@@ -182,7 +180,7 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
         values = state.returns.restore(team, outputs)
 
         transitions = agent_transitions(rollout.steps)
-        if self.team_reward:
+        if self.share_rewards:
             transitions = jax.tree.map(lambda x: x[..., None].repeat(team.size, -1), team_transitions(rollout.steps))
         returns = lambda_returns(transitions, values[:, :envs], self.gamma, self.gae_lambda)
         moments = state.returns

@@ -10,8 +10,9 @@ from covey.core.algorithm import EncoderFactory, Mode, Policy
 from covey.core.specs import ActionSpec, Role, Roster
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import index, select, zero_unless
-from covey.parts.distributions import ActionDistribution, ActionNoise, action_features
+from covey.parts.arrays import index
+from covey.parts.distributions import ActionDistribution, ActionNoise
+from covey.parts.memory import Memory
 from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork
 from covey.parts.normalisers import StateReader, TeamNormaliser
 
@@ -78,18 +79,14 @@ class Critic(eqx.Module):
     ) -> tuple[Hidden, Float[Array, "time env agent"]]:
         state = None if self.reads == "own" else reader(steps, seen)
         if self.reads == "state" and state is not None:
-            inputs = Inputs((index(state, (slice(None), slice(None), None)),), steps.first, ~steps.last[..., None])
+            inputs = Inputs(
+                (index(state, (slice(None), slice(None), None)),), steps.first, jnp.ones_like(steps.acting[..., :1])
+            )
         else:
-            # A time limit must look like any other step, or its value would be one that was never trained.
-            waiting = steps.alive & ~steps.acting & ~steps.last[..., None]
+            waiting = steps.alive & ~steps.acting
             inputs = Inputs(seen, steps.first, steps.acting, waiting[..., None].astype(jnp.float32), state)
         hidden, values = self.network.unroll(hidden, inputs)
         return hidden, values.reshape(steps.alive.shape)
-
-
-class Memory(NamedTuple):
-    hidden: Hidden
-    previous: Previous
 
 
 class Extras(NamedTuple):
@@ -103,17 +100,15 @@ class ActorPolicy(Policy):
     reads_previous: bool = eqx.field(static=True)
 
     def initial_memory(self) -> Memory:
-        team = self.actor.team
-        previous = jnp.zeros((team.size, team.action_size)) if self.reads_previous else None
-        return Memory(self.actor.network.initial_hidden(), previous)
+        return Memory.start(self.actor.network, self.actor.team, self.reads_previous)
 
     def noise(self, key: PRNGKeyArray) -> ActionNoise:
         return ActionNoise.draw(self.actor.team, key)
 
     def act(self, memory: Memory, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
-        previous = zero_unless(~step.first, memory.previous)
-        row = index((step, self.normaliser(step), previous), None)
+        memory = memory.arriving(step)
+        row = index((step, self.normaliser(step), memory.previous), None)
         hidden, distribution = index(self.actor(memory.hidden, *row), -1)
         action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
-        taken = select(step.acting, action_features(self.actor.team, action), previous) if self.reads_previous else None
-        return Memory(hidden, taken), action, Extras(distribution.log_prob(action), previous)
+        extras = Extras(distribution.log_prob(action), memory.previous)
+        return memory.leaving(self.actor.team, step, hidden, action), action, extras

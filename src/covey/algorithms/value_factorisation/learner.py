@@ -1,0 +1,240 @@
+"""One Q-learner for IQL, VDN and QMIX, with the places where Weighted QMIX adds to it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from covey.algorithms.value_factorisation.mixers import Mixer
+from covey.algorithms.value_factorisation.utilities import EpsilonGreedy, Utilities, utility_of
+from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
+from covey.core.env import blank_step
+from covey.core.errors import InputError
+from covey.core.settings import setting
+from covey.core.steps import Observation, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import concatenate, index, masked_mean
+from covey.parts.networks import Hidden, NetworkSettings
+from covey.parts.normalisers import StateReader, TeamNormaliser
+from covey.parts.optimisers import OptimiserSettings, linear_schedule
+from covey.parts.replay import Replay, ReplaySettings, repeat
+from covey.parts.returns import Transitions, agent_transitions, lambda_returns
+from covey.parts.rewards import RewardAgreement, RewardScale
+
+NOW, NEXT = slice(-1), slice(1, None)  # the rows from which, and to which, a sequence's transitions lead
+
+
+class Rows(NamedTuple):
+    """What replay keeps of a step."""
+
+    steps: TimeStep
+    choices: Int[Array, "... agent head"]
+    previous: Array | None
+    hidden: tuple[Hidden, ...]  # for each `Estimator`, as it was then; a sequence starts from its first row's
+
+
+class Batch(NamedTuple):
+    """Rows as [time, sequence, ...], with what the networks read."""
+
+    rows: Rows
+    seen: tuple[Observation, ...]
+    state: Observation
+
+
+class Estimator(NamedTuple):
+    utilities: Utilities
+    mixer: Mixer
+
+    def score(self, batch: Batch, which: int) -> Float[Array, "time sequence agent head choice"]:
+        """`which` is this estimator's place among the weights."""
+        hidden, previous = jax.tree.map(
+            lambda x: x.astype(jnp.float32), (batch.rows.hidden[which], batch.rows.previous)
+        )
+        return self.utilities(index(hidden, 0), batch.rows.steps, batch.seen, previous)[1]
+
+    def mix(self, scores: Array, choices: Array, batch: Batch) -> Float[Array, "time sequence value"]:
+        return self.mixer(utility_of(scores, choices, batch.rows.steps), batch.state)
+
+
+Weights = tuple[Estimator, ...]  # the first acts, and the last gives the targets
+
+
+class State(NamedTuple):
+    weights: Weights
+    target: Weights
+    optimiser: Any
+    normaliser: TeamNormaliser
+    reader: StateReader
+    scale: RewardScale
+    agreement: RewardAgreement | None
+    replay: Replay
+    hidden: tuple[Hidden, ...]  # of the estimators that do not act, where the next rollout starts
+    updates: Array  # since the target last moved
+    credit: Array  # the fraction of an update that has been earned
+
+
+class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[State]):
+    per_agent: ClassVar[bool] = True  # whether its values are the agents' own, or the team's
+    estimator_count: ClassVar[int] = 1
+
+    rollout_steps: int = 256
+    lr_end: float = 0.1
+    max_grad_norm: float = 10.0
+    previous_action: bool = False
+    gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
+    td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
+    sequence_length: int = setting(8, "Steps in a row in each sample; 1 trains on single transitions.", low=1)
+    double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
+    target_every: int = setting(100, "Updates between moves of the target network.", low=1)
+    tau: float = setting(1.0, "The share of the way that the target then moves: 1 is a hard copy.", above=0, high=1)
+    epsilon: float = setting(1.0, "The chance of a random action at the start.", low=0, high=1)
+    epsilon_end: float = setting(0.05, "That chance at the end of its schedule.", low=0, high=1)
+    epsilon_over: float = setting(0.3, "The share of the run over which it falls.", above=0)
+    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
+
+    @abstractmethod
+    def mixer(self, team: Team, key: PRNGKeyArray) -> Mixer: ...
+
+    def estimators(self, team: Team, key: PRNGKeyArray) -> Weights:
+        utilities_key, mixer_key = jax.random.split(key)
+        return (Estimator(Utilities(team, self, utilities_key, self.encoder), self.mixer(team, mixer_key)),)
+
+    def transitions(self, steps: TimeStep) -> Transitions:
+        """With a last axis to match the mixer's."""
+        return agent_transitions(steps)
+
+    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        if continuous := [role.name for role in team.roles if role.action.low]:
+            raise InputError(
+                f"{self.name} needs discrete actions, but those of {continuous[0]!r} are continuous. Use mappo."
+            )
+        if self.recurrent and self.sequence_length == 1:
+            raise InputError("Memory cannot be learned from single transitions. Raise --algo.sequence-length.")
+        if self.batch_steps < self.sequence_length:
+            raise InputError(
+                f"A batch must hold a sequence. Raise --algo.batch-steps to {self.sequence_length} or more."
+            )
+        return self.with_replay_settled(self._row_shapes(team), shape, self.sequence_length, steps, memory)
+
+    def notes(self, team: Team, shape: RolloutShape) -> list[str]:
+        return [self.replay_note(self._row_shapes(team), shape)]
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
+        weights = self.estimators(team, key)
+        return State(
+            weights=weights,
+            target=weights,
+            optimiser=self.start_optimiser(weights),
+            normaliser=TeamNormaliser.start(team, self.normalise_observations),
+            reader=StateReader.start(team.env.state if self.reads_state() else None, self.normalise_observations),
+            scale=RewardScale.start((shape.envs, team.size if self.per_agent else 1)),
+            agreement=None if self.per_agent else RewardAgreement.start(team.size),
+            replay=Replay.empty(self._row_shapes(team), self.replay_steps, shape),
+            hidden=tuple(estimator.utilities.network.initial_hidden((shape.envs,)) for estimator in weights[1:]),
+            updates=jnp.zeros((), jnp.int32),
+            credit=jnp.zeros(()),
+        )
+
+    def policy(self, state: State, progress: Progress) -> Policy:
+        return EpsilonGreedy(
+            state.weights[0].utilities, state.normaliser, self._epsilon(progress), self.previous_action
+        )
+
+    def update(
+        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> tuple[State, Metrics]:
+        state = self._remember(state, state.weights[0].utilities.team.view_rollout(rollout))
+        taken, ready = (~rollout.steps.last[:-1]).sum(), state.replay.filled > self.sequence_length
+        due, credit = self.updates_due(state.credit, taken, ready, progress)
+        lr = self.learning_rate(progress)
+
+        def descend(i: Array, weights: Weights, target: Weights, optimiser: Any) -> tuple[Any, Metrics]:
+            sequences = self.batch_steps // self.sequence_length
+            batch = self.read(state, state.replay.sample(jax.random.fold_in(key, i), sequences, self.sequence_length))
+            gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, target, batch, self.reward_scale(state))
+            weights, optimiser, norm = self.descend(weights, optimiser, gradients, lr)
+            tau = jnp.where((state.updates + i + 1) % self.target_every == 0, self.tau, 0)
+            target = jax.tree.map(lambda old, new: (1 - tau) * old + tau * new, target, weights)
+            return (weights, target, optimiser), metrics | {"grad_norm": norm}
+
+        (weights, target, optimiser), metrics = repeat(descend, due, (state.weights, state.target, state.optimiser))
+        updates = (state.updates + due) % self.target_every
+        state = state._replace(weights=weights, target=target, optimiser=optimiser, updates=updates, credit=credit)
+        return state, metrics | {"epsilon": self._epsilon(progress), "lr": lr, "updates_per_step": Tally(due, taken)}
+
+    def read(self, state: State, rows: Rows) -> Batch:
+        seen = state.normaliser(rows.steps)
+        return Batch(rows, seen, state.reader(rows.steps, seen))
+
+    def reward_scale(self, state: State) -> Array:
+        """A value in the reward's own units is this times a network's."""
+        return state.scale.value if self.normalise_rewards else jnp.ones(())
+
+    def _loss(self, weights: Weights, target: Weights, batch: Batch, scale: Array) -> tuple[Array, Metrics]:
+        """(Q(s, u) − y)², with y = r + γ·Q⁻(s′, û′) or its TD(λ) form, and û each agent's own best choice."""
+        online, now, following = weights[0], index(batch, NOW), index(batch, NEXT)
+        if self.sequence_length == 1:  # apart, so that no gradient is computed for the second row
+            scores = concatenate([online.score(now, 0), jax.lax.stop_gradient(online).score(following, 0)])
+        else:
+            scores = online.score(batch, 0)
+        chooser = scores[NEXT] if self.double_q else target[0].score(following, 0)
+        best = online.utilities.greedy(chooser, following.rows.steps)
+        ahead = target[-1].mix(target[-1].score(following, -1), best, following)
+
+        valid, rewards, continues = self.transitions(batch.rows.steps)
+        bootstrap = jnp.concatenate([jnp.zeros_like(ahead[:1]), ahead])
+        returns = lambda_returns(Transitions(valid, rewards / scale, continues), bootstrap, self.gamma, self.td_lambda)
+        returns = jax.lax.stop_gradient(returns)
+        values = online.mix(scores[NOW], now.rows.choices, now)
+        loss, metrics = self.regression(weights, target, now, scores[NOW], values, returns, valid)
+        return loss, metrics | {"q_total": scale * masked_mean(values, valid)}
+
+    def regression(
+        self,
+        weights: Weights,
+        target: Weights,
+        batch: Batch,
+        scores: Array,
+        values: Array,
+        returns: Array,
+        valid: Array,
+    ) -> tuple[Array, Metrics]:
+        loss = masked_mean((values - returns) ** 2, valid)
+        return loss, {"td_loss": loss}
+
+    def _remember(self, state: State, rollout: Rollout) -> State:
+        steps, memory = index(rollout.steps, NOW), rollout.extras[state.weights[0].utilities.team.name]
+        seen = state.normaliser(steps)
+        pairs = zip(state.weights[1:], state.hidden, strict=True)
+        unrolled = tuple(estimator.utilities(hidden, steps, seen, memory.previous)[0] for estimator, hidden in pairs)
+        choices = rollout.actions.discrete * steps.acting[..., None]
+        return state._replace(
+            replay=state.replay.add(
+                Rows(self._kept(steps), choices, memory.previous, (memory.hidden, *index(unrolled, NOW)))
+            ),
+            hidden=index(unrolled, -1),
+            normaliser=state.normaliser.update(steps),
+            reader=state.reader.update(steps),
+            scale=state.scale.update(self.transitions(rollout.steps), self.gamma),
+        )
+
+    def _kept(self, steps: TimeStep) -> TimeStep:
+        return steps._replace(metrics={}, state=steps.state if self.reads_state() else None)
+
+    def _row_shapes(self, team: Team) -> Rows:
+        def row() -> Rows:
+            previous = jnp.zeros((team.size, team.action_size), jnp.float16) if self.previous_action else None
+            hidden = jnp.zeros((team.size, self.hidden[-1]), jnp.float16) if self.recurrent else None
+            choices = jnp.zeros((team.size, team.heads), jnp.int32)
+            return Rows(
+                self._kept(team.view(blank_step(team.env))), choices, previous, (hidden,) * self.estimator_count
+            )
+
+        shapes: Rows = jax.eval_shape(row)
+        return shapes
+
+    def _epsilon(self, progress: Progress) -> Array:
+        return linear_schedule(self.epsilon, self.epsilon_end, progress, self.epsilon_over)
