@@ -43,7 +43,9 @@ def measure(name: str, entry: dict[str, str], seed: int) -> dict[str, object]:
     if status:
         raise SystemExit(f"{shlex.join(command)} failed.")
     shutil.rmtree(out / "checkpoints")
-    scored = subprocess.run([*COVEY, "eval", out, *shlex.split(entry["eval"]), "--json"], check=True, stdout=subprocess.PIPE)
+    scored = subprocess.run(
+        [*COVEY, "eval", out, *shlex.split(entry["eval"]), "--json"], check=True, stdout=subprocess.PIPE
+    )
     result = json.loads(scored.stdout)
     metric, score = next(iter(result["metrics"].items()), ("", None))
     steps = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])["steps"]
@@ -65,10 +67,9 @@ def print_table(names: list[str]) -> None:
         if rows := [row for row in read_rows() if row["name"] == name]:
             returns = [float(row["return"]) for row in rows]
             metric = f", {rows[0]['metric']} {[float(row['metric_mean']) for row in rows]}" if rows[0]["metric"] else ""
-            print(
-                f"{name}: mean {statistics.mean(returns):.3f}, median {statistics.median(returns):.3f} of {returns}{metric}; "
-                f"at most {max(int(row['seconds']) for row in rows)} s and {max(int(row['peak_mb']) for row in rows)} MB"
-            )
+            seconds, memory = (max(int(row[column]) for row in rows) for column in ("seconds", "peak_mb"))
+            middle = f"mean {statistics.mean(returns):.3f}, median {statistics.median(returns):.3f}"
+            print(f"{name}: {middle} of {returns}{metric}; at most {seconds} s and {memory} MB")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.compiled import Bandit, Course
+from support.compiled import Bandit, Course, Sacrifice
 
 import covey
 from covey.algorithms.actor_critic.experience import Lending, deal
@@ -40,22 +40,6 @@ class Secret(Env):
 
     def step(self, coin, actions, key):
         return coin, self.timestep([jnp.zeros((2, 2))], reward=coin, terminal=True)
-
-
-class Sacrifice(Env):
-    """Agent 0 may die on the first step, at a cost of 1. If it does, its partner gets 4 five steps later."""
-
-    spec = EnvSpec(PAIR)
-
-    def reset(self, key):
-        return (0, False), self.timestep([jnp.zeros((2, 2))])
-
-    def step(self, state, actions, key):
-        time, dies = state[0] + 1, (state[0] == 0) & (actions.discrete[0, 0] == 1)
-        dead = state[1] | dies
-        reward = jnp.array([-1.0 * dies, 4.0 * (dead & (time == 6))])
-        seen = jnp.tile(jnp.array([[time, dead]]), (2, 1))
-        return (time, dead), self.timestep([seen], reward=reward, alive=jnp.array([~dead, True]), terminal=time == 6)
 
 
 def train(algorithm, env, steps=6000, **settings):
@@ -187,3 +171,8 @@ def test_experience_is_lent_only_within_a_role():
     own, borrowed = lending.owners(jnp.array([[[True, True, False, True, True]]]))
     assert own.sum((0, 1)).tolist() == [1, 1, 0, 1, 1]
     assert borrowed.sum((0, 1)).tolist() == [2, 2, 3, 2, 0]
+
+
+def test_a_teams_centralised_critic_sees_its_opponents_too():
+    run = train({"agent_0": covey.MAPPO(**SMALL), "agent_1": "random"}, Secret)
+    assert run.metrics[-1]["critic_loss"] < 0.01

@@ -2,25 +2,15 @@
 
 from types import SimpleNamespace
 
-import jax
 import jax.numpy as jnp
 import pytest
 from support.algorithms import EVERY_ALGORITHM
 from support.compiled import Probes
+from support.values import first_values
 
 import covey
-from covey.parts.arrays import index
 
 GAMMA = 0.9
-
-
-def first_values(state, kind):
-    """Each agent's value at the start of a probe."""
-    step = Probes().show(jnp.int32(Probes.KINDS.index(kind)), jnp.int32(0), jnp.int32(0), jnp.zeros(2))
-    steps = index(step._replace(first=jnp.array(True)), (None, None))
-    critic = state.weights.critic
-    _, outputs = critic(critic.network.initial_hidden((1,)), steps, state.normaliser(steps), state.reader)
-    return state.returns.restore(state.weights.actor.team, outputs)[0, 0]
 
 
 def train(case, out, recurrent):
@@ -29,17 +19,20 @@ def train(case, out, recurrent):
         case.name,
         Probes,
         out=out,
-        steps=120_000,
-        report_every=120_000,
+        steps=case.probe_steps,
+        report_every=case.probe_steps,
         algo_options=case.small | {"gamma": GAMMA, "recurrent": recurrent},
         callbacks=[lambda report: states.append(report.state["all"])],
         eval_episodes=256,
         quiet=True,
     )
-    value = jax.jit(first_values, static_argnums=1)
-    return SimpleNamespace(
-        values=lambda kind: value(states[-1], kind).tolist(), recalled=run.evaluation.metrics["recalled"].mean
-    )
+    algorithm = run._plan.lineup.members[0].algorithm
+
+    def values(kind):
+        step = Probes().show(jnp.int32(Probes.KINDS.index(kind)), jnp.int32(0), jnp.int32(0), jnp.zeros(2))
+        return first_values(algorithm, states[-1], step).tolist()
+
+    return SimpleNamespace(values=values, recalled=run.evaluation.metrics["recalled"].mean)
 
 
 @pytest.fixture(scope="module", params=EVERY_ALGORITHM)
@@ -63,7 +56,10 @@ def feed_forward(case, tmp_path_factory):
     ],
 )
 def test_values(feed_forward, kind, expected):
-    assert feed_forward.values(kind) == pytest.approx(expected, abs=0.06, rel=0.02)
+    values = feed_forward.values(kind)
+    if len(values) == 1:  # the team's: the dying agent's −1 is averaged with a 0, and the survivor's 1 with nothing
+        expected = [GAMMA**3 - GAMMA / 2] if kind == "death" else expected[:1]
+    assert values == pytest.approx(expected, abs=0.06, rel=0.02)
 
 
 def test_a_cue_is_recalled_with_memory_and_not_without(case, feed_forward):

@@ -83,7 +83,7 @@ def test_flags_in_every_form():
 
 
 def test_general_help_does_not_import_jax():
-    script = "import sys; from covey.cli import main; main(['--help']); main(['train', '-h']); assert 'jax' not in sys.modules"
+    script = "import sys, covey.cli as c; c.main(['--help']); c.main(['train', '-h']); assert 'jax' not in sys.modules"
     assert (
         "--checkpoint-every"
         in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout

@@ -164,10 +164,11 @@ def test_state_is_used_only_if_it_works(state, verdict):
     assert (found.spec.state is not None) == verdict[0].isdigit()
 
 
-def test_a_state_that_fails_on_the_final_step_keeps_the_one_before():
+@pytest.mark.parametrize("broken", [None, [np.nan], [1, 2]])
+def test_a_state_that_fails_on_the_final_step_keeps_the_one_before(broken):
     class Fragile(Toy):
         def state(self):
-            return [self.time + 0 * len(self.agents[0])]
+            return [self.time] if self.agents else broken
 
     assert rows(Fragile, 6).state.vector[:, 0].tolist() == [0, 1, 2, 3, 4, 4]
 
@@ -270,3 +271,36 @@ def test_a_file_in_any_folder_with_neighbours_and_options(tmp_path, monkeypatch)
     assert (found.name, found.options) == (f"{folder}/my-env.py:make", {"max_length": 3, "slow": False})
     with pytest.raises(covey.InputError, match="Did you mean 'max_length'"):
         source("my project/my-env.py:make", {"max_lenght": 3})
+
+
+def test_a_turn_based_game_may_fill_one_buffer_for_every_player():
+    class OneBuffer(Nim):
+        def observe(self, agent):
+            vars(self).setdefault("buffer", {}).update(super().observe(agent))
+            return self.buffer
+
+    assert (rows(OneBuffer, 12).mask == rows(Nim, 12).mask).all()
+    assert not rows(Nim, 12).mask.all()
+
+
+def test_an_environment_that_calls_exit_has_failed():
+    with pytest.raises(covey.RunError, match="(?s)at step 1 .*SystemExit"):
+        source(lambda: Scripted(lambda env, outcome: sys.exit()))
+
+
+def test_a_misspelt_info_entry_is_pointed_out(caplog):
+    source(Toy, info=("hits",))
+    assert "Did you mean 'hit'" in caplog.text
+
+
+def test_the_state_can_be_turned_off():
+    assert source(Tupled).spec.state is not None
+    assert source(Tupled, state=False).spec.state is None
+
+
+def test_editing_the_file_does_not_change_a_run_under_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "edited.py").write_text("from support.hosted import Toy")
+    factory = source("edited.py:Toy").env.factory
+    (tmp_path / "edited.py").write_text("a syntax error")
+    assert isinstance(factory(), Toy)

@@ -151,3 +151,13 @@ def test_state_is_not_called_for_an_algorithm_that_does_not_read_it():
 
     covey.train("ippo", Counted, steps=500, algo_options=MAPPO.small, quiet=True)
     assert 0 < len(calls) <= 15  # the first look alone
+
+
+def test_options_follow_a_moved_file_and_those_that_cannot_be_stored_are_asked_for(tmp_path):
+    options = {"length": 3, "pay": np.float32(2)}
+    run = train(MAPPO, f"{SUPPORT}/hosted.py:Toy", env_options=options, callbacks=[stop_at(3000)])
+    with pytest.raises(covey.InputError, match="'pay'.*env_options="):
+        covey.resume(run)
+    covey.resume(run, env_options={"pay": np.float32(2)}, quiet=True)
+    (tmp_path / "hosted.py").write_text((SUPPORT / "hosted.py").read_text())
+    assert covey.evaluate(run, "hosted.py:Toy", env_options={"pay": 2}, episodes=3).mean_return == 6

@@ -70,7 +70,7 @@ def test_a_failing_worker_is_noticed(fault, message):
 
 def test_an_environment_that_allows_one_instance_a_process():
     hosted = source(Solitary).env
-    with pytest.raises(covey.RunError, match="--workers N --algo.num-envs N"):
+    with pytest.raises(covey.RunError, match=r"--workers N --algo.num-envs N"):
         play(hosted, 2, 1, 3)
     assert play(hosted, 2, 2, 3).any()
 

@@ -41,7 +41,7 @@ def steps():
 def test_returns_stop_at_a_death_and_bootstrap_at_a_time_limit(steps):
     values = jnp.array([[0, 0], [2, 4], [4, 1000], [8, 1000], [100, 100], [1000, 1000.0]])
     transitions = agent_transitions(steps)
-    returns = lambda_returns(transitions, values, gamma=0.5, trace=0.5)
+    returns = lambda_returns(transitions, values, gamma=0.5, traces=0.5)
     assert transitions.valid.T.tolist() == [[1, 1, 1, 0, 1], [1, 1, 0, 0, 1]]
     # 1 + 8/2 = 5; 1 + (4 + 5)/4 = 3.25; 1 + (2 + 3.25)/4 = 2.3125; and 2 + (4 − 7)/4 = 1.25
     assert returns[:, 0][transitions.valid[:, 0]].tolist() == [2.3125, 3.25, 5, 3]
@@ -111,11 +111,11 @@ def test_convolution_matches_scipy(kernel, stride):
     expected = signal.correlate(padded, np.reshape(layer.dense.weight, (kernel, kernel, 2)), "valid")[
         :9:stride, :10:stride
     ]
-    np.testing.assert_allclose(layer(image[None])[0], expected, atol=1e-5)
+    np.testing.assert_allclose(layer(image[None])[0], expected + layer.dense.bias[0], atol=1e-5)
 
 
 def test_gru_follows_its_equations():
-    gru = GRU(1, 1, jax.random.key(0))
+    gru = jax.tree.map(lambda x: x * (x.ndim == 2), GRU(1, 1, jax.random.key(0)))  # without biases
     (a, b, c), (u, v, w), x, h = gru.project.weight[0], gru.recur.weight[0], 0.7, -0.4
     reset, keep = jax.nn.sigmoid(a * x + u * h), jax.nn.sigmoid(b * x + v * h)
     expected = keep * h + (1 - keep) * np.tanh(c * x + reset * w * h)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 
 ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3}
+Q_LEARNING = ACTOR_CRITIC | {"rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20, "lr_end": 0}
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Case:
     leads_family: bool = False  # if so it is in `make test`, and otherwise in `make test-all`
     continuous: bool = True
     recurrent: bool = True
+    probe_steps: int = 120_000
 
 
 CASES = [
@@ -22,6 +24,8 @@ CASES = [
     Case("iac", ACTOR_CRITIC | {"rollout_steps": 64}),
     Case("snac", ACTOR_CRITIC | {"rollout_steps": 64}),
     Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}),
+    Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
+    *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
 ]
 EVERY_ALGORITHM = [
     pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES

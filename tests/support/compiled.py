@@ -101,3 +101,19 @@ class Bandit(Env):
 
     def step(self, state, actions, key):
         return (), self.timestep([jnp.ones((2, 1))], reward=self.scale * (actions.discrete[:, 0] == 0), terminal=True)
+
+
+class Sacrifice(Env):
+    """Agent 0 may die on the first step, at a cost of 1. If it does, its partner gets 4 five steps later."""
+
+    spec = EnvSpec((Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),))
+
+    def reset(self, key):
+        return (0, False), self.timestep([jnp.zeros((2, 2))])
+
+    def step(self, state, actions, key):
+        time, dies = state[0] + 1, (state[0] == 0) & (actions.discrete[0, 0] == 1)
+        dead = state[1] | dies
+        reward = jnp.array([-1.0 * dies, 4.0 * (dead & (time == 6))])
+        seen = jnp.tile(jnp.array([[time, dead]]), (2, 1))
+        return (time, dead), self.timestep([seen], reward=reward, alive=jnp.array([~dead, True]), terminal=time == 6)

@@ -14,6 +14,7 @@ from covey.api.sources import EnvLike, Source, open_source
 from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, build, close_game, keeping_global_random, start_game
 from covey.bridges.inspection import Inspector
+from covey.bridges.jaxmarl import JaxMarlEnv
 from covey.bridges.probe import random_play
 from covey.core.errors import InputError, RunError
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
@@ -89,6 +90,16 @@ def _play_compiled(source: Source, episodes: int, findings: Findings) -> None:
         "speed": f"{time.perf_counter() - began:.1f} s to compile and play {findings.random_play.episodes} episodes",
         "seeding": "works: the environment is a pure function of its key",
     }
+    lengths = findings.random_play.lengths.values
+    if isinstance(getattr(source.env, "env", None), JaxMarlEnv) and (lengths == lengths.max()).sum() > 1:
+        findings.notes += [] if source.settings.time_limit else [_time_limit_note(int(lengths.max()))]
+
+
+def _time_limit_note(length: int) -> str:
+    return (
+        f"Several episodes were terminated at step {length}, and none ran longer. If that is a time limit which "
+        f"agents cannot see coming, train with --time-limit {length}."
+    )
 
 
 def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findings: Findings) -> None:
@@ -114,10 +125,7 @@ def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findi
     }
     longest = played.length.max()
     if sum(terminal[i] for i in np.flatnonzero(played.length == longest)) > 1 and longest > 1:
-        findings.notes.append(
-            f"Several episodes were terminated at step {longest}, and none ran longer. If that is a time limit which "
-            f"agents cannot see coming, train with --time-limit {longest}."
-        )
+        findings.notes.append(_time_limit_note(longest))
     if longest == LONGEST_EPISODE and not env.time_limit:
         findings.notes.append("An episode did not end by itself. Give it a length with --time-limit.")
     findings.notes += [f"No info had the entry {name!r}." for name, values in metrics.items() if np.isnan(values).all()]

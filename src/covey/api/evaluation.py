@@ -9,10 +9,10 @@ from typing import Any
 
 from covey.algorithms.fixed import Random
 from covey.api.policy import TrainedPolicy, seated_policies
-from covey.api.sources import EnvLike, Source, open_source, source_name
+from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden
 from covey.api.teams import Player, Players, as_policy, by_side, split_into_teams
 from covey.core.errors import InputError
-from covey.core.settings import Limits, Option, convert, plain_key
+from covey.core.settings import Limits, Option, convert
 from covey.core.team import Team
 from covey.runs.pictures import require_video_path, write_video
 from covey.training.lineup import Lineup, Member, Policies
@@ -22,7 +22,6 @@ from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 
 _EPISODES = Option("episodes", int, 100, "", Limits(low=1))
-_MOST_FRAMES = 1000  # of one episode
 
 
 def evaluate(
@@ -60,9 +59,7 @@ def watch(
     path, episodes = Path(out).expanduser(), convert(_EPISODES, episodes)
     require_video_path(path)
     with _match(policy, env, env_options or {}, settings, sample) as (referee, policies):
-        films = (
-            itertools.islice(referee.frames(policies, f"{seed} evaluation", i), _MOST_FRAMES) for i in range(episodes)
-        )
+        films = (referee.frames(policies, f"{seed} evaluation", i) for i in range(episodes))
         write_video(path, itertools.chain.from_iterable(films))
     return path
 
@@ -114,12 +111,9 @@ def _open(
         return open_source(env, options, EnvSettings(**given))
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
-    if env is None or (source_name(env) == trained["name"] and not hasattr(env, "spec")):
+    if env is None or is_same_environment(env, trained["name"]):
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
-        options = {
-            **{k: v for k, v in trained["options"].items() if plain_key(k) not in map(plain_key, options)},
-            **options,
-        }
+        options = overridden(trained["options"], options)
     source = open_source(trained["name"] if env is None else env, options, EnvSettings(**inherited | given))
     if "teams" in given or set(source.spec.agents) != set(adapter.spec.agents) or len(adapter.spec.sides) == 1:
         return source

@@ -11,7 +11,7 @@ from typing import Any
 
 from covey.api.names import algorithm_class
 from covey.api.presets import find_preset
-from covey.api.sources import EnvLike, Source, open_source
+from covey.api.sources import EnvLike, Source, open_source, overridden
 from covey.api.teams import Player, Players, as_policy, by_side, is_saved, split_into_teams
 from covey.bridges.rows import row_size
 from covey.core.algorithm import Algorithm, EncoderFactory
@@ -24,7 +24,7 @@ from covey.training.lineup import Lineup, Member
 from covey.training.machine import free_memory, on_device, require_memory
 from covey.training.settings import RunSettings
 
-_HOSTED_STEPS = 2_000_000
+_HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
 _RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
 
@@ -114,10 +114,9 @@ def make_plan(
                 "algorithm setting or team", key, [*named, *(k for a in chosen.values() for k in a.options())]
             )
     explicit = {**config.run, **arguments.run}
-    env_options = {
-        key: value for key, value in config.env.items() if plain_key(key) not in map(plain_key, arguments.env)
-    }
-    source, teams = split_into_teams(open_source(env, {**env_options, **arguments.env}, RunSettings(**explicit)), sides)
+    source, teams = split_into_teams(
+        open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit)), sides
+    )
 
     run: dict[str, Any] = {}
     if source.probe:
@@ -172,6 +171,13 @@ def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[C
 def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:
     shape = lineup.shape
     require_memory(row_size(lineup.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
-    share = free_memory() // len(lineup.learners)
-    members = tuple(Member(team, algo.fitted(team, shape, settings.steps, share)) for team, algo in lineup.members)
-    return Lineup(lineup.env, members)
+    share, members = free_memory() // len(lineup.learners), []
+    for team, algorithm in lineup.members:
+        if algorithm.learns and algorithm.rollout_shape != shape:
+            algorithm = algorithm.replace(num_envs=shape.envs, rollout_steps=math.prod(shape))
+            log.warning(
+                f"Teams play the same rollouts, and the largest wins: team {team.name!r} gets {math.prod(shape):,} "
+                f"steps from {shape.envs} environments at a time, in place of its own settings."
+            )
+        members.append(Member(team, algorithm.fitted(team, shape, settings.steps, share)))
+    return Lineup(lineup.env, tuple(members))

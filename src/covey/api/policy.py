@@ -15,6 +15,7 @@ from covey.bridges.adapter import Slot
 from covey.bridges.codecs import Breach
 from covey.bridges.naming import agent_name, anonymous_name, prefix
 from covey.bridges.rows import Rows, float_arrays
+from covey.bridges.spaces import MASK_KEY
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, unknown
 from covey.core.team import Team
@@ -60,7 +61,11 @@ class TrainedPolicy:
         if not isinstance(observations, Mapping):
             if not isinstance(observations, tuple | list) or len(observations) != len(self.agents):
                 raise InputError(f"act() takes a dict of observations by agent, such as {{{self.agents[0]!r}: ...}}.")
-            return tuple(self.act({f"agent_{i}": seen for i, seen in enumerate(observations)}, infos).values())
+            masks = (infos or {}).get(MASK_KEY)
+            masks = [masks] * len(observations) if masks is None or len(observations) == 1 else masks
+            names = [f"agent_{i}" for i in range(len(observations))]
+            own_infos = {name: {MASK_KEY: mask} for name, mask in zip(names, masks, strict=True)}
+            return tuple(self.act(dict(zip(names, observations, strict=True)), own_infos).values())
         slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
         if not slots:
             if observations:

@@ -14,6 +14,7 @@ import numpy as np
 from covey.api.display import Display
 from covey.api.plan import Plan
 from covey.api.saved import PolicyFile
+from covey.bridges.signals import handle_here
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.parts.arrays import size_in_bytes
 from covey.runs.files import from_arrays, to_arrays
@@ -98,6 +99,7 @@ class Session:
             for resource in (self._collector, self._referee, self._display):
                 stack.callback(resource.close)
             state, ledger = (resuming and self._restore()) or (self._collector.start(), Ledger())
+            self._referee.open(plan.settings.eval_episodes)
             self._open_loggers(stack, ledger.steps)
             folder.write_config(plan.config())
             self._loggers.append(JsonLines(folder, ledger.steps))
@@ -209,13 +211,13 @@ class Session:
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        def on_signal(number: int, frame: object) -> None:
+        def on_signal(number: int) -> None:
             if self._signalled and number == signal.SIGINT:
                 raise KeyboardInterrupt  # a second Ctrl-C does not wait
             self._stopping = self._signalled = True
 
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, on_signal) for number in numbers}
+        before = {number: handle_here(number, on_signal) for number in numbers}
         try:
             yield
         finally:

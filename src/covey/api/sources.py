@@ -20,7 +20,8 @@ from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.bridges.naming import sides_from_patterns
 from covey.bridges.probe import Probe, probe
 from covey.core.env import Env
-from covey.core.errors import InputError, unknown
+from covey.core.errors import USER_FAULTS, InputError, unknown
+from covey.core.settings import plain_key
 from covey.core.specs import EnvSpec, Side
 from covey.envs.task import Task
 from covey.runs.config import is_storable
@@ -32,6 +33,7 @@ from covey.training.settings import EnvSettings
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
 _Wrap: TypeAlias = Callable[[Game], Game]
+_NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
 _FROM_PYTHON = "python:"  # marks a name that cannot bring the environment back
 
 
@@ -51,7 +53,7 @@ class Source:
     @property
     def label(self) -> str:
         """The name without its folders."""
-        return re.split(r"[/\\]", self.name.removeprefix(_FROM_PYTHON))[-1]
+        return _label(self.name)
 
     def with_sides(self, sides: tuple[Side, ...]) -> Self:
         return self._with_spec(sides=sides)
@@ -92,6 +94,25 @@ def source_name(env: EnvLike) -> str:
     return name or _FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
 
 
+def is_same_environment(env: EnvLike, name: str) -> bool:
+    """Whether `env` is the task or factory that a run calls `name`, even if its file has moved."""
+    if isinstance(env, Env) or _is_built_jaxmarl(env):
+        return False  # it has its own options
+    return _label(source_name(env)) == _label(name)
+
+
+def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
+    return {**{key: value for key, value in options.items() if plain_key(key) not in map(plain_key, by)}, **by}
+
+
+def _label(name: str) -> str:
+    return re.split(r"[/\\]", name.removeprefix(_FROM_PYTHON))[-1]
+
+
+def _is_built_jaxmarl(env: object) -> bool:
+    return is_jaxmarl(env) and not isinstance(env, type)
+
+
 def make_task(name: str, options: Mapping[str, Any]) -> Task:
     task = task_class(name)
     return task(**task.spelled(options))
@@ -106,18 +127,21 @@ def open_source(
             f"This run's environment, {env.removeprefix(_FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
             "Give it again, as env= in Python or as --env file.py:factory."
         )
+    if lost := [key for key, value in options.items() if isinstance(value, dict) and value == _NOT_STORED]:
+        raise InputError(
+            f"A run folder cannot hold the environment's option {lost[0]!r}. Give it again, in env_options=."
+        )
     name, given = source_name(env), _as_source(env)
     if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
         source = _compiled(name, task.values(), task, settings)
-    elif isinstance(given, Env) or (is_jaxmarl(env) and not isinstance(env, type)):
+    elif isinstance(given, Env) or _is_built_jaxmarl(env):
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
         source = _compiled(name, {}, env, settings)
     else:
         factory = Factory(given, Factory(given).spelled(options))
-        stored = {key: value for key, value in factory.options.items() if is_storable(value)}
-        name = name if len(stored) == len(factory.options) else _FROM_PYTHON + name.removeprefix(_FROM_PYTHON)
+        stored = {key: value if is_storable(value) else _NOT_STORED for key, value in factory.options.items()}
         built = _built(factory)
         is_compiled = isinstance(built, Env) or is_jaxmarl(built)
         source = (
@@ -145,14 +169,14 @@ def _built(factory: Factory) -> Any:
         return build(factory)
     except InputError:
         raise
-    except Exception as error:
+    except USER_FAULTS as error:
         raise InputError(f"The environment could not be built: {explain(error)} Check its name and options.") from error
 
 
 def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings) -> Source:
-    if settings.workers > 1 or settings.image_size:
+    if settings.workers > 1 or settings.image_size or not settings.state:
         raise InputError(
-            "--workers and --image-size are for hosted environments, and this one is compiled. Leave them out."
+            "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
         )
     if not isinstance(env, Env):
         env = JaxMarlEnv(env, settings.info)
@@ -169,7 +193,7 @@ def _hosted(
 ) -> Source:
     game = start_game(built)
     try:
-        found = probe(factory, wrap(game), settings.time_limit, settings.info, settings.image_size)
+        found = probe(factory, wrap(game), settings.time_limit, settings.info, settings.image_size, settings.state)
     except Breach as breach:
         raise InputError(f"{breach} `covey check` lists every breach.") from breach
     finally:

@@ -82,6 +82,7 @@ def resume(
     *,
     steps: int | str | None = None,
     env: EnvLike | None = None,
+    env_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | None = None,
     workers: int | None = None,
     device: str | None = None,
@@ -91,7 +92,8 @@ def resume(
 ) -> Run:
     """Continue a run from its newest sound checkpoint, exactly as if it had not stopped.
 
-    `steps` is a new total, which stretches the schedules. `env` and `encoder` hand back what a folder cannot hold.
+    `steps` is a new total, which stretches the schedules. `env`, `env_options` and `encoder` hand back what a folder
+    cannot hold.
     """
     use_compile_cache()
     folder = RunFolder.existing(Path(run))
@@ -100,7 +102,7 @@ def resume(
         players = config["algorithm"]
         if isinstance(players, dict) and folder.policy_path().exists():  # it holds a copy of each frozen team
             players = {side: load(run, encoder=encoder) if is_saved(name) else name for side, name in players.items()}
-        arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}))
+        arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
         stored = Choices.from_config(config)
         plan = make_plan(
             players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False

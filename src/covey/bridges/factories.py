@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from covey.core.errors import InputError, unknown
+from covey.core.errors import USER_FAULTS, InputError, unknown
 from covey.core.settings import Limits, Option, convert, plain_key
 
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
@@ -31,8 +31,12 @@ class Factory:
     def __call__(self, **more: Any) -> Any:
         return self.function(**{**self.options, **more})
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {"source": self.source, "options": self.options}
+
+    @functools.cached_property
     def function(self) -> Callable[..., Any]:
+        """Found once, so that editing the file does not change a run that is under way."""
         return find_function(self.source) if isinstance(self.source, str) else self.source
 
     def parameters(self) -> tuple[dict[str, inspect.Parameter], bool]:
@@ -103,7 +107,7 @@ def import_module(name: str) -> ModuleType:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             return importlib.import_module(name)
-    except Exception as error:
+    except USER_FAULTS as error:
         missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "?")
         raise InputError(f"Cannot import {name}: {explain(error)}{' Is it installed?' * missing}") from error
 
@@ -136,7 +140,7 @@ def _import_file(path: Path) -> ModuleType:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])
-        except Exception as error:
+        except USER_FAULTS as error:
             del sys.modules[name]
             raise InputError(f"Cannot import {path}: {explain(error)}") from error
     return sys.modules[name]

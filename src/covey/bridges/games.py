@@ -1,5 +1,6 @@
 """PettingZoo's two interfaces and Gymnasium's, behind one."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -114,7 +115,8 @@ class TurnGame(Game):
             infos |= env.infos
             players = [agent for agent in env.agents if agent != "env"]
             if stale:
-                observations |= {agent: env.observe(agent) for agent in players if not terminations.get(agent)}
+                # Copied at once, since observe() may fill one buffer for everybody.
+                observations |= {a: copy.deepcopy(env.observe(a)) for a in players if not terminations.get(a)}
             playing = [agent for agent in players if not (terminations.get(agent) or truncations.get(agent))]
             if not playing or env.agent_selection in playing:
                 return Outcome(observations, rewards, terminations, truncations, infos, playing, [env.agent_selection])

@@ -78,10 +78,12 @@ def keeping_global_random() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def user_failure(error: Exception, where: str) -> RunError:
+def user_failure(error: BaseException, where: str) -> RunError:
     """An error in the user's code, with their part of the traceback."""
     if isinstance(error, Breach):
-        return Breach(f"The environment broke its contract {where}: {error}.")
+        return Breach(
+            " ".join([f"The environment broke its contract {where}: {error}.", *getattr(error, "__notes__", ())])
+        )
     ours = str(Path(__file__).parents[1])
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)] or report.stack
@@ -196,11 +198,18 @@ class Instance:
     def _write_state(self, over: bool) -> None:
         if not self._state or self._row.terminal:
             return
+        arrays = (self._row.state.vector, *self._row.state.images)
+        before = [array.copy() for array in arrays if over]
         try:
             self._state.encode(self.game.state(), *self._row.state)
-        except Exception:
-            if not over:  # nothing promises a state after the last step, and the one before stands in
+            if over:
+                self._state.require_finite(*self._row.state)
+        except Exception as error:
+            if not over:
+                error.add_note("To train on the joined observations in place of state(), use --no-state.")
                 raise
+            for array, earlier in zip(arrays, before, strict=True):
+                array[...] = earlier  # nothing promises a state after the last step
 
     def _write_metrics(self) -> None:
         for entry, total in zip(self._env.info, self._row.metrics.values(), strict=True):

@@ -47,6 +47,11 @@ class JaxMarlEnv(Env):
     """
 
     def __init__(self, env: Any, info: tuple[str, ...] = ()) -> None:
+        if not hasattr(type(env), "step_env"):
+            raise InputError(
+                f"{type(env).__name__} is a wrapper whose step() resets by itself, so it would be bypassed. Pass the "
+                "environment inside it, or a subclass that overrides step_env()."
+            )
         self._env = env
         observations, state = jax.eval_shape(env.reset, jax.random.key(0))
         examples = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._by_agent(observations))

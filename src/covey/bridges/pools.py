@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from covey.bridges.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
 from covey.bridges.rows import Rows, float_arrays
-from covey.core.errors import InputError, RunError
+from covey.core.errors import USER_FAULTS, InputError, RunError
 
 # An order is one of these, or a seed to reset with.
 STEP, REST = -1, -2
@@ -48,7 +48,7 @@ class LocalPool(Pool):
         try:
             for i in range(count):
                 self.instances.append(Instance(env, start_game(build(env.factory)), self.rows.view(i)))
-        except Exception as error:
+        except USER_FAULTS as error:
             self.close()
             if isinstance(error, InputError):
                 raise
@@ -68,7 +68,7 @@ class LocalPool(Pool):
             if not all(np.isfinite(array).all() for array in self._floats):
                 for i in range(len(orders)):
                     self.instances[i].require_finite()
-        except Exception as error:
+        except USER_FAULTS as error:
             raise user_failure(error, f"in instance {self._first_index + i}, {self.instances[i].place}") from error
 
     def close(self) -> None:

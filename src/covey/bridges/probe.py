@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, Instance, keeping_global_random, seed_global_random, user_failure
 from covey.bridges.rows import Rows
 from covey.bridges.spaces import Space, describe, describe_value
-from covey.core.errors import InputError
+from covey.core.errors import USER_FAULTS, InputError, unknown, warn_once
 
 _STEPS, _EPISODES = 200, 3
 
@@ -27,19 +27,26 @@ class Probe:
     episodes_are_long: bool
 
 
-def probe(factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int) -> Probe:
+def probe(
+    factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int, use_state: bool
+) -> Probe:
     """Play `game`, which the factory built, briefly and at random."""
     with keeping_global_random():
         env = read_spaces(factory, game, time_limit, info, image_size)
         seed_global_random(0)
         untouched = _global_random_state()
-        states, finished = StateWatch(image_size), 0
-        for steps, (_, row) in enumerate(random_play(env, game, seed=0)):
+        states, finished, keys = StateWatch(image_size, use_state), 0, set[str]()
+        for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
+            keys.update(
+                str(key) for info in instance.outcome.infos.values() if isinstance(info, Mapping) for key in info
+            )
             states.look(game, row)
             finished += bool(row.last)
             if finished == _EPISODES or steps == _STEPS:
                 break
         uses_global_random = _global_random_state() != untouched
+    for name in set(env.spec.metrics) - keys if finished else ():
+        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {finished} random episodes.")
     space, verdict = states.verdict()
     adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec)
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
@@ -51,7 +58,7 @@ def read_spaces(
 ) -> HostedEnv:
     try:
         game.reset(0)  # some environments have no agents or spaces until then
-    except Exception as error:
+    except USER_FAULTS as error:
         if isinstance(error, TypeError) and "'seed'" in str(error):
             raise InputError(
                 "The environment's reset() takes no seed. Define reset(self, seed=None, options=None)."
@@ -90,7 +97,7 @@ def random_play(env: HostedEnv, game: Game, seed: int) -> Iterator[tuple[Instanc
                 unit = generator.uniform(-1, 1, (spec.size, spec.dims)).astype(np.float32)
                 instance.step(scores.argmax(-1).tolist(), spec.to_bounds(unit))
             instance.require_finite()
-        except Exception as error:
+        except USER_FAULTS as error:
             raise user_failure(error, instance.place) from error
         yield instance, row
 
@@ -98,10 +105,10 @@ def random_play(env: HostedEnv, game: Game, seed: int) -> Iterator[tuple[Instanc
 class StateWatch:
     """Finds out whether `state()` works, and whether it adds anything to the observations."""
 
-    def __init__(self, image_size: int) -> None:
+    def __init__(self, image_size: int, wanted: bool) -> None:
         self._image_size = image_size
         self._codec: ObservationCodec | None = None
-        self._fault = ""
+        self._fault = "" if wanted else "turned off"
         self._only_observations = True
 
     def look(self, game: Game, row: Any) -> None:

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 
 from covey.bridges.hosted import user_failure
 from covey.bridges.pools import LocalPool
+from covey.bridges.signals import handle_here
 from covey.core.errors import InputError, RunError
 
 
@@ -39,9 +40,17 @@ def _follow_parent(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parent = os.getppid()
     # A scheduler may signal every process at once. The trainer needs its workers until it has saved.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
+    handle_here(signal.SIGTERM, lambda number: None)
+    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])))
+    time.sleep(0.05)  # a killed trainer's socket closes just before it is seen to be gone
+    if os.getppid() != parent:
+        os.killpg(0, signal.SIGKILL)  # it cannot end what the environments left running
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,7 @@ from importlib import import_module
 from types import ModuleType
 
 log = logging.getLogger("covey")
+USER_FAULTS = (Exception, SystemExit)  # a user's code that calls exit() has failed too
 
 
 class InputError(ValueError):

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from covey.core.specs import EnvSpec, Roster
-from covey.core.steps import Action, Rollout, TimeStep
+from covey.core.specs import EnvSpec, ImageSpec, ObservationSpec, Roster
+from covey.core.steps import Action, Observation, Rollout, TimeStep
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Team(Roster):
         places = {agent: slot for slot, agent in enumerate(self.env.agents)}
         return tuple(places[agent] for agent in self.agents)
 
+    @cached_property
+    def state(self) -> ObservationSpec | None:
+        """The global state in its view of a step. None if its own joined observations are all that there is."""
+        return self.env.state or (joined_spec(self.env) if self.size < self.env.size else None)
+
     def view(self, step: TimeStep) -> TimeStep:
         """The team's part of a step, or of a batch of steps."""
         axis = step.first.ndim
@@ -40,8 +45,11 @@ class Team(Roster):
         for place, observation in zip(self.env.slices, step.observations, strict=True):
             if own := tuple(slot - place.start for slot in self.slots if place.start <= slot < place.stop):
                 observations.append(jax.tree.map(lambda x, own=own: _take(x, own, axis), observation))
-        mask = step.mask
+        mask, state = step.mask, step.state
+        if state is None and self.size < self.env.size:
+            state = join_observations(step.observations, step.alive)
         return step._replace(
+            state=state,
             observations=tuple(observations),
             mask=None if mask is None else _take(mask, self.slots, axis)[..., : self.heads, : self.choices],
             reward=_take(step.reward, self.slots, axis),
@@ -60,6 +68,23 @@ class Team(Roster):
         if step.mask is not None:
             return step.mask
         return jnp.broadcast_to(self.real_choices, (*step.first.shape, *self.real_choices.shape))
+
+
+def joined_spec(roster: Roster) -> ObservationSpec:
+    images = tuple(
+        ImageSpec((image.shape[0], image.shape[1], image.shape[2] * len(role.agents)), image.dtype)
+        for role in roster.roles
+        for image in role.observation.images
+    )
+    return ObservationSpec(sum((role.observation.size + 1) * len(role.agents) for role in roster.roles), images)
+
+
+def join_observations(observations: tuple[Observation, ...], alive: Bool[Array, "... agent"]) -> Observation:
+    """What stands in for a global state: all the vectors, who is present, and each role's images stacked."""
+    vectors = [observation.vector.reshape(*alive.shape[:-1], -1) for observation in observations]
+    stacks = [jnp.moveaxis(image, -4, -2) for observation in observations for image in observation.images]
+    images = tuple(stack.reshape(*stack.shape[:-2], -1) for stack in stacks)
+    return Observation(jnp.concatenate([*vectors, alive], -1), images)
 
 
 def _take(array: Array, slots: tuple[int, ...], axis: int) -> Array:

@@ -17,7 +17,7 @@ from covey.envs.canvas import Canvas
 from covey.envs.task import Task
 
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0), (0, 0)])  # right, down, left, up, stay, catch
-_CATCH = 5
+_STAY, _CATCH = 4, 5
 _SIGHT = 2
 _CHANNELS = 3  # agents, prey, and one for hares, which this version has none of
 _CATCH_REWARD = 10.0
@@ -117,9 +117,10 @@ class StagHunt(Task):
             hunters
         )
         near_prey = (_adjacent(hunters[:, None], grid.cells[None, self.agents :]) & hunted[None]).any(1)
+        legal = self._inside(hunters[:, None] + _MOVES[None]).at[:, _CATCH].set(near_prey)
         return self.timestep(
             [views * hunting[:, None]],
-            mask=self._inside(hunters[:, None] + _MOVES[None]).at[:, _CATCH].set(near_prey),
+            mask=jnp.where(hunting[:, None], legal, np.arange(len(_MOVES))[None] == _STAY),
             reward=reward,
             acting=hunting,  # a hunter who has left with its prey still shares in the team's reward
             state=self._picture(grid.cells, grid.present, self.size),

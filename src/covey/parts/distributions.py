@@ -58,10 +58,12 @@ class ActionDistribution(NamedTuple):
     @classmethod
     def of(cls, team: Roster, outputs: Array, legal: Array, log_std: Float[Array, "agent dim"]) -> Self:
         logits, mean = split_outputs(team, outputs)
+        # The gradient passes the bounds, or a value that once crossed one could never come back.
+        log_std += jax.lax.stop_gradient(log_std.clip(*_LOG_STD_RANGE) - log_std)
         return cls(
             jax.nn.log_softmax(mask_illegal(logits, legal)),
             mean,
-            spread(log_std.clip(*_LOG_STD_RANGE), mean),
+            spread(log_std, mean),
             spread(jnp.asarray(team.real_dims), mean),
         )
 

@@ -14,8 +14,9 @@ class Dense(eqx.Module):
 
     def __init__(self, inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 1.0) -> None:
         limit = gain * math.sqrt(3 / max(inputs, 1))
-        self.weight = limit * jax.random.uniform(key, (inputs, outputs), minval=-1)
-        self.bias = jnp.zeros(outputs)
+        drawn = limit * jax.random.uniform(key, (inputs + 1, outputs), minval=-1)
+        # With zero biases, a constant input, which is normalised to 0, would leave a ReLU no gradient.
+        self.weight, self.bias = drawn[:-1], drawn[-1] / 4
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # With one batch axis, the weight's gradient is a plain matrix product.

@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from covey.core.specs import ImageSpec, ObservationSpec, Roster
+from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Observation, TimeStep
+from covey.core.team import Team, join_observations, joined_spec
 from covey.parts.arrays import spread, zero_unless
 
 _CLIP = 10.0
@@ -136,15 +137,8 @@ class StateReader(NamedTuple):
         return cls(None if state is None else Normaliser.start(state, enabled))
 
     @staticmethod
-    def spec(team: Roster, state: ObservationSpec | None) -> ObservationSpec:
-        if state is not None:
-            return state
-        images = tuple(
-            ImageSpec((image.shape[0], image.shape[1], image.shape[2] * len(role.agents)), "float32")
-            for role in team.roles
-            for image in role.observation.images
-        )
-        return ObservationSpec(sum((role.observation.size + 1) * len(role.agents) for role in team.roles), images)
+    def spec(team: Team) -> ObservationSpec:
+        return team.state or joined_spec(team)
 
     def update(self, steps: TimeStep) -> "StateReader":
         if self.normaliser is None or steps.state is None:
@@ -154,8 +148,4 @@ class StateReader(NamedTuple):
     def __call__(self, steps: TimeStep, observations: tuple[Observation, ...]) -> Observation:
         if self.normaliser is not None and steps.state is not None:
             return self.normaliser(steps.state)
-        batch = steps.first.shape
-        vectors = [observation.vector.reshape(*batch, -1) for observation in observations]
-        stacks = [jnp.moveaxis(image, -4, -2) for observation in observations for image in observation.images]
-        images = tuple(stack.reshape(*stack.shape[:-2], -1) for stack in stacks)
-        return Observation(jnp.concatenate([*vectors, steps.alive], -1), images)
+        return join_observations(observations, steps.alive)

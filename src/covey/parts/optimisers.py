@@ -23,7 +23,9 @@ class OptimiserSettings(Settings):
     lr_end: float = setting(0.0, "The last learning rate, as a share of the first; 1 keeps it constant.", low=0)
     optimiser: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
     momentum: float = setting(0.9, "Adam's β₁, or the momentum of RMSprop's steps.", low=0, high=0.9999)
-    max_grad_norm: float = setting(0.5, "Clip each network's gradient to this global norm; 0 for no clipping.", low=0)
+    max_grad_norm: float = setting(
+        0.5, "Clip gradients to this norm, taken over all of a team's agents; 0 for none.", low=0
+    )
 
     def learning_rate(self, progress: Progress) -> Float[Array, ""]:
         return self.lr * linear_schedule(1, self.lr_end, progress)

@@ -42,7 +42,7 @@ class Replay(NamedTuple):
         return Replay(written, (self.head + length) % capacity, jnp.minimum(self.filled + length, capacity))
 
     def sample(self, key: PRNGKeyArray, count: int, length: int) -> Any:
-        """`count` uniformly drawn runs of `length` transitions, as [length + 1, count, ...]. Needs `filled > length`."""
+        """`count` random runs of `length` transitions, as [length + 1, count, ...]. Needs `filled > length`."""
         capacity, envs = jax.tree.leaves(self.rows)[0].shape[:2]
         age, env = jnp.divmod(jax.random.randint(key, (count,), 0, (self.filled - length) * envs), envs)
         times = (self.head - length - 1 - age[None] + jnp.arange(length + 1)[:, None]) % capacity
@@ -67,9 +67,9 @@ class ReplaySettings(Settings):
         size = self.replay_steps or max(min(_DEFAULT_STEPS, steps, room // 2 - overhead), least)
         if size + overhead > room:
             raise InputError(
-                f"A replay of {size:,} steps takes {show_bytes(replay_bytes(row, size, shape))}, twice that on resuming, "
-                f"and {show_bytes(memory)} is free. Lower --algo.replay-steps to {max(room - overhead, 0):,} or less, "
-                "or shrink images with --image-size."
+                f"A replay of {size:,} steps takes {show_bytes(replay_bytes(row, size, shape))}, twice that on "
+                f"resuming, and {show_bytes(memory)} is free. Lower --algo.replay-steps to "
+                f"{max(room - overhead, 0):,} or less, or shrink images with --image-size."
             )
         if size < least:
             raise InputError(

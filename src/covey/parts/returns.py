@@ -31,7 +31,7 @@ def team_transitions(steps: TimeStep, mean: bool = True) -> Transitions:
 
 
 def lambda_returns(
-    transitions: Transitions, values: Float[Array, "time+1 ..."], gamma: float, trace: float | Array
+    transitions: Transitions, values: Float[Array, "time+1 ..."], gamma: float, traces: float | Float[Array, "time ..."]
 ) -> Float[Array, "time ..."]:
     """G_t = r_t + γ · continues_t · ((1 − λ) · V_{t+1} + λ · G_{t+1}), so that G − V is the GAE.
 
@@ -39,10 +39,11 @@ def lambda_returns(
     true final value, and the trace is cut there.
     """
 
-    def back(later: Array, row: tuple[Transitions, Array, Array]) -> tuple[Array, Array]:
-        (valid, reward, continues), value, next_value = row
+    def back(later: Array, row: tuple[Transitions, Array, Array, Array]) -> tuple[Array, Array]:
+        (valid, reward, continues), value, next_value, trace = row
         future = jnp.where(continues, (1 - trace) * next_value + trace * later, 0)
         target = jnp.where(valid, reward + gamma * future, value)
         return target, target
 
-    return jax.lax.scan(back, values[-1], (transitions, values[:-1], values[1:]), reverse=True)[1]
+    rows = (transitions, values[:-1], values[1:], jnp.broadcast_to(traces, values[1:].shape))
+    return jax.lax.scan(back, values[-1], rows, reverse=True)[1]

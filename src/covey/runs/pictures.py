@@ -11,6 +11,7 @@ from covey.core.errors import InputError, import_extra
 from covey.runs.files import replacing
 
 _LONGEST_SIDE = 720
+_MOST_FRAMES = 1000  # a GIF is held in memory until it is whole
 
 
 def require_video_path(path: Path) -> None:
@@ -23,7 +24,7 @@ def require_video_path(path: Path) -> None:
 def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10) -> None:
     from PIL import Image
 
-    pictures = map(Image.fromarray, frames)
+    pictures = map(Image.fromarray, itertools.islice(frames, _MOST_FRAMES))
     first = next(pictures)
     scale = min(1, _LONGEST_SIDE / max(first.size))
     width, height = (max(2, 2 * round(side * scale / 2)) for side in first.size)  # even, as H.264 needs

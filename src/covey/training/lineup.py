@@ -35,7 +35,7 @@ class Lineup:
 
     @property
     def shape(self) -> RolloutShape:
-        """That of the learner with the largest rollouts. The others scale their work to the steps that they get."""
+        """That of the learner with the largest rollouts."""
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
     def prefix(self, team: Team) -> str:

@@ -1,6 +1,7 @@
 """Playing whole episodes with fixed policies, to score them or to film them."""
 
 import functools
+import inspect
 import itertools
 import os
 from abc import ABC, abstractmethod
@@ -12,10 +13,11 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from covey.bridges.factories import explain
 from covey.bridges.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
 from covey.bridges.pools import REST, STEP, Pool, open_pool
 from covey.bridges.rows import Rows, row_size
-from covey.core.errors import InputError, RunError
+from covey.core.errors import USER_FAULTS, InputError, RunError
 from covey.core.steps import TimeStep
 from covey.parts.arrays import index, select
 from covey.training.episodes import CompiledEnv, World
@@ -46,6 +48,9 @@ class Referee(ABC):
 
     @abstractmethod
     def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]: ...
+
+    def open(self, episodes: int) -> None:  # noqa: B027
+        """Build now what evaluations of this many episodes will need."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -123,7 +128,7 @@ class HostedReferee(Referee):
         try:
             camera.reset(derive_seed(stream, episode))
             for time in itertools.count():
-                yield _picture(camera.game.env.render())
+                yield _picture(camera.game.env)
                 if step.last[0]:
                     return
                 memories, actions = self._act_in_all(policies, memories, step, keys, np.array([time], np.int32))
@@ -131,8 +136,11 @@ class HostedReferee(Referee):
                 camera.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
         except InputError:
             raise
-        except Exception as error:
+        except USER_FAULTS as error:
             raise user_failure(error, f"while it was filmed, {camera.place}") from error
+
+    def open(self, episodes: int) -> None:
+        self._pool = self._pool or open_pool(self._env, min(episodes, self._most), self._workers, self._timeout)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -143,8 +151,9 @@ class HostedReferee(Referee):
     def _play(
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
     ) -> Iterator[tuple[Running, dict[str, Any]]]:
-        spec = self._env.spec
-        self._pool = pool = self._pool or open_pool(self._env, min(episodes, self._most), self._workers, self._timeout)
+        self.open(episodes)
+        spec, pool = self._env.spec, self._pool
+        assert pool is not None
         step, size = pool.rows.step, len(pool.rows.bytes)
         numbers, orders = np.zeros(size, int), np.zeros(size, np.int64)
         keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
@@ -173,9 +182,12 @@ class HostedReferee(Referee):
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         try:
             env = build(lambda: self._env.factory(render_mode="rgb_array"))
-        except TypeError:
-            env = build(self._env.factory)
-            getattr(env, "unwrapped", env).render_mode = "rgb_array"
+        except USER_FAULTS:
+            try:
+                env = build(self._env.factory)
+                getattr(env, "unwrapped", env).render_mode = "rgb_array"
+            except USER_FAULTS as error:
+                raise InputError(f"The environment does not take render_mode='rgb_array': {explain(error)}") from error
         if not callable(getattr(env, "render", None)):
             raise InputError(
                 "The environment has no render(). It must return an RGB array for render_mode='rgb_array'."
@@ -184,8 +196,10 @@ class HostedReferee(Referee):
         return self._camera
 
 
-def _picture(frame: Any) -> NDArray[np.uint8]:
+def _picture(env: Any) -> NDArray[np.uint8]:
     """A copy, since some environments draw every frame into one array."""
+    render = getattr(getattr(env, "unwrapped", env), "render", env.render)
+    frame = render(mode="rgb_array") if "mode" in inspect.signature(render).parameters else env.render()
     if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
         raise InputError(
             f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array."

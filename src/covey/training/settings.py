@@ -14,12 +14,15 @@ class EnvSettings(Settings):
     )
     info: tuple[str, ...] = setting((), "Numeric info entries to report: KEY for the final value, KEY:sum for the sum.")
     image_size: int = setting(0, "Shrink images to this many pixels on their longer side; 0 to keep them.", low=0)
+    state: bool = setting(True, "Use a hosted environment's state() if it works; --no-state joins the observations.")
     workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 
 
 class RunSettings(EnvSettings):
-    steps: int = setting(4_000_000, "The budget in environment steps; with no preset, 4M if compiled and 2M if hosted.", low=1)
+    steps: int = setting(
+        4_000_000, "The budget in environment steps; with no preset, 4M if compiled and 1M if hosted.", low=1
+    )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)

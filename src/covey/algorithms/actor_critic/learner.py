@@ -53,7 +53,9 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
     value_coef: float = setting(1.0, "The critic's weight, as a factor on its learning rate.", above=0)
     entropy_coef: float = setting(0.01, "The weight of the entropy bonus at the start.", low=0)
     entropy_end: float = setting(0.0, "The last entropy weight, as a share of the first.", low=0)
-    initial_std: float = setting(0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", above=0)
+    initial_std: float = setting(
+        0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", low=0.01, high=5
+    )
     normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
@@ -90,7 +92,7 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
             weights=Weights(actor, critic),
             optimisers=(self.start_optimiser(actor), self.start_optimiser(critic)),
             normaliser=TeamNormaliser.start(team, self.normalise_observations),
-            reader=StateReader.start(team.env.state if self.reads_state() else None, self.normalise_observations),
+            reader=StateReader.start(team.state if self.reads_state() else None, self.normalise_observations),
             returns=RoleMoments.start(team),
             hidden=(actor.network.initial_hidden(batch), critic.network.initial_hidden(batch)),
             window=None,

@@ -65,7 +65,7 @@ class Critic(eqx.Module):
         reads: CriticInput,
         encoder: EncoderFactory | None,
     ) -> None:
-        state = StateReader.spec(team, team.env.state)
+        state = StateReader.spec(team)
         if reads == "state":
             whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
             self.network = TeamNetwork(whole_team, settings, key, outputs=team.size, gain=0)

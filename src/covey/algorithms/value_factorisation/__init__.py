@@ -93,7 +93,7 @@ class QMIX(TeamLearner):
         return True
 
     def mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
-        return Monotonic(team.size, StateReader.spec(team, team.env.state), self.mixer_width, self.hyper_width, key)
+        return Monotonic(team.size, StateReader.spec(team), self.mixer_width, self.hyper_width, key)
 
 
 class WeightedQMIX(QMIX):
@@ -110,7 +110,7 @@ class WeightedQMIX(QMIX):
 
     def estimators(self, team: Team, key: PRNGKeyArray) -> Weights:
         factored_key, utilities_key, mixer_key = jax.random.split(key, 3)
-        mixer = Unrestricted(team.size, StateReader.spec(team, team.env.state), self.central_hidden, mixer_key)
+        mixer = Unrestricted(team.size, StateReader.spec(team), self.central_hidden, mixer_key)
         return *super().estimators(team, factored_key), Estimator(
             Utilities(team, self, utilities_key, self.encoder), mixer
         )

@@ -86,6 +86,9 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
     previous_action: bool = False
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
+    cut_traces: bool = setting(
+        True, "End a λ-trace at an action that is not greedy (Watkins), so exploring adds no bias."
+    )
     sequence_length: int = setting(8, "Steps in a row in each sample; 1 trains on single transitions.", low=1)
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
     target_every: int = setting(100, "Updates between moves of the target network.", low=1)
@@ -129,7 +132,7 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
             target=weights,
             optimiser=self.start_optimiser(weights),
             normaliser=TeamNormaliser.start(team, self.normalise_observations),
-            reader=StateReader.start(team.env.state if self.reads_state() else None, self.normalise_observations),
+            reader=StateReader.start(team.state if self.reads_state() else None, self.normalise_observations),
             scale=RewardScale.start((shape.envs, team.size if self.per_agent else 1)),
             agreement=None if self.per_agent else RewardAgreement.start(team.size),
             replay=Replay.empty(self._row_shapes(team), self.replay_steps, shape),
@@ -186,7 +189,10 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
 
         valid, rewards, continues = self.transitions(batch.rows.steps)
         bootstrap = jnp.concatenate([jnp.zeros_like(ahead[:1]), ahead])
-        returns = lambda_returns(Transitions(valid, rewards / scale, continues), bootstrap, self.gamma, self.td_lambda)
+        followed = (best == following.rows.choices).all(-1)
+        followed = followed if self.per_agent else followed.all(-1, keepdims=True)
+        traces = self.td_lambda * (followed | (not self.cut_traces))
+        returns = lambda_returns(Transitions(valid, rewards / scale, continues), bootstrap, self.gamma, traces)
         returns = jax.lax.stop_gradient(returns)
         values = online.mix(scores[NOW], now.rows.choices, now)
         loss, metrics = self.regression(weights, target, now, scores[NOW], values, returns, valid)

@@ -1,4 +1,4 @@
-"""Mixers turn the agents' utilities into the values that are trained. They are all that sets IQL, VDN and QMIX apart."""
+"""Mixers turn the agents' utilities into the values that are trained. Only they set IQL, VDN and QMIX apart."""
 
 import math
 from abc import abstractmethod

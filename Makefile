@@ -1,0 +1,51 @@
+# Every target sets up what it needs in $(VENV). To choose the interpreter: make test PYTHON=python3.12
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-all lint format results bench lock
+
+demo: $(VENV)/.covey
+	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/covey train mappo spread --steps 1.5M --out $$run && \
+	$(BIN)/covey watch $$run --episodes 4 --out $$run/replay.gif
+
+test: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.dev
+	$(PYTEST)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+results: $(VENV)/.dev
+	$(BIN)/python benchmarks/results.py
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/hosted_speed.py
+
+# Needs uv.
+lock:
+	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 --no-header --no-annotate \
+		--quiet --output-file requirements-dev.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Covey needs Python 3.11 or later: set PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.covey: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	@touch $@ $(VENV)/.covey

@@ -1,0 +1,35 @@
+"""Reading values out of a learner's state."""
+
+import jax
+import jax.numpy as jnp
+
+from covey.algorithms.value_factorisation.learner import QLearner, Rows
+from covey.parts.arrays import index
+
+
+def joint_values(algorithm, state, step, choices, estimator=0):
+    """A Q-learner's values for a batch of joint actions on the first step of an episode."""
+
+    def values(state, choices):
+        network = state.weights[estimator]
+        hidden = (network.utilities.network.initial_hidden(),) * len(state.weights)
+        previous = jnp.zeros((len(choices), network.utilities.team.action_size)) if algorithm.previous_action else None
+        batch = algorithm.read(state, index(Rows(step, choices, previous, hidden), (None, None)))
+        return network.mix(network.score(batch, estimator), batch.rows.choices, batch)[0, 0] * algorithm.reward_scale(
+            state
+        )
+
+    return jax.jit(jax.vmap(values, (None, 0)))(state, choices)
+
+
+def first_values(algorithm, state, step):
+    """On the first step of an episode, for any family: a value for each agent, or one for the team."""
+    if isinstance(algorithm, QLearner):
+        return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), estimator=-1)[0]
+
+    def values(state):
+        steps, critic = index(step, (None, None)), state.weights.critic
+        _, outputs = critic(critic.network.initial_hidden((1,)), steps, state.normaliser(steps), state.reader)
+        return state.returns.restore(state.weights.actor.team, outputs)[0, 0]
+
+    return jax.jit(values)(state)

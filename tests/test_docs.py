@@ -1,0 +1,78 @@
+"""Every command and example in the docs runs, a page in order, on a small budget."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from covey.api import training
+from covey.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(console|python|toml)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def _small_budgets(monkeypatch):
+    def make_plan(players, env, config, arguments, *rest, **options):
+        steps = 3000 if options.get("presets", True) else 6000  # a resumed run goes further
+        run = {**arguments.run, "steps": steps, "eval_episodes": 2}
+        run |= {"keep_at": [1000]} if "keep_at" in run else {}
+        return real(players, env, config, training.Choices(run, arguments.algo, arguments.env), *rest, **options)
+
+    real = training.make_plan
+    monkeypatch.setattr(training, "make_plan", make_plan)
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.syspath_prepend("examples")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
+        for page in PAGES
+        if any("covey" in text for _, text in blocks(page))
+    ],
+)
+def test_a_page_runs(page):
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(text, names)
+        elif language == "toml":
+            Path(re.match(r"# (\S+)", text)[1]).write_text(text)
+        for line in text.splitlines() if language == "console" else ():
+            if line.startswith("covey "):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+    assert list(Path().glob("runs/*/policy.safetensors")) or "covey train" not in page.read_text()
+
+
+@pytest.mark.slow
+def test_the_example_runs(capsys):
+    runpy.run_path("examples/train_junctions.py")
+    assert "with the policy" in capsys.readouterr().out
+
+
+def test_the_example_environment_keeps_the_contract():
+    assert main(["check", "examples/junctions.py:Junctions"]) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_public_name_exists():
+    import covey.core
+    import covey.parts
+
+    for package in (covey, covey.core, covey.parts):
+        assert all(getattr(package, name) for name in package.__all__)
