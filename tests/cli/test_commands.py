@@ -113,7 +113,7 @@ def test_list_shows_what_fits(capfd):
         (["GlobalRandom"], ["global generators"]),
         (
             ["Tupled", "--info", "won", "lost"],
-            ["state 2 numbers", "return 2 ", "won 1", "--time-limit 3", "entry 'lost'"],
+            ["state 2 numbers", "return 6 ", "won 1", "--time-limit 3", "entry 'lost'"],
         ),
         (["Nim", "--teams", "first", "second"], ["turn-based", "return of first", "return of second", "Not seac"]),
     ],
