@@ -13,7 +13,8 @@ from mpe2 import simple_spread_v4
 
 import covey
 
-STEPS, ROUNDS = 40_000, 3
+STEPS, ROUNDS = 30_000, 3
+DEFAULT = covey.MAPPO(rollout_steps=covey.MAPPO().rollout_steps)  # as in a run of full length
 
 
 def bare_rate(steps: int = 10_000) -> float:
@@ -30,7 +31,7 @@ def bare_rate(steps: int = 10_000) -> float:
 
 def training_rate(workers: int) -> float:
     with tempfile.TemporaryDirectory() as out:
-        rows = covey.train("mappo", simple_spread_v4, steps=STEPS, workers=workers, out=out, quiet=True).metrics
+        rows = covey.train(DEFAULT, simple_spread_v4, steps=STEPS, workers=workers, out=out, quiet=True).metrics
     # From the second row, because the first evaluation compiles and opens its environments.
     return (rows[-1]["steps"] - rows[1]["steps"]) / (rows[-1]["seconds"] - rows[1]["seconds"])
 

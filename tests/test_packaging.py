@@ -43,3 +43,11 @@ def test_a_fresh_install_trains_and_draws_a_replay(built, tmp_path, source):
     call("venv/bin/covey", "train", "mappo", "spread", "--steps=5k", "--out=run", env=bare)
     call("venv/bin/covey", "watch", "run", env=bare)
     assert Path("replay.gif").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+def test_the_oldest_pettingzoo_and_gymnasium_train(tmp_path):
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target=old", "pettingzoo==1.25.0", "gymnasium==1.0.0")
+    command = [sys.executable, "-m", "covey", "train", "ippo", "pettingzoo:classic/tictactoe-v3", "--steps=500"]
+    call(*command, env=os.environ | {"PYTHONPATH": str(tmp_path / "old")})
+    assert Path("runs/ippo-tictactoe-v3/policy.safetensors").exists()

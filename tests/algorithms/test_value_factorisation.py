@@ -114,7 +114,7 @@ def test_replay_samples_unbroken_runs_of_the_newest_rows_uniformly():
     for rollout in range(5):
         times, envs = jnp.meshgrid(4 * rollout + jnp.arange(4), jnp.arange(2), indexing="ij")
         replay = replay.add(jnp.stack([times, envs], -1))
-        times, envs = np.moveaxis(replay.sample(jax.random.key(rollout), 20_000, length=3), -1, 0)
+        times, envs = np.moveaxis(np.asarray(replay.sample(jax.random.key(rollout), 20_000, length=3)), -1, 0)
         assert (np.diff(times, axis=0) == 1).all()
         assert (envs == envs[0]).all()
         starts, counts = np.unique(times[0], return_counts=True)

@@ -122,3 +122,12 @@ def test_every_preset_is_valid_and_takes_effect():
                 config = make_plan(name, task, Choices(), arguments).config()
                 assert entry.get("algo", {}).keys() <= config["algo"].keys()
                 assert config["algo"] != type(plan(name, task).lineup.members[0].algorithm)().values()
+
+
+@pytest.mark.parametrize(
+    ("steps", "given", "expected"),
+    [("1M", {}, 2048), ("60k", {}, 512), (100, {}, 256), (100, {"rollout_steps": 2048}, 2048)],
+)
+def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
+    chosen = make_plan("ippo", "two-step", Choices(), Choices({"steps": steps}, given))
+    assert chosen.config()["algo"]["rollout_steps"] == expected

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from PIL import Image
 from support.algorithms import CASES, EVERY_ALGORITHM
-from support.hosted import Comings, Faulty, Masked, Nim, Pictures, Spaced, Toy, Unseeded
+from support.hosted import Comings, Faulty, Masked, Nim, Pictures, Scripted, Spaced, Toy, Unseeded
 from support.runs import (
     SUPPORT,
     assert_same_run,
@@ -18,12 +18,13 @@ from support.runs import (
     start_covey,
     stop_at,
     wait_for,
+    weights,
 )
 
 import covey
 
 MAPPO = CASES[0]
-WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it needs partners to share with
+WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it needs partners that are just like it
 
 
 def train(case, env, steps=6000, algo=None, **settings):
@@ -52,6 +53,7 @@ def test_masks_hold_in_training_evaluation_and_deployment(case):
     assert covey.load(run).act({"agent_1": np.zeros(2)}, {"agent_1": {"action_mask": [0, 0, 1]}}) == {"agent_1": 2}
 
 
+@pytest.mark.slow  # six roles take long to compile, and the contract tests have such agents too
 @pytest.mark.parametrize("case", WITH_LONE_AGENTS)
 def test_agents_that_come_and_go(case):
     run = train(case, Comings, steps=500)
@@ -161,3 +163,66 @@ def test_options_follow_a_moved_file_and_those_that_cannot_be_stored_are_asked_f
     covey.resume(run, env_options={"pay": np.float32(2)}, quiet=True)
     (tmp_path / "hosted.py").write_text((SUPPORT / "hosted.py").read_text())
     assert covey.evaluate(run, "hosted.py:Toy", env_options={"pay": 2}, episodes=3).mean_return == 6
+
+
+def test_environment_agent_and_time_axes_stay_aligned():
+    """3 environments, 5 agents and 7 rows, with episodes of unequal length."""
+
+    class Coded(Toy):
+        possible_agents = tuple(f"agent_{i}" for i in range(5))
+
+        def reset(self, seed=None, options=None):
+            self.code, self.length = seed % 97, 2 + seed % 4
+            return super().reset(seed)
+
+        def observations(self):
+            super().observations()
+            return {agent: np.float32([10 * self.code + int(agent[-1]), self.time]) for agent in reversed(self.agents)}
+
+        def state(self):
+            return [self.code, self.time]
+
+        def step(self, actions):
+            observations, _, *rest = super().step(actions)
+            return (
+                observations,
+                {agent: seen.sum() + 1000 * actions[agent] for agent, seen in observations.items()},
+                *rest,
+            )
+
+    def misplaced(update):
+        steps, chosen = update.rollout.steps, update.rollout.actions.discrete[..., 0]
+        seen, state, going = steps.observations[0].vector, steps.state.vector, ~steps.last[:-1]
+        return {
+            "agent": (seen[..., 0] != 10 * state[..., :1] + np.arange(5)[None, None]).sum(),
+            "time": (state[1:, :, 1] != going * (state[:-1, :, 1] + 1)).sum(),
+            "environment": (going & (state[1:, :, 0] != state[:-1, :, 0])).sum(),
+            "reward": (steps.reward[1:] != going[..., None] * (seen[1:].sum(-1) + 1000 * chosen)).sum(),
+        }
+
+    run = train(MAPPO, Coded, steps=200, algo={"num_envs": 3, "rollout_steps": 21}, hook=misplaced)
+    assert {value for row in run.metrics for key, value in row.items() if key.startswith("hook/")} == {0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", EVERY_ALGORITHM)
+def test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite(case):
+    def pay_once(env, outcome):
+        env.total = getattr(env, "total", 0) + 1
+        outcome[1].update(dict.fromkeys(outcome[1], float(env.total == 250)))
+
+    smallest = {"batch_steps": 1, "sequence_length": 1} if "batch_steps" in case.small else {"minibatches": 1}
+    run = train(case, lambda: Scripted(pay_once), steps=400, algo=smallest | {"num_envs": 1, "rollout_steps": 1})
+    assert sum(row.get("return", 0) for row in run.metrics) > 0
+    assert all(np.abs(array).max() < 1e3 for array in weights(run).values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", WITH_LONE_AGENTS)
+def test_agents_that_see_the_same_learn_different_actions(case):
+    class Apart(Toy):
+        def observations(self):
+            self.cues = {"agent_0": 0, "agent_1": 1}
+            return dict.fromkeys(self.agents, np.ones(2))
+
+    assert train(case, Apart, steps=3000).evaluation.mean_return == 5

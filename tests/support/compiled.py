@@ -33,17 +33,23 @@ class Course(Env):
         chosen = jnp.where(before.alive, actions.discrete[:, 0], 0)
         time, stir = time + 1, (7 * stir + chosen.sum() + 3) % 31
         reward = jnp.where(legal, (chosen == jnp.arange(5) % 3) + actions.continuous[4].sum(), jnp.nan)
-        return (time, stir), self.show(time, stir, jnp.where(before.alive, reward, 1e6 * self.garbage * (time > 3)))
+        return (time, stir), self.show(
+            time, stir, jnp.where(before.alive, reward, jnp.where(time > 3, self.filler(time), 0))
+        )
+
+    def filler(self, time):
+        """Looked up, so that with and without garbage it compiles to the same arithmetic."""
+        return jnp.array([jnp.nan, 1e6] if self.garbage else [0, 1e-3])[time % 2]
 
     def show(self, time, stir, reward):
         slots = jnp.arange(5)
         alive = jnp.array([True, time < 2, time >= 3, False, True])
         seen = jnp.stack([jnp.sin(stir + slots), 1000 + (stir * (slots + 1)) % 5, jnp.full(5, time)], 1)
         mask = jnp.asarray(self.spec.real_choices).at[:, 0].min((slots[:, None] + stir) % 3 != jnp.arange(4)[None])
-        if self.garbage:
-            seen = jnp.where(alive[:, None], seen, jnp.nan)
-            mask = jnp.where(alive[:, None, None], mask | ~self.spec.real_choices, False)
-            mask = mask.at[:, 0, 0].max(~alive)
+        filler = self.filler(time)
+        seen = jnp.where(alive[:, None], seen, filler)
+        wrong = jnp.where(alive[:, None, None], mask | ~self.spec.real_choices, jnp.arange(4)[None, None] == 3)
+        mask = jnp.where(jnp.abs(filler) < 1, mask, wrong)
         return self.timestep(
             [seen[:4], seen[4:, :2]],
             reward=reward,

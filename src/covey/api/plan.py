@@ -24,6 +24,7 @@ from covey.training.lineup import Lineup, Member
 from covey.training.machine import free_memory, on_device, require_memory
 from covey.training.settings import RunSettings
 
+_FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
 _RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
@@ -126,6 +127,7 @@ def make_plan(
         chosen[name] = type(algorithm)(**preset.algo | algorithm.given()).replace(encoder=encoder or algorithm.encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
+    chosen = {name: _for_budget(algorithm, settings.steps) for name, algorithm in chosen.items()}
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
     if not any(algorithm.reads_state() for algorithm in chosen.values()):
@@ -166,6 +168,14 @@ def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[C
             raise InputError(f"{side} is a team. Set one of its settings, as in --algo.{side}.lr 1e-3.")
         values |= typed | kind.spelled(common) | kind.spelled(own)
     return kind(**values)
+
+
+def _for_budget(algorithm: Algorithm[Any], steps: int) -> Algorithm[Any]:
+    """A short run gets shorter rollouts than the default, or it would end after a handful of updates."""
+    most = max(steps // _FEWEST_ROLLOUTS // _SHORTEST_ROLLOUT, 1) * _SHORTEST_ROLLOUT
+    if algorithm.rollout_steps <= most or "rollout_steps" in algorithm.given():
+        return algorithm
+    return algorithm.replace(rollout_steps=most)
 
 
 def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:

@@ -54,7 +54,9 @@ class Algorithm(Settings, ABC, Generic[State]):
     learns: ClassVar[bool] = True
 
     num_envs: int = setting(16, "Environments that are played side by side.", low=1)
-    rollout_steps: int = setting(2048, "Steps collected between updates, over all environments together.", low=1)
+    rollout_steps: int = setting(
+        2048, "Steps between updates, over all environments; by default fewer in a short run.", low=1
+    )
     sample: bool = setting(False, "Draw actions at random in evaluation and `policy.act`, not greedily.")
     encoder: EncoderFactory | None = dataclasses.field(default=None, repr=False)
 
