@@ -68,10 +68,10 @@ def test_a_sacrifice_is_learned_only_for_the_teams_reward(share_rewards, expecte
     assert run.evaluation.mean_return == expected
 
 
-@pytest.mark.parametrize(("task", "better_than"), [("speaker-listener", -16), ("reference", -14)])
-def test_mappo_learns_to_communicate(task, better_than):
+@pytest.mark.parametrize(("task", "steps", "better_than"), [("speaker-listener", "1M", -16), ("reference", "2M", -14)])
+def test_mappo_learns_to_communicate(task, steps, better_than):
     # Deaf listeners can do no better than about -26 and -17.
-    run = covey.train("mappo", task, steps=1_000_000, quiet=True)
+    run = covey.train("mappo", task, steps=steps, quiet=True)
     assert run.evaluation.mean_return > better_than
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -97,14 +97,14 @@ class Network(eqx.Module):
             return None, self.head(x)
         gru = self.gru
 
-        def advance(hidden: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        def advance(hidden: Array, row: Any) -> tuple[Array, Any]:
             projected, first, acting = row
             hidden = zero_unless(~first, hidden)
             output = gru(hidden, projected)
             hidden = select(acting, output, hidden)
             return hidden, (hidden, output)
 
-        rows: tuple[Array, Array, Array] = (gru.project(x), inputs.first, inputs.acting)
+        rows = (gru.project(x), inputs.first, inputs.acting)
         _, (after, outputs) = jax.lax.scan(advance, hidden, rows)
         return jnp.concatenate([hidden[None], after]), self.head(outputs)
 
