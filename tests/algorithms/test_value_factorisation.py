@@ -168,9 +168,9 @@ def test_the_default_replay_shrinks_to_the_budget_and_to_memory(monkeypatch):
     assert 10_000 < plan(Course).config()["algo"]["replay_steps"] < 10**7 / 4 / 133
 
 
-def test_opposed_sides_draw_a_warning(caplog):
-    plan("tag")
-    assert "would train adversary and agent toward one reward" in caplog.text
+def test_opposed_sides_draw_a_warning():
+    team, algorithm = plan("tag").lineup.members[0]
+    assert "trains adversary and agent toward one reward" in algorithm.warnings(team, {})[0]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def train(env, algo="mappo", steps=200, **settings):
     ("env_id", "options"),
     [
         pytest.param("sisl/pursuit-v6", {"max_cycles": 20}, marks=slow),
-        pytest.param("sisl/multiwalker-v9", {"max_cycles": 20}, marks=slow),
+        pytest.param("sisl/multiwalker-v10", {"max_cycles": 20}, marks=slow),
         ("butterfly/knights_archers_zombies-v11", {"max_cycles": 20}),
     ],
 )

@@ -90,16 +90,19 @@ def _play_compiled(source: Source, episodes: int, findings: Findings) -> None:
         "speed": f"{time.perf_counter() - began:.1f} s to compile and play {findings.random_play.episodes} episodes",
         "seeding": "works: the environment is a pure function of its key",
     }
-    lengths = findings.random_play.lengths.values
-    if isinstance(getattr(source.env, "env", None), JaxMarlEnv) and (lengths == lengths.max()).sum() > 1:
-        findings.notes += [] if source.settings.time_limit else [_time_limit_note(int(lengths.max()))]
+    if isinstance(getattr(source.env, "env", None), JaxMarlEnv) and not source.settings.time_limit:
+        findings.notes += _time_limit_notes(findings.random_play.lengths.values, terminated=True)
 
 
-def _time_limit_note(length: int) -> str:
-    return (
-        f"Several episodes were terminated at step {length}, and none ran longer. If that is a time limit which "
-        f"agents cannot see coming, train with --time-limit {length}."
-    )
+def _time_limit_notes(lengths: Any, terminated: Any) -> list[str]:
+    """The sign of a time limit that is reported as a termination."""
+    length = int(lengths.max())
+    if length == 1 or ((lengths == length) & terminated).sum() < max(2, len(lengths) / 2):
+        return []
+    return [
+        f"Many episodes were terminated at step {length}, and none ran longer. If that is a time limit which agents "
+        f"cannot see coming, train with --time-limit {length}."
+    ]
 
 
 def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findings: Findings) -> None:
@@ -123,10 +126,8 @@ def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findi
         "speed": f"{game.steps / game.seconds:,.0f} steps/s",
         "seeding": _seeding(env, game),
     }
-    longest = played.length.max()
-    if sum(terminal[i] for i in np.flatnonzero(played.length == longest)) > 1 and longest > 1:
-        findings.notes.append(_time_limit_note(longest))
-    if longest == LONGEST_EPISODE and not env.time_limit:
+    findings.notes += _time_limit_notes(played.length, np.array(terminal))
+    if played.length.max() == LONGEST_EPISODE and not env.time_limit:
         findings.notes.append("An episode did not end by itself. Give it a length with --time-limit.")
     findings.notes += [f"No info had the entry {name!r}." for name, values in metrics.items() if np.isnan(values).all()]
 

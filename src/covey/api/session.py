@@ -100,6 +100,7 @@ class Session:
                 stack.callback(resource.close)
             state, ledger = (resuming and self._restore()) or (self._collector.start(), Ledger())
             self._referee.open(plan.settings.eval_episodes)
+            stack.enter_context(self._catching_signals())
             self._open_loggers(stack, ledger.steps)
             folder.write_config(plan.config())
             self._loggers.append(JsonLines(folder, ledger.steps))
@@ -109,8 +110,7 @@ class Session:
             del state  # the loop gives its buffers away
             self._display.start()
             try:
-                with self._catching_signals():
-                    loop.run()
+                loop.run()
             except RunError as error:
                 kept = f"\nThe last good checkpoint is kept in {folder.path}." * folder.policy_path().exists()
                 raise RunError(f"{error}{kept}") from error
@@ -131,7 +131,7 @@ class Session:
         self._display.report(metrics, [side.name for side in self._plan.lineup.env.sides])
         for team, algorithm in self._plan.lineup.learners:
             own = {name.removeprefix(self._plan.lineup.prefix(team)): value for name, value in metrics.items()}
-            for message in algorithm.warnings(own):
+            for message in algorithm.warnings(team, own):
                 warn_once(message)
         report = Report(metrics, state.learners, self._stop)
         try:

@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import TextIO
 
 from covey.cli.arguments import parse
 from covey.core.errors import InputError, Interrupted, RunError
@@ -13,11 +14,13 @@ from covey.core.errors import InputError, Interrupted, RunError
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 when done, 1 if the run failed, 2 if the input is wrong, and 130 if interrupted."""
     words = list(sys.argv[1:] if argv is None else argv)
+    results = _take_stdout() if argv is None else sys.stdout
     try:
-        with _printing_to_stderr():
+        with contextlib.redirect_stdout(sys.stderr):
             command, arguments = parse([word for word in words if word != "--debug"])
             result = command(arguments)
-        print(result.text, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # as after `covey list | head`
+            print(result.text, file=results, flush=True)
         return result.status
     except (InputError, RunError) as error:
         if "--debug" in words:
@@ -27,20 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         print(f"covey: {interruption if isinstance(interruption, Interrupted) else 'Interrupted.'}", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # as after `covey list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 0
 
 
-@contextlib.contextmanager
-def _printing_to_stderr() -> Iterator[None]:
-    """Keep stdout for results, whatever an environment prints, from Python or from C."""
-    stdout = os.dup(1)
+def _take_stdout() -> TextIO:
+    """Keep stdout for results. All else that this process prints, from Python or C, now or at exit, goes to stderr."""
+    results = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
     os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)
+    return results

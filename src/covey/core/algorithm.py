@@ -76,7 +76,7 @@ class Algorithm(Settings, ABC, Generic[State]):
         """What the user should be told before anything is allocated."""
         return []
 
-    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         """What a row of its metrics shows to be amiss. Each message is given once."""
         return []
 

@@ -47,13 +47,9 @@ class TeamLearner(QLearner):
     def transitions(self, steps: TimeStep) -> Transitions:
         return index(team_transitions(steps, mean=self.team_reward == "mean"), (..., None))
 
-    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        fitted = super().fitted(team, shape, steps, memory)
+    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         if len(sides := [side.name for side in team.env.sides if set(side.agents) & set(team.agents)]) > 1:
-            warn_once(f"{self.name} would train {' and '.join(sides)} toward one reward. {_FOR_OPPONENTS}")
-        return fitted
-
-    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+            return [f"{self.name} trains {' and '.join(sides)} toward one reward. {_FOR_OPPONENTS}"]
         joined = f"{self.name} trains them all on the {self.team_reward} of their rewards (--algo.team-reward)."
         if metrics["reward_correlation"] < _OPPOSED and metrics["steps"] >= _STEPS_TO_JUDGE:
             return [f"The agents' rewards are opposed: what one gains, others lose. But {joined} {_FOR_OPPONENTS}"]
