@@ -82,10 +82,11 @@ class Probes(Env):
         death = jnp.array([time == 4, -1.0 * (time == 2)])
         reward = jnp.stack([both, both * (time == 3), both, both, right * (time == 3), death])[kind]
         clock = jax.nn.one_hot(time, 6) * (kind != 2)
-        seen = jnp.concatenate([jax.nn.one_hot(kind, 6), clock, jax.nn.one_hot(cue, 2) * ((kind == 4) & (time == 0))])
+        hint = jax.nn.one_hot(cue, 2)[None] * ((kind == 4) & (time == 0)) + jnp.eye(2) * (kind == 5)  # who will die
+        seen = jnp.hstack([jnp.tile(jnp.concatenate([jax.nn.one_hot(kind, 6), clock]), (2, 1)), hint])
         over = time == jnp.array([1, 3, 5, 5, 3, 4])[kind]
         return self.timestep(
-            [jnp.stack([seen, seen])],
+            [seen],
             reward=reward,
             alive=jnp.array([True, (kind != 5) | (time < 2)]),
             terminal=over & (kind != 2),

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,8 @@ from covey.algorithms.value_factorisation.learner import Batch, Estimator, QLear
 from covey.algorithms.value_factorisation.mixers import Additive, Independent, Mixer, Monotonic, Unrestricted
 from covey.algorithms.value_factorisation.utilities import Utilities
 from covey.core.algorithm import Metrics, Policy
-from covey.core.errors import warn_once
 from covey.core.settings import setting
-from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
+from covey.core.steps import Progress, Rollout, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import index, masked_mean
 from covey.parts.normalisers import StateReader
