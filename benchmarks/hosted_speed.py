@@ -13,11 +13,11 @@ from mpe2 import simple_spread_v4
 
 import covey
 
-STEPS, ROUNDS = 30_000, 3
+STEPS, ROUNDS = 20_000, 3
 DEFAULT = covey.MAPPO(rollout_steps=covey.MAPPO().rollout_steps)  # as in a run of full length
 
 
-def bare_rate(steps: int = 10_000) -> float:
+def bare_rate(steps: int = 6000) -> float:
     env = simple_spread_v4.parallel_env()
     choices = np.random.default_rng(0).integers(5, size=(steps, 3)).tolist()
     env.reset(seed=0)
@@ -32,7 +32,7 @@ def bare_rate(steps: int = 10_000) -> float:
 def training_rate(workers: int) -> float:
     with tempfile.TemporaryDirectory() as out:
         rows = covey.train(DEFAULT, simple_spread_v4, steps=STEPS, workers=workers, out=out, quiet=True).metrics
-    # From the second row, because the first evaluation compiles and opens its environments.
+    # From the second row, because the first evaluation compiles.
     return (rows[-1]["steps"] - rows[1]["steps"]) / (rows[-1]["seconds"] - rows[1]["seconds"])
 
 

@@ -1,4 +1,5 @@
 import pytest
+from support.hosted import Toy
 
 import covey
 from covey.api.plan import Choices, make_plan
@@ -131,3 +132,11 @@ def test_every_preset_is_valid_and_takes_effect():
 def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
     chosen = make_plan("ippo", "two-step", Choices(), Choices({"steps": steps}, given))
     assert chosen.config()["algo"]["rollout_steps"] == expected
+
+
+@pytest.mark.parametrize(
+    ("length", "given", "gamma"), [(5, {}, 0.95), (50, {}, 0.97), (500, {}, 0.99), (5, {"gamma": 1}, 1)]
+)
+def test_the_default_discount_suits_a_short_time_limit(length, given, gamma):
+    chosen = make_plan("ippo", Toy, Choices(), Choices(algo=given, env={"length": length}))
+    assert chosen.config()["algo"]["gamma"] == gamma

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3}
+ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3, "gamma": 0.99}
 Q_LEARNING = ACTOR_CRITIC | {"rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20, "lr_end": 0}
 
 

@@ -25,6 +25,7 @@ from covey.training.machine import free_memory, on_device, require_memory
 from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
+_LOWEST_GAMMA, _HORIZONS_AN_EPISODE = 0.95, 1.5
 _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
 _RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
@@ -121,13 +122,13 @@ def make_plan(
 
     run: dict[str, Any] = {}
     if source.probe:
-        run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[source.probe.episodes_are_long]}
+        run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[not source.probe.lengths]}
     for name, algorithm in chosen.items():
         preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
         chosen[name] = type(algorithm)(**preset.algo | algorithm.given()).replace(encoder=encoder or algorithm.encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
-    chosen = {name: _for_budget(algorithm, settings.steps) for name, algorithm in chosen.items()}
+    chosen = {name: _for_episodes(_for_budget(algo, settings.steps), source) for name, algo in chosen.items()}
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
     if not any(algorithm.reads_state() for algorithm in chosen.values()):
@@ -176,6 +177,14 @@ def _for_budget(algorithm: Algorithm[Any], steps: int) -> Algorithm[Any]:
     if algorithm.rollout_steps <= most or "rollout_steps" in algorithm.given():
         return algorithm
     return algorithm.replace(rollout_steps=most)
+
+
+def _for_episodes(algorithm: Algorithm[Any], source: Source) -> Algorithm[Any]:
+    """With a short time limit, the default discount leaves agents no reason to hurry, and greedy play dithers."""
+    lengths, default = source.probe.lengths if source.probe else (), algorithm.values().get("gamma")
+    if default is None or "gamma" in algorithm.given() or len(lengths) < 2 or len(set(lengths)) > 1:
+        return algorithm
+    return algorithm.replace(gamma=min(default, max(_LOWEST_GAMMA, round(1 - _HORIZONS_AN_EPISODE / lengths[0], 3))))
 
 
 def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:

@@ -81,7 +81,7 @@ class Slot:
         self._vector = row.observations[role].vector[member]
         self._images = [image[member] for image in row.observations[role].images]
         self._mask = None if row.mask is None else row.mask[index]
-        self._unmasked = adapter.spec.real_choices[index]
+        self._unmasked, self._has_mask = adapter.spec.real_choices[index], True
 
     def write(self, observation: Any, info: Any, acting: bool) -> None:
         """Copy in an observation, and the mask that comes in it or in the info."""
@@ -89,10 +89,12 @@ class Slot:
             self.observation.encode(observation, self._vector, self._images)
             if self._mask is None:
                 return
-            if (mask := find_mask(observation, info)) is None:
+            mask = find_mask(observation, info)
+            if mask is None and self._has_mask:
                 self._mask[...] = self._unmasked
-            elif not self.action.read_mask(mask, self._mask) and acting:
+            elif mask is not None and not self.action.read_mask(mask, self._mask) and acting:
                 warn_once(f"Agent {self.name!r} had to act with an all-zero action mask, which is read as all legal.")
+            self._has_mask = mask is not None
         except Breach as breach:
             raise Breach(f"agent {self.name!r}, {breach}") from None
 

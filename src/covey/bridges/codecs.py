@@ -36,10 +36,14 @@ class ObservationCodec:
             else:
                 width = size(leaf) if leaf["kind"] == "box" else sum(leaf["counts"])
                 self._parts.append((path, leaf, slice(end, end := end + width)))
+        self._flat_shape = (end,) if space["kind"] == "box" and space["shape"] == [end] else None  # the usual case
         self.spec = ObservationSpec(end, tuple(image for *_, image in self._images))
 
     def encode(self, value: Any, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         """Copy `value` into `vector` and `images`."""
+        if type(value) is np.ndarray and value.shape == self._flat_shape and value.dtype.kind == "f":
+            vector[:] = value
+            return
         if type(value) is not np.ndarray and self.space["kind"] != "dict" and isinstance(value, Mapping):
             value = value.get("observation", value)  # beside a mask that the space does not declare
         for path, leaf, place in self._parts:
@@ -127,12 +131,16 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         self._leaves = list(leaves(space))
+        is_one_choice = space["kind"] == "discrete" and not space["shape"] and "array" not in space  # the usual case
+        self._first_choice: int | None = space["starts"][0] if is_one_choice else None
         self.spec = ActionSpec(
             *(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
         )
 
     def decode(self, discrete: Sequence[int], continuous: NDArray[np.float32]) -> Any:
         """A fresh member of the space. `continuous` is in the space's own range."""
+        if self._first_choice is not None:
+            return int(discrete[0]) + self._first_choice
         values: list[Any] = []
         head = dim = 0
         for _, leaf in self._leaves:

@@ -5,7 +5,7 @@ import math
 import random
 import traceback
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,7 @@ class Instance:
         self._state = None
         if env.spec.state and env.state_space:
             self._state = ObservationCodec(env.state_space, env.adapter.image_size, "state()")
+        self._steady = False  # all who are listed act, and nobody has just left
         self._playing: set[Hashable] = set()
         self._shown: set[Hashable] = set()  # those whose slots hold an observation
 
@@ -124,8 +125,12 @@ class Instance:
         self.time += 1
         self._seed_globals()
         actions = {agent: self._slots[agent].decode(discrete, continuous) for agent in self.outcome.movers}
-        self.outcome = self.game.step(actions)
-        self._write()
+        listed, self.outcome = self.outcome.agents, self.game.step(actions)
+        if self._is_uneventful(listed):
+            self._row.first[...] = False
+            self._write_agents(listed, listed)
+        else:
+            self._write()
 
     def require_finite(self) -> None:
         for slot in self._named_slots.values():
@@ -144,6 +149,17 @@ class Instance:
         if self._env.uses_global_random:
             seed_global_random(self.seed * 1_000_003 + self.time)
 
+    def _is_uneventful(self, listed: list[Hashable]) -> bool:
+        """Whether all who were there act on, as on most steps. Who is where then need not be worked out again."""
+        outcome = self.outcome
+        return (
+            self._steady
+            and outcome.agents == listed
+            and self.time < (self._env.time_limit or LONGEST_EPISODE)
+            and not any(outcome.terminations.values())
+            and not any(outcome.truncations.values())
+        )
+
     def _write(self) -> None:
         row, outcome = self._row, self.outcome
         terminated, truncated = self._endings()
@@ -159,24 +175,31 @@ class Instance:
         alive, movers = playing | truncated, playing.intersection(outcome.movers)
 
         row.reward[:] = row.alive[:] = row.acting[:] = row.terminated[:] = 0
-        for agent in alive | terminated:
-            slot = self._slot(agent)
-            row.reward[slot.index] = _reward(outcome, agent)
-            if agent in terminated:
-                row.terminated[slot.index] = True
-                continue
-            row.alive[slot.index] = True
-            row.acting[slot.index] = agent in outcome.movers if self.game.turn_based else True
-            if (observation := outcome.observations.get(agent)) is not None:
-                slot.write(observation, outcome.infos.get(agent), agent in movers)
-            elif agent in movers:
-                raise mismatch(f"agent {agent!r}, observation", (), "one for every agent that is to act", "none")
+        for agent in terminated:
+            row.reward[self._slot(agent).index], row.terminated[self._slot(agent).index] = _reward(outcome, agent), True
+        for agent in alive:
+            row.alive[self._slot(agent).index] = True
+            row.acting[self._slot(agent).index] = agent in outcome.movers or not self.game.turn_based
         for agent in self._shown - alive:
             self._slots[agent].clear()
         self._playing, self._shown = playing, alive
+        self._steady = not (self.game.turn_based or terminated or truncated) and len(playing) == len(outcome.agents)
         row.first[...], row.last[...], row.terminal[...] = self.time == 0, not playing, not alive
-        self._write_state(over=not playing)
-        self._write_metrics()
+        self._write_agents(alive, movers)
+
+    def _write_agents(self, alive: Collection[Hashable], movers: Collection[Hashable]) -> None:
+        outcome, rewards = self.outcome, self._row.reward
+        for agent in alive:
+            slot, moves = self._slots[agent], movers is alive or agent in movers
+            rewards[slot.index] = _reward(outcome, agent)
+            if (observation := outcome.observations.get(agent)) is not None:
+                slot.write(observation, outcome.infos.get(agent), moves)
+            elif moves:
+                raise mismatch(f"agent {agent!r}, observation", (), "one for every agent that is to act", "none")
+        if self._state:
+            self._write_state(self._state, over=not self._playing)
+        if self._env.info:
+            self._write_metrics()
 
     def _endings(self) -> tuple[set[Hashable], set[Hashable]]:
         """Who was terminated, and who truncated. Termination wins, and covers an agent that left without a word."""
@@ -195,15 +218,15 @@ class Instance:
             raise Breach(f"agents: expected {known}, got {agent!r}. List every agent that can appear there")
         return self._slots[agent]
 
-    def _write_state(self, over: bool) -> None:
-        if not self._state or self._row.terminal:
+    def _write_state(self, codec: ObservationCodec, over: bool) -> None:
+        if self._row.terminal:
             return
         arrays = (self._row.state.vector, *self._row.state.images)
         before = [array.copy() for array in arrays if over]
         try:
-            self._state.encode(self.game.state(), *self._row.state)
+            codec.encode(self.game.state(), *self._row.state)
             if over:
-                self._state.require_finite(*self._row.state)
+                codec.require_finite(*self._row.state)
         except Exception as error:
             if not over:
                 error.add_note("To train on the joined observations in place of state(), use --no-state.")

@@ -106,10 +106,10 @@ class WorkerPool(Pool):
             raise
 
     def advance(self, orders: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]) -> None:
+        for worker in self._workers:  # as lists, which pickle far quicker than small arrays
+            self._send(worker, [array[worker.share].tolist() for array in (orders, discrete, continuous)])
         self._episodes[:, 1] += orders == STEP
         self._episodes[orders >= 0] = orders[orders >= 0, None] * [1, 0]
-        for worker in self._workers:
-            self._send(worker, (orders[worker.share], discrete[worker.share], continuous[worker.share]))
         for worker in self._workers:
             self._receive(worker, self._timeout)
 

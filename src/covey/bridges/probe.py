@@ -24,7 +24,7 @@ class Probe:
     env: HostedEnv
     kind: str
     state: str  # what became of state(), in words
-    episodes_are_long: bool
+    lengths: tuple[int, ...]  # of the episodes that ended in the time given
 
 
 def probe(
@@ -35,22 +35,22 @@ def probe(
         env = read_spaces(factory, game, time_limit, info, image_size)
         seed_global_random(0)
         untouched = _global_random_state()
-        states, finished, keys = StateWatch(image_size, use_state), 0, set[str]()
+        states, lengths, keys = StateWatch(image_size, use_state), list[int](), set[str]()
         for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
             keys.update(
                 str(key) for info in instance.outcome.infos.values() if isinstance(info, Mapping) for key in info
             )
             states.look(game, row)
-            finished += bool(row.last)
-            if finished == _EPISODES or steps == _STEPS:
+            lengths += [instance.time] if row.last else []
+            if len(lengths) == _EPISODES or steps == _STEPS:
                 break
         uses_global_random = _global_random_state() != untouched
-    for name in set(env.spec.metrics) - keys if finished else ():
-        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {finished} random episodes.")
+    for name in set(env.spec.metrics) - keys if lengths else ():
+        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {len(lengths)} random episodes.")
     space, verdict = states.verdict()
     adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec)
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    return Probe(env, game.kind, verdict, episodes_are_long=not finished)
+    return Probe(env, game.kind, verdict, tuple(lengths))
 
 
 def read_spaces(

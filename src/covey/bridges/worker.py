@@ -9,6 +9,8 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
+import numpy as np
+
 from covey.bridges.hosted import user_failure
 from covey.bridges.pools import LocalPool
 from covey.bridges.signals import handle_here
@@ -26,7 +28,8 @@ def serve(connection: Connection) -> None:
         with contextlib.closing(LocalPool(env, share.stop - share.start, share.start)) as pool:
             while True:
                 connection.send_bytes(pool.rows.bytes.reshape(-1).data)
-                pool.advance(*connection.recv())
+                orders, discrete, continuous = connection.recv()
+                pool.advance(np.array(orders), np.array(discrete), np.array(continuous, np.float32))
     except (InputError, RunError) as error:
         connection.send_bytes(b"")
         connection.send(error)

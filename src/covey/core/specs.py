@@ -133,6 +133,8 @@ class Roster:
 
         A missing bound is taken to lie 2 from the other (or both at ±1), and is not clipped to.
         """
+        if not unit.shape[-1]:
+            return unit
         low, high = self.bounds
         start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         end = np.where(np.isfinite(high), high, start + 2)

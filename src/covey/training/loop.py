@@ -22,7 +22,7 @@ from covey.training.settings import RunSettings
 
 _SECONDS_BETWEEN_PAUSES = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
-_WORK_PER_OVERHEAD = 20  # for saving and evaluating alike
+_SECONDS_PER_SECOND_SAVING, _STEPS_PER_STEP_EVALUATING = 20, 50
 _REPORTS, _EVALUATIONS = 100, 20
 
 
@@ -94,7 +94,8 @@ class Loop:
             evaluating = _crossed(settings.eval_every, before, now)
         else:
             gap = max(
-                settings.steps // _EVALUATIONS - self._report_every // 2, _WORK_PER_OVERHEAD * ledger.evaluation_cost
+                settings.steps // _EVALUATIONS - self._report_every // 2,
+                _STEPS_PER_STEP_EVALUATING * ledger.evaluation_cost,
             )
             evaluating = reporting and now - ledger.evaluated_steps >= gap
         try:
@@ -132,7 +133,7 @@ class Loop:
         began = time.perf_counter()
         self.recorder.checkpoint(self.state, self.ledger, self.policies())
         ended = time.perf_counter()
-        self._save_due = ended + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_OVERHEAD * (ended - began))
+        self._save_due = ended + max(_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_PER_SECOND_SAVING * (ended - began))
 
     @property
     def _report_every(self) -> int:

@@ -27,7 +27,7 @@ class RunSettings(EnvSettings):
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
     eval_every: int = setting(
-        0, "Steps between evaluations; 0 for up to 20 a run, adding 5% at most to its steps.", low=0
+        0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0
     )
     eval_episodes: int = setting(128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1)
     checkpoint_every: int = setting(0, "Steps between checkpoints; 0 for every 30 s, or 20 times a save's time.", low=0)

@@ -44,7 +44,7 @@ class State(NamedTuple):
 
 class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
     lr: float = 2e-3
-    gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
+    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
     epochs: int = setting(4, "Passes over each rollout.", low=1)
     minibatches: int = setting(4, "Gradient steps in each pass.", low=1)

@@ -84,7 +84,7 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
     lr_end: float = 0.1
     max_grad_norm: float = 10.0
     previous_action: bool = False
-    gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
+    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
     cut_traces: bool = setting(
         True, "End a λ-trace at an action that is not greedy (Watkins), so exploring adds no bias."
