@@ -10,6 +10,7 @@ from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from covey.algorithms.actor_critic import IAC, IPPO, MAPPO, SEAC, SNAC
+    from covey.algorithms.ddpg import IDDPG, MADDPG, MATD3
     from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
     from covey.api.conversion import to_pettingzoo
     from covey.api.evaluation import evaluate, watch
@@ -23,6 +24,7 @@ else:
         __name__,
         {
             "algorithms.actor_critic": ["IAC", "IPPO", "MAPPO", "SEAC", "SNAC"],
+            "algorithms.ddpg": ["IDDPG", "MADDPG", "MATD3"],
             "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
             "api.conversion": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
@@ -37,9 +39,12 @@ else:
 __all__ = [
     "CWQMIX",
     "IAC",
+    "IDDPG",
     "IPPO",
     "IQL",
+    "MADDPG",
     "MAPPO",
+    "MATD3",
     "OWQMIX",
     "QMIX",
     "SEAC",

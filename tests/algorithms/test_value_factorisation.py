@@ -147,7 +147,7 @@ def plan(env="spread", run=None, options=None, **algo):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"options": {"continuous_actions": True}}, "needs discrete actions.*Use mappo"),
+        ({"options": {"continuous_actions": True}}, "needs discrete actions.*Use maddpg"),
         ({"replay_steps": "50B"}, r"takes [\d,.]+ GB.*Lower --algo.replay-steps to \d"),
         ({"replay_steps": 100, "batch_steps": 1000}, "cannot hold a batch"),
         ({"warmup_steps": 5000, "run": {"steps": 4000}}, "outlasts the run"),

@@ -23,7 +23,7 @@ CASES = [
     Case("ippo", ACTOR_CRITIC | {"minibatches": 2}),
     Case("iac", ACTOR_CRITIC | {"rollout_steps": 64}),
     Case("snac", ACTOR_CRITIC | {"rollout_steps": 64}),
-    Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}),
+    Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}, probe_steps=240_000),
     Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
 ]

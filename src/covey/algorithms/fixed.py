@@ -1,36 +1,21 @@
-"""Teams that do not learn."""
+"""Teams that play at random, or by a saved policy."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
+from covey.core.algorithm import Algorithm, Mode, Policy
 from covey.core.env import blank_step
 from covey.core.errors import InputError
-from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.fixed import Fixed
+from covey.core.steps import Action, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.distributions import ActionNoise, mask_illegal
-
-
-class Fixed(Algorithm[Policy]):
-    """Its state is its policy, and its update is empty."""
-
-    learns = False
-
-    def policy(self, state: Policy, progress: Progress) -> Policy:
-        return state
-
-    def update(
-        self, state: Policy, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
-    ) -> tuple[Policy, Metrics]:
-        return state, {}
+from covey.parts.distributions import ActionNoise
 
 
 class RandomPolicy(Policy):
@@ -40,8 +25,7 @@ class RandomPolicy(Policy):
         return ActionNoise.draw(self.team, key)
 
     def act(self, memory: None, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[None, Action, None]:
-        choices = mask_illegal(noise.gumbel, self.team.legal(step)).argmax(-1)
-        return None, Action(choices, jnp.where(self.team.real_dims, 2 * ndtr(noise.normal) - 1, 0)), None
+        return None, noise.uniform(self.team, step), None
 
 
 class Random(Fixed):
@@ -57,6 +41,14 @@ class Trained(NamedTuple):
     algorithm: Algorithm[Any]
     team: Team
     policy: Policy
+
+    def only(self, member: int | None) -> "Trained":
+        """One member of an ensemble. Any other policy stays as it is."""
+        if member is None or not (members := self.policy.members()):
+            return self
+        if not 0 <= member < len(members):
+            raise InputError(f"Team {self.team.name!r} has members 0 to {len(members) - 1}, and none is {member}.")
+        return self._replace(algorithm=self.algorithm.replace(ensemble=1), policy=members[member])
 
 
 class Frozen(Fixed):

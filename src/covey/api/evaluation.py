@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from covey.algorithms.fixed import Random
-from covey.api.policy import TrainedPolicy, seated_policies
+from covey.api.policy import TrainedPolicy, require_ensemble, seated_policies
 from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden
-from covey.api.teams import Player, Players, as_policy, by_side, split_into_teams
+from covey.api.teams import Players, as_policy, as_rule, by_side, split_into_teams
+from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError
 from covey.core.settings import Limits, Option, convert
 from covey.core.team import Team
@@ -31,16 +32,18 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     sample: bool | None = None,
+    member: int | None = None,
     env_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Score a policy on fresh episodes, which no training or choice of the best policy has seen.
 
-    `policy` is a loaded policy, a run, "random", or a mapping from each team to one of those. `env` is by default
-    the one that it was trained on. `settings` are `teams`, `time_limit`, `info`, `workers` and `worker_timeout`.
+    `policy` is a loaded policy, a run, "random", a script, or a mapping from each team to one of those. `env` is by
+    default the one that it was trained on. `member` picks one of an ensemble. `settings` are `teams`, `time_limit`,
+    `info`, `workers` and `worker_timeout`.
     """
     episodes = convert(_EPISODES, episodes)
-    with _match(policy, env, env_options or {}, settings, sample) as (referee, policies):
+    with _match(policy, env, env_options or {}, settings, sample, member) as (referee, policies):
         return referee.evaluate(policies, episodes, f"{seed} evaluation")
 
 
@@ -52,13 +55,14 @@ def watch(
     episodes: int = 1,
     seed: int = 0,
     sample: bool | None = None,
+    member: int | None = None,
     env_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Path:
     """Film the first episodes that `evaluate` would play, as .gif or .mp4."""
     path, episodes = Path(out).expanduser(), convert(_EPISODES, episodes)
     require_video_path(path)
-    with _match(policy, env, env_options or {}, settings, sample) as (referee, policies):
+    with _match(policy, env, env_options or {}, settings, sample, member) as (referee, policies):
         films = (referee.frames(policies, f"{seed} evaluation", i) for i in range(episodes))
         write_video(path, itertools.chain.from_iterable(films))
     return path
@@ -73,31 +77,36 @@ def evaluate_random(source: Source, episodes: int, stream: str, most_instances: 
 
 @contextlib.contextmanager
 def _match(
-    players: Players, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any], sample: bool | None
+    players: Players,
+    env: EnvLike | None,
+    options: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    sample: bool | None,
+    member: int | None,
 ) -> Iterator[tuple[Referee, Policies]]:
     use_compile_cache()
     sides = by_side(players)
     named: dict[str, Any] = sides or {"all": players}
-    loaded = {side: as_policy(player) for side, player in named.items() if not _is_random(player)}
+    rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
+    loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
     first = next(iter(loaded.values()), None)
     source, teams = split_into_teams(_open(first, env, options, settings).without_state(), sides)
     if first and not sides:
         _require_same_agents(first, source)
         teams = [Team.of(source.spec, team.name, team.agents) for team, _ in first._members]
-    members = tuple(
-        Member(
-            team, policy._playing(team, sample) if (policy := loaded.get(team.name if sides else "all")) else Random()
-        )
-        for team in teams
-    )
-    lineup = Lineup(source.spec, members)
+    if member is not None:
+        require_ensemble(policy._file for policy in loaded.values())
+
+    def playing(team: Team) -> Algorithm[Any]:
+        side = team.name if sides else "all"
+        if side in rules:
+            return rules[side].fitted(team, rules[side].rollout_shape, 0, 0)
+        return loaded[side]._playing(team, sample, member)
+
+    lineup = Lineup(source.spec, tuple(Member(team, playing(team)) for team in teams))
     policies = seated_policies(lineup)
     with contextlib.closing(source.referee(lineup)) as referee:
         yield referee, policies
-
-
-def _is_random(player: Player) -> bool:
-    return isinstance(player, str) and player == Random.name
 
 
 def _open(
@@ -107,7 +116,7 @@ def _open(
     given = EnvSettings.spelled({name: value for name, value in settings.items() if value is not None})
     if policy is None:
         if env is None:
-            raise InputError("Random play needs an environment. Name one with --env.")
+            raise InputError("Random or scripted play needs an environment. Name one with --env.")
         return open_source(env, options, EnvSettings(**given))
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}

@@ -1,4 +1,4 @@
-"""The names of the algorithms and of the built-in tasks. Each is imported only when it is used."""
+"""The names of the algorithms, the scripts and the built-in tasks. Each is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -18,12 +18,16 @@ ALGORITHMS = {
     "iac": "actor_critic.IAC",
     "snac": "actor_critic.SNAC",
     "seac": "actor_critic.SEAC",
+    "iddpg": "ddpg.IDDPG",
+    "maddpg": "ddpg.MADDPG",
+    "matd3": "ddpg.MATD3",
     "iql": "value_factorisation.IQL",
     "vdn": "value_factorisation.VDN",
     "qmix": "value_factorisation.QMIX",
     "cw-qmix": "value_factorisation.CWQMIX",
     "ow-qmix": "value_factorisation.OWQMIX",
 }
+SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader"}
 TASKS = {
     "spread": "particles.cooperative.Spread",
     "speaker-listener": "particles.cooperative.SpeakerListener",
@@ -42,13 +46,14 @@ def tidy(name: str) -> str:
 
 
 def algorithm_class(name: str) -> type[Algorithm[Any]]:
-    """A built-in algorithm, or one that the program has defined. A name never causes an import of anything else."""
+    """A built-in algorithm or script, or one that the program has defined. A name causes no other import."""
     from covey.algorithms.fixed import Random
     from covey.core.algorithm import Algorithm
 
-    if tidy(name) in ALGORITHMS:
-        built_in: type[Algorithm[Any]] = _load("algorithms", ALGORITHMS[tidy(name)])
-        return built_in
+    for package, names in (("algorithms", ALGORITHMS), ("envs", SCRIPTS)):
+        if tidy(name) in names:
+            built_in: type[Algorithm[Any]] = _load(package, names[tidy(name)])
+            return built_in
     if tidy(name) == Random.name:
         return Random
     pending = Algorithm.__subclasses__()
@@ -57,7 +62,7 @@ def algorithm_class(name: str) -> type[Algorithm[Any]]:
         if vars(found).get("name") == name:
             return found
         pending += found.__subclasses__()
-    raise unknown("algorithm", name, ALGORITHMS, "For one of your own, import its class first.")
+    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, import its class first.")
 
 
 def task_class(name: str) -> type[Task]:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -28,8 +28,10 @@ from covey.training.seeds import derive_key
 class TrainedPolicy:
     """What `covey.load` gives. Call `reset` at the start of each episode, and `act` on each step."""
 
-    def __init__(self, file: PolicyFile, sample: bool | None = None) -> None:
-        self._file, self._sample = file, sample
+    def __init__(self, file: PolicyFile, sample: bool | None = None, member: int | None = None) -> None:
+        if member is not None:
+            require_ensemble([file])
+        self._file, self._sample, self._member = file, sample, member
         self._members = tuple(Member(team, self._playing(team)) for team, _ in file.members)
         adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None)
         self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
@@ -83,8 +85,9 @@ class TrainedPolicy:
         teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
         return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
 
-    def _playing(self, team: Team, sample: bool | None = None) -> Frozen:
-        return Frozen.of(self._file.playing(team).trained, self._sample if sample is None else sample)
+    def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
+        trained = self._file.playing(team).trained.only(self._member if member is None else member)
+        return Frozen.of(trained, self._sample if sample is None else sample)
 
     def _slot(self, agent: Hashable) -> Slot | None:
         """None for a key that is no agent, since an environment may add some."""
@@ -119,6 +122,11 @@ class TrainedPolicy:
         return act, weights, jit(lambda policies: initial_memories(policies, ()))(policies)
 
 
+def require_ensemble(files: Iterable[PolicyFile]) -> None:
+    if not any(file.playing(team).trained.policy.members() for file in files for team, _ in file.members):
+        raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
+
+
 def seated_policies(lineup: Lineup) -> dict[str, Any]:
     """The policies of a lineup in which nobody learns."""
     key: Any = None
@@ -126,12 +134,17 @@ def seated_policies(lineup: Lineup) -> dict[str, Any]:
 
 
 def load(
-    run: str | os.PathLike[str], *, encoder: EncoderFactory | None = None, sample: bool | None = None
+    run: str | os.PathLike[str],
+    *,
+    encoder: EncoderFactory | None = None,
+    sample: bool | None = None,
+    member: int | None = None,
 ) -> TrainedPolicy:
     """Load the last policy of a run, or `RUN@best` or `RUN@STEP`.
 
     It needs no environment, and imports nothing that the folder names. Give `encoder` if the run had one. It acts
-    greedily or by sampling as the run's evaluations did, unless `sample` says otherwise.
+    greedily or by sampling as the run's evaluations did, unless `sample` says otherwise. An ensemble draws a member
+    for each episode, unless `member` names one, from 0.
     """
     use_compile_cache()
-    return TrainedPolicy(PolicyFile.read(find_policy(os.fspath(run))[1], encoder), sample)
+    return TrainedPolicy(PolicyFile.read(find_policy(os.fspath(run))[1], encoder), sample, member)

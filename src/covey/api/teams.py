@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from covey.api.names import ALGORITHMS, tidy
+from covey.api.names import ALGORITHMS, SCRIPTS, algorithm_class, tidy
 from covey.api.policy import TrainedPolicy, load
 from covey.api.sources import Source
 from covey.bridges.naming import default_sides
@@ -35,7 +35,20 @@ def is_saved(player: Player) -> bool:
     """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
     if not isinstance(player, str):
         return not isinstance(player, Algorithm | type)
-    return tidy(player) not in (*ALGORITHMS, "random") and bool(re.search(r"[/\\@]", player) or Path(player).exists())
+    is_name = tidy(player) in (*ALGORITHMS, *SCRIPTS, "random")
+    return not is_name and bool(re.search(r"[/\\@]", player) or Path(player).exists())
+
+
+def as_rule(player: Player) -> Algorithm[Any] | None:
+    """Random play or a script, if `player` means one."""
+    if is_saved(player):
+        return None
+    try:
+        kind = algorithm_class(player) if isinstance(player, str) else player
+    except InputError:
+        return None  # a run that is not there, of which loading it will say more
+    rule = kind() if isinstance(kind, type) else kind
+    return rule if isinstance(rule, Algorithm) and not rule.learns else None
 
 
 def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedPolicy:

@@ -47,6 +47,9 @@ _PLAYING = (
     _flag("env", str, "", "The environment, if not the one that the run was trained on."),
     _flag("seed", int, 0, "Which episodes to play.", low=0),
     _flag("sample", bool, None, "Draw actions at random, or with --no-sample act greedily; by default as the run did."),
+    _flag(
+        "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
+    ),
     *_among(EnvSettings.options(), "teams", "time_limit"),
 )
 COMMANDS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from covey.api.checking import check, refusals
 from covey.api.evaluation import evaluate, watch
-from covey.api.names import ALGORITHMS, TASKS, algorithm_class, task_class
+from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.api.presets import find_preset
 from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
@@ -63,7 +63,9 @@ def check_command(arguments: Arguments) -> Result:
 
 
 def list_command(arguments: Arguments) -> Result:
-    algorithms = [[name, summary(algorithm_class(name))] for name in ALGORITHMS]
+    algorithms, scripts = (
+        [[name, summary(algorithm_class(name))] for name in names] for names in (ALGORITHMS, SCRIPTS)
+    )
     tasks = [[name, summary(task_class(name))] for name in TASKS]
     fits = [["", *ALGORITHMS]]
     for task in TASKS:
@@ -72,7 +74,8 @@ def list_command(arguments: Arguments) -> Result:
             [task, *("-" if reasons[a] else "preset" if any(find_preset(a, task, {})) else "yes" for a in ALGORITHMS)]
         )
     legend = "What fits what, with default options (preset: with settings of its own; -: refused)"
-    return Result(f"Algorithms\n{table(algorithms)}\n\nTasks\n{table(tasks)}\n\n{legend}\n{table(fits)}")
+    sections = {"Algorithms": algorithms, "Tasks": tasks, "Scripts": scripts, legend: fits}
+    return Result("\n\n".join(f"{heading}\n{table(rows)}" for heading, rows in sections.items()))
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -7,17 +7,17 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
-from covey.api.names import ALGORITHMS, TASKS, algorithm_class, task_class, tidy
+from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class, tidy
 from covey.api.presets import find_preset
 from covey.cli.arguments import COMMANDS, Arguments, Result
 from covey.core.settings import Option
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; or one for each team, as in adversary=mappo,agent=random, where a team may also "
-    "be a saved run.",
+    f"be a saved run, or a script: {' '.join(SCRIPTS)}.",
     "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
     "gymnasium:ID or jaxmarl:ID.",
-    "RUN": "A run folder. To play its policies: also RUN@best, RUN@STEP, random, or one for each team, as in "
+    "RUN": "A run folder. To play its policies: also RUN@best, RUN@STEP, random, a script, or one for each team, as in "
     "adversary=RUN,agent=RUN.",
 }
 _COLUMN = 34

@@ -10,10 +10,17 @@ from covey.core.steps import Action, Observation, Progress, Rollout, RolloutShap
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
     from covey.core.env import Env
+    from covey.core.fixed import Script
     from covey.core.team import Team
 else:
     __getattr__ = lazy_names(
-        __name__, {"algorithm": ["Algorithm", "Metrics", "Mode", "Policy"], "env": ["Env"], "team": ["Team"]}
+        __name__,
+        {
+            "algorithm": ["Algorithm", "Metrics", "Mode", "Policy"],
+            "env": ["Env"],
+            "fixed": ["Script"],
+            "team": ["Team"],
+        },
     )
 
 __all__ = [
@@ -32,6 +39,7 @@ __all__ = [
     "Role",
     "Rollout",
     "RolloutShape",
+    "Script",
     "Settings",
     "Side",
     "Team",

@@ -46,6 +46,10 @@ class Policy(eqx.Module):
         Memory starts afresh on a `first` step, and advances only for agents that are `acting`.
         """
 
+    def members(self) -> tuple["Policy", ...]:
+        """If it is an ensemble, the policies from which it draws one for each episode."""
+        return ()
+
 
 class Algorithm(Settings, ABC, Generic[State]):
     """Frozen settings and three pure methods. All that changes, replay included, lives in the state."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.core.errors import InputError
-from covey.core.specs import EnvSpec, ObservationSpec
+from covey.core.specs import EnvSpec, ObservationSpec, Roster
 from covey.core.steps import Action, Observation, TimeStep
 
 
@@ -89,6 +89,11 @@ class Env(ABC):
 def blank_observation(spec: ObservationSpec, batch: tuple[int, ...] = ()) -> Observation:
     images = tuple(jnp.zeros((*batch, *image.shape), image.dtype) for image in spec.images)
     return Observation(jnp.zeros((*batch, spec.size)), images)
+
+
+def blank_action(roster: Roster, batch: tuple[int, ...] = ()) -> Action:
+    agents = (*batch, roster.size)
+    return Action(jnp.zeros((*agents, roster.heads), jnp.int32), jnp.zeros((*agents, roster.dims)))
 
 
 def blank_step(spec: EnvSpec, batch: tuple[int, ...] = ()) -> TimeStep:

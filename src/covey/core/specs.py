@@ -128,6 +128,12 @@ class Roster:
         low[low <= -_PRACTICALLY_INFINITE], high[high >= _PRACTICALLY_INFINITE] = -np.inf, np.inf
         return low.astype(np.float32), high.astype(np.float32)
 
+    @cached_property
+    def unit_bounds(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The bounds as a policy writes them: −1 and 1, or infinite where the environment has none."""
+        low, high = self.bounds
+        return np.where(np.isfinite(low), np.float32(-1), low), np.where(np.isfinite(high), np.float32(1), high)
+
     def to_bounds(self, unit: AnyArray) -> AnyArray:
         """Map a policy's vector, for which −1 and 1 are the bounds, to the environment's own range.
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ImageSpec, ObservationSpec, Roster
 from covey.core.steps import Action, Observation, Rollout, TimeStep
 
@@ -38,6 +39,12 @@ class Team(Roster):
         """The global state in its view of a step. None if its own joined observations are all that there is."""
         return self.env.state or (joined_spec(self.env) if self.size < self.env.size else None)
 
+    @cached_property
+    def rivals(self) -> "Team | None":
+        """All the agents of other teams, as one."""
+        others = set(self.env.agents) - set(self.agents)
+        return Team.of(self.env, "rivals", others) if others else None
+
     def view(self, step: TimeStep) -> TimeStep:
         """The team's part of a step, or of a batch of steps."""
         axis = step.first.ndim
@@ -62,6 +69,12 @@ class Team(Roster):
         discrete, continuous = (_take(part, self.slots, -2) for part in rollout.actions)
         actions = Action(discrete[..., : self.heads], continuous[..., : self.dims])
         return Rollout(self.view(rollout.steps), actions, rollout.extras)
+
+    def checked(self, action: Action, author: str) -> Action:
+        expected, actual = [(self.size, self.heads), (self.size, self.dims)], list(map(jnp.shape, action))
+        if actual != expected:
+            raise InputError(f"{author} must give an Action with arrays of shape {expected}, not {actual}.")
+        return action
 
     def legal(self, step: TimeStep) -> Bool[Array, "... agent head choice"]:
         """The choices open to the team's agents on its own view of a step. Every head has at least one."""

@@ -5,10 +5,12 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.specs import Roster
-from covey.core.steps import Action
+from covey.core.steps import Action, TimeStep
+from covey.core.team import Team
 from covey.parts.arrays import spread
 
 # Finite, because −∞ times a probability of zero is NaN.
@@ -31,7 +33,11 @@ def action_features(team: Roster, action: Action) -> Float[Array, "... agent act
     """An action as a network's input: one-hot heads, then the vector as far as its bounds let it go."""
     one_hot = jax.nn.one_hot(action.discrete, team.choices)
     flat = one_hot.reshape(*one_hot.shape[:-2], team.heads * team.choices)
-    return jnp.concatenate([flat, action.continuous.clip(-1, 1)], -1)
+    return jnp.concatenate([flat, within_bounds(team, action.continuous)], -1)
+
+
+def within_bounds(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
+    return vector.clip(*(spread(jnp.asarray(bound), vector) for bound in team.unit_bounds))
 
 
 class ActionNoise(NamedTuple):
@@ -45,6 +51,11 @@ class ActionNoise(NamedTuple):
             jax.random.gumbel(gumbel_key, (*batch, team.size, team.heads, team.choices)),
             jax.random.normal(normal_key, (*batch, team.size, team.dims)),
         )
+
+    def uniform(self, team: Team, step: TimeStep) -> Action:
+        """A legal action, drawn uniformly."""
+        choices = mask_illegal(self.gumbel, team.legal(step)).argmax(-1)
+        return Action(choices, jnp.where(team.real_dims, 2 * ndtr(self.normal) - 1, 0))
 
 
 class ActionDistribution(NamedTuple):

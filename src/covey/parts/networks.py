@@ -22,22 +22,33 @@ from covey.parts.layers import GRU, Dense, layer_norm
 Hidden = Float[Array, "... agent hidden"] | None
 
 
-class NetworkSettings(Settings):
+class LayerSettings(Settings):
+    """For an algorithm whose agents always have memory, or never."""
+
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
-    recurrent: bool = setting(
-        False, "Give agents memory: the last hidden layer becomes a GRU (or a lone one gains one)."
-    )
     share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
     agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
-    previous_action: bool = setting(True, "Give each agent its own previous action.")
     normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.hidden:
             raise InputError("hidden needs at least one width, such as 64,64.")
+
+    def has_gru(self) -> bool:
+        return False
+
+
+class NetworkSettings(LayerSettings):
+    recurrent: bool = setting(
+        False, "Give agents memory: the last hidden layer becomes a GRU (or a lone one gains one)."
+    )
+    previous_action: bool = setting(True, "Give each agent its own previous action.")
+
+    def has_gru(self) -> bool:
+        return self.recurrent
 
 
 class Inputs(NamedTuple):
@@ -65,7 +76,7 @@ class Network(eqx.Module):
     def __init__(
         self,
         role: Role,
-        settings: NetworkSettings,
+        settings: LayerSettings,
         key: PRNGKeyArray,
         *,
         outputs: int,
@@ -75,7 +86,7 @@ class Network(eqx.Module):
         encoder: EncoderFactory | None,
     ) -> None:
         keys = iter(jax.random.split(key, len(settings.hidden) + 6))
-        widths = settings.hidden[:-1] if settings.recurrent and len(settings.hidden) > 1 else settings.hidden
+        widths = settings.hidden[:-1] if settings.has_gru() and len(settings.hidden) > 1 else settings.hidden
         inner_gain = math.sqrt(2) if settings.activation == "relu" else 1.0
         self.encoder, features = make_encoder(role.observation, next(keys), encoder)
         self.layers = tuple(
@@ -87,7 +98,7 @@ class Network(eqx.Module):
             self.shared = shared_encoder, Dense(shared_features, widths[0], next(keys))
         has_ids = settings.agent_ids and settings.share_weights and len(role.agents) > 1
         self.identity = Dense(len(role.agents), widths[0], next(keys), 0.5).weight if has_ids else None
-        self.gru = GRU(widths[-1], settings.hidden[-1], next(keys)) if settings.recurrent else None
+        self.gru = GRU(widths[-1], settings.hidden[-1], next(keys)) if settings.has_gru() else None
         self.head = Dense(settings.hidden[-1], outputs, next(keys), gain)
         self.activation, self.normalised = settings.activation, settings.layer_norm
 
@@ -139,7 +150,7 @@ class TeamNetwork(eqx.Module):
     def __init__(
         self,
         team: Roster,
-        settings: NetworkSettings,
+        settings: LayerSettings,
         key: PRNGKeyArray,
         *,
         outputs: int,
@@ -158,7 +169,7 @@ class TeamNetwork(eqx.Module):
 
         self.roles = tuple(map(build, team.roles, split_key(key, len(team.roles))))
         self.separate = not settings.share_weights
-        self.hidden_shape = (team.size, settings.hidden[-1]) if settings.recurrent else None
+        self.hidden_shape = (team.size, settings.hidden[-1]) if settings.has_gru() else None
 
     def initial_hidden(self, batch: tuple[int, ...] = ()) -> Hidden:
         return None if self.hidden_shape is None else jnp.zeros((*batch, *self.hidden_shape))

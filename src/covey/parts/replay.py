@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError, show_bytes
 from covey.core.settings import Settings, setting
-from covey.core.steps import Progress, RolloutShape
+from covey.core.steps import Progress, RolloutShape, TimeStep
 from covey.parts.arrays import size_in_bytes
 
 _DEFAULT_STEPS, _DEFAULT_WARMUP = 200_000, 2000
@@ -95,6 +95,10 @@ class ReplaySettings(Settings):
         return whole.astype(jnp.int32), fraction
 
 
+def worth_keeping(steps: TimeStep, with_state: bool) -> TimeStep:
+    return steps._replace(metrics={}, state=steps.state if with_state else None)
+
+
 def repeat(update: Callable[..., tuple[Any, Metrics]], count: Array, carry: tuple[Any, ...]) -> tuple[Any, Metrics]:
     """Apply `update(i, *carry)` a traced number of times, maybe none, and average its metrics.
 
@@ -108,7 +112,7 @@ def repeat(update: Callable[..., tuple[Any, Metrics]], count: Array, carry: tupl
 
     zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(count, *carry)[1])
     carry, totals = jax.lax.fori_loop(jnp.zeros_like(count), count, body, (carry, zeros))
-    return carry, {name: Tally(total, count) for name, total in totals.items()}
+    return carry, {name: total if isinstance(total, Tally) else Tally(total, count) for name, total in totals.items()}
 
 
 def replay_bytes(row: Any, steps: int, shape: RolloutShape) -> int:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.env import Env
+from covey.core.env import Env, blank_action
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.steps import Action, TimeStep
 from covey.parts.arrays import is_key, zero_unless
@@ -67,9 +67,8 @@ class CompiledEnv:
     @cached_property
     def _stepped_state(self) -> Any:
         def one_step() -> Any:
-            key, spec = jax.random.key(0), self.spec
-            actions = Action(jnp.zeros((spec.size, spec.heads), jnp.int32), jnp.zeros((spec.size, spec.dims)))
-            return self._step(self.env.reset(key)[0], actions, key)[0]
+            key = jax.random.key(0)
+            return self._step(self.env.reset(key)[0], blank_action(self.spec), key)[0]
 
         return jax.eval_shape(one_step)
 

@@ -11,10 +11,10 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.algorithms.actor_critic.experience import Experience, Lending, Sequences, cut, deal
 from covey.algorithms.actor_critic.networks import Actor, ActorPolicy, Critic, CriticInput, Extras
 from covey.core.algorithm import Algorithm, Metrics, Policy
-from covey.core.env import blank_step
+from covey.core.env import blank_action, blank_step
 from covey.core.errors import InputError
 from covey.core.settings import setting
-from covey.core.steps import Action, Progress, Rollout, RolloutShape
+from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
 from covey.parts.arrays import index, masked_mean
 from covey.parts.networks import Hidden, NetworkSettings
@@ -217,10 +217,9 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
     def _empty_window(self, state: State, team: Team, shape: RolloutShape) -> Sequences:
         def example() -> Sequences:
             batch = (*shape, team.size)
-            actions = Action(jnp.zeros((*batch, team.heads), jnp.int32), jnp.zeros((*batch, team.dims)))
             extras = Extras(jnp.zeros(batch), jnp.zeros((*batch, team.action_size)) if self.previous_action else None)
             steps = team.view(blank_step(team.env, (shape.length + 1, shape.envs)))
-            return self._estimate(state, Rollout(steps, actions, {team.name: extras}))[1]
+            return self._estimate(state, Rollout(steps, blank_action(team, shape), {team.name: extras}))[1]
 
         window: Sequences = jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), jax.eval_shape(example))
         return window

@@ -20,9 +20,10 @@ from covey.parts.arrays import concatenate, index, masked_mean
 from covey.parts.networks import Hidden, NetworkSettings
 from covey.parts.normalisers import StateReader, TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings, linear_schedule
-from covey.parts.replay import Replay, ReplaySettings, repeat
+from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
 from covey.parts.returns import Transitions, agent_transitions, lambda_returns
 from covey.parts.rewards import RewardAgreement, RewardScale
+from covey.parts.targets import TargetSettings
 
 NOW, NEXT = slice(-1), slice(1, None)  # the rows from which, and to which, a sequence's transitions lead
 
@@ -76,7 +77,7 @@ class State(NamedTuple):
     credit: Array  # the fraction of an update that has been earned
 
 
-class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[State]):
+class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[State]):
     per_agent: ClassVar[bool] = True  # whether its values are the agents' own, or the team's
     estimator_count: ClassVar[int] = 1
 
@@ -91,8 +92,6 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
     )
     sequence_length: int = setting(8, "Steps in a row in each sample; 1 trains on single transitions.", low=1)
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
-    target_every: int = setting(100, "Updates between moves of the target network.", low=1)
-    tau: float = setting(1.0, "The share of the way that the target then moves: 1 is a hard copy.", above=0, high=1)
     epsilon: float = setting(1.0, "The chance of a random action at the start.", low=0, high=1)
     epsilon_end: float = setting(0.05, "That chance at the end of its schedule.", low=0, high=1)
     epsilon_over: float = setting(0.3, "The share of the run over which it falls.", above=0)
@@ -112,7 +111,8 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         if continuous := [role.name for role in team.roles if role.action.low]:
             raise InputError(
-                f"{self.name} needs discrete actions, but those of {continuous[0]!r} are continuous. Use mappo."
+                f"{self.name} needs discrete actions, but those of {continuous[0]!r} are continuous. "
+                "Use maddpg or mappo."
             )
         if self.recurrent and self.sequence_length == 1:
             raise InputError("Memory cannot be learned from single transitions. Raise --algo.sequence-length.")
@@ -159,8 +159,7 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
             batch = self.read(state, state.replay.sample(jax.random.fold_in(key, i), sequences, self.sequence_length))
             gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, target, batch, self.reward_scale(state))
             weights, optimiser, norm = self.descend(weights, optimiser, gradients, lr)
-            tau = jnp.where((state.updates + i + 1) % self.target_every == 0, self.tau, 0)
-            target = jax.tree.map(lambda old, new: (1 - tau) * old + tau * new, target, weights)
+            target = self.follow(target, weights, state.updates + i + 1)
             return (weights, target, optimiser), metrics | {"grad_norm": norm}
 
         (weights, target, optimiser), metrics = repeat(descend, due, (state.weights, state.target, state.optimiser))
@@ -219,7 +218,12 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
         choices = rollout.actions.discrete * steps.acting[..., None]
         return state._replace(
             replay=state.replay.add(
-                Rows(self._kept(steps), choices, memory.previous, (memory.hidden, *index(unrolled, NOW)))
+                Rows(
+                    worth_keeping(steps, self.reads_state()),
+                    choices,
+                    memory.previous,
+                    (memory.hidden, *index(unrolled, NOW)),
+                )
             ),
             hidden=index(unrolled, -1),
             normaliser=state.normaliser.update(steps),
@@ -227,17 +231,13 @@ class QLearner(ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[Sta
             scale=state.scale.update(self.transitions(rollout.steps), self.gamma),
         )
 
-    def _kept(self, steps: TimeStep) -> TimeStep:
-        return steps._replace(metrics={}, state=steps.state if self.reads_state() else None)
-
     def _row_shapes(self, team: Team) -> Rows:
         def row() -> Rows:
             previous = jnp.zeros((team.size, team.action_size), jnp.float16) if self.previous_action else None
             hidden = jnp.zeros((team.size, self.hidden[-1]), jnp.float16) if self.recurrent else None
             choices = jnp.zeros((team.size, team.heads), jnp.int32)
-            return Rows(
-                self._kept(team.view(blank_step(team.env))), choices, previous, (hidden,) * self.estimator_count
-            )
+            step = worth_keeping(team.view(blank_step(team.env)), self.reads_state())
+            return Rows(step, choices, previous, (hidden,) * self.estimator_count)
 
         shapes: Rows = jax.eval_shape(row)
         return shapes

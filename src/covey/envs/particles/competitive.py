@@ -58,15 +58,16 @@ class Adversary(ParticleTask):
     """Physical deception: agents reach a goal without showing an adversary which landmark it is."""
 
     opposed = True
+    metric_names = ("adversary_at_goal", "agent_at_goal")
+    _body, _landmark = Body(radius=0.15), Body(radius=0.08)
 
     N: int = setting(2, "The number of agents besides the adversary, and of landmarks.", low=1)
 
     def kinds(self) -> list[Kind]:
-        body = Body(radius=0.15)
-        return [Kind("adversary", 1, body, 4 * self.N), Kind("agent", self.N, body, 4 * self.N + 2)]
+        return [Kind("adversary", 1, self._body, 4 * self.N), Kind("agent", self.N, self._body, 4 * self.N + 2)]
 
     def landmarks(self) -> list[Body]:
-        return [Body(radius=0.08)] * self.N
+        return [self._landmark] * self.N
 
     def observe(self, world: World) -> list[Array]:
         common = jnp.hstack([world.to_landmarks(), world.to_others()])
@@ -75,6 +76,10 @@ class Adversary(ParticleTask):
     def rewards(self, world: World) -> Array:
         misses = length(_to_goal(world))
         return jnp.concatenate([-misses[:1], jnp.full(self.N, misses[0] - misses[1:].min())])
+
+    def metrics(self, world: World) -> dict[str, Array]:
+        touching = length(_to_goal(world)) < self._body.radius + self._landmark.radius
+        return {"adversary_at_goal": touching[0], "agent_at_goal": touching[1:].any()}
 
     def colours(self, world: World) -> tuple[list[Colour], list[Colour]]:
         return [_RED, *[_BLUE] * self.N], [_GREEN if i == world.goals[0] else _GREY for i in range(self.N)]

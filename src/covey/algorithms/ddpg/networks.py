@@ -1,0 +1,151 @@
+"""The actors, the critics, and the policy that the actors define."""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from covey.core.algorithm import EncoderFactory, Mode, Policy
+from covey.core.specs import ObservationSpec
+from covey.core.steps import Action, Observation, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import select, split_key, spread, zero_unless
+from covey.parts.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
+from covey.parts.networks import Inputs, LayerSettings, TeamNetwork
+from covey.parts.normalisers import StateReader, TeamNormaliser
+
+
+def as_moves(features: Float[Array, "... action_size"], acting: Bool[Array, "..."]) -> Float[Array, "... move"]:
+    """An action as a critic reads it: its features and a 1, or all zeros for an agent that did not act."""
+    return zero_unless(acting, jnp.concatenate([features, jnp.ones_like(features[..., :1])], -1))
+
+
+class Actor(eqx.Module):
+    """μ(o) for every agent, from the member of the ensemble whose episode it is."""
+
+    members: tuple[TeamNetwork, ...]
+    team: Team = eqx.field(static=True)
+
+    @classmethod
+    def build(
+        cls, team: Team, settings: LayerSettings, count: int, key: PRNGKeyArray, encoder: EncoderFactory | None
+    ) -> "Actor":
+        networks = (
+            TeamNetwork(team, settings, own_key, outputs=team.action_size, gain=0.1, encoder=encoder)
+            for own_key in split_key(key, count)
+        )
+        return cls(tuple(networks), team)
+
+    def __call__(self, steps: TimeStep, seen: tuple[Observation, ...], member: Int[Array, "..."]) -> "Intent":
+        inputs = Inputs(seen, steps.first, steps.acting)
+        outputs, *others = (network.step(None, inputs)[1] for network in self.members)
+        for number, other in enumerate(others, 1):
+            outputs = select(member == number, other, outputs)
+        logits, drive = split_outputs(self.team, outputs)
+        return Intent(logits, self.team.legal(steps), drive, self.team)
+
+
+@dataclasses.dataclass(frozen=True)
+class Intent:
+    """An actor's outputs."""
+
+    logits: Float[Array, "... agent head choice"]
+    legal: Bool[Array, "... agent head choice"]
+    drive: Float[Array, "... agent dim"]  # the vector before it is squashed
+    team: Team
+
+    def vector(self, noise: Array | float) -> Float[Array, "... agent dim"]:
+        """Squashed by tanh toward each bound that exists."""
+        low, high = (spread(jnp.isinf(bound), self.drive) for bound in self.team.unit_bounds)
+        squashed = jnp.where(jnp.where(self.drive > 0, high, low), self.drive, jnp.tanh(self.drive))
+        return within_bounds(self.team, squashed + noise) * spread(jnp.asarray(self.team.real_dims), squashed)
+
+    def action(self, gumbel: Array | float, noise: Array | float) -> Action:
+        return Action(mask_illegal(self.logits + gumbel, self.legal).argmax(-1), self.vector(noise))
+
+    def features(self, gumbel: Array, noise: Array | float, temperature: float) -> Array:
+        """A sample's `action_features`. Each head is one-hot, with the gradient of a Gumbel-softmax."""
+        scores = mask_illegal((self.logits + gumbel) / temperature, self.legal)
+        soft = jax.nn.softmax(scores)
+        heads = jax.nn.one_hot(scores.argmax(-1), self.team.choices) + (soft - jax.lax.stop_gradient(soft))
+        flat = heads.reshape(*heads.shape[:-2], self.team.heads * self.team.choices)
+        return jnp.concatenate([flat, self.vector(noise)], -1)
+
+    def mean_square(self) -> Float[Array, "... agent"]:
+        """Of the outputs that are not padding."""
+        choices, dims = jnp.asarray(self.team.real_choices), jnp.asarray(self.team.real_dims)
+        total = (self.logits**2 * spread(choices, self.logits)).sum((-2, -1))
+        total += (self.drive**2 * spread(dims, self.drive)).sum(-1)
+        return total / spread(jnp.maximum(choices.sum((1, 2)) + dims.sum(1), 1), total)
+
+
+class Situation(NamedTuple):
+    """All that a critic reads but the team's own moves."""
+
+    steps: TimeStep
+    seen: tuple[Observation, ...]
+    shared: Observation | None  # the state and the other teams' moves; None for local critics
+
+
+class Critic(eqx.Module):
+    """Q_i for every agent i. It starts at exactly 0, so no reward scale is too small."""
+
+    network: TeamNetwork
+
+    def __init__(
+        self, team: Team, settings: LayerSettings, central: bool, key: PRNGKeyArray, encoder: EncoderFactory | None
+    ) -> None:
+        extra, shared = team.action_size + 1, None
+        if central:
+            state, rivals = StateReader.spec(team), team.rivals
+            extra *= 1 + team.size
+            shared = ObservationSpec(
+                state.size + (rivals.size * (rivals.action_size + 1) if rivals else 0), state.images
+            )
+        self.network = TeamNetwork(team, settings, key, outputs=1, extra=extra, shared=shared, gain=0, encoder=encoder)
+
+    def __call__(self, situation: Situation, own: Array, played: Array) -> Float[Array, "batch agent"]:
+        """Each agent's value of its `own` move, while its team-mates make those that were `played`."""
+        steps, seen, shared = situation
+        if shared is not None:
+            mates = played[:, None] * (1 - jnp.eye(played.shape[1]))[None, :, :, None]
+            own = jnp.concatenate([own, mates.reshape(*own.shape[:-1], -1)], -1)
+        return self.network.step(None, Inputs(seen, steps.first, steps.acting, own, shared))[1][..., 0]
+
+
+class Noise(NamedTuple):
+    action: ActionNoise
+    coins: Float[Array, " agent"]
+    member: Float[Array, ""]
+
+
+class NoisyPolicy(Policy):
+    """Its memory, and its extras, are the member that plays the episode."""
+
+    actor: Actor
+    normaliser: TeamNormaliser
+    sigma: Float[Array, ""]
+    epsilon: Float[Array, ""]
+
+    def initial_memory(self) -> Array:
+        return jnp.zeros((), jnp.int32)
+
+    def noise(self, key: PRNGKeyArray) -> Noise:
+        action_key, uniform_key = jax.random.split(key)
+        draws = jax.random.uniform(uniform_key, (self.actor.team.size + 1,))
+        return Noise(ActionNoise.draw(self.actor.team, action_key), draws[1:], draws[0])
+
+    def act(self, memory: Array, step: TimeStep, noise: Noise, mode: Mode) -> tuple[Array, Action, Array]:
+        member = jnp.where(step.first, (noise.member * len(self.actor.members)).astype(jnp.int32), memory)
+        intent, (gumbel, normal) = self.actor(step, self.normaliser(step), member), noise.action
+        action = intent.action(0.0, 0.0) if mode == "greedy" else intent.action(gumbel, self.sigma * normal)
+        if mode == "explore":
+            action = select(noise.coins < self.epsilon, noise.action.uniform(self.actor.team, step), action)
+        return member, action, member
+
+    def members(self) -> tuple[Policy, ...]:
+        alone = (dataclasses.replace(self, actor=Actor((own,), self.actor.team)) for own in self.actor.members)
+        return tuple(alone) if len(self.actor.members) > 1 else ()
