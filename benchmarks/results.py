@@ -28,6 +28,10 @@ COLUMNS = ["name", "seed", "steps", "seconds", "peak_mb", "return", "metric", "m
 COVEY = [sys.executable, "-m", "covey"]
 
 
+def read_entries() -> dict[str, dict]:
+    return tomllib.loads((HERE / "results.toml").read_text())
+
+
 def read_rows() -> list[dict[str, str]]:
     return list(csv.DictReader(ROWS.read_text().splitlines())) if ROWS.exists() else []
 
@@ -55,7 +59,8 @@ def measure(name: str, entry: dict[str, str], seed: int) -> dict[str, object]:
 
 def keep(row: dict[str, object]) -> None:
     with FileLock(RUNS / ".lock"):  # so that a copy of this script can run on each core
-        rows = sorted([*read_rows(), row], key=lambda row: (row["name"], int(row["seed"])))
+        others = [old for old in read_rows() if (old["name"], int(old["seed"])) != (row["name"], row["seed"])]
+        rows = sorted([*others, row], key=lambda row: (row["name"], int(row["seed"])))
         with ROWS.open("w", newline="") as file:
             writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
             writer.writeheader()
@@ -73,7 +78,7 @@ def print_table(names: list[str]) -> None:
 
 
 def main() -> None:
-    entries = tomllib.loads((HERE / "results.toml").read_text())
+    entries = read_entries()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=" ".join(entries))
     parser.add_argument("--seeds", type=int, nargs="+", help="only these")

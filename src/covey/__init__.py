@@ -10,6 +10,7 @@ from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from covey.algorithms.actor_critic import IAC, IPPO, MAPPO, SEAC, SNAC
+    from covey.algorithms.communication import DIAL, RIAL
     from covey.algorithms.ddpg import IDDPG, MADDPG, MATD3
     from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
     from covey.api.conversion import to_pettingzoo
@@ -24,6 +25,7 @@ else:
         __name__,
         {
             "algorithms.actor_critic": ["IAC", "IPPO", "MAPPO", "SEAC", "SNAC"],
+            "algorithms.communication": ["DIAL", "RIAL"],
             "algorithms.ddpg": ["IDDPG", "MADDPG", "MATD3"],
             "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
             "api.conversion": ["to_pettingzoo"],
@@ -38,6 +40,7 @@ else:
 
 __all__ = [
     "CWQMIX",
+    "DIAL",
     "IAC",
     "IDDPG",
     "IPPO",
@@ -47,6 +50,7 @@ __all__ = [
     "MATD3",
     "OWQMIX",
     "QMIX",
+    "RIAL",
     "SEAC",
     "SNAC",
     "VDN",

@@ -5,13 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Bandit, Course, Sacrifice
+from support.updates import assert_options_matter, updates
 
 import covey
 from covey.algorithms.actor_critic.experience import Lending, deal
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
-from covey.training.episodes import CompiledEnv
-from covey.training.iteration import Iteration
-from covey.training.lineup import Lineup, Member
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
 PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)
@@ -80,23 +78,12 @@ def test_a_window_of_old_rollouts_with_rmsprop_learns_tiny_rewards():
     assert train(algorithm, lambda: Bandit(scale=1e-6)).evaluation.mean_return == pytest.approx(1e-6)
 
 
-def one_update(algorithm, env):
-    """The state before and after one update, and the update's metrics."""
-    from covey.training.compiled import CompiledCollector
-
-    lineup = Lineup(env.spec, (Member(Team.of(env.spec), algorithm),))
-    collector = CompiledCollector(CompiledEnv(env, env.spec), Iteration(lineup), seed=0)
-    collector.compile()
-    state, stats = collector.advance(collector.start(), total=10**6, steps=10**6, iterations=4, interrupted=None)
-    return state.learners["all"], {name: pairs[:, 0] for name, pairs in stats.sums.items()}
-
-
 def test_replayed_log_probabilities_equal_the_collected_ones():
     """Across rollouts, sequence boundaries, resets and deaths. With one step a rollout, the KL is that before it."""
     algorithm = covey.SEAC(
         hidden=(8, 8), num_envs=3, rollout_steps=21, recurrent=True, sequence_length=4, previous_action=True, lr=0.1
     )
-    _, metrics = one_update(algorithm, Course(continuous=True))
+    _, metrics = updates(algorithm, Course(continuous=True))
     assert np.abs(metrics["kl"]).max() < 1e-7
     assert len(set(metrics["entropy"].round(3))) == 4  # so the policy did move
 
@@ -127,16 +114,9 @@ CHANGES = {
 }
 
 
-@pytest.fixture(scope="module")
-def unchanged():
-    return one_update(covey.MAPPO(**SMALL | {"lr": 0.03}), Course(continuous=True))[1]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CHANGES)
-def test_every_option_changes_the_update(unchanged, name):
-    _, metrics = one_update(covey.MAPPO(**SMALL | {"lr": 0.03, name: CHANGES[name]}), Course(continuous=True))
-    assert any(abs(metrics[key][-1] - unchanged[key][-1]) > 1e-5 for key in ("actor_loss", "critic_loss"))
+def test_every_option_changes_the_update():
+    assert_options_matter(covey.MAPPO(**SMALL | {"lr": 0.03}), Course(continuous=True), CHANGES)
 
 
 def test_the_window_always_includes_the_newest_and_only_rollouts_that_exist():

@@ -15,9 +15,9 @@ import covey
 STEPS = 1200
 
 
-def train(case, out, env=Course, garbage=False, **settings):
+def train(case, out, env=Course, garbage=False, algo=None, **settings):
     options = {"garbage": garbage, "continuous": case.continuous} if env is Course else {}
-    small = case.small | ({"recurrent": True} if case.recurrent else {})
+    small = case.remembering(True) | (algo or {})
     settings = {"steps": STEPS, "eval_episodes": 2, "quiet": True} | settings
     return covey.train(case.name, env, out=out, algo_options=small, env_options=options, **settings)
 
@@ -82,7 +82,9 @@ def test_the_loaded_policy_acts_as_the_trained_one_did(trained):
 
 
 def test_an_action_depends_only_on_what_the_agent_sees(trained):
-    policy, generator = covey.load(trained.run), np.random.default_rng(0)
+    talks = trained.case.name in ("rial", "dial")
+    run = train(trained.case, "cut", algo={"cut_channel": True}) if talks else trained.run
+    policy, generator = covey.load(run), np.random.default_rng(0)
 
     def actions(own, other):
         policy.reset(seed=0)

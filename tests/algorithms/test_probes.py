@@ -21,7 +21,7 @@ def train(case, out, recurrent):
         out=out,
         steps=case.probe_steps,
         report_every=case.probe_steps,
-        algo_options=case.small | {"gamma": GAMMA, "recurrent": recurrent},
+        algo_options=case.remembering(recurrent) | {"gamma": GAMMA},
         callbacks=[lambda report: states.append(report.state["all"])],
         eval_episodes=256,
         quiet=True,
@@ -41,7 +41,7 @@ def case(request):
 
 
 @pytest.fixture(scope="module")
-def feed_forward(case, tmp_path_factory):
+def plain(case, tmp_path_factory):
     return train(case, tmp_path_factory.mktemp("probes") / "run", recurrent=False)
 
 
@@ -55,13 +55,14 @@ def feed_forward(case, tmp_path_factory):
         ("death", [GAMMA**3, -GAMMA]),
     ],
 )
-def test_values(feed_forward, kind, expected):
-    values = feed_forward.values(kind)
+def test_values(plain, kind, expected):
+    values = plain.values(kind)
     if len(values) == 1:  # the team's: the dying agent's −1 is averaged with a 0, and the survivor's 1 with nothing
         expected = [GAMMA**3 - GAMMA / 2] if kind == "death" else expected[:1]
     assert values == pytest.approx(expected, abs=0.06, rel=0.02)
 
 
-def test_a_cue_is_recalled_with_memory_and_not_without(case, feed_forward):
-    assert train(case, "run", recurrent=True).recalled == 1
-    assert feed_forward.recalled < 0.75
+def test_a_cue_is_recalled_with_memory_and_not_without(case, plain):
+    assert plain.recalled == 1 if case.memory == "always" else plain.recalled < 0.75
+    if case.memory == "optional":
+        assert train(case, "run", recurrent=True).recalled == 1

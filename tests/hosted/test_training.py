@@ -22,6 +22,7 @@ from support.runs import (
 )
 
 import covey
+from covey.api.names import algorithm_class
 
 MAPPO = CASES[0]
 WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it needs partners that are just like it
@@ -211,7 +212,9 @@ def test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite(case
         env.total = getattr(env, "total", 0) + 1
         outcome[1].update(dict.fromkeys(outcome[1], float(env.total == 250)))
 
-    smallest = {"batch_steps": 1, "sequence_length": 1} if "batch_steps" in case.small else {"minibatches": 1}
+    smallest = dict.fromkeys(
+        {"batch_steps", "sequence_length", "minibatches"} & algorithm_class(case.name).options().keys(), 1
+    )
     run = train(case, lambda: Scripted(pay_once), steps=400, algo=smallest | {"num_envs": 1, "rollout_steps": 1})
     assert sum(row.get("return", 0) for row in run.metrics) > 0
     assert all(np.abs(array).max() < 1e3 for array in weights(run).values())

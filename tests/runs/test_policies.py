@@ -116,3 +116,25 @@ def test_a_frozen_team_stays_as_it_was_and_travels_with_the_run(run):
     seen = np.random.default_rng(0).normal(size=(30, 14))
     before, after = ([policy.act({"agent_0": x}) for x in seen] for policy in (covey.load(run), covey.load(resumed)))
     assert before == after
+
+
+def test_scripts_play_the_real_mpe2_better_than_chance():
+    def catches(predators, prey):
+        return covey.evaluate({"adversary": predators, "agent": prey}, "tag", episodes=200).mean_return
+
+    assert catches("chaser", "random") > 3 * catches("random", "random") > 3 * catches("random", "evader")
+    real = covey.evaluate({"adversary": "chaser", "agent": "random"}, "mpe2.simple_tag_v4", episodes=20)
+    assert real.mean_return > 3 * catches("random", "random")
+    with pytest.raises(covey.InputError, match="plays only the team 'adversary' of tag"):
+        covey.evaluate({"adversary": "chaser", "agent": "random"}, "push")
+
+
+@pytest.mark.parametrize("prey", ["ippo", pytest.param("evader", marks=pytest.mark.slow)])
+def test_an_off_policy_team_learns_beside_an_on_policy_or_scripted_one(prey):
+    mixed = covey.train(f"adversary=maddpg,agent={prey}", "tag", steps=200_000, quiet=True)
+    trained, untrained = (
+        covey.evaluate({"adversary": predators, "agent": "random"}, "tag").mean_return
+        for predators in (mixed, "random")
+    )
+    assert trained > 2 * untrained
+    assert {"return/adversary", "return/agent"} <= mixed.metrics[-1].keys()

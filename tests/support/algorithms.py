@@ -6,6 +6,8 @@ import pytest
 
 ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3, "gamma": 0.99}
 Q_LEARNING = ACTOR_CRITIC | {"rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20, "lr_end": 0}
+DDPG = Q_LEARNING | {"target_every": 1, "tau": 0.05, "critic_lr": 3e-3}
+TALKING = ACTOR_CRITIC | {"rollout_steps": 64, "lr": 5e-3, "target_every": 5}
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,11 @@ class Case:
     small: dict = field(repr=False)  # settings for tiny tasks
     leads_family: bool = False  # if so it is in `make test`, and otherwise in `make test-all`
     continuous: bool = True
-    recurrent: bool = True
+    memory: str = "optional"  # or "always", or "never"
     probe_steps: int = 120_000
+
+    def remembering(self, wanted):
+        return self.small | ({"recurrent": wanted} if self.memory == "optional" else {})
 
 
 CASES = [
@@ -26,6 +31,11 @@ CASES = [
     Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}, probe_steps=240_000),
     Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
+    Case("maddpg", DDPG, leads_family=True, memory="never", probe_steps=50_000),
+    Case("matd3", DDPG | {"ensemble": 2}, memory="never", probe_steps=50_000),
+    Case("iddpg", DDPG, memory="never", probe_steps=50_000),
+    Case("dial", TALKING, leads_family=True, continuous=False, memory="always"),
+    Case("rial", TALKING, continuous=False, memory="always"),
 ]
 EVERY_ALGORITHM = [
     pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES

@@ -3,8 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from covey.algorithms.communication.learner import TalkLearner
+from covey.algorithms.ddpg.learner import DDPG
+from covey.algorithms.ddpg.learner import Rows as DDPGRows
 from covey.algorithms.value_factorisation.learner import QLearner, Rows
-from covey.parts.arrays import index
+from covey.parts.arrays import concatenate, index
 
 
 def joint_values(algorithm, state, step, choices, estimator=0):
@@ -15,8 +18,8 @@ def joint_values(algorithm, state, step, choices, estimator=0):
         hidden = (network.utilities.network.initial_hidden(),) * len(state.weights)
         previous = jnp.zeros((len(choices), network.utilities.team.action_size)) if algorithm.previous_action else None
         batch = algorithm.read(state, index(Rows(step, choices, previous, hidden), (None, None)))
-        return network.mix(network.score(batch, estimator), batch.rows.choices, batch)[0, 0] * algorithm.reward_scale(
-            state
+        return network.mix(network.score(batch, estimator), batch.rows.choices, batch)[0, 0] * algorithm.reward_unit(
+            state.scale
         )
 
     return jax.jit(jax.vmap(values, (None, 0)))(state, choices)
@@ -26,6 +29,14 @@ def first_values(algorithm, state, step):
     """On the first step of an episode, for any family: a value for each agent, or one for the team."""
     if isinstance(algorithm, QLearner):
         return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), estimator=-1)[0]
+    if isinstance(algorithm, TalkLearner):
+        thought = jax.jit(lambda s: s.weights.think(s.weights.start(), step, s.normaliser(step), s.moments))(state)
+        return thought.scores[:, 0, 0] * algorithm.reward_unit(state.scale)
+    if isinstance(algorithm, DDPG):
+        moves = jnp.tile(jnp.array([1.0, 0, 1]), (2, 1, len(step.alive), 1))
+        batch = algorithm.read(state, DDPGRows(concatenate([index(step, (None, None))] * 2), moves, None, moves))
+        critic = jax.jit(lambda critic: critic(batch.now, batch.moves, batch.moves))
+        return critic(state.weights.critics[0])[0] * algorithm.reward_unit(state.scale)
 
     def values(state):
         steps, critic = index(step, (None, None)), state.weights.critic

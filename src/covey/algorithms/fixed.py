@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Mode, Policy
+from covey.core.algorithm import Algorithm, Messages, Mode, Policy
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.fixed import Fixed
 from covey.core.steps import Action, RolloutShape, TimeStep
-from covey.core.team import Team
+from covey.core.team import Team, renumbered
+from covey.parts.arrays import index
 from covey.parts.distributions import ActionNoise
 
 
@@ -62,6 +63,9 @@ class Frozen(Fixed):
     def of(cls, trained: Trained, sample: bool | None = None) -> Self:
         return cls(trained=trained, sample=trained.algorithm.sample if sample is None else sample)
 
+    def reads_links(self) -> bool:
+        return self.trained.algorithm.reads_links()
+
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self.seated(team)
         return self
@@ -82,6 +86,12 @@ class Frozen(Fixed):
                         f"{roles[agent].observation} and acted with {roles[agent].action}. Give the environment the "
                         "options and bounds that it was trained with."
                     )
+        given = team.env.links.arrays(0)
+        if self.trained.algorithm.reads_links() and given.keys() != (known := whole.env.links.arrays(0)).keys():
+            raise InputError(
+                f"This environment gives {', '.join(given) or 'no links between agents'}, but the saved policy was "
+                f"trained with {', '.join(known) or 'none'}. Give it the options that it was trained with."
+            )
         same = [role.agents for role in team.roles] == [role.agents for role in whole.roles]
         return policy if same else Understaffed(policy, whole, team)
 
@@ -99,9 +109,16 @@ class Understaffed(Policy):
     def noise(self, key: PRNGKeyArray) -> Any:
         return self.policy.noise(key)
 
+    def messages(self, memory: Any) -> Messages | None:
+        return index(self.policy.messages(memory), self._slots)
+
+    @property
+    def _slots(self) -> Any:
+        return np.array([self.whole.places[agent] for agent in self.part.agents])
+
     def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, None]:
-        whole, part = self.whole, self.part
-        blank, slots = whole.view(blank_step(whole.env)), np.array([whole.agents.index(agent) for agent in part.agents])
+        whole, part, slots = self.whole, self.part, self._slots
+        blank = whole.view(blank_step(whole.env))
         observations = list(blank.observations)
         for role, seen in zip(part.roles, step.observations, strict=True):
             for i, home in enumerate(whole.roles):
@@ -115,7 +132,10 @@ class Understaffed(Policy):
             for name in ("reward", "alive", "acting", "terminated")
         }
         mask = jnp.asarray(whole.real_choices).at[slots, : part.heads, : part.choices].set(part.legal(step))
-        memory, action, _ = self.policy.act(
-            memory, step._replace(observations=tuple(observations), mask=mask, **by_agent), noise, mode
+        links = jax.tree.map(
+            lambda own: jnp.zeros((whole.size, *own.shape[1:]), own.dtype).at[slots].set(own),
+            renumbered(step.links, part, whole),
         )
+        step = step._replace(observations=tuple(observations), mask=mask, links=links, **by_agent)
+        memory, action, _ = self.policy.act(memory, step, noise, mode)
         return memory, Action(action.discrete[slots, : part.heads], action.continuous[slots, : part.dims]), None

@@ -69,7 +69,7 @@ def watch(
 
 
 def evaluate_random(source: Source, episodes: int, stream: str, most_instances: int = 2**31) -> Evaluation:
-    source = source.without_state()
+    source = source.read_by(())
     lineup = Lineup(source.spec, (Member(Team.of(source.spec), Random()),))
     with contextlib.closing(source.referee(lineup, most_instances)) as referee:
         return referee.evaluate(seated_policies(lineup), episodes, stream)
@@ -90,7 +90,8 @@ def _match(
     rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
     loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
     first = next(iter(loaded.values()), None)
-    source, teams = split_into_teams(_open(first, env, options, settings).without_state(), sides)
+    readers = [*rules.values(), *(algorithm for policy in loaded.values() for _, algorithm in policy._members)]
+    source, teams = split_into_teams(_open(first, env, options, settings).read_by(readers), sides)
     if first and not sides:
         _require_same_agents(first, source)
         teams = [Team.of(source.spec, team.name, team.agents) for team, _ in first._members]

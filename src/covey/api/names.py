@@ -26,6 +26,8 @@ ALGORITHMS = {
     "qmix": "value_factorisation.QMIX",
     "cw-qmix": "value_factorisation.CWQMIX",
     "ow-qmix": "value_factorisation.OWQMIX",
+    "rial": "communication.RIAL",
+    "dial": "communication.DIAL",
 }
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader"}
 TASKS = {
@@ -38,6 +40,9 @@ TASKS = {
     "matrix": "games.Matrix",
     "two-step": "games.TwoStep",
     "stag-hunt": "stag_hunt.StagHunt",
+    "switch": "switch.Switch",
+    "colour-digit": "digits.ColourDigit",
+    "multi-step-digits": "digits.MultiStepDigits",
 }
 
 

@@ -131,12 +131,11 @@ def make_plan(
     chosen = {name: _for_episodes(_for_budget(algo, settings.steps), source) for name, algo in chosen.items()}
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
-    if not any(algorithm.reads_state() for algorithm in chosen.values()):
-        source, teams = split_into_teams(source.without_state(), sides)
+    saved = {name: as_policy(player, encoder) for name, player in named.items() if name not in chosen}
+    readers = [*chosen.values(), *(algorithm for policy in saved.values() for _, algorithm in policy._members)]
+    source, teams = split_into_teams(source.read_by(readers), sides)
 
-    members = tuple(
-        Member(team, chosen.get(team.name) or as_policy(named[team.name], encoder)._playing(team)) for team in teams
-    )
+    members = tuple(Member(team, chosen.get(team.name) or saved[team.name]._playing(team)) for team in teams)
     labels = {name: chosen[name].name if name in chosen else _reference(player) for name, player in named.items()}
     with on_device(settings.device):
         return Plan(

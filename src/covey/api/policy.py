@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,11 +18,20 @@ from covey.bridges.rows import Rows, float_arrays
 from covey.bridges.spaces import MASK_KEY
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, unknown
+from covey.core.specs import LinkSpec
 from covey.core.team import Team
 from covey.runs.folder import find_policy
-from covey.training.lineup import Lineup, Member, act_in_evaluation, initial_memories
+from covey.training.lineup import ByTeam, Lineup, Member, Message, Policies, act_in_evaluation, initial_memories
 from covey.training.machine import jit, use_compile_cache
 from covey.training.seeds import derive_key
+
+
+class _Compiled(NamedTuple):
+    act: Any
+    weights: list[Any]
+    first_memories: ByTeam
+    lineup: Lineup
+    policies: Policies
 
 
 class TrainedPolicy:
@@ -33,7 +42,8 @@ class TrainedPolicy:
             require_ensemble([file])
         self._file, self._sample, self._member = file, sample, member
         self._members = tuple(Member(team, self._playing(team)) for team, _ in file.members)
-        adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None)
+        links = file.adapter.spec.links if any(frozen.reads_links() for _, frozen in self._members) else LinkSpec()
+        adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None, links=links)
         self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
         self._slots = adapter.slots(self._row)
         self._prefixes = {prefix(agent) for agent in self._slots}
@@ -49,6 +59,11 @@ class TrainedPolicy:
     def steps(self) -> int:
         """How long it had been trained."""
         return self._file.steps
+
+    @property
+    def messages(self) -> dict[str, Message]:
+        """What each agent that spoke in the last call of `act` said."""
+        return self._compiled.lineup.messages(self._compiled.policies, self._memories) if self._time else {}
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, sampled actions repeat."""
@@ -74,7 +89,7 @@ class TrainedPolicy:
                 raise unknown("agent", next(iter(observations)), self.agents)
             return {}
         self._fill_row(slots, observations, infos or {})
-        act, weights, first_memories = self._compiled
+        act, weights, first_memories, *_ = self._compiled
         memories = self._memories if self._time else first_memories
         self._memories, (discrete, unit) = act(weights, memories, self._row, self._key, np.int32(self._time))
         self._time += 1
@@ -114,12 +129,12 @@ class TrainedPolicy:
             raise InputError(f"This does not fit the policy: {breach}.") from None
 
     @cached_property
-    def _compiled(self) -> tuple[Any, list[Any], Any]:
+    def _compiled(self) -> _Compiled:
         lineup = Lineup(self._spec, self._members)
         policies = seated_policies(lineup)
         weights, structure = jax.tree.flatten(policies)
         act = jit(lambda weights, *rest: act_in_evaluation(lineup, jax.tree.unflatten(structure, weights), *rest))
-        return act, weights, jit(lambda policies: initial_memories(policies, ()))(policies)
+        return _Compiled(act, weights, jit(lambda all: initial_memories(all, ()))(policies), lineup, policies)
 
 
 def require_ensemble(files: Iterable[PolicyFile]) -> None:

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -19,10 +19,11 @@ from covey.bridges.hosted import HostedEnv, build, close_game, start_game
 from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.bridges.naming import sides_from_patterns
 from covey.bridges.probe import Probe, probe
+from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.errors import USER_FAULTS, InputError, unknown
 from covey.core.settings import plain_key
-from covey.core.specs import EnvSpec, Side
+from covey.core.specs import EnvSpec, LinkSpec, Side
 from covey.envs.task import Task
 from covey.runs.config import is_storable
 from covey.training.episodes import CompiledEnv
@@ -58,9 +59,14 @@ class Source:
     def with_sides(self, sides: tuple[Side, ...]) -> Self:
         return self._with_spec(sides=sides)
 
-    def without_state(self) -> Self:
-        """So that a hosted environment is not asked for it. From a compiled one, XLA drops what is unused."""
-        return self._with_spec(state=None) if isinstance(self.env, HostedEnv) else self
+    def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
+        """So that a hosted environment is asked for nothing that they ignore. From a compiled one, XLA drops it."""
+        if isinstance(self.env, CompiledEnv):
+            return self
+        return self._with_spec(
+            state=self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None,
+            links=self.spec.links if any(algorithm.reads_links() for algorithm in algorithms) else LinkSpec(),
+        )
 
     def referee(self, lineup: Lineup, most_instances: int = 2**31) -> Referee:
         if isinstance(self.env, CompiledEnv):

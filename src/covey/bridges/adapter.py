@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.bridges.codecs import ActionCodec, Breach, ObservationCodec
+from covey.bridges.links import read_links
 from covey.bridges.naming import agent_names, prefix
 from covey.bridges.spaces import MASK_KEY, Space, describe_action, describe_observation
 from covey.core.errors import warn_once
@@ -82,11 +83,14 @@ class Slot:
         self._images = [image[member] for image in row.observations[role].images]
         self._mask = None if row.mask is None else row.mask[index]
         self._unmasked, self._has_mask = adapter.spec.real_choices[index], True
+        self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
 
     def write(self, observation: Any, info: Any, acting: bool) -> None:
-        """Copy in an observation, and the mask that comes in it or in the info."""
+        """Copy in an observation, the mask that comes in it or in the info, and the info's links."""
         try:
             self.observation.encode(observation, self._vector, self._images)
+            if self._links is not None:
+                read_links(info, self._links, self.index, self._places)
             if self._mask is None:
                 return
             mask = find_mask(observation, info)

@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 from covey.bridges import spaces
 from covey.bridges.adapter import Adapter
 from covey.bridges.codecs import ActionCodec, Breach
+from covey.bridges.links import links_as_info
 from covey.core.env import Env
 from covey.core.errors import InputError
 from covey.core.specs import ObservationSpec
@@ -18,7 +19,7 @@ from covey.core.steps import Action, Observation, TimeStep
 
 
 class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """Masks, and on the last step the task's metrics, are in the infos."""
+    """Masks, links, and on the last step the task's metrics, are in the infos."""
 
     def __init__(self, env: Env, name: str, render_mode: str | None = None) -> None:
         if render_mode not in (None, "rgb_array"):
@@ -28,7 +29,6 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents, self.agents = list(env.spec.agents), list[str]()
         adapter = Adapter.for_spec(env.spec)
         self._places = {a: (i, j) for i, role in enumerate(env.spec.roles) for j, a in enumerate(role.agents)}
-        self._slots = {agent: slot for slot, agent in enumerate(env.spec.agents)}
         self._codecs = {agent: adapter.codecs[role] for agent, (role, _) in self._places.items()}
         self.observation_spaces = {agent: spaces.to_gymnasium(seen.space) for agent, (seen, _) in self._codecs.items()}
         self.action_spaces = {agent: spaces.to_gymnasium(done.space) for agent, (_, done) in self._codecs.items()}
@@ -59,7 +59,7 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
         spec = self._spec
         joint: Any = Action(np.zeros((spec.size, spec.heads), np.int32), np.zeros((spec.size, spec.dims), np.float32))  # type: ignore[arg-type]
         for agent in self.agents:
-            slot = self._slots[agent]
+            slot = spec.places[agent]
             if agent not in actions:
                 raise InputError(f"step() needs an action for every live agent, but has none for {agent!r}.")
             try:
@@ -82,7 +82,7 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
     def _publish(self, step: TimeStep) -> tuple[dict[str, Any], ...]:
         self._latest, before = step, set(self.agents)
         observations, rewards, terminations, truncations, infos = results = tuple(dict[str, Any]() for _ in range(5))
-        for agent, slot in self._slots.items():
+        for agent, slot in self._spec.places.items():
             if not (step.alive[slot] or agent in before):
                 continue
             (role, member), (seen, done) = self._places[agent], self._codecs[agent]
@@ -91,6 +91,7 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
             rewards[agent] = float(step.reward[slot])
             terminations[agent], truncations[agent] = not step.alive[slot], bool(step.last and step.alive[slot])
             infos[agent] = {name: float(value) for name, value in step.metrics.items() if step.last}
+            infos[agent] |= links_as_info(step.links, slot, self._spec.agents)
             if step.mask is not None:
                 infos[agent][spaces.MASK_KEY] = _outside_mask(done, step.mask[slot])
         self.agents = [agent for agent in observations if not (terminations[agent] or truncations[agent])]

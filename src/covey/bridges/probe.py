@@ -12,6 +12,7 @@ from covey.bridges.adapter import Adapter
 from covey.bridges.codecs import Breach, ObservationCodec
 from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, Instance, keeping_global_random, seed_global_random, user_failure
+from covey.bridges.links import LinkWatch
 from covey.bridges.rows import Rows
 from covey.bridges.spaces import Space, describe, describe_value
 from covey.core.errors import USER_FAULTS, InputError, unknown, warn_once
@@ -34,6 +35,7 @@ def probe(
     with keeping_global_random():
         env = read_spaces(factory, game, time_limit, info, image_size)
         seed_global_random(0)
+        links = LinkWatch(env.spec.size)
         untouched = _global_random_state()
         states, lengths, keys = StateWatch(image_size, use_state), list[int](), set[str]()
         for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
@@ -41,6 +43,7 @@ def probe(
                 str(key) for info in instance.outcome.infos.values() if isinstance(info, Mapping) for key in info
             )
             states.look(game, row)
+            links.look(instance.outcome.infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
             if len(lengths) == _EPISODES or steps == _STEPS:
                 break
@@ -48,7 +51,7 @@ def probe(
     for name in set(env.spec.metrics) - keys if lengths else ():
         warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {len(lengths)} random episodes.")
     space, verdict = states.verdict()
-    adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec)
+    adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec, links=links.spec)
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
     return Probe(env, game.kind, verdict, tuple(lengths))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.specs import EnvSpec, ObservationSpec
-from covey.core.steps import Observation, TimeStep
+from covey.core.steps import Links, Observation, TimeStep
 
 
 class Rows:
@@ -32,6 +32,7 @@ class Rows:
             mask=rows["mask"] if spec.masked else None,
             state=None if spec.state is None else observation("state", spec.state),
             metrics={name: rows["metrics"][..., i] for i, name in enumerate(spec.metrics)},
+            links=Links(**{name: rows[name] for name in spec.links.arrays(spec.size)}),
             **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
         )
 
@@ -50,6 +51,7 @@ def _fields(spec: EnvSpec) -> list[tuple[str, Any, tuple[int, ...]]]:
         fields += [(f"{name}/{i}", image.dtype, (*agents, *image.shape)) for i, image in enumerate(shape.images)]
     fields += [("reward", np.float32, (spec.size,)), ("metrics", np.float32, (len(spec.metrics),))]
     fields += [("mask", bool, (spec.size, spec.heads, spec.choices))] if spec.masked else []
+    fields += [(name, *layout) for name, layout in spec.links.arrays(spec.size).items()]
     fields += [(name, bool, (spec.size,)) for name in ("alive", "acting", "terminated")]
     return fields + [(name, bool, ()) for name in ("first", "last", "terminal")]
 

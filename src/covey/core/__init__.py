@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from covey._lazy import lazy_names
 from covey.core.settings import Settings, setting
-from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, ObservationSpec, Role, Side
-from covey.core.steps import Action, Observation, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
+from covey.core.steps import Action, Links, Observation, Progress, Rollout, RolloutShape, TimeStep
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
@@ -30,6 +30,8 @@ __all__ = [
     "Env",
     "EnvSpec",
     "ImageSpec",
+    "LinkSpec",
+    "Links",
     "Metrics",
     "Mode",
     "Observation",

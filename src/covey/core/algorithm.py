@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import equinox as eqx
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.settings import Settings, setting
 from covey.core.specs import ObservationSpec
@@ -29,6 +29,14 @@ EncoderFactory: TypeAlias = Callable[[ObservationSpec, PRNGKeyArray], Callable[[
 State = TypeVar("State")
 
 
+class Messages(NamedTuple):
+    """What a team has just said."""
+
+    sent: Bool[Array, " agent"]
+    bits: Int[Array, "agent bit"]
+    outputs: Float[Array, "agent width"]  # of the network, before noise and rounding
+
+
 class Policy(eqx.Module):
     """Weights, and the one function through which training, evaluation and deployment act."""
 
@@ -45,6 +53,10 @@ class Policy(eqx.Module):
 
         Memory starts afresh on a `first` step, and advances only for agents that are `acting`.
         """
+
+    def messages(self, memory: Any) -> Messages | None:
+        """If its agents talk, what they said in the call of `act` that gave `memory`."""
+        return None
 
     def members(self) -> tuple["Policy", ...]:
         """If it is an ensemble, the policies from which it draws one for each episode."""
@@ -70,6 +82,10 @@ class Algorithm(Settings, ABC, Generic[State]):
 
     def reads_state(self) -> bool:
         """Whether it uses the global state. If no team does, a hosted environment is never asked for it."""
+        return False
+
+    def reads_links(self) -> bool:
+        """Whether it uses a step's `links`. If no team does, a hosted environment's infos are not read for them."""
         return False
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:

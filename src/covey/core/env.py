@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ObservationSpec, Roster
-from covey.core.steps import Action, Observation, TimeStep
+from covey.core.steps import Action, Links, Observation, TimeStep
 
 
 class Env(ABC):
@@ -45,11 +45,13 @@ class Env(ABC):
         mask: ArrayLike | None = None,
         state: Array | Observation | None = None,
         metrics: Mapping[str, ArrayLike] | None = None,
+        **links: ArrayLike,
     ) -> TimeStep:
         """Build a step from one observation array a role. Values by agent may be given once for all.
 
         An agent dies by no longer being `alive`. `terminal` ends the episode for good, and `truncated` by a time
-        limit. The trainer fills in `first` and `terminated`, which follow from the step before.
+        limit. The trainer fills in `first` and `terminated`, which follow from the step before. `links` are those
+        of `can_send`, `neighbours` and `positions` that the spec declares.
         """
         spec = self.spec
         if len(observations) != len(spec.roles):
@@ -61,6 +63,8 @@ class Env(ABC):
             raise InputError(
                 f"Every step must report the spec's metrics {list(spec.metrics)}, not {list(metrics or ())}."
             )
+        if set(links) != set(layouts := spec.links.arrays(spec.size)):
+            raise InputError(f"Every step must give the spec's links {list(layouts)}, not {list(links)}.")
 
         def by_agent(value: ArrayLike, dtype: Any) -> Array:
             return jnp.broadcast_to(jnp.asarray(value, dtype), (spec.size,))
@@ -83,6 +87,9 @@ class Env(ABC):
             last=last,
             terminal=terminal,
             metrics={name: jnp.asarray(value, jnp.float32) for name, value in (metrics or {}).items()},
+            links=Links(
+                **{k: jnp.broadcast_to(jnp.asarray(links[k], kind), shape) for k, (kind, shape) in layouts.items()}
+            ),
         )
 
 
@@ -111,6 +118,9 @@ def blank_step(spec: EnvSpec, batch: tuple[int, ...] = ()) -> TimeStep:
         last=never,
         terminal=never,
         metrics={name: jnp.zeros(batch) for name in spec.metrics},
+        links=Links(
+            **{k: jnp.zeros((*batch, *shape), kind) for k, (kind, shape) in spec.links.arrays(spec.size).items()}
+        ),
     )
 
 

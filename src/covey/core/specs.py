@@ -52,6 +52,27 @@ class ActionSpec:
 
 
 @dataclass(frozen=True)
+class LinkSpec:
+    """Which `Links` an environment gives: the most `neighbours` that an agent has, and the axes of its `positions`."""
+
+    can_send: bool = False
+    neighbours: int = 0
+    positions: int = 0
+
+    def __bool__(self) -> bool:
+        return any(dataclasses.astuple(self))
+
+    def arrays(self, agents: int) -> dict[str, tuple[Any, tuple[int, ...]]]:
+        """The type and shape of each that is given."""
+        every = {
+            "can_send": (np.bool_, (agents,)),
+            "neighbours": (np.int32, (agents, self.neighbours)),
+            "positions": (np.float32, (agents, self.positions)),
+        }
+        return {name: layout for name, layout in every.items() if getattr(self, name)}
+
+
+@dataclass(frozen=True)
 class Role:
     """Agents with the same spaces. They form an array axis, and share weights unless told not to."""
 
@@ -78,6 +99,11 @@ class Roster:
     @cached_property
     def agents(self) -> tuple[str, ...]:
         return tuple(agent for role in self.roles for agent in role.agents)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each agent's place on the agent axis."""
+        return {agent: place for place, agent in enumerate(self.agents)}
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -161,6 +187,7 @@ class EnvSpec(Roster):
     masked: bool = False
     turn_based: bool = False
     metrics: tuple[str, ...] = ()
+    links: LinkSpec = LinkSpec()
 
     def __post_init__(self) -> None:
         if not self.roles or not all(role.agents for role in self.roles):
@@ -191,4 +218,5 @@ class EnvSpec(Roster):
             masked=data["masked"],
             turn_based=data["turn_based"],
             metrics=tuple(data["metrics"]),
+            links=LinkSpec(**data["links"]),
         )

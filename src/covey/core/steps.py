@@ -23,6 +23,14 @@ class Action(NamedTuple):
     continuous: Float[Array, "agent dim"]
 
 
+class Links(NamedTuple):
+    """How agents are connected, for algorithms that pass messages or average over neighbours."""
+
+    can_send: Bool[Array, " agent"] | None = None  # by default all can
+    neighbours: Int[Array, "agent most"] | None = None  # whom each hears, padded with −1; by default all others
+    positions: Float[Array, "agent axis"] | None = None
+
+
 class TimeStep(NamedTuple):
     """What the agents meet after a reset or a step.
 
@@ -42,6 +50,7 @@ class TimeStep(NamedTuple):
     last: Bool[Array, ""]
     terminal: Bool[Array, ""]  # the episode is over, and not by a time limit
     metrics: dict[str, Float[Array, ""]]  # read on an episode's last step; NaN where there is nothing to report
+    links: Links = Links()
 
 
 class Rollout(NamedTuple):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool
 
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ImageSpec, ObservationSpec, Roster
-from covey.core.steps import Action, Observation, Rollout, TimeStep
+from covey.core.steps import Action, Links, Observation, Rollout, TimeStep
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,7 @@ class Team(Roster):
     @cached_property
     def slots(self) -> tuple[int, ...]:
         """Where its agents are on the environment's agent axis."""
-        places = {agent: slot for slot, agent in enumerate(self.env.agents)}
-        return tuple(places[agent] for agent in self.agents)
+        return tuple(self.env.places[agent] for agent in self.agents)
 
     @cached_property
     def state(self) -> ObservationSpec | None:
@@ -63,6 +62,7 @@ class Team(Roster):
             alive=_take(step.alive, self.slots, axis),
             acting=_take(step.acting, self.slots, axis),
             terminated=_take(step.terminated, self.slots, axis),
+            links=renumbered(jax.tree.map(lambda x: _take(x, self.slots, axis), step.links), self.env, self),
         )
 
     def view_rollout(self, rollout: Rollout) -> Rollout:
@@ -81,6 +81,14 @@ class Team(Roster):
         if step.mask is not None:
             return step.mask
         return jnp.broadcast_to(self.real_choices, (*step.first.shape, *self.real_choices.shape))
+
+
+def renumbered(links: Links, old: Roster, new: Roster) -> Links:
+    """With neighbours as places on `new`'s agent axis, and −1 for those who have none there."""
+    if links.neighbours is None or old.agents == new.agents:
+        return links
+    places = jnp.array([*(new.places.get(agent, -1) for agent in old.agents), -1])
+    return links._replace(neighbours=places[links.neighbours])
 
 
 def joined_spec(roster: Roster) -> ObservationSpec:

@@ -29,8 +29,14 @@ class Canvas:
     def square(self, centre: Any, radius: float, colour: Colour) -> None:
         self._draw.rectangle(self._box(centre, radius), _bytes(colour, 1))
 
-    def label(self, centre: Any, text: str, height: float) -> None:
-        self._draw.text(self._box(centre, 0)[:2], text, "black", anchor="mm", font_size=height * self._scale)
+    def stamp(self, centre: Any, radius: float, picture: NDArray[np.uint8], colour: Colour) -> None:
+        """A grey picture, whose bright parts take the colour."""
+        left, top, right, bottom = map(round, self._box(centre, radius))
+        stencil = Image.fromarray(picture).resize((right - left, bottom - top), Image.Resampling.NEAREST)
+        self._image.paste(_bytes(colour, 1)[:3], (left, top, right, bottom), stencil)
+
+    def label(self, centre: Any, text: str, height: float, colour: Colour = (0, 0, 0)) -> None:
+        self._draw.text(self._box(centre, 0)[:2], text, _bytes(colour, 1), anchor="mm", font_size=height * self._scale)
 
     def caption(self, lines: Sequence[str]) -> None:
         margin = 8 * _OVERSAMPLING

@@ -37,8 +37,8 @@ class LayerSettings(Settings):
         if not self.hidden:
             raise InputError("hidden needs at least one width, such as 64,64.")
 
-    def has_gru(self) -> bool:
-        return False
+    def gru_depth(self) -> int:
+        return 0
 
 
 class NetworkSettings(LayerSettings):
@@ -47,8 +47,8 @@ class NetworkSettings(LayerSettings):
     )
     previous_action: bool = setting(True, "Give each agent its own previous action.")
 
-    def has_gru(self) -> bool:
-        return self.recurrent
+    def gru_depth(self) -> int:
+        return int(self.recurrent)
 
 
 class Inputs(NamedTuple):
@@ -59,16 +59,17 @@ class Inputs(NamedTuple):
     acting: Bool[Array, "... agent"]
     extra: Float[Array, "... agent extra"] | None = None
     shared: Observation | None = None  # the same for every agent, so encoded once
+    dropout: Float[Array, "... agent hidden"] | None = None  # a factor on each GRU's output
 
 
 class Network(eqx.Module):
-    """Encoder, hidden layers, an optional GRU and a linear head, for one role or one agent."""
+    """Encoder, hidden layers, any GRUs and a linear head, for one role or one agent."""
 
     encoder: Callable[[Observation], Array]
     shared: tuple[Callable[[Observation], Array], Dense] | None
     identity: Float[Array, "agent width"] | None  # added to the first layer: one-hot ids without their square
     layers: tuple[Dense, ...]
-    gru: GRU | None
+    grus: tuple[GRU, ...]
     head: Dense
     activation: str = eqx.field(static=True)
     normalised: bool = eqx.field(static=True)
@@ -85,8 +86,8 @@ class Network(eqx.Module):
         gain: float,
         encoder: EncoderFactory | None,
     ) -> None:
-        keys = iter(jax.random.split(key, len(settings.hidden) + 6))
-        widths = settings.hidden[:-1] if settings.has_gru() and len(settings.hidden) > 1 else settings.hidden
+        keys = iter(jax.random.split(key, len(settings.hidden) + 5 + max(settings.gru_depth(), 1)))
+        widths = settings.hidden[:-1] if settings.gru_depth() and len(settings.hidden) > 1 else settings.hidden
         inner_gain = math.sqrt(2) if settings.activation == "relu" else 1.0
         self.encoder, features = make_encoder(role.observation, next(keys), encoder)
         self.layers = tuple(
@@ -98,26 +99,21 @@ class Network(eqx.Module):
             self.shared = shared_encoder, Dense(shared_features, widths[0], next(keys))
         has_ids = settings.agent_ids and settings.share_weights and len(role.agents) > 1
         self.identity = Dense(len(role.agents), widths[0], next(keys), 0.5).weight if has_ids else None
-        self.gru = GRU(widths[-1], settings.hidden[-1], next(keys)) if settings.has_gru() else None
+        sizes = (widths[-1], *[settings.hidden[-1]] * settings.gru_depth())
+        self.grus = tuple(GRU(a, b, next(keys)) for a, b in itertools.pairwise(sizes))
         self.head = Dense(settings.hidden[-1], outputs, next(keys), gain)
         self.activation, self.normalised = settings.activation, settings.layer_norm
 
     def __call__(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Array]:
         x = self._embed(inputs)
-        if self.gru is None or hidden is None:
+        if hidden is None:
             return None, self.head(x)
-        gru = self.gru
-
-        def advance(hidden: Array, row: Any) -> tuple[Array, Any]:
-            projected, first, acting = row
-            hidden = zero_unless(~first, hidden)
-            output = gru(hidden, projected)
-            hidden = select(acting, output, hidden)
-            return hidden, (hidden, output)
-
-        rows = (gru.project(x), inputs.first, inputs.acting)
-        _, (after, outputs) = jax.lax.scan(advance, hidden, rows)
-        return jnp.concatenate([hidden[None], after]), self.head(outputs)
+        states = []
+        for gru, start in zip(self.grus, jnp.split(hidden, len(self.grus), -1), strict=True):
+            after, x = _recur(gru, start, x, inputs)
+            states.append(jnp.concatenate([start[None], after]))
+            x = x if inputs.dropout is None else x * inputs.dropout
+        return jnp.concatenate(states, -1), self.head(x)
 
     def _embed(self, inputs: Inputs) -> Array:
         x = self.encoder(inputs.observations[0])
@@ -135,6 +131,20 @@ class Network(eqx.Module):
     def _activate(self, x: Array) -> Array:
         x = layer_norm(x) if self.normalised else x
         return jax.nn.relu(x) if self.activation == "relu" else jnp.tanh(x)
+
+
+def _recur(gru: GRU, hidden: Array, x: Array, inputs: Inputs) -> tuple[Array, Array]:
+    """The hidden state after each row, and the output on it."""
+
+    def advance(hidden: Array, row: Any) -> tuple[Array, Any]:
+        projected, first, acting = row
+        hidden = zero_unless(~first, hidden)
+        output = gru(hidden, projected)
+        hidden = select(acting, output, hidden)
+        return hidden, (hidden, output)
+
+    rows: tuple[Array, Array] = jax.lax.scan(advance, hidden, (gru.project(x), inputs.first, inputs.acting))[1]
+    return rows
 
 
 class TeamNetwork(eqx.Module):
@@ -169,7 +179,7 @@ class TeamNetwork(eqx.Module):
 
         self.roles = tuple(map(build, team.roles, split_key(key, len(team.roles))))
         self.separate = not settings.share_weights
-        self.hidden_shape = (team.size, settings.hidden[-1]) if settings.has_gru() else None
+        self.hidden_shape = (team.size, settings.hidden[-1] * settings.gru_depth()) if settings.gru_depth() else None
 
     def initial_hidden(self, batch: tuple[int, ...] = ()) -> Hidden:
         return None if self.hidden_shape is None else jnp.zeros((*batch, *self.hidden_shape))
@@ -183,10 +193,10 @@ class TeamNetwork(eqx.Module):
         results, start = [], 0
         for network, observation in zip(self.roles, inputs.observations, strict=True):
             place = slice(start, start := start + observation.vector.shape[axis])
-            own_hidden, extra = index((hidden, inputs.extra), (..., place, slice(None)))
-            own = Inputs((observation,), inputs.first, inputs.acting[..., place], extra, inputs.shared)
+            own_hidden, extra, dropout = index((hidden, inputs.extra, inputs.dropout), (..., place, slice(None)))
+            own = Inputs((observation,), inputs.first, inputs.acting[..., place], extra, inputs.shared, dropout)
             if self.separate:
-                axes = Inputs(axis, None, axis, axis, None)  # type: ignore[arg-type]
+                axes = Inputs(axis, None, axis, axis, None, axis)  # type: ignore[arg-type]
                 results.append(jax.vmap(Network.__call__, (0, axis - 1, axes), axis)(network, own_hidden, own))
             else:
                 results.append(network(own_hidden, own))

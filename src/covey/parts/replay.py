@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError, show_bytes
 from covey.core.settings import Settings, setting
-from covey.core.steps import Progress, RolloutShape, TimeStep
+from covey.core.steps import Links, Progress, RolloutShape, TimeStep
 from covey.parts.arrays import size_in_bytes
 
 _DEFAULT_STEPS, _DEFAULT_WARMUP = 200_000, 2000
@@ -96,7 +96,7 @@ class ReplaySettings(Settings):
 
 
 def worth_keeping(steps: TimeStep, with_state: bool) -> TimeStep:
-    return steps._replace(metrics={}, state=steps.state if with_state else None)
+    return steps._replace(metrics={}, links=Links(), state=steps.state if with_state else None)
 
 
 def repeat(update: Callable[..., tuple[Any, Metrics]], count: Array, carry: tuple[Any, ...]) -> tuple[Any, Metrics]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from covey.core.settings import Settings, setting
 from covey.core.steps import TimeStep
 from covey.parts.arrays import masked_mean
 from covey.parts.normalisers import Moments
@@ -41,6 +42,15 @@ class RewardScale(NamedTuple):
         sums, history = jax.lax.scan(add, self.sums, transitions)
         largest = jnp.maximum(self.largest, jnp.abs(transitions.rewards).max())
         return RewardScale(sums, self.moments.update(history[..., None], transitions.valid), largest)
+
+
+class RewardSettings(Settings):
+    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
+    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
+
+    def reward_unit(self, scale: RewardScale) -> Float[Array, ""]:
+        """A value in the reward's own units is this times a network's."""
+        return scale.value if self.normalise_rewards else jnp.ones(())
 
 
 class RewardAgreement(NamedTuple):

@@ -24,6 +24,11 @@ class Member(NamedTuple):
     algorithm: Algorithm[Any]
 
 
+class Message(NamedTuple):
+    bits: tuple[int, ...]
+    outputs: tuple[float, ...]  # of the network, before noise and rounding
+
+
 @dataclass(frozen=True)
 class Lineup:
     env: EnvSpec
@@ -48,6 +53,15 @@ class Lineup:
 
     def policies(self, states: ByTeam, progress: Progress) -> dict[str, Policy]:
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
+
+    def messages(self, policies: Policies, memories: ByTeam) -> dict[str, Message]:
+        """By agent, in one environment. This runs outside the compiled loop."""
+        found = {}
+        for team, _ in self.members:
+            if said := jax.device_get(policies[team.name].messages(memories[team.name])):
+                for i in np.flatnonzero(said.sent):
+                    found[team.agents[i]] = Message(tuple(said.bits[i].tolist()), tuple(said.outputs[i].tolist()))
+        return found
 
     def act(
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, training: bool

@@ -21,13 +21,14 @@ from covey.core.errors import USER_FAULTS, InputError, RunError
 from covey.core.steps import TimeStep
 from covey.parts.arrays import index, select
 from covey.training.episodes import CompiledEnv, World
-from covey.training.lineup import ByTeam, Lineup, Policies, act_in_evaluation, as_key, initial_memories
+from covey.training.lineup import ByTeam, Lineup, Message, Policies, act_in_evaluation, as_key, initial_memories
 from covey.training.machine import jit
 from covey.training.scores import Evaluation, Running
 from covey.training.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _HOSTED_BATCH = 8
+_MOST_CAPTIONS = 12
 
 
 class Referee(ABC):
@@ -74,10 +75,11 @@ class CompiledReferee(Referee):
         while True:
             if (frame := self._env.env.render(jax.device_get(world.state))) is None:
                 raise InputError("This compiled environment cannot be drawn. Give it a render(state) method.")
-            yield frame
             if step.last:
+                yield frame
                 return
             world, step, memories = self._one_turn(policies, key, world, step, memories)
+            yield _with_messages(frame, self.lineup.messages(policies, memories))
 
     def _play(
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
@@ -128,10 +130,12 @@ class HostedReferee(Referee):
         try:
             camera.reset(derive_seed(stream, episode))
             for time in itertools.count():
-                yield _picture(camera.game.env)
+                frame = _picture(camera.game.env)
                 if step.last[0]:
+                    yield frame
                     return
                 memories, actions = self._act_in_all(policies, memories, step, keys, np.array([time], np.int32))
+                yield _with_messages(frame, self.lineup.messages(policies, index(memories, 0)))
                 discrete, continuous = index(jax.device_get(actions), 0)
                 camera.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
         except InputError:
@@ -194,6 +198,26 @@ class HostedReferee(Referee):
             )
         self._camera = Instance(self._env, start_game(env), self._camera_rows.view(0))
         return self._camera
+
+
+def _with_messages(frame: NDArray[np.uint8], messages: dict[str, Message]) -> NDArray[np.uint8]:
+    if not messages:
+        return frame
+    from PIL import Image, ImageDraw
+
+    lines = [f"{agent} sends {''.join(map(str, message.bits))}" for agent, message in messages.items()]
+    picture = Image.fromarray(frame)
+    size = max(picture.height // 26, 10)
+    ImageDraw.Draw(picture).multiline_text(
+        (size // 2, picture.height - size // 2),
+        "\n".join(lines[:_MOST_CAPTIONS]),
+        "black",
+        anchor="ld",
+        font_size=size,
+        stroke_width=2,
+        stroke_fill="white",
+    )
+    return np.asarray(picture)
 
 
 def _picture(env: Any) -> NDArray[np.uint8]:

@@ -20,10 +20,11 @@ from covey.parts.normalisers import StateReader, TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings, linear_schedule
 from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
 from covey.parts.returns import Transitions, agent_transitions
-from covey.parts.rewards import RewardScale
+from covey.parts.rewards import RewardScale, RewardSettings
 from covey.parts.targets import TargetSettings
 
 _NOISE_LIMIT = 2.5  # on target actions, in standard deviations
+_KNEE = 0.01  # below which a root value is linear
 
 
 class Rows(NamedTuple):
@@ -60,15 +61,15 @@ class State(NamedTuple):
     credit: Array  # the fraction of an update that has been earned
 
 
-class DDPG(TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Algorithm[State]):
+class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Algorithm[State]):
     rollout_steps: int = 256
     lr_end: float = 0.1
     target_every: int = 1
     tau: float = 0.02
     lr: float = setting(1e-3, "The actor's learning rate at the start.", above=0)
     critic_lr: float = setting(2e-3, "The critic's learning rate at the start.", above=0)
-    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     ensemble: int = setting(1, "Policies in the team's ensemble, of which one is drawn for each episode.", low=1)
+    root_values: bool = setting(False, "Have critics learn the signed square root of a value: it is finer near 0.")
     twin_critics: bool = setting(False, "Train two critics, and take targets from the lower.")
     actor_every: int = setting(1, "Updates of the critic for each of the actor.", low=1)
     target_noise: float = setting(0.0, "The standard deviation of the noise on continuous target actions.", low=0)
@@ -80,7 +81,6 @@ class DDPG(TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Alg
     )
     exploration_end: float = setting(0.2, "The last noise and epsilon, as a share of the first.", low=0, high=1)
     exploration_over: float = setting(0.8, "The share of the run over which they fall.", above=0)
-    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         return self.with_replay_settled(self._row_shapes(team), shape, 1, steps, memory)
@@ -143,7 +143,7 @@ class DDPG(TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Alg
                 "critic_grad_norm": norm,
                 "actor_loss": Tally(actor_loss, turns),
                 "actor_grad_norm": Tally(actor_norm, turns),
-                "value": value * self.reward_scale(state),
+                "value": value * self.reward_unit(state.scale),
             }
 
         (weights, target, optimisers), metrics = repeat(learn, due, (state.weights, state.target, state.optimisers))
@@ -160,12 +160,17 @@ class DDPG(TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Alg
         features = target.actor(steps, seen, batch.member).features(noise.gumbel, smoothing, self.temperature)
         moves = as_moves(features, steps.acting)
         ahead = jnp.stack([critic(batch.following, moves, moves) for critic in target.critics]).min(0)
-        return batch.outcome.rewards + self.gamma * jnp.where(batch.outcome.continues, ahead, 0)
+        returns = batch.outcome.rewards + self.gamma * jnp.where(batch.outcome.continues, self.expand(ahead), 0)
+        return jnp.sign(returns) * (jnp.sqrt(jnp.abs(returns) + _KNEE**2) - _KNEE) if self.root_values else returns
+
+    def expand(self, outputs: Array) -> Array:
+        """A critic's outputs as values."""
+        return outputs * (jnp.abs(outputs) + 2 * _KNEE) if self.root_values else outputs
 
     def critic_loss(self, critics: tuple[Critic, ...], batch: Batch, returns: Array) -> tuple[Array, Array]:
         """(Q_i(x, a_1, …, a_N) − y_i)², and the mean value."""
         values, valid = [critic(batch.now, batch.moves, batch.moves) for critic in critics], batch.outcome.valid
-        return masked_mean(jnp.square(jnp.stack(values) - returns[None]).sum(0), valid), masked_mean(values[0], valid)
+        return masked_mean(jnp.square(jnp.stack(values) - returns[None]).sum(0), valid), masked_mean(self.expand(values[0]), valid)
 
     def actor_loss(self, actor: Actor, critic: Critic, batch: Batch, gumbel: Array) -> Array:
         """−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c·mean(outputs²). A member gets a gradient from its own steps alone."""
@@ -177,16 +182,13 @@ class DDPG(TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Alg
     def read(self, state: State, rows: Rows) -> Batch:
         """From pairs of rows, as [2, batch, ...]."""
         seen, shared = state.normaliser(rows.steps), None
-        if self.reads_state():
+        if rows.steps.state is not None:
             shared = state.reader(rows.steps, seen)
             if rows.rival_moves is not None:
                 shared = shared._replace(vector=jnp.concatenate([shared.vector, rows.rival_moves], -1))
         situations, outcome = Situation(rows.steps, seen, shared), index(agent_transitions(rows.steps), 0)
-        outcome = outcome._replace(rewards=outcome.rewards / self.reward_scale(state))
+        outcome = outcome._replace(rewards=outcome.rewards / self.reward_unit(state.scale))
         return Batch(index(situations, 0), index(situations, 1), rows.moves[0], rows.member[0], outcome)
-
-    def reward_scale(self, state: State) -> Array:
-        return state.scale.value if self.normalise_rewards else jnp.ones(())
 
     def _remember(self, state: State, rollout: Rollout) -> State:
         team = state.weights.actor.team

@@ -6,16 +6,19 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory, Mode, Policy
-from covey.core.specs import ObservationSpec
+from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import select, split_key, spread, zero_unless
 from covey.parts.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
 from covey.parts.networks import Inputs, LayerSettings, TeamNetwork
-from covey.parts.normalisers import StateReader, TeamNormaliser
+from covey.parts.normalisers import TeamNormaliser
+
+_SUMMARY_WIDTH = 16
 
 
 def as_moves(features: Float[Array, "... action_size"], acting: Bool[Array, "..."]) -> Float[Array, "... move"]:
@@ -91,29 +94,51 @@ class Situation(NamedTuple):
 
 
 class Critic(eqx.Module):
-    """Q_i for every agent i. It starts at exactly 0, so no reward scale is too small."""
+    """Q_i for every agent i.
 
-    network: TeamNetwork
+    One network sums up each agent's observation and move. If centralised, another judges an agent's summary beside
+    the sum of its team-mates', the state and the other teams' moves. So what is learned of one agent's moves holds for
+    all in its role, and the cost is linear in the team's size. The summaries' first entries also add straight into Q.
+    """
+
+    summarise: TeamNetwork
+    judge: TeamNetwork | None
 
     def __init__(
         self, team: Team, settings: LayerSettings, central: bool, key: PRNGKeyArray, encoder: EncoderFactory | None
     ) -> None:
-        extra, shared = team.action_size + 1, None
+        keys, width = jax.random.split(key), _SUMMARY_WIDTH if central else 1
+        self.summarise = TeamNetwork(
+            team, settings, keys[0], outputs=width, extra=team.action_size + 1, gain=0.3, encoder=encoder
+        )
+        self.judge = None
         if central:
-            state, rivals = StateReader.spec(team), team.rivals
-            extra *= 1 + team.size
-            shared = ObservationSpec(
-                state.size + (rivals.size * (rivals.action_size + 1) if rivals else 0), state.images
-            )
-        self.network = TeamNetwork(team, settings, key, outputs=1, extra=extra, shared=shared, gain=0, encoder=encoder)
+            shared, rivals = team.state, team.rivals
+            if shared and rivals:
+                shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
+            seen = ObservationSpec(2 * width)
+            judges = Roster(tuple(dataclasses.replace(role, observation=seen) for role in team.roles))
+            one_layer = settings.replace(hidden=settings.hidden[-1:])
+            self.judge = TeamNetwork(judges, one_layer, keys[1], outputs=1, shared=shared, gain=0)
 
     def __call__(self, situation: Situation, own: Array, played: Array) -> Float[Array, "batch agent"]:
         """Each agent's value of its `own` move, while its team-mates make those that were `played`."""
         steps, seen, shared = situation
-        if shared is not None:
-            mates = played[:, None] * (1 - jnp.eye(played.shape[1]))[None, :, :, None]
-            own = jnp.concatenate([own, mates.reshape(*own.shape[:-1], -1)], -1)
-        return self.network.step(None, Inputs(seen, steps.first, steps.acting, own, shared))[1][..., 0]
+
+        def summaries(moves: Array) -> Array:
+            return zero_unless(
+                steps.alive, self.summarise.step(None, Inputs(seen, steps.first, steps.acting, moves))[1]
+            )
+
+        mine = summaries(own)
+        if self.judge is None:
+            return mine[..., 0]
+        each = mine if played is own else summaries(played)
+        mates, damping = each.sum(-2, keepdims=True) - each, max(each.shape[-2] - 1, 1) ** 0.5
+        ends = np.cumsum([observation.vector.shape[-2] for observation in seen])[:-1]
+        both = tuple(map(Observation, jnp.split(jnp.concatenate([mine, mates / damping], -1), ends, -2)))
+        _, verdicts = self.judge.step(None, Inputs(both, steps.first, steps.acting, None, shared))
+        return (mine + mates + verdicts)[..., 0]
 
 
 class Noise(NamedTuple):

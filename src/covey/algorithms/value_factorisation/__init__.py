@@ -15,6 +15,7 @@ from covey.core.algorithm import Metrics, Policy
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, TimeStep
 from covey.core.team import Team
+from covey.parts.action_values import greedy
 from covey.parts.arrays import index, masked_mean
 from covey.parts.normalisers import StateReader
 from covey.parts.returns import Transitions, team_transitions
@@ -136,9 +137,9 @@ class CWQMIX(WeightedQMIX):
 
     def matters(self, target: Weights, batch: Batch, scores: Array, values: Array, returns: Array) -> Array:
         """u = û, or y > Q*⁻(s, û). An agent that did not act counts as matching."""
-        greedy = target[0].utilities.greedy(scores, batch.rows.steps)
-        was_greedy = (greedy == batch.rows.choices).all((-2, -1))[..., None]
-        return was_greedy | (returns > target[1].mix(target[1].score(batch, 1), greedy, batch))
+        best = greedy(target[0].utilities.team, scores, batch.rows.steps)
+        was_greedy = (best == batch.rows.choices).all((-2, -1))[..., None]
+        return was_greedy | (returns > target[1].mix(target[1].score(batch, 1), best, batch))
 
 
 class OWQMIX(WeightedQMIX):

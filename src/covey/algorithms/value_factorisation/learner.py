@@ -9,20 +9,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.algorithms.value_factorisation.mixers import Mixer
-from covey.algorithms.value_factorisation.utilities import EpsilonGreedy, Utilities, utility_of
+from covey.algorithms.value_factorisation.utilities import EpsilonGreedy, Utilities
 from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Observation, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
+from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
 from covey.parts.arrays import concatenate, index, masked_mean
 from covey.parts.networks import Hidden, NetworkSettings
 from covey.parts.normalisers import StateReader, TeamNormaliser
-from covey.parts.optimisers import OptimiserSettings, linear_schedule
+from covey.parts.optimisers import OptimiserSettings
 from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
 from covey.parts.returns import Transitions, agent_transitions, lambda_returns
-from covey.parts.rewards import RewardAgreement, RewardScale
+from covey.parts.rewards import RewardAgreement, RewardScale, RewardSettings
 from covey.parts.targets import TargetSettings
 
 NOW, NEXT = slice(-1), slice(1, None)  # the rows from which, and to which, a sequence's transitions lead
@@ -57,7 +58,7 @@ class Estimator(NamedTuple):
         return self.utilities(index(hidden, 0), batch.rows.steps, batch.seen, previous)[1]
 
     def mix(self, scores: Array, choices: Array, batch: Batch) -> Float[Array, "time sequence value"]:
-        return self.mixer(utility_of(scores, choices, batch.rows.steps), batch.state)
+        return self.mixer(value_of(scores, choices, batch.rows.steps), batch.state)
 
 
 Weights = tuple[Estimator, ...]  # the first acts, and the last gives the targets
@@ -77,7 +78,15 @@ class State(NamedTuple):
     credit: Array  # the fraction of an update that has been earned
 
 
-class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSettings, Algorithm[State]):
+class QLearner(
+    EpsilonSettings,
+    RewardSettings,
+    TargetSettings,
+    ReplaySettings,
+    OptimiserSettings,
+    NetworkSettings,
+    Algorithm[State],
+):
     per_agent: ClassVar[bool] = True  # whether its values are the agents' own, or the team's
     estimator_count: ClassVar[int] = 1
 
@@ -85,17 +94,12 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
     lr_end: float = 0.1
     max_grad_norm: float = 10.0
     previous_action: bool = False
-    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
     cut_traces: bool = setting(
         True, "End a λ-trace at an action that is not greedy (Watkins), so exploring adds no bias."
     )
     sequence_length: int = setting(8, "Steps in a row in each sample; 1 trains on single transitions.", low=1)
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
-    epsilon: float = setting(1.0, "The chance of a random action at the start.", low=0, high=1)
-    epsilon_end: float = setting(0.05, "That chance at the end of its schedule.", low=0, high=1)
-    epsilon_over: float = setting(0.3, "The share of the run over which it falls.", above=0)
-    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
 
     @abstractmethod
     def mixer(self, team: Team, key: PRNGKeyArray) -> Mixer: ...
@@ -109,11 +113,7 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
         return agent_transitions(steps)
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        if continuous := [role.name for role in team.roles if role.action.low]:
-            raise InputError(
-                f"{self.name} needs discrete actions, but those of {continuous[0]!r} are continuous. "
-                "Use maddpg or mappo."
-            )
+        require_discrete(self.name, team)
         if self.recurrent and self.sequence_length == 1:
             raise InputError("Memory cannot be learned from single transitions. Raise --algo.sequence-length.")
         if self.batch_steps < self.sequence_length:
@@ -143,7 +143,7 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
 
     def policy(self, state: State, progress: Progress) -> Policy:
         return EpsilonGreedy(
-            state.weights[0].utilities, state.normaliser, self._epsilon(progress), self.previous_action
+            state.weights[0].utilities, state.normaliser, self.epsilon_at(progress), self.previous_action
         )
 
     def update(
@@ -157,7 +157,9 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
         def descend(i: Array, weights: Weights, target: Weights, optimiser: Any) -> tuple[Any, Metrics]:
             sequences = self.batch_steps // self.sequence_length
             batch = self.read(state, state.replay.sample(jax.random.fold_in(key, i), sequences, self.sequence_length))
-            gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, target, batch, self.reward_scale(state))
+            gradients, metrics = jax.grad(self._loss, has_aux=True)(
+                weights, target, batch, self.reward_unit(state.scale)
+            )
             weights, optimiser, norm = self.descend(weights, optimiser, gradients, lr)
             target = self.follow(target, weights, state.updates + i + 1)
             return (weights, target, optimiser), metrics | {"grad_norm": norm}
@@ -165,15 +167,11 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
         (weights, target, optimiser), metrics = repeat(descend, due, (state.weights, state.target, state.optimiser))
         updates = (state.updates + due) % self.target_every
         state = state._replace(weights=weights, target=target, optimiser=optimiser, updates=updates, credit=credit)
-        return state, metrics | {"epsilon": self._epsilon(progress), "lr": lr, "updates_per_step": Tally(due, taken)}
+        return state, metrics | {"epsilon": self.epsilon_at(progress), "lr": lr, "updates_per_step": Tally(due, taken)}
 
     def read(self, state: State, rows: Rows) -> Batch:
         seen = state.normaliser(rows.steps)
         return Batch(rows, seen, state.reader(rows.steps, seen))
-
-    def reward_scale(self, state: State) -> Array:
-        """A value in the reward's own units is this times a network's."""
-        return state.scale.value if self.normalise_rewards else jnp.ones(())
 
     def _loss(self, weights: Weights, target: Weights, batch: Batch, scale: Array) -> tuple[Array, Metrics]:
         """(Q(s, u) − y)², with y = r + γ·Q⁻(s′, û′) or its TD(λ) form, and û each agent's own best choice."""
@@ -183,7 +181,7 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
         else:
             scores = online.score(batch, 0)
         chooser = scores[NEXT] if self.double_q else target[0].score(following, 0)
-        best = online.utilities.greedy(chooser, following.rows.steps)
+        best = greedy(online.utilities.team, chooser, following.rows.steps)
         ahead = target[-1].mix(target[-1].score(following, -1), best, following)
 
         valid, rewards, continues = self.transitions(batch.rows.steps)
@@ -241,6 +239,3 @@ class QLearner(TargetSettings, ReplaySettings, OptimiserSettings, NetworkSetting
 
         shapes: Rows = jax.eval_shape(row)
         return shapes
-
-    def _epsilon(self, progress: Progress) -> Array:
-        return linear_schedule(self.epsilon, self.epsilon_end, progress, self.epsilon_over)

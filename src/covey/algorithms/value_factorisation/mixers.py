@@ -1,6 +1,5 @@
 """Mixers turn the agents' utilities into the values that are trained. Only they set IQL, VDN and QMIX apart."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -13,6 +12,8 @@ from covey.core.specs import ObservationSpec
 from covey.core.steps import Observation
 from covey.parts.encoders import make_encoder
 from covey.parts.layers import MLP, Dense
+
+_PACE = 0.1  # of the hypernetworks. At full pace, the noise in their steps drowns the utilities' small differences
 
 
 class Mixer(eqx.Module):
@@ -35,7 +36,10 @@ class Additive(Mixer):
 
 
 class Monotonic(Mixer):
-    """Q_tot = |w₂(s)| · ELU(|W₁(s)| q + b₁(s)) + v(s), which never falls when a utility rises."""
+    """Q_tot = |w₂(s)| · ELU(|W₁(s)| q + b₁(s)) + v(s), which never falls when a utility rises.
+
+    It starts out close to the sum of the utilities, and leaves that slowly.
+    """
 
     encode: Callable[[Observation], Array]
     first_weights: MLP
@@ -46,17 +50,17 @@ class Monotonic(Mixer):
     def __init__(self, agents: int, state: ObservationSpec, width: int, hyper_width: int, key: PRNGKeyArray) -> None:
         keys = jax.random.split(key, 5)
         self.encode, features = make_encoder(state, keys[0])
-        # Weights that are all positive add up, so they start smaller than usual.
-        self.first_weights = MLP((features, hyper_width, agents * width), keys[1], gain=1 / math.sqrt(agents))
-        self.first_bias = Dense(features, width, keys[2])
-        self.second_weights = MLP((features, hyper_width, width), keys[3], gain=1 / width)
+        self.first_weights = MLP((features, hyper_width, agents * width), keys[1], gain=0.1)
+        self.first_bias = Dense(features, width, keys[2], gain=0.1)
+        self.second_weights = MLP((features, hyper_width, width), keys[3], gain=0.1)
         self.value = MLP((features, hyper_width, 1), keys[4], gain=0.1)
 
     def __call__(self, utilities: Array, state: Observation) -> Array:
         features = self.encode(state)
-        first = jnp.abs(self.first_weights(features)).reshape(*utilities.shape, -1)
-        hidden = jax.nn.elu((first * utilities[..., None]).sum(-2) + self.first_bias(features))
-        return (jnp.abs(self.second_weights(features)) * hidden).sum(-1, keepdims=True) + self.value(features)
+        first = jnp.abs(1 + _PACE * self.first_weights(features)).reshape(*utilities.shape, -1)
+        hidden = jax.nn.elu((first * utilities[..., None]).sum(-2) + _PACE * self.first_bias(features))
+        second = jnp.abs(1 + _PACE * self.second_weights(features))
+        return (second * hidden).mean(-1, keepdims=True) + self.value(features)
 
 
 class Unrestricted(Mixer):

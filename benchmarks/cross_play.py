@@ -1,0 +1,41 @@
+"""Teams from different runs against each other, as Markdown tables. It first trains what results.py has not kept.
+
+In each cell, the adversaries of each seed meet the agents of the next, so no two teams have met before and no team is
+used twice. The interval is Student's, over those pairs.
+"""
+
+import itertools
+
+import numpy as np
+from results import RUNS, keep, measure, read_entries
+
+import covey
+from covey.training.scores import Score
+
+TABLES = {"tag": ("maddpg", "iddpg"), "adversary": ("maddpg", "iddpg"), "push": ("ensemble", "single")}
+EPISODES = 2000
+
+
+def runs(name: str) -> list[covey.TrainedPolicy]:
+    entry = read_entries()[name]
+    for seed in range(entry["seeds"]):
+        if not (RUNS / f"{name}-{seed}" / "policy.safetensors").exists():
+            keep(measure(name, entry, seed))
+    return [covey.load(RUNS / f"{name}-{seed}") for seed in range(entry["seeds"])]
+
+
+def cells(adversaries: list[covey.TrainedPolicy], agents: list[covey.TrainedPolicy]) -> dict[str, str]:
+    pairs = zip(adversaries, agents[1:] + agents[:1], strict=True)
+    found = [covey.evaluate({"adversary": a, "agent": b}, episodes=EPISODES) for a, b in pairs]
+    means = [{name: score.mean for name, score in {**each.teams, **each.metrics}.items()} for each in found]
+    scores = {name: Score(np.array([each[name] for each in means])) for name in means[0]}
+    return {name: f"{score.mean:.2f} ± {score.ci95[1] - score.mean:.2f}" for name, score in scores.items()}
+
+
+if __name__ == "__main__":
+    for task, kinds in TABLES.items():
+        trained = {kind: runs(f"{task}-{kind}") for kind in kinds}
+        rows = {(a, b): cells(trained[a], trained[b]) for a, b in itertools.product(kinds, kinds)}
+        print(f"\n{task}\n| Adversaries | Agents | {' | '.join(rows[kinds])} |")
+        for pair, row in rows.items():
+            print(f"| {' | '.join([*pair, *row.values()])} |")

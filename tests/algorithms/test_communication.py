@@ -1,0 +1,224 @@
+"""What sets RIAL and DIAL apart, and what may and may not pass between agents."""
+
+import runpy
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+from support.compiled import Course
+from support.hosted import Toy
+from support.runs import play
+from support.updates import assert_options_matter, updates
+
+import covey
+from covey.algorithms.communication.learner import Batch
+from covey.algorithms.communication.talkers import Rows, Thought
+from covey.core import Action, Links, Team
+from covey.core.env import blank_step
+from covey.envs.digits import ColourDigit
+from covey.envs.switch import Switch
+from covey.parts.arrays import index
+from covey.parts.returns import Transitions
+
+slow = pytest.mark.slow
+SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64}
+ORACLE, BEST_IN_SILENCE = 20 / 27, 130 / 243
+exact_score = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "switch_exact.py"))["exact_score"]
+
+
+def talkers_for(algorithm, spec):
+    return jax.jit(lambda: algorithm.init(Team.of(spec), algorithm.rollout_shape, jax.random.key(0)).weights)()
+
+
+def influence(algorithm, edit=lambda steps: steps):
+    """How the second agent's values on row 2 depend on the first's weights, and on each observation by [row, agent]."""
+    spec = ColourDigit().spec
+    talkers = talkers_for(algorithm.replace(share_weights=False, hidden=(8, 8)), spec)
+    steps, everyone = blank_step(spec, (3, 1)), jnp.ones((3, 1, 2), bool)
+    steps = edit(steps._replace(alive=everyone, acting=everyone, links=Links(can_send=everyone)))
+    actions = Action(jnp.zeros((3, 1, 2, 1), int), jnp.zeros((3, 1, 2, 0)))
+    drawn = jnp.ones((3, 1, 2, talkers.wiring.channel.width))
+
+    def value(talkers, seen):
+        _, thought = talkers.unroll(index(talkers.start(), None), Rows(steps, seen, actions, drawn), None)
+        return thought.scores[2, 0, 1].sum()
+
+    weights, (seen,) = jax.jit(jax.grad(value, (0, 1)))(talkers, steps.observations)
+    return any(leaf[0].any() for leaf in jax.tree.leaves(weights)), seen.vector.any(-1)[:, 0].astype(int).tolist()
+
+
+@pytest.mark.parametrize("channel", ["narrow", "wide"])
+def test_in_dial_a_listeners_gradient_reaches_the_speaker_a_step_later_and_back_through_time(channel):
+    assert influence(covey.DIAL(channel=channel, bits=2)) == (True, [[1, 1], [1, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("algorithm", [covey.RIAL(), covey.DIAL(cut_channel=True)], ids=["rial", "cut"])
+def test_otherwise_it_goes_back_through_the_listeners_own_time_alone(algorithm):
+    assert influence(algorithm) == (False, [[0, 1], [0, 1], [0, 1]])
+
+
+def test_no_message_crosses_a_reset():
+    assert influence(covey.DIAL(), lambda s: s._replace(first=s.first.at[2].set(True))) == (
+        False,
+        [[0, 0], [0, 0], [0, 1]],
+    )
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda s: s._replace(alive=s.alive.at[..., 0].set(False), acting=s.acting.at[..., 0].set(False)),
+        lambda s: s._replace(links=Links(can_send=s.alive.at[..., 0].set(False))),
+        lambda s: s._replace(links=Links(neighbours=jnp.tile(jnp.array([[1], [-1]]), (3, 1, 1, 1)))),
+    ],
+    ids=["dead", "may not send", "out of earshot"],
+)
+def test_some_are_not_heard(edit):
+    assert influence(covey.DIAL(), edit) == (False, [[0, 1], [0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("average", "action_targets", "message_targets"),
+    [(False, [2, 3, 1], [6, 3]), (True, [4, 3, 1], [4, 3])],
+    ids=["apart", "averaged"],
+)
+def test_rials_targets(average, action_targets, message_targets):
+    """One agent, who can send on the first two of four rows. With its own values at 0, a loss is a mean of y²."""
+    algorithm = covey.RIAL(average_targets=average, gamma=1, td_lambda=0, hidden=(4,))
+
+    def column(*values):
+        return jnp.array(values)[:, None, None]
+
+    steps = blank_step(Switch().spec, (4, 1))
+    steps = steps._replace(acting=column(True, True, True, True), links=Links(column(True, True, False, False)))
+    rows = Rows(None, None, None, jnp.tile(jnp.array([1.0, 0]), (3, 1, 1, 1)))
+    ahead = Thought(None, None, jnp.stack([column(0, 6, 9, 9), column(0, 5, 9, 9)], -1))
+    transitions = Transitions(column(True, True, True), column(0.0, 0, 1), column(True, True, False))
+    losses = algorithm.losses(
+        talkers_for(algorithm, Switch().spec).wiring,
+        Batch(rows, None, None, transitions, steps, ahead),
+        Thought(None, None, jnp.zeros((3, 1, 1, 2))),
+        values=column(0.0, 0, 0),
+        best=column(0.0, 2, 3, 7),
+        followed=column(True, True, True),
+    )
+    assert losses["td_loss"] == pytest.approx(np.square(action_targets).sum() / 3)
+    assert losses["message_loss"] == pytest.approx(np.square(message_targets).sum() / 3)
+
+
+@pytest.mark.parametrize("kind", [covey.DIAL, pytest.param(covey.RIAL, marks=slow)])
+def test_an_update_repeats_what_the_team_thought_as_it_played(kind):
+    """Across rollouts, resets and deaths. Greedy play is the argmax of the repeated values only if they agree."""
+
+    class Checked(kind):
+        def losses(self, wiring, batch, thought, values, best, followed):
+            return super().losses(wiring, batch, thought, values, best, followed) | {"astray": 1.0 * (~followed).sum()}
+
+    algorithm = Checked(hidden=(8, 8), num_envs=3, rollout_steps=15, lr=0.1, epsilon=0, epsilon_end=0, gru_layers=2)
+    assert not updates(algorithm, Course(), count=8)[1]["astray"].any()
+
+
+@pytest.fixture(scope="module")
+def switch(tmp_path_factory):
+    return covey.train("dial", "switch", out=tmp_path_factory.mktemp("switch") / "run", quiet=True)
+
+
+def test_dial_solves_the_switch_riddle_with_true_bits(switch):
+    assert exact_score(covey.load(switch)) >= 0.98 * ORACLE
+
+
+@pytest.mark.parametrize("name", ["dial", pytest.param("rial", marks=slow)])
+def test_with_the_channel_cut_the_best_silent_score_stands(name):
+    run = covey.train(name, "switch", steps=100_000, algo_options={"cut_channel": True}, quiet=True)
+    assert 0.4 < exact_score(covey.load(run)) <= BEST_IN_SILENCE + 1e-9
+
+
+@slow
+def test_rial_passes_the_best_silent_score():
+    assert exact_score(covey.load(covey.train("rial", "switch", quiet=True))) > BEST_IN_SILENCE + 0.1
+
+
+def test_messages_can_be_read_and_watched(switch):
+    policy, env = covey.load(switch), covey.to_pettingzoo("switch", render_mode="rgb_array")
+    observations, infos = env.reset(seed=0)
+    assert policy.messages == {}
+    policy.act(observations, infos)
+    ((speaker, message),) = policy.messages.items()
+    assert observations[speaker] == 1
+    assert message.bits == (int(message.outputs[0] > 0),)
+    with Image.open(covey.watch(switch, "replay.gif")) as replay:
+        assert np.asarray(replay.convert("L"))[-30:].min() < 50 < env.render()[-30:].min()
+
+
+def test_a_routed_policy_asks_for_the_infos(switch):
+    with pytest.raises(covey.InputError, match=r"info\['can_send'\]: expected true or false, got no such entry"):
+        covey.load(switch).act(covey.to_pettingzoo("switch").reset()[0])
+
+
+def test_routing_is_read_from_a_hosted_environments_infos(switch):
+    assert covey.evaluate(switch, lambda: covey.to_pettingzoo("switch"), episodes=200).mean_return > 0.62
+
+
+class Swapped(Toy):
+    """Each agent must name the cue that the other saw a step ago."""
+
+    def observations(self):
+        self.earlier, shown = getattr(self, "shown", None), super().observations()
+        self.shown, self.cues = (
+            self.cues,
+            dict(zip(self.agents, reversed((self.earlier or self.cues).values()), strict=True)),
+        )
+        return shown
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        covey.DIAL(),
+        pytest.param(covey.DIAL(channel="wide", bits=2), marks=slow),
+        pytest.param(covey.RIAL(), marks=slow),
+    ],
+    ids=["dial", "wide", "rial"],
+)
+def test_any_environment_gets_a_channel_and_episodes_may_outlast_a_rollout(algorithm):
+    def make():
+        return Swapped(length=100)
+
+    algorithm = algorithm.replace(**SMALL, gamma=0.5, lr=1e-2, epsilon=0.3)
+    run = covey.train(algorithm, make, steps=25_000, eval_episodes=2, quiet=True)
+    assert min(play(covey.load(run), make(), seed=0).values()) >= 99
+
+
+def test_an_agent_left_out_of_a_call_is_silent(switch):
+    policy, inside = covey.load(switch), np.ones(1)
+    policy.act({"agent_0": inside}, {"agent_0": {"can_send": True, "neighbours": []}})
+    assert list(policy.messages) == ["agent_0"]
+    policy.act({"agent_1": inside}, {"agent_1": {"can_send": True, "neighbours": ["agent_0"]}})
+    assert list(policy.messages) == ["agent_1"]
+
+
+@slow
+def test_every_option_changes_the_update():
+    changes = {"bits": 2, "sigma": 0.0, "channel": "wide", "cut_channel": True, "td_lambda": 0.0, "gru_layers": 2}
+    changes |= {"dropout": 0.5, "normalise_messages": True, "previous_action": False, "target_every": 1}
+    assert_options_matter(covey.DIAL(**SMALL, lr=0.03), Course(), changes)
+
+
+def test_only_hard_bits_are_rounded():
+    outputs = jnp.array([[-0.01, 0.01]])
+    assert covey.DIAL(bits=2).make_channel().execute(outputs).tolist() == [[0, 1]]
+    np.testing.assert_allclose(
+        covey.DIAL(bits=2, hard_bits=False).make_channel().execute(outputs), [[0.45, 0.55]], 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"algo_options": {"bits": 11}}, "Lower --algo.bits"), ({"env_options": {"continuous_actions": True}}, "maddpg")],
+)
+def test_what_cannot_work_is_refused(options, message):
+    with pytest.raises(covey.InputError, match=message):
+        covey.train("rial", "spread", **options)
