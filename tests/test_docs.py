@@ -60,6 +60,12 @@ def test_the_example_runs(capsys):
     assert "with the policy" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_protocol_is_drawn():
+    runpy.run_path("examples/protocol.py")
+    assert Path("protocol.png").stat().st_size > 10_000
+
+
 def test_the_example_environment_keeps_the_contract():
     assert main(["check", "examples/junctions.py:Junctions"]) == 0
 

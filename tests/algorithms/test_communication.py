@@ -188,7 +188,9 @@ def test_any_environment_gets_a_channel_and_episodes_may_outlast_a_rollout(algor
         return Swapped(length=100)
 
     algorithm = algorithm.replace(**SMALL, gamma=0.5, lr=1e-2, epsilon=0.3)
-    run = covey.train(algorithm, make, steps=25_000, eval_episodes=2, quiet=True)
+    run = covey.train(
+        algorithm, make, steps=25_000 if algorithm.name == "dial" else 150_000, eval_episodes=2, quiet=True
+    )
     assert min(play(covey.load(run), make(), seed=0).values()) >= 99
 
 

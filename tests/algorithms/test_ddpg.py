@@ -116,7 +116,7 @@ def test_only_target_networks_make_targets_and_they_move_once_an_update(learner)
 
 def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(learner):
     steps, seen, _ = index(learner.batch.now, 0)
-    intent, gumbel = learner.weights.actor(steps, seen, 0), learner.noise.gumbel[0]
+    intent, gumbel = learner.weights.actor(steps, seen, jnp.int32(0)), learner.noise.gumbel[0]
 
     def heads(logits):
         return dataclasses.replace(intent, logits=logits).features(gumbel, 0.0, 0.5)[:, :-1].reshape(5, 2, 4)
@@ -166,7 +166,15 @@ def test_members_are_saved_and_can_be_chosen(capfd):
 
 @slow
 def test_every_option_changes_the_update():
-    changes = {"root_values": True, "critic_lr": 0.1, "lr": 0.1, "twin_critics": True, "actor_every": 2, "target_noise": 1.0, "tau": 0.5}
+    changes = {
+        "root_values": True,
+        "critic_lr": 0.1,
+        "lr": 0.1,
+        "twin_critics": True,
+        "actor_every": 2,
+        "target_noise": 1.0,
+        "tau": 0.5,
+    }
     changes |= {"logit_penalty": 1.0, "temperature": 0.2, "noise": 0.0, "epsilon": 1.0, "exploration_end": 0.0}
     changes |= {"exploration_over": 0.01, "target_every": 5, "normalise_rewards": False, "share_weights": False}
     assert_options_matter(covey.MADDPG(**SMALL, warmup_steps=1, replay_steps=256), ENV, changes)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support.compiled import Course, Sacrifice
 from support.hosted import Scripted
-from support.values import joint_values
+from support.values import joint_table as table
+from support.values import train_with_state as train
 
 import covey
 from covey.algorithms.value_factorisation.mixers import Monotonic
@@ -19,22 +20,6 @@ from covey.parts.replay import Replay
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (32,), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20}
-
-
-def train(algorithm, env, **settings):
-    """The run, and its last state."""
-    states = []
-
-    def keep(report):
-        states[:] = [report.state["all"]]
-
-    return covey.train(algorithm, env, quiet=True, callbacks=[keep], **settings), states[0]
-
-
-def table(run, state, step, estimator=0):
-    (team, algorithm), *_ = run._plan.lineup.members
-    choices = jnp.array(list(np.ndindex(team.choices, team.choices)))[..., None]
-    return np.reshape(joint_values(algorithm, state, step, choices, estimator), (team.choices, -1))
 
 
 def two_step_tables(name):

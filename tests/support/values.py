@@ -2,7 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+import covey
 from covey.algorithms.communication.learner import TalkLearner
 from covey.algorithms.ddpg.learner import DDPG
 from covey.algorithms.ddpg.learner import Rows as DDPGRows
@@ -44,3 +46,19 @@ def first_values(algorithm, state, step):
         return state.returns.restore(state.weights.actor.team, outputs)[0, 0]
 
     return jax.jit(values)(state)
+
+
+def train_with_state(algorithm, env, **settings):
+    """The run, and its last state."""
+    states = []
+
+    def keep(report):
+        states[:] = [report.state["all"]]
+
+    return covey.train(algorithm, env, quiet=True, callbacks=[keep], **settings), states[0]
+
+
+def joint_table(run, state, step, estimator=0):
+    (team, algorithm), *_ = run._plan.lineup.members
+    choices = jnp.array(list(np.ndindex(team.choices, team.choices)))[..., None]
+    return np.reshape(joint_values(algorithm, state, step, choices, estimator), (team.choices, -1))

@@ -51,7 +51,9 @@ class DIAL(TalkLearner):
 
     sigma: float = setting(2.0, "σ of the channel's noise in training, which drives messages toward bits.", low=0)
     sigma_start: float = setting(0.25, "The first σ, as a share of that, which it reaches halfway through.", low=0)
-    message_penalty: float = setting(0.0, "The weight of messages' squared size, which keeps them open to change.", low=0)
+    message_penalty: float = setting(
+        0.0, "The weight of messages' squared size, which keeps them open to change.", low=0
+    )
     channel: Literal["narrow", "wide"] = setting("narrow", "narrow: a sigmoid for each bit. wide: one softmax.")
     hard_bits: bool = setting(True, "Outside training, send true bits, and not a steep sigmoid or softmax.")
 
@@ -65,4 +67,6 @@ class DIAL(TalkLearner):
         self, wiring: Wiring, batch: Batch, thought: Thought, values: Array, best: Array, followed: Array
     ) -> dict[str, Array]:
         size = masked_mean(jnp.square(thought.outputs).mean(-1), wiring.senders(batch.rows.steps))
-        return super().losses(wiring, batch, thought, values, best, followed) | {"message_loss": self.message_penalty * size}
+        return super().losses(wiring, batch, thought, values, best, followed) | {
+            "message_loss": self.message_penalty * size
+        }

@@ -115,7 +115,9 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
         )
 
     def policy(self, state: State, progress: Progress) -> TalkingPolicy:
-        return TalkingPolicy(state.weights, state.normaliser, state.moments, self.epsilon_at(progress), self.chance(progress))
+        return TalkingPolicy(
+            state.weights, state.normaliser, state.moments, self.epsilon_at(progress), self.chance(progress)
+        )
 
     def update(
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray

@@ -170,7 +170,9 @@ class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, La
     def critic_loss(self, critics: tuple[Critic, ...], batch: Batch, returns: Array) -> tuple[Array, Array]:
         """(Q_i(x, a_1, …, a_N) − y_i)², and the mean value."""
         values, valid = [critic(batch.now, batch.moves, batch.moves) for critic in critics], batch.outcome.valid
-        return masked_mean(jnp.square(jnp.stack(values) - returns[None]).sum(0), valid), masked_mean(self.expand(values[0]), valid)
+        return masked_mean(jnp.square(jnp.stack(values) - returns[None]).sum(0), valid), masked_mean(
+            self.expand(values[0]), valid
+        )
 
     def actor_loss(self, actor: Actor, critic: Critic, batch: Batch, gumbel: Array) -> Array:
         """−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c·mean(outputs²). A member gets a gradient from its own steps alone."""
