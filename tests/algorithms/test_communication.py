@@ -50,7 +50,7 @@ def influence(algorithm, edit=lambda steps: steps):
     return any(leaf[0].any() for leaf in jax.tree.leaves(weights)), seen.vector.any(-1)[:, 0].astype(int).tolist()
 
 
-@pytest.mark.parametrize("channel", ["narrow", "wide"])
+@pytest.mark.parametrize("channel", ["narrow", pytest.param("wide", marks=slow)])
 def test_in_dial_a_listeners_gradient_reaches_the_speaker_a_step_later_and_back_through_time(channel):
     assert influence(covey.DIAL(channel=channel, bits=2)) == (True, [[1, 1], [1, 1], [0, 1]])
 
@@ -130,7 +130,8 @@ def test_dial_solves_the_switch_riddle_with_true_bits(switch):
     assert exact_score(covey.load(switch)) >= 0.98 * ORACLE
 
 
-@pytest.mark.parametrize("name", ["dial", pytest.param("rial", marks=slow)])
+@slow
+@pytest.mark.parametrize("name", ["dial", "rial"])
 def test_with_the_channel_cut_the_best_silent_score_stands(name):
     run = covey.train(name, "switch", steps=100_000, algo_options={"cut_channel": True}, quiet=True)
     assert 0.4 < exact_score(covey.load(run)) <= BEST_IN_SILENCE + 1e-9

@@ -133,7 +133,7 @@ def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(l
     [
         ("maddpg", True),
         ("iddpg", False),
-        ({"agent_0": "maddpg", "agent_1": "random"}, True),
+        pytest.param({"agent_0": "maddpg", "agent_1": "random"}, True, marks=slow),
         pytest.param({"agent_0": "iddpg", "agent_1": "random"}, False, marks=slow),
     ],
     ids=str,
@@ -150,6 +150,7 @@ def test_maddpg_learns_to_signal_and_iddpg_does_not():
     assert central.evaluation.mean_return > -11 > local.evaluation.mean_return
 
 
+@slow
 def test_members_are_saved_and_can_be_chosen(capfd):
     run = covey.train(covey.IDDPG(**SMALL, ensemble=3, lr=1e-9), "push", steps=300, quiet=True)
     alone = [covey.evaluate(run, member=member, episodes=30).teams["agent"].values for member in range(3)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from PIL import Image
-from support.algorithms import CASES, EVERY_ALGORITHM
+from support.algorithms import CASES, EVERY_ALGORITHM, MAPPO_AND_SLOWLY_THE_REST
 from support.hosted import Comings, Faulty, Masked, Nim, Pictures, Scripted, Spaced, Toy, Unseeded
 from support.runs import (
     SUPPORT,
@@ -25,7 +25,7 @@ import covey
 from covey.api.names import algorithm_class
 
 MAPPO = CASES[0]
-WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it needs partners that are just like it
+WITH_LONE_AGENTS = [case for case in MAPPO_AND_SLOWLY_THE_REST if case.id != "seac"]  # it needs like partners
 
 
 def train(case, env, steps=6000, algo=None, **settings):
@@ -35,7 +35,7 @@ def train(case, env, steps=6000, algo=None, **settings):
     )
 
 
-@pytest.mark.parametrize("case", EVERY_ALGORITHM)
+@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
 @pytest.mark.parametrize(
     "options", [{"offset": 1000, "scale": 0.5, "pay": 1e6}, {"scale": 1e-5, "pay": 1e-5}], ids=["huge", "tiny"]
 )

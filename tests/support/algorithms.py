@@ -40,3 +40,6 @@ CASES = [
 EVERY_ALGORITHM = [
     pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES
 ]
+MAPPO_AND_SLOWLY_THE_REST = [
+    pytest.param(case, id=case.name, marks=[pytest.mark.slow] * (case.name != "mappo")) for case in CASES
+]

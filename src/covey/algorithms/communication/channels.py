@@ -29,7 +29,7 @@ class Channel(ABC):
 
     @abstractmethod
     def draw(self, outputs: Vectors, noise: Any, level: Array) -> Vectors:
-        """What chance, at this level, adds to a message in training. The rollout keeps it, so that `send` can be repeated."""
+        """What chance adds to a message in training. The rollout keeps it, so that `send` can be repeated."""
 
     @abstractmethod
     def send(self, outputs: Vectors, drawn: Vectors) -> Vectors:
