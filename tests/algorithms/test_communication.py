@@ -1,5 +1,7 @@
 """What sets RIAL and DIAL apart, and what may and may not pass between agents."""
 
+import dataclasses
+import itertools
 import runpy
 from pathlib import Path
 
@@ -9,14 +11,17 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.compiled import Course
-from support.hosted import Toy
+from support.hosted import Scripted, Toy
 from support.runs import play
 from support.updates import assert_options_matter, updates
 
 import covey
 from covey.algorithms.communication.learner import Batch
 from covey.algorithms.communication.talkers import Rows, Thought
-from covey.core import Action, Links, Team
+from covey.api.plan import Choices, make_plan
+from covey.bridges.hosted import start_game
+from covey.bridges.probe import random_play
+from covey.core import Action, Links, Side, Team
 from covey.core.env import blank_step
 from covey.envs.digits import ColourDigit
 from covey.envs.switch import Switch
@@ -33,9 +38,9 @@ def talkers_for(algorithm, spec):
     return jax.jit(lambda: algorithm.init(Team.of(spec), algorithm.rollout_shape, jax.random.key(0)).weights)()
 
 
-def influence(algorithm, edit=lambda steps: steps):
+def influence(algorithm, edit=lambda steps: steps, **changes):
     """How the second agent's values on row 2 depend on the first's weights, and on each observation by [row, agent]."""
-    spec = ColourDigit().spec
+    spec = dataclasses.replace(ColourDigit().spec, **changes)
     talkers = talkers_for(algorithm.replace(share_weights=False, hidden=(8, 8)), spec)
     steps, everyone = blank_step(spec, (3, 1)), jnp.ones((3, 1, 2), bool)
     steps = edit(steps._replace(alive=everyone, acting=everyone, links=Links(can_send=everyone)))
@@ -78,6 +83,19 @@ def test_no_message_crosses_a_reset():
 )
 def test_some_are_not_heard(edit):
     assert influence(covey.DIAL(), edit) == (False, [[0, 1], [0, 1], [0, 1]])
+
+
+def test_opposed_sides_do_not_hear_each_other():
+    sides = (Side("a", ("agent_0",)), Side("b", ("agent_1",)))
+    assert influence(covey.DIAL(), sides=sides) == (False, [[0, 1], [0, 1], [0, 1]])
+
+
+def test_in_a_turn_based_game_a_message_waits_for_the_listeners_turn():
+    turns = jnp.array([[True, False], [False, False], [False, True]])[:, None]  # another team moves in between
+    assert influence(covey.DIAL(), lambda s: s._replace(acting=turns), turn_based=True) == (
+        True,
+        [[1, 0], [0, 0], [0, 1]],
+    )
 
 
 @pytest.mark.parametrize(
@@ -203,6 +221,27 @@ def test_an_agent_left_out_of_a_call_is_silent(switch):
     assert list(policy.messages) == ["agent_1"]
 
 
+def test_links_are_read_only_where_they_are_whole_and_wanted(caplog):
+    class Linked(Scripted):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed)[0], self.change(self, None)
+
+    def links(infos):
+        def change(env, outcome):
+            given = {agent: infos(agent) for agent in env.agents}  # so none on the last step
+            return given if outcome is None else (*outcome[:4], given)
+
+        plan = make_plan("dial", lambda: Linked(change), Choices(), Choices())
+        list(itertools.islice(random_play(plan.source.env, start_game(Linked(change)), seed=0), 12))
+        return list(plan.lineup.env.links.arrays(0))
+
+    assert links(lambda agent: {"position": "left", "neighbors": 3}) == []
+    assert links(lambda agent: {"position": np.array(2.0), "neighbors": {"agent_0"}}) == ["neighbours"]
+    assert not caplog.text
+    assert links(lambda agent: {"can_send": False} if agent == "agent_0" else {}) == []
+    assert "Only some infos have 'can_send'" in caplog.text
+
+
 @slow
 def test_every_option_changes_the_update():
     changes = {"bits": 2, "sigma": 0.0, "channel": "wide", "cut_channel": True, "td_lambda": 0.0, "gru_layers": 2}
@@ -220,7 +259,11 @@ def test_only_hard_bits_are_rounded():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"algo_options": {"bits": 11}}, "Lower --algo.bits"), ({"env_options": {"continuous_actions": True}}, "maddpg")],
+    [
+        ({"algo_options": {"num_envs": 256}}, "Raise --algo.rollout-steps"),
+        ({"algo_options": {"bits": 11}}, "Lower --algo.bits"),
+        ({"env_options": {"continuous_actions": True}}, "maddpg"),
+    ],
 )
 def test_what_cannot_work_is_refused(options, message):
     with pytest.raises(covey.InputError, match=message):

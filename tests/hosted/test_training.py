@@ -215,7 +215,12 @@ def test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite(case
     smallest = dict.fromkeys(
         {"batch_steps", "sequence_length", "minibatches"} & algorithm_class(case.name).options().keys(), 1
     )
-    run = train(case, lambda: Scripted(pay_once), steps=400, algo=smallest | {"num_envs": 1, "rollout_steps": 1})
+    run = train(
+        case,
+        lambda: Scripted(pay_once),
+        steps=400,
+        algo=smallest | {"num_envs": 1, "rollout_steps": 1 + (case.memory == "always")},
+    )
     assert sum(row.get("return", 0) for row in run.metrics) > 0
     assert all(np.abs(array).max() < 1e3 for array in weights(run).values())
 

@@ -63,7 +63,7 @@ class Frozen(Fixed):
     def of(cls, trained: Trained, sample: bool | None = None) -> Self:
         return cls(trained=trained, sample=trained.algorithm.sample if sample is None else sample)
 
-    def reads_links(self) -> bool:
+    def reads_links(self) -> tuple[str, ...]:
         return self.trained.algorithm.reads_links()
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
@@ -86,8 +86,8 @@ class Frozen(Fixed):
                         f"{roles[agent].observation} and acted with {roles[agent].action}. Give the environment the "
                         "options and bounds that it was trained with."
                     )
-        given = team.env.links.arrays(0)
-        if self.trained.algorithm.reads_links() and given.keys() != (known := whole.env.links.arrays(0)).keys():
+        given, known = (list(each.env.links.only(self.reads_links()).arrays(0)) for each in (team, whole))
+        if given != known:
             raise InputError(
                 f"This environment gives {', '.join(given) or 'no links between agents'}, but the saved policy was "
                 f"trained with {', '.join(known) or 'none'}. Give it the options that it was trained with."

@@ -123,6 +123,7 @@ def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findi
         "interface": game.kind,
         "masks": "yes" if game.masked else "none",
         "state": source.probe.state,
+        "links": ", ".join(env.spec.links.arrays(0)) or "none",
         "speed": f"{game.steps / game.seconds:,.0f} steps/s",
         "seeding": _seeding(env, game),
     }

@@ -18,7 +18,6 @@ from covey.bridges.rows import Rows, float_arrays
 from covey.bridges.spaces import MASK_KEY
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, unknown
-from covey.core.specs import LinkSpec
 from covey.core.team import Team
 from covey.runs.folder import find_policy
 from covey.training.lineup import ByTeam, Lineup, Member, Message, Policies, act_in_evaluation, initial_memories
@@ -42,7 +41,7 @@ class TrainedPolicy:
             require_ensemble([file])
         self._file, self._sample, self._member = file, sample, member
         self._members = tuple(Member(team, self._playing(team)) for team, _ in file.members)
-        links = file.adapter.spec.links if any(frozen.reads_links() for _, frozen in self._members) else LinkSpec()
+        links = file.adapter.spec.links.only([name for _, frozen in file.members for name in frozen.reads_links()])
         adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None, links=links)
         self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
         self._slots = adapter.slots(self._row)
@@ -73,7 +72,8 @@ class TrainedPolicy:
     def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Mapping[Any, Any] | None = None) -> Any:
         """An action for each agent in `observations`. Masks are read from there or from `infos`.
 
-        An agent that is left out keeps its memory. A Gymnasium tuple of observations gives a tuple of actions.
+        Give all who are to act in one call, and leave out those who have just died. An agent that is left out keeps its
+        memory, and is silent. A Gymnasium tuple of observations gives a tuple of actions.
         """
         if not isinstance(observations, Mapping):
             if not isinstance(observations, tuple | list) or len(observations) != len(self.agents):

@@ -23,7 +23,7 @@ from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.errors import USER_FAULTS, InputError, unknown
 from covey.core.settings import plain_key
-from covey.core.specs import EnvSpec, LinkSpec, Side
+from covey.core.specs import EnvSpec, Side
 from covey.envs.task import Task
 from covey.runs.config import is_storable
 from covey.training.episodes import CompiledEnv
@@ -65,7 +65,7 @@ class Source:
             return self
         return self._with_spec(
             state=self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None,
-            links=self.spec.links if any(algorithm.reads_links() for algorithm in algorithms) else LinkSpec(),
+            links=self.spec.links.only([name for algorithm in algorithms for name in algorithm.reads_links()]),
         )
 
     def referee(self, lineup: Lineup, most_instances: int = 2**31) -> Referee:

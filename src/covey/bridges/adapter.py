@@ -90,7 +90,7 @@ class Slot:
         try:
             self.observation.encode(observation, self._vector, self._images)
             if self._links is not None:
-                read_links(info, self._links, self.index, self._places)
+                read_links(info, self._links, self.index, self._places, acting)
             if self._mask is None:
                 return
             mask = find_mask(observation, info)
@@ -105,6 +105,9 @@ class Slot:
     def clear(self) -> None:
         for array in (self._vector, *self._images):
             array[...] = 0
+        for links in self._links or ():
+            if links is not None:
+                links[self.index] = 0
         if self._mask is not None:
             self._mask[...] = self._unmasked
 

@@ -1,13 +1,14 @@
 """`Links` as entries of the agents' infos: `can_send`, `neighbours` (a list of ids) and `position`."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from covey.bridges.codecs import mismatch
 from covey.bridges.naming import agent_name
+from covey.core.errors import warn_once
 from covey.core.specs import LinkSpec
 from covey.core.steps import Links
 
@@ -20,33 +21,46 @@ _EXPECTED = {
 
 
 class LinkWatch:
-    """Finds the links that every agent's info gives, whenever that agent is to act."""
+    """Finds the links that every agent's info gives, in a form that will do, whenever that agent is to act."""
 
     def __init__(self, agents: int) -> None:
-        self._sizes: dict[str, Any] = {"can_send": True, "neighbours": agents, "positions": None}
+        self._agents = agents
+        self._sizes: dict[str, set[int]] = {name: set() for name in _KEYS}  # with 0 for one that was missing
 
     def look(self, infos: Iterable[Any]) -> None:
         for info in infos:
-            for name in list(self._sizes):
-                if (value := _entry(info, name)) is None:
-                    del self._sizes[name]
-                elif name == "positions":
-                    self._sizes[name] = len(value) if isinstance(value, Sequence | np.ndarray) else 1
+            for name, sizes in self._sizes.items():
+                sizes.add(self._size(name, _entry(info, name)))
 
-    @property
     def spec(self) -> LinkSpec:
-        return LinkSpec(**self._sizes)
+        for name in ("can_send", "neighbours"):
+            if len(self._sizes[name]) > 1:
+                warn_once(
+                    f"Only some infos have {name!r}, so it is ignored. Give it for all who act, from the reset on."
+                )
+        found = {name: next(iter(sizes)) if len(sizes) == 1 else 0 for name, sizes in self._sizes.items()}
+        return LinkSpec(bool(found["can_send"]), found["neighbours"], found["positions"])
+
+    def _size(self, name: str, value: Any) -> int:
+        if name == "neighbours":
+            return self._agents * (isinstance(value, list | tuple | Set) or np.ndim(value) == 1)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            return 0
+        return array.size if array.dtype.kind in "biuf" and (name == "positions" or array.size == 1) else 0
 
 
-def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int]) -> None:
-    """Copy one agent's entries into a row's `links`."""
+def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], acting: bool) -> None:
+    """Copy one agent's entries into a row's `links`. One that is not to act need give none."""
     for name, array in links._asdict().items():
-        if array is None:
+        value = None if array is None else _entry(info, name)
+        if array is None or (value is None and not acting):
             continue
-        value = _entry(info, name)
         with contextlib.suppress(KeyError, TypeError, ValueError):
             if name == "neighbours":
                 known = [places[agent_name(other) or ""] for other in value]
+                known = sorted(known) if isinstance(value, Set) else known
                 array[agent] = known + [-1] * (array.shape[1] - len(known))
             else:
                 array[agent] = np.reshape(value, array.shape[1:])

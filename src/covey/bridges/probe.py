@@ -51,7 +51,7 @@ def probe(
     for name in set(env.spec.metrics) - keys if lengths else ():
         warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {len(lengths)} random episodes.")
     space, verdict = states.verdict()
-    adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec, links=links.spec)
+    adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec, links=links.spec())
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
     return Probe(env, game.kind, verdict, tuple(lengths))
 

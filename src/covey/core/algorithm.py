@@ -84,9 +84,9 @@ class Algorithm(Settings, ABC, Generic[State]):
         """Whether it uses the global state. If no team does, a hosted environment is never asked for it."""
         return False
 
-    def reads_links(self) -> bool:
-        """Whether it uses a step's `links`. If no team does, a hosted environment's infos are not read for them."""
-        return False
+    def reads_links(self) -> tuple[str, ...]:
+        """Which of a step's `links` it uses. A hosted environment's infos are read for no others."""
+        return ()
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         """Settle what depends on the task, the budget and the bytes of free memory, or raise `InputError`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -61,6 +61,9 @@ class LinkSpec:
 
     def __bool__(self) -> bool:
         return any(dataclasses.astuple(self))
+
+    def only(self, names: Collection[str]) -> "LinkSpec":
+        return dataclasses.replace(self, **{name: 0 for name in self.arrays(0) if name not in names})
 
     def arrays(self, agents: int) -> dict[str, tuple[Any, tuple[int, ...]]]:
         """The type and shape of each that is given."""

@@ -79,8 +79,8 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
     def gru_depth(self) -> int:
         return self.gru_layers
 
-    def reads_links(self) -> bool:
-        return True
+    def reads_links(self) -> tuple[str, ...]:
+        return () if self.cut_channel else ("can_send", "neighbours")
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         require_discrete(self.name, team)
@@ -89,13 +89,21 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
                 f"A message of {self.bits} bits would take more than {_MOST_WIDTH:,} outputs. Lower --algo.bits, or "
                 "use dial's narrow channel, which has one for each bit."
             )
+        if shape.length < 2:
+            raise InputError(
+                f"A rollout of {self.rollout_steps} steps gives each of {shape.envs} environments one, so no gradient "
+                f"could pass through a message or a memory. Raise --algo.rollout-steps to {16 * shape.envs} or so."
+            )
         return self
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         if self.cut_channel or team.size == 1:
             return [f"Nobody in team {team.name!r} can be heard."]
-        heard = "those whom the task names" if team.env.links.neighbours else "its whole team"
-        return [f"Each agent hears {self.bits} bit{'s' * (self.bits > 1)} a step from {heard}."]
+        links = team.env.links
+        heard = ("its neighbours" if links.neighbours else "its whole side") + " when they may send" * links.can_send
+        return [
+            f"Each agent hears {self.bits}-bit messages from {heard}. Gradients reach up to {shape.length} steps back."
+        ]
 
     def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
         channel, own = self.make_channel(), self.previous_action

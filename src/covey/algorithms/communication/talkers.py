@@ -27,6 +27,7 @@ class Memory(NamedTuple):
     sent: Bool[Array, " agent"]
     message: Vectors
     outputs: Vectors  # from which the message was made
+    unheard: Bool[Array, "listener speaker"] | None  # in a turn-based game, where a message waits for each listener
 
 
 class Thought(NamedTuple):
@@ -62,9 +63,12 @@ class Wiring(NamedTuple):
         if speakers is None:
             speakers = jnp.asarray((np.arange(size)[:, None] + np.arange(1, size)) % size)
         speakers = jnp.pad(speakers, ((0, 0), (0, self.ears)), constant_values=-1)[:, : self.ears]
+        names = [side.name for agent in self.team.agents for side in self.team.env.sides if agent in side.agents]
+        sides, listeners = jnp.asarray(np.unique(names, return_inverse=True)[1]), jnp.arange(size)[:, None]
+        waiting = memory.sent[speakers] if memory.unheard is None else memory.unheard[listeners, speakers]
         centred = 2 * memory.message - 1 if moments is None else moments.normalise(memory.message).clip(-10, 10)
-        on_air = jnp.pad(zero_unless(memory.sent, centred), ((0, 1), (0, 0)))  # the last row answers to −1
-        return on_air[speakers].reshape(size, -1)
+        heard = (speakers >= 0) & waiting & (sides[speakers] == sides[listeners])
+        return zero_unless(heard, centred[speakers]).reshape(size, -1)
 
 
 class Talkers(eqx.Module):
@@ -74,7 +78,8 @@ class Talkers(eqx.Module):
     def start(self) -> Memory:
         size, blank = self.wiring.team.size, jnp.zeros((self.wiring.team.size, self.wiring.channel.width))
         previous = jnp.zeros((size, self.wiring.own_size))
-        return Memory(self.network.initial_hidden(), previous, jnp.zeros(size, bool), blank, blank)
+        unheard = jnp.zeros((size, size), bool) if self.wiring.team.env.turn_based else None
+        return Memory(self.network.initial_hidden(), previous, jnp.zeros(size, bool), blank, blank, unheard)
 
     def think(
         self,
@@ -90,13 +95,15 @@ class Talkers(eqx.Module):
         return Thought(hidden, split_outputs(team, outputs[:, : team.action_size])[0], outputs[:, team.action_size :])
 
     def remember(self, memory: Memory, step: TimeStep, thought: Thought, action: Action, message: Vectors) -> Memory:
-        """A message lasts one step, and one who does not act is silent."""
-        wiring, sent = self.wiring, self.wiring.senders(step)
+        """One who does not act is silent."""
+        wiring, sent, memory = self.wiring, self.wiring.senders(step), zero_unless(~step.first, memory)
         message, outputs = zero_unless(sent, (message, thought.outputs))
         own = [action_features(wiring.team, action)] * wiring.own_action + [message] * wiring.own_message
-        previous = zero_unless(~step.first, memory.previous)
-        previous = select(step.acting, jnp.concatenate(own, -1), previous) if own else previous
-        return Memory(thought.hidden, previous, sent, message, outputs)
+        previous = select(step.acting, jnp.concatenate(own, -1), memory.previous) if own else memory.previous
+        if memory.unheard is None:
+            return Memory(thought.hidden, previous, sent, message, outputs, None)
+        unheard = sent[None] | (memory.unheard & ~step.acting[:, None])
+        return Memory(thought.hidden, previous, sent, select(sent, message, memory.message), outputs, unheard)
 
     def unroll(self, memory: Memory, rows: "Rows", moments: Moments | None) -> tuple[Memory, Thought]:
         """Repeat a rollout, as [time, env, ...]. Gives the memory on arriving at each row, and the thoughts there."""

@@ -19,6 +19,7 @@ from covey.parts.networks import Inputs, LayerSettings, TeamNetwork
 from covey.parts.normalisers import TeamNormaliser
 
 _SUMMARY_WIDTH = 16
+_MOST_ALLIES = 2  # together they weigh no more than this many, or a crowd's sum would swing with every update
 
 
 def as_moves(features: Float[Array, "... action_size"], acting: Bool[Array, "..."]) -> Float[Array, "... move"]:
@@ -98,11 +99,12 @@ class Critic(eqx.Module):
 
     One network sums up each agent's observation and move. If centralised, another judges an agent's summary beside
     the sum of its team-mates', the state and the other teams' moves. So what is learned of one agent's moves holds for
-    all in its role, and the cost is linear in the team's size. The summaries' first entries also add straight into Q.
+    all in its role, and the cost is linear in the team's size. A side's first entries also add straight into Q.
     """
 
     summarise: TeamNetwork
     judge: TeamNetwork | None
+    sides: tuple[tuple[float, ...], ...] = eqx.field(static=True)  # one-hot, by agent
 
     def __init__(
         self, team: Team, settings: LayerSettings, central: bool, key: PRNGKeyArray, encoder: EncoderFactory | None
@@ -111,6 +113,7 @@ class Critic(eqx.Module):
         self.summarise = TeamNetwork(
             team, settings, keys[0], outputs=width, extra=team.action_size + 1, gain=0.3, encoder=encoder
         )
+        self.sides = tuple(tuple(float(agent in side.agents) for side in team.env.sides) for agent in team.agents)
         self.judge = None
         if central:
             shared, rivals = team.state, team.rivals
@@ -138,7 +141,9 @@ class Critic(eqx.Module):
         ends = np.cumsum([observation.vector.shape[-2] for observation in seen])[:-1]
         both = tuple(map(Observation, jnp.split(jnp.concatenate([mine, mates / damping], -1), ends, -2)))
         _, verdicts = self.judge.step(None, Inputs(both, steps.first, steps.acting, None, shared))
-        return (mine + mates + verdicts)[..., 0]
+        sides = jnp.asarray(self.sides)
+        allies = each[..., 0] @ sides @ sides.T - each[..., 0]
+        return (mine + verdicts)[..., 0] + allies * min(1, _MOST_ALLIES / damping**2)
 
 
 class Noise(NamedTuple):
