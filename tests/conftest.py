@@ -11,6 +11,8 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ.pop("DISPLAY", None)
 
+REPEATED_RUNS = ("test_both_collectors_agree", "test_garbage_in_dead_and_padded_slots_changes_nothing")
+
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
@@ -18,3 +20,11 @@ def _own_folder(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     warn_once.cache_clear()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the tests that compile a second run for each algorithm, these are quick for MAPPO alone."""
+    for item in items:
+        if item.originalname in REPEATED_RUNS and "[mappo" not in item.name:
+            item.add_marker(pytest.mark.slow)

@@ -94,6 +94,7 @@ def test_a_member_plays_a_whole_episode(learner):
     assert not (changed & ~rows.steps.first[1:]).any()
 
 
+@slow
 def test_only_target_networks_make_targets_and_they_move_once_an_update(learner):
     algorithm = learner.algorithm.replace(update_every=40, rollout_steps=48, tau=0.25, actor_every=1, ensemble=1)
 

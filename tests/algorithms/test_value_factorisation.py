@@ -42,7 +42,7 @@ def test_vdn_makes_its_least_squares_fit_and_so_plays_safe():
     np.testing.assert_allclose(risky, [[-1.5, 2.5], [2.5, 6.5]], atol=0.2)
 
 
-@pytest.mark.parametrize("name", ["cw-qmix", "ow-qmix"])
+@pytest.mark.parametrize("name", ["cw-qmix", pytest.param("ow-qmix", marks=slow)])
 def test_weighting_finds_the_optimum_and_q_star_learns_the_whole_table(name):
     run, state = train(name, "matrix")
     assert run.evaluation.mean_return == 8
@@ -172,7 +172,8 @@ def test_rewards_that_differ_or_are_opposed_are_pointed_out(pay, expected, caplo
     assert ("opposed" in caplog.text) == (expected == "opposed")
 
 
-@pytest.mark.parametrize(("cut_traces", "expected"), [(True, 8), pytest.param(False, 7, marks=slow)])
+@slow
+@pytest.mark.parametrize(("cut_traces", "expected"), [(True, 8), (False, 7)])
 def test_exploration_leaks_into_td_lambda_unless_traces_are_cut(cut_traces, expected):
     assert (
         train(covey.QMIX(sequence_length=4, td_lambda=0.9, cut_traces=cut_traces), "two-step")[0].evaluation.mean_return

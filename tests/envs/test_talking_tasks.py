@@ -142,6 +142,7 @@ def test_a_picture_lies_in_its_colours_channel_and_is_drawn():
     assert MultiStepDigits(images="keras.npz").spec.roles[0].observation.images[0].shape == (8, 8, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_files")
 def test_dial_learns_to_tell_the_parity_of_a_picture(monkeypatch):
     run = covey.train("dial", "colour-digit", steps=100_000, env_options={"images": "keras.npz"}, quiet=True)

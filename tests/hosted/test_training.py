@@ -63,7 +63,7 @@ def test_agents_that_come_and_go(case):
     assert run.evaluation.to_json()["roles"]["never"]["mean_return"] is None
 
 
-@pytest.mark.parametrize("case", [case for case in EVERY_ALGORITHM if case.values[0].continuous])
+@pytest.mark.parametrize("case", [case for case in MAPPO_AND_SLOWLY_THE_REST if case.values[0].continuous])
 def test_continuous_actions_find_an_optimum_low_in_each_range(case):
     best = np.array([0.2, -80, 2, 0.3, -0.6])
 

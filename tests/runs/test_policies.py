@@ -129,7 +129,8 @@ def test_scripts_play_the_real_mpe2_better_than_chance():
         covey.evaluate({"adversary": "chaser", "agent": "random"}, "push")
 
 
-@pytest.mark.parametrize("prey", ["ippo", pytest.param("evader", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("prey", ["ippo", "evader"])
 def test_an_off_policy_team_learns_beside_an_on_policy_or_scripted_one(prey):
     mixed = covey.train(f"adversary=maddpg,agent={prey}", "tag", steps=200_000, quiet=True)
     trained, untrained = (
