@@ -76,15 +76,19 @@ def test_both_collectors_agree(trained):
 def test_the_loaded_policy_acts_as_the_trained_one_did(trained):
     shutil.copytree(trained.run.path, "moved")
     env = covey.to_pettingzoo(Course(continuous=trained.case.continuous))
-    returns = play(covey.load("moved"), env, seed=0)
-    assert "walker_3" not in returns
-    assert np.mean(list(returns.values())) == pytest.approx(trained.run.evaluation.mean_return, rel=1e-4)
+    members = range(count) if (count := trained.case.small.get("ensemble")) else [None]
+    played = [play(covey.load("moved", member=member), env, seed=0) for member in members]
+    assert "walker_3" not in played[0]
+    for score in trained.run.evaluation.teams["all"].values:
+        assert pytest.approx(score, rel=1e-4) in [np.mean(list(returns.values())) for returns in played]
 
 
 def test_an_action_depends_only_on_what_the_agent_sees(trained):
     talks = trained.case.name in ("rial", "dial")
     run = train(trained.case, "cut", algo={"cut_channel": True}) if talks else trained.run
     policy, generator = covey.load(run), np.random.default_rng(0)
+    arrays = policy._compiled.weights  # shaken, since so short a run may end in one action whatever it sees
+    arrays[:] = [x + generator.normal(size=x.shape).astype(x.dtype) if x.ndim > 1 else x for x in arrays]
 
     def actions(own, other):
         policy.reset(seed=0)

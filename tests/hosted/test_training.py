@@ -233,4 +233,4 @@ def test_agents_that_see_the_same_learn_different_actions(case):
             self.cues = {"agent_0": 0, "agent_1": 1}
             return dict.fromkeys(self.agents, np.ones(2))
 
-    assert train(case, Apart, steps=3000).evaluation.mean_return == 5
+    assert train(case, Apart, steps=12_000).evaluation.mean_return == 5

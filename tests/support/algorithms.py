@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import pytest
 
 ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3, "gamma": 0.99}
+# The returns' running moments wander with so few steps a rollout, and the critic needs a learning rate to follow them.
+SHORT_ROLLOUTS = ACTOR_CRITIC | {"rollout_steps": 64, "lr_end": 0.05}
 Q_LEARNING = ACTOR_CRITIC | {"rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20, "lr_end": 0}
 DDPG = Q_LEARNING | {"target_every": 1, "tau": 0.05, "critic_lr": 3e-3}
 TALKING = ACTOR_CRITIC | {"rollout_steps": 64, "lr": 5e-3, "target_every": 5}
@@ -26,9 +28,9 @@ class Case:
 CASES = [
     Case("mappo", ACTOR_CRITIC | {"minibatches": 2}, leads_family=True),
     Case("ippo", ACTOR_CRITIC | {"minibatches": 2}),
-    Case("iac", ACTOR_CRITIC | {"rollout_steps": 64}),
-    Case("snac", ACTOR_CRITIC | {"rollout_steps": 64}),
-    Case("seac", ACTOR_CRITIC | {"rollout_steps": 64}, probe_steps=240_000),
+    Case("iac", SHORT_ROLLOUTS),
+    Case("snac", SHORT_ROLLOUTS),
+    Case("seac", SHORT_ROLLOUTS),
     Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
     Case("maddpg", DDPG, leads_family=True, memory="never", probe_steps=50_000),
