@@ -50,7 +50,8 @@ class DIAL(TalkLearner):
     name = "dial"
 
     sigma: float = setting(2.0, "σ of the channel's noise in training, which drives messages toward bits.", low=0)
-    sigma_start: float = setting(0.25, "The first σ, as a share of that, which it reaches halfway through.", low=0)
+    sigma_start: float = setting(0.25, "The first σ, as a share of that, to which it rises in half a run.", low=0)
+    sigma_hold: float = setting(0.0, "The share of the run before σ starts to rise.", low=0, high=0.5)
     message_penalty: float = setting(
         0.0, "The weight of messages' squared size, which keeps them open to change.", low=0
     )
@@ -61,7 +62,8 @@ class DIAL(TalkLearner):
         return (Narrow if self.channel == "narrow" else Wide)(self.bits, self.hard_bits)
 
     def chance(self, progress: Progress) -> Array:
-        return self.sigma * linear_schedule(self.sigma_start, 1, progress, 0.5)
+        rising = progress._replace(steps=progress.steps - self.sigma_hold * progress.total)
+        return self.sigma * linear_schedule(self.sigma_start, 1, rising, 0.5)
 
     def losses(
         self, wiring: Wiring, batch: Batch, thought: Thought, values: Array, best: Array, followed: Array
