@@ -244,7 +244,15 @@ def test_links_are_read_only_where_they_are_whole_and_wanted(caplog):
 
 @slow
 def test_every_option_changes_the_update():
-    changes = {"bits": 2, "sigma_hold": 0.5, "sigma": 0.0, "channel": "wide", "cut_channel": True, "td_lambda": 0.0, "gru_layers": 2}
+    changes = {
+        "bits": 2,
+        "sigma_hold": 0.5,
+        "sigma": 0.0,
+        "channel": "wide",
+        "cut_channel": True,
+        "td_lambda": 0.0,
+        "gru_layers": 2,
+    }
     changes |= {"dropout": 0.5, "normalise_messages": True, "previous_action": False, "target_every": 1}
     assert_options_matter(covey.DIAL(**SMALL, lr=0.03), Course(), changes)
 
