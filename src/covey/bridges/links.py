@@ -54,7 +54,7 @@ class LinkWatch:
 def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], acting: bool) -> None:
     """Copy one agent's entries into a row's `links`. One that is not to act need give none."""
     for name, array in links._asdict().items():
-        value = None if array is None else _entry(info, name)
+        value: Any = None if array is None else _entry(info, name)
         if array is None or (value is None and not acting):
             continue
         with contextlib.suppress(KeyError, TypeError, ValueError):

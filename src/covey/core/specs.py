@@ -63,7 +63,8 @@ class LinkSpec:
         return any(dataclasses.astuple(self))
 
     def only(self, names: Collection[str]) -> "LinkSpec":
-        return dataclasses.replace(self, **{name: 0 for name in self.arrays(0) if name not in names})
+        dropped: dict[str, Any] = {name: 0 for name in self.arrays(0) if name not in names}
+        return dataclasses.replace(self, **dropped)
 
     def arrays(self, agents: int) -> dict[str, tuple[Any, tuple[int, ...]]]:
         """The type and shape of each that is given."""
