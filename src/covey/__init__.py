@@ -12,12 +12,18 @@ if TYPE_CHECKING:
     from covey.algorithms.actor_critic import IAC, IPPO, MAPPO, SEAC, SNAC
     from covey.algorithms.communication import DIAL, RIAL
     from covey.algorithms.ddpg import IDDPG, MADDPG, MATD3
+    from covey.algorithms.mean_field import MFAC, MFQ
     from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
     from covey.api.conversion import to_pettingzoo
     from covey.api.evaluation import evaluate, watch
+    from covey.api.exporting import export
     from covey.api.policy import TrainedPolicy, load
     from covey.api.session import Report
     from covey.api.training import Run, resume, train
+    from covey.studies.reporting import Findings, report
+    from covey.studies.running import Study, study
+    from covey.studies.tournament import Arena, arena
+    from covey.studies.tuning import Tuning, tune
     from covey.training.iteration import Update
     from covey.training.scores import Evaluation
 else:
@@ -27,12 +33,18 @@ else:
             "algorithms.actor_critic": ["IAC", "IPPO", "MAPPO", "SEAC", "SNAC"],
             "algorithms.communication": ["DIAL", "RIAL"],
             "algorithms.ddpg": ["IDDPG", "MADDPG", "MATD3"],
+            "algorithms.mean_field": ["MFAC", "MFQ"],
             "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
             "api.conversion": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
+            "api.exporting": ["export"],
             "api.policy": ["TrainedPolicy", "load"],
             "api.session": ["Report"],
             "api.training": ["Run", "resume", "train"],
+            "studies.reporting": ["Findings", "report"],
+            "studies.running": ["Study", "study"],
+            "studies.tournament": ["Arena", "arena"],
+            "studies.tuning": ["Tuning", "tune"],
             "training.iteration": ["Update"],
             "training.scores": ["Evaluation"],
         },
@@ -48,26 +60,37 @@ __all__ = [
     "MADDPG",
     "MAPPO",
     "MATD3",
+    "MFAC",
+    "MFQ",
     "OWQMIX",
     "QMIX",
     "RIAL",
     "SEAC",
     "SNAC",
     "VDN",
+    "Arena",
     "Evaluation",
+    "Findings",
     "InputError",
     "Report",
     "Run",
     "RunError",
+    "Study",
     "TrainedPolicy",
+    "Tuning",
     "Update",
+    "arena",
     "evaluate",
+    "export",
     "load",
+    "report",
     "resume",
+    "study",
     "to_pettingzoo",
     "train",
+    "tune",
     "watch",
-]  # fmt: skip
+]
 
 
 def __dir__() -> list[str]:

@@ -116,7 +116,7 @@ def test_a_wrong_config_names_its_fault(tmp_path, text, message):
 def test_every_preset_is_valid_and_takes_effect():
     for entry in entries():
         for name in entry["algorithms"]:
-            for task in entry["tasks"]:
+            for task in entry.get("tasks", ()):
                 when = entry.get("when", {})
                 of_env = {key: value for key, value in when.items() if key not in plan(name, task).config()["algo"]}
                 arguments = Choices(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)

@@ -37,6 +37,8 @@ CASES = [
     Case("matd3", DDPG | {"ensemble": 2}, memory="never", probe_steps=50_000),
     Case("iddpg", DDPG, memory="never", probe_steps=50_000),
     Case("dial", TALKING, leads_family=True, continuous=False, memory="always"),
+    Case("mfq", Q_LEARNING | {"agent_ids": True, "sequence_length": 8}, continuous=False, probe_steps=50_000),
+    Case("mfac", ACTOR_CRITIC | {"rollout_steps": 64, "agent_ids": True}),
     Case("rial", TALKING, continuous=False, memory="always"),
 ]
 EVERY_ALGORITHM = [

@@ -18,7 +18,8 @@ def joint_values(algorithm, state, step, choices, estimator=0):
     def values(state, choices):
         network = state.weights[estimator]
         hidden = (network.utilities.network.initial_hidden(),) * len(state.weights)
-        previous = jnp.zeros((len(choices), network.utilities.team.action_size)) if algorithm.previous_action else None
+        size = algorithm.recall().size(network.utilities.team)
+        previous = jnp.zeros((len(choices), size)) if size else None
         batch = algorithm.read(state, index(Rows(step, choices, previous, hidden), (None, None)))
         return network.mix(network.score(batch, estimator), batch.rows.choices, batch)[0, 0] * algorithm.reward_unit(
             state.scale
@@ -42,7 +43,9 @@ def first_values(algorithm, state, step):
 
     def values(state):
         steps, critic = index(step, (None, None)), state.weights.critic
-        _, outputs = critic(critic.network.initial_hidden((1,)), steps, state.normaliser(steps), state.reader)
+        recall = algorithm.recall()
+        recalled = jnp.zeros((*steps.alive.shape, recall.size(state.weights.actor.team))) if recall.mean else None
+        _, outputs = critic(critic.network.initial_hidden((1,)), steps, state.normaliser(steps), state.reader, recalled)
         return state.returns.restore(state.weights.actor.team, outputs)[0, 0]
 
     return jax.jit(values)(state)

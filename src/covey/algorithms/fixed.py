@@ -13,7 +13,7 @@ from covey.core.algorithm import Algorithm, Messages, Mode, Policy
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.fixed import Fixed
-from covey.core.steps import Action, RolloutShape, TimeStep
+from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
 from covey.parts.arrays import index
 from covey.parts.distributions import ActionNoise
@@ -42,6 +42,16 @@ class Trained(NamedTuple):
     algorithm: Algorithm[Any]
     team: Team
     policy: Policy
+
+    def moved_to(self, team: Team) -> Policy | None:
+        """The same weights for another team, if they fit: the other side, or more agents."""
+        regridded = "positions" in self.algorithm.reads_links() and team.env.links.grid != self.team.env.links.grid
+        if team.roles == self.team.roles and not regridded:
+            return self.policy
+        shapes, structure = jax.tree.flatten(policy_template(self.algorithm, team))
+        weights = jax.tree.leaves(self.policy)
+        fit = list(map(jnp.shape, weights)) == [x.shape for x in shapes]
+        return jax.tree.unflatten(structure, weights) if fit else None
 
     def only(self, member: int | None) -> "Trained":
         """One member of an ensemble. Any other policy stays as it is."""
@@ -75,25 +85,53 @@ class Frozen(Fixed):
 
     def seated(self, team: Team) -> Policy:
         _, whole, policy = self.trained
-        roles = {agent: role for role in whole.roles for agent in role.agents}
-        for role in team.roles:
-            for agent in role.agents:
-                if agent not in roles:
-                    raise InputError(f"The saved policy has no agent {agent!r}. It has {', '.join(whole.agents[:8])}.")
-                if (role.observation, role.action) != (roles[agent].observation, roles[agent].action):
-                    raise InputError(
-                        f"Here {agent!r} sees {role.observation} and acts with {role.action}, but the saved policy saw "
-                        f"{roles[agent].observation} and acted with {roles[agent].action}. Give the environment the "
-                        "options and bounds that it was trained with."
-                    )
         given, known = (list(each.env.links.only(self.reads_links()).arrays(0)) for each in (team, whole))
         if given != known:
             raise InputError(
                 f"This environment gives {', '.join(given) or 'no links between agents'}, but the saved policy was "
                 f"trained with {', '.join(known) or 'none'}. Give it the options that it was trained with."
             )
+        is_known, home, names = set(team.agents) <= set(whole.agents), team, {role.name for role in whole.roles}
+        if is_known and team.env.agents == whole.env.agents:
+            home = Team.of(team.env, whole.name, whole.agents)
+        elif len(team.roles) < len(whole.roles):
+            others = [agent for role in team.env.roles if role.name in names for agent in role.agents]
+            home = Team.of(team.env, whole.name, [*team.agents, *others])
+        require_same_spaces(team, whole, by_name=is_known)
+        if (moved := self.trained.moved_to(home)) is not None:
+            whole, policy = home, moved
+        elif not is_known:
+            raise InputError(
+                f"The saved policy is for {whole.size} agents ({', '.join(whole.agents[:8])}), and here there are "
+                f"{team.size}. Give the environment the options that it was trained with. Only a policy with shared "
+                "weights and --algo.no-agent-ids takes any number."
+            )
         same = [role.agents for role in team.roles] == [role.agents for role in whole.roles]
         return policy if same else Understaffed(policy, whole, team)
+
+
+def require_same_spaces(team: Team, trained: Team, by_name: bool) -> None:
+    homes = {agent: role for role in trained.roles for agent in role.agents}
+    for i, role in enumerate(team.roles):
+        namesakes = [other for other in trained.roles if other.name == role.name]
+        for other in [homes[agent] for agent in role.agents] if by_name else namesakes or trained.roles[i : i + 1]:
+            if (role.observation, role.action) != (other.observation, other.action):
+                raise InputError(
+                    f"Here {role.agents[0]!r} sees {role.observation} and acts with {role.action}, but the saved "
+                    f"policy saw {other.observation} and acted with {other.action}. Give the environment the options "
+                    "and bounds that it was trained with."
+                )
+
+
+def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
+    """The policy with shapes in place of its arrays."""
+
+    def build() -> Policy:
+        state = algorithm.init(team, algorithm.rollout_shape, jax.random.key(0))
+        return algorithm.policy(state, Progress(jnp.zeros(()), jnp.ones(())))
+
+    template: Policy = jax.eval_shape(build)
+    return template
 
 
 class Understaffed(Policy):

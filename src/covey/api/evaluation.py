@@ -1,22 +1,24 @@
 """`evaluate` and `watch`: saved policies meet an environment."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 from covey.algorithms.fixed import Random
-from covey.api.policy import TrainedPolicy, require_ensemble, seated_policies
+from covey.api.policy import TrainedPolicy, require_ensemble
 from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden
-from covey.api.teams import Players, as_policy, as_rule, by_side, split_into_teams
+from covey.api.teams import Player, Players, as_policy, as_rule, by_side, split_into_teams
+from covey.bridges.naming import default_sides, sides_like
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError
 from covey.core.settings import Limits, Option, convert
 from covey.core.team import Team
 from covey.runs.pictures import require_video_path, write_video
-from covey.training.lineup import Lineup, Member, Policies
+from covey.training.lineup import Lineup, Member
 from covey.training.machine import use_compile_cache
 from covey.training.referees import Referee
 from covey.training.scores import Evaluation
@@ -29,6 +31,7 @@ def evaluate(
     policy: Players,
     env: EnvLike | None = None,
     *,
+    against: Player | None = None,
     episodes: int = 100,
     seed: int = 0,
     sample: bool | None = None,
@@ -39,12 +42,18 @@ def evaluate(
     """Score a policy on fresh episodes, which no training or choice of the best policy has seen.
 
     `policy` is a loaded policy, a run, "random", a script, or a mapping from each team to one of those. `env` is by
-    default the one that it was trained on. `member` picks one of an ensemble. `settings` are `teams`, `time_limit`,
-    `info`, `workers` and `worker_timeout`.
+    default the one that it was trained on. With `against`, the two take each of two sides in half of the episodes.
+    `member` picks one of an ensemble. `settings` are `teams`, `time_limit`, `info`, `workers` and `worker_timeout`.
     """
-    episodes = convert(_EPISODES, episodes)
-    with _match(policy, env, env_options or {}, settings, sample, member) as (referee, policies):
-        return referee.evaluate(policies, episodes, f"{seed} evaluation")
+    match = Match(policy, env, env_options or {}, settings, sample, member)
+    if against is None:
+        return match.score(episodes, seed)
+    if by_side(policy) is not None:
+        raise InputError("--against chooses the sides itself. Give one run or script, or leave it out.")
+    if (episodes := convert(_EPISODES, episodes)) % 2:
+        raise InputError(f"--against plays as many episodes on each side. Give an even number, not {episodes}.")
+    games = match.round_robin({"policy": cast(Player, policy), "opponent": against})
+    return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
 
 
 def watch(
@@ -60,57 +69,80 @@ def watch(
     **settings: Any,
 ) -> Path:
     """Film the first episodes that `evaluate` would play, as .gif or .mp4."""
-    path, episodes = Path(out).expanduser(), convert(_EPISODES, episodes)
-    require_video_path(path)
-    with _match(policy, env, env_options or {}, settings, sample, member) as (referee, policies):
-        films = (referee.frames(policies, f"{seed} evaluation", i) for i in range(episodes))
-        write_video(path, itertools.chain.from_iterable(films))
-    return path
+    return Match(policy, env, env_options or {}, settings, sample, member).film(Path(out).expanduser(), episodes, seed)
 
 
-def evaluate_random(source: Source, episodes: int, stream: str, most_instances: int = 2**31) -> Evaluation:
-    source = source.read_by(())
-    lineup = Lineup(source.spec, (Member(Team.of(source.spec), Random()),))
-    with contextlib.closing(source.referee(lineup, most_instances)) as referee:
-        return referee.evaluate(seated_policies(lineup), episodes, stream)
+def evaluate_random(source: Source, episodes: int, stream: str, beside: Lineup | None = None) -> Evaluation:
+    """`beside` is the lineup that it is compared with. If that is self-play's, its fixed opponent stays."""
+    if beside and beside.seating:
+        lineup = dataclasses.replace(beside, members=(Member(beside.members[0].team, Random()), beside.members[1]))
+    else:
+        source = source.read_by(())
+        lineup = Lineup(source.spec, (Member(Team.of(source.spec), Random()),))
+    with contextlib.closing(source.referee(lineup, beside.shape.envs if beside else 2**31)) as referee:
+        return referee.evaluate({}, episodes, stream)
 
 
-@contextlib.contextmanager
-def _match(
-    players: Players,
-    env: EnvLike | None,
-    options: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    sample: bool | None,
-    member: int | None,
-) -> Iterator[tuple[Referee, Policies]]:
-    use_compile_cache()
-    sides = by_side(players)
-    named: dict[str, Any] = sides or {"all": players}
-    rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
-    loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
-    first = next(iter(loaded.values()), None)
-    readers = [*rules.values(), *(algorithm for policy in loaded.values() for _, algorithm in policy._members)]
-    source, teams = split_into_teams(_open(first, env, options, settings).read_by(readers), sides)
-    if first and not sides:
-        _require_same_agents(first, source)
-        teams = [Team.of(source.spec, team.name, team.agents) for team, _ in first._members]
-    if member is not None:
-        require_ensemble(policy._file for policy in loaded.values())
+@dataclasses.dataclass(frozen=True)
+class Match:
+    players: Players
+    env: EnvLike | None
+    options: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    sample: bool | None
+    member: int | None = None
+    host: TrainedPolicy | None = None  # whose environment is played; by default the first saved player's
 
-    def playing(team: Team) -> Algorithm[Any]:
-        side = team.name if sides else "all"
-        if side in rules:
-            return rules[side].fitted(team, rules[side].rollout_shape, 0, 0)
-        return loaded[side]._playing(team, sample, member)
+    def score(self, episodes: int, seed: int) -> Evaluation:
+        episodes = convert(_EPISODES, episodes)
+        with contextlib.closing(self._referee()) as referee:
+            return referee.evaluate({}, episodes, f"{seed} evaluation")
 
-    lineup = Lineup(source.spec, tuple(Member(team, playing(team)) for team in teams))
-    policies = seated_policies(lineup)
-    with contextlib.closing(source.referee(lineup)) as referee:
-        yield referee, policies
+    def film(self, path: Path, episodes: int, seed: int) -> Path:
+        episodes = convert(_EPISODES, episodes)
+        require_video_path(path)
+        with contextlib.closing(self._referee()) as referee:
+            films = (referee.frames({}, f"{seed} evaluation", i) for i in range(episodes))
+            write_video(path, itertools.chain.from_iterable(films))
+        return path
+
+    def round_robin(self, players: Mapping[str, Player]) -> dict[tuple[str, str], Self]:
+        """A match like this one for each ordered pair of players, on the first side and the second."""
+        entrants = {name: as_rule(player) or as_policy(player)._on_both_sides() for name, player in players.items()}
+        host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
+        spec = open_for(host, self.env, self.options, self.settings).spec
+        sides = [side.name for side in (spec.sides if len(spec.sides) > 1 else default_sides(spec.agents))]
+        if len(sides) != 2:
+            raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
+        return {
+            (a, b): dataclasses.replace(self, players={sides[0]: entrants[a], sides[1]: entrants[b]}, host=host)
+            for a, b in itertools.permutations(entrants, 2)
+        }
+
+    def _referee(self) -> Referee:
+        use_compile_cache()
+        sides = by_side(self.players)
+        named: dict[str, Any] = sides or {"all": self.players}
+        rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
+        loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
+        host = self.host or next(iter(loaded.values()), None)
+        readers = [*rules.values(), *(algorithm for policy in loaded.values() for _, algorithm in policy._members)]
+        source, teams = split_into_teams(open_for(host, self.env, self.options, self.settings).read_by(readers), sides)
+        if host and not sides:
+            teams = host._file.teams_in(source.spec)
+        if self.member is not None:
+            require_ensemble(policy._file for policy in loaded.values())
+
+        def playing(team: Team) -> Algorithm[Any]:
+            side = team.name if sides else "all"
+            if side in rules:
+                return rules[side].fitted(team, rules[side].rollout_shape, 0, 0)
+            return loaded[side]._playing(team, self.sample, self.member)
+
+        return source.referee(Lineup(source.spec, tuple(Member(team, playing(team)) for team in teams)))
 
 
-def _open(
+def open_for(
     policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> Source:
     """The environment, played as in training where it is the same one and nothing else is asked for."""
@@ -124,16 +156,8 @@ def _open(
     if env is None or is_same_environment(env, trained["name"]):
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         options = overridden(trained["options"], options)
-    source = open_source(trained["name"] if env is None else env, options, EnvSettings(**inherited | given))
-    if "teams" in given or set(source.spec.agents) != set(adapter.spec.agents) or len(adapter.spec.sides) == 1:
+    env = trained["name"] if env is None else env
+    source = open_source(env, options, EnvSettings(**inherited | given), lens=adapter.lens)
+    if "teams" in given or len(adapter.spec.sides) == 1:
         return source
-    return source.with_sides(adapter.spec.sides)
-
-
-def _require_same_agents(policy: TrainedPolicy, source: Source) -> None:
-    if set(policy.agents) != set(source.spec.agents):
-        raise InputError(
-            f"The policy was trained for {len(policy.agents)} agents ({', '.join(policy.agents[:8])}), but this "
-            f"environment has {source.spec.size} ({', '.join(source.spec.agents[:8])}). Give it the options that the "
-            "policy was trained with."
-        )
+    return source.with_sides(sides_like(adapter.spec, source.spec) or source.spec.sides)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from covey.core.settings import plain_key
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm
+    from covey.core.lens import Lens
     from covey.envs.task import Task
 
 ALGORITHMS = {
@@ -28,8 +30,11 @@ ALGORITHMS = {
     "ow-qmix": "value_factorisation.OWQMIX",
     "rial": "communication.RIAL",
     "dial": "communication.DIAL",
+    "mfq": "mean_field.MFQ",
+    "mfac": "mean_field.MFAC",
 }
-SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader"}
+SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
+LENSES = {"battle": "battle.lens.BattleLens"}
 TASKS = {
     "spread": "particles.cooperative.Spread",
     "speaker-listener": "particles.cooperative.SpeakerListener",
@@ -43,6 +48,9 @@ TASKS = {
     "switch": "switch.Switch",
     "colour-digit": "digits.ColourDigit",
     "multi-step-digits": "digits.MultiStepDigits",
+    "battle": "battle.task.Battle",
+    "gaussian-squeeze": "crowds.GaussianSqueeze",
+    "ising": "crowds.Ising",
 }
 
 
@@ -75,6 +83,11 @@ def task_class(name: str) -> type[Task]:
         raise unknown("task", name, TASKS, "For your own environment, give file.py:factory or package.module:factory.")
     task: type[Task] = _load("envs", TASKS[tidy(name)])
     return task
+
+
+def make_lens(about: Mapping[str, Any] | None) -> Lens | None:
+    """From a name and arguments, as a policy file holds them."""
+    return _load("envs", LENSES[about["name"]])(**{k: v for k, v in about.items() if k != "name"}) if about else None
 
 
 def _load(package: str, path: str) -> Any:

@@ -11,8 +11,10 @@ from typing import Any
 
 from covey.api.names import algorithm_class
 from covey.api.presets import find_preset
+from covey.api.self_play import against_fixed_opponent, require_no_opponent_settings, self_play_lineup, with_opponent
 from covey.api.sources import EnvLike, Source, open_source, overridden
 from covey.api.teams import Player, Players, as_policy, by_side, is_saved, split_into_teams
+from covey.api.warm_start import WarmStart
 from covey.bridges.rows import row_size
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, log, unknown
@@ -61,6 +63,7 @@ class Plan:
     lineup: Lineup
     settings: RunSettings
     players: str | dict[str, str]  # as the config names them
+    warm_start: WarmStart | None = None
 
     def config(self) -> dict[str, Any]:
         values = {team.name: algorithm.values() for team, algorithm in self.lineup.learners}
@@ -72,13 +75,20 @@ class Plan:
             "algorithm": self.players,
             "environment": self.source.name,
             **self.settings.values(),
-            "algo": values if isinstance(self.players, dict) else values["all"],
+            "algo": values if isinstance(self.players, dict) else next(iter(values.values())),
             "env": dict(self.source.options),
             "versions": {"python": platform.python_version(), **versions},
         }
 
     @property
+    def judged(self) -> Lineup:
+        """Who plays in evaluations."""
+        return against_fixed_opponent(self.lineup, self.source) if self.lineup.seating else self.lineup
+
+    @property
     def title(self) -> str:
+        if self.lineup.seating:
+            return f"{self.players} self-play on {self.source.label}"
         names = [f"{team.name}={algo.name}" if team.name != "all" else algo.name for team, algo in self.lineup.members]
         return f"{','.join(names)} on {self.source.label}"
 
@@ -101,6 +111,7 @@ def make_plan(
     encoder: EncoderFactory | None = None,
     presets: bool = True,
 ) -> Plan:
+    """Without `presets`, the config is a resumed run's, which has been through them and through any warm start."""
     sides = by_side(players)
     named: dict[str, Any] = sides or {"all": players}
     chosen = {
@@ -120,12 +131,17 @@ def make_plan(
         open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit)), sides
     )
 
+    asked = RunSettings(**explicit)
+    situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
+    warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
+    explicit |= {"init": str(warm.path)} if warm else {}
     run: dict[str, Any] = {}
     if source.probe:
         run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[not source.probe.lengths]}
     for name, algorithm in chosen.items():
-        preset = find_preset(algorithm.name, source.name if presets else "", {**source.options, **algorithm.values()})
-        chosen[name] = type(algorithm)(**preset.algo | algorithm.given()).replace(encoder=encoder or algorithm.encoder)
+        preset = find_preset(algorithm.name, source.name if presets else "", {**situation, **algorithm.values()})
+        values = preset.algo | (warm.architecture(algorithm, name) if warm else {}) | algorithm.given()
+        chosen[name] = type(algorithm)(**values).replace(encoder=encoder or algorithm.encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
     chosen = {name: _for_episodes(_for_budget(algo, settings.steps), source) for name, algo in chosen.items()}
@@ -138,9 +154,13 @@ def make_plan(
     members = tuple(Member(team, chosen.get(team.name) or saved[team.name]._playing(team)) for team in teams)
     labels = {name: chosen[name].name if name in chosen else _reference(player) for name, player in named.items()}
     with on_device(settings.device):
-        return Plan(
-            source, _fitted(Lineup(source.spec, members), settings), settings, labels if sides else labels["all"]
-        )
+        if settings.self_play:
+            source, lineup = self_play_lineup(source, chosen, settings)
+            lineup = with_opponent(_fitted(lineup, settings), settings)
+        else:
+            require_no_opponent_settings(settings)
+            lineup = _fitted(Lineup(source.spec, members), settings)
+        return Plan(source, lineup, settings, labels if sides else labels["all"], warm)
 
 
 def _reference(player: Player) -> str:
@@ -198,4 +218,4 @@ def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:
                 f"steps from {shape.envs} environments at a time, in place of its own settings."
             )
         members.append(Member(team, algorithm.fitted(team, shape, settings.steps, share)))
-    return Lineup(lineup.env, tuple(members))
+    return Lineup(lineup.env, tuple(members), lineup.seating)

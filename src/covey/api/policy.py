@@ -1,5 +1,6 @@
 """A trained policy that acts on PettingZoo's dictionaries, with no environment at hand."""
 
+import dataclasses
 import os
 import secrets
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -10,18 +11,21 @@ import jax
 import numpy as np
 
 from covey.algorithms.fixed import Frozen
+from covey.api.names import make_lens
 from covey.api.saved import PolicyFile
 from covey.bridges.adapter import Slot
 from covey.bridges.codecs import Breach
-from covey.bridges.naming import agent_name, anonymous_name, prefix
+from covey.bridges.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.bridges.rows import Rows, float_arrays
 from covey.bridges.spaces import MASK_KEY
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, unknown
+from covey.core.specs import Role, Roster
 from covey.core.team import Team
 from covey.runs.folder import find_policy
 from covey.training.lineup import ByTeam, Lineup, Member, Message, Policies, act_in_evaluation, initial_memories
 from covey.training.machine import jit, use_compile_cache
+from covey.training.seating import are_alike
 from covey.training.seeds import derive_key
 
 
@@ -40,12 +44,8 @@ class TrainedPolicy:
         if member is not None:
             require_ensemble([file])
         self._file, self._sample, self._member = file, sample, member
-        self._members = tuple(Member(team, self._playing(team)) for team, _ in file.members)
-        links = file.adapter.spec.links.only([name for _, frozen in file.members for name in frozen.reads_links()])
-        adapter = file.adapter.with_spec(masked=file.adapter.spec.heads > 0, state=None, links=links)
-        self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
-        self._slots = adapter.slots(self._row)
-        self._prefixes = {prefix(agent) for agent in self._slots}
+        self._lens = make_lens(file.adapter.lens)
+        self._seat(file.adapter.spec.roles)
         self._anonymous: dict[Hashable, str] = {}
         self._memories: Any = None
         self.reset()
@@ -83,6 +83,14 @@ class TrainedPolicy:
             names = [f"agent_{i}" for i in range(len(observations))]
             own_infos = {name: {MASK_KEY: mask} for name, mask in zip(names, masks, strict=True)}
             return tuple(self.act(dict(zip(names, observations, strict=True)), own_infos).values())
+        if self._lens:
+            seen, infos = self._lens.observe(observations)
+            return self._lens.act(self._act(seen or observations, infos))
+        return self._act(observations, infos)
+
+    def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        if not self._time:
+            self._make_room(observations)
         slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
         if not slots:
             if observations:
@@ -100,9 +108,44 @@ class TrainedPolicy:
         teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
         return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
 
+    def _seat(self, roles: tuple[Role, ...]) -> None:
+        file, trained = self._file, self._file.adapter.spec
+        wanted = [name for _, frozen in file.members for name in frozen.reads_links()]
+        links, sides = dataclasses.replace(trained.links.only(wanted), grid=0), sides_like(trained, Roster(roles))
+        adapter = file.adapter.with_spec(roles=roles, sides=sides, masked=trained.heads > 0, state=None, links=links)
+        self._members = tuple(Member(team, self._playing(team)) for team in file.teams_in(adapter.spec))
+        self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
+        self._slots = adapter.slots(self._row)
+        self._prefixes = {prefix(agent) for agent in self._slots}
+        vars(self).pop("_compiled", None)
+
+    def _make_room(self, agents: Iterable[Hashable]) -> None:
+        """For agents beyond those of training, if the weights do not depend on their number."""
+        before = self._spec.roles
+        new = [agent for agent in agents if isinstance(agent, str) and agent not in self._slots]
+        roles = tuple(
+            dataclasses.replace(role, agents=(*role.agents, *(agent for agent in new if prefix(agent) == role.name)))
+            for role in before
+        )
+        if roles != before:
+            try:
+                self._seat(roles)
+                self._compiled  # noqa: B018
+            except InputError:
+                self._seat(before)  # and the stranger is then refused by name
+
     def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
         trained = self._file.playing(team).trained.only(self._member if member is None else member)
         return Frozen.of(trained, self._sample if sample is None else sample)
+
+    def _on_both_sides(self) -> "TrainedPolicy":
+        """A run that trained one of two like sides plays both with that policy, and not with the one that it faced."""
+        file, teams = self._file, [team for team, _ in self._file.members]
+        if len(teams) != 2 or len(file.learners) != 1 or not are_alike(*teams):
+            return self
+        learner = next(frozen for team, frozen in file.members if team.name in file.learners)
+        members = tuple(Member(team, learner) for team in teams)
+        return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
 
     def _slot(self, agent: Hashable) -> Slot | None:
         """None for a key that is no agent, since an environment may add some."""
@@ -131,7 +174,7 @@ class TrainedPolicy:
     @cached_property
     def _compiled(self) -> _Compiled:
         lineup = Lineup(self._spec, self._members)
-        policies = seated_policies(lineup)
+        policies = lineup.fixed_policies()
         weights, structure = jax.tree.flatten(policies)
         act = jit(lambda weights, *rest: act_in_evaluation(lineup, jax.tree.unflatten(structure, weights), *rest))
         return _Compiled(act, weights, jit(lambda all: initial_memories(all, ()))(policies), lineup, policies)
@@ -140,12 +183,6 @@ class TrainedPolicy:
 def require_ensemble(files: Iterable[PolicyFile]) -> None:
     if not any(file.playing(team).trained.policy.members() for file in files for team, _ in file.members):
         raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
-
-
-def seated_policies(lineup: Lineup) -> dict[str, Any]:
-    """The policies of a lineup in which nobody learns."""
-    key: Any = None
-    return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in lineup.members}
 
 
 def load(

@@ -17,7 +17,7 @@ def find_preset(algorithm: str, task: str, chosen: Mapping[str, Any]) -> Preset:
     preset = Preset({}, {})
     for entry in entries():
         applies = all(chosen.get(key) == value for key, value in entry.get("when", {}).items())
-        if applies and algorithm in entry["algorithms"] and task in entry["tasks"]:
+        if applies and algorithm in entry["algorithms"] and task in entry.get("tasks", [task]):
             preset.run.update(entry.get("run", {}))
             preset.algo.update(entry.get("algo", {}))
     return preset

@@ -1,20 +1,18 @@
 """The policy file: each team's weights, with all that is needed to rebuild its policy."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
-
-from covey.algorithms.fixed import Frozen, Trained
+from covey.algorithms.fixed import Frozen, Trained, policy_template
 from covey.api.names import algorithm_class
 from covey.bridges.adapter import Adapter
-from covey.core.algorithm import Algorithm, EncoderFactory, Policy
+from covey.bridges.naming import sides_like
+from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError
-from covey.core.specs import EnvSpec
-from covey.core.steps import Progress
+from covey.core.specs import EnvSpec, Side
 from covey.core.team import Team
 from covey.runs.files import Arrays, from_arrays, load_arrays, save_arrays, to_arrays
 from covey.training.lineup import Lineup, Member, Policies
@@ -26,16 +24,22 @@ class PolicyFile:
     members: tuple[Member, ...]  # each `Frozen`
     environment: Mapping[str, Any]  # its name and options, and how it was played
     steps: int
+    learners: tuple[str, ...]  # the teams that the run trained
 
     @classmethod
     def of(
         cls, adapter: Adapter, lineup: Lineup, policies: Policies, environment: Mapping[str, Any], steps: int
     ) -> Self:
-        members = tuple(
+        members = [
             Member(team, algo if isinstance(algo, Frozen) else Frozen.of(Trained(algo, team, policies[team.name])))
-            for team, algo in lineup.members
-        )
-        return cls(adapter, members, environment, steps)
+            for team, algo in (lineup.learners if lineup.seating else lineup.members)
+        ]
+        if lineup.seating:  # the learner plays both sides
+            members = [
+                Member(Team.of(adapter.spec, s.name, s.agents), members[0].algorithm) for s in adapter.spec.sides
+            ]
+        learners = [team.name for team, _ in (members if lineup.seating else lineup.learners)]
+        return cls(adapter, tuple(members), environment, steps, tuple(learners))
 
     def write(self, path: Path) -> None:
         arrays: Arrays = {}
@@ -56,6 +60,7 @@ class PolicyFile:
             "environment": self.environment,
             "adapter": self.adapter.to_json(),
             "teams": teams,
+            "learners": self.learners,
         }
         save_arrays(path, arrays, about)
 
@@ -83,27 +88,28 @@ class PolicyFile:
                     Team.of(adapter.spec, entry["name"], entry["agents"]), Frozen.of(Trained(algorithm, team, policy))
                 )
             )
-        return cls(adapter, tuple(members), about["environment"], about["steps"])
+        return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]))
+
+    def teams_in(self, spec: EnvSpec) -> list[Team]:
+        """Its teams in an environment that may have more or fewer agents in each role."""
+        teams = tuple(Side(team.name, team.agents) for team, _ in self.members)
+        if (found := sides_like(dataclasses.replace(self.adapter.spec, sides=teams), spec)) is None:
+            raise InputError(
+                f"The policy was trained for {', '.join(self.adapter.spec.agents[:8])}, but this environment has "
+                f"{', '.join(spec.agents[:8])}. Give it the options that the policy was trained with."
+            )
+        return [Team.of(spec, side.name, side.agents) for side in found]
 
     def playing(self, team: Team) -> Frozen:
         """The stored policy for the agents of `team`."""
         for stored, frozen in self.members:
             if set(team.agents) <= set(stored.agents):
-                assert isinstance(frozen, Frozen)
-                return frozen
+                return Frozen.of(_trained(frozen))
+        for stored, frozen in self.members:  # with more agents than in training
+            if {role.name for role in team.roles} <= {role.name for role in stored.roles}:
+                return Frozen.of(_trained(frozen))
         held = "; ".join(", ".join(stored.agents[:8]) for stored, _ in self.members)
         raise InputError(f"No team of the saved policy has the agents {', '.join(team.agents[:8])}. It has: {held}.")
-
-
-def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
-    """The policy with shapes in place of its arrays."""
-
-    def build() -> Policy:
-        state = algorithm.init(team, algorithm.rollout_shape, jax.random.key(0))
-        return algorithm.policy(state, Progress(jnp.zeros(()), jnp.ones(())))
-
-    template: Policy = jax.eval_shape(build)
-    return template
 
 
 def _trained(frozen: Algorithm[Any]) -> Trained:

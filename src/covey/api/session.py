@@ -14,6 +14,7 @@ import numpy as np
 from covey.api.display import Display
 from covey.api.plan import Plan
 from covey.api.saved import PolicyFile
+from covey.api.warm_start import WarmStart
 from covey.bridges.signals import handle_here
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.parts.arrays import size_in_bytes
@@ -29,7 +30,7 @@ from covey.training.iteration import Hook, Iteration, RunState
 from covey.training.ledger import Ledger
 from covey.training.lineup import Policies
 from covey.training.loop import Loop
-from covey.training.machine import require_memory
+from covey.training.machine import claim_memory, require_memory
 from covey.training.scores import Evaluation
 
 _FREE_TO_CHANGE = ("versions", "steps", "environment", "workers", "device")  # between stretches of one run
@@ -81,6 +82,9 @@ class Session:
         for team, algorithm in plan.lineup.learners:
             for note in algorithm.notes(team, plan.lineup.shape):
                 self._display.say(note)
+        self._transplant = plan.warm_start and plan.warm_start.transplant(plan.lineup)
+        for note in self._transplant.notes if self._transplant else ():
+            self._display.say(note)
         env, iteration = plan.source.env, Iteration(plan.lineup, self._hook)
         self._collector: Collector
         if isinstance(env, CompiledEnv):
@@ -89,16 +93,16 @@ class Session:
             self._collector = HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
         state_size = size_in_bytes(self._collector.template())
         require_memory(2 * state_size)  # restoring a checkpoint holds it twice
-        require_memory(state_size + self._collector.compile())
+        claim_memory(state_size + max(state_size, self._collector.compile()))
 
     def run(self, folder: RunFolder, resuming: bool) -> tuple[int, Evaluation | None]:
         """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation."""
         plan, self._folder = self._plan, folder
         with contextlib.ExitStack() as stack:
-            self._referee = plan.source.referee(plan.lineup, plan.lineup.shape.envs)
+            self._referee = plan.source.referee(plan.judged, plan.lineup.shape.envs)
             for resource in (self._collector, self._referee, self._display):
                 stack.callback(resource.close)
-            state, ledger = (resuming and self._restore()) or (self._collector.start(), Ledger())
+            state, ledger = (resuming and self._restore()) or (self._first_state(), Ledger())
             self._referee.open(plan.settings.eval_episodes)
             stack.enter_context(self._catching_signals())
             self._open_loggers(stack, ledger.steps)
@@ -167,6 +171,15 @@ class Session:
             ledger.steps, arrays, {"ledger": dataclasses.asdict(ledger), "config": self._plan.config()}
         )
         self.keep("last", policies, ledger.steps)
+
+    def _first_state(self) -> RunState:
+        state, plan = self._collector.start(), self._plan
+        if not plan.settings.init:
+            return state
+        transplant = self._transplant or WarmStart.read(
+            plan.settings.init, plan.lineup.learners[0].algorithm.encoder
+        ).transplant(plan.lineup)
+        return state._replace(learners=transplant.into(state.learners, plan.lineup))
 
     def _restore(self) -> tuple[RunState, Ledger] | None:
         if (checkpoint := self._folder.load_checkpoint()) is None:

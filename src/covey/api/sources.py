@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from covey.api.names import TASKS, task_class, tidy
+from covey.api.names import TASKS, make_lens, task_class, tidy
 from covey.bridges.adapter import Adapter
 from covey.bridges.codecs import Breach
 from covey.bridges.factories import Factory, explain, lasting_name
 from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, build, close_game, start_game
 from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
+from covey.bridges.lensed import Lensed, LensedFactory
 from covey.bridges.naming import sides_from_patterns
 from covey.bridges.probe import Probe, probe
 from covey.core.algorithm import Algorithm
@@ -54,7 +55,7 @@ class Source:
     @property
     def label(self) -> str:
         """The name without its folders."""
-        return _label(self.name)
+        return short_name(self.name)
 
     def with_sides(self, sides: tuple[Side, ...]) -> Self:
         return self._with_spec(sides=sides)
@@ -104,14 +105,14 @@ def is_same_environment(env: EnvLike, name: str) -> bool:
     """Whether `env` is the task or factory that a run calls `name`, even if its file has moved."""
     if isinstance(env, Env) or _is_built_jaxmarl(env):
         return False  # it has its own options
-    return _label(source_name(env)) == _label(name)
+    return short_name(source_name(env)) == short_name(name)
 
 
 def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in options.items() if plain_key(key) not in map(plain_key, by)}, **by}
 
 
-def _label(name: str) -> str:
+def short_name(name: str) -> str:
     return re.split(r"[/\\]", name.removeprefix(_FROM_PYTHON))[-1]
 
 
@@ -125,9 +126,16 @@ def make_task(name: str, options: Mapping[str, Any]) -> Task:
 
 
 def open_source(
-    env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, wrap: _Wrap = lambda game: game
+    env: EnvLike,
+    options: Mapping[str, Any],
+    settings: EnvSettings,
+    wrap: _Wrap = lambda game: game,
+    lens: Mapping[str, Any] | None = None,
 ) -> Source:
-    """Build the environment once and, if it is hosted, play it briefly, through `wrap`, to learn its ways."""
+    """Build the environment once and, if it is hosted, play it briefly, through `wrap`, to learn its ways.
+
+    `lens` is that of a saved policy which is to play it.
+    """
     if isinstance(env, str) and env.startswith(_FROM_PYTHON):
         raise InputError(
             f"This run's environment, {env.removeprefix(_FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
@@ -140,7 +148,7 @@ def open_source(
     name, given = source_name(env), _as_source(env)
     if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
-        source = _compiled(name, task.values(), task, settings)
+        source = _compiled(name, task.values(), task.as_trained(), settings)
     elif isinstance(given, Env) or _is_built_jaxmarl(env):
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
@@ -149,12 +157,12 @@ def open_source(
         factory = Factory(given, Factory(given).spelled(options))
         stored = {key: value if is_storable(value) else _NOT_STORED for key, value in factory.options.items()}
         built = _built(factory)
-        is_compiled = isinstance(built, Env) or is_jaxmarl(built)
-        source = (
-            _compiled(name, stored, built, settings)
-            if is_compiled
-            else _hosted(name, stored, factory, built, settings, wrap)
-        )
+        if isinstance(built, Env) or is_jaxmarl(built):
+            source = _compiled(name, stored, built, settings)
+        elif through := make_lens(lens):
+            source = _hosted(name, stored, LensedFactory(factory, through), Lensed(built, through), settings, wrap)
+        else:
+            source = _hosted(name, stored, factory, built, settings, wrap)
     return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
 
 
@@ -191,11 +199,12 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
             "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
         )
     adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
+    adapter = dataclasses.replace(adapter, lens=getattr(env, "lens", None) if name in TASKS else None)
     return Source(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit))
 
 
 def _hosted(
-    name: str, options: Mapping[str, Any], factory: Factory, built: Any, settings: EnvSettings, wrap: _Wrap
+    name: str, options: Mapping[str, Any], factory: Callable[..., Any], built: Any, settings: EnvSettings, wrap: _Wrap
 ) -> Source:
     game = start_game(built)
     try:

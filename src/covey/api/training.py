@@ -121,7 +121,7 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     assert run.evaluation is not None
     scores = {
         "trained": run.evaluation,
-        "random play": evaluate_random(plan.source, episodes, stream, plan.lineup.shape.envs),
+        "random play": evaluate_random(plan.source, episodes, stream, plan.judged),
     }
     draw_curve(
         curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}

@@ -24,6 +24,7 @@ class Adapter:
     observation_spaces: tuple[Space, ...]  # one a role
     action_spaces: tuple[Space, ...]
     image_size: int = 0
+    lens: Mapping[str, Any] | None = None  # the name and arguments of one that comes before the spaces
 
     @classmethod
     def for_spec(cls, spec: EnvSpec) -> Self:
@@ -59,7 +60,7 @@ class Adapter:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         spaces = tuple(data["observation_spaces"]), tuple(data["action_spaces"])
-        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"])
+        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"])
 
     @cached_property
     def codecs(self) -> list[tuple[ObservationCodec, ActionCodec]]:

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 import warnings
@@ -18,6 +19,7 @@ from typing import Any
 from covey.core.errors import USER_FAULTS, InputError, unknown
 from covey.core.settings import Limits, Option, convert, plain_key
 
+SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"  # a variable, so that worker processes inherit it
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
 
 
@@ -72,7 +74,7 @@ def _like(default: Any, value: Any) -> Any:
 def lasting_name(source: str | Callable[..., Any]) -> str | None:
     """A name that finds the same factory from another folder or process, if there is one."""
     if isinstance(source, str):
-        file, factory = _split_file(source)
+        file, factory = split_file(source)
         return source if file is None else f"{file.resolve()}:{factory}".removesuffix(":")
     module, name = sys.modules.get(getattr(source, "__module__", "")), getattr(source, "__qualname__", "")
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not source:
@@ -85,7 +87,7 @@ def find_function(name: str) -> Callable[..., Any]:
     scheme, _, rest = name.partition(":")
     if scheme in _SCHEMES:
         return functools.partial(_SCHEMES[scheme], rest)
-    file, factory = _split_file(name)
+    file, factory = split_file(name)
     module, factory = (_import_file(file), factory) if file else (import_module(scheme), rest)
     callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
     factory = factory or next((key for key in _USUAL_FACTORIES if key in callables), "")
@@ -122,12 +124,19 @@ def explain(error: BaseException) -> str:
     )
 
 
-def _split_file(name: str) -> tuple[Path | None, str]:
+def split_file(name: str) -> tuple[Path | None, str]:
     path, _, factory = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     return (Path(path).expanduser(), factory) if path.endswith(".py") else (None, "")
 
 
+def shipped_path(path: Path, root: Path) -> Path:
+    """Where another machine's file lies on this one."""
+    return root / path.relative_to(path.anchor)
+
+
 def _import_file(path: Path) -> ModuleType:
+    if SHIPPED_ROOT in os.environ and (copy := shipped_path(path, Path(os.environ[SHIPPED_ROOT]))).exists():
+        path = copy
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path; for a stored run, give the new one with --env.")
     path = path.resolve()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from covey.core.errors import InputError, unknown
-from covey.core.specs import Side
+from covey.core.specs import EnvSpec, Roster, Side
 
 
 def agent_name(agent: Hashable) -> str | None:
@@ -75,3 +75,12 @@ def default_sides(agents: Sequence[str]) -> tuple[Side, ...]:
     return tuple(
         Side(n, tuple(a for a, own in zip(agents, names, strict=True) if own == n)) for n in dict.fromkeys(names)
     )
+
+
+def sides_like(old: EnvSpec, new: Roster) -> tuple[Side, ...] | None:
+    """`old`'s sides, with each agent that it lacks on the side of its role. None if a role is new too."""
+    homes = {agent: side.name for side in old.sides for agent in side.agents}
+    by_role = {role.name: homes[role.agents[0]] for role in old.roles}
+    found = {agent: homes.get(agent, by_role.get(role.name)) for role in new.roles for agent in role.agents}
+    sides = tuple(Side(side.name, tuple(a for a in found if found[a] == side.name)) for side in old.sides)
+    return sides if None not in found.values() and all(side.agents for side in sides) else None

@@ -24,6 +24,8 @@ _MOST_INTEGER_CHOICES = 32  # an integer Box with a wider range is continuous, a
 
 def describe(space: Any, *, action: bool) -> Space:
     """Describe a Gymnasium space, or one from Gym or JaxMARL, which use the same class names."""
+    if type(space) is dict and "kind" in space:  # described already
+        return space
     kinds = {base.__name__ for base in type(space).__mro__}
     if "Dict" in kinds:
         keys = [key for key in space.spaces if action or key != MASK_KEY]

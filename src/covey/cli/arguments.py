@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple, get_origin
 
+from covey.cli.catalogue import COMMANDS, Command
 from covey.core.errors import InputError, unknown
-from covey.core.settings import Limits, Option, convert, plain_key
-from covey.training.settings import EnvSettings, RunSettings
+from covey.core.settings import convert, plain_key
 
 
 class Result(NamedTuple):
@@ -25,87 +25,8 @@ class Arguments:
     flags: dict[str, Any] = field(default_factory=dict)
     algo: dict[str, Any] = field(default_factory=dict)
     env: dict[str, Any] = field(default_factory=dict)
-
-
-class Command(NamedTuple):
-    summary: str
-    words: tuple[str, ...]  # one that ends in "..." takes all that are left
-    flags: tuple[Option, ...]
-    groups: tuple[str, ...] = ()  # which of --algo.* and --env.* it takes
-
-
-def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None) -> Option:
-    return Option(name, kind, default, help, Limits(low))
-
-
-def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
-    return tuple(options[name] for name in names)
-
-
-_QUIET = _flag("quiet", bool, False, "Show no progress.")
-_PLAYING = (
-    _flag("env", str, "", "The environment, if not the one that the run was trained on."),
-    _flag("seed", int, 0, "Which episodes to play.", low=0),
-    _flag("sample", bool, None, "Draw actions at random, or with --no-sample act greedily; by default as the run did."),
-    _flag(
-        "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
-    ),
-    *_among(EnvSettings.options(), "teams", "time_limit"),
-)
-COMMANDS = {
-    "train": Command(
-        "Train an algorithm on an environment, and write a run folder.",
-        ("ALGO", "ENV"),
-        (
-            _flag("out", str, "", "The run folder; by default a new one under runs/."),
-            _flag("config", str, "", "A TOML file of settings, such as another run's config.toml."),
-            *sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options()),
-            _QUIET,
-        ),
-        ("algo", "env"),
-    ),
-    "resume": Command(
-        "Continue a run from its newest checkpoint.",
-        ("RUN",),
-        (
-            _flag("steps", int, None, "A new total, which stretches the schedules from here on.", low=1),
-            _flag("env", str, "", "The run's environment, if its file has moved."),
-            *_among(RunSettings.options(), "workers", "device"),
-            _QUIET,
-        ),
-    ),
-    "eval": Command(
-        "Score a saved policy on fresh episodes.",
-        ("RUN",),
-        (
-            _flag("episodes", int, 100, "How many to play.", low=1),
-            _flag("json", bool, False, "Print one JSON object."),
-            *_PLAYING,
-            *_among(EnvSettings.options(), "info", "workers", "worker_timeout"),
-        ),
-        ("env",),
-    ),
-    "watch": Command(
-        "Film a saved policy.",
-        ("RUN",),
-        (
-            _flag("out", str, "", "A .gif or .mp4 file; by default replay.gif."),
-            _flag("episodes", int, 1, "How many to film.", low=1),
-            *_PLAYING,
-        ),
-        ("env",),
-    ),
-    "check": Command(
-        "Play an environment at random, describe it, and list its faults.",
-        ("ENV",),
-        (
-            _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1),
-            *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size"),
-        ),
-        ("env",),
-    ),
-    "list": Command("List the algorithms and the built-in tasks, and what fits what.", (), ()),
-}
+    grid: dict[str, Any] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)
 
 
 def parse(words: list[str]) -> tuple[Callable[[Arguments], Result], Arguments]:
@@ -130,11 +51,13 @@ def parse(words: list[str]) -> tuple[Callable[[Arguments], Result], Arguments]:
     if wants_help:
         return _function("help", "show"), arguments
     given, wanted = len(arguments.words), len(command.words)
-    if given < wanted or (given > wanted and not "".join(command.words).endswith("...")):
+    if given < wanted - "".join(command.words).count("[") or (
+        given > wanted and not "".join(command.words).endswith("...")
+    ):
         got = f"got {' '.join(arguments.words)}" if given else "got none"
         usage = " ".join(["covey", name, *command.words])
         raise InputError(f"Expected `{usage}` and then flags, but {got}. See `covey {name} --help`.")
-    return _function("commands", f"{name}_command"), arguments
+    return _function(command.module, f"{name}_command"), arguments
 
 
 def _function(module: str, name: str) -> Callable[[Arguments], Result]:
@@ -178,7 +101,11 @@ def _read_dotted(command: Command, word: str, rest: list[str], arguments: Argume
         hint = "A resumed run keeps the settings in its config.toml." if arguments.command == "resume" else ""
         raise unknown("flag", f"--{flag}", [f"--{known}.{name}" for known in command.groups], hint)
     values: list[Any] = _take_values(inline, rest, None)
-    if not values:
+    if group in ("grid", "search"):
+        if not values:
+            raise InputError(f"--{flag} needs the values to try.")
+        values = [[_literal(value) if path[:1] == ["env"] else value for value in values]]
+    elif not values:
         name, values = (name[3:], [False]) if plain_key(name).startswith("no_") else (name, [True])
     elif group == "env":
         values = [_literal(value) for value in values]

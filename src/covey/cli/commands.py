@@ -7,11 +7,13 @@ from typing import Any
 
 from covey.api.checking import check, refusals
 from covey.api.evaluation import evaluate, watch
+from covey.api.exporting import export
 from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.api.presets import find_preset
 from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
+from covey.cli.text import table
 from covey.training.scores import UNIT, Evaluation, Score
 from covey.training.settings import EnvSettings
 
@@ -34,6 +36,22 @@ def eval_command(arguments: Arguments) -> Result:
 def watch_command(arguments: Arguments) -> Result:
     flags: dict[str, Any] = {"out": "replay.gif", **arguments.flags}
     return Result(f"Replay: {watch(arguments.words[0], env_options=arguments.env, **flags)}")
+
+
+def export_command(arguments: Arguments) -> Result:
+    flags: dict[str, Any] = {"out": "policy.onnx", **arguments.flags}
+    about = export(arguments.words[0], **flags)
+    rows = [
+        [way[:-1], port["name"], port["dtype"], " × ".join(map(str, port["shape"])), port["meaning"]]
+        for way in ("inputs", "outputs")
+        for port in about[way]
+    ]
+    agents = _some([agent for role in about["roles"] for agent in role["agents"]])
+    lines = [
+        f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros.",
+        table(rows),
+    ]
+    return Result("\n".join([*lines, f"Model:  {flags['out']}", f"Its description: {flags['out']}.json"]))
 
 
 def check_command(arguments: Arguments) -> Result:
@@ -69,18 +87,13 @@ def list_command(arguments: Arguments) -> Result:
     tasks = [[name, summary(task_class(name))] for name in TASKS]
     fits = [["", *ALGORITHMS]]
     for task in TASKS:
-        reasons = refusals(task_class(task)().spec)
+        reasons = refusals(task_class(task)().as_trained().spec)
         fits.append(
             [task, *("-" if reasons[a] else "preset" if any(find_preset(a, task, {})) else "yes" for a in ALGORITHMS)]
         )
     legend = "What fits what, with default options (preset: with settings of its own; -: refused)"
     sections = {"Algorithms": algorithms, "Tasks": tasks, "Scripts": scripts, legend: fits}
     return Result("\n\n".join(f"{heading}\n{table(rows)}" for heading, rows in sections.items()))
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _trained(run: Run) -> Result:

@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class, tidy
 from covey.api.presets import find_preset
-from covey.cli.arguments import COMMANDS, Arguments, Result
+from covey.cli.arguments import Arguments, Result
+from covey.cli.catalogue import COMMANDS
 from covey.core.settings import Option
 
 _WORDS = {
@@ -17,8 +18,17 @@ _WORDS = {
     f"be a saved run, or a script: {' '.join(SCRIPTS)}.",
     "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
     "gymnasium:ID or jaxmarl:ID.",
+    "DIR": "A run, a study, a search, or a folder that holds some.",
+    "FILE": "A TOML file with algos, envs, seeds, out, a [grid], and whatever a config takes. Flags override it.",
     "RUN": "A run folder. To play its policies: also RUN@best, RUN@STEP, random, a script, or one for each team, as in "
     "adversary=RUN,agent=RUN.",
+}
+_GROUPS = {
+    "grid": (
+        "--grid.NAME VALUE...",
+        "Try each value, as in --grid.algo.lr 1e-3 3e-3, --grid.env.N 3 4 or --grid.steps.",
+    ),
+    "search": ("--search.NAME LOW..HIGH|VALUE...", "Search these of the algorithm's settings, not its family's own."),
 }
 _COLUMN = 34
 
@@ -40,8 +50,9 @@ def show(arguments: Arguments) -> Result:
     presets = [find_preset(algorithm.name, tidy(env), {}) for algorithm in algorithms]
     groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
     lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
-    lines += [_row(word, _WORDS[word]) for word in command.words if word in _WORDS]
+    lines += [_row(word, _WORDS[word.strip(".[]")]) for word in command.words]
     lines += ["", "Flags:", *_rows("", command.flags, presets[0].run if presets else {})]
+    lines += [_row(*_GROUPS[group]) for group in command.groups if group in _GROUPS]
     lines.append(_row("--debug", "Show the traceback of an error."))
     for algorithm, preset in zip(algorithms, presets, strict=True):
         heading = f"{algorithm.name}: {summary(algorithm)}" + f" Defaults are the preset's for {env}." * bool(

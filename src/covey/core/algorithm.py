@@ -68,6 +68,7 @@ class Algorithm(Settings, ABC, Generic[State]):
 
     name: ClassVar[str]
     learns: ClassVar[bool] = True
+    learned: ClassVar[tuple[str, ...]] = ()  # paths in its state that a warm start takes from a checkpoint
 
     num_envs: int = setting(16, "Environments that are played side by side.", low=1)
     rollout_steps: int = setting(

@@ -26,6 +26,10 @@ class Env(ABC):
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         """A new episode's state, which is any tree of arrays, and its first step."""
 
+    def reset_for_training(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
+        """Override it to train from other starts than those of evaluation."""
+        return self.reset(key)
+
     @abstractmethod
     def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]: ...
 

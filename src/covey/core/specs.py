@@ -58,9 +58,12 @@ class LinkSpec:
     can_send: bool = False
     neighbours: int = 0
     positions: int = 0
+    grid: int = (
+        0  # if positions are distinct cells of a square grid, its side; neighbours are then found in linear time
+    )
 
     def __bool__(self) -> bool:
-        return any(dataclasses.astuple(self))
+        return bool(self.arrays(0))
 
     def only(self, names: Collection[str]) -> "LinkSpec":
         dropped: dict[str, Any] = {name: 0 for name in self.arrays(0) if name not in names}

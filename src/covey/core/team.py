@@ -50,23 +50,23 @@ class Team(Roster):
         observations = []
         for place, observation in zip(self.env.slices, step.observations, strict=True):
             if own := tuple(slot - place.start for slot in self.slots if place.start <= slot < place.stop):
-                observations.append(jax.tree.map(lambda x, own=own: _take(x, own, axis), observation))
+                observations.append(jax.tree.map(lambda x, own=own: take_slots(x, own, axis), observation))
         mask, state = step.mask, step.state
         if state is None and self.size < self.env.size:
             state = join_observations(step.observations, step.alive)
         return step._replace(
             state=state,
             observations=tuple(observations),
-            mask=None if mask is None else _take(mask, self.slots, axis)[..., : self.heads, : self.choices],
-            reward=_take(step.reward, self.slots, axis),
-            alive=_take(step.alive, self.slots, axis),
-            acting=_take(step.acting, self.slots, axis),
-            terminated=_take(step.terminated, self.slots, axis),
-            links=renumbered(jax.tree.map(lambda x: _take(x, self.slots, axis), step.links), self.env, self),
+            mask=None if mask is None else take_slots(mask, self.slots, axis)[..., : self.heads, : self.choices],
+            reward=take_slots(step.reward, self.slots, axis),
+            alive=take_slots(step.alive, self.slots, axis),
+            acting=take_slots(step.acting, self.slots, axis),
+            terminated=take_slots(step.terminated, self.slots, axis),
+            links=renumbered(jax.tree.map(lambda x: take_slots(x, self.slots, axis), step.links), self.env, self),
         )
 
     def view_rollout(self, rollout: Rollout) -> Rollout:
-        discrete, continuous = (_take(part, self.slots, -2) for part in rollout.actions)
+        discrete, continuous = (take_slots(part, self.slots, -2) for part in rollout.actions)
         actions = Action(discrete[..., : self.heads], continuous[..., : self.dims])
         return Rollout(self.view(rollout.steps), actions, rollout.extras)
 
@@ -108,7 +108,7 @@ def join_observations(observations: tuple[Observation, ...], alive: Bool[Array, 
     return Observation(jnp.concatenate([*vectors, alive], -1), images)
 
 
-def _take(array: Array, slots: tuple[int, ...], axis: int) -> Array:
-    if slots[-1] - slots[0] == len(slots) - 1:
+def take_slots(array: Array, slots: tuple[int, ...], axis: int) -> Array:
+    if slots == tuple(range(slots[0], slots[-1] + 1)):
         return jax.lax.slice_in_dim(array, slots[0], slots[-1] + 1, axis=axis % array.ndim)
     return jnp.take(array, np.array(slots), axis)

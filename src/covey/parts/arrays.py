@@ -4,7 +4,9 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from numpy.typing import NDArray
 
 Tree = TypeVar("Tree")
 
@@ -55,3 +57,12 @@ def is_key(leaf: Any) -> bool:
 def size_in_bytes(tree: Any) -> int:
     """For arrays, or for the shapes that `jax.eval_shape` gives."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def around(grid: Array, centres: Int[Array, "agent 2"], offsets: NDArray[np.int32]) -> Array:
+    """A grid that is indexed [y, x, ...], at each centre plus each offset, both (x, y). Beyond the edge it is 0."""
+    reach = int(abs(offsets).max())
+    padded = jnp.pad(grid, [(reach, reach)] * 2 + [(0, 0)] * (grid.ndim - 2))
+    width, (x, y) = padded.shape[1], centres.T + reach
+    places = (y * width + x)[:, None] + (offsets @ np.array([1, width], np.int32))[None]
+    return padded.reshape(-1, *grid.shape[2:]).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,5 +1,6 @@
 """Encoders turn an observation into one vector of features."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError
 from covey.core.specs import ImageSpec, ObservationSpec
 from covey.core.steps import Observation
-from covey.parts.layers import Convolution
+from covey.parts.layers import Convolution, Dense
 
 _FINAL_SIDE = 6
 
@@ -46,6 +47,37 @@ def _tower(image: ImageSpec, key: PRNGKeyArray) -> tuple[Convolution, ...]:
     return tuple(layers)
 
 
+class FullEncoder(eqx.Module):
+    """Each image through two unpadded 3×3 layers of 32 and then to 256 features, and the vector to 32."""
+
+    towers: tuple[tuple[Convolution, Convolution, Dense], ...]
+    vector: Dense
+
+    def __init__(self, spec: ObservationSpec, key: PRNGKeyArray) -> None:
+        if not spec.images or min(min(image.shape[:2]) for image in spec.images) < 5:
+            raise InputError(
+                f"Full convolutions need images of 5×5 or more, not {spec}. For battle, add --env.view full."
+            )
+        keys = iter(jax.random.split(key, 3 * len(spec.images) + 1))
+        self.towers = tuple(
+            (
+                Convolution(channels, 32, 3, 1, next(keys)),
+                Convolution(32, 32, 3, 1, next(keys)),
+                Dense((height - 4) * (width - 4) * 32, 256, next(keys), math.sqrt(2)),
+            )
+            for height, width, channels in (image.shape for image in spec.images)
+        )
+        self.vector = Dense(spec.size, 32, next(keys), math.sqrt(2))
+
+    def __call__(self, observation: Observation) -> Float[Array, "... features"]:
+        features = [self.vector(observation.vector)]
+        for (first, second, dense), image in zip(self.towers, observation.images, strict=True):
+            for layer in (first, second):
+                image = jax.nn.relu(layer(image)[..., :-2, :-2, :])
+            features.append(dense(image.reshape(*image.shape[:-3], -1)))
+        return jax.nn.relu(jnp.concatenate(features, -1))
+
+
 class UserEncoder(eqx.Module):
     """A user's network for one observation, mapped over batch axes. Its float arrays are trained."""
 
@@ -69,12 +101,12 @@ class UserEncoder(eqx.Module):
 
 
 def make_encoder(
-    spec: ObservationSpec, key: PRNGKeyArray, factory: EncoderFactory | None = None
+    spec: ObservationSpec, key: PRNGKeyArray, factory: EncoderFactory | None = None, convolutions: str = "strided"
 ) -> tuple[Callable[[Observation], Array], int]:
     """An encoder, and the number of features that it gives."""
     example = Observation(jnp.zeros(spec.size), tuple(jnp.zeros(image.shape) for image in spec.images))
     if factory is None:
-        standard = StandardEncoder(spec, key)
+        standard = (FullEncoder if convolutions == "full" else StandardEncoder)(spec, key)
         return standard, jax.eval_shape(lambda: standard(example)).size
     try:
         encoder = UserEncoder(factory(spec, key))

@@ -28,6 +28,9 @@ class LayerSettings(Settings):
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
+    convolutions: Literal["strided", "full"] = setting(
+        "strided", "For images. strided: a quick tower that shrinks them. full: the mean-field paper's, for small ones."
+    )
     share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
     agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
     normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
@@ -89,7 +92,7 @@ class Network(eqx.Module):
         keys = iter(jax.random.split(key, len(settings.hidden) + 5 + max(settings.gru_depth(), 1)))
         widths = settings.hidden[:-1] if settings.gru_depth() and len(settings.hidden) > 1 else settings.hidden
         inner_gain = math.sqrt(2) if settings.activation == "relu" else 1.0
-        self.encoder, features = make_encoder(role.observation, next(keys), encoder)
+        self.encoder, features = make_encoder(role.observation, next(keys), encoder, settings.convolutions)
         self.layers = tuple(
             Dense(a, b, next(keys), inner_gain) for a, b in itertools.pairwise((features + extra, *widths))
         )

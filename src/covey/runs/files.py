@@ -85,12 +85,14 @@ def _checksum(arrays: Mapping[str, NDArray[Any]], text: str) -> int:
 
 def to_arrays(tree: Any, prefix: str) -> Arrays:
     """A tree's leaves, named by their paths."""
-    return {name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in _named(tree, prefix).items()}
+    return {
+        name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in named_leaves(tree, prefix).items()
+    }
 
 
 def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Any:
     """Fill a tree of shapes with stored arrays. Raises `InputError`, naming the first that does not fit."""
-    wanted, leaves = _named(template, prefix), []
+    wanted, leaves = named_leaves(template, prefix), []
     for name in arrays.keys() - wanted.keys():
         if name.startswith(f"{prefix}/"):
             raise InputError(f"{name} is stored, but not wanted")
@@ -107,6 +109,6 @@ def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) 
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def _named(tree: Any, prefix: str) -> dict[str, Any]:
+def named_leaves(tree: Any, prefix: str) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}": leaf for path, leaf in leaves}

@@ -60,6 +60,9 @@ class RunFolder:
         names = {"last": "policy.safetensors", "best": "best.safetensors"}
         return self.path / names.get(str(label), f"kept/{label}.safetensors")
 
+    def checkpoint_path(self, steps: int) -> Path:
+        return self.path / "checkpoints" / f"{steps:012d}.safetensors"
+
     def require_vacant(self) -> None:
         if self.config_path.exists():
             raise InputError(
@@ -108,7 +111,7 @@ class RunFolder:
         return rows
 
     def save_checkpoint(self, steps: int, arrays: Arrays, about: Mapping[str, Any]) -> None:
-        save_arrays(self.path / "checkpoints" / f"{steps:012d}.safetensors", arrays, about)
+        save_arrays(self.checkpoint_path(steps), arrays, about)
         for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
             old.unlink()
 

@@ -63,3 +63,23 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
     panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     with replacing(path) as partial:
         figure.savefig(partial, dpi=130)
+
+
+def draw_heat_map(path: Path, names: Sequence[str], shares: NDArray[np.float64]) -> None:
+    """The share of the points that each row's player took from each column's."""
+    from matplotlib.figure import Figure
+
+    count = len(names)
+    figure = Figure(figsize=(3.5 + 0.7 * count, 1.6 + 0.6 * count), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(np.where(np.eye(count, dtype=bool), np.nan, shares), cmap="RdBu", vmin=-0.25, vmax=1.25)
+    for row, column in itertools.permutations(range(count), 2):
+        axes.text(column, row, f"{shares[row, column]:.0%}", ha="center", va="center")
+    ranks = [str(rank + 1) for rank in range(count)]
+    axes.set_xticks(range(count), ranks)
+    axes.set_yticks(
+        range(count), [f"{name}  {rank}" for name, rank in zip(names, ranks, strict=True)], parse_math=False
+    )
+    axes.set(title="Share of points, a draw counting half", xlabel="against")
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130, bbox_inches="tight")

@@ -54,8 +54,11 @@ class CompiledCollector(Collector):
 
     def _first_state(self, root_key: Array) -> RunState:
         keys = jax.random.split(jax.random.fold_in(as_key(root_key), 1), self._iteration.lineup.shape.envs)
-        worlds, step = jax.vmap(self._env.reset)(keys)
+        worlds, step = self._reset(keys)
         return self._iteration.start(root_key, step, worlds)
+
+    def _reset(self, keys: Array) -> tuple[World, TimeStep]:
+        return jax.vmap(lambda key: self._env.reset(key, training=True))(keys)
 
     def _loop(self, state: RunState, total: Array, steps: Array, iterations: Array) -> tuple[RunState, Array, Stats]:
         """The limits are traced, and only decide where the same sequence of iterations is paused."""
@@ -94,6 +97,6 @@ class CompiledCollector(Collector):
     def _step_or_reset(self, worlds: World, step: TimeStep, actions: Action, keys: Array) -> tuple[World, TimeStep]:
         stepped = jax.vmap(self._env.step)(worlds, step, actions, keys)
         result: tuple[World, TimeStep] = jax.lax.cond(
-            step.last.any(), lambda: select(step.last, jax.vmap(self._env.reset)(keys), stepped), lambda: stepped
+            step.last.any(), lambda: select(step.last, self._reset(keys), stepped), lambda: stepped
         )
         return result

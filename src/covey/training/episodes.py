@@ -25,8 +25,8 @@ class CompiledEnv:
     spec: EnvSpec  # the environment's own, but for the sides
     time_limit: int = 0
 
-    def reset(self, key: PRNGKeyArray) -> tuple[World, TimeStep]:
-        state, step = self.env.reset(key)
+    def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
+        state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
         # A reset often holds plain 0s where steps hold floats, and a loop's carry must keep its types.
         state = jax.tree.map(_cast, state, self._stepped_state)
         step = step._replace(first=jnp.asarray(True), reward=jnp.zeros_like(step.reward))

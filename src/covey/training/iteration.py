@@ -85,13 +85,27 @@ class Iteration:
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
     ) -> tuple[ByTeam, Action, ByTeam]:
         """In every environment at once."""
-        return jax.vmap(functools.partial(self.lineup.act, policies, training=True))(memories, step, noises)
+        return jax.vmap(functools.partial(self.lineup.act, policies, training=True))(
+            memories, step, noises, self._swapped
+        )
+
+    @property
+    def _swapped(self) -> Array:
+        return jnp.arange(self.lineup.shape.envs) % 2 == 1
+
+    def _seated(self, rollout: Rollout) -> Rollout:
+        if (seating := self.lineup.seating) is None:
+            return rollout
+        steps = jax.vmap(jax.vmap(seating.step), (0, None))(rollout.steps, self._swapped)
+        actions = jax.vmap(jax.vmap(seating.actions), (0, None))(rollout.actions, self._swapped)
+        return Rollout(steps, actions, rollout.extras)
 
     def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
         progress = state.progress(total)
         policies = self.lineup.policies(state.learners, progress)
+        faults, latest = self._environment_faults(rollout.steps), index(rollout.steps, -1)
+        rollout = self._seated(rollout)
         running, sums = self._episode_sums(state.running, rollout.steps)
-        faults = self._environment_faults(rollout.steps)
         learners = dict(state.learners)
         keys = split_key(state.key(UPDATE), len(learners))
         for (team, algorithm), key in zip(self.lineup.members, keys, strict=True):
@@ -113,7 +127,7 @@ class Iteration:
             iteration=state.iteration + 1,
             steps=steps,
             learners=learners,
-            step=index(rollout.steps, -1),
+            step=latest,
             running=running,
         )
         return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults)

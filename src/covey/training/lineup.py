@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Mode, Policy
+from covey.core.fixed import Fixed
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import concatenate, index, split_key, zero_unless
+from covey.training.seating import Seating
 
 Policies: TypeAlias = Mapping[str, Policy]
 ByTeam: TypeAlias = dict[str, Any]
@@ -33,6 +35,7 @@ class Message(NamedTuple):
 class Lineup:
     env: EnvSpec
     members: tuple[Member, ...]
+    seating: Seating | None = None  # in self-play; `env` is then its spec
 
     @property
     def learners(self) -> list[Member]:
@@ -54,6 +57,11 @@ class Lineup:
     def policies(self, states: ByTeam, progress: Progress) -> dict[str, Policy]:
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
+    def fixed_policies(self) -> dict[str, Policy]:
+        key: Any = None
+        fixed = [member for member in self.members if isinstance(member.algorithm, Fixed)]
+        return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in fixed}
+
     def messages(self, policies: Policies, memories: ByTeam) -> dict[str, Message]:
         """By agent, in one environment. This runs outside the compiled loop."""
         found = {}
@@ -64,9 +72,10 @@ class Lineup:
         return found
 
     def act(
-        self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, training: bool
+        self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, swapped: Any, training: bool
     ) -> tuple[ByTeam, Action, ByTeam]:
         """Every team's move in one environment: new memories, the joint action, and the extras."""
+        step = self.seating.step(step, swapped) if self.seating else step
         new_memories, actions, extras = {}, [], {}
         for team, algorithm in self.members:
             name = team.name
@@ -81,15 +90,19 @@ class Lineup:
         # Some environments read the action of an agent that has none to make, and refuse an illegal one.
         idle = 0 if step.mask is None else step.mask.argmax(-1)
         discrete = jnp.where(step.acting[:, None], joint.discrete, idle)
-        return new_memories, Action(discrete, zero_unless(step.acting, joint.continuous)), extras
+        joint = Action(discrete, zero_unless(step.acting, joint.continuous))
+        return new_memories, self.seating.actions(joint, swapped) if self.seating else joint, extras
 
 
 def act_in_evaluation(
     lineup: Lineup, policies: Policies, memories: ByTeam, step: TimeStep, key_data: Any, time: Any
 ) -> tuple[ByTeam, Action]:
-    """The odd-numbered keys of an episode are its policies', and the even ones its environment's."""
+    """The odd-numbered keys of an episode are its policies', and the even ones its environment's.
+
+    In self-play, the lowest bit of the episode's key says whether seats are swapped.
+    """
     noise = draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
-    return lineup.act(policies, memories, step, noise, training=False)[:2]
+    return lineup.act(policies, memories, step, noise, key_data[0] % 2 == 1, training=False)[:2]
 
 
 def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:

@@ -1,10 +1,11 @@
 """The machine: its free memory, its device, and the compile cache."""
 
 import contextlib
+import contextvars
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import platformdirs
@@ -18,6 +19,29 @@ _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
+
+
+class _Share(NamedTuple):
+    memory: int | None = None
+    ask: Callable[[int], None] = lambda needed: None
+
+
+_SHARE = contextvars.ContextVar("share", default=_Share())  # noqa: B039
+
+
+@contextlib.contextmanager
+def sharing_memory(memory: int | None, ask: Callable[[int], None]) -> Iterator[None]:
+    """For a run among others. It takes `memory` to be free, and calls `ask` with its need before it allocates."""
+    token = _SHARE.set(_Share(memory, ask))
+    try:
+        yield
+    finally:
+        _SHARE.reset(token)
+
+
+def claim_memory(needed: int) -> None:
+    require_memory(needed)
+    _SHARE.get().ask(needed)
 
 
 def use_compile_cache() -> None:
@@ -63,7 +87,7 @@ def free_memory() -> int:
     """The bytes that the default device can still give. On a CPU, a container's limit counts."""
     if stats := _device().memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
-    return free_host_memory()
+    return _SHARE.get().memory or free_host_memory()
 
 
 def free_host_memory(root: Path = Path("/")) -> int:

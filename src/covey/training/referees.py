@@ -36,19 +36,29 @@ class Referee(ABC):
 
     def __init__(self, lineup: Lineup) -> None:
         self.lineup, self._act = lineup, functools.partial(act_in_evaluation, lineup)
+        self._fixed = lineup.fixed_policies()
 
     def evaluate(
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool] = lambda: False
     ) -> Evaluation:
-        batches = list(self._play(policies, episodes, stream, interrupted))
+        batches = list(self._play({**policies, **self._fixed}, episodes, stream, interrupted))
         running, metrics = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
         if not np.isfinite(running.returns).all():
             raise RunError("The environment gave a reward that is not finite during an evaluation.")
         sampled = any(algorithm.sample for _, algorithm in self.lineup.members)
-        return Evaluation.of(self.lineup.env, running, metrics, sampled)
+        if self.lineup.seating is None:
+            return Evaluation.of(self.lineup.env, running, metrics, sampled)
+        return Evaluation.of(self.lineup.env, *self.lineup.seating.episodes(running, metrics), sampled).with_outcomes()
+
+    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        return self._frames({**policies, **self._fixed}, stream, episode)
+
+    def _key(self, stream: str, episode: int) -> NDArray[np.uint32]:
+        key = derive_key(stream, episode)
+        return np.array([key[0] // 2 * 2 + episode % 2, key[1]], np.uint32) if self.lineup.seating else key
 
     @abstractmethod
-    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]: ...
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]: ...
 
     def open(self, episodes: int) -> None:  # noqa: B027
         """Build now what evaluations of this many episodes will need."""
@@ -69,8 +79,8 @@ class CompiledReferee(Referee):
         self._env = env
         self._batch, self._one_start, self._one_turn = jit(self._episodes), jit(self._start), jit(self._turn)
 
-    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
-        key = derive_key(stream, episode)
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        key = self._key(stream, episode)
         world, step, memories = self._one_start(policies, key)
         while True:
             if (frame := self._env.env.render(jax.device_get(world.state))) is None:
@@ -87,7 +97,7 @@ class CompiledReferee(Referee):
         most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
         size = -(-episodes // -(-episodes // most))
         for first in range(0, episodes, size):
-            yield self._batch(policies, np.stack([derive_key(stream, first + i) for i in range(size)]))
+            yield self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
 
     def _episodes(self, policies: Policies, keys: Array) -> tuple[Running, dict[str, Array]]:
         def advance(carry: tuple[World, TimeStep, ByTeam, Running]) -> tuple[World, TimeStep, ByTeam, Running]:
@@ -124,9 +134,9 @@ class HostedReferee(Referee):
         self._act_in_all = jit(jax.vmap(self._act, (None, 0, 0, 0, 0)))
         self._memories = jit(initial_memories, static_argnums=1)
 
-    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         camera, step = self._camera or self._open_camera(), self._camera_rows.step
-        memories, keys = self._memories(policies, (1,)), derive_key(stream, episode)[None]
+        memories, keys = self._memories(policies, (1,)), self._key(stream, episode)[None]
         try:
             camera.reset(derive_seed(stream, episode))
             for time in itertools.count():
@@ -172,7 +182,7 @@ class HostedReferee(Referee):
                 raise KeyboardInterrupt
             orders[:] = np.where(free, REST, STEP)
             for i, number in zip(np.flatnonzero(free), waiting, strict=False):
-                numbers[i], keys[i], orders[i] = number, derive_key(stream, number), derive_seed(stream, number)
+                numbers[i], keys[i], orders[i] = number, self._key(stream, number), derive_seed(stream, number)
             pool.advance(orders, actions[0], spec.to_bounds(actions[1]))
             running, free = running.add(step), step.last | (orders == REST)
             for i in np.flatnonzero(step.last & (orders != REST)):

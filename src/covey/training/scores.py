@@ -1,7 +1,9 @@
 """Episode returns: how they are summed, and over which agents they are averaged."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -88,6 +90,22 @@ class Evaluation:
         reported = {name: score(values, np.isfinite(values)) for name, values in metrics.items()}
         return cls(teams, returns, score(episodes.length, ...), reported, sampled)
 
+    @classmethod
+    def of_both_sides(cls, first: Self, second: Self) -> Self:
+        """From a policy's games on the first side, and on the second. Sides become "policy" and "opponent"."""
+
+        def seated(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
+            seats = dict(zip(sides, ("policy", "opponent"), strict=True))
+            return {re.sub(r"[^/]+$", lambda last: seats.get(last[0], last[0]), n): s for n, s in scores.items()}
+
+        def joined(a: Mapping[str, Score], b: Mapping[str, Score]) -> dict[str, Score]:
+            a, b = seated(a, first.teams), seated(b, list(first.teams)[::-1])
+            return {name: Score(np.concatenate([a[name].values, b[name].values])) for name in a if name in b}
+
+        lengths = Score(np.concatenate([first.lengths.values, second.lengths.values]))
+        metrics = joined(first.metrics, second.metrics)
+        return cls(joined(first.teams, second.teams), {}, lengths, metrics, first.sampled).with_outcomes()
+
     @property
     def mean_return(self) -> float:
         """The first side's."""
@@ -100,6 +118,18 @@ class Evaluation:
     @property
     def episodes(self) -> int:
         return len(self.lengths.values)
+
+    @property
+    def outcomes(self) -> NDArray[np.float64]:
+        """For the first of two sides, 1, 0 or −1 in each episode: by kills if the task counts them, else by return."""
+        first, second = (self.metrics.get(f"kills/{side}", score).values for side, score in self.teams.items())
+        signs: NDArray[np.float64] = np.sign(first - second)
+        return signs
+
+    def with_outcomes(self) -> Self:
+        signs = {"wins": 1, "draws": 0, "losses": -1}
+        shares = {name: Score((self.outcomes == sign).astype(float)) for name, sign in signs.items()}
+        return dataclasses.replace(self, metrics={**shares, **self.metrics})
 
     def to_json(self) -> dict[str, Any]:
         def summary(score: Score, key: str) -> dict[str, Any]:

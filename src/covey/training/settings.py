@@ -24,7 +24,14 @@ class RunSettings(EnvSettings):
         4_000_000, "The budget in environment steps; with no preset, 4M if compiled and 1M if hosted.", low=1
     )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
+    init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
+    self_play: bool = setting(False, "Train one policy, in both seats, against its own past versions.")
+    opponent_pool: int = setting(
+        1, "Past versions that self-play keeps; 1 is a single opponent, which follows the learner when it wins.", low=1
+    )
+    opponent_every: int = setting(0, "Steps between the opponent's looks at the learner; 0 for 100 a run.", low=0)
+    opponent_tau: float = setting(1.0, "The share of the way that a single opponent then moves.", above=0, high=1)
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
     eval_every: int = setting(
         0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0

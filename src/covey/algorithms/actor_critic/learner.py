@@ -1,5 +1,6 @@
 """One learner for PPO and advantage actor-critic, with local or centralised critics."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -16,11 +17,13 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
-from covey.parts.arrays import index, masked_mean
-from covey.parts.networks import Hidden, NetworkSettings
+from covey.parts.arrays import index, masked_mean, zero_unless
+from covey.parts.memory import RecallSettings
+from covey.parts.networks import Hidden
 from covey.parts.normalisers import RoleMoments, StateReader, TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings, linear_schedule
 from covey.parts.returns import agent_transitions, lambda_returns, team_transitions
+from covey.parts.team_noise import TeamNoiseSettings
 
 _HUBER_DELTA = 10.0
 _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
@@ -42,7 +45,9 @@ class State(NamedTuple):
     rollouts: Array  # how many of those there are so far
 
 
-class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
+class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorithm[State]):
+    learned = ("weights", "reader", "returns")
+
     lr: float = 2e-3
     gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
@@ -84,9 +89,9 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
 
     def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
         actor_key, critic_key = jax.random.split(key)
-        extra = team.action_size if self.previous_action else 0
+        extra = self.recall().size(team)
         actor = Actor(team, self, actor_key, extra, self.initial_std, self.encoder)
-        critic = Critic(team, self, critic_key, self.critic_input(), self.encoder)
+        critic = Critic(team, self, critic_key, self.critic_input(), extra * self.recall().mean, self.encoder)
         batch = (shape.envs * self._lending(team).copies,)
         state = State(
             weights=Weights(actor, critic),
@@ -101,7 +106,7 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
         return state._replace(window=self._empty_window(state, team, shape)) if self.window > 1 else state
 
     def policy(self, state: State, progress: Progress) -> Policy:
-        return ActorPolicy(state.weights.actor, state.normaliser, self.previous_action)
+        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser, self.recall()))
 
     def update(
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
@@ -140,7 +145,8 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
         rows: Experience = jax.tree.map(lambda array: array.swapaxes(0, 1), batch.rows)
         seen = state.normaliser(rows.steps)
         _, distribution = weights.actor(batch.actor_hidden, rows.steps, seen, rows.extras.previous)
-        _, outputs = weights.critic(batch.critic_hidden, rows.steps, seen, state.reader)
+        recalled = rows.extras.previous if self.recall().mean else None
+        _, outputs = weights.critic(batch.critic_hidden, rows.steps, seen, state.reader, recalled)
 
         weight = rows.own + self.borrowing() * rows.borrowed
         acted = rows.own & rows.steps.acting
@@ -178,7 +184,7 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
         seen = state.normaliser(steps)
         acted_on, seen_before = index((steps, seen), slice(-1))
         actor_hidden, _ = actor(state.hidden[0], acted_on, seen_before, extras.previous)
-        critic_hidden, outputs = critic(state.hidden[1], steps, seen, state.reader)
+        critic_hidden, outputs = critic(state.hidden[1], steps, seen, state.reader, self._recalled(team, rollout))
         values = state.returns.restore(team, outputs)
 
         transitions = agent_transitions(rollout.steps)
@@ -202,6 +208,14 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
         state = state._replace(returns=moments, hidden=index(hidden, length))
         return state, cut(experience, hidden, self._length(length))
 
+    def _recalled(self, team: Team, rollout: Rollout) -> Array | None:
+        """A critic reads what the actor recalls if that has the mean action, also on the row after the last action."""
+        if not self.recall().mean:
+            return None
+        previous, before = rollout.extras[team.name].previous, index(rollout.steps, -2)
+        final = jax.vmap(functools.partial(self.recall().after, team))(before, previous[-1], index(rollout.actions, -1))
+        return jnp.concatenate([previous, zero_unless(~before.last, final)[None]])
+
     def _minibatches(self, state: State, fresh: Sequences, key: PRNGKeyArray) -> tuple[Sequences, Array]:
         """The sequences to train on, and a row of indices into them for each gradient step."""
         count, (deal_key, draw_key) = len(fresh.rows.own), jax.random.split(key)
@@ -216,8 +230,8 @@ class ActorCritic(OptimiserSettings, NetworkSettings, Algorithm[State]):
 
     def _empty_window(self, state: State, team: Team, shape: RolloutShape) -> Sequences:
         def example() -> Sequences:
-            batch = (*shape, team.size)
-            extras = Extras(jnp.zeros(batch), jnp.zeros((*batch, team.action_size)) if self.previous_action else None)
+            batch, size = (*shape, team.size), self.recall().size(team)
+            extras = Extras(jnp.zeros(batch), jnp.zeros((*batch, size)) if size else None)
             steps = team.view(blank_step(team.env, (shape.length + 1, shape.envs)))
             return self._estimate(state, Rollout(steps, blank_action(team, shape), {team.name: extras}))[1]
 

@@ -10,9 +10,10 @@ from covey.core.algorithm import EncoderFactory, Mode, Policy
 from covey.core.specs import ActionSpec, Role, Roster
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
+from covey.parts.action_values import own_inputs
 from covey.parts.arrays import index
 from covey.parts.distributions import ActionDistribution, ActionNoise
-from covey.parts.memory import Memory
+from covey.parts.memory import Memory, Recall
 from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork
 from covey.parts.normalisers import StateReader, TeamNormaliser
 
@@ -63,6 +64,7 @@ class Critic(eqx.Module):
         settings: NetworkSettings,
         key: PRNGKeyArray,
         reads: CriticInput,
+        recalled: int,
         encoder: EncoderFactory | None,
     ) -> None:
         state = StateReader.spec(team)
@@ -71,11 +73,18 @@ class Critic(eqx.Module):
             self.network = TeamNetwork(whole_team, settings, key, outputs=team.size, gain=0)
         else:
             shared = state if reads == "both" else None
-            self.network = TeamNetwork(team, settings, key, outputs=1, extra=1, shared=shared, gain=0, encoder=encoder)
+            self.network = TeamNetwork(
+                team, settings, key, outputs=1, extra=1 + recalled, shared=shared, gain=0, encoder=encoder
+            )
         self.reads = reads
 
     def __call__(
-        self, hidden: Hidden, steps: TimeStep, seen: tuple[Observation, ...], reader: StateReader
+        self,
+        hidden: Hidden,
+        steps: TimeStep,
+        seen: tuple[Observation, ...],
+        reader: StateReader,
+        recalled: Previous = None,
     ) -> tuple[Hidden, Float[Array, "time env agent"]]:
         state = None if self.reads == "own" else reader(steps, seen)
         if self.reads == "state" and state is not None:
@@ -83,8 +92,7 @@ class Critic(eqx.Module):
                 (index(state, (slice(None), slice(None), None)),), steps.first, jnp.ones_like(steps.acting[..., :1])
             )
         else:
-            waiting = steps.alive & ~steps.acting
-            inputs = Inputs(seen, steps.first, steps.acting, waiting[..., None].astype(jnp.float32), state)
+            inputs = Inputs(seen, steps.first, steps.acting, own_inputs(steps, recalled), state)
         hidden, values = self.network.unroll(hidden, inputs)
         return hidden, values.reshape(steps.alive.shape)
 
@@ -97,10 +105,10 @@ class Extras(NamedTuple):
 class ActorPolicy(Policy):
     actor: Actor
     normaliser: TeamNormaliser
-    reads_previous: bool = eqx.field(static=True)
+    recall: Recall = eqx.field(static=True)
 
     def initial_memory(self) -> Memory:
-        return Memory.start(self.actor.network, self.actor.team, self.reads_previous)
+        return Memory.start(self.actor.network, self.actor.team, self.recall)
 
     def noise(self, key: PRNGKeyArray) -> ActionNoise:
         return ActionNoise.draw(self.actor.team, key)
@@ -111,4 +119,4 @@ class ActorPolicy(Policy):
         hidden, distribution = index(self.actor(memory.hidden, *row), -1)
         action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
         extras = Extras(distribution.log_prob(action), memory.previous)
-        return memory.leaving(self.actor.team, step, hidden, action), action, extras
+        return memory.leaving(self.actor.team, self.recall, step, hidden, action), action, extras

@@ -52,6 +52,8 @@ class Batch(NamedTuple):
 
 
 class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSettings, LayerSettings, Algorithm[State]):
+    learned = ("weights", "target", "scale/moments", "scale/largest")
+
     reads_own_message: ClassVar[bool] = False
 
     rollout_steps: int = setting(

@@ -62,6 +62,8 @@ class State(NamedTuple):
 
 
 class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, LayerSettings, Algorithm[State]):
+    learned = ("weights", "target", "reader", "scale/moments", "scale/largest")
+
     rollout_steps: int = 256
     lr_end: float = 0.1
     target_every: int = 1

@@ -18,13 +18,15 @@ from covey.core.steps import Observation, Progress, Rollout, RolloutShape, TimeS
 from covey.core.team import Team
 from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
 from covey.parts.arrays import concatenate, index, masked_mean
-from covey.parts.networks import Hidden, NetworkSettings
+from covey.parts.memory import RecallSettings
+from covey.parts.networks import Hidden
 from covey.parts.normalisers import StateReader, TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings
 from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
 from covey.parts.returns import Transitions, agent_transitions, lambda_returns
 from covey.parts.rewards import RewardAgreement, RewardScale, RewardSettings
 from covey.parts.targets import TargetSettings
+from covey.parts.team_noise import TeamNoiseSettings
 
 NOW, NEXT = slice(-1), slice(1, None)  # the rows from which, and to which, a sequence's transitions lead
 
@@ -84,11 +86,13 @@ class QLearner(
     TargetSettings,
     ReplaySettings,
     OptimiserSettings,
-    NetworkSettings,
+    RecallSettings,
+    TeamNoiseSettings,
     Algorithm[State],
 ):
     per_agent: ClassVar[bool] = True  # whether its values are the agents' own, or the team's
     estimator_count: ClassVar[int] = 1
+    learned = ("weights", "target", "reader", "scale/moments", "scale/largest")
 
     rollout_steps: int = 256
     lr_end: float = 0.1
@@ -99,6 +103,7 @@ class QLearner(
         True, "End a λ-trace at an action that is not greedy (Watkins), so exploring adds no bias."
     )
     sequence_length: int = setting(8, "Steps in a row in each sample; 1 trains on single transitions.", low=1)
+    reward_clip: float = setting(0.0, "Learn from rewards cut off at ± this, in their own units; 0 for none.", low=0)
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
 
     @abstractmethod
@@ -142,14 +147,26 @@ class QLearner(
         )
 
     def policy(self, state: State, progress: Progress) -> Policy:
-        return EpsilonGreedy(
-            state.weights[0].utilities, state.normaliser, self.epsilon_at(progress), self.previous_action
+        schedules = self.epsilon_at(progress), self.softness(progress)
+        return self.with_team_noise(
+            EpsilonGreedy(state.weights[0].utilities, state.normaliser, *schedules, self.recall())
         )
+
+    def softness(self, progress: Progress) -> Array | None:
+        """The temperature, if it explores by a softmax."""
+        return None
+
+    def bootstrap(self, target: Weights, following: Batch, chooser: Array, best: Array, progress: Progress) -> Array:
+        """Q⁻(s′, û′). `best` is û′, by the scores in `chooser`."""
+        return target[-1].mix(target[-1].score(following, -1), best, following)
 
     def update(
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
     ) -> tuple[State, Metrics]:
-        state = self._remember(state, state.weights[0].utilities.team.view_rollout(rollout))
+        own, limit = state.weights[0].utilities.team.view_rollout(rollout), self.reward_clip
+        if limit:
+            own = own._replace(steps=own.steps._replace(reward=own.steps.reward.clip(-limit, limit)))
+        state = self._remember(state, own)
         taken, ready = (~rollout.steps.last[:-1]).sum(), state.replay.filled > self.sequence_length
         due, credit = self.updates_due(state.credit, taken, ready, progress)
         lr = self.learning_rate(progress)
@@ -158,7 +175,7 @@ class QLearner(
             sequences = self.batch_steps // self.sequence_length
             batch = self.read(state, state.replay.sample(jax.random.fold_in(key, i), sequences, self.sequence_length))
             gradients, metrics = jax.grad(self._loss, has_aux=True)(
-                weights, target, batch, self.reward_unit(state.scale)
+                weights, target, batch, self.reward_unit(state.scale), progress
             )
             weights, optimiser, norm = self.descend(weights, optimiser, gradients, lr)
             target = self.follow(target, weights, state.updates + i + 1)
@@ -167,13 +184,17 @@ class QLearner(
         (weights, target, optimiser), metrics = repeat(descend, due, (state.weights, state.target, state.optimiser))
         updates = (state.updates + due) % self.target_every
         state = state._replace(weights=weights, target=target, optimiser=optimiser, updates=updates, credit=credit)
+        if (temperature := self.softness(progress)) is not None:
+            metrics["temperature"] = temperature
         return state, metrics | {"epsilon": self.epsilon_at(progress), "lr": lr, "updates_per_step": Tally(due, taken)}
 
     def read(self, state: State, rows: Rows) -> Batch:
         seen = state.normaliser(rows.steps)
         return Batch(rows, seen, state.reader(rows.steps, seen))
 
-    def _loss(self, weights: Weights, target: Weights, batch: Batch, scale: Array) -> tuple[Array, Metrics]:
+    def _loss(
+        self, weights: Weights, target: Weights, batch: Batch, scale: Array, progress: Progress
+    ) -> tuple[Array, Metrics]:
         """(Q(s, u) − y)², with y = r + γ·Q⁻(s′, û′) or its TD(λ) form, and û each agent's own best choice."""
         online, now, following = weights[0], index(batch, NOW), index(batch, NEXT)
         if self.sequence_length == 1:  # apart, so that no gradient is computed for the second row
@@ -182,7 +203,7 @@ class QLearner(
             scores = online.score(batch, 0)
         chooser = scores[NEXT] if self.double_q else target[0].score(following, 0)
         best = greedy(online.utilities.team, chooser, following.rows.steps)
-        ahead = target[-1].mix(target[-1].score(following, -1), best, following)
+        ahead = self.bootstrap(target, following, chooser, best, progress)
 
         valid, rewards, continues = self.transitions(batch.rows.steps)
         bootstrap = jnp.concatenate([jnp.zeros_like(ahead[:1]), ahead])
@@ -231,7 +252,7 @@ class QLearner(
 
     def _row_shapes(self, team: Team) -> Rows:
         def row() -> Rows:
-            previous = jnp.zeros((team.size, team.action_size), jnp.float16) if self.previous_action else None
+            previous = jnp.zeros((team.size, size), jnp.float16) if (size := self.recall().size(team)) else None
             hidden = jnp.zeros((team.size, self.hidden[-1]), jnp.float16) if self.recurrent else None
             choices = jnp.zeros((team.size, team.heads), jnp.int32)
             step = worth_keeping(team.view(blank_step(team.env)), self.reads_state())

@@ -1,5 +1,7 @@
 """The agents' utility network, and the ε-greedy policy that it defines."""
 
+from typing import Any, NamedTuple
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -10,8 +12,8 @@ from covey.core.team import Team
 from covey.parts.action_values import Exploration, greedy, own_inputs
 from covey.parts.arrays import index
 from covey.parts.distributions import split_outputs
-from covey.parts.memory import Memory
-from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork
+from covey.parts.memory import Memory, Recall, RecallSettings
+from covey.parts.networks import Hidden, Inputs, TeamNetwork
 from covey.parts.normalisers import TeamNormaliser
 
 
@@ -21,10 +23,8 @@ class Utilities(eqx.Module):
     network: TeamNetwork
     team: Team = eqx.field(static=True)
 
-    def __init__(
-        self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, encoder: EncoderFactory | None
-    ) -> None:
-        extra = 1 + team.action_size * settings.previous_action
+    def __init__(self, team: Team, settings: RecallSettings, key: PRNGKeyArray, encoder: EncoderFactory | None) -> None:
+        extra = 1 + settings.recall().size(team)
         self.network = TeamNetwork(
             team, settings, key, outputs=team.action_size, extra=extra, gain=0.1, encoder=encoder
         )
@@ -39,23 +39,36 @@ class Utilities(eqx.Module):
         return hidden, split_outputs(self.team, outputs)[0]
 
 
+class Boltzmann(NamedTuple):
+    """The best of Q/T + gumbel is a draw from the softmax of Q/T."""
+
+    coin: Float[Array, "agent 1 1"]
+    gumbel: Float[Array, "agent head choice"]
+
+
 class EpsilonGreedy(Policy):
     utilities: Utilities
     normaliser: TeamNormaliser
     epsilon: Float[Array, ""]
-    reads_previous: bool = eqx.field(static=True)
+    temperature: Float[Array, ""] | None  # if there is one, it draws from the softmax in place of the best
+    recall: Recall = eqx.field(static=True)
 
     def initial_memory(self) -> Memory:
-        return Memory.start(self.utilities.network, self.utilities.team, self.reads_previous)
+        return Memory.start(self.utilities.network, self.utilities.team, self.recall)
 
-    def noise(self, key: PRNGKeyArray) -> Exploration:
-        return Exploration.draw(self.utilities.team.real_choices.shape, key)
+    def noise(self, key: PRNGKeyArray) -> Exploration | Boltzmann:
+        drawn = Exploration.draw(self.utilities.team.real_choices.shape, key)
+        if self.temperature is None:
+            return drawn
+        return Boltzmann(drawn.coin, -jnp.log(-jnp.log(drawn.scores.clip(1e-30))))
 
-    def act(self, memory: Memory, step: TimeStep, noise: Exploration, mode: Mode) -> tuple[Memory, Action, Memory]:
+    def act(self, memory: Memory, step: TimeStep, noise: Any, mode: Mode) -> tuple[Memory, Action, Memory]:
         """Its extras are the memory that it acted from, which replay keeps to start sequences with."""
         team, memory = self.utilities.team, memory.arriving(step)
         row = index((step, self.normaliser(step), memory.previous), None)
         hidden, utilities = index(self.utilities(memory.hidden, *row), -1)
-        scores = utilities if mode == "greedy" else noise.over(utilities, self.epsilon)
+        if mode != "greedy" and self.temperature is not None:
+            utilities = utilities / self.temperature + noise.gumbel
+        scores = utilities if mode == "greedy" else Exploration(*noise).over(utilities, self.epsilon)
         action = Action(greedy(team, scores, step), jnp.zeros((team.size, 0)))
-        return memory.leaving(team, step, hidden, action), action, memory
+        return memory.leaving(team, self.recall, step, hidden, action), action, memory

@@ -1,0 +1,88 @@
+"""The opponent in self-play: past versions of the learner."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.core.algorithm import Algorithm, Messages, Metrics, Mode, Policy, Tally
+from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.team import Team
+from covey.parts.arrays import index, select
+
+
+class Pool(Policy):
+    """Draws one of its versions for each episode."""
+
+    versions: Policy  # with a leading axis
+    count: Array  # of those that have ever been added
+
+    @property
+    def size(self) -> int:
+        return len(jax.tree.leaves(self.versions)[0])
+
+    def initial_memory(self) -> tuple[Array, Any]:
+        return jnp.zeros((), jnp.int32), index(self.versions, 0).initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> tuple[Array, Any]:
+        pick_key, own_key = jax.random.split(key)
+        return jax.random.uniform(pick_key), index(self.versions, 0).noise(own_key)
+
+    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, None]:
+        drawn = (noise[0] * jnp.minimum(self.count, self.size)).astype(jnp.int32)
+        number = jnp.where(step.first, drawn, memory[0])
+        own, action, _ = index(self.versions, number if self.size > 1 else 0).act(memory[1], step, noise[1], mode)
+        return (number, own), action, None
+
+    def messages(self, memory: Any) -> Messages | None:
+        return index(self.versions, 0).messages(memory[1])
+
+
+class State(NamedTuple):
+    pool: Pool
+    lead: Array  # the learner's reward less the opponent's, since the last look
+    looked: Array  # the step of that look
+
+
+class Opponent(Algorithm[State]):
+    """Every `every` steps it looks at the learner. A pool adds it; a lone follower moves only if it was ahead."""
+
+    name, learns = "opponent", False
+
+    sample: bool = True
+    learner: Algorithm[Any] = dataclasses.field(repr=False)
+    seat: Team = dataclasses.field(repr=False)  # the learner's
+    every: int
+    size: int
+    tau: float
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
+        return self.copying(self.learner.init(self.seat, shape, key))
+
+    def copying(self, learner: Any) -> State:
+        """From a state of the learner's."""
+        first = self.learner.policy(learner, Progress(jnp.zeros(()), jnp.ones(())))
+        versions = jax.tree.map(lambda x: jnp.stack([x] * self.size), first)
+        return State(Pool(versions, jnp.ones((), jnp.int32)), jnp.zeros(()), jnp.zeros(()))
+
+    def policy(self, state: State, progress: Progress) -> Policy:
+        return state.pool
+
+    def update(
+        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> tuple[State, Metrics]:
+        steps, pool = index(rollout.steps, slice(1, None)), state.pool
+        lead = state.lead + 2 * self.seat.view(steps).reward.sum() - steps.reward.sum()
+        looks = progress.steps >= state.looked + float(self.every)
+        changes = looks & ((lead > 0) | (self.size > 1))
+        place, tau = pool.count % self.size, changes * (self.tau if self.size == 1 else 1.0)
+        versions = jax.tree.map(
+            lambda old, new: old.at[place].set(((1 - tau) * old[place] + tau * new).astype(old.dtype)),
+            pool.versions,
+            policies[self.seat.name],
+        )
+        lead, looked = select(looks, (jnp.zeros(()), progress.steps), (lead, state.looked))
+        return State(Pool(versions, pool.count + changes), lead, looked), {"opponent_updates": Tally(changes, looks)}

@@ -1,0 +1,162 @@
+"""The commands and their flags."""
+
+from typing import Any, NamedTuple
+
+from covey.core.settings import Limits, Option
+from covey.studies.settings import ExecutorSettings
+from covey.training.settings import EnvSettings, RunSettings
+
+
+class Command(NamedTuple):
+    summary: str
+    words: tuple[str, ...]  # one that ends in "..." takes all that are left, and one in brackets is optional
+    flags: tuple[Option, ...]
+    groups: tuple[str, ...] = ()  # which of --algo.*, --env.*, --grid.* and --search.* it takes
+    module: str = "commands"
+
+
+def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None) -> Option:
+    return Option(name, kind, default, help, Limits(low))
+
+
+def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
+    return tuple(options[name] for name in names)
+
+
+_QUIET = _flag("quiet", bool, False, "Show no progress.")
+_CONFIG = _flag("config", str, "", "A TOML file of settings, such as another run's config.toml.")
+_METRIC = _flag("metric", str, "return", "What counts: the return, or a metric of the task's, such as wins.")
+_TRAINING = sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options())
+_MANY_RUNS = (
+    *ExecutorSettings.options().values(),
+    _CONFIG,
+    *(option._replace(help="The first seed.") if option.name == "seed" else option for option in _TRAINING),
+    _QUIET,
+)
+_PLAYING = (
+    _flag("env", str, "", "The environment, if not the one that the run was trained on."),
+    _flag("seed", int, 0, "Which episodes to play.", low=0),
+    _flag("sample", bool, None, "Draw actions at random, or with --no-sample act greedily; by default as the run did."),
+    _flag(
+        "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
+    ),
+    *_among(EnvSettings.options(), "teams", "time_limit"),
+)
+COMMANDS = {
+    "train": Command(
+        "Train an algorithm on an environment, and write a run folder.",
+        ("ALGO", "ENV"),
+        (
+            _flag("out", str, "", "The run folder; by default a new one under runs/."),
+            _CONFIG,
+            *_TRAINING,
+            _QUIET,
+        ),
+        ("algo", "env"),
+    ),
+    "resume": Command(
+        "Continue a run from its newest checkpoint.",
+        ("RUN",),
+        (
+            _flag("steps", int, None, "A new total, which stretches the schedules from here on.", low=1),
+            _flag("env", str, "", "The run's environment, if its file has moved."),
+            *_among(RunSettings.options(), "workers", "device"),
+            _QUIET,
+        ),
+    ),
+    "eval": Command(
+        "Score a saved policy on fresh episodes.",
+        ("RUN",),
+        (
+            _flag("episodes", int, 100, "How many to play.", low=1),
+            _flag("against", str, "", "A run, a script or random, to play on both sides, for wins, draws and losses."),
+            _flag("json", bool, False, "Print one JSON object."),
+            *_PLAYING,
+            *_among(EnvSettings.options(), "info", "workers", "worker_timeout"),
+        ),
+        ("env",),
+    ),
+    "watch": Command(
+        "Film a saved policy.",
+        ("RUN",),
+        (
+            _flag("out", str, "", "A .gif or .mp4 file; by default replay.gif."),
+            _flag("episodes", int, 1, "How many to film.", low=1),
+            *_PLAYING,
+        ),
+        ("env",),
+    ),
+    "study": Command(
+        "Train algorithms × environments × seeds × grids, here or on a cluster. Given again, it continues.",
+        ("[FILE]",),
+        (
+            _flag("algos", tuple[str, ...], (), "The algorithms, each as `covey train` takes it."),
+            _flag("envs", tuple[str, ...], (), "The environments, likewise."),
+            _flag("seeds", int, 5, "How many seeds.", low=1),
+            _flag("out", str, "", "The study's folder."),
+            *_MANY_RUNS,
+        ),
+        ("algo", "env", "grid"),
+        "studies",
+    ),
+    "tune": Command(
+        "Search for better settings, and check the winner on fresh seeds. Given again, it continues.",
+        ("ALGO", "ENV"),
+        (
+            _flag("trials", int, 30, "How many in all.", low=1),
+            _flag("out", str, "", "The search's folder."),
+            _flag("seeds", int, 3, "Fresh seeds for the winner, and for the untuned settings.", low=1),
+            _METRIC,
+            _flag("prune", bool, True, "Stop trials that fall below the median; --no-prune lets all finish."),
+            *_MANY_RUNS,
+        ),
+        ("algo", "env", "search"),
+        "studies",
+    ),
+    "report": Command(
+        "Write an HTML page on runs or studies, with its tables and figures as files.",
+        ("DIR...",),
+        (
+            _flag("out", str, "report.html", "The page. The files go to a folder beside it."),
+            _METRIC,
+            _flag("episodes", int, 100, "Fresh episodes for a run that has no final score yet.", low=1),
+            _flag("replays", int, 6, "The most that are filmed.", low=0),
+        ),
+        (),
+        "studies",
+    ),
+    "export": Command(
+        "Write a saved policy as an ONNX model, with a description of its inputs.",
+        ("RUN",),
+        (
+            _flag("out", str, "policy.onnx", "The model's file."),
+            _flag("team", str, "", "Which team; by default the first that learned."),
+            _flag("agent", str, "", "One agent, to run on its own."),
+            *(option for option in _PLAYING if option.name == "sample"),
+            _flag("member", int, None, "Of an ensemble, one member; by default it is an input.", low=0),
+        ),
+    ),
+    "arena": Command(
+        "Play saved policies and scripts against each other, on both sides, and rate them.",
+        ("RUN...",),
+        (
+            _flag("episodes", int, 20, "Games for each pair on each side.", low=1),
+            _flag("out", str, "", "A folder for the results as JSON, a heat map, and replays."),
+            _flag("json", bool, False, "Print one JSON object."),
+            *(option for option in _PLAYING if option.name != "member"),
+            *_among(EnvSettings.options(), "workers"),
+        ),
+        ("env",),
+        "studies",
+    ),
+    "check": Command(
+        "Play an environment at random, describe it, and list its faults.",
+        ("ENV",),
+        (
+            _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1),
+            *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size"),
+        ),
+        ("env",),
+    ),
+    "list": Command("List the algorithms and the built-in tasks, and what fits what.", (), ()),
+}

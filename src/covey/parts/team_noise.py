@@ -1,0 +1,40 @@
+"""Exploration by a whole team at once."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.core.algorithm import Mode, Policy
+from covey.core.settings import Settings, setting
+from covey.core.steps import Action, TimeStep
+from covey.parts.arrays import select
+
+
+class TeamNoiseSettings(Settings):
+    team_noise: float = setting(
+        0.0, "The share of training steps on which all agents use one random draw, as a crowd needs.", low=0, high=1
+    )
+
+    def with_team_noise(self, policy: Policy) -> Policy:
+        return Together(policy, self.team_noise) if self.team_noise else policy
+
+
+class Together(Policy):
+    """Each agent's own chances stay as they were. But a crowd's own draws average out, and shared ones do not."""
+
+    policy: Policy
+    share: float = eqx.field(static=True)
+
+    def initial_memory(self) -> Any:
+        return self.policy.initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> tuple[Any, Array]:
+        own_key, coin_key = jax.random.split(key)
+        return self.policy.noise(own_key), jax.random.bernoulli(coin_key, self.share)
+
+    def act(self, memory: Any, step: TimeStep, noise: tuple[Any, Array], mode: Mode) -> tuple[Any, Action, Any]:
+        own, shared = noise
+        own = select(shared, jax.tree.map(lambda x: x[:1], own), own) if mode == "explore" else own
+        return self.policy.act(memory, step, own, mode)

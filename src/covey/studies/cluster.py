@@ -1,0 +1,186 @@
+"""Jobs on a Ray cluster. No disk is shared: an actor runs the job's process on its node, and sends its files back."""
+
+import contextlib
+import importlib.metadata
+import logging
+import os
+import socket
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.core.errors import InputError, import_extra
+from covey.runs.files import replacing
+from covey.studies.executors import Attempt, Executor
+from covey.studies.finishing import FINAL
+from covey.studies.jobs import Ending, Job, JobProcess
+from covey.studies.settings import ExecutorSettings
+from covey.studies.shipping import Parcel, portable
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_CONNECT = 5
+
+
+class News(NamedTuple):
+    """A run folder's changes, by paths within it."""
+
+    changed: dict[str, bytes]
+    names: list[str]  # of all that it holds
+    ending: Ending | None
+    log: bytes
+
+
+class Keeper:
+    """The actor."""
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="covey-")
+        self._folder, self._stamps = Path(self._scratch.name, "run"), dict[str, Any]()
+        self._process: JobProcess | None = None
+
+    def start(
+        self, job: bytes, parcel: Parcel, run: dict[str, bytes], settings: ExecutorSettings, version: str
+    ) -> None:
+        if (own := importlib.metadata.version("covey")) != version:
+            raise InputError(f"A node has Covey {own}, and this machine {version}. Install one version on all.")
+        _write(self._folder, run)
+        self._stamps = _stamps(self._folder)
+        cwd, variables = parcel.unpack(Path(self._scratch.name, "files"))
+        variables |= {} if settings.gpus else {"JAX_PLATFORMS": "cpu"}
+        self._process = JobProcess(job, self._folder, settings.cpus, None, cwd, variables)
+
+    def look(self, stop: bool) -> News:
+        assert self._process is not None
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if stop:
+            self._process.stop()
+        elif self._process.waits():
+            self._process.admit()
+        ending, stamps, changed = self._process.poll(), _stamps(self._folder), dict[str, bytes]()
+        # A checkpoint is read before the metrics, which must reach at least as far.
+        for name in sorted(stamps, key=_order, reverse=True):
+            if stamps[name] != self._stamps.get(name) or (changed and name == "metrics.jsonl"):
+                with contextlib.suppress(FileNotFoundError):
+                    changed[name] = (self._folder / name).read_bytes()
+        self._stamps, log = stamps, self._process.log
+        news = News(changed, list(stamps), ending, log.read_bytes() if ending and log.exists() else b"")
+        if ending:
+            self._scratch.cleanup()
+        return news
+
+
+class RayExecutor(Executor):
+    def __init__(self, settings: ExecutorSettings) -> None:
+        super().__init__(settings)
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        self._ray = ray = import_extra("ray", "ray")
+        self._connected, self._counted = not ray.is_initialized(), (0.0, 0)
+        if self._connected:
+            _connect(ray, settings.ray)
+        if not self._room() and not settings.jobs:
+            self.close()
+            raise InputError(
+                f"No node has {settings.cpus} CPUs and {settings.gpus:g} GPUs for a run. Lower --cpus or --gpus; or, "
+                "if the cluster grows on demand, give --jobs."
+            )
+
+    def slots(self) -> int:
+        return self.settings.jobs or max(self._room(), 1)
+
+    def _room(self) -> int:
+        if time.monotonic() > self._counted[0]:
+            needs = {"CPU": self.settings.cpus} | ({"GPU": self.settings.gpus} if self.settings.gpus else {})
+            nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+            room = sum(min(int(node.get(kind, 0) / need + 1e-6) for kind, need in needs.items()) for node in nodes)
+            self._counted = time.monotonic() + 1, room
+        return self._counted[1]
+
+    def _start(self, job: Job) -> Attempt:
+        return _Remote(self._ray, job, self.settings)
+
+    def close(self) -> None:
+        if self._connected:
+            self._ray.shutdown()
+
+
+class _Remote:
+    def __init__(self, ray: Any, job: Job, settings: ExecutorSettings) -> None:
+        self._ray, self._job, self._stopping, self._started = ray, job, False, False
+        parcel, run = (
+            Parcel.for_job(job, settings.ship),
+            {n: (job.folder / n).read_bytes() for n in _stamps(job.folder)},
+        )
+        self._keeper = ray.remote(Keeper).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote()
+        version = importlib.metadata.version("covey")
+        self._answer = self._keeper.start.remote(portable(job).packed(), parcel, run, settings, version)
+
+    def poll(self) -> Ending | None:
+        if not self._ray.wait([self._answer], timeout=0)[0]:
+            return self._end(Ending("stopped")) if self._stopping and not self._started else None
+        try:
+            news: News | None = self._ray.get(self._answer)
+        except self._ray.exceptions.RayTaskError as error:
+            return self._end(Ending("failed", f"On its node: {error.cause!r}. Each node needs Covey installed."))
+        except self._ray.exceptions.RayError as error:
+            return self._end(Ending("lost", f"Its worker was lost ({str(error).strip().splitlines()[-1]})"))
+        if news:
+            self._take(news)
+            if news.ending:
+                return self._end(news.ending)
+        self._started, self._answer = True, self._keeper.look.remote(self._stopping)
+        return None
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def kill(self) -> None:
+        self._ray.kill(self._keeper)
+
+    def _take(self, news: News) -> None:
+        folder = self._job.folder
+        _write(folder, news.changed)
+        for name in _stamps(folder).keys() - set(news.names):
+            (folder / name).unlink()
+        if news.ending:
+            self._job.log.unlink(missing_ok=True)
+            _write(folder.parent, {self._job.log.name: news.log} if news.log else {})
+
+    def _end(self, ending: Ending) -> Ending:
+        self.kill()
+        return ending
+
+
+def _connect(ray: Any, address: str) -> None:
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        if port.isdigit():  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+        elif address not in ("auto", "local"):
+            raise ValueError("an address is HOST:PORT, or auto")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start --head`, or leave out --ray."
+        ) from error
+
+
+def _stamps(folder: Path) -> dict[str, Any]:
+    stamps = {}
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and not path.name.startswith("."):
+                stamps[path.relative_to(folder).as_posix()] = (stat := path.stat()).st_mtime_ns, stat.st_size
+    return stamps
+
+
+def _order(name: str) -> int:
+    """In which to write a run's files, so that it can be resumed after any of them."""
+    ranks = {"config.toml": 0, "metrics.jsonl": 1, "checkpoints": 2, FINAL: 4}
+    return ranks.get(name.partition("/")[0], 3)
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    for name in sorted(files, key=_order):
+        with replacing(folder / name) as partial:
+            partial.write_bytes(files[name])

@@ -1,0 +1,229 @@
+"""From algorithms × environments × seeds × grids to the cells of a study, each checked as far as is quick."""
+
+import itertools
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.api.names import algorithm_class, task_class
+from covey.api.plan import Choices, run_values
+from covey.api.sources import EnvLike, is_task_name, make_task, overridden, short_name, source_name
+from covey.api.teams import Players, by_side, is_saved
+from covey.bridges.factories import Factory
+from covey.core.algorithm import Algorithm
+from covey.core.errors import InputError, unknown
+from covey.core.settings import Limits, Option, convert, plain_key
+from covey.runs.folder import find_policy
+from covey.training.settings import RunSettings
+
+DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
+_SEEDS = Option("seeds", int, 5, "", Limits(low=1))
+WITHOUT_EFFECT = ("workers", "worker_timeout", "device", "checkpoint_every", "tensorboard", "wandb")
+_LONGEST_FOLDER_NAME = 80
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a study."""
+
+    task: str
+    method: str
+    seed: int
+    algo: Players
+    env: EnvLike
+    config: dict[str, Any]
+
+    @property
+    def folder(self) -> str:
+        """Within the study's."""
+        return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
+
+    def record(self) -> dict[str, Any]:
+        """Its labels, and all that was asked for that can affect its result."""
+        players: dict[str, Any] = by_side(self.algo) or {"all": self.algo}
+        request = {key: value for key, value in self.config.items() if key not in WITHOUT_EFFECT}
+        request |= {"algorithm": {side: _player_label(player) for side, player in players.items()}}
+        stored = json.loads(json.dumps(request, default=lambda value: type(value).__name__))
+        return {"task": self.task, "method": self.method, "seed": self.seed, "request": stored}
+
+
+class _Takes(NamedTuple):
+    """The settings that an algorithm or an environment has."""
+
+    names: set[str]
+    others: bool = False
+
+    def __call__(self, key: str) -> bool:
+        return self.others or plain_key(key).partition(".")[0] in self.names
+
+
+def make_cells(design: Mapping[str, Any]) -> list[Cell]:
+    """`design` is a config with algos, envs, seeds and a grid, or with parts that each add to those."""
+    common = {key: value for key, value in design.items() if key != "part"}
+    parts = design.get("part", [{}])
+    if not isinstance(parts, list) or not all(isinstance(part, Mapping) for part in parts):
+        raise InputError("Each part of a study starts with a line [[part]], in double brackets.")
+    cells: dict[str, Cell] = {}
+    for part in parts:
+        # A part's own settings are a grid of one value, so that they show in its labels.
+        own = {key: [value] for key, value in flattened({k: part[k] for k in ("algo", "env") if k in part}).items()}
+        grid = flattened(common.get("grid", {})) | own | flattened(part.get("grid", {}))
+        merged = common | {key: value for key, value in part.items() if key not in ("algo", "env")}
+        for cell in _cells(merged | {"grid": grid}):
+            if cells.setdefault(cell.folder.lower(), cell).record() != cell.record():
+                raise InputError(
+                    f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid."
+                )
+    return sorted(cells.values(), key=lambda cell: cell.seed)  # so that a study cut short has every method
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as one, with dotted keys."""
+    if not isinstance(table, Mapping):
+        raise InputError(f'Expected a table of settings, such as {{"algo.lr": [1e-3, 3e-3]}}, but got {table!r:.60}.')
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def with_dotted(table: Mapping[str, Any], dotted: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(table)
+    for key, value in dotted.items():
+        first, _, rest = key.partition(".")
+        result = overridden(result, {first: with_dotted(result.get(first, {}), {rest: value}) if rest else value})
+    return result
+
+
+def show_setting(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(show_setting, value))
+    return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _cells(design: Mapping[str, Any]) -> Iterator[Cell]:
+    if missing := [key for key in ("algos", "envs") if not design.get(key)]:
+        raise InputError(f"A study needs {missing[0]}, as in: covey study --algos mappo qmix --envs spread --out DIR")
+    base, grid = Choices.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
+    for key, values in grid.items():
+        if not isinstance(values, list | tuple) or not values:
+            raise InputError(f"The grid's {key} must be a list of values to try, not {values!r}.")
+    if "seed" in grid:
+        raise InputError("Seeds are not a grid's. Give their number as seeds, and the first as seed.")
+    algos, envs = _labelled(design["algos"], _method_label), _labelled(design["envs"], _task_label)
+    takes = {
+        "algo": {label: _algorithm_takes(algo) for label, algo in algos.items()},
+        "env": {label: _environment_takes(env) for label, env in envs.items()},
+    }
+    for group, each in takes.items():
+        varied = [key.partition(".")[2] for key in grid if key.startswith(f"{group}.")]
+        for key in [*getattr(base, group), *varied]:
+            if not any(has(key) for has in each.values()):
+                raise unknown(f"{group} setting", key, sorted({name for has in each.values() for name in has.names}))
+    seeds = _seeds(design.get("seeds", _SEEDS.default), RunSettings(**base.run).seed)
+    for (task, env), (method, algo) in itertools.product(envs.items(), algos.items()):
+        own = {"algo": takes["algo"][method], "env": takes["env"][task]}
+        fixed = {group: {k: v for k, v in getattr(base, group).items() if has(k)} for group, has in own.items()}
+        axes = {k: v for k, v in grid.items() if (g := k.partition("."))[0] not in own or own[g[0]](g[2])}
+        for values in itertools.product(*axes.values()):
+            config = _checked(algo, env, with_dotted({**base.run, **fixed}, dict(zip(axes, values, strict=True))))
+            settled = {plain_key(key): value for key, value in flattened(config).items()}
+            marks = {
+                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(settled[plain_key(key)])}"
+                for key in axes
+            }
+            task_label = task + "".join(mark for key, mark in marks.items() if key.startswith("env."))
+            method_label = method + "".join(mark for key, mark in marks.items() if not key.startswith("env."))
+            yield from (Cell(task_label, method_label, seed, algo, env, config | {"seed": seed}) for seed in seeds)
+
+
+def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, Any]:
+    """With each value in its setting's own type, so that 1e-3 and 0.001 are one request."""
+    algo_values, env_values = config.pop("algo"), config.pop("env")
+    run = RunSettings(**run_values(config)).given()
+    if by_side(algo) is None and not is_saved(algo):  # type: ignore[arg-type]
+        kind = _kind(algo)
+        algo_values = kind(**kind.spelled(algo_values)).given()
+    if isinstance(env, str) and is_task_name(env):
+        env_values = make_task(env, env_values).given()
+    return run | {"algo": algo_values, "env": env_values}
+
+
+def _seeds(seeds: Any, first: int) -> list[int]:
+    if isinstance(seeds, Sequence) and not isinstance(seeds, str) and seeds:
+        return [RunSettings(seed=seed).seed for seed in seeds]
+    return list(range(first, first + convert(_SEEDS, seeds)))
+
+
+def _labelled(things: Any, label: Any) -> dict[str, Any]:
+    if isinstance(things, Mapping):
+        return {str(name): thing for name, thing in things.items()}
+    things = things if isinstance(things, list | tuple) else [things]
+    things = [each for thing in things for each in _split(thing)]
+    labels = [label(thing) for thing in things]
+    named = {
+        str(t) if labels.count(n) > 1 and isinstance(t, str) else n: t for n, t in zip(labels, things, strict=True)
+    }
+    if len(named) < len(things):
+        raise InputError(f"Two of {', '.join(labels)} have one name. Leave one out, or give a dict of them by name.")
+    return named
+
+
+def _split(thing: Any) -> list[Any]:
+    return thing.split(",") if isinstance(thing, str) and re.fullmatch(r"[\w-]+(,[\w-]+)+", thing) else [thing]
+
+
+def _task_label(env: EnvLike) -> str:
+    return short_name(source_name(env))
+
+
+def _method_label(algo: Players) -> str:
+    if (sides := by_side(algo)) is None:
+        return _player_label(algo)
+    return ",".join(f"{side}={_player_label(player)}" for side, player in sides.items())
+
+
+def _player_label(player: Any) -> str:
+    if is_saved(player):
+        return os.fspath(player) if isinstance(player, str | os.PathLike) else "policy"
+    given = player.given() if isinstance(player, Algorithm) else {}
+    return _kind(player).name + "".join(f" {k}={show_setting(v)}" for k, v in given.items() if k != "encoder")
+
+
+def _kind(player: Any) -> type[Algorithm[Any]]:
+    return algorithm_class(player) if isinstance(player, str) else player if isinstance(player, type) else type(player)
+
+
+def _algorithm_takes(algo: Players) -> _Takes:
+    sides = by_side(algo)
+    names = {plain_key(side) for side in sides or ()}
+    players: Any = sides.values() if sides else [algo]
+    for player in players:
+        if not is_saved(player):
+            names |= set(map(plain_key, _kind(player).options()))
+        elif isinstance(player, str | os.PathLike):
+            find_policy(os.fspath(player))
+    return _Takes(names)
+
+
+def _environment_takes(env: EnvLike) -> _Takes:
+    if isinstance(env, str) and is_task_name(env):
+        return _Takes(set(map(plain_key, task_class(env).options())))
+    if not isinstance(env, str | Path) and not callable(env):
+        return _Takes(set(), others=True)
+    named, others = Factory(os.fspath(env) if isinstance(env, Path) else env).parameters()
+    return _Takes(set(map(plain_key, named)), others)
+
+
+def folder_name(label: str) -> str:
+    """Unlike labels get unlike names."""
+    name = label.replace(" ", ",")
+    if re.fullmatch(rf"\w[\w.,=+-]{{0,{_LONGEST_FOLDER_NAME}}}", name, re.ASCII):
+        return name
+    readable = re.sub(r"[^\w.,=+-]+", "-", name, flags=re.ASCII).strip("-.")[:_LONGEST_FOLDER_NAME]
+    return f"{readable}-{zlib.crc32(label.encode()) % 16**4:04x}".lstrip("-")

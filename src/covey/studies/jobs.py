@@ -1,0 +1,172 @@
+"""One run in a process of its own: the handle on it, and what that process does.
+
+The job goes in by stdin. The process answers with the bytes that it needs, and waits for leave to train. When its stdin
+closes, by request or because its parent died, it checkpoints and ends.
+"""
+
+import contextlib
+import dataclasses
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
+
+import cloudpickle
+import psutil
+
+from covey.core.errors import InputError, RunError
+
+_THREAD_COUNTS = ("PJRT_NPROC", "NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_INTERRUPTED, _KILLED = 130, -9
+_ENDED_FROM_OUTSIDE = (_INTERRUPTED, _KILLED, -signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    algo: Any
+    env: Any
+    config: Mapping[str, Any]
+    encoder: Any
+    episodes: int  # of the final score
+
+    @property
+    def log(self) -> Path:
+        """Beside the folder, which must be empty for a run to start in it."""
+        return _log_of(self.folder)
+
+    def packed(self) -> bytes:
+        """Only the job's own process unpacks it, since that may import the user's code."""
+        try:
+            data: bytes = cloudpickle.dumps(self)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise InputError(f"This cannot be sent to a run's process: {error}. Name it as file.py:factory.") from error
+        return data
+
+
+class Ending(NamedTuple):
+    state: Literal["finished", "failed", "lost", "stopped"]
+    message: str = ""
+
+
+class JobProcess:
+    def __init__(
+        self,
+        job: bytes,
+        folder: Path,
+        cpus: int,
+        memory: int | None,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """`memory` is what the run takes to be free, so that its neighbours cannot change its default sizes."""
+        self.folder, self.log, self.need = folder, _log_of(folder), 0
+        self._stopped = self._admitted = False
+        settings = dict.fromkeys(_THREAD_COUNTS, str(cpus)) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=cwd,
+                env={**os.environ, **settings, **(env or {})},
+                start_new_session=True,  # so that Ctrl-C reaches it once, through `stop`
+            )
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._send(pickle.dumps((sys.path, memory, folder, job)))
+
+    def waits(self) -> bool:
+        """Whether it has compiled, and is waiting for `admit`. `need` then has its bytes."""
+        return bool(self.need) and not self._admitted
+
+    def admit(self) -> None:
+        self._admitted = True
+        self._send(b"\n")
+
+    def stop(self) -> None:
+        self._stopped = True
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def kill(self) -> None:
+        self.stop()
+        self._process.kill()
+        self._process.wait()
+
+    def poll(self) -> Ending | None:
+        if (status := self._process.poll()) is None:
+            return None
+        stopped = self._stopped
+        self.stop()
+        said = self.log.read_text("utf-8", "replace").strip()
+        if not said:
+            self.log.unlink()
+        if status == 0:
+            return Ending("finished")
+        if stopped:
+            return Ending("stopped")
+        if status in _ENDED_FROM_OUTSIDE:
+            return Ending("lost", "Its process was killed, perhaps for want of memory.")
+        _, marked, message = said.rpartition("covey: ")
+        return Ending("failed", message if marked else f"It ended with status {status}. {said[-300:]}".strip())
+
+    def _send(self, data: bytes) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError, ValueError):  # it has ended, as `poll` will show
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as answers:
+            if line := answers.readline():
+                self.need = int(line)
+
+
+def _log_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.log")
+
+
+def serve() -> None:
+    """The job's own process."""
+    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    paths, memory, folder, job = pickle.load(orders)
+    sys.path += [path for path in paths if path not in sys.path]
+    admitted = threading.Event()
+    threading.Thread(target=_obey, args=(orders, admitted), daemon=True).start()
+
+    def ask(needed: int) -> None:
+        print(needed + psutil.Process().memory_info().rss, file=answers, flush=True)
+        admitted.wait()
+
+    status = 0
+    try:
+        from covey.studies.finishing import finish
+
+        finish(dataclasses.replace(pickle.loads(job), folder=folder), memory, ask)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except Exception as error:
+        traceback.print_exc()
+        known = isinstance(error, InputError | RunError)
+        print(f"covey: {error if known else repr(error)}", file=sys.stderr)
+        status = 1
+    sys.exit(status)
+
+
+def _obey(orders: IO[bytes], admitted: threading.Event) -> None:
+    while os.read(orders.fileno(), 1):
+        admitted.set()
+    signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,230 @@
+"""Finished runs, read from their folders and grouped by task and method."""
+
+import contextlib
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.api.sources import short_name
+from covey.core.errors import InputError, RunError, unknown
+from covey.runs.folder import RunFolder
+from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
+from covey.studies.finishing import final_score, read_final_score, write_final_score
+from covey.studies.running import read_manifest
+
+_ENOUGH_SEEDS = 5
+_UNEQUAL = 1.05  # a ratio of budgets
+_MOST_NAMED = 4
+_SAME_METHOD = (*WITHOUT_EFFECT, "seed", "format", "environment", "versions", "env", "keep_at", "watch_every")
+_SAME_CURVE = ("report_every", "eval_every", "eval_episodes")
+
+
+@dataclass
+class Result:
+    """One run."""
+
+    path: Path
+    config: dict[str, Any]
+    rows: list[dict[str, float]]
+    final: dict[str, Any]
+    task: str = ""
+    method: str = ""
+
+    @property
+    def seed(self) -> int:
+        return int(self.config["seed"])
+
+
+@dataclass(frozen=True)
+class Results:
+    runs: list[Result]
+    metric: str
+    left_out: list[str]  # notes on runs that could not be used as they are
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, list[Result]]]:
+        """By task, and then by method."""
+        groups: dict[str, dict[str, list[Result]]] = {}
+        for run in self.runs:
+            groups.setdefault(run.task, {}).setdefault(run.method, []).append(run)
+        return groups
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(run.method for run in self.runs))
+
+    def value(self, run: Result) -> float:
+        return final_value(run.final, self.metric)
+
+    def scores(self, task: str, method: str) -> NDArray[np.float64]:
+        return np.array([self.value(run) for run in self.groups[task][method]])
+
+    @cached_property
+    def normalised(self) -> dict[str, list[NDArray[np.float64]]]:
+        """For the methods that ran every task: on each, 0 is the worst run of all and 1 the best."""
+        complete: dict[str, list[Any]] = {m: [] for m in self.methods if all(m in g for g in self.groups.values())}
+        for task, group in self.groups.items():
+            every = np.concatenate([self.scores(task, method) for method in group])
+            for method, scaled in complete.items():
+                scaled.append((self.scores(task, method) - every.min()) / (np.ptp(every) or 1))
+        return complete
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        cells = {(task, method): runs for task, group in self.groups.items() for method, runs in group.items()}
+        found = list(self.left_out)
+        if few := [len(runs) for runs in cells.values() if len(runs) < _ENOUGH_SEEDS]:
+            found.append(
+                f"Too few seeds: {len(few)} of {len(cells)} results rest on {max(few)} or fewer. Below "
+                f"{_ENOUGH_SEEDS}, intervals are rough, and one seed gives none. Add seeds before you conclude."
+            )
+        for task, group in self.groups.items():
+            budgets = sorted((run.config["steps"], run.method) for runs in group.values() for run in runs)
+            if budgets[-1][0] > _UNEQUAL * budgets[0][0]:
+                ends = (f"{method} had {steps:,} steps" for steps, method in (budgets[0], budgets[-1]))
+                found.append(f"Unequal budgets on {task}: {' and '.join(ends)}. Compare them by their curves.")
+        if twice := [f"{m} on {t}" for (t, m), runs in cells.items() if len({run.seed for run in runs}) < len(runs)]:
+            found.append(f"A seed comes twice in {_some(twice)}, which makes the interval too narrow.")
+        if len(self.groups) > 1 and (partial := [m for m in self.methods if m not in self.normalised]):
+            found.append(f"Not on every task, and so left out of the figures over all tasks: {_some(partial)}.")
+        if len(self.groups) > 1 and any(len(set(map(len, tasks))) > 1 for tasks in self.normalised.values()):
+            found.append("Tasks have unequal numbers of seeds, and weigh unequally in the IQM over all tasks.")
+        return found
+
+
+def final_value(final: Mapping[str, Any], metric: str) -> float:
+    """The return of the first side that learned, or one of the task's metrics."""
+    if metric == "return":
+        value = final["teams"][final["side"]]["mean_return"]
+    elif metric in final["metrics"]:
+        value = final["metrics"][metric]["mean"]
+    else:
+        raise unknown("metric", metric, ["return", *final["metrics"]], "Every run must report it.")
+    return math.nan if value is None else float(value)
+
+
+def curve_key(rows: Sequence[Mapping[str, float]], metric: str, side: str, prefix: str = "eval/") -> str:
+    """`final_value`'s counterpart in metrics.jsonl."""
+    if metric != "return":
+        return f"{prefix}info/{metric.replace('/policy', '/learner')}"
+    return own if any((own := f"{prefix}return/{side}") in row for row in rows) else f"{prefix}return"
+
+
+def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes: int) -> Results:
+    folders: dict[Path, Mapping[str, Any] | None] = {}
+    for path in (Path(each).expanduser() for each in paths):
+        if not (found := dict(_find_runs(path))):
+            raise InputError(f"There is no run in {path}. Give the folders that `covey train` or `covey study` wrote.")
+        folders |= found
+    runs, unfinished, notes = [], [], list[str]()
+    for path, record in folders.items():
+        folder = RunFolder(path)
+        config, rows = (folder.read_config(), folder.read_metrics()) if folder.config_path.exists() else ({}, [])
+        if not rows or rows[-1]["steps"] < config["steps"] or not folder.policy_path().exists():
+            unfinished.append("/".join(path.parts[-3 if record else -1 :]))
+            continue
+        labels = (record["task"], record["method"]) if record else ()
+        runs.append(Result(path, config, rows, _final(folder, config, rows, episodes, notes), *labels))
+    if not runs:
+        raise InputError(f"No run has finished: {_some(unfinished)}. Continue with `covey resume`, or the same study.")
+    notes += [f"Left out, as failed or unfinished: {_some(unfinished)}."] * bool(unfinished)
+    _label(runs)
+    results = Results(
+        sorted(runs, key=lambda run: (run.task, run.method, run.seed)), metric, list(dict.fromkeys(notes))
+    )
+    if blank := [run.path.name for run in runs if math.isnan(results.value(run))]:
+        raise InputError(f"No episode of {_some(blank)} reported {metric}. Choose another --metric.")
+    return results
+
+
+def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
+    """With their records, if they are a study's. Of a search, only the check counts."""
+    path = path.resolve()
+    if (path / "config.toml").is_file() and ((path / "metrics.jsonl").exists() or (path / "checkpoints").exists()):
+        records = read_manifest(path.parents[2]) if len(path.parents) > 2 else {}
+        yield path, records.get("/".join(path.parts[-3:]))
+    elif records := read_manifest(path):
+        yield from ((path / name, record) for name, record in records.items() if (path / name).parent.exists())
+    elif (path / "optuna.journal").exists():
+        yield from _find_runs(path / "check")
+    elif path.is_dir():
+        for child in sorted(path.iterdir()):
+            if child.is_dir() and not child.is_symlink() and not child.name.startswith("."):
+                yield from _find_runs(child)
+
+
+def _final(
+    folder: RunFolder, config: Mapping[str, Any], rows: Sequence[Mapping[str, float]], episodes: int, notes: list[str]
+) -> dict[str, Any]:
+    if (stored := read_final_score(folder.path)) and stored["steps"] == rows[-1]["steps"]:
+        return stored
+    try:
+        score = final_score(folder, episodes)
+    except (InputError, RunError) as error:
+        notes.append(
+            f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are their last "
+            f"policies' in their own last evaluations. {error}"
+        )
+        return _from_last_row(config, rows[-1])
+    with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
+        write_final_score(folder.path, score)
+    return score
+
+
+def _from_last_row(config: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, Any]:
+    side = next(iter(config["algo"])) if isinstance(config["algorithm"], dict) else "all"
+    teams = {side: {"mean_return": row[curve_key([row], "return", side)]}}
+    metrics = {key.removeprefix("eval/info/"): {"mean": x} for key, x in row.items() if key.startswith("eval/info/")}
+    return {
+        "steps": row["steps"],
+        "side": side,
+        "teams": teams,
+        "metrics": metrics,
+        "episodes": config["eval_episodes"],
+    }
+
+
+def _label(runs: Sequence[Result]) -> None:
+    """Runs outside a study are named by environment and algorithm. Then all are told apart by what else differs."""
+    for run in runs:
+        players = run.config["algorithm"]
+        if isinstance(players, dict):
+            players = ",".join(f"{side}={Path(name).parent.name or name}" for side, name in players.items())
+        run.task, run.method = run.task or short_name(run.config["environment"]), run.method or players
+    marks = _marks(runs, [run.task for run in runs], lambda c: {**c["env"], "time_limit": c["time_limit"]})
+    for run, mark in zip(runs, marks, strict=True):
+        run.task += mark
+    marks = _marks(runs, [(run.task, run.method) for run in runs], _method_settings)
+    for run, mark in zip(runs, marks, strict=True):
+        run.method += mark
+
+
+def _method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's own come first, since others, such as the size of replay, follow from them."""
+    return {**{k: v for k, v in config.items() if k not in (*_SAME_METHOD, *_SAME_CURVE, "algo")}, **config["algo"]}
+
+
+def _marks(runs: Sequence[Result], groups: Sequence[Any], settings_of: Any) -> list[str]:
+    """For each run, as few of its settings as tell it from the unlike runs of its group."""
+    settings = [{k: show_setting(v) for k, v in flattened(settings_of(run.config)).items()} for run in runs]
+    marks = [""] * len(runs)
+    for group in Counter(groups):
+        members = [i for i, own in enumerate(groups) if own == group]
+        for key in dict.fromkeys(key for i in members for key in settings[i]):
+            longer = [marks[i] + (f" {key}={settings[i][key]}" if key in settings[i] else "") for i in members]
+            if len(set(longer)) > len({marks[i] for i in members}):
+                for i, mark in zip(members, longer, strict=True):
+                    marks[i] = mark
+    return marks
+
+
+def _some(names: Sequence[str]) -> str:
+    return "; ".join(names[:_MOST_NAMED]) + f"; and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

@@ -1,0 +1,70 @@
+"""Search spaces: from what a user writes to what a trial draws."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from covey.core.algorithm import Algorithm
+from covey.core.errors import InputError, unknown
+from covey.core.settings import Option, convert, plain_key
+from covey.studies.design import flattened, show_setting
+
+_RATIO_FOR_LOG = 10
+
+
+class Dimension(NamedTuple):
+    option: Option
+    values: tuple[Any, ...]  # the two ends of a range, or the choices
+    is_range: bool
+
+    @classmethod
+    def read(cls, name: str, option: Option, given: Any) -> "Dimension":
+        given = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+        if isinstance(given, str) and ".." in given and option.type in (int, float):
+            low, high = (convert(option, end) for end in given.split("..", 1))
+            if low < high:
+                return cls(option, (low, high), is_range=True)
+        elif isinstance(given, list | tuple) and len(values := {convert(option, v): None for v in given}) > 1:
+            return cls(option, tuple(values), is_range=False)
+        raise InputError(
+            f"To search {name}, give a range of numbers as LOW..HIGH, or two or more choices; not {given}."
+        )
+
+    def draw(self, trial: Any, name: str) -> Any:
+        if not self.is_range:
+            return convert(self.option, trial.suggest_categorical(name, list(map(show_setting, self.values))))
+        (low, high), suggest = self.values, trial.suggest_int if self.option.type is int else trial.suggest_float
+        value = suggest(name, low, high, log=low > 0 and high >= _RATIO_FOR_LOG * low)
+        return value if self.option.type is int else min(max(float(f"{value:.3g}"), low), high)
+
+    def __str__(self) -> str:
+        return (".." if self.is_range else " ").join(map(show_setting, self.values))
+
+
+def make_space(
+    learners: Mapping[str, Algorithm[Any]], search: Mapping[str, Any] | None, fixed: Sequence[str]
+) -> dict[str, Dimension]:
+    """`learners` are by the prefix of their settings. The default space leaves out what is `fixed`."""
+    options = {prefix + name: option for prefix, algo in learners.items() for name, option in algo.options().items()}
+    if search:
+        options |= {name: option for algo in learners.values() for name, option in algo.options().items()}
+        wanted = {plain_key(key).removeprefix("algo."): value for key, value in flattened(search).items()}
+        for name in wanted.keys() - options.keys():
+            raise unknown("setting to search", name, options)
+    else:
+        defaults = tomllib.loads(files(__package__).joinpath("search.toml").read_text("utf-8"))
+        wanted = {
+            prefix + name: value
+            for prefix, algo in learners.items()
+            for name, value in defaults[_family(algo, defaults)].items()
+            if name in algo.options() and not {name, prefix + name} & set(fixed)
+        }
+    if not wanted:
+        raise InputError("There is nothing left to search. Name a setting, as in --search.lr 1e-4..1e-2.")
+    return {name: Dimension.read(name, options[name], value) for name, value in wanted.items()}
+
+
+def _family(algorithm: Algorithm[Any], known: Mapping[str, Any]) -> str:
+    packages = (part for kind in type(algorithm).__mro__ for part in kind.__module__.split("."))
+    return next((package for package in packages if package in known), "other")

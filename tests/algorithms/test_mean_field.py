@@ -1,0 +1,141 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support.compiled import Bandit
+from support.values import first_values, train_with_state
+
+import covey
+from covey.core import Action, ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role, Team
+from covey.core.env import blank_step
+from covey.core.steps import Links, Progress
+from covey.envs.crowds import GaussianSqueeze, Ising
+from covey.parts.neighbourhoods import mean_action
+
+slow = pytest.mark.slow
+CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}
+
+
+def crowd(count, **links):
+    role = Role("agent", tuple(f"agent_{i}" for i in range(count)), ObservationSpec(3), ActionSpec((3,)))
+    return EnvSpec((role,), links=LinkSpec(**links))
+
+
+def means(spec, actions, acting, radius=0.0, **links):
+    step = blank_step(spec)._replace(acting=jnp.array(acting), links=Links(**jax.tree.map(jnp.array, links)))
+    return np.asarray(jax.jit(lambda: mean_action(Team.of(spec), step, jnp.eye(3)[np.array(actions)], radius))())
+
+
+def test_the_mean_leaves_out_oneself_and_the_absent():
+    found = means(crowd(4), [0, 0, 1, 2], [True, True, True, False])
+    np.testing.assert_allclose(found[:3], [[0.5, 0.5, 0], [0.5, 0.5, 0], [1, 0, 0]])
+    neighbours = np.array([[0, 2], [3, -1], [0, 1], [-1, -1]])
+    found = means(crowd(4, neighbours=2), [0, 2, 1, 2], [True, True, True, False], neighbours=neighbours)
+    np.testing.assert_allclose(found[:3], [[0, 1, 0], [0, 0, 0], [0.5, 0, 0.5]])
+
+
+@pytest.mark.parametrize("grid", [0, 30], ids=["all pairs", "on a grid"])
+def test_a_radius_agrees_with_a_plain_loop(grid):
+    random = np.random.default_rng(0)
+    cells = np.stack(np.divmod(random.permutation(900)[:150], 30), 1).astype(np.float32)
+    actions, acting = random.integers(3, size=150), random.random(150) < 0.8
+    found = means(crowd(150, positions=2, grid=grid), actions, acting, 2.5, positions=cells)
+    for i in np.flatnonzero(acting):
+        near = [actions[j] for j in np.flatnonzero(acting) if j != i and np.hypot(*(cells[i] - cells[j])) <= 2.5]
+        np.testing.assert_allclose(found[i], np.bincount(near, minlength=3) / max(len(near), 1), atol=1e-6)
+
+
+class Rumour(Env):
+    """Three agents are made to play a cue. The fourth sees nothing, and is then paid for playing it too."""
+
+    spec = dataclasses.replace(crowd(4), masked=True)
+
+    def reset(self, key):
+        cue = jax.random.randint(key, (), 0, 3)
+        mask = jnp.tile(jax.nn.one_hot(cue, 3, dtype=bool), (4, 1)).at[3].set(jnp.array([True, False, False]))
+        return (cue, 0), self.timestep([jnp.zeros((4, 3))], mask=mask)
+
+    def step(self, state, actions, key):
+        cue, time = state
+        reward = (time == 1) * (actions.discrete[3, 0] == cue) * jnp.array([0, 0, 0, 4.0])
+        step = self.timestep([jnp.ones((4, 3))], reward=reward, mask=jnp.ones((4, 3), bool), terminal=time == 1)
+        return (cue, time + 1), step
+
+
+@pytest.mark.parametrize(
+    ("name", "solves"),
+    [("mfq", True), ("mfac", True), pytest.param("iql", False, marks=slow), pytest.param("snac", False, marks=slow)],
+)
+def test_only_the_mean_action_carries_the_rumour(name, solves):
+    options = CROWD | {"previous_action": False, "agent_ids": True}
+    options |= {"update_every": 8, "batch_steps": 32} if "q" in name else {}
+    score = covey.train(name, Rumour, steps=12_000, algo_options=options, quiet=True).evaluation.mean_return
+    assert score == 1 if solves else score < 0.5
+
+
+class Repeated(Bandit):
+    def step(self, state, actions, key):
+        _, step = super().step(state, actions, key)
+        seen, reward = [jnp.ones((2, 1))], step.reward
+        return (), self.timestep(seen, reward=reward, truncated=jax.random.uniform(key) < 0.1)
+
+
+@pytest.mark.parametrize("greedy", [False, pytest.param(True, marks=slow)])
+def test_mfq_plays_and_bootstraps_by_the_softmax(greedy):
+    """Action 0 pays 1, and two others 0. So at T = 1 it is played with chance p = e/(e + 2), and V = p/(1 − γ)."""
+    options = {"gamma": 0.5, "temperature": (1.0,), "normalise_rewards": False, "greedy_target": greedy}
+    algorithm = covey.MFQ(**CROWD | options, update_every=4, batch_steps=32, target_every=10, lr_end=0.01)
+    run, state = train_with_state(algorithm, Repeated, steps=8000)
+    chance, late = np.e / (np.e + 2), run.metrics[len(run.metrics) // 2 :]
+    assert sum(row["return"] for row in late) / sum(row["length"] for row in late) == pytest.approx(chance, abs=0.04)
+    values = first_values(algorithm, state, Repeated().reset(None)[1])
+    assert values == pytest.approx([1 + (1 if greedy else chance)] * 2, abs=0.1)
+
+
+def test_the_temperature_follows_its_marks():
+    algorithm = covey.MFQ(temperature=(1, 0.2, 0.1), temperature_at=(0, 0.8, 1))
+    found = [algorithm.softness(Progress(jnp.float32(steps), jnp.float32(100))) for steps in (0, 40, 90, 120)]
+    assert found == pytest.approx([1, 0.6, 0.15, 0.1])
+    with pytest.raises(covey.InputError, match="a rising one for each"):
+        covey.MFQ(temperature=(1, 0.1), temperature_at=(0.5,))
+
+
+@slow
+def test_a_clip_limits_the_rewards_that_are_learned():
+    algorithm = covey.MFQ(**CROWD, reward_clip=0.5, update_every=4, batch_steps=32)
+    run, state = train_with_state(algorithm, lambda: Bandit(9.0), steps=3000)
+    assert first_values(algorithm, state, Bandit().reset(None)[1]) == pytest.approx([0.5, 0.5], abs=0.03)
+    assert run.evaluation.mean_return == 9
+
+
+def test_the_squeeze_pays_by_its_formula_and_uniform_play_gets_nothing_from_a_thousand():
+    def pay(choices):
+        task = GaussianSqueeze(agents=len(choices))
+        return task.step(task.reset(None)[0], Action(jnp.array(choices)[:, None], None), None)[1].reward
+
+    assert pay([5] * 45 + [4] * 55) == pytest.approx([423.033] * 100, abs=1e-3)
+    assert (pay(np.arange(1000) % 10) == 0).all()
+
+
+@pytest.mark.parametrize(("noise", "solves"), [(0.8, True), pytest.param(0.0, False, marks=slow)])
+def test_a_large_crowd_learns_only_by_exploring_together(noise, solves):
+    run = covey.train(
+        "mfac", "gaussian-squeeze", env_options={"agents": 500}, algo_options={"team_noise": noise}, quiet=True
+    )
+    assert run.evaluation.mean_return > 3800 if solves else run.evaluation.mean_return < 1
+
+
+def test_a_spin_is_paid_for_agreeing_with_its_four_neighbours_on_a_torus():
+    task, spins = Ising(size=3, field=0.25), jnp.array([0, 1, 1, 1, 1, 1, 1, 1, 1])
+    _, step = task.step(task.reset(jax.random.key(0))[0], Action(spins[:, None], None), jax.random.key(0))
+    assert step.reward.tolist() == [-2.25, 1.25, 1.25, 1.25, 2.25, 2.25, 1.25, 2.25, 2.25]
+    assert step.metrics["order"] == pytest.approx(7 / 9)
+
+
+@slow
+@pytest.mark.parametrize(("temperature", "low", "high"), [(0.7, 0.8, 1), (2.0, 0, 0.3)])
+def test_spins_order_only_when_cold(temperature, low, high):
+    run = covey.train("mfq", "ising", env_options={"size": 10}, algo_options={"temperature": temperature}, quiet=True)
+    assert low <= run.evaluation.metrics["order"].mean <= high

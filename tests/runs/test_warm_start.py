@@ -1,0 +1,49 @@
+import shutil
+
+import numpy as np
+import pytest
+from support.algorithms import MAPPO_AND_SLOWLY_THE_REST
+from support.compiled import Bandit
+from support.runs import assert_same_run, checkpoints, stop_at
+
+import covey
+from covey.runs.files import load_arrays
+
+STILL = {"lr": 1e-12}
+
+
+def learned(run):
+    arrays = load_arrays(checkpoints(run)[-1])[0]
+    return {name: x for name, x in arrays.items() if "/weights/" in name}
+
+
+@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
+def test_a_run_starts_from_all_that_another_learned(case):
+    first = covey.train(case.name, Bandit, steps=2000, algo_options=case.small, quiet=True)
+    still = {k: v for k, v in case.small.items() if k != "hidden"} | {k: 1e-12 for k in case.small if k.endswith("lr")}
+    second = covey.train(case.name, Bandit, init=first, steps=500, seed=1, algo_options=still, quiet=True)
+    assert learned(first).keys() == learned(second).keys() != set()
+    for name, array in learned(second).items():
+        np.testing.assert_allclose(array, learned(first)[name], atol=1e-6, err_msg=name)
+
+
+def test_a_policy_moves_to_more_agents_and_another_algorithm_and_needs_its_source_no_longer(capfd):
+    options = {"agent_ids": False, "hidden": (8,), "num_envs": 8, "rollout_steps": 88, "lr": 0.02}
+    squeeze = {"agents": 4, "mean": 30, "width": 8}
+    first = covey.train("ippo", "gaussian-squeeze", steps=4000, algo_options=options, env_options=squeeze, quiet=True)
+    more = {"init": first, "steps": 600, "env_options": {"agents": 8, "mean": 60, "width": 16}, "algo_options": STILL}
+    second = covey.train("snac", "gaussian-squeeze", **more)
+    assert "any critic or mixer starts afresh" in capfd.readouterr().err
+    assert second.evaluation.mean_return == pytest.approx(2 * first.evaluation.mean_return, rel=0.02)
+    assert second.metrics[0]["return"] > 400  # random play gets about 130
+
+    with pytest.raises(covey.InputError, match="ippo's for 4 agents, and does not fit mfq"):
+        covey.train("mfq", "gaussian-squeeze", **more)
+    with pytest.raises(covey.InputError, match="has activation = relu, not tanh"):
+        covey.train("snac", "gaussian-squeeze", **more | {"algo_options": {"activation": "tanh"}})
+    with pytest.raises(covey.InputError, match="sees 18 numbers"):
+        covey.train("ippo", "spread", init=first)
+
+    halted = covey.train("snac", "gaussian-squeeze", callbacks=[stop_at(300)], **more)
+    shutil.rmtree(first.path)
+    assert_same_run(covey.resume(halted), second)
