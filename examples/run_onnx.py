@@ -57,15 +57,22 @@ class OnnxPolicy:
             if kind == "observation":
                 array[row] = np.reshape(seen, array.shape[1:])
             elif kind == "mask":
-                mask = info.get(name, True)
-                for head, legal in enumerate(mask if isinstance(mask, tuple) else [mask]):
-                    array[row, head, : np.size(legal) if np.ndim(legal) else None] = legal
+                array[row] = True
+                for head, legal in enumerate(heads_of(info.get(name))):
+                    array[row, head, : len(legal)] = legal
             elif name == "neighbours":
                 places = [self.about["team_agents"].index(other) for other in info.get(name, ())]
                 array[row] = places + [-1] * (array.shape[1] - len(places))
             else:
                 array[row] = info["position"] if name == "positions" else info.get(name, True)
         return array
+
+
+def heads_of(mask: object) -> list:
+    """A mask is nested as its action space is."""
+    if isinstance(mask, tuple):
+        return [head for part in mask for head in heads_of(part)]
+    return [] if mask is None else [mask]
 
 
 def zeros(port: dict) -> np.ndarray:

@@ -107,6 +107,7 @@ def test_the_lens_makes_of_magent2s_observations_what_training_sees(options):
                 for ours, theirs in zip(jax.tree.leaves(seen[agent]), jax.tree.leaves(expected), strict=True):
                     np.testing.assert_allclose(ours, theirs[slot], atol=1e-4)
                 assert not task.minimap_mode or infos[agent]["position"].tolist() == field.armies.cells[slot].tolist()
+        assert not task.minimap_mode or lens.measure(observations, task.spec.size) == step.metrics
     assert lens.act({"red_0": 4, "blue_0": 4, "blue_1": 16}) == {"red_0": 4, "blue_0": 8, "blue_1": 17}
 
 
@@ -141,8 +142,9 @@ def test_only_training_starts_in_a_melee():
     env, keys = Battle(map_size=20).as_trained(), jax.random.split(jax.random.key(0), 40)
     fields = jax.jit(jax.vmap(lambda key: env.reset_for_training(key)[0]))(keys)
     cells = np.asarray(fields.armies.cells)
-    assert 10 < (cells != Battle(map_size=20).start[None]).any((1, 2)).sum() < 30
+    moved = abs(cells - Battle(map_size=20).start[None]).max((1, 2))
+    assert (10 < (moved > 2).sum() < 30, 2 in moved) == (True, True)
     assert all(len(np.unique(one, axis=0)) == 24 for one in cells)
-    assert (fields.left[0], env.reset(keys[0])[0].left) == (80, 400)
+    assert (fields.left[0], env.reset(keys[0])[0].left) == (50, 400)
     with pytest.raises(covey.InputError, match="rusher plays one side"):
         covey.evaluate({"adversary": "rusher", "agent": "random"}, "tag")

@@ -144,7 +144,7 @@ def test_an_army_fights_as_well_in_magent2_as_in_the_twin_and_on_a_larger_map(ar
     twin = covey.evaluate(army, against="rusher", episodes=8)
     there = covey.evaluate(army, "magent2.environments.battle_v4", against="rusher", episodes=8, env_options=real)
     assert twin.metrics["kills/policy"].mean > 6
-    assert there.mean_return == pytest.approx(twin.mean_return, rel=0.35)
+    assert there.metrics["kills/policy"].mean == pytest.approx(twin.metrics["kills/policy"].mean, rel=0.35)
     large = covey.evaluate(army, against="random", episodes=2, env_options={"map_size": 60})
     assert large.metrics["kills/policy"].mean > 30 > large.metrics["kills/opponent"].mean
     returns = play(covey.load(army), battle_v4.parallel_env(**real | {"map_size": 30}), seed=0)

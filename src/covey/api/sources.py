@@ -208,7 +208,10 @@ def _hosted(
 ) -> Source:
     game = start_game(built)
     try:
-        found = probe(factory, wrap(game), settings.time_limit, settings.info, settings.image_size, settings.state)
+        info = tuple(
+            dict.fromkeys(settings.info + (factory.lens.metrics if isinstance(factory, LensedFactory) else ()))
+        )
+        found = probe(factory, wrap(game), settings.time_limit, info, settings.image_size, settings.state)
     except Breach as breach:
         raise InputError(f"{breach} `covey check` lists every breach.") from breach
     finally:

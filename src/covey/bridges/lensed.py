@@ -34,6 +34,7 @@ class Lensed:
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         observations, *signals, _ = self._env.step(self._lens.act(actions))
         seen, infos = self._lens.observe(observations)
+        next(iter(infos.values())).update(self._lens.measure(observations, len(self._env.possible_agents)))
         return seen, *signals, infos
 
     def state(self) -> Any:

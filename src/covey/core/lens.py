@@ -11,6 +11,8 @@ from covey.core.steps import Observation
 class Lens(ABC):
     """It runs on NumPy, for one environment. A policy file holds its name and arguments."""
 
+    metrics: tuple[str, ...] = ()  # the task's, which the original does not report
+
     @property
     @abstractmethod
     def observation(self) -> ObservationSpec: ...
@@ -35,6 +37,10 @@ class Lens(ABC):
     @abstractmethod
     def act(self, actions: Mapping[str, Any]) -> dict[str, Any]:
         """The policy's actions as the original takes them."""
+
+    @abstractmethod
+    def measure(self, observations: Mapping[str, Any], agents: int) -> dict[str, float]:
+        """The `metrics` so far, from the original's observations and the number of agents at the start."""
 
     @abstractmethod
     def state(self, agents: Mapping[str, bool]) -> Any:

@@ -46,6 +46,7 @@ def claim_memory(needed: int) -> None:
 
 def use_compile_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX was told of another or it cannot be written."""
+    _silence_false_alarms()
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = platformdirs.user_cache_path("covey") / "compiled"
@@ -55,6 +56,13 @@ def use_compile_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _silence_false_alarms() -> None:
+    """On some Intel CPUs, XLA logs errors for each program that it loads from the cache, though all is well."""
+    if jax.config.values["jax_logging_level"] in (None, "NOTSET") and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":
+        for level in ("CRITICAL", None):  # the second gives Python's loggers their levels back, but not XLA's
+            jax.config.update("jax_logging_level", level)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:

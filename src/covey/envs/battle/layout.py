@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SIDES = ("red", "blue")
+KILLS = tuple(f"kills/{side}" for side in SIDES)
 SIGHT, WINDOW = 6, 13
 FULL_HP = 10.0
 ID_BITS = 10

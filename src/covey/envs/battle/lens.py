@@ -11,12 +11,14 @@ from covey.core.lens import Lens
 from covey.core.specs import EnvSpec, ObservationSpec
 from covey.core.steps import Observation
 from covey.envs.battle.features import WALL, Features, Sight
-from covey.envs.battle.layout import EXTRA_FEATURES, FULL_HP, MIRRORED, SIDES, SIGHT, WINDOW
+from covey.envs.battle.layout import EXTRA_FEATURES, FULL_HP, KILLS, MIRRORED, SIDES, SIGHT, WINDOW
 
 _SIZES = np.arange(12, 2000)
 
 
 class BattleLens(Lens):
+    metrics = KILLS
+
     def __init__(self, view: str, minimap: bool, extras: bool) -> None:
         self._features = Features(view, minimap, extras)
         self._size = int(_SIZES[0])
@@ -58,6 +60,12 @@ class BattleLens(Lens):
 
     def act(self, actions: Mapping[str, Any]) -> dict[str, Any]:
         return {agent: int(MIRRORED[a]) if agent.startswith(SIDES[1]) else a for agent, a in actions.items()}
+
+    def measure(self, observations: Mapping[str, Any], agents: int) -> dict[str, float]:
+        # A wipe-out terminates the winners too. The living see themselves, though a friend may stand where one fell.
+        living = [agent for agent, seen in observations.items() if seen[SIGHT, SIGHT, 1]]
+        standing = [{self._bodies.get(a, a) for a in living if a.startswith(side)} for side in SIDES[::-1]]
+        return {name: agents // 2 - len(enemies) for name, enemies in zip(KILLS, standing, strict=True)}
 
     def state(self, agents: Mapping[str, bool]) -> NDArray[np.float32]:
         if not self._features.minimap:

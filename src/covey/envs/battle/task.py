@@ -14,7 +14,7 @@ from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Observation, TimeStep
 from covey.envs.battle import layout
-from covey.envs.battle.layout import ACTIONS, EXTRA_FEATURES, FULL_HP, IN_SIGHT, SIDES, WINDOW
+from covey.envs.battle.layout import ACTIONS, EXTRA_FEATURES, FULL_HP, IN_SIGHT, KILLS, SIDES, WINDOW
 from covey.envs.battle.rules import Armies, attack, move, on_grid
 from covey.envs.task import Task
 from covey.parts.arrays import around
@@ -69,7 +69,7 @@ class Battle(Task):
             roles=tuple(Role(side, names[side], seen, ActionSpec((ACTIONS,))) for side in SIDES),
             state=state,
             sides=tuple(Side(side, names[side]) for side in SIDES),
-            metrics=tuple(f"kills/{side}" for side in SIDES),
+            metrics=KILLS,
         )
 
     def as_trained(self) -> Env:
@@ -114,7 +114,7 @@ class Battle(Task):
             "alive": field.armies.alive,
             "terminal": fallen.all(1).any(),
             "truncated": field.left <= 0,
-            "metrics": {f"kills/{side}": fallen[1 - i].sum() for i, side in enumerate(SIDES)},
+            "metrics": dict(zip(KILLS, fallen.sum(1)[::-1], strict=True)),
         }
 
     def minimaps(self, field: Field) -> tuple[Float[Array, "side y x"], Int[Array, "agent 2"]]:

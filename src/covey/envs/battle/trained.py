@@ -51,9 +51,11 @@ class TrainedBattle(Env):
         """From their usual places untrained armies never meet, and learn only that attacks cost reward."""
         battle, count = self._battle, self.spec.size
         side = min(math.ceil(math.sqrt(count / _MELEE_DENSITY)), battle.map_size - 2)
-        draws = jax.random.uniform(key, (side * side + 1,))
-        mixed = jnp.stack(jnp.divmod(jax.lax.top_k(draws[1:], count)[1], side), 1) + (battle.map_size - side) // 2
-        cells = select(draws[0] < battle.melee, mixed, jnp.asarray(battle.start))
+        coin, shifts, ranks = jnp.split(jax.random.uniform(key, (5 + side * side,)), [1, 5])
+        mixed = jnp.stack(jnp.divmod(jax.lax.top_k(ranks, count)[1], side), 1) + (battle.map_size - side) // 2
+        # Or a policy would learn one way for the ranks to meet, and lose to any other.
+        shifts = (3 * shifts.reshape(2, 2)).astype(jnp.int32) + np.array([[0, -1], [-2, -1]])
+        cells = select(coin[0] < battle.melee, mixed, battle.start + shifts.repeat(count // 2, 0))
         field = battle.deployed(cells, min(battle.training_cycles, battle.max_cycles))
         return field, self._timestep(field)
 
