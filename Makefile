@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint format results bench lock
+.PHONY: demo test test-all lint format docs results bench lock
 
 demo: $(VENV)/.covey
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -27,11 +27,14 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+docs: $(VENV)/.dev
+	$(BIN)/python tools/settings_tables.py
+
 results: $(VENV)/.dev
 	$(BIN)/python benchmarks/results.py
 
 bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/hosted_speed.py
+	$(BIN)/python benchmarks/peers/race.py
 
 # Needs uv.
 lock:

@@ -16,7 +16,10 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 
 
 def blocks(page):
-    return re.findall(r"^```(console|python|toml)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    text = page.read_text()
+    if page.name == "studies.md":  # its runs are processes, which `_small_budgets` does not reach
+        text = re.sub(r"200k|200_000", "3000", text)
+    return re.findall(r"^```(console|python|toml)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +67,22 @@ def test_the_example_runs(capsys):
 def test_the_protocol_is_drawn():
     runpy.run_path("examples/protocol.py")
     assert Path("protocol.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+def test_the_example_algorithm_learns_and_uses_public_names_alone():
+    from pqn import PQN
+    from support.compiled import Bandit
+
+    import covey
+
+    assert covey.train(PQN(rollout_steps=64), Bandit, quiet=True).evaluation.mean_return == 1
+    assert re.findall(r"from (covey\S*)", Path("examples/pqn.py").read_text()) == ["covey.core", "covey.parts"]
+
+
+def test_the_settings_tables_are_those_of_the_classes():
+    for path, text in runpy.run_path(str(ROOT / "tools" / "settings_tables.py"))["pages"]().items():
+        assert path.read_text() == text, "Run `make docs`."
 
 
 def test_the_example_environment_keeps_the_contract():

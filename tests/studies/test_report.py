@@ -65,7 +65,7 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
     copy(run, "runs/unfinished", 0, steps=9000)
     found = covey.report("runs", replays=0)
     assert [(row["method"], row["seeds"], row["IQM of return"]) for row in rows("final")] == [
-        ("ippo steps=3000 lr=0.002", "5", "5.0"),
+        ("ippo steps=3000 lr=0.004", "5", "5.0"),
         ("ippo steps=3000 lr=0.5", "2", "3.5"),
         ("ippo steps=1000", "1", "0.0"),
     ]

@@ -1,9 +1,7 @@
 """`export`: a saved policy as an ONNX model."""
 
 import json
-import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +9,14 @@ import jax
 import jax.extend
 import numpy as np
 
+from covey.api.onnx_graph import to_onnx
 from covey.api.policy import TrainedPolicy, require_ensemble
 from covey.api.ports import Wired
 from covey.api.teams import as_policy
-from covey.core.errors import InputError, RunError, import_extra, unknown
+from covey.core.errors import InputError, unknown
 from covey.core.team import Team
 from covey.runs.files import replacing
 from covey.training.machine import use_compile_cache
-
-_OPSET = 21
 
 
 def export(
@@ -42,7 +39,7 @@ def export(
         raise InputError(f"A policy is exported as .onnx, not as {path.name!r}. Change --out.")
     policy = as_policy(run)
     wired = _wire(policy, _chosen_team(policy, team, agent), agent, sample, member)
-    model = _convert(wired)
+    model = to_onnx(wired)
     used = {value.name for value in model.graph.input}
     description = {
         "team": wired.team.name,
@@ -93,48 +90,3 @@ def _wire(policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | N
     if any(np.any(x) for x in jax.tree.leaves(acting.initial_memory())):
         raise InputError("An exported policy's memory starts as zeros. Make this one's initial_memory() zeros too.")
     return Wired(acting, team, adapter, policy._lens, "sample" if frozen.sample else "greedy", agent)
-
-
-def _convert(wired: Wired) -> Any:
-    converter = import_extra("jax2onnx", "onnx")
-    for name in ("jax2onnx", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    names, outputs = [port.name for port in wired.inputs], [port.name for port in wired.outputs()]
-    shapes = [jax.ShapeDtypeStruct(port.shape, port.dtype) for port in wired.inputs]
-
-    def step(*arrays: Any) -> list[Any]:
-        results = wired(dict(zip(names, arrays, strict=True)))
-        return [results[name] for name in outputs]
-
-    # Traced here, since the converter swaps JAX's functions for stricter ones while it traces. Without jit, a scan
-    # over one row leaves no loop.
-    with jax.disable_jit():
-        program = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(step)(*shapes))
-    try:
-        model = converter.to_onnx(program, shapes, opset=_OPSET, input_names=names, output_names=outputs)
-    except (NotImplementedError, ValueError, TypeError) as error:
-        raise RunError(f"jax2onnx cannot convert this policy: {error}") from error
-    _drop_unused(model.graph)
-    return model
-
-
-def _drop_unused(graph: Any) -> None:
-    needed, nodes = {value.name for value in graph.output}, list[Any]()
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(_read_by(node))
-            nodes.insert(0, node)
-    kept = {"node": nodes} | {
-        field: [value for value in getattr(graph, field) if value.name in needed]
-        for field in ("input", "initializer", "value_info")
-    }
-    for field, values in kept.items():
-        graph.ClearField(field)
-        getattr(graph, field).extend(values)
-
-
-def _read_by(node: Any) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _read_by(inner)

@@ -43,8 +43,9 @@ class Factory:
 
     def parameters(self) -> tuple[dict[str, inspect.Parameter], bool]:
         """The options that the function names, and whether it takes others too."""
+        function = self.function  # outside the try, since an `InputError` is a `ValueError`
         try:
-            parameters = inspect.signature(self.function).parameters.values()
+            parameters = inspect.signature(function).parameters.values()
         except (TypeError, ValueError):
             return {}, True
         named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}

@@ -2,7 +2,7 @@
 
 from covey.parts.arrays import masked_mean
 from covey.parts.distributions import ActionDistribution, ActionNoise
-from covey.parts.networks import Inputs, NetworkSettings, TeamNetwork
+from covey.parts.networks import Inputs, LayerSettings, NetworkSettings, TeamNetwork
 from covey.parts.normalisers import TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings, linear_schedule
 from covey.parts.returns import Transitions, agent_transitions, lambda_returns, team_transitions
@@ -11,6 +11,7 @@ __all__ = [
     "ActionDistribution",
     "ActionNoise",
     "Inputs",
+    "LayerSettings",
     "NetworkSettings",
     "OptimiserSettings",
     "TeamNetwork",

@@ -139,8 +139,9 @@ def working_in(path: Path, settings: ExecutorSettings) -> Iterator[Executor]:
             executor = LocalExecutor(settings)
         stack.enter_context(RunFolder(path).locked())
         if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+            for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts with the first ignored
+                before = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, before or signal.SIG_DFL)
         yield stack.enter_context(executor)
 
 

@@ -45,7 +45,7 @@ def curves(results: Results, task: str) -> Figure:
                 start, end = max(line[0, 0] for line in lines), min(line[-1, 0] for line in lines)
                 x = np.linspace(min(start, end), end, _POINTS if start < end else 1)
                 _draw(axes, x, bootstrap([np.array([np.interp(x, *line.T) for line in lines])]), style)
-        axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training, without compiling"}[clock])
+        axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training"}[clock])
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set_ylabel(f"{one_line(metric)} in {'evaluation' if evaluated else 'training'}", parse_math=False)
     return _finished(figure, styles)

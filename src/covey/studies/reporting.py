@@ -98,8 +98,8 @@ class _Writer:
         yield "Final scores", self._table("final", final_table(results), f"{about} {_INTERVALS}")
         about = "On each task, the worst run in this report scores 0 and the best 1."
         yield "Over all tasks", self._table("overall", overall_table(results), about)
-        about = "The chance that a run of the method beats a run of the other, on one of the tasks that both ran. A "
-        about += "difference is shown only where the interval leaves out 0.5."
+        about = "The chance that a run of the method beats a run of the other, on one of the tasks that both ran. "
+        about += "Trust a difference only where the interval leaves out 0.5."
         yield "Probability of improvement", self._table("improvement", improvement_table(results), about)
         figures = (
             f"<h3>{escape(task)}</h3>" + self._figure(f"curves-{folder_name(task)}", curves(results, task), task)

@@ -83,8 +83,8 @@ class Results:
         found = list(self.left_out)
         if few := [len(runs) for runs in cells.values() if len(runs) < _ENOUGH_SEEDS]:
             found.append(
-                f"Too few seeds: {len(few)} of {len(cells)} results rest on {max(few)} or fewer. Below "
-                f"{_ENOUGH_SEEDS}, intervals are rough, and one seed gives none. Add seeds before you conclude."
+                f"Too few seeds: {len(few)} of {len(cells)} results rest on fewer than {_ENOUGH_SEEDS}. Their "
+                "intervals are rough, and one seed gives none. Add seeds before you conclude."
             )
         for task, group in self.groups.items():
             budgets = sorted((run.config["steps"], run.method) for runs in group.values() for run in runs)
