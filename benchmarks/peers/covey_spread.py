@@ -1,4 +1,4 @@
-"""Covey's entries: `covey_spread.py SEED` is `covey train mappo spread`, and a name after it picks from `EQUAL_WORK`."""
+"""Covey in the race: `covey_spread.py SEED` is `covey train mappo spread`, and a name after it is of `EQUAL_WORK`."""
 
 import sys
 

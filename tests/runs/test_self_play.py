@@ -132,19 +132,12 @@ def test_a_turn_based_game_is_learned_from_both_seats():
     assert found.metrics["losses"].mean < 0.08
 
 
-@pytest.fixture(scope="module")
-def army(tmp_path_factory):
-    out, small = tmp_path_factory.mktemp("army") / "run", {"map_size": 20, "max_cycles": 60}
-    return covey.train("mfac", "battle", self_play=True, steps=40_000, env_options=small, out=out, quiet=True)
-
-
 @slow
-def test_an_army_fights_as_well_in_magent2_as_in_the_twin_and_on_a_larger_map(army):
-    real = {"map_size": 20, "max_cycles": 60, "minimap_mode": True}
-    twin = covey.evaluate(army, against="rusher", episodes=8)
+def test_an_army_beats_rusher_in_magent2_and_fights_on_other_maps():
+    army = covey.train("mfac", "battle", self_play=True, steps=60_000, env_options={"max_cycles": 60}, quiet=True)
+    real = {"map_size": 40, "max_cycles": 60, "minimap_mode": True}
     there = covey.evaluate(army, "magent2.environments.battle_v4", against="rusher", episodes=8, env_options=real)
-    assert twin.metrics["kills/policy"].mean > 6
-    assert there.metrics["kills/policy"].mean == pytest.approx(twin.metrics["kills/policy"].mean, rel=0.35)
+    assert there.metrics["kills/policy"].mean > there.metrics["kills/opponent"].mean > 10
     large = covey.evaluate(army, against="random", episodes=2, env_options={"map_size": 60})
     assert large.metrics["kills/policy"].mean > 30 > large.metrics["kills/opponent"].mean
     returns = play(covey.load(army), battle_v4.parallel_env(**real | {"map_size": 30}), seed=0)

@@ -9,7 +9,7 @@ from support.runs import assert_same_run, checkpoints, stop_at
 import covey
 from covey.runs.files import load_arrays
 
-STILL = {"lr": 1e-12}
+STILL = {"lr": 1e-12, "sample": False}
 
 
 def learned(run):

@@ -58,9 +58,7 @@ class LinkSpec:
     can_send: bool = False
     neighbours: int = 0
     positions: int = 0
-    grid: int = (
-        0  # if positions are distinct cells of a square grid, its side; neighbours are then found in linear time
-    )
+    grid: int = 0  # if positions are distinct cells of a square grid, its side, which speeds the search for neighbours
 
     def __bool__(self) -> bool:
         return bool(self.arrays(0))
