@@ -1,5 +1,6 @@
 """The order parameter against temperature, for MF-Q and by Monte Carlo. It draws docs/images/ising.png."""
 
+import functools
 import tempfile
 from pathlib import Path
 
@@ -8,14 +9,15 @@ from matplotlib.figure import Figure
 
 import covey
 
-TEMPERATURES = (0.6, 0.9, 1.0, 1.1, 1.2, 1.3, 1.5, 2.0)
+TEMPERATURES = (0.6, 0.9, 1.1, 1.2, 1.3, 1.5, 1.7, 2.0)
 SIZE, COUPLING, EPISODES, SWEEPS = 20, 0.5, 32, 2000
 ONSAGER = 2 * COUPLING / np.log(1 + np.sqrt(2))
 
 
-def learned(temperature: float) -> np.ndarray:
+def learned(temperature: float, **options: float) -> np.ndarray:
     with tempfile.TemporaryDirectory() as out:
-        run = covey.train(covey.MFQ(temperature=(temperature,)), "ising", eval_episodes=2, out=out, quiet=True)
+        algorithm = covey.MFQ(temperature=(temperature,))
+        run = covey.train(algorithm, "ising", env_options=options, eval_episodes=2, out=out, quiet=True)
         return covey.evaluate(run, episodes=EPISODES).metrics["order"].values
 
 
@@ -32,7 +34,9 @@ def monte_carlo(temperature: float) -> np.ndarray:
 
 figure = Figure(figsize=(5.6, 3.4), layout="constrained")
 axes = figure.subplots()
-for name, method, marker in (("MF-Q", learned, "o"), ("Monte Carlo", monte_carlo, "s")):
+slowly = functools.partial(learned, update_share=0.1, max_cycles=3000)
+methods = {"MF-Q, half change a step": learned, "MF-Q, a tenth change": slowly, "Monte Carlo": monte_carlo}
+for (name, method), marker in zip(methods.items(), "o^s", strict=True):
     low, middle, high = np.quantile([method(each) for each in TEMPERATURES], [0.25, 0.5, 0.75], axis=1)
     print(name, dict(zip(TEMPERATURES, middle.round(2).tolist(), strict=True)))
     axes.plot(TEMPERATURES, middle, marker=marker, label=name)
@@ -40,5 +44,5 @@ for name, method, marker in (("MF-Q", learned, "o"), ("Monte Carlo", monte_carlo
 axes.axvline(ONSAGER, color="grey", linestyle=":", label="Onsager's transition")
 axes.set(xlabel="temperature", ylabel="order: |mean spin|", ylim=(0, 1.03))
 axes.spines[["top", "right"]].set_visible(False)
-axes.legend(frameon=False)
+axes.legend(frameon=False, loc="lower left", fontsize="small")
 figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "ising.png", dpi=110)

@@ -7,7 +7,10 @@ from pathlib import Path
 HOME = Path(__file__).parents[2] / ".venv-peers"
 _BOTH = "torch==2.13.0 pettingzoo==1.25.0 pygame tqdm"  # later PettingZoos have no particle tasks
 PEERS = {
-    "xuance": ("xuance==1.4.4", "numpy<2 gymnasium<1.3 scipy pyyaml tensorboard wandb imageio opencv-python-headless"),
+    "xuance": (
+        "xuance==1.4.4 pyglet==1.5.15",
+        "numpy<2 gymnasium<1.3 scipy pyyaml tensorboard wandb imageio opencv-python-headless",
+    ),
     "benchmarl": ("benchmarl==1.5.2", "torchrl>=0.10,<0.12 hydra-core"),
 }
 
@@ -17,7 +20,7 @@ def python_for(peer: str) -> Path:
     python, done = folder / "bin" / "python", folder / ".installed"
     if not done.exists():
         venv.create(folder, with_pip=True, clear=True)
-        for words in ([*_BOTH.split(), *needs.split()], ["--no-deps", package]):
+        for words in ([*_BOTH.split(), *needs.split()], ["--no-deps", *package.split()]):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *words], check=True)
         done.touch()
     return python

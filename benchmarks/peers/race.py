@@ -24,7 +24,7 @@ from covey_spread import EQUAL_WORK
 from install import PEERS, python_for
 
 HERE, GOAL = Path(__file__).parent, -15.0
-STEPS_JUDGED = 5000  # 200 episodes, so that luck does not end a race
+STEPS_JUDGED = 20_000  # 800 episodes, so that luck does not end a race
 
 
 class Lap(NamedTuple):

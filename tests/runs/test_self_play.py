@@ -108,6 +108,9 @@ class Left(covey.core.Script):
 def test_against_plays_both_sides(champion):
     found = covey.evaluate(champion[0], against=Left(), episodes=10)
     assert [found.metrics[name].mean for name in ("wins", "draws", "losses")] == [0.5, 0.5, 0]
+    assert (*found.metrics["wins"].ci95, *found.metrics["losses"].ci95) == pytest.approx(
+        (0.2366, 0.7634, 0, 0.2775), abs=1e-4
+    )
     assert (found.teams["policy"].mean, found.teams["opponent"].mean, found.episodes) == (0.5, -0.5, 10)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.algorithm import Mode, Policy
@@ -14,7 +15,7 @@ from covey.parts.arrays import select
 
 class TeamNoiseSettings(Settings):
     team_noise: float = setting(
-        0.0, "The share of training steps on which all agents use one random draw, as a crowd needs.", low=0, high=1
+        0.0, "The share of training steps on which a random part of the team uses one random draw.", low=0, high=1
     )
 
     def with_team_noise(self, policy: Policy) -> Policy:
@@ -32,7 +33,9 @@ class Together(Policy):
 
     def noise(self, key: PRNGKeyArray) -> tuple[Any, Array]:
         own_key, coin_key = jax.random.split(key)
-        return self.policy.noise(own_key), jax.random.bernoulli(coin_key, self.share)
+        own = self.policy.noise(own_key)
+        (coin, joining), draws = jnp.split(jax.random.uniform(coin_key, (2 + len(jax.tree.leaves(own)[0]),)), [2])
+        return own, (coin < self.share) & (draws < joining)
 
     def act(self, memory: Any, step: TimeStep, noise: tuple[Any, Array], mode: Mode) -> tuple[Any, Action, Any]:
         own, shared = noise

@@ -70,6 +70,17 @@ class Score:
         return self.mean - half, self.mean + half
 
 
+class Share(Score):
+    """Of episodes, each 0 or 1."""
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        """Wilson's interval, which stays within 0 and 1, and does not call a few wins in a row certain."""
+        share, prior = self.mean, 1.96**2 / len(self.values)
+        half = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
+        return max((share + prior / 2 - half) / (1 + prior), 0), min((share + prior / 2 + half) / (1 + prior), 1)
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """Returns by side (`teams`) and by role, episode lengths in steps, and the environment's own metrics."""
@@ -128,7 +139,7 @@ class Evaluation:
 
     def with_outcomes(self) -> Self:
         signs = {"wins": 1, "draws": 0, "losses": -1}
-        shares = {name: Score((self.outcomes == sign).astype(float)) for name, sign in signs.items()}
+        shares = {name: Share((self.outcomes == sign).astype(float)) for name, sign in signs.items()}
         return dataclasses.replace(self, metrics={**shares, **self.metrics})
 
     def to_json(self) -> dict[str, Any]:

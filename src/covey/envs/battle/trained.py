@@ -55,7 +55,7 @@ class TrainedBattle(Env):
         mixed = jnp.stack(jnp.divmod(jax.lax.top_k(ranks, count)[1], side), 1) + (battle.map_size - side) // 2
         # Or a policy would learn one way for the ranks to meet, and lose to any other.
         shifts = (3 * shifts.reshape(2, 2)).astype(jnp.int32) + np.array([[0, -1], [-2, -1]])
-        cells = select(coin[0] < battle.melee, mixed, battle.start + shifts.repeat(count // 2, 0))
+        cells = select(coin[0] < battle.melee, mixed, shifts.repeat(count // 2, 0) + battle.start)
         field = battle.deployed(cells, min(battle.training_cycles, battle.max_cycles))
         return field, self._timestep(field)
 
