@@ -61,7 +61,7 @@ def compare(policy, model, env, episodes=3, before_step=lambda: None, after_step
 
 
 @pytest.mark.parametrize(
-    "name", ["mappo", "maddpg", "qmix", "dial", *(pytest.param(name, marks=slow) for name in ("seac", "rial", "mfq"))]
+    "name", ["mappo", "dial", *(pytest.param(n, marks=slow) for n in ("maddpg", "qmix", "seac", "rial", "mfq"))]
 )
 def test_a_team_acts_alike_through_masks_deaths_and_memory(name):
     case = SMALL[name]
@@ -69,7 +69,8 @@ def test_a_team_acts_alike_through_masks_deaths_and_memory(name):
     assert compare(covey.load(run), exported(run), covey.to_pettingzoo(Course(continuous=case.continuous))) > 2
 
 
-@pytest.mark.parametrize("options", [{"team": "blue"}, pytest.param({}, marks=slow)], ids=str)
+@slow
+@pytest.mark.parametrize("options", [{"team": "blue"}, {}], ids=str)
 def test_a_mean_field_army_takes_magent2s_own_observations(options):
     run = shaken("mfq", "battle", self_play=True, env_options={"map_size": 20, "max_cycles": 30})
     env = battle_v4.parallel_env(map_size=20, max_cycles=30, minimap_mode=True)
