@@ -18,8 +18,9 @@ from covey.parts import (
     masked_mean,
     team_transitions,
 )
-from covey.parts.layers import GRU, Convolution
+from covey.parts.layers import Convolution, Dense
 from covey.parts.normalisers import Moments
+from covey.parts.recurrence import GRU
 
 
 def roles(*actions):
@@ -114,12 +115,42 @@ def test_convolution_matches_scipy(kernel, stride):
     np.testing.assert_allclose(layer(image[None])[0], expected + layer.dense.bias[0], atol=1e-5)
 
 
-def test_gru_follows_its_equations():
-    gru = jax.tree.map(lambda x: x * (x.ndim == 2), GRU(1, 1, jax.random.key(0)))  # without biases
-    (a, b, c), (u, v, w), x, h = gru.project.weight[0], gru.recur.weight[0], 0.7, -0.4
-    reset, keep = jax.nn.sigmoid(a * x + u * h), jax.nn.sigmoid(b * x + v * h)
-    expected = keep * h + (1 - keep) * np.tanh(c * x + reset * w * h)
-    assert gru(jnp.array([h]), gru.project(jnp.array([x]))).item() == pytest.approx(expected.item(), rel=1e-5)
+def assert_same_with_gradients(ours, plain, *arguments):
+    def results(function):
+        def loss(arguments):
+            return sum(jnp.sin(i + part).sum() for i, part in enumerate(jax.tree.leaves(function(*arguments))))
+
+        return jax.tree.leaves(jax.jit(lambda: (function(*arguments), jax.grad(loss)(arguments)))())
+
+    for found, expected in zip(results(ours), results(plain), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [1, 3, 9])
+def test_a_dense_layer_has_the_usual_gradients(outputs):
+    x = np.random.default_rng(0).normal(size=(2, 5, 8)).astype(np.float32)
+    layer = Dense(8, outputs, jax.random.key(0))
+    assert_same_with_gradients(Dense.__call__, lambda own, x: x @ own.weight + own.bias[None, None], layer, x)
+
+
+@pytest.mark.parametrize("length", [1, 5])
+def test_a_gru_and_its_gradients_follow_its_equations(length):
+    random = np.random.default_rng(0)
+    first, acting = random.random((length, 4)) < 0.3, random.random((length, 4, 2)) < 0.7
+
+    def plain(gru, hidden, inputs):
+        rows = []
+        for t in range(length):
+            hidden = jnp.where(first[t, :, None, None], 0, hidden)
+            pairs = (gru.project, inputs[t]), (gru.recur, hidden)
+            (a, b, c), (u, v, w) = (jnp.split(x @ own.weight + own.bias[None, None], 3, -1) for own, x in pairs)
+            reset, keep = jax.nn.sigmoid(a + u), jax.nn.sigmoid(b + v)
+            output = keep * hidden + (1 - keep) * jnp.tanh(c + reset * w)
+            rows.append((hidden := jnp.where(acting[t, ..., None], output, hidden), output))
+        return tuple(map(jnp.stack, zip(*rows, strict=True)))
+
+    arrays = (random.normal(size=shape).astype(np.float32) for shape in ((4, 2, 3), (length, 4, 2, 6)))
+    assert_same_with_gradients(lambda gru, *x: gru(*x, first, acting), plain, GRU(6, 3, jax.random.key(0)), *arrays)
 
 
 def test_schedules_and_clipping():

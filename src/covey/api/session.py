@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from covey._startup import without_garbage_collection
 from covey.api.display import Display
 from covey.api.plan import Plan
 from covey.api.saved import PolicyFile
@@ -69,6 +70,7 @@ class Session:
         self._loggers: list[Logger] = []
         self._films = True
 
+    @without_garbage_collection()
     def compile(self) -> None:
         """All that can still refuse the run, before anything is written."""
         plan, settings = self._plan, self._plan.settings

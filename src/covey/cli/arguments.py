@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple, get_origin
 
+from covey._startup import without_garbage_collection
 from covey.cli.catalogue import COMMANDS, Command
 from covey.core.errors import InputError, unknown
 from covey.core.settings import convert, plain_key
@@ -60,6 +61,7 @@ def parse(words: list[str]) -> tuple[Callable[[Arguments], Result], Arguments]:
     return _function(command.module, f"{name}_command"), arguments
 
 
+@without_garbage_collection()
 def _function(module: str, name: str) -> Callable[[Arguments], Result]:
     function: Callable[[Arguments], Result] = getattr(import_module(f"covey.cli.{module}"), name)
     return function

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from covey._lazy import lazy_names
+from covey._startup import lazy_names
 from covey.core.settings import Settings, setting
 from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Links, Observation, Progress, Rollout, RolloutShape, TimeStep

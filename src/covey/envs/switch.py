@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
@@ -14,6 +13,7 @@ from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Rol
 from covey.core.steps import Action, TimeStep
 from covey.envs.canvas import Canvas
 from covey.envs.task import Task
+from covey.parts.arrays import random_below
 
 _TELL = 1
 
@@ -39,7 +39,7 @@ class Switch(Task):
         return EnvSpec((role,), masked=True, links=LinkSpec(can_send=True, neighbours=1))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Prison, TimeStep]:
-        visitors = jax.random.randint(key, (self.days,), 0, self.agents)
+        visitors = random_below(key, (self.days,), self.agents)
         prison = Prison(visitors, jnp.zeros((), jnp.int32), jnp.asarray(False))
         return prison, self._timestep(prison, 0.0, False)
 

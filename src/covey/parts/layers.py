@@ -1,11 +1,15 @@
 """Layers that take any number of leading batch axes."""
 
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
+
+_NARROW = 24  # outputs, up to which a transposed copy makes a weight's gradient several times quicker
+_as_written: Callable[[Array], Array] = jax.lax.optimization_barrier
 
 
 class Dense(eqx.Module):
@@ -20,8 +24,24 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # With one batch axis, the weight's gradient is a plain matrix product.
-        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        return (rows @ self.weight + self.bias[None]).reshape(*x.shape[:-1], len(self.bias))
+        rows = _as_written(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        narrow = len(self.bias) <= min(_NARROW, x.shape[-1] // 2)
+        outputs = _as_written((_narrow_product if narrow else jnp.matmul)(rows, self.weight) + self.bias[None])
+        # Left to move the reshapes, XLA would apply activations in place, which it does not vectorise.
+        return _as_written(outputs.reshape(*x.shape[:-1], len(self.bias)))
+
+
+@jax.custom_jvp
+def _narrow_product(rows: Array, weight: Array) -> Array:
+    return rows @ weight
+
+
+@_narrow_product.defjvp
+def _narrow_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """So that the weight's gradient comes from a transposed copy. A spare row keeps one output off a slow kernel."""
+    (rows, weight), (d_rows, d_weight) = primals, tangents
+    by_weight = _as_written(jnp.inner(_as_written(jnp.pad(d_weight.T, ((0, 1), (0, 0)))), rows))
+    return rows @ weight, d_rows @ weight + by_weight[:-1].T
 
 
 class MLP(eqx.Module):
@@ -37,24 +57,6 @@ class MLP(eqx.Module):
         for layer in self.layers[:-1]:
             x = jax.nn.relu(layer(x))
         return self.layers[-1](x)
-
-
-class GRU(eqx.Module):
-    """A gated recurrent unit in two halves, so that `project` can run on a whole sequence outside the scan."""
-
-    project: Dense
-    recur: Dense
-
-    def __init__(self, inputs: int, size: int, key: PRNGKeyArray) -> None:
-        project_key, recur_key = jax.random.split(key)
-        self.project = Dense(inputs, 3 * size, project_key)
-        self.recur = Dense(size, 3 * size, recur_key)
-
-    def __call__(self, hidden: Float[Array, "... size"], projected: Float[Array, "... 3*size"]) -> Array:
-        x_reset, x_keep, x_new = jnp.split(projected, 3, -1)
-        h_reset, h_keep, h_new = jnp.split(self.recur(hidden), 3, -1)
-        new = jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
-        return new + jax.nn.sigmoid(x_keep + h_keep) * (hidden - new)
 
 
 class Convolution(eqx.Module):

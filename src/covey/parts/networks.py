@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,9 +15,10 @@ from covey.core.errors import InputError
 from covey.core.settings import Settings, setting
 from covey.core.specs import ObservationSpec, Role, Roster
 from covey.core.steps import Observation
-from covey.parts.arrays import concatenate, index, select, split_key, spread, zero_unless
+from covey.parts.arrays import concatenate, index, split_key, spread
 from covey.parts.encoders import make_encoder
-from covey.parts.layers import GRU, Dense, layer_norm
+from covey.parts.layers import Dense, layer_norm
+from covey.parts.recurrence import GRU
 
 Hidden = Float[Array, "... agent hidden"] | None
 
@@ -113,7 +114,7 @@ class Network(eqx.Module):
             return None, self.head(x)
         states = []
         for gru, start in zip(self.grus, jnp.split(hidden, len(self.grus), -1), strict=True):
-            after, x = _recur(gru, start, x, inputs)
+            after, x = gru(start, x, inputs.first, inputs.acting)
             states.append(jnp.concatenate([start[None], after]))
             x = x if inputs.dropout is None else x * inputs.dropout
         return jnp.concatenate(states, -1), self.head(x)
@@ -134,20 +135,6 @@ class Network(eqx.Module):
     def _activate(self, x: Array) -> Array:
         x = layer_norm(x) if self.normalised else x
         return jax.nn.relu(x) if self.activation == "relu" else jnp.tanh(x)
-
-
-def _recur(gru: GRU, hidden: Array, x: Array, inputs: Inputs) -> tuple[Array, Array]:
-    """The hidden state after each row, and the output on it."""
-
-    def advance(hidden: Array, row: Any) -> tuple[Array, Any]:
-        projected, first, acting = row
-        hidden = zero_unless(~first, hidden)
-        output = gru(hidden, projected)
-        hidden = select(acting, output, hidden)
-        return hidden, (hidden, output)
-
-    rows: tuple[Array, Array] = jax.lax.scan(advance, hidden, (gru.project(x), inputs.first, inputs.acting))[1]
-    return rows
 
 
 class TeamNetwork(eqx.Module):

@@ -37,7 +37,7 @@ class OptimiserSettings(Settings):
         """One step. Gives the new weights, the optimiser's new state, and the gradient's norm before clipping."""
         # One flat vector is a few kernels, where a tree is a few for every leaf.
         flat, unflatten = ravel_pytree(gradients)
-        norm = jnp.sqrt(flat @ flat)
+        norm = jnp.sqrt(jnp.square(flat).sum())
         if self.max_grad_norm:
             flat *= self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
         direction, optimiser = self._transform().update(flat, optimiser)

@@ -12,7 +12,7 @@ from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError, show_bytes
 from covey.core.settings import Settings, setting
 from covey.core.steps import Links, Progress, RolloutShape, TimeStep
-from covey.parts.arrays import size_in_bytes
+from covey.parts.arrays import random_below, size_in_bytes
 
 _DEFAULT_STEPS, _DEFAULT_WARMUP = 200_000, 2000
 
@@ -44,7 +44,7 @@ class Replay(NamedTuple):
     def sample(self, key: PRNGKeyArray, count: int, length: int) -> Any:
         """`count` random runs of `length` transitions, as [length + 1, count, ...]. Needs `filled > length`."""
         capacity, envs = jax.tree.leaves(self.rows)[0].shape[:2]
-        age, env = jnp.divmod(jax.random.randint(key, (count,), 0, (self.filled - length) * envs), envs)
+        age, env = jnp.divmod(random_below(key, (count,), (self.filled - length) * envs), envs)
         times = (self.head - length - 1 - age[None] + jnp.arange(length + 1)[:, None]) % capacity
         return jax.tree.map(lambda ring: ring.at[times, env[None]].get(mode="promise_in_bounds"), self.rows)
 

@@ -156,13 +156,28 @@ def _connect(ray: Any, address: str) -> None:
     try:
         if port.isdigit():  # Ray itself would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+            if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
+                _require_reachable(ray, int(port))
         elif address not in ("auto", "local"):
             raise ValueError("an address is HOST:PORT, or auto")
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except InputError:
+        raise
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start --head`, or leave out --ray."
         ) from error
+
+
+def _require_reachable(ray: Any, port: int) -> None:
+    """Ray puts this machine's own address in place of a loopback one, and would wait there for many minutes."""
+    try:
+        socket.create_connection((ray.util.get_node_ip_address(), port), _SECONDS_TO_CONNECT).close()
+    except OSError:
+        raise InputError(
+            f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
+        ) from None
 
 
 def _stamps(folder: Path) -> dict[str, Any]:

@@ -32,12 +32,12 @@ class CompiledCollector(Collector):
         return template
 
     def compile(self) -> int:
-        # XLA compiles without the interpreter's lock, so the start compiles while the loop is traced.
+        loop = jit(self._loop, donate_argnums=0).lower(self.template(), np.float32(1), np.int32(1), np.int32(1))
+        # XLA compiles without the interpreter's lock, so the start is made ready meanwhile.
         with ThreadPoolExecutor(1) as background:
-            start = background.submit(self._traced_start.lower().compile)
-            loop = jit(self._loop, donate_argnums=0)
-            self._advance = loop.lower(self.template(), np.float32(1), np.int32(1), np.int32(1)).compile()
-            self._start = start.result()
+            advance = background.submit(loop.compile)
+            self._start = self._traced_start.lower().compile()
+            self._advance = advance.result()
         analysis: Any = self._advance.memory_analysis()
         return int(analysis.temp_size_in_bytes)
 

@@ -14,6 +14,11 @@ import psutil
 from covey.core.errors import InputError, show_bytes
 
 _CACHE_BYTES = 2**30
+_CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_prefer_vector_width": 512,
+}
 # For cgroups v2 and v1: the limit, the usage, and the line of memory.stat that counts cache which can be dropped.
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -66,10 +71,10 @@ def _silence_false_alarms() -> None:
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a whole program. On a CPU, these options halve the compile time and leave the speed as it is."""
+    """`jax.jit` for a whole program. On a CPU, these options halve the compile time and cost little speed."""
     if _device().platform == "cpu":
         older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-        options["compiler_options"] = {"xla_backend_optimization_level": 1, **older_emitters}
+        options["compiler_options"] = _CPU_OPTIONS | older_emitters
     return jax.jit(function, **options)
 
 

@@ -73,7 +73,8 @@ class Features(NamedTuple):
         near, far = sight.cells[:, :NEAR_CELLS], sight.cells[:, NEAR_CELLS:].reshape(count, _SECTORS, -1)
         # A weak enemy is the brighter, since it is the one to strike.
         parts = [xp.maximum(near, 0) / 2, xp.where(near < 0, 1.5 + near / 2, 0)]
-        parts += [xp.where(found, 0.25, 0.0).sum(-1) for found in ((far > 0) & (far < WALL), far < 0)]
+        counts = xp.where(far < 0, 16, (far > 0) & (far < WALL)).sum(-1)  # of enemies and of friends, in one sum
+        parts += [(counts & 15) / 4, (counts >> 4) / 4]
         parts += [_bearings(sight, mirror)] if self.minimap else []
         return Observation(xp.concatenate(parts + rest, axis=1).astype(np.float32))
 
@@ -100,7 +101,7 @@ def _bearings(sight: Sight, mirror: bool) -> Any:
     # A bin's squared distance and its number share an integer, so that two minima find the nearest.
     squares, numbers = (lines[:, None] - lines[None]) ** 2 * WINDOW**2, WINDOW * lines[:, None] + lines[None]
     in_rows = (xp.where(sight.minimaps[1] > 0, numbers, _NONE_NEAR)[None] + squares[:, None]).min(-1)
-    nearest = (in_rows[x] + xp.asarray(squares)[y]).min(-1) % WINDOW**2
+    nearest = (in_rows[:, None] + squares[None]).min(-1).reshape(-1)[x * WINDOW + y] % WINDOW**2
     targets = [centres[None, 0], centres[None, 1], xp.stack([nearest % WINDOW, nearest // WINDOW], axis=1)]
     offsets = xp.stack([target - sight.bins for target in targets], axis=1)
     lengths = xp.sqrt((offsets**2).sum(-1, keepdims=True))

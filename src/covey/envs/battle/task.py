@@ -17,7 +17,7 @@ from covey.envs.battle import layout
 from covey.envs.battle.layout import ACTIONS, EXTRA_FEATURES, FULL_HP, IN_SIGHT, KILLS, SIDES, WINDOW
 from covey.envs.battle.rules import Armies, attack, move, on_grid
 from covey.envs.task import Task
-from covey.parts.arrays import around
+from covey.parts.arrays import around, random_below
 
 _KILL_REWARD = 5.0
 _PICTURE_SIDE = 400
@@ -93,7 +93,7 @@ class Battle(Task):
     def shuffled(self, key: PRNGKeyArray) -> Int[Array, " agent"]:
         """Distinct ranks in a random order, without a sort: random high bits, over the id."""
         count = len(self.start)
-        return jax.random.randint(key, (count,), 0, (2**31 - 1) // count) * count + jnp.arange(count)
+        return random_below(key, (count,), 2**30 >> count.bit_length()) * count + jnp.arange(count)
 
     def fight(self, field: Field, actions: Int[Array, " agent"], ranks: Int[Array, " agent"]) -> Field:
         """`ranks` order the attacks."""
