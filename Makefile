@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint format docs results bench lock
+.PHONY: demo test test-all lint format docs reproduce bench lock
 
 demo: $(VENV)/.covey
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -29,9 +29,10 @@ format: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python tools/settings_tables.py
+	$(BIN)/python benchmarks/results_page.py
 
-results: $(VENV)/.dev
-	$(BIN)/python benchmarks/results.py
+reproduce: $(VENV)/.dev
+	$(BIN)/python benchmarks/reproduce.py $(FAMILY)
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/peers/race.py

@@ -1,4 +1,4 @@
-"""Teams from different runs against each other, as Markdown tables. It first trains what results.py has not kept.
+"""Teams from different runs against each other, as Markdown tables. First run `make reproduce FAMILY=maddpg`.
 
 In each cell, the adversaries of each seed meet the agents of the next, so no two teams have met before and no team is
 used twice. The interval is Student's, over those pairs.
@@ -7,21 +7,18 @@ used twice. The interval is Student's, over those pairs.
 import itertools
 
 import numpy as np
-from results import RUNS, keep, measure, read_entries
+from reproduce import RUNS
 
 import covey
 from covey.training.scores import Score
 
-TABLES = {"tag": ("maddpg", "iddpg"), "adversary": ("maddpg", "iddpg"), "push": ("ensemble", "single")}
-EPISODES = 2000
+KINDS = ("maddpg", "iddpg")
+TABLES = {"tag": KINDS, "adversary": KINDS, "push": ("maddpg,ensemble=3", "maddpg,ensemble=1")}
+SEEDS, EPISODES = 3, 2000
 
 
-def runs(name: str) -> list[covey.TrainedPolicy]:
-    entry = read_entries()[name]
-    for seed in range(entry["seeds"]):
-        if not (RUNS / f"{name}-{seed}" / "policy.safetensors").exists():
-            keep(measure(name, entry, seed))
-    return [covey.load(RUNS / f"{name}-{seed}") for seed in range(entry["seeds"])]
+def runs(task: str, kind: str) -> list[covey.TrainedPolicy]:
+    return [covey.load(RUNS / "maddpg" / task / kind / f"seed-{seed}") for seed in range(SEEDS)]
 
 
 def cells(adversaries: list[covey.TrainedPolicy], agents: list[covey.TrainedPolicy]) -> dict[str, str]:
@@ -34,7 +31,7 @@ def cells(adversaries: list[covey.TrainedPolicy], agents: list[covey.TrainedPoli
 
 if __name__ == "__main__":
     for task, kinds in TABLES.items():
-        trained = {kind: runs(f"{task}-{kind}") for kind in kinds}
+        trained = {kind: runs(task, kind) for kind in kinds}
         rows = {(a, b): cells(trained[a], trained[b]) for a, b in itertools.product(kinds, kinds)}
         print(f"\n{task}\n| Adversaries | Agents | {' | '.join(rows[kinds])} |")
         for pair, row in rows.items():

@@ -1,6 +1,6 @@
 """The expected return of policies on the switch riddle with 3 agents, over all 729 orders of visits.
 
-    python benchmarks/switch_exact.py runs/results/switch-dial-?
+    python benchmarks/switch_exact.py runs/results/communication/switch/dial/seed-?
 
 It plays the riddle itself, through `policy.act`, so it also checks the built-in task.
 """

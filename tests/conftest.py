@@ -9,6 +9,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 os.environ.pop("DISPLAY", None)
 
 REPEATED_RUNS = ("test_both_collectors_agree", "test_garbage_in_dead_and_padded_slots_changes_nothing")

@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from covey.api import training
+from covey.api.names import ALGORITHMS
 from covey.cli import main
+from covey.runs.config import read_toml
+from covey.studies.design import make_cells
+from covey.studies.running import take_executor_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -83,6 +87,18 @@ def test_the_example_algorithm_learns_and_uses_public_names_alone():
 def test_the_settings_tables_are_those_of_the_classes():
     for path, text in runpy.run_path(str(ROOT / "tools" / "settings_tables.py"))["pages"]().items():
         assert path.read_text() == text, "Run `make docs`."
+
+
+def test_the_results_page_is_that_of_the_studies_and_their_rows():
+    results = runpy.run_path(str(ROOT / "benchmarks" / "results_page.py"))
+    assert (ROOT / "docs" / "results.md").read_text() == results["page"](), "Run `make docs`."
+    cells = {
+        (family, cell.task, cell.method, cell.seed)
+        for family in results["FAMILIES"]
+        for cell in make_cells(take_executor_settings(read_toml(results["HERE"] / f"{family}.toml"))[1])
+    }
+    assert {row[:4] for row in results["read_rows"]()} <= cells
+    assert {method.split()[0] for _, _, method, _ in cells} == set(ALGORITHMS)
 
 
 def test_the_example_environment_keeps_the_contract():

@@ -21,5 +21,6 @@ def tell(report: covey.Report) -> None:
 
 if __name__ == "__main__":
     seed, *name = sys.argv[1:]
-    settings = {"algo_options": EQUAL_WORK[name[0]], "report_every": 10_000} if name else {}
-    covey.train(name[0] if name else "mappo", "spread", seed=int(seed), callbacks=[tell], quiet=True, **settings)
+    settings = {"algo_options": EQUAL_WORK[name[0]]} if name else {}
+    algo = name[0] if name else "mappo"
+    covey.train(algo, "spread", seed=int(seed), callbacks=[tell], report_every=10_000, quiet=True, **settings)

@@ -66,9 +66,10 @@ def test_a_sacrifice_is_learned_only_for_the_teams_reward(share_rewards, expecte
     assert run.evaluation.mean_return == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "steps", "better_than"),
-    [("speaker-listener", "1M", -16), pytest.param("reference", "2M", -14, marks=pytest.mark.slow)],
+    [("speaker-listener", "1M", -16), ("reference", "2M", -14)],
 )
 def test_mappo_learns_to_communicate(task, steps, better_than):
     # Deaf listeners can do no better than about -26 and -17.

@@ -90,6 +90,7 @@ def test_opposed_sides_do_not_hear_each_other():
     assert influence(covey.DIAL(), sides=sides) == (False, [[0, 1], [0, 1], [0, 1]])
 
 
+@pytest.mark.slow
 def test_in_a_turn_based_game_a_message_waits_for_the_listeners_turn():
     turns = jnp.array([[True, False], [False, False], [False, True]])[:, None]  # another team moves in between
     assert influence(covey.DIAL(), lambda s: s._replace(acting=turns), turn_based=True) == (
@@ -193,6 +194,7 @@ class Swapped(Toy):
         return shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [

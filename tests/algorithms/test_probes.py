@@ -15,13 +15,14 @@ GAMMA = 0.9
 
 def train(case, out, recurrent):
     states = []
+    forgetful = {"previous_action": False} if case.memory == "optional" else {}  # or an action could carry the cue
     run = covey.train(
         case.name,
         Probes,
         out=out,
         steps=case.probe_steps,
         report_every=case.probe_steps,
-        algo_options=case.remembering(recurrent) | {"gamma": GAMMA},
+        algo_options=case.remembering(recurrent) | {"gamma": GAMMA} | forgetful,
         callbacks=[lambda report: states.append(report.state["all"])],
         eval_episodes=256,
         quiet=True,

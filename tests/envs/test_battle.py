@@ -138,6 +138,7 @@ def test_rusher_strikes_what_is_adjacent_and_else_closes_in_by_a_free_cell():
     assert STAY not in np.concatenate(played)
 
 
+@pytest.mark.slow
 def test_only_training_starts_in_a_melee():
     env, keys = Battle(map_size=20).as_trained(), jax.random.split(jax.random.key(0), 40)
     fields = jax.jit(jax.vmap(lambda key: env.reset_for_training(key)[0]))(keys)

@@ -26,7 +26,7 @@ def train(env, algo="mappo", steps=200, **settings):
     [
         pytest.param("sisl/pursuit-v6", {"max_cycles": 20}, marks=slow),
         pytest.param("sisl/multiwalker-v10", {"max_cycles": 20}, marks=slow),
-        ("butterfly/knights_archers_zombies-v11", {"max_cycles": 20}),
+        pytest.param("butterfly/knights_archers_zombies-v11", {"max_cycles": 20}, marks=slow),
     ],
 )
 def test_pettingzoo(env_id, options):
@@ -36,6 +36,7 @@ def test_pettingzoo(env_id, options):
     assert covey.watch(run, "replay.gif").stat().st_size > 1000
 
 
+@pytest.mark.slow
 def test_mpe2_with_unlike_agents_and_continuous_actions():
     from mpe2 import simple_speaker_listener_v4
 

@@ -73,7 +73,7 @@ def test_an_agent_left_out_keeps_its_memory(run):
 @pytest.mark.parametrize(
     ("observations", "message"),
     [
-        ({"adversary_3": np.zeros(16)}, "no agent 'adversary_3'"),
+        ({"adversary_3": np.zeros(18)}, r"'adversary_3', observation: expected shape \(16,\)"),
         ({"agent_0": np.zeros(16)}, r"'agent_0', observation: expected shape \(14,\), got shape \(16,\)"),
         ({"agent_0": np.full(14, np.nan)}, "expected finite"),
         ({"agnet_0": np.zeros(14)}, "Did you mean 'agent_0'"),
@@ -87,7 +87,7 @@ def test_observations_that_do_not_fit_are_refused(run, observations, message):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"num_adversaries": 2}, "4 agents.*has 3"), ({"continuous_actions": True}, "acts with 5 continuous")],
+    [({"num_adversaries": 2}, "sees 14 numbers.*saw 16"), ({"continuous_actions": True}, "acts with 5 continuous")],
 )
 def test_an_environment_that_does_not_fit_is_refused(run, options, message):
     with pytest.raises(covey.InputError, match=message):
@@ -107,6 +107,7 @@ def test_each_side_of_a_run_plays_alone_as_it_did_in_the_whole(run):
         assert parts.teams[side].values == pytest.approx(whole.teams[side].values, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_frozen_team_stays_as_it_was_and_travels_with_the_run(run):
     shutil.copytree(run.path, "prey")
     mixed = covey.train("adversary=iac,agent=./prey", "tag", steps=600, quiet=True, callbacks=[stop_at(300)])
@@ -118,6 +119,7 @@ def test_a_frozen_team_stays_as_it_was_and_travels_with_the_run(run):
     assert before == after
 
 
+@pytest.mark.slow
 def test_scripts_play_the_real_mpe2_better_than_chance():
     def catches(predators, prey):
         return covey.evaluate({"adversary": predators, "agent": prey}, "tag", episodes=200).mean_return

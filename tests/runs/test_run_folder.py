@@ -141,6 +141,7 @@ def test_a_full_disk_loses_nothing_already_saved(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_a_larger_budget_and_an_edited_config_are_announced(halted, caplog):
     with pytest.raises(covey.InputError, match="1,200 steps already"):
         covey.resume(halted, steps=1000, quiet=True)
@@ -213,6 +214,7 @@ def test_training_works_outside_the_main_thread():
     assert covey.load("run").steps == 200
 
 
+@pytest.mark.slow
 def test_tensorboard_and_wandb_get_the_metrics(monkeypatch, tmp_path):
     for name, value in {
         "MODE": "offline",
@@ -245,6 +247,7 @@ class Encoder(eqx.Module):
         return self.mlp(observation.vector)
 
 
+@pytest.mark.slow
 def test_a_users_encoder_is_trained_saved_and_handed_back():
     run = train("run", steps=400, algo={"share_weights": False}, encoder=Encoder, callbacks=[stop_at(200)])
     before = weights(run)

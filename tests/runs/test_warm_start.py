@@ -27,6 +27,7 @@ def test_a_run_starts_from_all_that_another_learned(case):
         np.testing.assert_allclose(array, learned(first)[name], atol=1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_policy_moves_to_more_agents_and_another_algorithm_and_needs_its_source_no_longer(capfd):
     options = {"agent_ids": False, "hidden": (8,), "num_envs": 8, "rollout_steps": 88, "lr": 0.02}
     squeeze = {"agents": 4, "mean": 30, "width": 8}

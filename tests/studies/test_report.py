@@ -67,7 +67,7 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
     assert [(row["method"], row["seeds"], row["IQM of return"]) for row in rows("final")] == [
         ("ippo steps=3000 lr=0.004", "5", "5.0"),
         ("ippo steps=3000 lr=0.5", "2", "3.5"),
-        ("ippo steps=1000", "1", "0.0"),
+        ("ippo steps=1000 lr=0.004", "1", "0.0"),
     ]
     assert rows("improvement")[0]["probability of improvement"] == "0.6"
     assert [" ".join(warning.split()[:2]) for warning in found.warnings] == [

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -108,10 +109,14 @@ def test_a_study_takes_typed_settings_and_a_lambda():
         covey.study("ippo", [lambda lock=threading.Lock(): Toy()], out="other", quiet=True)  # noqa: B008
 
 
+def test_a_cluster_that_ray_would_not_find_is_refused(monkeypatch):
+    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.2")
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(covey.InputError, match="loopback alone"):
+        covey.study("ippo", "matrix", out="study", ray=f"127.0.0.1:{server.getsockname()[1]}")
+
+
 @pytest.fixture
-def cluster(monkeypatch):
-    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}.items():
-        monkeypatch.setenv(name, value)  # the second keeps every node on loopback
+def cluster():
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
