@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from covey.algorithms.fixed import Random
-from covey.api.policy import TrainedPolicy, require_ensemble
+from covey.api.policy import TrainedPolicy, algorithms_of, require_ensemble
 from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden
 from covey.api.teams import Player, Players, as_policy, as_rule, by_side, split_into_teams
 from covey.bridges.naming import default_sides, sides_like
@@ -126,7 +126,7 @@ class Match:
         rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
         loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
         host = self.host or next(iter(loaded.values()), None)
-        readers = [*rules.values(), *(algorithm for policy in loaded.values() for _, algorithm in policy._members)]
+        readers = [*rules.values(), *algorithms_of(loaded.values())]
         source, teams = split_into_teams(open_for(host, self.env, self.options, self.settings).read_by(readers), sides)
         if host and not sides:
             teams = host._file.teams_in(source.spec)

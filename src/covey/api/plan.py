@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.names import algorithm_class
+from covey.api.policy import algorithms_of
 from covey.api.presets import find_preset
 from covey.api.self_play import against_fixed_opponent, require_no_opponent_settings, self_play_lineup, with_opponent
 from covey.api.sources import EnvLike, Source, open_source, overridden
@@ -148,7 +149,7 @@ def make_plan(
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
     saved = {name: as_policy(player, encoder) for name, player in named.items() if name not in chosen}
-    readers = [*chosen.values(), *(algorithm for policy in saved.values() for _, algorithm in policy._members)]
+    readers = [*chosen.values(), *algorithms_of(saved.values())]
     source, teams = split_into_teams(source.read_by(readers), sides)
 
     members = tuple(Member(team, chosen.get(team.name) or saved[team.name]._playing(team)) for team in teams)

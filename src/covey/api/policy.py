@@ -18,7 +18,7 @@ from covey.bridges.codecs import Breach
 from covey.bridges.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.bridges.rows import Rows, float_arrays
 from covey.bridges.spaces import MASK_KEY
-from covey.core.algorithm import EncoderFactory
+from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, unknown
 from covey.core.specs import Role, Roster
 from covey.core.team import Team
@@ -178,6 +178,10 @@ class TrainedPolicy:
         weights, structure = jax.tree.flatten(policies)
         act = jit(lambda weights, *rest: act_in_evaluation(lineup, jax.tree.unflatten(structure, weights), *rest))
         return _Compiled(act, weights, jit(lambda all: initial_memories(all, ()))(policies), lineup, policies)
+
+
+def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
+    return [algorithm for policy in policies for _, algorithm in policy._members]
 
 
 def require_ensemble(files: Iterable[PolicyFile]) -> None:

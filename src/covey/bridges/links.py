@@ -1,6 +1,5 @@
 """`Links` as entries of the agents' infos: `can_send`, `neighbours` (a list of ids) and `position`."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -57,17 +56,21 @@ def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], act
         value: Any = None if array is None else _entry(info, name)
         if array is None or (value is None and not acting):
             continue
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            if name == "neighbours":
-                known = [places[agent_name(other) or ""] for other in value]
-                known = sorted(known) if isinstance(value, Set) else known
-                array[agent] = known + [-1] * (array.shape[1] - len(known))
-            else:
-                array[agent] = np.reshape(value, array.shape[1:])
-            if value is not None and np.isfinite(array[agent]).all():
-                continue
-        expected = _EXPECTED[name].format(array.shape[-1])
-        raise mismatch("info", (_KEYS[name],), expected, "no such entry" if value is None else f"{value!r:.60}")
+        try:
+            array[agent] = _as_row(name, value, array.shape[1:], places)
+        except (KeyError, TypeError, ValueError):
+            got = "no such entry" if value is None else f"{value!r:.60}"
+            raise mismatch("info", (_KEYS[name],), _EXPECTED[name].format(array.shape[-1]), got) from None
+
+
+def _as_row(name: str, value: Any, shape: tuple[int, ...], places: Mapping[str, int]) -> Any:
+    if name == "neighbours":
+        known = [places[agent_name(other) or ""] for other in value]
+        return (sorted(known) if isinstance(value, Set) else known) + [-1] * (shape[0] - len(known))
+    row = np.asarray(value, np.float32).reshape(shape)  # in which None is NaN
+    if not np.isfinite(row).all():
+        raise ValueError
+    return row
 
 
 def links_as_info(links: Links, agent: int, names: Sequence[str]) -> dict[str, Any]:

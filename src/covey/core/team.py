@@ -34,6 +34,12 @@ class Team(Roster):
         return tuple(self.env.places[agent] for agent in self.agents)
 
     @cached_property
+    def side_numbers(self) -> tuple[int, ...]:
+        """Which of the environment's sides each of its agents is on."""
+        numbers = {agent: number for number, side in enumerate(self.env.sides) for agent in side.agents}
+        return tuple(numbers.get(agent, -1) for agent in self.agents)
+
+    @cached_property
     def state(self) -> ObservationSpec | None:
         """The global state in its view of a step. None if its own joined observations are all that there is."""
         return self.env.state or (joined_spec(self.env) if self.size < self.env.size else None)

@@ -29,9 +29,13 @@ class GRU(eqx.Module):
         first: Bool[Array, "time ..."],
         acting: Bool[Array, "time ... agent"],
     ) -> tuple[Float[Array, "time ... agent size"], Float[Array, "time ... agent size"]]:
-        """The state after each row, and the output on it. A state is zeroed on `first`, and moves only if `acting`."""
+        """The state after each row, and the output on it. A state is zeroed on `first`, and moves only if `acting`.
+
+        A network of one agent's own has no agent axis.
+        """
         rows = (len(x), math.prod(hidden.shape[:-1]), -1)
-        kept, moves = (flags.reshape(rows).astype(x.dtype) for flags in jnp.broadcast_arrays(~first[..., None], acting))
+        going_on = jnp.broadcast_to(jnp.expand_dims(~first, range(first.ndim, acting.ndim)), acting.shape)
+        kept, moves = (flags.reshape(rows).astype(x.dtype) for flags in (going_on, acting))
         start, projected = hidden.reshape(rows[1:]), self.project(x).reshape(rows)
         if len(x) == 1:
             after, outputs, _ = _advance(self.recur, start, projected[0], kept[0], moves[0])

@@ -63,8 +63,7 @@ class Wiring(NamedTuple):
         if speakers is None:
             speakers = jnp.asarray((np.arange(size)[:, None] + np.arange(1, size)) % size)
         speakers = jnp.pad(speakers, ((0, 0), (0, self.ears)), constant_values=-1)[:, : self.ears]
-        names = [side.name for agent in self.team.agents for side in self.team.env.sides if agent in side.agents]
-        sides, listeners = jnp.asarray(np.unique(names, return_inverse=True)[1]), jnp.arange(size)[:, None]
+        sides, listeners = jnp.asarray(self.team.side_numbers), jnp.arange(size)[:, None]
         waiting = memory.sent[speakers] if memory.unheard is None else memory.unheard[listeners, speakers]
         centred = 2 * memory.message - 1 if moments is None else moments.normalise(memory.message).clip(-10, 10)
         heard = (speakers >= 0) & waiting & (sides[speakers] == sides[listeners])

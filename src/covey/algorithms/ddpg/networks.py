@@ -104,7 +104,7 @@ class Critic(eqx.Module):
 
     summarise: TeamNetwork
     judge: TeamNetwork | None
-    sides: tuple[tuple[float, ...], ...] = eqx.field(static=True)  # one-hot, by agent
+    sides: tuple[int, ...] = eqx.field(static=True)  # by agent
 
     def __init__(
         self, team: Team, settings: LayerSettings, central: bool, key: PRNGKeyArray, encoder: EncoderFactory | None
@@ -113,7 +113,7 @@ class Critic(eqx.Module):
         self.summarise = TeamNetwork(
             team, settings, keys[0], outputs=width, extra=team.action_size + 1, gain=0.3, encoder=encoder
         )
-        self.sides = tuple(tuple(float(agent in side.agents) for side in team.env.sides) for agent in team.agents)
+        self.sides = team.side_numbers
         self.judge = None
         if central:
             shared, rivals = team.state, team.rivals
@@ -141,7 +141,7 @@ class Critic(eqx.Module):
         ends = np.cumsum([observation.vector.shape[-2] for observation in seen])[:-1]
         both = tuple(map(Observation, jnp.split(jnp.concatenate([mine, mates / damping], -1), ends, -2)))
         _, verdicts = self.judge.step(None, Inputs(both, steps.first, steps.acting, None, shared))
-        sides = jnp.asarray(self.sides)
+        sides = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)
         allies = each[..., 0] @ sides @ sides.T - each[..., 0]
         return (mine + verdicts)[..., 0] + allies * min(1, _MOST_ALLIES / damping**2)
 
