@@ -36,7 +36,9 @@ each run.
 - **Settings** are the task's preset, or the defaults where it has none. They were tuned on seeds from 100 up, and a
   family's page says where a seed below had been seen.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core AMD EPYC virtual machine.
-- **Curves** are of training episodes, which explore, and for self-play of evaluations.
+- **Curves** are of training episodes, which explore, and for self-play of evaluations. The legend says how many seeds
+  have one. A run without a curve or a time in `seeds.csv` had the same settings, but other random draws than its
+  seed now gives, so it repeats in kind and not to the digit.
 - **XuanCe's figures** are from its benchmark repository, after 10M steps on 5 seeds. They and the papers' come from
   other settings and budgets.
 """
@@ -108,7 +110,7 @@ def curves(family: str) -> Figure | None:
         for method, runs in methods.items():
             line = bootstrap([np.array([run.curve.split() for run in runs], float)])
             steps = np.linspace(0, runs[0].steps, len(line.value))
-            axes.plot(steps, line.value, label=method, linewidth=1.4)
+            axes.plot(steps, line.value, label=f"{method} ({len(runs)})", linewidth=1.4)
             axes.fill_between(steps, line.low, line.high, alpha=0.15, linewidth=0)
         every = np.array([value for runs in methods.values() for run in runs for value in run.curve.split()], float)
         margin = 0.05 * (np.ptp(every) or 1)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from hosted_speed import bare_rate
 from magent2.environments import battle_v4
 
@@ -56,6 +57,13 @@ def overhead() -> None:
 def environments() -> None:
     many = {"num_envs": 640, "rollout_steps": 16_640}
     compare("Ten times the environments, in steps/s", lambda: training_rate(algo_options=many), training_rate)
+
+
+def steps() -> None:
+    compare("Ten times the steps, in steps/s", lambda: training_rate(2_000_000), lambda: training_rate(200_000))
+    megabytes = []
+    training_rate(4_000_000, callbacks=[lambda _: megabytes.append(psutil.Process().memory_info().rss / 1e6)])
+    print(f"Memory after a tenth of a run and at its end: {megabytes[9]:.0f} and {megabytes[-1]:.0f} MB")
 
 
 def matrix_share() -> None:
@@ -114,6 +122,6 @@ def battle() -> None:
 
 
 if __name__ == "__main__":
-    for measure in (against_mpe2, overhead, environments, matrix_share, battle):
+    for measure in (against_mpe2, overhead, environments, steps, matrix_share, battle):
         if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             measure()
