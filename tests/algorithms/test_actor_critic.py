@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Bandit, Course, Sacrifice
+from support.runs import stop_at
 from support.updates import assert_options_matter, updates
 
 import covey
@@ -160,3 +161,8 @@ def test_experience_is_lent_only_within_a_role():
 def test_a_teams_centralised_critic_sees_its_opponents_too():
     run = train({"agent_0": covey.MAPPO(**SMALL), "agent_1": "random"}, Secret)
     assert run.metrics[-1]["critic_loss"] < 0.01
+
+
+def test_a_one_step_critic_stays_bounded_under_a_short_time_limit():
+    run = covey.train("iac", "spread", steps=1_000_000, callbacks=[stop_at(150_000)], quiet=True)
+    assert max(abs(row["value"]) for row in run.metrics) < 1000  # random play is worth about −100

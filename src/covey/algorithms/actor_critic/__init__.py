@@ -39,6 +39,10 @@ class IAC(ActorCritic):
     minibatches: int = 1
     clip: float = 0.0
     share_weights: bool = False
+    # With PPO's choices here, a critic that takes one step a rollout diverges if episodes end at a short time limit.
+    lr: float = 3e-4
+    momentum: float = 0.0
+    layer_norm: bool = True
 
 
 class SNAC(IAC):
