@@ -62,7 +62,7 @@ def environments() -> None:
 def steps() -> None:
     compare("Ten times the steps, in steps/s", lambda: training_rate(2_000_000), lambda: training_rate(200_000))
     megabytes = []
-    training_rate(4_000_000, callbacks=[lambda _: megabytes.append(psutil.Process().memory_info().rss / 1e6)])
+    training_rate(2_000_000, callbacks=[lambda _: megabytes.append(psutil.Process().memory_info().rss / 1e6)])
     print(f"Memory after a tenth of a run and at its end: {megabytes[9]:.0f} and {megabytes[-1]:.0f} MB")
 
 
