@@ -101,7 +101,8 @@ def curves(family: str) -> Figure | None:
     tasks = {
         task: drawn
         for task, methods in grouped(family).items()
-        if (drawn := {name: own for name, runs in methods.items() if (own := [run for run in runs if run.curve])})
+        if TASKS[task].get("drawn", True)
+        and (drawn := {name: own for name, runs in methods.items() if (own := [run for run in runs if run.curve])})
     }
     if not tasks:
         return None
