@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from covey.training.machine import free_host_memory, jit
+from covey.training.machine import jit
+from covey.training.memory import free_host_memory
 
 
 @pytest.mark.parametrize("compiler", [jax.jit, jit], ids=["plain", "with our options"])

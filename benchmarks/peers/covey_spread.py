@@ -15,8 +15,8 @@ EQUAL_WORK = {
 }
 
 
-def tell(report: covey.Report) -> None:
-    print("PROGRESS", report.steps, report.metrics["return"], flush=True)
+def tell(status: covey.Status) -> None:
+    print("PROGRESS", status.steps, status.metrics["return"], flush=True)
 
 
 if __name__ == "__main__":

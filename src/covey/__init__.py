@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from covey.api.evaluation import evaluate, watch
     from covey.api.exporting import export
     from covey.api.policy import TrainedPolicy, load
-    from covey.api.session import Report
+    from covey.api.session import Status
     from covey.api.training import Run, resume, train
-    from covey.studies.reporting import Findings, report
+    from covey.studies.reporting import Report, report
     from covey.studies.running import Study, study
     from covey.studies.tournament import Arena, arena
     from covey.studies.tuning import Tuning, tune
@@ -39,9 +39,9 @@ else:
             "api.evaluation": ["evaluate", "watch"],
             "api.exporting": ["export"],
             "api.policy": ["TrainedPolicy", "load"],
-            "api.session": ["Report"],
+            "api.session": ["Status"],
             "api.training": ["Run", "resume", "train"],
-            "studies.reporting": ["Findings", "report"],
+            "studies.reporting": ["Report", "report"],
             "studies.running": ["Study", "study"],
             "studies.tournament": ["Arena", "arena"],
             "studies.tuning": ["Tuning", "tune"],
@@ -70,11 +70,11 @@ __all__ = [
     "VDN",
     "Arena",
     "Evaluation",
-    "Findings",
     "InputError",
     "Report",
     "Run",
     "RunError",
+    "Status",
     "Study",
     "TrainedPolicy",
     "Tuning",

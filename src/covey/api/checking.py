@@ -19,7 +19,8 @@ from covey.bridges.probe import random_play
 from covey.core.errors import InputError, RunError
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.team import Team
-from covey.training.machine import free_memory, use_compile_cache
+from covey.training.machine import use_compile_cache
+from covey.training.memory import free_memory
 from covey.training.scores import Evaluation, Running
 from covey.training.settings import EnvSettings, RunSettings
 

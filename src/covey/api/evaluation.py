@@ -15,16 +15,14 @@ from covey.api.teams import Player, Players, as_policy, as_rule, by_side, split_
 from covey.bridges.naming import default_sides, sides_like
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError
-from covey.core.settings import Limits, Option, convert
+from covey.core.settings import as_count
 from covey.core.team import Team
-from covey.runs.pictures import require_video_path, write_video
+from covey.runs.videos import require_video_path, write_video
 from covey.training.lineup import Lineup, Member
 from covey.training.machine import use_compile_cache
 from covey.training.referees import Referee
 from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
-
-_EPISODES = Option("episodes", int, 100, "", Limits(low=1))
 
 
 def evaluate(
@@ -50,7 +48,7 @@ def evaluate(
         return match.score(episodes, seed)
     if by_side(policy) is not None:
         raise InputError("--against chooses the sides itself. Give one run or script, or leave it out.")
-    if (episodes := convert(_EPISODES, episodes)) % 2:
+    if (episodes := as_count("episodes", episodes)) % 2:
         raise InputError(f"--against plays as many episodes on each side. Give an even number, not {episodes}.")
     games = match.round_robin({"policy": cast(Player, policy), "opponent": against})
     return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
@@ -94,12 +92,12 @@ class Match:
     host: TrainedPolicy | None = None  # whose environment is played; by default the first saved player's
 
     def score(self, episodes: int, seed: int) -> Evaluation:
-        episodes = convert(_EPISODES, episodes)
+        episodes = as_count("episodes", episodes)
         with contextlib.closing(self._referee()) as referee:
             return referee.evaluate({}, episodes, f"{seed} evaluation")
 
     def film(self, path: Path, episodes: int, seed: int) -> Path:
-        episodes = convert(_EPISODES, episodes)
+        episodes = as_count("episodes", episodes)
         require_video_path(path)
         with contextlib.closing(self._referee()) as referee:
             films = (referee.frames({}, f"{seed} evaluation", i) for i in range(episodes))

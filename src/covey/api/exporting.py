@@ -15,7 +15,7 @@ from covey.api.ports import Wired
 from covey.api.teams import as_policy
 from covey.core.errors import InputError, unknown
 from covey.core.team import Team
-from covey.runs.files import replacing
+from covey.runs.files import write_file
 from covey.training.machine import use_compile_cache
 
 
@@ -53,10 +53,8 @@ def export(
     # JSON has no infinity, and a bound that is missing says the same.
     text = json.dumps(json.loads(json.dumps(description), parse_constant=lambda _: None), indent=1)
     model.metadata_props.add(key="covey", value=text)
-    with replacing(path) as partial:
-        partial.write_bytes(model.SerializeToString())
-    with replacing(path.with_name(f"{path.name}.json")) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_file(path, model.SerializeToString())
+    write_file(path.with_name(f"{path.name}.json"), text)
     described: dict[str, Any] = json.loads(text)
     return described
 

@@ -24,7 +24,8 @@ from covey.runs.config import read_toml
 from covey.runs.files import FORMAT, require_format
 from covey.runs.folder import find_policy
 from covey.training.lineup import Lineup, Member
-from covey.training.machine import free_memory, on_device, require_memory
+from covey.training.machine import on_device
+from covey.training.memory import free_memory, require_memory
 from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256

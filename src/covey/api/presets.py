@@ -25,7 +25,6 @@ def find_preset(algorithm: str, task: str, chosen: Mapping[str, Any]) -> Preset:
 
 @functools.cache
 def entries() -> list[dict[str, Any]]:
-    presets: list[dict[str, Any]] = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))[
-        "preset"
-    ]
+    text = files(__package__).joinpath("presets.toml").read_text("utf-8")
+    presets: list[dict[str, Any]] = tomllib.loads(text)["preset"]
     return presets

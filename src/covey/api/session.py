@@ -22,7 +22,7 @@ from covey.parts.arrays import size_in_bytes
 from covey.runs.files import from_arrays, to_arrays
 from covey.runs.folder import RunFolder
 from covey.runs.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
-from covey.runs.pictures import write_video
+from covey.runs.videos import write_video
 from covey.training.collector import Collector
 from covey.training.compiled import CompiledCollector
 from covey.training.episodes import CompiledEnv
@@ -31,13 +31,13 @@ from covey.training.iteration import Hook, Iteration, RunState
 from covey.training.ledger import Ledger
 from covey.training.lineup import Policies
 from covey.training.loop import Loop
-from covey.training.machine import claim_memory, require_memory
+from covey.training.memory import claim_memory, require_memory
 from covey.training.scores import Evaluation
 
 _FREE_TO_CHANGE = ("versions", "steps", "environment", "workers", "device")  # between stretches of one run
 
 
-class Report:
+class Status:
     """What a callback sees: a row of `metrics`, as it goes to metrics.jsonl, and the algorithms' `state`."""
 
     def __init__(self, metrics: Mapping[str, float], learners: Mapping[str, Any], stop: Callable[[], None]) -> None:
@@ -49,7 +49,7 @@ class Report:
     def state(self) -> Mapping[str, Any]:
         """Each team's algorithm state, copied to NumPy when it is first read, which must be inside the callback."""
         if self._learners is None:
-            raise InputError("Training has moved on from this report. Read report.state inside the callback.")
+            raise InputError("Training has moved on. Read status.state inside the callback.")
         copied: Mapping[str, Any] = jax.tree.map(np.array, self._learners)
         return copied
 
@@ -58,7 +58,7 @@ class Report:
         self._stop()
 
 
-Callback: TypeAlias = Callable[[Report], object]
+Callback: TypeAlias = Callable[[Status], object]
 
 
 class Session:
@@ -139,13 +139,13 @@ class Session:
             own = {name.removeprefix(self._plan.lineup.prefix(team)): value for name, value in metrics.items()}
             for message in algorithm.warnings(team, own):
                 warn_once(message)
-        report = Report(metrics, state.learners, self._stop)
+        status = Status(metrics, state.learners, self._stop)
         try:
             for callback in self._callbacks:
-                callback(report)
+                callback(status)
         except Exception as error:  # raised again once the run is saved
             self._failure, self._stopping = error, True
-        report._learners = None
+        status._learners = None
 
     def keep(self, label: str | int, policies: Policies, steps: int) -> None:
         source, settings = self._plan.source, self._plan.settings

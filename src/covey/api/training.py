@@ -14,7 +14,7 @@ from covey.api.sources import EnvLike
 from covey.api.teams import Players, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.runs.folder import RunFolder
-from covey.runs.pictures import draw_curve
+from covey.runs.plots import draw_curve
 from covey.training.iteration import Hook
 from covey.training.loop import validation_stream
 from covey.training.machine import on_device, use_compile_cache

@@ -123,6 +123,12 @@ def convert(option: Option, value: Any) -> Any:
         raise InputError(f"{option.name} must be {expected}, not {value!r}.") from None
 
 
+def as_count(name: str, value: Any, low: int = 1) -> int:
+    """For an argument that is no setting, but is written as one would be."""
+    count: int = convert(Option(name, int, low, "", Limits(low)), value)
+    return count
+
+
 def _convert(kind: Any, limits: Limits, value: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:

@@ -41,6 +41,11 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def write_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 def cannot_write(path: Path, error: Exception) -> RunError:
     return RunError(f"Cannot write {path}: {error}. Make room or mend the path; what was saved before is intact.")
 

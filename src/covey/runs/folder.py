@@ -12,9 +12,9 @@ from typing import Any, Self
 import filelock
 
 from covey.core.errors import InputError, log, unknown
-from covey.core.settings import Limits, Option, convert
+from covey.core.settings import as_count
 from covey.runs.config import read_toml, toml_text
-from covey.runs.files import Arrays, Damaged, load_arrays, replacing, require_format, save_arrays
+from covey.runs.files import Arrays, Damaged, load_arrays, require_format, save_arrays, write_file
 
 _CHECKPOINTS_KEPT = 2
 _LOCK = ".lock"
@@ -99,8 +99,7 @@ class RunFolder:
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        with replacing(self.config_path) as partial:
-            partial.write_text(toml_text(config), encoding="utf-8")
+        write_file(self.config_path, toml_text(config))
 
     def read_metrics(self) -> list[dict[str, float]]:
         """The rows that are whole."""
@@ -147,7 +146,7 @@ def find_policy(reference: str) -> tuple[RunFolder, Path]:
         path = Path(name).expanduser()
     folder = RunFolder(path) if RunFolder(path).policy_path().exists() else RunFolder.existing(path)
     with contextlib.suppress(InputError):
-        label = str(convert(Option("", int, 0, "", Limits()), label))
+        label = str(as_count("step", label))
     if not (file := folder.policy_path(label)).is_file():
         kept = [name for name in ("last", "best") if folder.policy_path(name).exists()]
         kept += sorted((policy.stem for policy in path.glob("kept/[0-9]*.safetensors")), key=int)

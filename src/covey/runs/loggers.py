@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from covey.core.errors import InputError, import_extra
-from covey.runs.files import cannot_write, replacing
+from covey.runs.files import cannot_write, write_file
 from covey.runs.folder import RunFolder
 
 
@@ -21,8 +21,7 @@ class JsonLines:
 
     def __init__(self, folder: RunFolder, steps: int) -> None:
         self._path = folder.metrics_path
-        with replacing(self._path) as partial:
-            partial.write_text("".join(_line(row) for row in folder.read_metrics() if row["steps"] <= steps))
+        write_file(self._path, "".join(_line(row) for row in folder.read_metrics() if row["steps"] <= steps))
 
     def write(self, metrics: Mapping[str, float]) -> None:
         try:

@@ -7,11 +7,12 @@ import os
 import socket
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from covey.core.errors import InputError, import_extra
-from covey.runs.files import replacing
+from covey.runs.files import write_file
 from covey.studies.executors import Attempt, Executor
 from covey.studies.finishing import FINAL
 from covey.studies.jobs import Ending, Job, JobProcess
@@ -153,31 +154,36 @@ class _Remote:
 
 def _connect(ray: Any, address: str) -> None:
     host, _, port = address.removeprefix("ray://").rpartition(":")
-    try:
-        if port.isdigit():  # Ray itself would try for minutes
-            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
-            if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
-                _require_reachable(ray, int(port))
+    with _blaming(address):
+        if port.isdigit():
+            _knock(host.strip("[]"), port)
         elif address not in ("auto", "local"):
             raise ValueError("an address is HOST:PORT, or auto")
+    if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
+        try:
+            _knock(ray.util.get_node_ip_address(), port)  # which Ray puts in place of a loopback address
+        except OSError:
+            raise InputError(
+                f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
+            ) from None
+    with _blaming(address):
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except InputError:
-        raise
+
+
+def _knock(host: str, port: str) -> None:
+    """Where nothing listens, Ray itself would try for many minutes."""
+    socket.create_connection((host, int(port)), _SECONDS_TO_CONNECT).close()
+
+
+@contextlib.contextmanager
+def _blaming(address: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start --head`, or leave out --ray."
         ) from error
-
-
-def _require_reachable(ray: Any, port: int) -> None:
-    """Ray puts this machine's own address in place of a loopback one, and would wait there for many minutes."""
-    try:
-        socket.create_connection((ray.util.get_node_ip_address(), port), _SECONDS_TO_CONNECT).close()
-    except OSError:
-        raise InputError(
-            f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
-        ) from None
 
 
 def _stamps(folder: Path) -> dict[str, Any]:
@@ -197,5 +203,4 @@ def _order(name: str) -> int:
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
     for name in sorted(files, key=_order):
-        with replacing(folder / name) as partial:
-            partial.write_bytes(files[name])
+        write_file(folder / name, files[name])

@@ -17,12 +17,12 @@ from covey.api.teams import Players, by_side, is_saved
 from covey.bridges.factories import Factory
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, unknown
-from covey.core.settings import Limits, Option, convert, plain_key
+from covey.core.settings import as_count, plain_key
 from covey.runs.folder import find_policy
 from covey.training.settings import RunSettings
 
 DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
-_SEEDS = Option("seeds", int, 5, "", Limits(low=1))
+_SEEDS = 5
 WITHOUT_EFFECT = ("workers", "worker_timeout", "device", "checkpoint_every", "tensorboard", "wandb")
 _LONGEST_FOLDER_NAME = 80
 
@@ -125,7 +125,7 @@ def _cells(design: Mapping[str, Any]) -> Iterator[Cell]:
         for key in [*getattr(base, group), *varied]:
             if not any(has(key) for has in each.values()):
                 raise unknown(f"{group} setting", key, sorted({name for has in each.values() for name in has.names}))
-    seeds = _seeds(design.get("seeds", _SEEDS.default), RunSettings(**base.run).seed)
+    seeds = _seeds(design.get("seeds", _SEEDS), RunSettings(**base.run).seed)
     for (task, env), (method, algo) in itertools.product(envs.items(), algos.items()):
         own = {"algo": takes["algo"][method], "env": takes["env"][task]}
         fixed = {group: {k: v for k, v in getattr(base, group).items() if has(k)} for group, has in own.items()}
@@ -157,7 +157,7 @@ def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, A
 def _seeds(seeds: Any, first: int) -> list[int]:
     if isinstance(seeds, Sequence) and not isinstance(seeds, str) and seeds:
         return [RunSettings(seed=seed).seed for seed in seeds]
-    return list(range(first, first + convert(_SEEDS, seeds)))
+    return list(range(first, first + as_count("seeds", seeds)))
 
 
 def _labelled(things: Any, label: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from covey.core.errors import InputError, Interrupted, log
 from covey.runs.folder import RunFolder
 from covey.studies.jobs import Ending, Job, JobProcess
 from covey.studies.settings import ExecutorSettings
-from covey.training.machine import free_host_memory
+from covey.training.memory import free_host_memory
 
 _MOST_ATTEMPTS = 4
 _SECONDS_BETWEEN_POLLS = 0.05

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from covey.studies.formats import one_line
 from covey.studies.results import Result, Results, curve_key
 from covey.studies.statistics import Estimate, bootstrap, iqm, profile
-from covey.studies.tables import one_line
 
 MOST_CURVES = 10
 _COLOURS = (

@@ -11,10 +11,10 @@ from covey.api.self_play import fixed_opponent
 from covey.api.sources import EnvLike
 from covey.api.training import resume, train
 from covey.core.algorithm import EncoderFactory
-from covey.runs.files import replacing
+from covey.runs.files import write_file
 from covey.runs.folder import RunFolder
 from covey.studies.jobs import Job
-from covey.training.machine import sharing_memory
+from covey.training.memory import sharing_memory
 
 FINAL = "final.json"
 
@@ -47,8 +47,7 @@ def final_score(
 
 
 def write_final_score(run: Path, score: Mapping[str, Any]) -> None:
-    with replacing(run / FINAL) as partial:
-        partial.write_text(json.dumps(score, indent=1), encoding="utf-8")
+    write_file(run / FINAL, json.dumps(score, indent=1))
 
 
 def read_final_score(run: Path) -> dict[str, Any] | None:

@@ -16,13 +16,14 @@ from matplotlib.figure import Figure
 
 from covey.api.evaluation import Match, watch
 from covey.core.errors import InputError, RunError, log
-from covey.core.settings import Limits, Option, convert
+from covey.core.settings import as_count
 from covey.runs.config import toml_text
-from covey.runs.files import replacing
+from covey.runs.files import replacing, write_file
 from covey.studies.design import folder_name
 from covey.studies.figures import curves, profiles
+from covey.studies.formats import Table
 from covey.studies.results import Result, Results, read_results
-from covey.studies.tables import Table, final_table, improvement_table, overall_table, runs_table
+from covey.studies.tables import final_table, improvement_table, overall_table, runs_table
 from covey.training.scores import UNIT
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -34,7 +35,7 @@ _INTERVALS = (
 
 
 @dataclass(frozen=True)
-class Findings:
+class Report:
     """What `report` wrote: the `page`, and the folder of its `files`. `table` is the final one, as text."""
 
     page: Path
@@ -50,7 +51,7 @@ def report(
     metric: str = "return",
     episodes: int = 100,
     replays: int = 6,
-) -> Findings:
+) -> Report:
     """Write a page on runs, studies, or folders that hold them. Tables and figures also go to a folder beside it.
 
     A run that has no final score yet is played for `episodes` fresh episodes. `metric` is "return", or one that the
@@ -59,7 +60,7 @@ def report(
     page = Path(out).expanduser()
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is written as .html, not as {page.name!r}. Change --out.")
-    replays = convert(Option("replays", int, 0, "", Limits(low=0)), replays)
+    replays = as_count("replays", replays, low=0)
     results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
     writer = _Writer(results, page.with_name(f"{page.stem}-files"))
     sections = {title: body for title, body in writer.sections(replays) if body}
@@ -78,10 +79,10 @@ def report(
         body=f'<ul class="warnings">{cautions}</ul>' * bool(cautions)
         + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
     )
-    _write(page, text)
+    write_file(page, text)
     for warning in results.warnings:
         log.warning(warning)
-    return Findings(page, writer.folder, final_table(results).as_text(), results.warnings)
+    return Report(page, writer.folder, final_table(results).as_text(), results.warnings)
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class _Writer:
     def _table(self, name: str, table: Table | None, about: str = "") -> str:
         for suffix, write in (("csv", Table.as_csv), ("md", Table.as_markdown), ("tex", Table.as_latex)):
             if table:
-                _write(self.folder / f"{name}.{suffix}", write(table))
+                write_file(self.folder / f"{name}.{suffix}", write(table))
             else:
                 (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)  # an earlier report's
         return f"<p>{escape(about)}</p>" * bool(about) + table.as_html() if table else ""
@@ -170,8 +171,3 @@ def _film(run: Result) -> bytes:
 
 def _data(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")

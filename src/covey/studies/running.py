@@ -14,7 +14,7 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError
 from covey.core.settings import plain_key
 from covey.runs.config import read_toml
-from covey.runs.files import FORMAT, replacing, require_format
+from covey.runs.files import FORMAT, require_format, write_file
 from covey.runs.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells
 from covey.studies.executors import Executor, working_in
@@ -128,8 +128,7 @@ def _enrol(path: Path, cells: Sequence[Cell]) -> None:
                 f"{now.get(key, 'left to its default')}. Give the same settings to continue, or another --out."
             )
         records[cell.folder] = new
-    with replacing(path / MANIFEST) as partial:
-        partial.write_text(json.dumps({"format": FORMAT, "cells": records}, indent=1), encoding="utf-8")
+    write_file(path / MANIFEST, json.dumps({"format": FORMAT, "cells": records}, indent=1))
 
 
 def _read_design(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from covey.api.evaluation import Match
 from covey.api.sources import EnvLike
 from covey.api.teams import Player
 from covey.core.errors import InputError, log
-from covey.runs.files import replacing
-from covey.runs.pictures import draw_heat_map
+from covey.runs.files import write_file
+from covey.runs.plots import draw_heat_map
 from covey.studies.ratings import fit_ratings
 from covey.training.scores import Evaluation
 
@@ -93,8 +93,7 @@ def arena(
         log.warning("Some pairs scored the same in every game. If they only repeat one game, vary it with --sample.")
     if out is not None:
         folder = Path(out).expanduser()
-        with replacing(folder / "arena.json") as partial:
-            partial.write_text(json.dumps(result.to_json(), indent=1), encoding="utf-8")
+        write_file(folder / "arena.json", json.dumps(result.to_json(), indent=1))
         ranked = [row.name for row in result.standings]
         order = [result.names.index(name) for name in ranked]
         draw_heat_map(folder / "arena.png", ranked, result.points[np.ix_(order, order)] / (2 * episodes))

@@ -15,9 +15,9 @@ from covey.api.sources import EnvLike, overridden
 from covey.api.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, RunError, import_extra
-from covey.core.settings import Limits, Option, convert, plain_key
+from covey.core.settings import as_count, plain_key
 from covey.runs.config import is_storable, toml_text
-from covey.runs.files import replacing
+from covey.runs.files import write_file
 from covey.runs.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
 from covey.studies.executors import Executor, working_in
@@ -66,9 +66,7 @@ def tune(
     and the untuned settings then train on `seeds` fresh seeds. `settings` are as for `study`.
     """
     optuna, path = import_extra("optuna", "tune"), Path(out).expanduser()
-    trials, seeds = (
-        convert(Option(n, int, 1, "", Limits(low=1)), v) for n, v in (("trials", trials), ("seeds", seeds))
-    )
+    trials, seeds = as_count("trials", trials), as_count("seeds", seeds)
     where, settings = take_executor_settings(settings)
     stored, run = Choices.from_config(config), run_values({k: v for k, v in settings.items() if v is not None})
     given = Choices(
@@ -84,15 +82,11 @@ def tune(
     )
     base.config["steps"] = plan.settings.steps
     with working_in(path, where) as executor:
-        side = next(
-            side.name for side in plan.lineup.env.sides if set(side.agents) & set(plan.lineup.learners[0].team.agents)
-        )
-        found = _Search(optuna, path, base, space, metric, side, executor, encoder, quiet)
+        found = _Search(optuna, path, base, space, metric, plan.lineup.scored_side, executor, encoder, quiet)
         winner = found.run(trials, prune)
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
-        with replacing(path / "best.toml") as partial:
-            kept = {key: value for key, value in best.items() if key != "seed" and is_storable(value)}
-            partial.write_text(toml_text(kept), encoding="utf-8")
+        kept = {key: value for key, value in best.items() if key != "seed" and is_storable(value)}
+        write_file(path / "best.toml", toml_text(kept))
         rivals = {"tuned": (f"{base.method} trial {winner['number']}", best), "default": (base.method, base.config)}
         cells = {
             name: [

@@ -46,6 +46,12 @@ class Lineup:
         """That of the learner with the largest rollouts."""
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
+    @property
+    def scored_side(self) -> str:
+        """The first on which somebody learns."""
+        learning = {agent for team, _ in self.learners for agent in team.agents}
+        return next(side.name for side in self.env.sides if learning & set(side.agents))
+
     def prefix(self, team: Team) -> str:
         """Of the team's metrics."""
         return f"{team.name}/" if len(self.learners) > 1 else ""

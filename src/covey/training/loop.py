@@ -122,8 +122,7 @@ class Loop:
             policies, self.settings.eval_episodes, stream, self.interrupted
         )
         ledger.evaluated_steps, ledger.evaluation_cost = ledger.steps, int(evaluation.lengths.values.sum())
-        learning = {agent for team, _ in self.lineup.learners for agent in team.agents}
-        score = next(evaluation.teams[side.name].mean for side in self.lineup.env.sides if learning & set(side.agents))
+        score = evaluation.teams[self.lineup.scored_side].mean
         if ledger.best is None or score > ledger.best:
             ledger.best = score
             self.recorder.keep("best", policies, ledger.steps)

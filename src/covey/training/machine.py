@@ -1,17 +1,14 @@
-"""The machine: its free memory, its device, and the compile cache."""
+"""The device that programs run on, and how they are compiled for it."""
 
 import contextlib
-import contextvars
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import platformdirs
-import psutil
 
-from covey.core.errors import InputError, show_bytes
+from covey.core.errors import InputError
 
 _CACHE_BYTES = 2**30
 _CPU_OPTIONS = {
@@ -19,34 +16,6 @@ _CPU_OPTIONS = {
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_prefer_vector_width": 512,
 }
-# For cgroups v2 and v1: the limit, the usage, and the line of memory.stat that counts cache which can be dropped.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
-
-
-class _Share(NamedTuple):
-    memory: int | None = None
-    ask: Callable[[int], None] = lambda needed: None
-
-
-_SHARE = contextvars.ContextVar("share", default=_Share())  # noqa: B039
-
-
-@contextlib.contextmanager
-def sharing_memory(memory: int | None, ask: Callable[[int], None]) -> Iterator[None]:
-    """For a run among others. It takes `memory` to be free, and calls `ask` with its need before it allocates."""
-    token = _SHARE.set(_Share(memory, ask))
-    try:
-        yield
-    finally:
-        _SHARE.reset(token)
-
-
-def claim_memory(needed: int) -> None:
-    require_memory(needed)
-    _SHARE.get().ask(needed)
 
 
 def use_compile_cache() -> None:
@@ -72,7 +41,7 @@ def _silence_false_alarms() -> None:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for a whole program. On a CPU, these options halve the compile time and cost little speed."""
-    if _device().platform == "cpu":
+    if current_device().platform == "cpu":
         older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
         options["compiler_options"] = _CPU_OPTIONS | older_emitters
     return jax.jit(function, **options)
@@ -91,44 +60,6 @@ def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
     return context
 
 
-def _device() -> Any:
+def current_device() -> Any:
     chosen = jax.default_device.value
     return jax.devices(chosen)[0] if isinstance(chosen, str | None) else chosen
-
-
-def free_memory() -> int:
-    """The bytes that the default device can still give. On a CPU, a container's limit counts."""
-    if stats := _device().memory_stats():
-        return int(stats["bytes_limit"] - stats["bytes_in_use"])
-    return _SHARE.get().memory or free_host_memory()
-
-
-def free_host_memory(root: Path = Path("/")) -> int:
-    return min([int(psutil.virtual_memory().available), *_cgroup_headroom(root)])
-
-
-def _cgroup_headroom(root: Path) -> Iterator[int]:
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for _, controller, path in (line.split(":", 2) for line in memberships):
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, usage, droppable = _CGROUP_FILES[controller]
-        own = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents)):
-            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                yield (
-                    int((folder / limit).read_text()) - int((folder / usage).read_text()) + int(stat.get(droppable, 0))
-                )
-
-
-def require_memory(needed: int) -> None:
-    if needed > (free := free_memory()):
-        raise InputError(
-            f"This run needs about {show_bytes(needed)} of memory, and {show_bytes(free)} is free. Lower "
-            "--algo.rollout-steps, --algo.num-envs or --algo.hidden, raise --algo.minibatches if there is one, or "
-            "shrink images with --image-size."
-        )

@@ -1,9 +1,7 @@
 """Playing whole episodes with fixed policies, to score them or to film them."""
 
 import functools
-import inspect
 import itertools
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,22 +11,21 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.bridges.factories import explain
-from covey.bridges.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
+from covey.bridges.hosted import HostedEnv, Instance, close_game, start_game, user_failure
 from covey.bridges.pools import REST, STEP, Pool, open_pool
 from covey.bridges.rows import Rows, row_size
 from covey.core.errors import USER_FAULTS, InputError, RunError
 from covey.core.steps import TimeStep
 from covey.parts.arrays import index, select
 from covey.training.episodes import CompiledEnv, World
-from covey.training.lineup import ByTeam, Lineup, Message, Policies, act_in_evaluation, as_key, initial_memories
+from covey.training.frames import build_for_filming, take_picture, with_messages
+from covey.training.lineup import ByTeam, Lineup, Policies, act_in_evaluation, as_key, initial_memories
 from covey.training.machine import jit
 from covey.training.scores import Evaluation, Running
 from covey.training.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _HOSTED_BATCH = 8
-_MOST_CAPTIONS = 12
 
 
 class Referee(ABC):
@@ -89,7 +86,7 @@ class CompiledReferee(Referee):
                 yield frame
                 return
             world, step, memories = self._one_turn(policies, key, world, step, memories)
-            yield _with_messages(frame, self.lineup.messages(policies, memories))
+            yield with_messages(frame, self.lineup.messages(policies, memories))
 
     def _play(
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
@@ -135,17 +132,20 @@ class HostedReferee(Referee):
         self._memories = jit(initial_memories, static_argnums=1)
 
     def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
-        camera, step = self._camera or self._open_camera(), self._camera_rows.step
+        if self._camera is None:
+            game = start_game(build_for_filming(self._env.factory))
+            self._camera = Instance(self._env, game, self._camera_rows.view(0))
+        camera, step = self._camera, self._camera_rows.step
         memories, keys = self._memories(policies, (1,)), self._key(stream, episode)[None]
         try:
             camera.reset(derive_seed(stream, episode))
             for time in itertools.count():
-                frame = _picture(camera.game.env)
+                frame = take_picture(camera.game.env)
                 if step.last[0]:
                     yield frame
                     return
                 memories, actions = self._act_in_all(policies, memories, step, keys, np.array([time], np.int32))
-                yield _with_messages(frame, self.lineup.messages(policies, index(memories, 0)))
+                yield with_messages(frame, self.lineup.messages(policies, index(memories, 0)))
                 discrete, continuous = index(jax.device_get(actions), 0)
                 camera.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
         except InputError:
@@ -190,53 +190,3 @@ class HostedReferee(Referee):
             memories, actions = self._act_in_all(policies, memories, step, keys, running.length)
             actions = jax.device_get(actions)
         return (finished[number] for number in range(episodes))
-
-    def _open_camera(self) -> Instance:
-        if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        try:
-            env = build(lambda: self._env.factory(render_mode="rgb_array"))
-        except USER_FAULTS:
-            try:
-                env = build(self._env.factory)
-                getattr(env, "unwrapped", env).render_mode = "rgb_array"
-            except USER_FAULTS as error:
-                raise InputError(f"The environment does not take render_mode='rgb_array': {explain(error)}") from error
-        if not callable(getattr(env, "render", None)):
-            raise InputError(
-                "The environment has no render(). It must return an RGB array for render_mode='rgb_array'."
-            )
-        self._camera = Instance(self._env, start_game(env), self._camera_rows.view(0))
-        return self._camera
-
-
-def _with_messages(frame: NDArray[np.uint8], messages: dict[str, Message]) -> NDArray[np.uint8]:
-    if not messages:
-        return frame
-    from PIL import Image, ImageDraw
-
-    lines = [f"{agent} sends {''.join(map(str, message.bits))}" for agent, message in messages.items()]
-    picture = Image.fromarray(frame)
-    size = max(picture.height // 26, 10)
-    ImageDraw.Draw(picture).multiline_text(
-        (size // 2, picture.height - size // 2),
-        "\n".join(lines[:_MOST_CAPTIONS]),
-        "black",
-        anchor="ld",
-        font_size=size,
-        stroke_width=2,
-        stroke_fill="white",
-    )
-    return np.asarray(picture)
-
-
-def _picture(env: Any) -> NDArray[np.uint8]:
-    """A copy, since some environments draw every frame into one array."""
-    render = getattr(getattr(env, "unwrapped", env), "render", env.render)
-    frame = render(mode="rgb_array") if "mode" in inspect.signature(render).parameters else env.render()
-    if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
-        raise InputError(
-            f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array."
-        )
-    picture = np.asarray(frame)[..., :3]
-    return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)

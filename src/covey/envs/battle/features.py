@@ -24,6 +24,7 @@ WALL = 3.0
 NEAR = 3  # how far the compact view shows single cells
 NEAR_CELLS = (2 * NEAR + 1) ** 2
 _SECTORS, _BEARINGS = 8, 9
+_COUNT_BITS = 4  # enough for the 8 cells of a sector
 _NONE_NEAR = 2**20
 
 _IS_NEAR = abs(OFFSETS).max(1) <= NEAR
@@ -73,8 +74,8 @@ class Features(NamedTuple):
         near, far = sight.cells[:, :NEAR_CELLS], sight.cells[:, NEAR_CELLS:].reshape(count, _SECTORS, -1)
         # A weak enemy is the brighter, since it is the one to strike.
         parts = [xp.maximum(near, 0) / 2, xp.where(near < 0, 1.5 + near / 2, 0)]
-        counts = xp.where(far < 0, 16, (far > 0) & (far < WALL)).sum(-1)  # of enemies and of friends, in one sum
-        parts += [(counts & 15) / 4, (counts >> 4) / 4]
+        counts = xp.where(far < 0, 1 << _COUNT_BITS, (far > 0) & (far < WALL)).sum(-1)  # enemies and friends in one sum
+        parts += [(counts & (1 << _COUNT_BITS) - 1) / 4, (counts >> _COUNT_BITS) / 4]
         parts += [_bearings(sight, mirror)] if self.minimap else []
         return Observation(xp.concatenate(parts + rest, axis=1).astype(np.float32))
 

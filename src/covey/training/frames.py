@@ -1,0 +1,64 @@
+"""The pictures of a replay: from a hosted environment, and with what agents say."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.bridges.factories import explain
+from covey.bridges.hosted import build
+from covey.core.errors import USER_FAULTS, InputError
+from covey.training.lineup import Message
+
+_MOST_CAPTIONS = 12
+
+
+def with_messages(frame: NDArray[np.uint8], messages: dict[str, Message]) -> NDArray[np.uint8]:
+    if not messages:
+        return frame
+    from PIL import Image, ImageDraw
+
+    lines = [f"{agent} sends {''.join(map(str, message.bits))}" for agent, message in messages.items()]
+    picture = Image.fromarray(frame)
+    size = max(picture.height // 26, 10)
+    ImageDraw.Draw(picture).multiline_text(
+        (size // 2, picture.height - size // 2),
+        "\n".join(lines[:_MOST_CAPTIONS]),
+        "black",
+        anchor="ld",
+        font_size=size,
+        stroke_width=2,
+        stroke_fill="white",
+    )
+    return np.asarray(picture)
+
+
+def take_picture(env: Any) -> NDArray[np.uint8]:
+    """A copy, since some environments draw every frame into one array."""
+    render = getattr(getattr(env, "unwrapped", env), "render", env.render)
+    frame = render(mode="rgb_array") if "mode" in inspect.signature(render).parameters else env.render()
+    if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
+        raise InputError(
+            f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array."
+        )
+    picture = np.asarray(frame)[..., :3]
+    return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)
+
+
+def build_for_filming(factory: Callable[..., Any]) -> Any:
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    try:
+        env = build(lambda: factory(render_mode="rgb_array"))
+    except USER_FAULTS:
+        try:
+            env = build(factory)
+            getattr(env, "unwrapped", env).render_mode = "rgb_array"
+        except USER_FAULTS as error:
+            raise InputError(f"The environment does not take render_mode='rgb_array': {explain(error)}") from error
+    if not callable(getattr(env, "render", None)):
+        raise InputError("The environment has no render(). It must return an RGB array for render_mode='rgb_array'.")
+    return env
