@@ -11,6 +11,7 @@ from support.updates import assert_options_matter, updates
 import covey
 from covey.algorithms.actor_critic.experience import Lending, deal
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
+from covey.envs.particles.cooperative import Spread
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
 PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)
@@ -164,5 +165,6 @@ def test_a_teams_centralised_critic_sees_its_opponents_too():
 
 
 def test_a_one_step_critic_stays_bounded_under_a_short_time_limit():
-    run = covey.train("iac", "spread", steps=1_000_000, callbacks=[stop_at(150_000)], quiet=True)
+    """From a factory, which has no preset."""
+    run = covey.train("iac", lambda: Spread(), steps=1_000_000, callbacks=[stop_at(150_000)], quiet=True)
     assert max(abs(row["value"]) for row in run.metrics) < 1000  # random play is worth about −100

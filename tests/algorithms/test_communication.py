@@ -183,7 +183,11 @@ def test_routing_is_read_from_a_hosted_environments_infos(switch):
 
 
 class Swapped(Toy):
-    """Each agent must name the cue that the other saw a step ago."""
+    """Each agent must name the cue that the other saw a step ago. They share the pay, or RIAL's senders would not care."""
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, dict.fromkeys(rewards, np.mean(list(rewards.values()))), *rest
 
     def observations(self):
         self.earlier, shown = getattr(self, "shown", None), super().observations()
@@ -196,13 +200,7 @@ class Swapped(Toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "algorithm",
-    [
-        covey.DIAL(),
-        pytest.param(covey.DIAL(channel="wide", bits=2), marks=slow),
-        pytest.param(covey.RIAL(), marks=slow),
-    ],
-    ids=["dial", "wide", "rial"],
+    "algorithm", [covey.DIAL(), covey.DIAL(channel="wide", bits=2), covey.RIAL()], ids=["dial", "wide", "rial"]
 )
 def test_any_environment_gets_a_channel_and_episodes_may_outlast_a_rollout(algorithm):
     def make():

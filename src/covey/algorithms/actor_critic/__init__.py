@@ -33,6 +33,7 @@ class IAC(ActorCritic):
     """Independent advantage actor-critic: a network for each agent, and one step on each short rollout."""
 
     name = "iac"
+    std_pace = 10.0  # or its few small steps could not narrow the actions within a run
 
     rollout_steps: int = 160
     epochs: int = 1

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,7 @@ class State(NamedTuple):
 
 class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorithm[State]):
     learned = ("weights", "reader", "returns")
+    std_pace: ClassVar[float] = 1.0  # a factor on the learning rate of continuous actions' log standard deviation
 
     lr: float = 2e-3
     gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
@@ -124,6 +125,7 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
             weights, optimisers = carry
             gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, state, index(pool, picks), entropy_coef)
             actor, actor_optimiser, actor_norm = self.descend(weights.actor, optimisers[0], gradients.actor, lr)
+            actor = actor.with_std_hastened(weights.actor, self.std_pace)
             critic, critic_optimiser, critic_norm = self.descend(
                 weights.critic, optimisers[1], gradients.critic, self.value_coef * lr
             )

@@ -42,6 +42,12 @@ class Actor(eqx.Module):
         self.log_stds = tuple(jnp.full((count, team.dims), jnp.log(std), jnp.float32) for count in copies)
         self.team = team
 
+    def with_std_hastened(self, before: "Actor", pace: float) -> "Actor":
+        """With the step that the standard deviations have taken since `before` made `pace` times as long."""
+        moved = tuple(new + (pace - 1) * (new - old) for new, old in zip(self.log_stds, before.log_stds, strict=True))
+        hastened: Actor = eqx.tree_at(lambda actor: actor.log_stds, self, moved)
+        return hastened
+
     def __call__(
         self, hidden: Hidden, steps: TimeStep, seen: tuple[Observation, ...], previous: Previous
     ) -> tuple[Hidden, ActionDistribution]:
