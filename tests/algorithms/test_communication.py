@@ -183,7 +183,7 @@ def test_routing_is_read_from_a_hosted_environments_infos(switch):
 
 
 class Swapped(Toy):
-    """Each agent must name the cue that the other saw a step ago. They share the pay, or RIAL's senders would not care."""
+    """Each agent must name the cue that the other saw a step ago. RIAL needs the pay to be shared."""
 
     def step(self, actions):
         observations, rewards, *rest = super().step(actions)

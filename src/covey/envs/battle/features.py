@@ -76,7 +76,7 @@ class Features(NamedTuple):
         parts = [xp.maximum(near, 0) / 2, xp.where(near < 0, 1.5 + near / 2, 0)]
         counts = xp.where(far < 0, 1 << _COUNT_BITS, (far > 0) & (far < WALL)).sum(-1)  # enemies and friends in one sum
         parts += [(counts & (1 << _COUNT_BITS) - 1) / 4, (counts >> _COUNT_BITS) / 4]
-        parts += [_bearings(sight, mirror)] if self.minimap else []
+        parts += _bearings(sight, mirror) if self.minimap else []
         return Observation(xp.concatenate(parts + rest, axis=1).astype(np.float32))
 
 
@@ -95,7 +95,7 @@ def _marked(sight: Sight, army: int) -> Any:
     return sight.minimaps[None, army] + ((x == DX[None] + SIGHT) & (y == DY[None] + SIGHT))
 
 
-def _bearings(sight: Sight, mirror: bool) -> Any:
+def _bearings(sight: Sight, mirror: bool) -> list[Any]:
     """The direction and distance, in bins, of each army's centre and of the nearest bin with an enemy."""
     xp, lines, (x, y) = sight.cells.__array_namespace__(), np.arange(WINDOW, dtype=np.int32), sight.bins.T
     centres = xp.stack([(sight.minimaps.sum(axis) * lines[None]).sum(1) for axis in (1, 2)], axis=1)
@@ -104,7 +104,8 @@ def _bearings(sight: Sight, mirror: bool) -> Any:
     in_rows = (xp.where(sight.minimaps[1] > 0, numbers, _NONE_NEAR)[None] + squares[:, None]).min(-1)
     nearest = (in_rows[:, None] + squares[None]).min(-1).reshape(-1)[x * WINDOW + y] % WINDOW**2
     targets = [centres[None, 0], centres[None, 1], xp.stack([nearest % WINDOW, nearest // WINDOW], axis=1)]
-    offsets = xp.stack([target - sight.bins for target in targets], axis=1)
-    lengths = xp.sqrt((offsets**2).sum(-1, keepdims=True))
-    directions = offsets * _turn(mirror)[None] / (lengths + 0.5)
-    return xp.concatenate([directions, lengths / SIGHT], axis=-1).reshape(len(offsets), _BEARINGS)
+    parts = []  # left apart, since XLA joins more than eight arrays by copying, and fewer by a slow loop
+    for offset in (target - sight.bins for target in targets):
+        length = xp.sqrt((offset**2).sum(-1, keepdims=True))
+        parts += [offset * _turn(mirror) / (length + 0.5), length / SIGHT]
+    return parts
