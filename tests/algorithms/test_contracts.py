@@ -90,9 +90,14 @@ def test_an_action_depends_only_on_what_the_agent_sees(trained):
     arrays = policy._compiled.weights  # shaken, since so short a run may end in one action whatever it sees
     arrays[:] = [x + generator.normal(size=x.shape).astype(x.dtype) if x.ndim > 1 else x for x in arrays]
 
+    def act(own, other):
+        if trained.case.name in ("mfq", "mfac"):  # on any step but the first, they see what the others did
+            policy.reset(seed=0)
+        return policy.act({"walker_0": own, "walker_1": other, "scout_0": other[:2]})
+
     def actions(own, other):
         policy.reset(seed=0)
-        return [policy.act({"walker_0": a, "walker_1": b, "scout_0": b[:2]}) for a, b in zip(own, other, strict=True)]
+        return list(map(act, own, other))
 
     own, other, changed = (generator.normal(size=(3, 60, 3)) * [5, 9, 9] + [0, 1002, 3]).astype(np.float32)
     before, after = actions(own, other), actions(own, changed)

@@ -30,7 +30,7 @@ CASES = [
     Case("ippo", ACTOR_CRITIC | {"minibatches": 2}),
     Case("iac", SHORT_ROLLOUTS),
     Case("snac", SHORT_ROLLOUTS),
-    Case("seac", SHORT_ROLLOUTS),
+    Case("seac", SHORT_ROLLOUTS | {"lr": 1.5e-3}),  # any higher, and one unclipped step can undo what it has learned
     Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
     Case("maddpg", DDPG, leads_family=True, memory="never", probe_steps=50_000),
