@@ -33,7 +33,8 @@ def row_of(family: str, folder: Path, record: dict) -> Row:
     key = f"info/{task['metric']}" if "metric" in task else "return"
     key = f"eval/{key}" if "against" in task["score"] else key  # self-play's own games say nothing of progress
     steps, values = np.array([(row["steps"], row[key]) for row in metrics if key in row]).T
-    curve = np.interp(np.linspace(0, steps[-1], CURVE_POINTS + 1), steps, values)
+    marks, gap = np.linspace(0, steps[-1], CURVE_POINTS + 1, retstep=True)
+    curve = np.where(marks + gap > steps[0], np.interp(marks, steps, values), np.nan)  # a first episode can end late
     labels = family, record["task"], record["method"], record["seed"]
     figures = metrics[-1]["steps"], f"{metrics[-1]['seconds']:.0f}", round(json.loads(kept.read_text()), 3)
     return Row(*labels, *figures, " ".join(f"{value:.3g}" for value in curve))

@@ -81,7 +81,9 @@ def grouped(family: str) -> dict[str, dict[str, list[Row]]]:
 
 
 def summary(runs: list[Row]) -> Estimate:
-    return bootstrap([np.array([run.score for run in runs])])
+    found = bootstrap([np.array([run.score for run in runs])])
+    is_share = "metric" in TASKS[runs[0].task]
+    return Estimate(*np.clip(found, 0, 1)) if is_share else found
 
 
 def table(task: str, methods: dict[str, list[Row]]) -> str:
@@ -107,13 +109,16 @@ def curves(family: str) -> Figure | None:
     if not tasks:
         return None
     figure = Figure(figsize=(3.6 * len(tasks), 3), layout="constrained")
+    names = sorted({method for methods in tasks.values() for method in methods})
     for axes, (task, methods) in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks.items(), strict=True):
         for method, runs in methods.items():
             line = bootstrap([np.array([run.curve.split() for run in runs], float)])
             steps = np.linspace(0, runs[0].steps, len(line.value))
-            axes.plot(steps, line.value, label=f"{method} ({len(runs)})", linewidth=1.4)
-            axes.fill_between(steps, line.low, line.high, alpha=0.15, linewidth=0)
+            colour = f"C{names.index(method)}"
+            axes.plot(steps, line.value, label=f"{method} ({len(runs)})", color=colour, linewidth=1.4)
+            axes.fill_between(steps, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
         every = np.array([value for runs in methods.values() for run in runs for value in run.curve.split()], float)
+        every = every[np.isfinite(every)]
         margin = 0.05 * (np.ptp(every) or 1)
         axes.set_ylim(every.min() - margin, every.max() + margin)  # a band from few seeds can be far wider
         axes.set(title=task, xlabel="steps", ylabel=TASKS[task].get("metric", "return"))

@@ -85,7 +85,9 @@ def test_the_batch_does_not_depend_on_the_number_of_environments():
     assert {covey.MAPPO(num_envs=count).rollout_shape for count in (1, 64)} == {(2048, 1), (32, 64)}
 
 
-TEXT = "steps = 2M  # enough\nkeep_at = [500k, 1M]\n\n[algo]\nlr = 1e-3\nrecurrent = True\n\n[env]\nmax-cycles = 30\n"
+TEXT = (
+    "steps =\xa02M  # enough\nkeep_at = [500k, 1M]\n\n[algo]\nlr = 1e-3\nrecurrent = True\n\n[env]\nmax-cycles = 30\n"
+)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -222,7 +222,7 @@ def test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite(case
         algo=smallest | {"num_envs": 1, "rollout_steps": 1 + (case.memory == "always")},
     )
     assert sum(row.get("return", 0) for row in run.metrics) > 0
-    assert all(np.abs(array).max() < 1e3 for array in weights(run).values())
+    assert all((np.abs(array) < 1e3).all() for array in weights(run).values())
 
 
 @pytest.mark.slow

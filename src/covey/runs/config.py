@@ -12,6 +12,7 @@ import tomli_w
 from covey.core.errors import InputError
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
+_BEFORE_QUOTES = re.compile(r"^[^\"'\n]+", re.MULTILINE)  # where text from a web page may have no-break spaces
 # A count such as 2M, or Python's True, is not TOML, but is what people type.
 _BARE_VALUE = re.compile(r"^(\s*[\w.\-]+\s*=\s*)(\d[\d_.]*[kKmMbBgG]|True|False|TRUE|FALSE)(?=\s*(#|$))", re.MULTILINE)
 _BARE_COUNTS = re.compile(r"^(\s*[\w.\-]+\s*=\s*)\[([\d\s_.,]*\d[kKmMbBgG][\dkKmMbBgG\s_.,]*)\]", re.MULTILINE)
@@ -27,6 +28,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _BEFORE_QUOTES.sub(lambda m: m[0].replace("\N{NO-BREAK SPACE}", " "), text)
     text = _BARE_VALUE.sub(lambda m: m[1] + (m[2].lower() if m[2].isalpha() else f'"{m[2]}"'), text)
     text = _BARE_COUNTS.sub(lambda m: m[1] + str(m[2].replace(",", " ").split()), text)
     try:
