@@ -183,11 +183,7 @@ def test_routing_is_read_from_a_hosted_environments_infos(switch):
 
 
 class Swapped(Toy):
-    """Each agent must name the cue that the other saw a step ago. RIAL needs the pay to be shared."""
-
-    def step(self, actions):
-        observations, rewards, *rest = super().step(actions)
-        return observations, dict.fromkeys(rewards, np.mean(list(rewards.values()))), *rest
+    """Each agent must name the cue that the other saw a step ago."""
 
     def observations(self):
         self.earlier, shown = getattr(self, "shown", None), super().observations()
@@ -198,13 +194,21 @@ class Swapped(Toy):
         return shown
 
 
+class SwappedForOnePay(Swapped):
+    """RIAL's senders care only for their own return."""
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, dict.fromkeys(rewards, np.mean(list(rewards.values()))), *rest
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm", [covey.DIAL(), covey.DIAL(channel="wide", bits=2), covey.RIAL()], ids=["dial", "wide", "rial"]
 )
 def test_any_environment_gets_a_channel_and_episodes_may_outlast_a_rollout(algorithm):
     def make():
-        return Swapped(length=100)
+        return (Swapped if algorithm.name == "dial" else SwappedForOnePay)(length=100)
 
     algorithm = algorithm.replace(**SMALL, gamma=0.5, lr=1e-2, epsilon=0.3)
     run = covey.train(

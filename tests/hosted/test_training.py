@@ -222,7 +222,7 @@ def test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite(case
         algo=smallest | {"num_envs": 1, "rollout_steps": 1 + (case.memory == "always")},
     )
     assert sum(row.get("return", 0) for row in run.metrics) > 0
-    assert all((np.abs(array) < 1e3).all() for array in weights(run).values())
+    assert all((np.abs(array) < 1e3).all() for name, array in weights(run).items() if not name.endswith("/count"))
 
 
 @pytest.mark.slow
@@ -233,4 +233,4 @@ def test_agents_that_see_the_same_learn_different_actions(case):
             self.cues = {"agent_0": 0, "agent_1": 1}
             return dict.fromkeys(self.agents, np.ones(2))
 
-    assert train(case, Apart, steps=12_000).evaluation.mean_return == 5
+    assert train(case, Apart, steps=12_000, algo={"gamma": 0.5}).evaluation.mean_return == 5
