@@ -4,6 +4,7 @@ from support.hosted import Toy
 import covey
 from covey.api.plan import Choices, make_plan
 from covey.api.presets import entries
+from covey.runs.config import read_toml
 from covey.training.settings import RunSettings
 
 
@@ -97,6 +98,14 @@ def test_config_files_as_people_save_them(tmp_path, encoding, newline):
     config = plan(config="config.toml").config()
     assert (config["steps"], config["keep_at"]) == (2_000_000, (500_000, 1_000_000))
     assert (config["algo"]["lr"], config["algo"]["recurrent"], config["env"]["max_cycles"]) == (1e-3, True, 30)
+
+
+@pytest.mark.parametrize("quotes", ['"""', "'''"])
+def test_the_strings_of_a_config_are_left_as_they_are(tmp_path, quotes):
+    layout = "a\xa0b # it's\nsteps = 2M\nwalls = True\nat = [1k]\n"
+    text = f'# {quotes}\nname = "a \\" #\xa0"\nlayout = {quotes}\n{layout}{quotes}\xa0\nsteps = 2M\n'
+    (tmp_path / "config.toml").write_text(text, "utf-8")
+    assert read_toml(tmp_path / "config.toml") == {"name": 'a " #\xa0', "layout": layout, "steps": "2M"}
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,11 @@ import tomli_w
 from covey.core.errors import InputError
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
-_BEFORE_QUOTES = re.compile(r"^[^\"'\n]+", re.MULTILINE)  # where text from a web page may have no-break spaces
+_STRING_OR_COMMENT = re.compile(
+    r"""("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)""", re.DOTALL
+)
 # A count such as 2M, or Python's True, is not TOML, but is what people type.
-_BARE_VALUE = re.compile(r"^(\s*[\w.\-]+\s*=\s*)(\d[\d_.]*[kKmMbBgG]|True|False|TRUE|FALSE)(?=\s*(#|$))", re.MULTILINE)
+_BARE_VALUE = re.compile(r"^(\s*[\w.\-]+\s*=\s*)(\d[\d_.]*[kKmMbBgG]|True|False|TRUE|FALSE)(?=\s*$)", re.MULTILINE)
 _BARE_COUNTS = re.compile(r"^(\s*[\w.\-]+\s*=\s*)\[([\d\s_.,]*\d[kKmMbBgG][\dkKmMbBgG\s_.,]*)\]", re.MULTILINE)
 
 
@@ -27,12 +29,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = _BEFORE_QUOTES.sub(lambda m: m[0].replace("\N{NO-BREAK SPACE}", " "), text)
-    text = _BARE_VALUE.sub(lambda m: m[1] + (m[2].lower() if m[2].isalpha() else f'"{m[2]}"'), text)
-    text = _BARE_COUNTS.sub(lambda m: m[1] + str(m[2].replace(",", " ").split()), text)
+    pieces = _STRING_OR_COMMENT.split(text.replace("\r\n", "\n").replace("\r", "\n"))
+    pieces[::2] = map(_as_meant, pieces[::2])
     try:
-        config: dict[str, Any] = _swap(tomllib.loads(text), _NONE, None)
+        config: dict[str, Any] = _swap(tomllib.loads("".join(pieces)), _NONE, None)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f'{path} is not valid TOML: {error}. Write a setting as name = 3, or name = "text".') from None
     return config
@@ -49,6 +49,13 @@ def is_storable(value: Any) -> bool:
     if type(value) in (list, tuple):
         return all(map(is_storable, value))
     return value is None or type(value) in (bool, int, float, str)
+
+
+def _as_meant(text: str) -> str:
+    """Valid TOML for what people type, or paste from a web page, outside strings and comments."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    text = _BARE_VALUE.sub(lambda m: m[1] + (m[2].lower() if m[2].isalpha() else f'"{m[2]}"'), text)
+    return _BARE_COUNTS.sub(lambda m: m[1] + str(m[2].replace(",", " ").split()), text)
 
 
 def _swap(value: Any, old: Any, new: Any) -> Any:
