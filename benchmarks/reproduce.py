@@ -36,7 +36,7 @@ def row_of(family: str, folder: Path, record: dict) -> Row:
     marks, gap = np.linspace(0, steps[-1], CURVE_POINTS + 1, retstep=True)
     curve = np.where(marks + gap > steps[0], np.interp(marks, steps, values), np.nan)  # a first episode can end late
     labels = family, record["task"], record["method"], record["seed"]
-    figures = metrics[-1]["steps"], f"{metrics[-1]['seconds']:.0f}", round(json.loads(kept.read_text()), 3)
+    figures = metrics[-1]["steps"], round(metrics[-1]["seconds"]), round(json.loads(kept.read_text()), 3)
     return Row(*labels, *figures, " ".join(f"{value:.3g}" for value in curve))
 
 

@@ -36,9 +36,7 @@ each run.
 - **Settings** are the task's preset, or the defaults where it has none. They were tuned on seeds from 100 up, and a
   family's page says where a seed below had been seen.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core AMD EPYC virtual machine.
-- **Curves** are of training episodes, which explore, and for self-play of evaluations. The legend says how many seeds
-  have one. A run without a curve or a time in `seeds.csv` had the same settings, but other random draws than its
-  seed now gives, so it repeats in kind and not to the digit.
+- **Curves** are of training episodes, which explore, and for self-play of evaluations. Legends count the seeds.
 - **XuanCe's figures** are from its benchmark repository, after 10M steps on 5 seeds. They and the papers' come from
   other settings and budgets.
 """
@@ -50,15 +48,14 @@ class Row(NamedTuple):
     method: str
     seed: int
     steps: int
-    seconds: str
+    seconds: int
     score: float
     curve: str  # at even steps, from the start to the end
 
 
 def read_rows() -> list[Row]:
     _, *lines = csv.reader(ROWS.read_text("utf-8").splitlines())
-    rows = [Row(*line) for line in lines]
-    return [row._replace(seed=int(row.seed), steps=int(row.steps), score=float(row.score)) for row in rows]
+    return [Row(*(kind(cell) for kind, cell in zip(Row.__annotations__.values(), line, strict=True))) for line in lines]
 
 
 def keep(rows: list[Row]) -> None:
@@ -89,8 +86,7 @@ def summary(runs: list[Row]) -> Estimate:
 def table(task: str, methods: dict[str, list[Row]]) -> str:
     published, rows = TASKS[task].get("published", {}), []
     for method, runs in methods.items():
-        times = [int(run.seconds) for run in runs if run.seconds]
-        seconds = round(statistics.median(times)) if times else ""
+        seconds = round(statistics.median(run.seconds for run in runs))
         by_seed = ", ".join(f"{run.score:.{3 + (abs(run.score) >= 10)}g}".replace("-", "−") for run in runs)
         budget = EngFormatter(sep="")(float(f"{runs[0].steps:.2g}"))
         rows.append([method, budget, seconds, summary(runs), by_seed, published.get(method, "")])
@@ -99,15 +95,8 @@ def table(task: str, methods: dict[str, list[Row]]) -> str:
     return Table(header[:columns], [row[:columns] for row in rows]).as_markdown()
 
 
-def curves(family: str) -> Figure | None:
-    tasks = {
-        task: drawn
-        for task, methods in grouped(family).items()
-        if TASKS[task].get("drawn", True)
-        and (drawn := {name: own for name, runs in methods.items() if (own := [run for run in runs if run.curve])})
-    }
-    if not tasks:
-        return None
+def curves(family: str) -> Figure:
+    tasks = {task: methods for task, methods in grouped(family).items() if TASKS[task].get("drawn", True)}
     figure = Figure(figsize=(3.6 * len(tasks), 3), layout="constrained")
     names = sorted({method for methods in tasks.values() for method in methods})
     for axes, (task, methods) in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks.items(), strict=True):
@@ -131,9 +120,7 @@ def curves(family: str) -> Figure | None:
 def page() -> str:
     parts = [INTRODUCTION]
     for family, title in FAMILIES.items():
-        parts.append(f"## {title}\n")
-        if any(row.curve for row in read_rows() if row.family == family):
-            parts.append(f"![{title}: learning curves](images/results-{family}.png)\n")
+        parts.append(f"## {title}\n\n![{title}: learning curves](images/results-{family}.png)\n")
         for task, methods in grouped(family).items():
             about = f"{TASKS[task]['about']} Over {TASKS[task]['score']['episodes']:,} episodes."
             parts.append(f"**`{task}`.** {about}\n\n{table(task, methods)}")
@@ -143,8 +130,7 @@ def page() -> str:
 def write_page() -> None:
     (DOCS / "results.md").write_text(page(), "utf-8")
     for family in FAMILIES:
-        if figure := curves(family):
-            figure.savefig(DOCS / "images" / f"results-{family}.png", dpi=90)
+        curves(family).savefig(DOCS / "images" / f"results-{family}.png", dpi=90)
 
 
 if __name__ == "__main__":
