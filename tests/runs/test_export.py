@@ -179,3 +179,11 @@ def test_the_command_describes_the_model_and_the_example_needs_no_jax(capfd):
     ]:
         status, _, err = covey_command(capfd, "export", run, *words)
         assert (status, message in err) == (2, True)
+
+
+@slow
+def test_export_does_without_a_flax_that_cannot_be_imported():
+    run = shaken("mappo", Course)
+    script = "import sys; sys.modules['flax.nnx'] = None; import covey; covey.export(sys.argv[1], 'policy.onnx')"
+    subprocess.run([sys.executable, "-c", script, str(run.path)], check=True)
+    assert compare(covey.load(run), OnnxPolicy("policy.onnx"), covey.to_pettingzoo(Course())) > 2

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ def to_onnx(wired: Wired) -> Any:
     converter = import_extra("jax2onnx", "onnx")
     for name in ("jax2onnx", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    _do_without_broken_flax()
     names, outputs = [port.name for port in wired.inputs], [port.name for port in wired.outputs()]
     shapes = [jax.ShapeDtypeStruct(port.shape, port.dtype) for port in wired.inputs]
 
@@ -39,6 +41,18 @@ def to_onnx(wired: Wired) -> Any:
     except Exception as error:  # its errors share no narrower class
         raise RunError(f"onnxruntime cannot load this policy as jax2onnx converts it: {error}") from error
     return model
+
+
+def _do_without_broken_flax() -> None:
+    """The converter hooks into Flax, which no policy uses. A new JAX can break Flax's import, as 0.12.2 does."""
+    try:
+        import_module("flax.nnx")
+    except ImportError:
+        system = import_module("jax2onnx.plugins.plugin_system")
+        system.import_all_plugins()
+        for name, plugin in list(system.PLUGIN_REGISTRY.items()):
+            if any(str(hook.target).startswith("flax.nnx") for hook in getattr(plugin, "binding_specs", list)()):
+                del system.PLUGIN_REGISTRY[name]
 
 
 def _mend(model: Any) -> None:
