@@ -1,4 +1,4 @@
-"""Runs that a release stored open in every later one. Never write them anew: mend the code, or add a migration."""
+"""What a release stored opens in every later one. Never write it anew: mend the code, or add a migration."""
 
 import json
 import shutil
@@ -6,32 +6,43 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.stored import BUDGET, RUNS, STORED, actions_of
+from support.stored import RUNS, STORED, actions_of, continued, expected_path
 
 import covey
 from covey.runs.files import FORMAT
-from covey.runs.folder import RunFolder
-
-EVERY_RUN = pytest.mark.parametrize("run", sorted(STORED.glob("*/*")), ids=lambda run: f"{run.parent.name}-{run.name}")
 
 
-def test_each_family_has_a_run_in_the_present_format():
-    assert {run.name for run in STORED.glob(f"format-{FORMAT}/*")} == set(RUNS), "Run tests/support/stored.py."
+def stored(names):
+    folders = sorted(folder for name in names for folder in STORED.glob(f"format-*/{name}"))
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 
 
-@EVERY_RUN
-def test_a_stored_policy_acts_as_it_did(run):
-    recorded = json.loads((run / "actions.json").read_text())
-    assert len(np.unique(recorded)) > 1
-    np.testing.assert_allclose(actions_of(run), recorded, atol=1e-4)
-    assert covey.load(f"{run}@best").steps > 0
+def test_the_present_format_has_everything_stored():
+    names = {folder.name for folder in STORED.glob(f"format-{FORMAT}/*")}
+    assert names == {*RUNS, "study", "search"}, "Run `python -m support.stored` in tests/."
 
 
-@EVERY_RUN
-def test_a_stored_run_resumes_from_where_it_stopped(run, caplog):
-    copy, reports = Path(shutil.copytree(run, "run")), []
-    before = RunFolder(copy).read_metrics()
-    resumed = covey.resume(copy, quiet=True, callbacks=[lambda report: reports.append(report.steps)])
-    assert before[-1]["steps"] < reports[0] < BUDGET <= resumed.steps
-    assert resumed.metrics[: len(before)] == before
+@stored(RUNS)
+def test_a_stored_policy_acts_as_it_did(folder):
+    recorded = json.loads((folder / "actions.json").read_text())
+    assert len({json.dumps(step) for step in recorded}) > 1
+    np.testing.assert_allclose(actions_of(folder), recorded, atol=1e-4)
+    assert covey.load(f"{folder}@best", encoder=RUNS[folder.name].encoder).steps > 0
+
+
+@stored([*RUNS, "study", "search"])
+def test_what_was_stored_continues_to_the_values_that_its_release_gave(folder, caplog):
+    expected = json.loads(expected_path(folder).read_text())
+    found = continued(Path(shutil.copytree(folder, folder.name)))
+    # The tolerance is for another CPU's rounding. One misplaced array changes these values by far more.
+    for row, expected_row in zip(found["metrics"], expected["metrics"], strict=True):
+        assert {name: row[name] for name in expected_row} == pytest.approx(expected_row, rel=1e-3, abs=1e-5)
+    assert found["weight_norms"] == pytest.approx(expected["weight_norms"], rel=1e-4, abs=1e-6)
+    assert found.get("scores") == expected.get("scores")
     assert [message for message in caplog.messages if "paid alike" not in message] == []
+
+
+@stored(["study"])
+def test_a_stored_study_is_reported(folder):
+    table = covey.report(shutil.copytree(folder, "study"), replays=0).table
+    assert [row[:3] for row in table[1:]] == [["support.hosted:Toy", "ippo", "1"]]  # its second seed is unfinished

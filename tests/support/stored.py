@@ -1,53 +1,176 @@
-"""The runs in tests/stored. `python tests/support/stored.py` adds those that today's format lacks."""
+"""The runs, the study and the search in tests/stored, with the values that they gave when they were continued.
+
+`python -m support.stored`, run in tests/, adds those that the present format lacks, and changes none that is there.
+"""
 
 import json
+import shutil
+import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 from mpe2 import simple_spread_v4
 
 import covey
 from covey.runs.files import FORMAT
+from support import hosted, own
 
 STORED = Path(__file__).parents[1] / "stored"
 BUDGET = 400
 _TINY = {"hidden": (8,), "num_envs": 2, "rollout_steps": 20, "lr": 0.02}
 _REPLAY = _TINY | {"replay_steps": 60, "warmup_steps": 20, "batch_steps": 8, "update_every": 10}
+_UNSHARED = {"recurrent": True, "share_weights": False}
 _SMALL_BATTLE = {"map_size": 12, "max_cycles": 10}
-# Between them: a hosted environment, memory, a mixer, an ensemble, a channel, a lens and a self-play opponent.
+_SHORT = {"steps": BUDGET, "report_every": 100, "eval_every": 100, "eval_episodes": 1, "quiet": True}
+
+
+class Recipe(NamedTuple):
+    algo: Any
+    env: str
+    algo_options: dict
+    env_options: dict = {}  # noqa: RUF012
+    settings: dict = {}  # noqa: RUF012
+    encoder: Any = None
+
+
 RUNS = {
-    "mappo": (_TINY | {"recurrent": True, "minibatches": 1, "lr": 1e-3}, "mpe2.simple_spread_v4", {}),
-    "ow-qmix": (_REPLAY | {"hyper_width": 4, "central_hidden": (8,)}, "spread", {}),
-    "maddpg": (_REPLAY | {"ensemble": 2}, "spread", {"env_options": {"continuous_actions": True}}),
-    "dial": (_TINY, "spread", {}),
-    "mfq": (_REPLAY | {"replay_steps": 24}, "battle", {"env_options": _SMALL_BATTLE, "self_play": True}),
+    "mappo": Recipe("mappo", "mpe2.simple_spread_v4", _TINY | {"recurrent": True, "minibatches": 1, "lr": 1e-3}),
+    "ow-qmix": Recipe("ow-qmix", "spread", _REPLAY | {"hyper_width": 4, "central_hidden": (8,)}),
+    "maddpg": Recipe("maddpg", "spread", _REPLAY | {"ensemble": 2}, {"continuous_actions": True}),
+    "dial": Recipe("dial", "spread", _TINY),
+    "mfq": Recipe("mfq", "battle", _REPLAY | {"replay_steps": 24}, _SMALL_BATTLE, {"self_play": True}),
+    "unshared-mappo": Recipe(
+        "mappo",
+        "reference",
+        _TINY | _UNSHARED | {"hidden": (6, 6), "minibatches": 2, "window": 2, "optimiser": "rmsprop", "lr": 5e-3},
+        {"continuous_actions": True},
+    ),
+    "unshared-qmix": Recipe(
+        "cw-qmix",
+        "speaker-listener",
+        _REPLAY | _UNSHARED | {"sequence_length": 4, "mixer_width": 4, "hyper_width": 4, "central_hidden": (4,)},
+    ),
+    "mixed-teams": Recipe({"adversary": "matd3", "agent": "seac"}, "adversary", _REPLAY | {"ensemble": 2, "lr": 1e-3}),
+    # The agents are those of the run before, frozen.
+    "frozen-team": Recipe({"adversary": "iql", "agent": None}, "adversary", _REPLAY | {"lr": 3e-3}),
+    "self-play-pool": Recipe(
+        "rial",
+        "support.hosted:Nim",
+        _TINY | {"normalise_messages": True},
+        settings={"self_play": True, "opponent_pool": 3, "opponent_every": 40},
+    ),
+    "hosted-images": Recipe("ippo", "support.hosted:Pictures", _TINY | {"lr": 2e-3}, {}, {"image_size": 12}),
+    "own-algorithm": Recipe(own.Reinforce, "switch", _TINY | {"lr": 3e-3}, encoder=own.Encoder),
 }
+_MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}
+STUDY = {"algos": ["ippo"], "envs": ["support.hosted:Toy"], "seeds": 2, **_MANY}
+SEARCH = {"algo": "ippo", "env": "support.hosted:Toy", "search": {"lr": "1e-3..1e-1"}, "seeds": 1, **_MANY}
+
+
+def stop_halfway(status):
+    if status.steps >= BUDGET / 2:
+        status.stop()
 
 
 def actions_of(run):
-    """On observations that depend on no simulator and no generator."""
-    env = covey.to_pettingzoo("battle", **_SMALL_BATTLE) if run.name == "mfq" else simple_spread_v4.parallel_env()
-    policy, actions = covey.load(run, sample=False, member=1 if run.name == "maddpg" else None), []
-    shape = (len(env.possible_agents), *env.observation_space(env.possible_agents[0]).shape)
+    """What the policy does on made-up observations, which depend on no simulator and no generator."""
+    recipe = RUNS[run.name]
+    policy = covey.load(
+        run, sample=False, member=1 if "ensemble" in recipe.algo_options else None, encoder=recipe.encoder
+    )
+    if recipe.env == "support.hosted:Nim":
+        return [list(policy.act({"first": {"observation": pile}}).values()) for pile in (5, 4, 3, 2, 1, 0, 2, 4)]
+    if recipe.env == "support.hosted:Pictures":
+        env = hosted.Pictures()
+    elif recipe.env.startswith("mpe2"):
+        env = simple_spread_v4.parallel_env()
+    else:
+        env = covey.to_pettingzoo(recipe.env, **recipe.env_options)
+    shapes = [env.observation_space(agent).shape for agent in env.possible_agents]
+    ends, actions = np.cumsum([np.prod(shape) for shape in shapes]), []
     for step in range(1, 9):
-        waves = np.sin(step * np.arange(np.prod(shape))).reshape(shape)
-        seen = (waves > 0.9) if run.name == "mfq" else 2 * waves
-        chosen = policy.act(dict(zip(env.possible_agents, seen.astype(np.float32), strict=True)))
+        waves = np.sin(step * np.arange(ends[-1]))
+        values = {"mfq": waves > 0.9, "hosted-images": 200.0 * (np.arange(ends[-1]) // (400 * step) % 2)}
+        parts = np.split(values.get(run.name, 2 * waves).astype(np.float32), ends[:-1])
+        chosen = policy.act(dict(zip(env.possible_agents, map(np.reshape, parts, shapes), strict=True)))
         actions.append([np.asarray(action).tolist() for action in chosen.values()])
     return actions
 
 
-def store(algo, run):
-    settings, env, more = RUNS[algo]
-    halfway = [lambda report: report.stop() if report.steps >= BUDGET / 2 else None]
-    more = more | {"steps": BUDGET, "report_every": 100, "eval_every": 100, "eval_episodes": 1}
-    covey.train(algo, env, algo_options=settings, out=run, callbacks=halfway, quiet=True, **more)
-    for spare in [run / ".lock", *sorted(run.glob("checkpoints/*"))[:-1]]:
-        spare.unlink(missing_ok=True)
-    (run / "actions.json").write_text(json.dumps(actions_of(run)) + "\n")
+def values_of(run):
+    """A run's metrics and the sizes of its weights, in a form that does not depend on how they are stored."""
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    weights = safetensors.numpy.load_file(run / "policy.safetensors").values()
+    return {
+        "metrics": [{name: value for name, value in row.items() if "second" not in name} for row in rows],
+        "weight_norms": sorted(float(np.linalg.norm(array.astype(float))) for array in weights if array.size),
+    }
+
+
+def continued(folder):
+    """Continue a copy of a stored folder to its end, and give what came of it."""
+    if folder.name == "study":
+        done = covey.study(out=folder, **STUDY)
+        scores = [json.loads((run / "final.json").read_text())["mean_return"] for run in done.runs]
+        return {"scores": scores, **values_of(done.runs[-1])}
+    if folder.name == "search":
+        tuning = covey.tune(out=folder, trials=2, **SEARCH)
+        scores = [*tuning.scores["tuned"], *tuning.scores["default"], tuning.settings["lr"]]
+        return {"scores": scores, **values_of(folder / "trials" / "0001")}
+    return values_of(covey.resume(folder, encoder=RUNS[folder.name].encoder, quiet=True).path)
+
+
+def expected_path(folder):
+    return STORED / "continued" / folder.parent.name / f"{folder.name}.json"
+
+
+def _store_run(folder):
+    algo, env, algo_options, env_options, settings, encoder = RUNS[folder.name]
+    if folder.name == "frozen-team":
+        algo = algo | {"agent": covey.load(folder.with_name("mixed-teams"))}
+    options = {"algo_options": algo_options, "env_options": env_options, "encoder": encoder}
+    covey.train(algo, env, out=folder, callbacks=[stop_halfway], **options, **settings, **_SHORT)
+    (folder / "actions.json").write_text(json.dumps(actions_of(folder)) + "\n")
+
+
+def _stop_short(run):
+    """Put in the place of a finished run the same one, stopped halfway."""
+    config = shutil.copy(run / "config.toml", run.with_name("halfway.toml"))
+    shutil.rmtree(run)
+    covey.train("ippo", "support.hosted:Toy", config=config, out=run, callbacks=[stop_halfway], quiet=True)
+    config.unlink()
+
+
+def _store_study(folder):
+    _stop_short(covey.study(out=folder, **STUDY).runs[-1])
+
+
+def _store_search(folder):
+    """It was cut off in its second trial, before Optuna was told of that trial's evaluations."""
+    covey.tune(out=folder, trials=2, jobs=1, **SEARCH)
+    lines = (folder / "optuna.journal").read_text().splitlines(keepends=True)
+    last = max(number for number, line in enumerate(lines) if '"settings"' in line)
+    (folder / "optuna.journal").write_text("".join(lines[: last + 1]))
+    _stop_short(folder / "trials" / "0001")
+    shutil.rmtree(folder / "check")
+    (folder / "best.toml").unlink()
+
+
+def _remove_spare_files(folder):
+    older_checkpoints = [path for own in folder.rglob("checkpoints") for path in sorted(own.iterdir())[:-1]]
+    for path in [*folder.rglob("*.lock"), *folder.rglob("*.log"), *older_checkpoints]:
+        path.unlink()
 
 
 if __name__ == "__main__":
-    for name in RUNS:
+    for name in [*RUNS, "study", "search"]:
         if not (folder := STORED / f"format-{FORMAT}" / name).exists():
-            store(name, folder)
+            {"study": _store_study, "search": _store_search}.get(name, _store_run)(folder)
+            _remove_spare_files(folder)
+        if not expected_path(folder).exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                values = continued(shutil.copytree(folder, Path(scratch, name)))
+            expected_path(folder).parent.mkdir(parents=True, exist_ok=True)
+            expected_path(folder).write_text(json.dumps(values) + "\n")
