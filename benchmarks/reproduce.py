@@ -16,9 +16,9 @@ from results_page import FAMILIES, HERE, TASKS, Row, keep, write_page
 
 import covey
 from covey.runs.folder import RunFolder
-from covey.studies.executors import usable_cores
 from covey.studies.finishing import read_final_score
-from covey.studies.running import read_manifest
+from covey.studies.manifest import read_manifest
+from covey.training.cgroups import usable_cores
 
 RUNS = HERE.parents[1] / "runs" / "results"
 CURVE_POINTS = 20

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from covey.training.cgroups import free_host_memory
 from covey.training.machine import jit
-from covey.training.memory import free_host_memory
 
 
 @pytest.mark.parametrize("compiler", [jax.jit, jit], ids=["plain", "with our options"])

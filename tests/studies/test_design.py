@@ -5,7 +5,6 @@ from support.hosted import Toy
 
 import covey
 from covey.studies.design import folder_name, make_cells
-from covey.studies.executors import usable_cores
 
 
 def labels(**design):
@@ -63,8 +62,3 @@ def test_a_wrong_study_is_refused_before_anything_is_written(change, message):
     with pytest.raises(covey.InputError, match=message):
         covey.study(**{"algos": ["mappo"], "envs": ["spread"], "out": "study"} | change)
     assert not Path("study").exists()
-
-
-def test_a_containers_quota_limits_the_cores():
-    Path("cpu.max").write_text("50000 100000")
-    assert usable_cores(Path("cpu.max")) == 1

@@ -160,7 +160,9 @@ def _store_search(folder):
 
 def _remove_spare_files(folder):
     older_checkpoints = [path for own in folder.rglob("checkpoints") for path in sorted(own.iterdir())[:-1]]
-    for path in [*folder.rglob("*.lock"), *folder.rglob("*.log"), *older_checkpoints]:
+    # Without its record of their code, a study does not mind that the test environments are edited.
+    spare = [path for pattern in (".covey-lock", "*.log", "sources.json") for path in folder.rglob(pattern)]
+    for path in [*spare, *older_checkpoints]:
         path.unlink()
 
 

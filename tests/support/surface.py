@@ -16,7 +16,7 @@ import covey.parts
 from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.cli.catalogue import COMMANDS
 from covey.core.algorithm import Messages, Tally
-from covey.core.settings import Option
+from covey.core.conversion import Option
 from covey.studies.tournament import Standing
 from covey.training.lineup import Message
 from covey.training.scores import Score

@@ -41,25 +41,31 @@ class Random(Fixed):
 class Trained(NamedTuple):
     algorithm: Algorithm[Any]
     team: Team
-    policy: Policy
+    policy: Policy  # of an ensemble, the whole
+    member: int | None = None  # of an ensemble, the one that plays
+
+    @property
+    def playing(self) -> Policy:
+        return self.policy if self.member is None else self.policy.members()[self.member]
 
     def moved_to(self, team: Team) -> Policy | None:
         """The same weights for another team, if they fit: the other side, or more agents."""
         regridded = "positions" in self.algorithm.reads_links() and team.env.links.grid != self.team.env.links.grid
         if team.roles == self.team.roles and not regridded:
-            return self.policy
+            return self.playing
         shapes, structure = jax.tree.flatten(policy_template(self.algorithm, team))
         weights = jax.tree.leaves(self.policy)
-        fit = list(map(jnp.shape, weights)) == [x.shape for x in shapes]
-        return jax.tree.unflatten(structure, weights) if fit else None
+        if list(map(jnp.shape, weights)) != [x.shape for x in shapes]:
+            return None
+        return self._replace(policy=jax.tree.unflatten(structure, weights)).playing
 
     def only(self, member: int | None) -> "Trained":
         """One member of an ensemble. Any other policy stays as it is."""
-        if member is None or not (members := self.policy.members()):
+        if member is None or not (members := self.playing.members()):
             return self
         if not 0 <= member < len(members):
             raise InputError(f"Team {self.team.name!r} has members 0 to {len(members) - 1}, and none is {member}.")
-        return self._replace(algorithm=self.algorithm.replace(ensemble=1), policy=members[member])
+        return self._replace(member=member)
 
 
 class Frozen(Fixed):
@@ -84,7 +90,7 @@ class Frozen(Fixed):
         return self.seated(team)
 
     def seated(self, team: Team) -> Policy:
-        _, whole, policy = self.trained
+        whole, policy = self.trained.team, self.trained.playing
         given, known = (list(each.env.links.only(self.reads_links()).arrays(0)) for each in (team, whole))
         if given != known:
             raise InputError(

@@ -19,7 +19,7 @@ from covey.bridges.probe import random_play
 from covey.core.errors import InputError, RunError
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.team import Team
-from covey.training.machine import use_compile_cache
+from covey.training.jax_settings import covey_jax_settings
 from covey.training.memory import free_memory
 from covey.training.scores import Evaluation, Running
 from covey.training.settings import EnvSettings, RunSettings
@@ -49,8 +49,8 @@ def refusals(spec: EnvSpec) -> dict[str, str | None]:
     return reasons
 
 
+@covey_jax_settings()
 def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episodes: int) -> Findings:
-    use_compile_cache()
     findings, inspectors = Findings(), []
 
     def inspected(game: Game) -> Game:

@@ -44,7 +44,9 @@ class Display:
         parts = [f"{_count(steps)}/{_count(self._total)} steps", self._returns]
         if steps > self._began[0]:
             rate = (steps - self._began[0]) / (now - self._began[1])
-            parts += [f"{rate:,.0f} steps/s", f"{timedelta(seconds=round(max(self._total - steps, 0) / rate))} left"]
+            seconds = round(max(self._total - steps, 0) / rate)
+            left = f"{timedelta(seconds=seconds)} left" if seconds < timedelta.max.total_seconds() else ""
+            parts += [f"{rate:,.0f} steps/s", left]
         line = "  ".join(filter(None, parts))
         self._bar.update(self._task, description=line, completed=steps, total=self._total)
         if self._bar.disable and (now - self._printed >= _SECONDS_BETWEEN_LINES or steps >= self._total):

@@ -10,16 +10,17 @@ from typing import Any, Self, cast
 
 from covey.algorithms.fixed import Random
 from covey.api.policy import TrainedPolicy, algorithms_of, require_ensemble
-from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden
+from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden, with_later_options
 from covey.api.teams import Player, Players, as_policy, as_rule, by_side, split_into_teams
 from covey.bridges.naming import default_sides, sides_like
 from covey.core.algorithm import Algorithm
-from covey.core.errors import InputError
-from covey.core.settings import as_count
+from covey.core.conversion import as_count, as_path
+from covey.core.errors import InputError, warn_once
+from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
 from covey.runs.videos import require_video_path, write_video
+from covey.training.jax_settings import covey_jax_settings
 from covey.training.lineup import Lineup, Member
-from covey.training.machine import use_compile_cache
 from covey.training.referees import Referee
 from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
@@ -48,7 +49,7 @@ def evaluate(
         return match.score(episodes, seed)
     if by_side(policy) is not None:
         raise InputError("--against chooses the sides itself. Give one run or script, or leave it out.")
-    if (episodes := as_count("episodes", episodes)) % 2:
+    if (episodes := as_count("episodes", episodes, high=MOST_EPISODES)) % 2:
         raise InputError(f"--against plays as many episodes on each side. Give an even number, not {episodes}.")
     games = match.round_robin({"policy": cast(Player, policy), "opponent": against})
     return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
@@ -67,7 +68,7 @@ def watch(
     **settings: Any,
 ) -> Path:
     """Film the first episodes that `evaluate` would play, as .gif or .mp4."""
-    return Match(policy, env, env_options or {}, settings, sample, member).film(Path(out).expanduser(), episodes, seed)
+    return Match(policy, env, env_options or {}, settings, sample, member).film(as_path("out", out), episodes, seed)
 
 
 def evaluate_random(source: Source, episodes: int, stream: str, beside: Lineup | None = None) -> Evaluation:
@@ -91,19 +92,22 @@ class Match:
     member: int | None = None
     host: TrainedPolicy | None = None  # whose environment is played; by default the first saved player's
 
+    @covey_jax_settings()
     def score(self, episodes: int, seed: int) -> Evaluation:
-        episodes = as_count("episodes", episodes)
+        episodes = as_count("episodes", episodes, high=MOST_EPISODES)
         with contextlib.closing(self._referee()) as referee:
             return referee.evaluate({}, episodes, f"{seed} evaluation")
 
+    @covey_jax_settings()
     def film(self, path: Path, episodes: int, seed: int) -> Path:
-        episodes = as_count("episodes", episodes)
+        episodes = as_count("episodes", episodes, high=MOST_EPISODES)
         require_video_path(path)
         with contextlib.closing(self._referee()) as referee:
             films = (referee.frames({}, f"{seed} evaluation", i) for i in range(episodes))
             write_video(path, itertools.chain.from_iterable(films))
         return path
 
+    @covey_jax_settings()
     def round_robin(self, players: Mapping[str, Player]) -> dict[tuple[str, str], Self]:
         """A match like this one for each ordered pair of players, on the first side and the second."""
         entrants = {name: as_rule(player) or as_policy(player)._on_both_sides() for name, player in players.items()}
@@ -118,7 +122,6 @@ class Match:
         }
 
     def _referee(self) -> Referee:
-        use_compile_cache()
         sides = by_side(self.players)
         named: dict[str, Any] = sides or {"all": self.players}
         rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
@@ -151,11 +154,14 @@ def open_for(
         return open_source(env, options, EnvSettings(**given))
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
-    if env is None or is_same_environment(env, trained["name"]):
+    is_same = env is None or is_same_environment(env, trained["name"])
+    if is_same:
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
-        options = overridden(trained["options"], options)
+        options = overridden(with_later_options(trained["name"], trained["options"]), options)
     env = trained["name"] if env is None else env
     source = open_source(env, options, EnvSettings(**inherited | given), lens=adapter.lens)
+    if is_same and trained["digest"] and source.digest not in (None, trained["digest"]):
+        warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
     if "teams" in given or len(adapter.spec.sides) == 1:
         return source
     return source.with_sides(sides_like(adapter.spec, source.spec) or source.spec.sides)

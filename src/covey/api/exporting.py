@@ -2,23 +2,24 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend
-import numpy as np
 
 from covey.api.onnx_graph import to_onnx
 from covey.api.policy import TrainedPolicy, require_ensemble
 from covey.api.ports import Wired
 from covey.api.teams import as_policy
+from covey.core.conversion import as_path
 from covey.core.errors import InputError, unknown
+from covey.core.origins import is_built_in
 from covey.core.team import Team
+from covey.parts.arrays import is_key
 from covey.runs.files import write_file
-from covey.training.machine import use_compile_cache
+from covey.training.jax_settings import covey_jax_settings
 
 
+@covey_jax_settings()
 def export(
     run: str | os.PathLike[str] | TrainedPolicy,
     out: str | os.PathLike[str],
@@ -33,8 +34,7 @@ def export(
     The team is by default the first that the run trained. The description is also in the model's metadata, under
     "covey", and beside it in OUT.json.
     """
-    use_compile_cache()
-    path = Path(out).expanduser()
+    path = as_path("out", out)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"A policy is exported as .onnx, not as {path.name!r}. Change --out.")
     policy = as_policy(run)
@@ -85,6 +85,9 @@ def _wire(policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | N
         alone = Team.of(spec, team.name, [agent])
         if len(team.roles) == 1 and (moved := frozen.trained.moved_to(alone)) is not None:
             acting, team = moved, alone  # so that it does not compute for absent team-mates
-    if any(np.any(x) for x in jax.tree.leaves(acting.initial_memory())):
-        raise InputError("An exported policy's memory starts as zeros. Make this one's initial_memory() zeros too.")
-    return Wired(acting, team, adapter, policy._lens, "sample" if frozen.sample else "greedy", agent)
+    if any(map(is_key, jax.tree.leaves(acting.initial_memory()))):
+        raise InputError(
+            "A random key cannot be exported. Draw the policy's randomness in noise(), not from its memory."
+        )
+    built_in = is_built_in(type(frozen.trained.playing))
+    return Wired(acting, team, adapter, policy._lens, "sample" if frozen.sample else "greedy", agent, built_in)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from covey.core.errors import unknown
+from covey.core.errors import InputError, unknown
+from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN, is_built_in, origin_of
 from covey.core.settings import plain_key
 
 if TYPE_CHECKING:
@@ -59,23 +60,50 @@ def tidy(name: str) -> str:
 
 
 def algorithm_class(name: str) -> type[Algorithm[Any]]:
-    """A built-in algorithm or script, or one that the program has defined. A name causes no other import."""
-    from covey.algorithms.fixed import Random
+    """A built-in algorithm or script, or one that the program has defined. A name causes no other import.
+
+    The program's own class wins over a built-in one that took its name after the first release.
+    """
+    own = [] if tidy(name) in FIRST_BUILT_IN_NAMES else _own_algorithms(name)
+    if found := next(iter(own), None) or built_in_algorithm(name):
+        return found
+    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, import its class first.")
+
+
+def stored_algorithm_class(name: str, origin: str) -> type[Algorithm[Any]]:
+    """The class that a run was trained with. A built-in class never stands in for a user's, nor the other way round."""
+    if origin == BUILT_IN:
+        if found := built_in_algorithm(name):
+            return found
+        raise InputError(f"The run was trained with {name!r}, which this Covey does not have. Upgrade Covey.")
+    own = _own_algorithms(name)
+    if not own:
+        where = "" if origin == UNKNOWN else f" ({origin})"
+        raise InputError(
+            f"Unknown algorithm {name!r}: the run was trained with a class of your own{where}. Import it first."
+        )
+    return next((kind for kind in own if origin_of(kind) == origin), own[0])
+
+
+def built_in_algorithm(name: str) -> type[Algorithm[Any]] | None:
+    for package, names in (("algorithms", ALGORITHMS | {"random": "fixed.Random"}), ("envs", SCRIPTS)):
+        if tidy(name) in names:
+            found: type[Algorithm[Any]] = _load(package, names[tidy(name)])
+            return found
+    return None
+
+
+def _own_algorithms(name: str) -> list[type[Algorithm[Any]]]:
+    """The program's classes of this name, the latest definition first, as a notebook would expect."""
     from covey.core.algorithm import Algorithm
 
-    for package, names in (("algorithms", ALGORITHMS), ("envs", SCRIPTS)):
-        if tidy(name) in names:
-            built_in: type[Algorithm[Any]] = _load(package, names[tidy(name)])
-            return built_in
-    if tidy(name) == Random.name:
-        return Random
-    pending = Algorithm.__subclasses__()
+    found, pending = [], Algorithm.__subclasses__()
     while pending:
-        found = pending.pop()  # the latest definition wins, as a notebook would expect
-        if vars(found).get("name") == name:
-            return found
-        pending += found.__subclasses__()
-    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, import its class first.")
+        kind = pending.pop()
+        if vars(kind).get("name") == name and not is_built_in(kind):
+            found.append(kind)
+        pending += kind.__subclasses__()
+    return found
 
 
 def task_class(name: str) -> type[Task]:

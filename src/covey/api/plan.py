@@ -4,27 +4,31 @@ import importlib.metadata
 import math
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey.api.names import algorithm_class
+from covey.api.names import ALGORITHMS, algorithm_class, built_in_algorithm, tidy
 from covey.api.policy import algorithms_of
-from covey.api.presets import find_preset
+from covey.api.presets import Preset, find_preset
 from covey.api.self_play import against_fixed_opponent, require_no_opponent_settings, self_play_lineup, with_opponent
-from covey.api.sources import EnvLike, Source, open_source, overridden
+from covey.api.sources import EnvLike, Source, open_source, overridden, short_name, with_later_options
 from covey.api.teams import Player, Players, as_policy, by_side, is_saved, split_into_teams
 from covey.api.warm_start import WarmStart
 from covey.bridges.rows import row_size
 from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.errors import InputError, log, unknown
+from covey.core.conversion import as_path
+from covey.core.errors import InputError, log, unknown, warn_once
+from covey.core.limits import MOST_COMPILED_ENVS, MOST_HOSTED_ENVS, require_at_most
+from covey.core.origins import code_digest, origin_of
 from covey.core.settings import plain_key
 from covey.runs.config import read_toml
 from covey.runs.files import FORMAT, require_format
 from covey.runs.folder import find_policy
+from covey.runs.migrations import migrate_config, with_later_settings
 from covey.training.lineup import Lineup, Member
-from covey.training.machine import on_device
+from covey.training.machine import describe_machine, on_device
 from covey.training.memory import free_memory, require_memory
 from covey.training.settings import RunSettings
 
@@ -32,7 +36,8 @@ _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _LOWEST_GAMMA, _HORIZONS_AN_EPISODE = 0.95, 1.5
 _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
-_RECORDS = ("format", "algorithm", "environment", "versions")  # in a run's config, but not settings
+# In a run's config, but not settings.
+RECORDS = ("format", "algorithm", "environment", "origins", "encoders", "digests", "machine", "versions")
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,14 @@ class Choices:
     run: Mapping[str, Any] = field(default_factory=dict)
     algo: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, Any] = field(default_factory=dict)
+    records: Mapping[str, Any] = field(default_factory=dict)  # what a config has beside its settings
 
     @classmethod
     def from_config(cls, config: str | os.PathLike[str] | Mapping[str, Any] | None) -> "Choices":
-        values = dict(config or {}) if isinstance(config, Mapping | None) else read_toml(Path(config).expanduser())
-        require_format(values.get("format", FORMAT), Path("The config"))
+        values = dict(config or {}) if isinstance(config, Mapping | None) else read_toml(as_path("config", config))
+        if "format" in values:
+            require_format(values["format"], Path("The config"))
+            values = migrate_config(values)
         tables = {name: values.pop(name, {}) for name in ("algo", "env")}
         for name, table in tables.items():
             if not isinstance(table, Mapping):
@@ -54,9 +62,24 @@ class Choices:
                     f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command."
                 )
         for key, value in values.items():
-            if isinstance(value, Mapping) and key not in _RECORDS:
+            if isinstance(value, Mapping) and key not in RECORDS:
                 raise unknown("config table", key, ["algo", "env"], "A run's own settings go at the top.")
-        return cls(run_values({k: v for k, v in values.items() if k not in _RECORDS}), **tables)
+        records = {key: values.pop(key) for key in RECORDS if key in values}
+        run = run_values(values)
+        if "format" in records:  # a run wrote it, and may be older than some settings
+            run = with_later_settings(RunSettings, run)
+            tables["env"] = with_later_options(str(records.get("environment")), tables["env"])
+        return cls(run, records=records, **tables)
+
+    def note_unused_names(self, algorithms: Collection[str], environments: Collection[str]) -> None:
+        """A config may name an algorithm and an environment, but it is the command that chooses them."""
+        for key, chosen in (("algorithm", algorithms), ("environment", environments)):
+            named = show_players(self.records.get(key, ""))
+            if named and tidy(short_name(named)) not in {tidy(short_name(name)) for name in chosen}:
+                warn_once(
+                    f"The config names the {key} {named}, but the command's {', '.join(chosen)} wins. Only the "
+                    "config's settings are used."
+                )
 
 
 @dataclass(frozen=True)
@@ -65,6 +88,8 @@ class Plan:
     lineup: Lineup
     settings: RunSettings
     players: str | dict[str, str]  # as the config names them
+    origins: Mapping[str, str]  # of each team's algorithm, unless the team is a saved policy
+    digests: Mapping[str, str]  # of the user's code: the environment, the encoder, and each team's algorithm
     warm_start: WarmStart | None = None
 
     def config(self) -> dict[str, Any]:
@@ -79,6 +104,12 @@ class Plan:
             **self.settings.values(),
             "algo": values if isinstance(self.players, dict) else next(iter(values.values())),
             "env": dict(self.source.options),
+            "origins": dict(self.origins),
+            "encoders": {
+                team.name: origin_of(algorithm.encoder) for team, algorithm in self.lineup.learners if algorithm.encoder
+            },
+            "digests": dict(self.digests),
+            "machine": describe_machine(),
             "versions": {"python": platform.python_version(), **versions},
         }
 
@@ -95,12 +126,19 @@ class Plan:
         return f"{','.join(names)} on {self.source.label}"
 
 
+def show_players(players: Any) -> str:
+    """A config's `algorithm`, as the command takes it."""
+    return (
+        ",".join(f"{team}={name}" for team, name in players.items()) if isinstance(players, Mapping) else str(players)
+    )
+
+
 def run_values(values: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return RunSettings.spelled(values)
     except InputError:
         key = next(key for key in values if plain_key(key) not in RunSettings.options())
-        if plain_key(key) in algorithm_class("mappo").options():
+        if any(plain_key(key) in algorithm_class(name).options() for name in ALGORITHMS):
             raise InputError(f"{key} is an algorithm's setting. Put it under [algo], or in algo_options=.") from None
         raise unknown("run setting", key, RunSettings.options(), "Others go under [algo] or [env].") from None
 
@@ -141,7 +179,7 @@ def make_plan(
     if source.probe:
         run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[not source.probe.lengths]}
     for name, algorithm in chosen.items():
-        preset = find_preset(algorithm.name, source.name if presets else "", {**situation, **algorithm.values()})
+        preset = _preset(algorithm, source.name if presets else "", situation)
         values = preset.algo | (warm.architecture(algorithm, name) if warm else {}) | algorithm.given()
         chosen[name] = type(algorithm)(**values).replace(encoder=encoder or algorithm.encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
@@ -155,14 +193,37 @@ def make_plan(
 
     members = tuple(Member(team, chosen.get(team.name) or saved[team.name]._playing(team)) for team in teams)
     labels = {name: chosen[name].name if name in chosen else _reference(player) for name, player in named.items()}
+    label = labels if sides else labels["all"]
+    if presets:
+        config.note_unused_names([show_players(label)], [source.name])
     with on_device(settings.device):
         if settings.self_play:
             source, lineup = self_play_lineup(source, chosen, settings)
-            lineup = with_opponent(_fitted(lineup, settings), settings)
+            lineup = with_opponent(_fitted(lineup, source, settings), settings)
         else:
             require_no_opponent_settings(settings)
-            lineup = _fitted(Lineup(source.spec, members), settings)
-        return Plan(source, lineup, settings, labels if sides else labels["all"], warm)
+            lineup = _fitted(Lineup(source.spec, members), source, settings)
+        origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
+        return Plan(source, lineup, settings, label, origins, _digests(source, chosen), warm)
+
+
+def _preset(algorithm: Algorithm[Any], task: str, situation: Mapping[str, Any]) -> Preset:
+    """A user's class gets none for merely having a built-in one's name."""
+    if not isinstance(algorithm, built_in_algorithm(algorithm.name) or ()):
+        return Preset({}, {})
+    preset = find_preset(algorithm.name, task, {**situation, **algorithm.values()})
+    if "replay_steps" in preset.algo:  # unlike the user's own size, it gives way to the budget and to memory
+        preset.algo["replay_ceiling"] = preset.algo.pop("replay_steps")
+    return preset
+
+
+def _digests(source: Source, chosen: Mapping[str, Algorithm[Any]]) -> dict[str, str]:
+    digests = {"environment": source.digest}
+    for team, algorithm in chosen.items():
+        of_team = "" if team == "all" else f" of team {team}"
+        digests[f"algorithm{of_team}"] = code_digest(type(algorithm))
+        digests[f"encoder{of_team}"] = algorithm.encoder and code_digest(algorithm.encoder)
+    return {what: digest for what, digest in digests.items() if digest}
 
 
 def _reference(player: Player) -> str:
@@ -180,7 +241,7 @@ def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[C
         raise InputError(
             f'{kind.__name__} needs a name of its own, under which runs store it. Add: name = "my-algorithm"'
         )
-    values: dict[str, Any] = {}
+    values = with_later_settings(kind, {}) if "format" in layers[0].records else {}
     for layer, typed in zip(layers, ({}, player.given() if isinstance(player, Algorithm) else {}), strict=True):
         common = {key: value for key, value in layer.algo.items() if key not in sides}
         if len(sides) > 1:  # a setting for all teams goes to those that have it
@@ -188,6 +249,10 @@ def _choose(side: str, player: Player, sides: Mapping[str, Any], layers: tuple[C
         own = layer.algo.get(side, {})
         if not isinstance(own, Mapping):
             raise InputError(f"{side} is a team. Set one of its settings, as in --algo.{side}.lr 1e-3.")
+        for key in common.keys() & RunSettings.options().keys() - kind.options().keys():
+            raise InputError(
+                f"{key} is a setting of the run, not of the algorithm. Give it as --{key}, or at a config's top."
+            )
         values |= typed | kind.spelled(common) | kind.spelled(own)
     return kind(**values)
 
@@ -208,9 +273,11 @@ def _for_episodes(algorithm: Algorithm[Any], source: Source) -> Algorithm[Any]:
     return algorithm.replace(gamma=min(default, max(_LOWEST_GAMMA, round(1 - _HORIZONS_AN_EPISODE / lengths[0], 3))))
 
 
-def _fitted(lineup: Lineup, settings: RunSettings) -> Lineup:
+def _fitted(lineup: Lineup, source: Source, settings: RunSettings) -> Lineup:
     shape = lineup.shape
     require_memory(row_size(lineup.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
+    most = MOST_HOSTED_ENVS if source.probe else MOST_COMPILED_ENVS
+    require_at_most("The number of environments", shape.envs, most, "Lower --algo.num-envs.")
     share, members = free_memory() // len(lineup.learners), []
     for team, algorithm in lineup.members:
         if algorithm.learns and algorithm.rollout_shape != shape:

@@ -23,8 +23,9 @@ from covey.core.errors import InputError, unknown
 from covey.core.specs import Role, Roster
 from covey.core.team import Team
 from covey.runs.folder import find_policy
+from covey.training.jax_settings import in_32_bits
 from covey.training.lineup import ByTeam, Lineup, Member, Message, Policies, act_in_evaluation, initial_memories
-from covey.training.machine import jit, use_compile_cache
+from covey.training.machine import jit
 from covey.training.seating import are_alike
 from covey.training.seeds import derive_key
 
@@ -62,7 +63,8 @@ class TrainedPolicy:
     @property
     def messages(self) -> dict[str, Message]:
         """What each agent that spoke in the last call of `act` said."""
-        return self._compiled.lineup.messages(self._compiled.policies, self._memories) if self._time else {}
+        with in_32_bits():
+            return self._compiled.lineup.messages(self._compiled.policies, self._memories) if self._time else {}
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, sampled actions repeat."""
@@ -88,6 +90,7 @@ class TrainedPolicy:
             return self._lens.act(self._act(seen or observations, infos))
         return self._act(observations, infos)
 
+    @in_32_bits()
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
         if not self._time:
             self._make_room(observations)
@@ -185,10 +188,11 @@ def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
 
 
 def require_ensemble(files: Iterable[PolicyFile]) -> None:
-    if not any(file.playing(team).trained.policy.members() for file in files for team, _ in file.members):
+    if not any(file.playing(team).trained.playing.members() for file in files for team, _ in file.members):
         raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
 
 
+@in_32_bits()
 def load(
     run: str | os.PathLike[str],
     *,
@@ -202,5 +206,4 @@ def load(
     greedily or by sampling as the run's evaluations did, unless `sample` says otherwise. An ensemble draws a member
     for each episode, unless `member` names one, from 0.
     """
-    use_compile_cache()
     return TrainedPolicy(PolicyFile.read(find_policy(os.fspath(run))[1], encoder), sample, member)

@@ -1,7 +1,7 @@
 """A team's policy as a function of named arrays, which is what an exported graph holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,10 +18,12 @@ from covey.core.lens import Lens
 from covey.core.specs import Role
 from covey.core.steps import Links, Observation, TimeStep
 from covey.core.team import Team
-from covey.runs.files import named_leaves
+from covey.parts.arrays import select
+from covey.runs.trees import named_leaves
 
 _SPOKEN = ("sent", "message")  # memory that a lone agent needs of every speaker
-_FROM_OTHERS = (*_SPOKEN, "mean_action", "unheard")
+_FROM_OTHERS = ("mean_action", "unheard")
+_STEP_INPUTS = ("present", "action_mask", "started", *Links._fields)
 _MEANINGS = {
     "observation": "What is seen, as in the description's roles",
     "image": "A picture, as height × width × channel",
@@ -39,6 +41,8 @@ _MEANINGS = {
     "unheard": "The speakers whose message a listener has yet to hear",
     "outputs": "The message before rounding",
     "member": "Which of the ensemble plays this episode",
+    "memory": "The policy's own memory",
+    "started": "False on an episode's first step, where the policy takes its initial memory",
     "discrete": "The choice for each head",
     "continuous": "The action's vector, within its bounds",
     "gumbel": "Standard Gumbel draws",
@@ -71,6 +75,7 @@ class Wired:
     lens: Lens | None
     mode: Mode
     agent: str | None
+    built_in: bool  # whether the policy is one of Covey's, whose memories' names have a fixed meaning
 
     @cached_property
     def roles(self) -> list[Role]:
@@ -83,35 +88,36 @@ class Wired:
         ports = [port for role in self.roles for port in self._observation_ports(role)]
         by_agent = {"present": ("present", None if self.agent else blank.alive), "action_mask": ("mask", blank.mask)}
         by_agent |= {name: ("link", None if self.lens else x) for name, x in blank.links._asdict().items()}
-        by_agent |= {name: ("memory", x) for name, x in _by_name(jax.eval_shape(self.policy.initial_memory)).items()}
-        if self.mode != "greedy":
-            noise = _by_name(jax.eval_shape(self.policy.noise, jax.random.key(0)))
-            by_agent |= {name: ("noise", x) for name, x in noise.items() if name not in by_agent}
+        by_agent |= {name: ("memory", x) for name, x in self._memory.items()}
+        if self._starts_from_memory:
+            by_agent["started"] = ("memory", np.zeros((), bool))
+        if self.mode != "greedy":  # the draw of an ensemble's member is left out, since the member is an input
+            by_agent |= {name: ("noise", x) for name, x in self._noise.items() if name not in self._fixed_memory}
         for name, (kind, like) in by_agent.items():
             if like is not None and like.size:
                 port = Port.like(name, kind, like)
-                own = self._has_rows(like) and name not in _SPOKEN
+                own = self._has_rows(like) and name not in self._spoken
                 ports.append(port._replace(shape=(rows, *like.shape[1:])) if own else port)
         return ports
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         team, step = self.team, self._step(inputs)
-        before = self._filled(self.policy.initial_memory(), inputs)
-        shapes = jax.eval_shape(self.policy.noise, jax.random.key(0))
-        noise = self._filled(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), inputs)
-        memory, action, _ = self.policy.act(before, step, noise, self.mode)
+        initial = jax.tree.map(jnp.asarray, self.policy.initial_memory())
+        before = _filled(initial, self._memory, inputs)
+        if self._starts_from_memory:
+            before = select(inputs["started"], before, initial)
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._noise_shapes)
+        memory, action, _ = self.policy.act(before, step, _filled(zeros, self._noise, inputs), self.mode)
         outputs = {"discrete": self._choices(action.discrete), "continuous": team.to_bounds(action.continuous)}
-        outputs |= {f"next_{name}": array for name, array in _by_name(memory).items() if name != "member"}
-        if self.agent is not None:  # it can say what it sends, but not what it will hear
-            place = team.places[self.agent]
-            outputs = {
-                name.removeprefix("next_") + "_out" if name[5:] in _SPOKEN else name: array[place : place + 1]
-                if self._has_rows(array)
-                else array
-                for name, array in outputs.items()
-                if name[5:] in _SPOKEN or name[5:] not in _FROM_OTHERS
-            }
-        return {name: array for name, array in outputs.items() if array.size and name != "next_outputs"}
+        for name, array in zip(self._memory, jax.tree.leaves(memory), strict=True):
+            if output := self._output_name(name):
+                outputs[output] = array
+        if self._starts_from_memory:
+            outputs["next_started"] = jnp.logical_or(inputs["started"], True)
+        if self.agent is not None:
+            row = slice(team.places[self.agent], team.places[self.agent] + 1)
+            outputs = {name: array[row] if self._has_rows(array) else array for name, array in outputs.items()}
+        return {name: array for name, array in outputs.items() if array.size}
 
     def outputs(self) -> list[Port]:
         given = {port.name: jax.ShapeDtypeStruct(port.shape, port.dtype) for port in self.inputs}
@@ -126,6 +132,55 @@ class Wired:
         seen = self.lens.original_space if self.lens else self.adapter.observation_spaces[number]
         spaces = {"observation_space": seen, "action_space": self.adapter.action_spaces[number]}
         return {"name": role.name, "agents": role.agents, **spaces, "action": dataclasses.asdict(role.action)}
+
+    @cached_property
+    def _memory(self) -> dict[str, Any]:
+        """The shapes of the memory's arrays, by the names of their inputs."""
+        shapes = jax.eval_shape(self.policy.initial_memory)
+        is_number = getattr(shapes, "shape", None) == () and jnp.issubdtype(shapes.dtype, jnp.integer)
+        return _by_name(shapes, "member" if is_number and self._may_be_ensemble else "memory", self._step_inputs)
+
+    @cached_property
+    def _noise_shapes(self) -> Any:
+        return jax.eval_shape(self.policy.noise, jax.random.key(0))
+
+    @cached_property
+    def _noise(self) -> dict[str, Any]:
+        return _by_name(self._noise_shapes, "noise", {*self._step_inputs, *self._memory} - {*self._fixed_memory})
+
+    @cached_property
+    def _step_inputs(self) -> set[str]:
+        return {*_STEP_INPUTS, *(port.name for role in self.roles for port in self._observation_ports(role))}
+
+    @cached_property
+    def _starts_from_memory(self) -> bool:
+        """Every input of memory starts as zeros, so a policy whose own does not must be told when it has started."""
+        with jax.ensure_compile_time_eval():
+            return any(np.any(x) for x in jax.tree.leaves(self.policy.initial_memory()))
+
+    @property
+    def _may_be_ensemble(self) -> bool:
+        return self.built_in or bool(self.policy.members())
+
+    @property
+    def _fixed_memory(self) -> tuple[str, ...]:
+        """What the caller chooses once for an episode, and so has no output."""
+        return ("member",) if self._may_be_ensemble and "member" in self._memory else ()
+
+    @cached_property
+    def _spoken(self) -> tuple[str, ...]:
+        talks = jax.eval_shape(lambda: self.policy.messages(self.policy.initial_memory())) is not None
+        return _SPOKEN if talks else ()
+
+    def _output_name(self, name: str) -> str | None:
+        """The output that has the next value of a memory, if there is one."""
+        if name in self._fixed_memory or (self.built_in and name == "outputs"):
+            return None
+        if self.agent is not None and name in self._spoken:
+            return f"{name}_out"  # a lone agent can say what it sends, but not what it will hear
+        if self.agent is not None and self.built_in and name in _FROM_OTHERS:
+            return None
+        return f"next_{name}"
 
     @property
     def _blank(self) -> TimeStep:
@@ -149,11 +204,6 @@ class Wired:
     def _has_rows(self, array: Any) -> bool:
         return bool(array.shape[:1] == (self.team.size,))
 
-    def _filled(self, tree: Any, inputs: Mapping[str, Any]) -> Any:
-        named = _by_name(tree).items()
-        filled = [jnp.broadcast_to(inputs.get(name, x), x.shape) for name, x in named]
-        return jax.tree.unflatten(jax.tree.structure(tree), filled)
-
     def _step(self, inputs: Mapping[str, Any]) -> TimeStep:
         team, blank = self.team, self._blank
         present = inputs.get("present", np.array(team.agents) == self.agent)
@@ -169,7 +219,7 @@ class Wired:
                 observations[i] = Observation(vector, tuple(given))
             elif self.lens:
                 positions.append(jnp.zeros((len(role.agents), 2)))
-        links: Links = self._filled(blank.links, inputs)
+        links: Links = _filled(blank.links, _by_name(blank.links, "", ()), inputs)
         if self.lens and links.positions is not None:
             links = links._replace(positions=jnp.concatenate(positions))
         mask = None
@@ -194,11 +244,20 @@ class Wired:
         return jnp.concatenate(parts).astype(jnp.int32)
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
-    """Leaves by the last part of their paths. A bare array is an ensemble's member, and a clash gets a number."""
+def _by_name(tree: Any, bare_name: str, taken: Collection[str]) -> dict[str, Any]:
+    """Leaves by the last part of their stored names. A name that is in use gets a number."""
     named: dict[str, Any] = {}
     for path, leaf in named_leaves(tree, "").items():
         last = path.rpartition("/")[2]
-        name = "member" if not last else f"array_{last}" if last.isdigit() else last
-        named[f"{name}_{len(named)}" if name in named else name] = leaf
+        name = bare_name if not last else f"array_{last}" if last.isdigit() else last
+        while name in named or name in taken:
+            name = f"{name}_{len(named)}"
+        named[name] = leaf
     return named
+
+
+def _filled(tree: Any, named: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+    """`tree` with each leaf that has an input, under its name in `named`, taken from there."""
+    pairs = zip(named, jax.tree.leaves(tree), strict=True)
+    leaves = [jnp.broadcast_to(inputs.get(name, leaf), leaf.shape) for name, leaf in pairs]
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from covey.algorithms.fixed import Frozen, Trained, policy_template
-from covey.api.names import algorithm_class
+from covey.api.names import stored_algorithm_class
 from covey.bridges.adapter import Adapter
 from covey.bridges.naming import sides_like
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError
+from covey.core.origins import origin_of
 from covey.core.specs import EnvSpec, Side
 from covey.core.team import Team
-from covey.runs.files import Arrays, from_arrays, load_arrays, save_arrays, to_arrays
+from covey.runs.files import Arrays, load_arrays, save_arrays
+from covey.runs.migrations import migrate_arrays, migrate_policy, with_later_settings
+from covey.runs.trees import from_arrays, to_arrays
 from covey.training.lineup import Lineup, Member, Policies
 
 
@@ -45,12 +48,14 @@ class PolicyFile:
         arrays: Arrays = {}
         teams = []
         for i, (team, frozen) in enumerate(self.members):
-            algorithm, trained_as, policy = _trained(frozen)
+            algorithm, trained_as, policy, member = _trained(frozen)
             arrays |= to_arrays(policy, f"team{i}")
             teams.append({
                 "name": team.name,
                 "agents": team.agents,
                 "algorithm": algorithm.name,
+                "origin": origin_of(type(algorithm)),
+                "member": member,
                 "settings": algorithm.values(),
                 "own_encoder": algorithm.encoder is not None,
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
@@ -67,27 +72,27 @@ class PolicyFile:
     @classmethod
     def read(cls, path: Path, encoder: EncoderFactory | None = None) -> Self:
         arrays, about = load_arrays(path)
+        about = migrate_policy(about)
         adapter, members = Adapter.from_json(about["adapter"]), []
         for i, entry in enumerate(about["teams"]):
             if entry["own_encoder"] and encoder is None:
                 raise InputError(
                     f"{path} was trained with your own encoder, which it cannot hold. Pass it as encoder=."
                 )
-            algorithm = algorithm_class(entry["algorithm"])(**entry["settings"])
+            kind = stored_algorithm_class(entry["algorithm"], entry["origin"])
+            algorithm = kind(**with_later_settings(kind, entry["settings"]))
             algorithm = algorithm.replace(encoder=encoder) if entry["own_encoder"] else algorithm
-            origin = entry["trained_as"]
-            team = Team.of(EnvSpec.from_json(origin["env"]), origin["name"], origin["agents"])
+            trained_as = entry["trained_as"]
+            team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
+            template, prefix = policy_template(algorithm, team), f"team{i}"
             try:
-                policy = from_arrays(policy_template(algorithm, team), arrays, f"team{i}")
+                policy = from_arrays(template, migrate_arrays(arrays, about["format"], template, prefix), prefix)
             except InputError as error:
                 raise InputError(
                     f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
                 ) from None
-            members.append(
-                Member(
-                    Team.of(adapter.spec, entry["name"], entry["agents"]), Frozen.of(Trained(algorithm, team, policy))
-                )
-            )
+            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"]))
+            members.append(Member(Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]))
 
     def teams_in(self, spec: EnvSpec) -> list[Team]:

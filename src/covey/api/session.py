@@ -1,7 +1,6 @@
 """One stretch of training: it joins the loop to a run folder, to callbacks and to signals."""
 
 import contextlib
-import dataclasses
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,16 +11,18 @@ import jax
 import numpy as np
 
 from covey._startup import without_garbage_collection
+from covey.api.changes import announce_changes, changed_settings
 from covey.api.display import Display
 from covey.api.plan import Plan
 from covey.api.saved import PolicyFile
 from covey.api.warm_start import WarmStart
-from covey.bridges.signals import handle_here
+from covey.bridges.signals import EnvironmentAbandoned, abandon_environment, handle_here, waiting_for_environment
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.parts.arrays import size_in_bytes
-from covey.runs.files import from_arrays, to_arrays
 from covey.runs.folder import RunFolder
 from covey.runs.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
+from covey.runs.migrations import migrate_arrays, migrate_config
+from covey.runs.trees import from_arrays, from_record, to_arrays, to_record
 from covey.runs.videos import write_video
 from covey.training.collector import Collector
 from covey.training.compiled import CompiledCollector
@@ -33,8 +34,6 @@ from covey.training.lineup import Policies
 from covey.training.loop import Loop
 from covey.training.memory import claim_memory, require_memory
 from covey.training.scores import Evaluation
-
-_FREE_TO_CHANGE = ("versions", "steps", "environment", "workers", "device")  # between stretches of one run
 
 
 class Status:
@@ -56,6 +55,10 @@ class Status:
     def stop(self) -> None:
         """End the run here, with a checkpoint from which it can be resumed."""
         self._stop()
+
+    def __repr__(self) -> str:
+        returns = [f"{name} {self.metrics[name]:.4g}" for name in ("return", "eval/return") if name in self.metrics]
+        return f"<Status {', '.join([f'at step {self.steps:,}', *returns])}>"
 
 
 Callback: TypeAlias = Callable[[Status], object]
@@ -119,7 +122,7 @@ class Session:
                 loop.run()
             except RunError as error:
                 kept = f"\nThe last good checkpoint is kept in {folder.path}." * folder.policy_path().exists()
-                raise RunError(f"{error}{kept}") from error
+                raise type(error)(f"{error}{kept}") from error
         if self._failure:
             raise self._failure
         if self._signalled:
@@ -154,14 +157,17 @@ class Session:
             "options": source.options,
             "time_limit": settings.time_limit,
             "info": settings.info,
+            "digest": self._plan.digests.get("environment"),
         }
         PolicyFile.of(source.adapter, self._plan.lineup, policies, environment, steps).write(
             self._folder.policy_path(label)
         )
 
     def film(self, policies: Policies, steps: int) -> None:
+        if not self._films:
+            return
         try:
-            if self._films:
+            with contextlib.suppress(EnvironmentAbandoned), waiting_for_environment():
                 write_video(self._folder.path / "replays" / f"{steps}.gif", self._referee.frames(policies, "replay", 0))
         except Exception as error:  # a picture is not worth a run
             log.warning(f"Training goes on without replays. {error}")
@@ -169,9 +175,7 @@ class Session:
 
     def checkpoint(self, state: RunState, ledger: Ledger, policies: Policies) -> None:
         arrays = to_arrays(state, "state") | to_arrays(self._collector.snapshot(), "collector")
-        self._folder.save_checkpoint(
-            ledger.steps, arrays, {"ledger": dataclasses.asdict(ledger), "config": self._plan.config()}
-        )
+        self._folder.save_checkpoint(ledger.steps, arrays, {"ledger": to_record(ledger), "config": self._plan.config()})
         self.keep("last", policies, ledger.steps)
 
     def _first_state(self) -> RunState:
@@ -188,25 +192,21 @@ class Session:
             log.warning("The run had not reached its first checkpoint, so it starts from the beginning.")
             return None
         (arrays, about), total = checkpoint, self._plan.settings.steps
-        ledger, planned = Ledger(**about["ledger"]), about["config"]["steps"]
+        ledger, before = from_record(Ledger, about["ledger"]), migrate_config(about["config"])
+        planned, template = before["steps"], self._collector.template()
         if total != planned and total <= ledger.steps:
             raise InputError(
                 f"The run has taken {ledger.steps:,} steps already. --steps is the new total, so give more."
             )
-        changes = ", ".join(_differences(about["config"], self._plan.config()))
         try:
-            state: RunState = from_arrays(self._collector.template(), arrays, "state")
+            state: RunState = from_arrays(template, migrate_arrays(arrays, about["format"], template, "state"), "state")
         except InputError as error:
+            changes = ", ".join(changed_settings(before, self._plan.config()))
             cause = (
                 f"Undo the change to {changes} in config.toml." if changes else "Use the same environment and encoder."
             )
             raise InputError(f"The checkpoint does not fit this run: {error}. {cause}") from None
-        if changes:
-            log.warning(f"config.toml has changed since the checkpoint. From here on the run uses the new {changes}.")
-        if total != planned:
-            log.warning(
-                f"The budget goes from {planned:,} to {total:,} steps, which stretches the schedules from here on."
-            )
+        announce_changes(before, self._plan.config())
         snapshot = {
             name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")
         }
@@ -229,6 +229,8 @@ class Session:
         def on_signal(number: int) -> None:
             if self._signalled and number == signal.SIGINT:
                 raise KeyboardInterrupt  # a second Ctrl-C does not wait
+            if self._signalled:
+                abandon_environment()  # schedulers often send SIGTERM twice, so the run is still saved
             self._stopping = self._signalled = True
 
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -238,11 +240,3 @@ class Session:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
-    for key, value in new.items():
-        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping) and key not in _FREE_TO_CHANGE:
-            yield from _differences(old[key], value, f"{path}{key}.")
-        elif path + key not in _FREE_TO_CHANGE and jax.tree.leaves(old.get(key, value)) != jax.tree.leaves(value):
-            yield path + key

@@ -1,7 +1,10 @@
 """From whatever names an environment to something that can be played."""
 
 import dataclasses
+import functools
 import importlib.util
+import inspect
+import numbers
 import os
 import re
 import types
@@ -13,7 +16,7 @@ from typing import Any, Self, TypeAlias
 from covey.api.names import TASKS, make_lens, task_class, tidy
 from covey.bridges.adapter import Adapter
 from covey.bridges.codecs import Breach
-from covey.bridges.factories import Factory, explain, lasting_name
+from covey.bridges.factories import Factory, explain, find_module, lasting_name
 from covey.bridges.games import Game
 from covey.bridges.hosted import HostedEnv, build, close_game, start_game
 from covey.bridges.jaxmarl import JaxMarlEnv, is_jaxmarl
@@ -22,12 +25,16 @@ from covey.bridges.naming import sides_from_patterns
 from covey.bridges.probe import Probe, probe
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
-from covey.core.errors import USER_FAULTS, InputError, unknown
+from covey.core.errors import USER_FAULTS, InputError, unknown, warn_once
+from covey.core.limits import require_sizes
+from covey.core.origins import FROM_PYTHON, code_digest
 from covey.core.settings import plain_key
-from covey.core.specs import EnvSpec, Side
+from covey.core.specs import LONGEST_EPISODE, EnvSpec, Side
 from covey.envs.task import Task
 from covey.runs.config import is_storable
+from covey.runs.migrations import with_later_settings
 from covey.training.episodes import CompiledEnv
+from covey.training.jax_settings import is_x64_asked_for
 from covey.training.lineup import Lineup
 from covey.training.referees import CompiledReferee, HostedReferee, Referee
 from covey.training.settings import EnvSettings
@@ -35,8 +42,8 @@ from covey.training.settings import EnvSettings
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
 _Wrap: TypeAlias = Callable[[Game], Game]
-_NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
-_FROM_PYTHON = "python:"  # marks a name that cannot bring the environment back
+NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
+_EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps")
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Source:
     adapter: Adapter
     env: CompiledEnv | HostedEnv
     probe: Probe | None = None
+    digest: str | None = None  # of the user's code, if it is at hand
 
     @property
     def spec(self) -> EnvSpec:
@@ -98,7 +106,24 @@ def source_name(env: EnvLike) -> str:
         return names[0]
     source = _as_source(env)
     name = None if isinstance(source, Env) else lasting_name(source)
-    return name or _FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
+    return name or FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
+
+
+def source_digest(env: EnvLike) -> str | None:
+    """What tells two versions of a user's environment apart, and two environments whose files have one name."""
+    if is_task_name(env) or (isinstance(env, str) and env.startswith(FROM_PYTHON)):
+        return None
+    source: Any = _as_source(env)
+    if isinstance(source, str):
+        module = find_module(source)
+        return code_digest(module) if module else None
+    source = source.func if isinstance(source, functools.partial) else source
+    return code_digest(source if inspect.isclass(source) or inspect.isroutine(source) else type(source))
+
+
+def with_later_options(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a run stored for its environment, with those that its task did not yet have."""
+    return with_later_settings(task_class(name), stored) if name in TASKS else dict(stored)
 
 
 def is_same_environment(env: EnvLike, name: str) -> bool:
@@ -113,7 +138,7 @@ def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, A
 
 
 def short_name(name: str) -> str:
-    return re.split(r"[/\\]", name.removeprefix(_FROM_PYTHON))[-1]
+    return re.split(r"[/\\]", name.removeprefix(FROM_PYTHON))[-1]
 
 
 def _is_built_jaxmarl(env: object) -> bool:
@@ -136,12 +161,12 @@ def open_source(
 
     `lens` is that of a saved policy which is to play it.
     """
-    if isinstance(env, str) and env.startswith(_FROM_PYTHON):
+    if isinstance(env, str) and env.startswith(FROM_PYTHON):
         raise InputError(
-            f"This run's environment, {env.removeprefix(_FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
+            f"This run's environment, {env.removeprefix(FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
             "Give it again, as env= in Python or as --env file.py:factory."
         )
-    if lost := [key for key, value in options.items() if isinstance(value, dict) and value == _NOT_STORED]:
+    if lost := [key for key, value in options.items() if isinstance(value, dict) and value == NOT_STORED]:
         raise InputError(
             f"A run folder cannot hold the environment's option {lost[0]!r}. Give it again, in env_options=."
         )
@@ -155,7 +180,7 @@ def open_source(
         source = _compiled(name, {}, env, settings)
     else:
         factory = Factory(given, Factory(given).spelled(options))
-        stored = {key: value if is_storable(value) else _NOT_STORED for key, value in factory.options.items()}
+        stored = {key: value if is_storable(value) else NOT_STORED for key, value in factory.options.items()}
         built = _built(factory)
         if isinstance(built, Env) or is_jaxmarl(built):
             source = _compiled(name, stored, built, settings)
@@ -163,6 +188,7 @@ def open_source(
             source = _hosted(name, stored, LensedFactory(factory, through), Lensed(built, through), settings, wrap)
         else:
             source = _hosted(name, stored, factory, built, settings, wrap)
+    source = dataclasses.replace(source, digest=source_digest(env))
     return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
 
 
@@ -192,15 +218,25 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
         raise InputError(
             "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
         )
+    longest = _longest_episode(env, options)
     if not isinstance(env, Env):
         env = JaxMarlEnv(env, settings.info)
     elif missing := set(settings.info) - set(env.spec.metrics):
         raise unknown(
             "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
         )
+    require_sizes(env.spec)
+    if name not in TASKS and is_x64_asked_for():
+        warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
     adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, lens=getattr(env, "lens", None) if name in TASKS else None)
-    return Source(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit))
+    return Source(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit, longest))
+
+
+def _longest_episode(env: Any, options: Mapping[str, Any]) -> int:
+    """Where an episode that does not end is cut. That is never before a limit that the environment has itself."""
+    declared = [options.get(name, getattr(env, name, None)) for name in _EPISODE_LENGTH_NAMES]
+    return max([LONGEST_EPISODE, *(int(steps) + 1 for steps in declared if isinstance(steps, numbers.Integral))])
 
 
 def _hosted(

@@ -1,5 +1,6 @@
 """`train` and `resume`."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate_random
+from covey.api.names import stored_algorithm_class
 from covey.api.plan import Choices, Plan, make_plan, run_values
 from covey.api.policy import load
 from covey.api.session import Callback, Session
 from covey.api.sources import EnvLike
-from covey.api.teams import Players, is_saved
+from covey.api.teams import Players
 from covey.core.algorithm import EncoderFactory
+from covey.core.conversion import as_path
 from covey.runs.folder import RunFolder
 from covey.runs.plots import draw_curve
 from covey.training.iteration import Hook
+from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
-from covey.training.machine import on_device, use_compile_cache
+from covey.training.machine import on_device
 from covey.training.scores import Evaluation
 
 
@@ -41,6 +45,7 @@ class Run:
     __str__ = __fspath__
 
 
+@covey_jax_settings()
 def train(
     algo: Players,
     env: EnvLike,
@@ -62,8 +67,7 @@ def train(
     command's other flags: `steps`, `seed`, `workers` and so on. Whatever is not given comes from `config`, then
     from the task's preset, then from the defaults.
     """
-    use_compile_cache()
-    folder = None if out is None else RunFolder(Path(out).expanduser())
+    folder = None if out is None else RunFolder(as_path("out", out))
     if folder:
         folder.require_vacant()
     arguments = Choices(_given(settings), algo_options or {}, env_options or {})
@@ -77,6 +81,7 @@ def train(
             return Run(folder.path, *session.run(folder, resuming=False), plan)
 
 
+@covey_jax_settings()
 def resume(
     run: str | os.PathLike[str],
     *,
@@ -95,25 +100,24 @@ def resume(
     `steps` is a new total, which stretches the schedules. `env`, `env_options` and `encoder` hand back what a folder
     cannot hold.
     """
-    use_compile_cache()
     folder = RunFolder.existing(Path(run))
     with folder.locked():
         config = folder.read_config()
-        players = config["algorithm"]
-        if isinstance(players, dict) and folder.policy_path().exists():  # it holds a copy of each frozen team
-            players = {side: load(run, encoder=encoder) if is_saved(name) else name for side, name in players.items()}
+        players = _stored_players(folder, config, encoder)
         arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
         stored = Choices.from_config(config)
         plan = make_plan(
             players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False
         )
-        plan = Plan(plan.source, plan.lineup, plan.settings, config["algorithm"])
+        digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
+        plan = dataclasses.replace(plan, players=config["algorithm"], digests=digests)
         with on_device(plan.settings.device):
             session = Session(plan, callbacks, hook, quiet)
             session.compile()
             return Run(folder.path, *session.run(folder, resuming=True), plan)
 
 
+@covey_jax_settings()
 def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     """Score random play on the episodes of the last evaluation, and draw the learning curve."""
     plan, curve = run._plan, run.path / "curve.png"
@@ -127,6 +131,19 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
         curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}
     )
     return scores, curve
+
+
+def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: EncoderFactory | None) -> Any:
+    def player(team: str, name: str) -> Any:
+        if origin := config.get("origins", {}).get(team):
+            return stored_algorithm_class(name, origin)
+        # A frozen team. The run's own policy file holds a copy of it, once there is one.
+        return load(folder.path, encoder=encoder) if folder.policy_path().exists() else name
+
+    players = config["algorithm"]
+    if isinstance(players, dict):
+        return {team: player(team, name) for team, name in players.items()}
+    return player("all", players)
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`--init`: a new run that starts from a saved policy."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,8 +16,10 @@ from covey.core.errors import InputError
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.parts.networks import NetworkSettings
-from covey.runs.files import Arrays, Damaged, load_arrays, named_leaves
+from covey.runs.files import Arrays, Damaged, load_arrays
 from covey.runs.folder import RunFolder, find_policy
+from covey.runs.migrations import migrate_arrays
+from covey.runs.trees import named_leaves, take_leaf, with_leaves
 from covey.training.lineup import ByTeam, Lineup, Member
 
 _START = Progress(0.0, 1.0)  # type: ignore[arg-type]
@@ -65,8 +66,10 @@ class WarmStart:
         for team, algorithm in lineup.learners:
             trained = self._trained(team)
             shapes, leaves = self._policy_leaves(trained, Member(team, algorithm), lineup)
-            rest = _learned_leaves(shapes, algorithm, checkpoint, f"state/learners/{trained.team.name}")
-            whole = rest if algorithm.name == trained.algorithm.name else {}
+            whole = {}
+            if checkpoint and algorithm.name == trained.algorithm.name:
+                prefix = f"state/learners/{trained.team.name}"
+                whole = _learned_leaves(shapes, algorithm, migrate_arrays(*checkpoint, shapes, prefix), prefix)
             transplant.leaves[team.name] = leaves | whole
             transplant.notes.append(
                 f"Team {team.name!r} starts from the policy of step {self.file.steps:,} in {self.folder.path}, "
@@ -82,12 +85,16 @@ class WarmStart:
                 raise
             return self.file.playing(self.file.members[0].team).trained  # for agents with other names
 
-    def _checkpoint(self) -> Arrays:
-        """The one that was written with this policy, if the run still has it."""
+    def _checkpoint(self) -> tuple[Arrays, int] | None:
+        """The arrays and the format of the one that was written with this policy, if the run still has it."""
+        path = self.folder.checkpoint_path(self.file.steps)
+        if not path.exists():
+            return None
         try:
-            return load_arrays(self.folder.checkpoint_path(self.file.steps))[0]
+            arrays, about = load_arrays(path)
         except Damaged:
-            return {}
+            return None
+        return arrays, about["format"]
 
     def _policy_leaves(self, trained: Trained, member: Member, lineup: Lineup) -> tuple[Any, dict[int, Any]]:
         """The shapes of the new state, and the saved arrays for those of its leaves that make up its policy."""
@@ -117,12 +124,15 @@ class WarmStart:
         return shapes, {place: weights[number] for place, number in places.items()}
 
 
-def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Mapping[str, Any], prefix: str) -> Any:
+def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, prefix: str) -> dict[int, Any]:
     """All that the algorithm names as learned, or nothing if some of it is missing or does not fit."""
-    parts, found = tuple(f"{prefix}/{part}/" for part in algorithm.learned), {}
-    for place, (name, like) in enumerate(named_leaves(shapes, prefix).items()):
-        if f"{name}/".startswith(parts):
-            if name not in checkpoint or checkpoint[name].shape != like.shape:
-                return {}
-            found[place] = checkpoint[name]
-    return found
+    parts, unused = tuple(f"{prefix}/{part}/" for part in algorithm.learned), dict(checkpoint)
+    try:
+        leaves = [
+            take_leaf(like, unused, name) if f"{name}/".startswith(parts) else like
+            for name, like in named_leaves(shapes, prefix).items()
+        ]
+    except InputError:
+        return {}
+    filled = jax.tree.leaves(with_leaves(shapes, leaves))
+    return {place: leaf for place, leaf in enumerate(filled) if not isinstance(leaf, jax.ShapeDtypeStruct)}

@@ -16,8 +16,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from covey.core.conversion import DottedFloat, Limits, Option, convert, refuse_escapes
 from covey.core.errors import USER_FAULTS, InputError, unknown
-from covey.core.settings import Limits, Option, convert, plain_key
+from covey.core.origins import importable_name
+from covey.core.settings import plain_key
 
 SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"  # a variable, so that worker processes inherit it
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
@@ -59,16 +61,19 @@ class Factory:
             if plain_key(key) not in names and not takes_others:
                 raise unknown("environment option", key, named)
         spelled = {k if k in named else names.get(plain_key(k), k.replace("-", "_")): v for k, v in options.items()}
-        return {key: _like(named[key].default, value) if key in named else value for key, value in spelled.items()}
+        defaults = {name: parameter.default for name, parameter in named.items()}
+        return {key: _like(key, defaults.get(key), value) for key, value in spelled.items()}
 
 
-def _like(default: Any, value: Any) -> Any:
+def _like(name: str, default: Any, value: Any) -> Any:
     """A value from a flag or a file in the type of the option's default, where that is plainly what was meant."""
+    if isinstance(value, DottedFloat):
+        return convert(Option(name, int if type(default) is int else float, default, "", Limits()), value)
     if isinstance(default, tuple) and isinstance(value, list):
         return tuple(value)
     if type(default) in (bool, int, float) and type(value) is str:
         with contextlib.suppress(InputError):
-            return convert(Option("", type(default), default, "", Limits()), value)
+            return convert(Option(name, type(default), default, "", Limits()), value)
     return value
 
 
@@ -77,19 +82,23 @@ def lasting_name(source: str | Callable[..., Any]) -> str | None:
     if isinstance(source, str):
         file, factory = split_file(source)
         return source if file is None else f"{file.resolve()}:{factory}".removesuffix(":")
-    module, name = sys.modules.get(getattr(source, "__module__", "")), getattr(source, "__qualname__", "")
-    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not source:
+    return importable_name(source)
+
+
+def find_module(name: str) -> ModuleType | None:
+    """The module or the file in which a name's factory stands. An id in a registry has none."""
+    file, scheme = split_file(name)[0], name.partition(":")[0]
+    if scheme in _SCHEMES:
         return None
-    is_lone_file = not module.__package__ and module.__file__ and "site-packages" not in module.__file__
-    return f"{module.__file__ if is_lone_file else module.__name__}:{name}"
+    return _import_file(file) if file else import_module(scheme)
 
 
 def find_function(name: str) -> Callable[..., Any]:
     scheme, _, rest = name.partition(":")
-    if scheme in _SCHEMES:
+    if (module := find_module(name)) is None:
         return functools.partial(_SCHEMES[scheme], rest)
     file, factory = split_file(name)
-    module, factory = (_import_file(file), factory) if file else (import_module(scheme), rest)
+    factory = factory if file else rest
     callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
     factory = factory or next((key for key in _USUAL_FACTORIES if key in callables), "")
     if not factory:
@@ -139,6 +148,7 @@ def _import_file(path: Path) -> ModuleType:
     if SHIPPED_ROOT in os.environ and (copy := shipped_path(path, Path(os.environ[SHIPPED_ROOT]))).exists():
         path = copy
     if not path.is_file():
+        refuse_escapes("The environment's file", str(path))
         raise InputError(f"There is no file {path}. Check the path; for a stored run, give the new one with --env.")
     path = path.resolve()
     name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"

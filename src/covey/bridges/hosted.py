@@ -78,6 +78,10 @@ def keeping_global_random() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
+def warn_of_cut(steps: int) -> None:
+    warn_once(f"Episodes are being cut at {steps:,} steps. Set --time-limit to choose the length.")
+
+
 def user_failure(error: BaseException, where: str) -> RunError:
     """An error in the user's code, with their part of the traceback."""
     if isinstance(error, Breach):
@@ -166,9 +170,7 @@ class Instance:
         playing = {agent for agent in outcome.agents if not _flagged(outcome, agent)}
         if self.time >= (self._env.time_limit or LONGEST_EPISODE):
             if not self._env.time_limit:
-                warn_once(
-                    f"Episodes are being cut at {LONGEST_EPISODE:,} steps. Set --time-limit to choose the length."
-                )
+                warn_of_cut(LONGEST_EPISODE)
             if not playing and not truncated:  # the environment's own limit, reported as a termination
                 terminated, truncated = set(), terminated
             playing, truncated = set(), truncated | (playing & self._playing)

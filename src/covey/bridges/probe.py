@@ -16,6 +16,7 @@ from covey.bridges.links import LinkWatch
 from covey.bridges.rows import Rows
 from covey.bridges.spaces import Space, describe, describe_value
 from covey.core.errors import USER_FAULTS, InputError, unknown, warn_once
+from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
 
 _STEPS, _EPISODES = 200, 3
 
@@ -68,6 +69,7 @@ def read_spaces(
             ) from error
         raise user_failure(error, "in its first reset") from error
     spaces: dict[Hashable, tuple[Space, Space]] = {}
+    require_at_most("The number of agents", len(game.possible_agents()), MOST_AGENTS)
     for agent in game.possible_agents():
         observation, action = game.spaces(agent)
         try:
@@ -80,6 +82,7 @@ def read_spaces(
     if len(set(names)) < len(names):
         raise InputError(f"--info names an entry twice, in {list(info)}. Give each once.")
     adapter = Adapter.for_spaces(spaces, image_size).with_spec(turn_based=game.turn_based, metrics=names)
+    require_sizes(adapter.spec)
     return HostedEnv(factory, adapter, time_limit=time_limit, info=info)
 
 

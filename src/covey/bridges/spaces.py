@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.core.limits import MOST_ACTION_SIZE, MOST_NESTING, require_at_most
 from covey.core.specs import ActionSpec, ObservationSpec
 
 Space: TypeAlias = dict[str, Any]
@@ -22,16 +23,19 @@ MASK_KEY = "action_mask"
 _MOST_INTEGER_CHOICES = 32  # an integer Box with a wider range is continuous, and rounded
 
 
-def describe(space: Any, *, action: bool) -> Space:
+def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
     """Describe a Gymnasium space, or one from Gym or JaxMARL, which use the same class names."""
     if type(space) is dict and "kind" in space:  # described already
         return space
+    if depth > MOST_NESTING:
+        raise InputError(f"it is nested more than {MOST_NESTING} deep. Flatten it.")
     kinds = {base.__name__ for base in type(space).__mro__}
     if "Dict" in kinds:
         keys = [key for key in space.spaces if action or key != MASK_KEY]
-        return {"kind": "dict", "keys": keys, "items": [describe(space.spaces[key], action=action) for key in keys]}
+        items = [describe(space.spaces[key], action=action, depth=depth + 1) for key in keys]
+        return {"kind": "dict", "keys": keys, "items": items}
     if "Tuple" in kinds:
-        items = [describe(item, action=action) for item in space.spaces]
+        items = [describe(item, action=action, depth=depth + 1) for item in space.spaces]
         return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
     if "Discrete" in kinds:
         return _discrete("discrete", space.n, getattr(space, "start", 0), space.dtype)
@@ -122,6 +126,7 @@ def size(leaf: Space) -> int:
 
 
 def _action_box(space: Any) -> Space:
+    require_at_most("its number of dimensions", math.prod(space.shape), MOST_ACTION_SIZE)
     low, high = (np.broadcast_to(np.asarray(bound, float), space.shape) for bound in (space.low, space.high))
     if np.dtype(space.dtype).kind != "f" and (high - low < _MOST_INTEGER_CHOICES).all():
         return _discrete("discrete", high - low + 1, low, space.dtype) | {"array": True}

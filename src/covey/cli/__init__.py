@@ -18,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             command, arguments = parse([word for word in words if word != "--debug"])
+            arguments.owns_process = argv is None
             result = command(arguments)
         with contextlib.suppress(BrokenPipeError):  # as after `covey list | head`
             print(result.text, file=results, flush=True)

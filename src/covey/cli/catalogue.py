@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from covey.core.settings import Limits, Option
+from covey.core.conversion import Limits, Option
+from covey.core.limits import MOST_EPISODES
 from covey.studies.settings import ExecutorSettings
 from covey.training.settings import EnvSettings, RunSettings
 
@@ -15,8 +16,8 @@ class Command(NamedTuple):
     module: str = "commands"
 
 
-def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None) -> Option:
-    return Option(name, kind, default, help, Limits(low))
+def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None, high: int | None = None) -> Option:
+    return Option(name, kind, default, help, Limits(low, high))
 
 
 def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
@@ -92,7 +93,7 @@ COMMANDS = {
         (
             _flag("algos", tuple[str, ...], (), "The algorithms, each as `covey train` takes it."),
             _flag("envs", tuple[str, ...], (), "The environments, likewise."),
-            _flag("seeds", int, 5, "How many seeds.", low=1),
+            _flag("seeds", int, 5, "How many seeds, or a list of them, as in --seeds 3 7 8.", low=1),
             _flag("out", str, "", "The study's folder."),
             *_MANY_RUNS,
         ),
@@ -119,7 +120,13 @@ COMMANDS = {
         (
             _flag("out", str, "report.html", "The page. The files go to a folder beside it."),
             _METRIC,
-            _flag("episodes", int, 100, "Fresh episodes for a run that has no final score yet.", low=1),
+            _flag(
+                "episodes",
+                int,
+                100,
+                "Fresh episodes for a run with no final score yet, or with a score from fewer.",
+                low=1,
+            ),
             _flag("replays", int, 6, "The most that are filmed.", low=0),
         ),
         (),
@@ -153,7 +160,7 @@ COMMANDS = {
         "Play an environment at random, describe it, and list its faults.",
         ("ENV",),
         (
-            _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1),
+            _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),
             *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size"),
         ),
         ("env",),

@@ -1,8 +1,10 @@
 """What each command calls, and prints."""
 
 import json
+import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from covey.api.checking import check, refusals
@@ -14,6 +16,9 @@ from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
+from covey.core.errors import log
+from covey.runs.folder import RunFolder
+from covey.training.machine import THREADS_VARIABLE, xla_threads
 from covey.training.scores import UNIT, Evaluation, Score
 from covey.training.settings import EnvSettings
 
@@ -24,7 +29,20 @@ def train_command(arguments: Arguments) -> Result:
 
 
 def resume_command(arguments: Arguments) -> Result:
+    if arguments.owns_process:
+        _use_recorded_threads(arguments.words[0])
     return _trained(resume(arguments.words[0], **arguments.flags))
+
+
+def _use_recorded_threads(run: str) -> None:
+    """A resumed run is exact only with the number of threads that it had. That must be set before JAX computes."""
+    threads = RunFolder.existing(Path(run)).recorded_threads()
+    if threads and threads != xla_threads() and THREADS_VARIABLE not in os.environ:
+        os.environ[THREADS_VARIABLE] = str(threads)
+        log.warning(
+            f"The run goes on with the number of threads that it had, {threads}, so that it stays exact. Set "
+            f"{THREADS_VARIABLE} to choose another."
+        )
 
 
 def eval_command(arguments: Arguments) -> Result:
@@ -110,16 +128,8 @@ def _scores(columns: dict[str, Evaluation]) -> str:
         returns |= {f"return of role {name}": score for name, score in evaluation.roles.items()}
         return returns | dict(evaluation.metrics) | {"steps an episode": evaluation.lengths}
 
-    def cell(score: Score) -> str:
-        low, high = score.ci95
-        return (
-            "not reported"
-            if not len(score.values)
-            else f"{score.mean:.4g}" + f" ({low:.4g} to {high:.4g})" * (low < high)
-        )
-
     first, scores = next(iter(columns.values())), [lines(evaluation) for evaluation in columns.values()]
-    rows = [["", *columns], *([name, *(cell(column[name]) for column in scores)] for name in scores[0])]
+    rows = [["", *columns], *([name, *(str(column[name]) for column in scores)] for name in scores[0])]
     manner = "" if next(iter(columns)) == "random play" else " sampled" if first.sampled else " greedy"
     return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes, with 95% intervals. A return is the {UNIT}."
 

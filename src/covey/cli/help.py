@@ -11,7 +11,7 @@ from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_cl
 from covey.api.presets import find_preset
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
-from covey.core.settings import Option
+from covey.core.conversion import Option, StepCount
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; or one for each team, as in adversary=mappo,agent=random, where a team may also "
@@ -106,7 +106,7 @@ def _placeholder(kind: Any) -> str:
         return "|".join(get_args(kind))
     if get_origin(kind) is tuple:
         return _placeholder(get_args(kind)[0]).rstrip(".") + "..."
-    return {bool: "", int: "N", float: "X", str: "TEXT"}[kind]
+    return {bool: "", int: "N", StepCount: "N", float: "X", str: "TEXT"}[kind]
 
 
 def _row(left: str, right: str) -> str:

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -46,6 +46,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(
             f"This needs {module}, which is not installed. In Covey's folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+def some(items: Sequence[str], most: int = 4) -> str:
+    """The first few of a list that may be long."""
+    rest = f"; and {len(items) - most:,} more" if len(items) > most else ""
+    return "; ".join(items[:most]) + rest
 
 
 def show_bytes(count: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
+from covey.core.limits import MOST_AGENTS, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
@@ -30,10 +31,10 @@ def _role(agents: int, choices: int) -> Role:
 class GaussianSqueeze(Task):
     """Each agent picks 0 to 9, again and again, and all are paid only if the sum is near a target."""
 
-    agents: int = setting(100, "The number of agents.", low=2)
+    agents: int = setting(100, "The number of agents.", low=2, high=MOST_AGENTS)
     mean: float = setting(400.0, "μ, in the pay x·exp(−(x − μ)²/σ²) for a sum of x.", low=0)
     width: float = setting(200.0, "σ, in that pay.", above=0)
-    max_cycles: int = setting(10, "The rounds in an episode.", low=1)
+    max_cycles: int = setting(10, "The rounds in an episode.", low=1, high=MOST_COUNTED)
 
     @cached_property
     def spec(self) -> EnvSpec:
@@ -61,11 +62,11 @@ class GaussianSqueeze(Task):
 class Ising(Task):
     """Spins on a torus, each paid for agreeing with its four neighbours."""
 
-    size: int = setting(20, "The side of the lattice.", low=3)
+    size: int = setting(20, "The side of the lattice.", low=3, high=1000)
     coupling: float = setting(1.0, "λ: a spin a is paid h·a + λ/2·a·(the sum of its neighbours).")
     field: float = setting(0.0, "h, in that pay.")
     update_share: float = setting(0.5, "The chance that a spin may change on a step.", above=0, high=1)
-    max_cycles: int = setting(500, "The time limit, in steps.", low=1)
+    max_cycles: int = setting(500, "The time limit, in steps.", low=1, high=MOST_COUNTED)
 
     @cached_property
     def spec(self) -> EnvSpec:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.core.errors import InputError
+from covey.core.limits import MOST_AGENTS, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
@@ -34,11 +35,11 @@ class Grid(NamedTuple):
 class StagHunt(Task):
     """Hunters on a grid must catch each prey two at a time; one who tries alone is punished."""
 
-    size: int = setting(10, "The side of the grid.", low=2)
-    agents: int = setting(8, "The number of hunters.", low=2)
-    prey: int = setting(8, "The number of prey.", low=1)
+    size: int = setting(10, "The side of the grid.", low=2, high=10_000)
+    agents: int = setting(8, "The number of hunters.", low=2, high=MOST_AGENTS)
+    prey: int = setting(8, "The number of prey.", low=1, high=MOST_AGENTS)
     punishment: float = setting(-2.0, "The team's reward for a lone attempt at a catch.", high=0)
-    max_cycles: int = setting(200, "The time limit, in steps.", low=1)
+    max_cycles: int = setting(200, "The time limit, in steps.", low=1, high=MOST_COUNTED)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -27,7 +27,7 @@ class Prison(NamedTuple):
 class Switch(Task):
     """Prisoners visit a room one a day, leave one message for the next, and must tell when all have been."""
 
-    agents: int = setting(3, "The number of prisoners, n. They have 4n − 6 days.", low=2)
+    agents: int = setting(3, "The number of prisoners, n. They have 4n − 6 days.", low=2, high=10_000)
 
     @property
     def days(self) -> int:

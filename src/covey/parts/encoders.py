@@ -54,7 +54,7 @@ class FullEncoder(eqx.Module):
     vector: Dense
 
     def __init__(self, spec: ObservationSpec, key: PRNGKeyArray) -> None:
-        if not spec.images or min(min(image.shape[:2]) for image in spec.images) < 5:
+        if not suits_full_convolutions(spec):
             raise InputError(
                 f"Full convolutions need images of 5×5 or more, not {spec}. For battle, add --env.view full."
             )
@@ -76,6 +76,10 @@ class FullEncoder(eqx.Module):
                 image = jax.nn.relu(layer(image)[..., :-2, :-2, :])
             features.append(dense(image.reshape(*image.shape[:-3], -1)))
         return jax.nn.relu(jnp.concatenate(features, -1))
+
+
+def suits_full_convolutions(spec: ObservationSpec) -> bool:
+    return bool(spec.images) and all(min(image.shape[:2]) >= 5 for image in spec.images)
 
 
 class UserEncoder(eqx.Module):

@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError
+from covey.core.limits import MOST_WIDTH
 from covey.core.settings import Settings, setting
 from covey.core.specs import ObservationSpec, Role, Roster
 from covey.core.steps import Observation
 from covey.parts.arrays import concatenate, index, split_key, spread
-from covey.parts.encoders import make_encoder
+from covey.parts.encoders import make_encoder, suits_full_convolutions
 from covey.parts.layers import Dense, layer_norm
 from covey.parts.recurrence import GRU
 
@@ -26,7 +27,7 @@ Hidden = Float[Array, "... agent hidden"] | None
 class LayerSettings(Settings):
     """For an algorithm whose agents always have memory, or never."""
 
-    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, high=MOST_WIDTH)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
     convolutions: Literal["strided", "full"] = setting(
@@ -53,6 +54,11 @@ class NetworkSettings(LayerSettings):
 
     def gru_depth(self) -> int:
         return int(self.recurrent)
+
+
+def settings_for_input(settings: LayerSettings, spec: ObservationSpec) -> LayerSettings:
+    """For a network that reads something other than agents' observations, and so may have no images to convolve."""
+    return settings if suits_full_convolutions(spec) else settings.replace(convolutions="strided")
 
 
 class Inputs(NamedTuple):

@@ -1,5 +1,6 @@
 """Gradient steps and schedules."""
 
+import dataclasses
 from typing import Any, Literal
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float
 from covey.core.settings import Settings, setting
 from covey.core.steps import Progress
 from covey.parts.arrays import Tree
+from covey.parts.packing import FlatTree
 
 
 def linear_schedule(start: float, end: float, progress: Progress, over: float = 1.0) -> Float[Array, ""]:
@@ -31,7 +33,7 @@ class OptimiserSettings(Settings):
         return self.lr * linear_schedule(1, self.lr_end, progress)
 
     def start_optimiser(self, weights: Any) -> Any:
-        return self._transform().init(ravel_pytree(weights)[0])
+        return self._transform().init(FlatTree.of(weights))
 
     def descend(self, weights: Tree, optimiser: Any, gradients: Tree, lr: Array) -> tuple[Tree, Any, Float[Array, ""]]:
         """One step. Gives the new weights, the optimiser's new state, and the gradient's norm before clipping."""
@@ -40,8 +42,9 @@ class OptimiserSettings(Settings):
         norm = jnp.sqrt(jnp.square(flat).sum())
         if self.max_grad_norm:
             flat *= self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
-        direction, optimiser = self._transform().update(flat, optimiser)
-        return jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction)), optimiser, norm
+        like_the_moments = dataclasses.replace(optax.tree.get(optimiser, "nu"), vector=flat)
+        direction, optimiser = self._transform().update(like_the_moments, optimiser)
+        return jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction.vector)), optimiser, norm
 
     def _transform(self) -> Any:
         if self.optimiser == "adam":

@@ -1,5 +1,6 @@
 """Replay: a ring of rows on the device, in which each observation is stored once."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -58,13 +59,14 @@ class ReplaySettings(Settings):
         32.0, "Environment steps for each update, however many environments there are.", above=0
     )
     warmup_steps: int = setting(0, "Steps before the first update; 0 for 2,000, or a tenth of a short run.", low=0)
+    replay_ceiling: int = dataclasses.field(default=_DEFAULT_STEPS, repr=False)  # a preset's size, if there is one
 
     def with_replay_settled(self, row: Any, shape: RolloutShape, length: int, steps: int, memory: int) -> Self:
         """Choose the sizes that were left open, and refuse those that cannot work. `length` is a sample's."""
         step_bytes, least = size_in_bytes(row), max(self.batch_steps, (length + 1) * shape.envs)
         # Restoring a checkpoint holds replay twice; a default also leaves room for other runs.
         room, overhead = memory // 2 // step_bytes, math.prod(shape)
-        size = self.replay_steps or max(min(_DEFAULT_STEPS, steps, room // 2 - overhead), least)
+        size = self.replay_steps or max(min(self.replay_ceiling, steps, room // 2 - overhead), least)
         if size + overhead > room:
             raise InputError(
                 f"A replay of {size:,} steps takes {show_bytes(replay_bytes(row, size, shape))}, twice that on "

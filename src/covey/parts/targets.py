@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from covey.core.limits import MOST_COUNTED
 from covey.core.settings import Settings, setting
 from covey.parts.arrays import Tree
 
 
 class TargetSettings(Settings):
-    target_every: int = setting(100, "Updates between moves of the target network.", low=1)
+    target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
     tau: float = setting(1.0, "The share of the way that the target then moves: 1 is a hard copy.", above=0, high=1)
 
     def follow(self, target: Tree, weights: Tree, updates: Array) -> Tree:

@@ -1,6 +1,6 @@
 """Config files: a user's `--config`, and the resolved one in a run folder."""
 
-import codecs
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -9,7 +9,10 @@ from typing import Any
 
 import tomli_w
 
+from covey.core.conversion import DottedFloat, read_float
 from covey.core.errors import InputError
+from covey.core.limits import MOST_NESTING
+from covey.runs.files import cannot_read
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
 _STRING_OR_COMMENT = re.compile(
@@ -23,19 +26,27 @@ _BARE_COUNTS = re.compile(r"^(\s*[\w.\-]+\s*=\s*)\[([\d\s_.,]*\d[kKmMbBgG][\dkKm
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))  # UTF-8, or whatever a byte order mark says
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        raise cannot_read(path, error) from error
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     pieces = _STRING_OR_COMMENT.split(text.replace("\r\n", "\n").replace("\r", "\n"))
     pieces[::2] = map(_as_meant, pieces[::2])
     try:
-        config: dict[str, Any] = _swap(tomllib.loads("".join(pieces)), _NONE, None)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f'{path} is not valid TOML: {error}. Write a setting as name = 3, or name = "text".') from None
-    return config
+        config = tomllib.loads("".join(pieces), parse_float=read_float)
+        too_deep = _depth(config) > MOST_NESTING
+    except RecursionError:
+        too_deep = True
+    except ValueError as error:
+        advice = 'Write a setting as name = 3, or name = "text".'
+        if any(piece.startswith('"') and "\\" in piece for piece in pieces[1::2]):
+            advice += " Write a path with forward slashes, because backslashes between double quotes are escapes."
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+    if too_deep:
+        raise InputError(f"{path} has tables or lists nested more than {MOST_NESTING} deep. Flatten them.")
+    with_nones: dict[str, Any] = _swap(config, _NONE, None)
+    return with_nones
 
 
 def toml_text(config: Mapping[str, Any]) -> str:
@@ -48,7 +59,7 @@ def is_storable(value: Any) -> bool:
         return all(type(key) is str and is_storable(item) for key, item in value.items())
     if type(value) in (list, tuple):
         return all(map(is_storable, value))
-    return value is None or type(value) in (bool, int, float, str)
+    return value is None or type(value) in (bool, int, float, DottedFloat, str)
 
 
 def _as_meant(text: str) -> str:
@@ -56,6 +67,12 @@ def _as_meant(text: str) -> str:
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     text = _BARE_VALUE.sub(lambda m: m[1] + (m[2].lower() if m[2].isalpha() else f'"{m[2]}"'), text)
     return _BARE_COUNTS.sub(lambda m: m[1] + str(m[2].replace(",", " ").split()), text)
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _swap(value: Any, old: Any, new: Any) -> Any:

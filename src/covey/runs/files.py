@@ -1,44 +1,62 @@
-"""Files that are either whole or absent, and trees of arrays stored in them."""
+"""Files that are either whole or absent, and named arrays stored in them."""
 
 import contextlib
 import json
 import os
+import secrets
+import shutil
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import jax
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from covey.core.errors import InputError, RunError
-from covey.parts.arrays import is_key
 
-FORMAT = 1
+FORMAT = 2
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+PARTIAL_PREFIX = ".covey-partial-"  # of the folder in which a file is written before it takes its place
+_SECONDS_BETWEEN_RENAMES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 class Damaged(InputError):
-    """A stored file cannot be read back as it was written."""
+    """A stored file was read, and does not hold what was written."""
+
+
+class CannotWrite(RunError):
+    """The disk or the path is at fault, so the same work can be tried again once that is mended."""
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once it is safely on the disk."""
-    partial = path.with_name(f".{path.stem}.partial{path.suffix}")
+    partial = path.parent / f"{PARTIAL_PREFIX}{secrets.token_hex(4)}" / path.name
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.parent.mkdir(parents=True)
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename(partial, path)
     except (OSError, safetensors.SafetensorError) as error:
         raise cannot_write(path, error) from error
     finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        shutil.rmtree(partial.parent, ignore_errors=True)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses to replace a file while a reader or a virus scanner has it open, so wait for those."""
+    for seconds in _SECONDS_BETWEEN_RENAMES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    source.replace(target)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -46,12 +64,21 @@ def write_file(path: Path, content: str | bytes) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def cannot_write(path: Path, error: Exception) -> RunError:
-    return RunError(f"Cannot write {path}: {error}. Make room or mend the path; what was saved before is intact.")
+def cannot_write(path: Path, error: Exception) -> CannotWrite:
+    cause = getattr(error, "strerror", None) or error
+    return CannotWrite(
+        f"Cannot write {path}: {cause}. Make room on the disk, or mend the path. What was saved before is intact."
+    )
+
+
+def cannot_read(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path, its permissions and the disk.")
 
 
 def require_format(number: object, path: Path) -> None:
-    if not isinstance(number, int) or number > FORMAT:
+    if type(number) is not int or number < 1:
+        raise InputError(f"{path} has format {number!r:.40}, which Covey never wrote. It is a number, up to {FORMAT}.")
+    if number > FORMAT:
         raise InputError(f"{path} has format {number}, and this Covey reads up to {FORMAT}. Upgrade Covey.")
 
 
@@ -68,11 +95,15 @@ def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], about: Mapping[s
 
 
 def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """The arrays and the metadata, in the file's own format. A file that cannot be read is not called damaged."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        # Python opens it first, because safetensors reports every failure to open a file as a missing file.
+        with path.open("rb"), safetensors.safe_open(path, "numpy") as file:
             entry = (file.metadata() or {})["covey"]
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
+    except OSError as error:
+        raise cannot_read(path, error) from error
+    except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise Damaged(f"{path} is damaged, or is not Covey's ({error}).") from error
     if entry[:8] != f"{_checksum(arrays, entry[8:]):08x}":
         raise Damaged(f"{path} is damaged: its checksum does not match.")
@@ -86,34 +117,3 @@ def _checksum(arrays: Mapping[str, NDArray[Any]], text: str) -> int:
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), checksum))
     return checksum
-
-
-def to_arrays(tree: Any, prefix: str) -> Arrays:
-    """A tree's leaves, named by their paths."""
-    return {
-        name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in named_leaves(tree, prefix).items()
-    }
-
-
-def from_arrays(template: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Any:
-    """Fill a tree of shapes with stored arrays. Raises `InputError`, naming the first that does not fit."""
-    wanted, leaves = named_leaves(template, prefix), []
-    for name in arrays.keys() - wanted.keys():
-        if name.startswith(f"{prefix}/"):
-            raise InputError(f"{name} is stored, but not wanted")
-    for name, like in wanted.items():
-        if name not in arrays:
-            raise InputError(f"{name} is wanted, but not stored")
-        leaf = jax.device_put(arrays[name])
-        leaf = jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
-        if (leaf.shape, leaf.dtype) != (like.shape, like.dtype):
-            raise InputError(
-                f"{name} is stored as {leaf.dtype}{list(leaf.shape)}, but wanted as {like.dtype}{list(like.shape)}"
-            )
-        leaves.append(leaf)
-    return jax.tree.unflatten(jax.tree.structure(template), leaves)
-
-
-def named_leaves(tree: Any, prefix: str) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}": leaf for path, leaf in leaves}

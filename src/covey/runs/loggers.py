@@ -55,15 +55,17 @@ class WeightsAndBiases:
     def __init__(self, folder: Path, project: str, config: Mapping[str, Any]) -> None:
         wandb, marker = import_extra("wandb", "wandb"), folder / "wandb-id"
         earlier = marker.read_text() if marker.exists() else None
+        # Beside a run that the user has open, `init` would by default return that one, or finish it.
+        beside = {"reinit": "create_new"} if wandb.run is not None else {}
         try:
             self._run = wandb.init(
-                project=project, name=folder.name, dir=folder, config=config, id=earlier, resume="allow"
+                project=project, name=folder.name, dir=folder, config=config, id=earlier, resume="allow", **beside
             )
         except wandb.Error as error:
             raise InputError(
                 f"Weights & Biases did not start: {error} Run `wandb login`, or set WANDB_MODE=offline."
             ) from error
-        marker.write_text(self._run.id)
+        write_file(marker, self._run.id)
 
     def write(self, metrics: Mapping[str, float]) -> None:
         self._run.log(dict(metrics), step=int(metrics["steps"]))

@@ -41,15 +41,15 @@ class Keeper:
         self._process: JobProcess | None = None
 
     def start(
-        self, job: bytes, parcel: Parcel, run: dict[str, bytes], settings: ExecutorSettings, version: str
+        self, job: bytes, parcel: Parcel, run: dict[str, bytes], threads: int, use_gpu: bool, version: str
     ) -> None:
         if (own := importlib.metadata.version("covey")) != version:
             raise InputError(f"A node has Covey {own}, and this machine {version}. Install one version on all.")
         _write(self._folder, run)
         self._stamps = _stamps(self._folder)
         cwd, variables = parcel.unpack(Path(self._scratch.name, "files"))
-        variables |= {} if settings.gpus else {"JAX_PLATFORMS": "cpu"}
-        self._process = JobProcess(job, self._folder, settings.cpus, None, cwd, variables)
+        variables |= {} if use_gpu else {"JAX_PLATFORMS": "cpu"}
+        self._process = JobProcess(job, self._folder, threads, None, cwd, variables)
 
     def look(self, stop: bool) -> News:
         assert self._process is not None
@@ -98,7 +98,7 @@ class RayExecutor(Executor):
         return self._counted[1]
 
     def _start(self, job: Job) -> Attempt:
-        return _Remote(self._ray, job, self.settings)
+        return _Remote(self._ray, job, self.settings, self.threads_for(job))
 
     def close(self) -> None:
         if self._connected:
@@ -106,15 +106,18 @@ class RayExecutor(Executor):
 
 
 class _Remote:
-    def __init__(self, ray: Any, job: Job, settings: ExecutorSettings) -> None:
+    def __init__(self, ray: Any, job: Job, settings: ExecutorSettings, threads: int) -> None:
         self._ray, self._job, self._stopping, self._started = ray, job, False, False
         parcel, run = (
             Parcel.for_job(job, settings.ship),
             {n: (job.folder / n).read_bytes() for n in _stamps(job.folder)},
         )
+        self._on_node = set(run)
         self._keeper = ray.remote(Keeper).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote()
         version = importlib.metadata.version("covey")
-        self._answer = self._keeper.start.remote(portable(job).packed(), parcel, run, settings, version)
+        self._answer = self._keeper.start.remote(
+            portable(job).packed(), parcel, run, threads, bool(settings.gpus), version
+        )
 
     def poll(self) -> Ending | None:
         if not self._ray.wait([self._answer], timeout=0)[0]:
@@ -141,8 +144,9 @@ class _Remote:
     def _take(self, news: News) -> None:
         folder = self._job.folder
         _write(folder, news.changed)
-        for name in _stamps(folder).keys() - set(news.names):
-            (folder / name).unlink()
+        for name in self._on_node - set(news.names):  # what the run removed there, such as an old checkpoint
+            (folder / name).unlink(missing_ok=True)
+        self._on_node = set(news.names)
         if news.ending:
             self._job.log.unlink(missing_ok=True)
             _write(folder.parent, {self._job.log.name: news.log} if news.log else {})
@@ -154,21 +158,27 @@ class _Remote:
 
 def _connect(ray: Any, address: str) -> None:
     host, _, port = address.removeprefix("ray://").rpartition(":")
+    is_client = address.startswith("ray://")
+    if is_client:
+        import_extra("grpc", "ray")  # which comes with ray[client]
     with _blaming(address):
         if port.isdigit():
             _knock(host.strip("[]"), port)
         elif address not in ("auto", "local"):
-            raise ValueError("an address is HOST:PORT, or auto")
-    if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
-        try:
-            _knock(ray.util.get_node_ip_address(), port)  # which Ray puts in place of a loopback address
-        except OSError:
-            raise InputError(
-                f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
-                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
-            ) from None
-    with _blaming(address):
+            raise ValueError("an address is HOST:PORT, ray://HOST:PORT, or auto")
+        if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
+            _require_outside_address(ray, port)
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _require_outside_address(ray: Any, port: str) -> None:
+    try:
+        _knock(ray.util.get_node_ip_address(), port)  # which Ray puts in place of a loopback address
+    except OSError:
+        raise InputError(
+            f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
+        ) from None
 
 
 def _knock(host: str, port: str) -> None:
@@ -180,17 +190,20 @@ def _knock(host: str, port: str) -> None:
 def _blaming(address: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except (OSError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start --head`, or leave out --ray."
-        ) from error
+        advice = "Start one with `ray start --head`, or leave out --ray."
+        if address.startswith("ray://"):
+            advice = "A ray:// address needs the head's client port, by default 10001, and ray[client] on the head."
+        raise InputError(f"Cannot reach a Ray cluster at {address}: {error}. {advice}") from error
 
 
 def _stamps(folder: Path) -> dict[str, Any]:
     stamps = {}
     for path in folder.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
-            if path.is_file() and not path.name.startswith("."):
+            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
                 stamps[path.relative_to(folder).as_posix()] = (stat := path.stat()).st_mtime_ns, stat.st_size
     return stamps
 

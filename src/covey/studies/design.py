@@ -2,22 +2,26 @@
 
 import itertools
 import json
+import math
 import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_origin
 
 from covey.api.names import algorithm_class, task_class
 from covey.api.plan import Choices, run_values
+from covey.api.policy import TrainedPolicy
 from covey.api.sources import EnvLike, is_task_name, make_task, overridden, short_name, source_name
 from covey.api.teams import Players, by_side, is_saved
 from covey.bridges.factories import Factory
 from covey.core.algorithm import Algorithm
+from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
 from covey.core.errors import InputError, unknown
-from covey.core.settings import as_count, plain_key
+from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
+from covey.core.settings import plain_key
 from covey.runs.folder import find_policy
 from covey.training.settings import RunSettings
 
@@ -55,31 +59,70 @@ class Cell:
 class _Takes(NamedTuple):
     """The settings that an algorithm or an environment has."""
 
-    names: set[str]
+    names: dict[str, Any]  # each with its type, if that is known
     others: bool = False
 
     def __call__(self, key: str) -> bool:
         return self.others or plain_key(key).partition(".")[0] in self.names
 
 
+@dataclass(frozen=True)
+class _Block:
+    """The cells of one algorithm on one environment, which can be counted before they are made."""
+
+    task: str
+    method: str
+    algo: Players
+    env: EnvLike
+    fixed: dict[str, Any]
+    axes: dict[str, list[Any]]
+    seeds: list[int]
+
+    @property
+    def size(self) -> int:
+        return len(self.seeds) * math.prod(map(len, self.axes.values()))
+
+    def cells(self) -> Iterator[Cell]:
+        for values in itertools.product(*self.axes.values()):
+            config = _checked(self.algo, self.env, with_dotted(self.fixed, dict(zip(self.axes, values, strict=True))))
+            settled = {plain_key(key): value for key, value in flattened(config).items()}
+            marks = {
+                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(settled[plain_key(key)])}"
+                for key in self.axes
+            }
+            task = self.task + "".join(mark for key, mark in marks.items() if key.startswith("env."))
+            method = self.method + "".join(mark for key, mark in marks.items() if not key.startswith("env."))
+            yield from (Cell(task, method, seed, self.algo, self.env, config | {"seed": seed}) for seed in self.seeds)
+
+
 def make_cells(design: Mapping[str, Any]) -> list[Cell]:
     """`design` is a config with algos, envs, seeds and a grid, or with parts that each add to those."""
     common = {key: value for key, value in design.items() if key != "part"}
-    parts = design.get("part", [{}])
-    if not isinstance(parts, list) or not all(isinstance(part, Mapping) for part in parts):
-        raise InputError("Each part of a study starts with a line [[part]], in double brackets.")
-    cells: dict[str, Cell] = {}
-    for part in parts:
+    designs = []
+    for part in parts_of(design):
         # A part's own settings are a grid of one value, so that they show in its labels.
         own = {key: [value] for key, value in flattened({k: part[k] for k in ("algo", "env") if k in part}).items()}
         grid = flattened(common.get("grid", {})) | own | flattened(part.get("grid", {}))
         merged = common | {key: value for key, value in part.items() if key not in ("algo", "env")}
-        for cell in _cells(merged | {"grid": grid}):
+        designs.append(merged | {"grid": grid})
+    blocks = [block for each in designs for block in _blocks(each)]
+    advice = "Use fewer seeds, or fewer values in the grid."
+    require_at_most("The number of runs", sum(block.size for block in blocks), MOST_RUNS, advice)
+    cells: dict[str, Cell] = {}
+    for block in blocks:
+        for cell in block.cells():
             if cells.setdefault(cell.folder.lower(), cell).record() != cell.record():
                 raise InputError(
                     f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid."
                 )
     return sorted(cells.values(), key=lambda cell: cell.seed)  # so that a study cut short has every method
+
+
+def parts_of(design: Mapping[str, Any]) -> list[Any]:
+    parts = design.get("part", [{}])
+    if not isinstance(parts, list) or not all(isinstance(part, Mapping) for part in parts):
+        raise InputError("Each part of a study starts with a line [[part]], in double brackets.")
+    return parts
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -96,6 +139,8 @@ def with_dotted(table: Mapping[str, Any], dotted: Mapping[str, Any]) -> dict[str
     result = dict(table)
     for key, value in dotted.items():
         first, _, rest = key.partition(".")
+        if rest and not isinstance(result.get(first, {}), Mapping):
+            raise InputError(f"{first} has a value, so {key} cannot. Leave one out.")
         result = overridden(result, {first: with_dotted(result.get(first, {}), {rest: value}) if rest else value})
     return result
 
@@ -106,7 +151,7 @@ def show_setting(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _cells(design: Mapping[str, Any]) -> Iterator[Cell]:
+def _blocks(design: Mapping[str, Any]) -> Iterator[_Block]:
     if missing := [key for key in ("algos", "envs") if not design.get(key)]:
         raise InputError(f"A study needs {missing[0]}, as in: covey study --algos mappo qmix --envs spread --out DIR")
     base, grid = Choices.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
@@ -116,6 +161,7 @@ def _cells(design: Mapping[str, Any]) -> Iterator[Cell]:
     if "seed" in grid:
         raise InputError("Seeds are not a grid's. Give their number as seeds, and the first as seed.")
     algos, envs = _labelled(design["algos"], _method_label), _labelled(design["envs"], _task_label)
+    base.note_unused_names(list(algos), list(envs))
     takes = {
         "algo": {label: _algorithm_takes(algo) for label, algo in algos.items()},
         "env": {label: _environment_takes(env) for label, env in envs.items()},
@@ -129,17 +175,37 @@ def _cells(design: Mapping[str, Any]) -> Iterator[Cell]:
     for (task, env), (method, algo) in itertools.product(envs.items(), algos.items()):
         own = {"algo": takes["algo"][method], "env": takes["env"][task]}
         fixed = {group: {k: v for k, v in getattr(base, group).items() if has(k)} for group, has in own.items()}
-        axes = {k: v for k, v in grid.items() if (g := k.partition("."))[0] not in own or own[g[0]](g[2])}
-        for values in itertools.product(*axes.values()):
-            config = _checked(algo, env, with_dotted({**base.run, **fixed}, dict(zip(axes, values, strict=True))))
-            settled = {plain_key(key): value for key, value in flattened(config).items()}
-            marks = {
-                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(settled[plain_key(key)])}"
-                for key in axes
-            }
-            task_label = task + "".join(mark for key, mark in marks.items() if key.startswith("env."))
-            method_label = method + "".join(mark for key, mark in marks.items() if not key.startswith("env."))
-            yield from (Cell(task_label, method_label, seed, algo, env, config | {"seed": seed}) for seed in seeds)
+        axes = {}
+        for key, values in grid.items():
+            group, _, name = key.partition(".")
+            if group not in own:
+                option = RunSettings.options().get(plain_key(key))
+                axes[key] = values_to_try(key, values, option and option.type)
+            elif own[group](name):
+                axes[key] = values_to_try(key, values, own[group].names.get(plain_key(name.rpartition(".")[2])))
+        yield _Block(task, method, algo, env, {**base.run, **fixed}, axes, seeds)
+
+
+def values_to_try(key: str, values: Sequence[Any], kind: Any) -> list[Any]:
+    """A grid's or a search's values for a setting of this type. If it is no list, commas may stand between them."""
+    is_single = kind in (int, float, bool) or get_origin(kind) is Literal
+    found: list[Any] = []
+    for value in values:
+        text = value.text if isinstance(value, CommaSeparated) else value
+        if is_single and isinstance(text, str):
+            try:
+                words = split_commas(text.replace(" ", ",").strip("[]"), may_be_large=kind is int)
+            except ValueError as expected:
+                raise InputError(f"The values of {key} must be {expected}, not {text!r}.") from None
+            found += value if isinstance(value, CommaSeparated) else words
+        elif isinstance(text, str) and kind == tuple[int, ...] and re.fullmatch(r"\d+,", text):
+            raise InputError(
+                f"{text!r} in the values of {key} may be a whole value, or the start of one. Write each value without "
+                "spaces, as in 64,64 128,128."
+            )
+        else:
+            found.append(tuple(value) if isinstance(value, CommaSeparated) else value)
+    return found
 
 
 def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +213,7 @@ def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, A
     algo_values, env_values = config.pop("algo"), config.pop("env")
     run = RunSettings(**run_values(config)).given()
     if by_side(algo) is None and not is_saved(algo):  # type: ignore[arg-type]
-        kind = _kind(algo)
+        kind = algorithm_kind(algo)
         algo_values = kind(**kind.spelled(algo_values)).given()
     if isinstance(env, str) and is_task_name(env):
         env_values = make_task(env, env_values).given()
@@ -156,8 +222,9 @@ def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, A
 
 def _seeds(seeds: Any, first: int) -> list[int]:
     if isinstance(seeds, Sequence) and not isinstance(seeds, str) and seeds:
+        require_at_most("The number of seeds", len(seeds), MOST_SEEDS, "Give fewer.")
         return [RunSettings(seed=seed).seed for seed in seeds]
-    return list(range(first, first + as_count("seeds", seeds)))
+    return list(range(first, first + as_count("seeds", seeds, high=MOST_SEEDS)))
 
 
 def _labelled(things: Any, label: Any) -> dict[str, Any]:
@@ -192,32 +259,40 @@ def _player_label(player: Any) -> str:
     if is_saved(player):
         return os.fspath(player) if isinstance(player, str | os.PathLike) else "policy"
     given = player.given() if isinstance(player, Algorithm) else {}
-    return _kind(player).name + "".join(f" {k}={show_setting(v)}" for k, v in given.items() if k != "encoder")
+    return algorithm_kind(player).name + "".join(f" {k}={show_setting(v)}" for k, v in given.items() if k != "encoder")
 
 
-def _kind(player: Any) -> type[Algorithm[Any]]:
-    return algorithm_class(player) if isinstance(player, str) else player if isinstance(player, type) else type(player)
+def algorithm_kind(player: Any) -> type[Algorithm[Any]]:
+    if isinstance(player, str):
+        return algorithm_class(player)
+    return player if isinstance(player, type) else type(player)
 
 
 def _algorithm_takes(algo: Players) -> _Takes:
     sides = by_side(algo)
-    names = {plain_key(side) for side in sides or ()}
+    names: dict[str, Any] = dict.fromkeys(map(plain_key, sides or ()))
     players: Any = sides.values() if sides else [algo]
     for player in players:
         if not is_saved(player):
-            names |= set(map(plain_key, _kind(player).options()))
+            names |= _types(algorithm_kind(player).options())
         elif isinstance(player, str | os.PathLike):
             find_policy(os.fspath(player))
+        elif not isinstance(player, TrainedPolicy):
+            raise InputError(f"algos must be names of algorithms, and {player!r:.60} is not one.")
     return _Takes(names)
 
 
 def _environment_takes(env: EnvLike) -> _Takes:
     if isinstance(env, str) and is_task_name(env):
-        return _Takes(set(map(plain_key, task_class(env).options())))
+        return _Takes(_types(task_class(env).options()))
     if not isinstance(env, str | Path) and not callable(env):
-        return _Takes(set(), others=True)
+        return _Takes({}, others=True)
     named, others = Factory(os.fspath(env) if isinstance(env, Path) else env).parameters()
-    return _Takes(set(map(plain_key, named)), others)
+    return _Takes({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
+
+
+def _types(options: Mapping[str, Option]) -> dict[str, Any]:
+    return {plain_key(name): option.type for name, option in options.items()}
 
 
 def folder_name(label: str) -> str:

@@ -1,7 +1,6 @@
 """Where jobs run, and the queue in front of that."""
 
 import contextlib
-import os
 import signal
 import threading
 import time
@@ -16,7 +15,7 @@ from covey.core.errors import InputError, Interrupted, log
 from covey.runs.folder import RunFolder
 from covey.studies.jobs import Ending, Job, JobProcess
 from covey.studies.settings import ExecutorSettings
-from covey.training.memory import free_host_memory
+from covey.training.cgroups import free_host_memory, usable_cores
 
 _MOST_ATTEMPTS = 4
 _SECONDS_BETWEEN_POLLS = 0.05
@@ -45,6 +44,12 @@ class Executor(ABC):
 
     @abstractmethod
     def _start(self, job: Job) -> Attempt: ...
+
+    def threads_for(self, job: Job) -> int:
+        """A run that has started keeps its number of threads, on which its rounding depends."""
+        with contextlib.suppress(InputError):  # its own process will report a damaged config
+            return RunFolder(job.folder).recorded_threads() or self.settings.cpus
+        return self.settings.cpus
 
     def _has_room(self) -> bool:
         return len(self._running) < self.slots()
@@ -121,7 +126,7 @@ class LocalExecutor(Executor):
         return super()._has_room() and not (self._running and crowded)
 
     def _start(self, job: Job) -> Attempt:
-        self._processes.append(JobProcess(job.packed(), job.folder, self.settings.cpus, self._memory))
+        self._processes.append(JobProcess(job.packed(), job.folder, self.threads_for(job), self._memory))
         return self._processes[-1]
 
 
@@ -143,13 +148,3 @@ def working_in(path: Path, settings: ExecutorSettings) -> Iterator[Executor]:
                 before = signal.signal(number, signal.default_int_handler)
                 stack.callback(signal.signal, number, before or signal.SIG_DFL)
         yield stack.enter_context(executor)
-
-
-def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """A container's quota counts."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, quota_file.read_text().split())
-    except (OSError, ValueError):  # no such file, or "max"
-        return cores
-    return min(cores, max(round(quota / period), 1))

@@ -1,5 +1,6 @@
 """A report's figures."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,7 @@ _COLOURS = (
     "#9a9a00",
 )
 _FEWEST_EVALUATIONS, _POINTS = 5, 60
+FEWEST_FOR_BAND = 5  # with fewer seeds, an interval is so wide that it flattens the curves
 _LABEL_WIDTH = 44
 
 
@@ -44,7 +46,11 @@ def curves(results: Results, task: str) -> Figure:
             if lines := [c for run in group[method] if len(c := _curve(run, metric, "eval/" * evaluated, clock))]:
                 start, end = max(line[0, 0] for line in lines), min(line[-1, 0] for line in lines)
                 x = np.linspace(min(start, end), end, _POINTS if start < end else 1)
-                _draw(axes, x, bootstrap([np.array([np.interp(x, *line.T) for line in lines])]), style)
+                seeds = np.array([np.interp(x, *line.T) for line in lines])
+                if len(seeds) >= FEWEST_FOR_BAND:
+                    _draw(axes, x, bootstrap([seeds]), style)
+                else:
+                    _draw_seeds(axes, x, seeds, style)
         axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training"}[clock])
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set_ylabel(f"{one_line(metric)} in {'evaluation' if evaluated else 'training'}", parse_math=False)
@@ -63,7 +69,9 @@ def profiles(results: Results) -> Figure | None:
     figure = Figure(figsize=(10, 3.4), layout="constrained")
     axes, styles = figure.subplots(), _styles(results, {m: iqm(np.concatenate(tasks)) for m, tasks in scores.items()})
     for method, style in styles.items():
-        _draw(axes, thresholds, profile(scores[method], thresholds), style)
+        shares = profile(scores[method], thresholds)
+        has_band = sum(map(len, scores[method])) >= FEWEST_FOR_BAND
+        _draw(axes, thresholds, shares if has_band else Estimate(shares.value, math.nan, math.nan), style)
     axes.set_xlabel("normalised score" if others else one_line(results.metric), parse_math=False)
     axes.set_ylabel("share of runs above it")
     return _finished(figure, styles)
@@ -71,7 +79,7 @@ def profiles(results: Results) -> Figure | None:
 
 def _curve(run: Result, metric: str, prefix: str, clock: str) -> Any:
     key = curve_key(run.rows, metric, run.final["side"], prefix)
-    return np.array([(row[clock], row[key]) for row in run.rows if key in row])
+    return np.array([(row[clock], row[key]) for row in run.rows if key in row and clock in row])
 
 
 def _styles(results: Results, scores: dict[str, float]) -> dict[str, dict[str, Any]]:
@@ -92,6 +100,13 @@ def _draw(axes: Any, x: Any, estimate: Estimate, style: dict[str, Any]) -> None:
         axes.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.14, linewidth=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+
+
+def _draw_seeds(axes: Any, x: Any, seeds: Any, style: dict[str, Any]) -> None:
+    """Each seed as a thin line, around their IQM."""
+    if len(seeds) > 1 and "zorder" not in style:
+        axes.plot(x, seeds.T, marker="." if len(x) == 1 else None, color=style["color"], linewidth=0.6, alpha=0.5)
+    _draw(axes, x, Estimate(iqm(seeds), math.nan, math.nan), style)
 
 
 def _finished(figure: Figure, styles: dict[str, dict[str, Any]]) -> Figure:

@@ -22,7 +22,9 @@ FINAL = "final.json"
 def finish(job: Job, memory: int | None, ask: Callable[[int], None]) -> None:
     folder, given = RunFolder(job.folder), {"env_options": job.config.get("env"), "encoder": job.encoder}
     with sharing_memory(memory, ask):
-        if folder.config_path.exists():
+        if read_final_score(job.folder):
+            ask(0)  # it has been trained, and is only scored again
+        elif folder.config_path.exists():
             machine: dict[str, Any] = {name: job.config.get(name) for name in ("workers", "device")}
             resume(job.folder, env=job.env, quiet=True, **given, **machine)
         else:
@@ -40,10 +42,21 @@ def final_score(
     """The last policy on fresh episodes. Each seed plays its own, so that their luck shows between seeds."""
     config, policy = folder.read_config(), load(folder.path, encoder=encoder)
     against = fixed_opponent(config["environment"]) if config.get("self_play") else None
-    episodes += episodes % 2 * bool(against)
+    episodes = _played(episodes, against)
     found = evaluate(policy, env, against=against, episodes=episodes, seed=config["seed"], env_options=env_options)
     side = next((name for name in found.teams if name in policy._file.learners), next(iter(found.teams)))
     return {"steps": policy.steps, "side": side, "against": against, **found.to_json()}
+
+
+def is_scored(run: Path, episodes: int) -> bool:
+    """Whether the run has a final score from this many episodes."""
+    score = read_final_score(run)
+    return score is not None and score["episodes"] == _played(episodes, score.get("against"))
+
+
+def _played(episodes: int, against: str | None) -> int:
+    """Against an opponent, each side is played equally often."""
+    return episodes + episodes % 2 if against else episodes
 
 
 def write_final_score(run: Path, score: Mapping[str, Any]) -> None:
@@ -51,8 +64,10 @@ def write_final_score(run: Path, score: Mapping[str, Any]) -> None:
 
 
 def read_final_score(run: Path) -> dict[str, Any] | None:
+    """None if there is none, or none that is whole, so that the run is scored again."""
     try:
         score: dict[str, Any] = json.loads((run / FINAL).read_text("utf-8"))
-    except (OSError, ValueError):
+        is_whole = {"steps", "episodes", "metrics"} <= score.keys() and "mean_return" in score["teams"][score["side"]]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
-    return score
+    return score if is_whole else None

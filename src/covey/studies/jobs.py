@@ -6,6 +6,7 @@ closes, by request or because its parent died, it checkpoints and ends.
 
 import contextlib
 import dataclasses
+import errno
 import os
 import pickle
 import signal
@@ -22,9 +23,10 @@ import cloudpickle
 import psutil
 
 from covey.core.errors import InputError, RunError
+from covey.runs.files import CannotWrite, cannot_write
 
 _THREAD_COUNTS = ("PJRT_NPROC", "NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_INTERRUPTED, _KILLED = 130, -9
+_CANNOT_WRITE, _INTERRUPTED, _KILLED = 74, 130, -9
 _ENDED_FROM_OUTSIDE = (_INTERRUPTED, _KILLED, -signal.SIGTERM)
 
 
@@ -52,7 +54,7 @@ class Job:
 
 
 class Ending(NamedTuple):
-    state: Literal["finished", "failed", "lost", "stopped"]
+    state: Literal["finished", "failed", "lost", "stopped", "cannot write"]
     message: str = ""
 
 
@@ -61,7 +63,7 @@ class JobProcess:
         self,
         job: bytes,
         folder: Path,
-        cpus: int,
+        threads: int,
         memory: int | None,
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
@@ -69,9 +71,13 @@ class JobProcess:
         """`memory` is what the run takes to be free, so that its neighbours cannot change its default sizes."""
         self.folder, self.log, self.need = folder, _log_of(folder), 0
         self._stopped = self._admitted = False
-        settings = dict.fromkeys(_THREAD_COUNTS, str(cpus)) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("wb") as log:
+        settings = dict.fromkeys(_THREAD_COUNTS, str(threads)) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        try:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            log = self.log.open("wb")
+        except OSError as error:
+            raise cannot_write(self.log, error) from error
+        with log:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", f"from {__name__} import serve; serve()"],
                 stdin=subprocess.PIPE,
@@ -118,6 +124,9 @@ class JobProcess:
         if status in _ENDED_FROM_OUTSIDE:
             return Ending("lost", "Its process was killed, perhaps for want of memory.")
         _, marked, message = said.rpartition("covey: ")
+        if status == _CANNOT_WRITE:  # on a full disk, its log may have had no room for the message either
+            full = cannot_write(self.folder, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+            return Ending("cannot write", message if marked and message.endswith(".") else str(full))
         return Ending("failed", message if marked else f"It ended with status {status}. {said[-300:]}".strip())
 
     def _send(self, data: bytes) -> None:
@@ -159,9 +168,12 @@ def serve() -> None:
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except Exception as error:
-        traceback.print_exc()
         known = isinstance(error, InputError | RunError)
-        print(f"covey: {error if known else repr(error)}", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+            print(f"covey: {error if known else repr(error)}", file=sys.stderr, flush=True)
+        if isinstance(error, CannotWrite) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            os._exit(_CANNOT_WRITE)  # at once, since Python would change the status if it could not flush the log
         status = 1
     sys.exit(status)
 

@@ -1,12 +1,15 @@
 """`report`: one HTML page for a run or a study, and its tables and figures as files."""
 
 import base64
+import contextlib
+import json
 import os
 import string
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -15,18 +18,20 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from covey.api.evaluation import Match, watch
-from covey.core.errors import InputError, RunError, log
-from covey.core.settings import as_count
+from covey.core.conversion import as_count, as_path
+from covey.core.errors import InputError, RunError, log, some
+from covey.core.limits import MOST_EPISODES
 from covey.runs.config import toml_text
 from covey.runs.files import replacing, write_file
 from covey.studies.design import folder_name
-from covey.studies.figures import curves, profiles
+from covey.studies.figures import FEWEST_FOR_BAND, curves, profiles
 from covey.studies.formats import Table
-from covey.studies.results import Result, Results, read_results
+from covey.studies.results import DEFAULT_EPISODES, Result, Results, read_results
 from covey.studies.tables import final_table, improvement_table, overall_table, runs_table
 from covey.training.scores import UNIT
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_WRITTEN = ".covey-files.json"  # the checksum of each file that the last report wrote to the folder
 _LARGEST_REPLAY = 4 * 10**6
 _INTERVALS = (
     "The interquartile mean (IQM) leaves out the best and the worst quarter of the runs. Intervals are 95%, from a "
@@ -43,24 +48,28 @@ class Report:
     table: list[list[str]]
     warnings: list[str]
 
+    def __repr__(self) -> str:
+        return f"<Report in {self.page}: {len(self.table) - 1:,} results, with {len(self.warnings)} warnings>"
+
 
 def report(
     runs: _Paths,
     out: str | os.PathLike[str] = "report.html",
     *,
     metric: str = "return",
-    episodes: int = 100,
+    episodes: int = DEFAULT_EPISODES,
     replays: int = 6,
 ) -> Report:
     """Write a page on runs, studies, or folders that hold them. Tables and figures also go to a folder beside it.
 
-    A run that has no final score yet is played for `episodes` fresh episodes. `metric` is "return", or one that the
+    A run that has no final score yet is played for `episodes` fresh episodes. So is one whose score is from fewer, if
+    `episodes` is above its default. `metric` is "return", or one that the
     tasks report. `replays` is the most that are filmed.
     """
-    page = Path(out).expanduser()
+    page = as_path("out", out)
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is written as .html, not as {page.name!r}. Change --out.")
-    replays = as_count("replays", replays, low=0)
+    replays, episodes = as_count("replays", replays, low=0), as_count("episodes", episodes, high=MOST_EPISODES)
     results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
     writer = _Writer(results, page.with_name(f"{page.stem}-files"))
     sections = {title: body for title, body in writer.sections(replays) if body}
@@ -80,6 +89,7 @@ def report(
         + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
     )
     write_file(page, text)
+    writer.remove_stale_files()
     for warning in results.warnings:
         log.warning(warning)
     return Report(page, writer.folder, final_table(results).as_text(), results.warnings)
@@ -89,6 +99,17 @@ def report(
 class _Writer:
     results: Results
     folder: Path
+    written: list[str] = field(default_factory=list)
+
+    def remove_stale_files(self) -> None:
+        """Those that the last report wrote and this one did not, unless somebody has changed them since."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            earlier = json.loads((self.folder / _WRITTEN).read_bytes())
+            for path in self.folder.iterdir():
+                if path.name in earlier.keys() - self.written and zlib.crc32(path.read_bytes()) == earlier[path.name]:
+                    path.unlink()
+        checksums = {name: zlib.crc32((self.folder / name).read_bytes()) for name in self.written}
+        write_file(self.folder / _WRITTEN, json.dumps(checksums))
 
     def sections(self, replays: int) -> Iterator[tuple[str, str]]:
         results = self.results
@@ -106,7 +127,11 @@ class _Writer:
             f"<h3>{escape(task)}</h3>" + self._figure(f"curves-{folder_name(task)}", curves(results, task), task)
             for task in results.groups
         )
-        yield "Curves", "<p>The IQM over seeds, with its interval. Training episodes explore.</p>" + "".join(figures)
+        about = (
+            f"<p>The IQM over seeds. With {FEWEST_FOR_BAND} or more it has its interval, and with fewer, each seed is "
+            "a thin line. Training episodes explore.</p>"
+        )
+        yield "Curves", about + "".join(figures)
         if figure := profiles(results):
             about = "<p>A method whose curve lies above another's is better at every level.</p>"
             yield "Performance profiles", about + self._figure("profiles", figure, "Performance profiles")
@@ -115,12 +140,12 @@ class _Writer:
         yield "Runs", f"<details><summary>Every run</summary>{self._table('runs', runs_table(results))}</details>"
 
     def _table(self, name: str, table: Table | None, about: str = "") -> str:
+        if table is None:
+            return ""
         for suffix, write in (("csv", Table.as_csv), ("md", Table.as_markdown), ("tex", Table.as_latex)):
-            if table:
-                write_file(self.folder / f"{name}.{suffix}", write(table))
-            else:
-                (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)  # an earlier report's
-        return f"<p>{escape(about)}</p>" * bool(about) + table.as_html() if table else ""
+            write_file(self.folder / f"{name}.{suffix}", write(table))
+            self.written.append(f"{name}.{suffix}")
+        return f"<p>{escape(about)}</p>" * bool(about) + table.as_html()
 
     def _figure(self, name: str, figure: Figure, about: str) -> str:
         with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
@@ -128,6 +153,7 @@ class _Writer:
             for suffix in ("pdf", "svg"):
                 with replacing(self.folder / f"{name}.{suffix}") as partial:
                     figure.savefig(partial)
+                self.written.append(f"{name}.{suffix}")
         source = _data("image/svg+xml", (self.folder / f"{name}.svg").read_bytes())
         return f'<img class="figure" alt="{escape(about)}" src="{source}">'
 
@@ -137,17 +163,17 @@ class _Writer:
         for group in results.groups.values():
             middles = [sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in group.values()]
             chosen += enumerate(sorted(middles, key=results.value, reverse=True))
-        films, failures = [], dict[str, str]()
+        films, failures = [], dict[str, list[str]]()
         for _, run in sorted(chosen, key=lambda pair: pair[0])[:most]:
             try:
-                if run.task not in failures:
-                    caption = escape(f"{run.method} on {run.task}, seed {run.seed}")
-                    image = f'<img alt="{caption}" src="{_data("image/gif", _film(run))}">'
-                    films.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
+                caption = escape(f"{run.method} on {run.task}, seed {run.seed}")
+                image = f'<img alt="{caption}" src="{_data("image/gif", _film(run))}">'
+                films.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
             except (InputError, RunError) as error:
-                failures[run.task] = f"<p>{escape(f'There is none for {run.task}. {error}')}</p>"
+                failures.setdefault(str(error), []).append(f"{run.method} on {run.task}")
         shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(films)}</div>'
-        return shown * bool(films) + "".join(failures.values())
+        causes = [escape(f"There is none for {some(names)}. {cause}") for cause, names in failures.items()]
+        return shown * bool(films) + "".join(f"<p>{cause}</p>" for cause in causes)
 
     def _settings(self) -> Iterator[str]:
         for task, group in self.results.groups.items():

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,30 +12,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.api.names import stored_algorithm_class
 from covey.api.sources import short_name
-from covey.core.errors import InputError, RunError, unknown
+from covey.core.conversion import as_count
+from covey.core.errors import InputError, RunError, some, unknown
+from covey.runs.files import load_arrays
 from covey.runs.folder import RunFolder
-from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
 from covey.studies.finishing import final_score, read_final_score, write_final_score
-from covey.studies.running import read_manifest
+from covey.studies.journal import JOURNAL
+from covey.studies.labels import Labelled, assign_labels, idle_ablations
+from covey.studies.manifest import read_manifest
 
 _ENOUGH_SEEDS = 5
 _UNEQUAL = 1.05  # a ratio of budgets
-_MOST_NAMED = 4
-_SAME_METHOD = (*WITHOUT_EFFECT, "seed", "format", "environment", "versions", "env", "keep_at", "watch_every")
-_SAME_CURVE = ("report_every", "eval_every", "eval_episodes")
+DEFAULT_EPISODES = 100
 
 
-@dataclass
-class Result:
+@dataclass(kw_only=True)
+class Result(Labelled):
     """One run."""
 
     path: Path
-    config: dict[str, Any]
     rows: list[dict[str, float]]
     final: dict[str, Any]
-    task: str = ""
-    method: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return next((row["seconds"] for row in reversed(self.rows) if "seconds" in row), math.nan)
 
     @property
     def seed(self) -> int:
@@ -80,7 +82,7 @@ class Results:
     @cached_property
     def warnings(self) -> list[str]:
         cells = {(task, method): runs for task, group in self.groups.items() for method, runs in group.items()}
-        found = list(self.left_out)
+        found = [*self.left_out, *idle_ablations(self.runs)]
         if few := [len(runs) for runs in cells.values() if len(runs) < _ENOUGH_SEEDS]:
             found.append(
                 f"Too few seeds: {len(few)} of {len(cells)} results rest on fewer than {_ENOUGH_SEEDS}. Their "
@@ -92,9 +94,9 @@ class Results:
                 ends = (f"{method} had {steps:,} steps" for steps, method in (budgets[0], budgets[-1]))
                 found.append(f"Unequal budgets on {task}: {' and '.join(ends)}. Compare them by their curves.")
         if twice := [f"{m} on {t}" for (t, m), runs in cells.items() if len({run.seed for run in runs}) < len(runs)]:
-            found.append(f"A seed comes twice in {_some(twice)}, which makes the interval too narrow.")
+            found.append(f"A seed comes twice in {some(twice)}, which makes the interval too narrow.")
         if len(self.groups) > 1 and (partial := [m for m in self.methods if m not in self.normalised]):
-            found.append(f"Not on every task, and so left out of the figures over all tasks: {_some(partial)}.")
+            found.append(f"Not on every task, and so left out of the figures over all tasks: {some(partial)}.")
         if len(self.groups) > 1 and any(len(set(map(len, tasks))) > 1 for tasks in self.normalised.values()):
             found.append("Tasks have unequal numbers of seeds, and weigh unequally in the IQM over all tasks.")
         return found
@@ -127,21 +129,26 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
     runs, unfinished, notes = [], [], list[str]()
     for path, record in folders.items():
         folder = RunFolder(path)
+        name = "/".join(path.parts[-3 if record else -1 :])
         config, rows = (folder.read_config(), folder.read_metrics()) if folder.config_path.exists() else ({}, [])
-        if not rows or rows[-1]["steps"] < config["steps"] or not folder.policy_path().exists():
-            unfinished.append("/".join(path.parts[-3 if record else -1 :]))
-            continue
-        labels = (record["task"], record["method"]) if record else ()
-        runs.append(Result(path, config, rows, _final(folder, config, rows, episodes, notes), *labels))
+        # The policy file says how far the run got. The last row of its metrics may have been cut short.
+        steps = load_arrays(folder.policy_path())[1]["steps"] if config and folder.policy_path().exists() else 0
+        if not steps or steps < as_count("steps", config.get("steps")):
+            unfinished.append(name)
+        elif final := _final(folder, name, config, rows, steps, episodes, notes):
+            labels = (record["task"], record["method"], path.parents[2]) if record else ()
+            runs.append(Result(config, *labels, path=path, rows=rows, final=final))
+    if not runs and not unfinished:
+        raise InputError(f"No run can be scored. {' '.join(notes)}")
     if not runs:
-        raise InputError(f"No run has finished: {_some(unfinished)}. Continue with `covey resume`, or the same study.")
-    notes += [f"Left out, as failed or unfinished: {_some(unfinished)}."] * bool(unfinished)
-    _label(runs)
+        raise InputError(f"No run has finished: {some(unfinished)}. Continue with `covey resume`, or the same study.")
+    notes += [f"Left out, as failed or unfinished: {some(unfinished)}."] * bool(unfinished)
+    notes += assign_labels(runs)
     results = Results(
         sorted(runs, key=lambda run: (run.task, run.method, run.seed)), metric, list(dict.fromkeys(notes))
     )
     if blank := [run.path.name for run in runs if math.isnan(results.value(run))]:
-        raise InputError(f"No episode of {_some(blank)} reported {metric}. Choose another --metric.")
+        raise InputError(f"No episode of {some(blank)} reported {metric}. Choose another --metric.")
     return results
 
 
@@ -153,7 +160,7 @@ def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
         yield path, records.get("/".join(path.parts[-3:]))
     elif records := read_manifest(path):
         yield from ((path / name, record) for name, record in records.items() if (path / name).parent.exists())
-    elif (path / "optuna.journal").exists():
+    elif (path / JOURNAL).exists():
         yield from _find_runs(path / "check")
     elif path.is_dir():
         for child in sorted(path.iterdir()):
@@ -162,21 +169,48 @@ def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
 
 
 def _final(
-    folder: RunFolder, config: Mapping[str, Any], rows: Sequence[Mapping[str, float]], episodes: int, notes: list[str]
-) -> dict[str, Any]:
-    if (stored := read_final_score(folder.path)) and stored["steps"] == rows[-1]["steps"]:
+    folder: RunFolder,
+    name: str,
+    config: Mapping[str, Any],
+    rows: Sequence[Mapping[str, float]],
+    steps: int,
+    episodes: int,
+    notes: list[str],
+) -> dict[str, Any] | None:
+    """The run's final score, or what stands in for it, of which `notes` are then told."""
+    stored = read_final_score(folder.path)
+    stored = stored if stored and stored["steps"] == steps else None
+    if stored and episodes <= max(stored["episodes"], DEFAULT_EPISODES):
         return stored
     try:
         score = final_score(folder, episodes)
     except (InputError, RunError) as error:
-        notes.append(
-            f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are their last "
-            f"policies' in their own last evaluations. {error}"
-        )
-        return _from_last_row(config, rows[-1])
+        if _lacks_code(config):
+            subject = f"The policy of {name} cannot be loaded here, so its score is"
+        else:
+            subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
+        if stored:
+            notes.append(f"{subject} still from {stored['episodes']:,} episodes. {error}")
+            return stored
+        if rows and rows[-1]["steps"] == steps and "eval/return" in rows[-1]:
+            notes.append(f"{subject} from the last evaluation in training. {error}")
+            return _from_last_row(config, rows[-1])
+        notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {error}")
+        return None
     with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
         write_final_score(folder.path, score)
     return score
+
+
+def _lacks_code(config: Mapping[str, Any]) -> bool:
+    """Whether the run's own algorithm or encoder is what is missing, and not its environment."""
+    players = config["algorithm"] if isinstance(config["algorithm"], dict) else {"all": config["algorithm"]}
+    try:
+        for team, origin in config["origins"].items():
+            stored_algorithm_class(players[team], origin)
+    except InputError:
+        return True
+    return bool(config.get("encoders"))
 
 
 def _from_last_row(config: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, Any]:
@@ -190,41 +224,3 @@ def _from_last_row(config: Mapping[str, Any], row: Mapping[str, float]) -> dict[
         "metrics": metrics,
         "episodes": config["eval_episodes"],
     }
-
-
-def _label(runs: Sequence[Result]) -> None:
-    """Runs outside a study are named by environment and algorithm. Then all are told apart by what else differs."""
-    for run in runs:
-        players = run.config["algorithm"]
-        if isinstance(players, dict):
-            players = ",".join(f"{side}={Path(name).parent.name or name}" for side, name in players.items())
-        run.task, run.method = run.task or short_name(run.config["environment"]), run.method or players
-    marks = _marks(runs, [run.task for run in runs], lambda c: {**c["env"], "time_limit": c["time_limit"]})
-    for run, mark in zip(runs, marks, strict=True):
-        run.task += mark
-    marks = _marks(runs, [(run.task, run.method) for run in runs], _method_settings)
-    for run, mark in zip(runs, marks, strict=True):
-        run.method += mark
-
-
-def _method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's own come first, since others, such as the size of replay, follow from them."""
-    return {**{k: v for k, v in config.items() if k not in (*_SAME_METHOD, *_SAME_CURVE, "algo")}, **config["algo"]}
-
-
-def _marks(runs: Sequence[Result], groups: Sequence[Any], settings_of: Any) -> list[str]:
-    """For each run, as few of its settings as tell it from the unlike runs of its group."""
-    settings = [{k: show_setting(v) for k, v in flattened(settings_of(run.config)).items()} for run in runs]
-    marks = [""] * len(runs)
-    for group in Counter(groups):
-        members = [i for i, own in enumerate(groups) if own == group]
-        for key in dict.fromkeys(key for i in members for key in settings[i]):
-            longer = [marks[i] + (f" {key}={settings[i][key]}" if key in settings[i] else "") for i in members]
-            if len(set(longer)) > len({marks[i] for i in members}):
-                for i, mark in zip(members, longer, strict=True):
-                    marks[i] = mark
-    return marks
-
-
-def _some(names: Sequence[str]) -> str:
-    return "; ".join(names[:_MOST_NAMED]) + f"; and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

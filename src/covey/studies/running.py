@@ -1,6 +1,5 @@
 """`study`: many runs, side by side, that can be stopped and continued."""
 
-import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,18 +10,20 @@ from typing import Any
 from covey.api.sources import overridden
 from covey.bridges.factories import split_file
 from covey.core.algorithm import EncoderFactory
-from covey.core.errors import InputError
+from covey.core.conversion import as_path
+from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
 from covey.runs.config import read_toml
-from covey.runs.files import FORMAT, require_format, write_file
 from covey.runs.folder import RunFolder
-from covey.studies.design import Cell, flattened, make_cells
+from covey.studies.design import Cell, flattened, make_cells, parts_of
 from covey.studies.executors import Executor, working_in
-from covey.studies.finishing import read_final_score
+from covey.studies.finishing import is_scored, read_final_score
 from covey.studies.jobs import Job
+from covey.studies.labels import Labelled, idle_ablations
+from covey.studies.manifest import enrol
+from covey.studies.provenance import environment_of, method_of, require_same_ingredients
+from covey.studies.results import final_value
 from covey.studies.settings import ExecutorSettings
-
-MANIFEST = "study.json"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Study:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<Study in {self.path}: {len(self.runs):,} runs finished, and {len(self.failures):,} failed>"
 
 
 def study(
@@ -62,11 +66,13 @@ def study(
     given = {"algos": algos, "envs": envs, "seeds": seeds, "out": out, **settings}
     design = overridden(design, {key: value for key, value in given.items() if value is not None})
     for key, table in (("algo", algo_options), ("env", env_options), ("grid", flattened(grid or {}))):
+        if not isinstance(design.get(key, {}), Mapping):
+            raise InputError(f"In a study, {key} is a table of settings, under [{key}].")
         design |= {key: overridden(design.get(key, {}), table)} if table else {}
     where, design = take_executor_settings(design)
     if not (out := design.pop("out", None)):
         raise InputError("A study needs a folder, in which it can be continued. Give one with --out.")
-    path, cells = Path(out).expanduser(), make_cells(design)
+    path, cells = as_path("out", out), make_cells(design)
     with working_in(path, where) as executor:
         return run_cells(path, cells, executor, encoder, quiet)
 
@@ -80,18 +86,41 @@ def take_executor_settings(settings: Mapping[str, Any]) -> tuple[ExecutorSetting
 def run_cells(
     path: Path, cells: Sequence[Cell], executor: Executor, encoder: EncoderFactory | None, quiet: bool
 ) -> Study:
-    _enrol(path, cells)
     by_folder, failures = {path / cell.folder: cell for cell in cells}, {}
+    enrol(path, cells)
+    tasks = {cell.folder.partition("/")[0]: cell for cell in cells}
+    methods = {cell.folder.rpartition("/")[0]: cell for cell in cells}
+    groups = {task: environment_of(cell) for task, cell in tasks.items()}
+    require_same_ingredients(path, groups | {method: method_of(cell, encoder) for method, cell in methods.items()})
+    resolved: dict[tuple[str, str], Labelled] = {}
+
+    def compare_settings(folders: Sequence[Path]) -> None:
+        """A cell's settings are resolved in its own process, so they are known once one of its seeds has run."""
+        known = len(resolved)
+        for folder in folders:
+            if (key := (by_folder[folder].task, by_folder[folder].method)) not in resolved:
+                resolved[key] = Labelled(RunFolder(folder).read_config(), *key)
+        for warning in idle_ablations(resolved.values()) if len(resolved) > known else ():
+            warn_once(warning)
+
+    episodes = executor.settings.episodes
+    trained = [folder for folder in by_folder if read_final_score(folder)]
+    compare_settings([folder for folder in trained if RunFolder(folder).config_path.exists()])
     for folder, cell in by_folder.items():
-        if read_final_score(folder) is None:
-            executor.submit(Job(folder, cell.algo, cell.env, cell.config, encoder, executor.settings.episodes))
+        if not is_scored(folder, episodes):
+            executor.submit(Job(folder, cell.algo, cell.env, cell.config, encoder, episodes))
     done = len(cells) - len(executor)
-    say(quiet, f"{len(cells)} runs, of which {done} have finished. Running up to {executor.slots()} at a time.")
+    again = f" {len(trained) - done} will be scored again, on {episodes:,} episodes." if len(trained) > done else ""
+    say(
+        quiet,
+        f"{len(cells)} runs, of which {len(trained)} have finished.{again} Running up to {executor.slots()} at a time.",
+    )
     while len(executor):
         for job, ending in executor.endings():
             cell, done = by_folder[job.folder], done + 1
-            if score := read_final_score(job.folder):
-                outcome = f"return {score['teams'][score['side']]['mean_return']:.4g}"
+            if is_scored(job.folder, episodes):
+                outcome = f"return {final_value(read_final_score(job.folder) or {}, 'return'):.4g}"
+                compare_settings([job.folder])
             else:
                 failures[job.folder], outcome = ending.message, f"failed. {ending.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
@@ -103,38 +132,10 @@ def say(quiet: bool, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def read_manifest(path: Path) -> dict[str, Any]:
-    """Each cell's record, by its folder; nothing if `path` is no study's."""
-    try:
-        manifest = json.loads((path / MANIFEST).read_text("utf-8-sig"))
-        require_format(manifest["format"], path / MANIFEST)
-        return dict(manifest["cells"])
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path / MANIFEST} is damaged ({error!r}). Delete it, and give the study again.") from error
-
-
-def _enrol(path: Path, cells: Sequence[Cell]) -> None:
-    records = read_manifest(path)
-    for cell in cells:
-        new = cell.record()
-        was, now = (flattened(record["request"]) for record in (records.get(cell.folder, new), new))
-        changed = sorted(key for key in was.keys() | now.keys() if was.get(key) != now.get(key))
-        if changed and RunFolder(path / cell.folder).config_path.exists():
-            key = changed[0]
-            raise InputError(
-                f"{path / cell.folder} was run with {key} = {was.get(key, 'its default')}, and now it is "
-                f"{now.get(key, 'left to its default')}. Give the same settings to continue, or another --out."
-            )
-        records[cell.folder] = new
-    write_file(path / MANIFEST, json.dumps({"format": FORMAT, "cells": records}, indent=1))
-
-
 def _read_design(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:
     if isinstance(config, Mapping | None):
         return dict(config or {})
-    design, home = read_toml(Path(config).expanduser()), Path(config).expanduser().parent
+    design, home = read_toml(as_path("config", config)), as_path("config", config).parent
 
     def found(env: Any) -> Any:
         """An environment's file may lie beside the study's."""
@@ -143,7 +144,7 @@ def _read_design(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> d
         file = split_file(env)[0] if isinstance(env, str) else None
         return str(home / env) if file and (home / file).exists() else env
 
-    for table in (design, *design.get("part", ())):
-        if isinstance(table, dict) and "envs" in table:
+    for table in (design, *parts_of(design)):
+        if "envs" in table:
             table["envs"] = found(table["envs"])
     return design

@@ -1,12 +1,13 @@
 """Where the runs of a study or a search go."""
 
+from covey.core.limits import MOST_EPISODES
 from covey.core.settings import Settings, setting
 
 
 class ExecutorSettings(Settings):
     ray: str = setting("", "Run on the Ray cluster at this address, such as HOST:6379 or auto.")
     jobs: int = setting(0, "Runs at a time; 0 for as many as the cores, or the cluster, can hold.", low=0)
-    cpus: int = setting(1, "Cores for each run.", low=1)
+    cpus: int = setting(1, "Cores for each run.", low=1, high=4096)
     gpus: float = setting(0.0, "GPUs for each run on a cluster; a fraction shares one.", low=0)
     ship: tuple[str, ...] = setting((), "Data files or folders that the environment needs on a cluster's nodes.")
-    episodes: int = setting(100, "Fresh episodes on which each run's last policy is scored.", low=1)
+    episodes: int = setting(100, "Fresh episodes on which each run's last policy is scored.", low=1, high=MOST_EPISODES)

@@ -6,9 +6,10 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from covey.core.algorithm import Algorithm
+from covey.core.conversion import Option, convert
 from covey.core.errors import InputError, unknown
-from covey.core.settings import Option, convert, plain_key
-from covey.studies.design import flattened, show_setting
+from covey.core.settings import plain_key
+from covey.studies.design import flattened, show_setting, values_to_try
 
 _RATIO_FOR_LOG = 10
 
@@ -20,6 +21,7 @@ class Dimension(NamedTuple):
 
     @classmethod
     def read(cls, name: str, option: Option, given: Any) -> "Dimension":
+        given = values_to_try(name, given, option.type) if isinstance(given, list | tuple) else given
         given = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         if isinstance(given, str) and ".." in given and option.type in (int, float):
             low, high = (convert(option, end) for end in given.split("..", 1))

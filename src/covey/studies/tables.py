@@ -16,16 +16,21 @@ def final_table(results: Results) -> Table:
         found = {method: bootstrap([results.scores(task, method)]) for method in group}
         for method in sorted(group, key=lambda method: -found[method].value):
             runs = group[method]
-            seconds = sorted(run.rows[-1]["seconds"] for run in runs)[len(runs) // 2]
+            seconds = sorted(run.seconds for run in runs)[len(runs) // 2]
             rows.append([task, method, len(runs), max(run.config["steps"] for run in runs), seconds, found[method]])
-    return Table(["task", "method", "seeds", "steps", "seconds", f"IQM of {results.metric}"], rows)
+    return Table(
+        ["task", "method", "seeds", "steps", "seconds", f"IQM of {results.metric}"],
+        rows,
+        _best_rows(rows, by_task=True),
+    )
 
 
 def overall_table(results: Results) -> Table | None:
     if len(results.groups) < 2 or len(results.normalised) < 2:
         return None
     rows: list[Any] = [[method, sum(map(len, tasks)), bootstrap(tasks)] for method, tasks in results.normalised.items()]
-    return Table(["method", "runs", "IQM of normalised score"], sorted(rows, key=lambda row: -row[2].value))
+    rows.sort(key=lambda row: -row[2].value)
+    return Table(["method", "runs", "IQM of normalised score"], rows, _best_rows(rows, by_task=False))
 
 
 def improvement_table(results: Results) -> Table | None:
@@ -41,9 +46,18 @@ def improvement_table(results: Results) -> Table | None:
     return Table(["method", "against", "tasks", "probability of improvement"], rows) if rows else None
 
 
+def _best_rows(rows: list[Any], by_task: bool) -> frozenset[int]:
+    """Those whose last column is the highest, of all or of their task's, where there is more than one to compare."""
+    best = set()
+    for _, group in itertools.groupby(enumerate(rows), lambda pair: pair[1][0] if by_task else None):
+        values = {number: row[-1].value for number, row in group}
+        best |= {number for number, value in values.items() if len(values) > 1 and value == max(values.values())}
+    return frozenset(best)
+
+
 def runs_table(results: Results) -> Table:
     rows = [
-        [run.task, run.method, run.seed, run.final["steps"], run.rows[-1]["seconds"], run.final["episodes"], value]
+        [run.task, run.method, run.seed, run.final["steps"], run.seconds, run.final["episodes"], value]
         for run, value in zip(results.runs, map(results.value, results.runs), strict=True)
     ]
     return Table(["task", "method", "seed", "steps", "seconds", "episodes", results.metric], rows)

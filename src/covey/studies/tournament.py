@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ import numpy as np
 from covey.api.evaluation import Match
 from covey.api.sources import EnvLike
 from covey.api.teams import Player
-from covey.core.errors import InputError, log
+from covey.core.conversion import as_path
+from covey.core.errors import InputError, log, some
 from covey.runs.files import write_file
 from covey.runs.plots import draw_heat_map
 from covey.studies.ratings import fit_ratings
@@ -63,6 +63,9 @@ class Arena:
             rows.append(Standing(name, rating, interval, wins, draws, losses, mean_return, mean_kills))
         return sorted(rows, key=lambda row: -row.rating)
 
+    def __repr__(self) -> str:
+        return f"<Arena, by rating: {some([f'{row.name} {row.rating:.0f}' for row in self.standings], 8)}>"
+
     def to_json(self) -> dict[str, Any]:
         games = [{"players": pair, **found.with_outcomes().to_json()} for pair, found in self.games.items()]
         return {"standings": [row._asdict() for row in self.standings], "games": games}
@@ -87,12 +90,12 @@ def arena(
     named = dict(players) if isinstance(players, Mapping) else {str(player): player for player in players}
     if len(named) < max(len(players), 2):
         raise InputError("An arena needs two or more players, each named once. Add a run, a script or random.")
+    folder = None if out is None else as_path("out", out)
     matches = Match({}, env, env_options or {}, settings, sample).round_robin(named)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
     if episodes > 1 and any(len(set(next(iter(g.teams.values())).values)) == 1 for g in result.games.values()):
         log.warning("Some pairs scored the same in every game. If they only repeat one game, vary it with --sample.")
-    if out is not None:
-        folder = Path(out).expanduser()
+    if folder is not None:
         write_file(folder / "arena.json", json.dumps(result.to_json(), indent=1))
         ranked = [row.name for row in result.standings]
         order = [result.names.index(name) for name in ranked]

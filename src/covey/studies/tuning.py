@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import statistics
 import time
 import warnings
 from collections.abc import Mapping
@@ -14,18 +15,23 @@ from covey.api.plan import Choices, make_plan, run_values
 from covey.api.sources import EnvLike, overridden
 from covey.api.teams import Players
 from covey.core.algorithm import EncoderFactory
+from covey.core.conversion import as_count, as_path
 from covey.core.errors import InputError, RunError, import_extra
-from covey.core.settings import as_count, plain_key
+from covey.core.limits import MOST_RUNS, MOST_SEEDS
+from covey.core.settings import plain_key
 from covey.runs.config import is_storable, toml_text
-from covey.runs.files import write_file
+from covey.runs.files import CannotWrite, cannot_write, write_file
 from covey.runs.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
 from covey.studies.executors import Executor, working_in
 from covey.studies.finishing import read_final_score
 from covey.studies.jobs import Ending, Job
+from covey.studies.journal import JOURNAL, open_journal
+from covey.studies.provenance import environment_of, method_of, require_same_ingredients
 from covey.studies.results import curve_key, final_value
 from covey.studies.running import run_cells, say, take_executor_settings
 from covey.studies.spaces import Dimension, make_space
+from covey.training.jax_settings import in_32_bits
 
 _STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
 _FRESH = 1_000_000  # how far the check's seeds lie from the search's
@@ -41,6 +47,11 @@ class Tuning:
     settings: Mapping[str, Any]
     scores: Mapping[str, tuple[float, ...]]
     trials: Mapping[str, int]  # how many finished, were pruned, and failed
+
+    def __repr__(self) -> str:
+        settings = " ".join(f"{name}={show_setting(value)}" for name, value in self.settings.items())
+        means = ", ".join(f"{name} {statistics.mean(scores):.4g}" for name, scores in self.scores.items())
+        return f"<Tuning in {self.path}: the best has {settings}. On fresh seeds: {means}>"
 
 
 def tune(
@@ -65,14 +76,15 @@ def tune(
     `search` is like `{"lr": "1e-4..1e-2", "hidden": [(64, 64), (128, 128)]}`, and by default the family's. The winner
     and the untuned settings then train on `seeds` fresh seeds. `settings` are as for `study`.
     """
-    optuna, path = import_extra("optuna", "tune"), Path(out).expanduser()
-    trials, seeds = as_count("trials", trials), as_count("seeds", seeds)
+    optuna, path = import_extra("optuna", "tune"), as_path("out", out)
+    trials, seeds = as_count("trials", trials, high=MOST_RUNS), as_count("seeds", seeds, high=MOST_SEEDS)
     where, settings = take_executor_settings(settings)
     stored, run = Choices.from_config(config), run_values({k: v for k, v in settings.items() if v is not None})
     given = Choices(
         {**stored.run, **run}, *map(overridden, (stored.algo, stored.env), (algo_options or {}, env_options or {}))
     )
-    plan = make_plan(algo, env, given, Choices(), encoder)
+    with in_32_bits():
+        plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), Choices(), encoder)
     if metric != "return" and metric not in (known := plan.judged.env.metrics + ("wins",) * plan.settings.self_play):
         raise InputError(f"This task reports no {metric!r}. Choose --metric from: {', '.join(['return', *known])}.")
     prefixes = {f"{team.name}." * isinstance(plan.players, dict): algo for team, algo in plan.lineup.learners}
@@ -81,9 +93,15 @@ def tune(
         {"algos": [algo], "envs": [env], "seeds": 1, **given.run, "algo": given.algo, "env": given.env}
     )
     base.config["steps"] = plan.settings.steps
+    if (path / "best.toml").exists() and not (path / JOURNAL).exists():
+        raise InputError(f"{path / 'best.toml'} is not from a search, and a search would replace it. Change --out.")
     with working_in(path, where) as executor:
+        require_same_ingredients(path, {"trials": environment_of(base) | method_of(base, encoder)})
         found = _Search(optuna, path, base, space, metric, plan.lineup.scored_side, executor, encoder, quiet)
-        winner = found.run(trials, prune)
+        try:
+            winner = found.run(trials, prune)
+        except OSError as error:  # Optuna could not add to its journal
+            raise cannot_write(path / JOURNAL, error) from error
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
         kept = {key: value for key, value in best.items() if key != "seed" and is_storable(value)}
         write_file(path / "best.toml", toml_text(kept))
@@ -135,9 +153,7 @@ class _Search:
                         self._pruned.add(job.folder)
                         self.executor.stop(job)
         if not self.counts()["finished"]:
-            raise RunError(
-                f"No trial finished. Their logs are in {self.path / 'trials'}. Mend the cause, or the space."
-            )
+            raise RunError(f"No trial finished. See the logs in {self.path / 'trials'}, mend the cause, and try again.")
         best: dict[str, Any] = self._study.best_trial.user_attrs
         return best
 
@@ -150,10 +166,9 @@ class _Search:
         return {name: list(states.values()).count(state) for name, state in names.items()}
 
     def _load(self, prune: bool) -> None:
-        optuna, journals = self.optuna, self.optuna.storages.journal
+        optuna = self.optuna
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        (self.path / "optuna.journal.lock").unlink(missing_ok=True)  # from a kill; the folder's own lock is held
-        storage = optuna.storages.JournalStorage(journals.JournalFileBackend(str(self.path / "optuna.journal")))
+        storage = open_journal(optuna, self.path)
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _STAGES_BEFORE_PRUNING)
         self._study = study = optuna.create_study(
             study_name="covey",
@@ -178,6 +193,11 @@ class _Search:
         for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
             study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
             study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)
+        latest = {trial.user_attrs["number"]: trial for trial in study.trials if trial.user_attrs}
+        if not self.counts()["finished"]:  # the cause was then hardly the trials' settings, and may have been mended
+            for trial in latest.values():
+                if trial.state == optuna.trial.TrialState.FAIL:
+                    study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)
 
     def _numbers(self) -> set[int]:
         return {t.user_attrs["number"] for t in self._study.get_trials(deepcopy=False) if t.user_attrs}
@@ -212,6 +232,8 @@ class _Search:
         return bool(stages.keys() - known) and _STAGES not in stages
 
     def _tell(self, job: Job, ending: Ending) -> None:
+        if ending.state == "cannot write":  # no fault of the trial's, which stays open for the next attempt
+            raise CannotWrite(f"{ending.message} The same command then continues the search.")
         trial, states = self._open.pop(job.folder)[1], self.optuna.trial.TrialState
         self._report(job, trial)
         if job.folder in self._pruned:

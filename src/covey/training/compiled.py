@@ -71,8 +71,7 @@ class CompiledCollector(Collector):
             state, done, history, remaining = carry
             state, stats = self._iterate(state, total)
             history = jax.tree.map(lambda rows, row: rows.at[done].set(row), history, stats)
-            failed = jnp.stack([fault.any() for fault in stats.faults.values()]).any()
-            return state, done + 1, history, jnp.where(failed, 0, remaining - stats.steps)
+            return state, done + 1, history, jnp.where(stats.failed, 0, remaining - stats.steps)
 
         shapes = self._iterate.eval_shape(state, total)[1]
         history = jax.tree.map(lambda x: jnp.zeros((_MOST_ITERATIONS, *x.shape), x.dtype), shapes)

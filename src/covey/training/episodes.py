@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.env import Env, blank_action
+from covey.core.limits import MOST_COUNTED
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.steps import Action, TimeStep
 from covey.parts.arrays import is_key, zero_unless
@@ -24,6 +25,7 @@ class CompiledEnv:
     env: Env
     spec: EnvSpec  # the environment's own, but for the sides
     time_limit: int = 0
+    longest_episode: int = LONGEST_EPISODE  # where there is no time limit
 
     def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
         state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
@@ -36,7 +38,7 @@ class CompiledEnv:
         """`actions` are as policies write them."""
         state, step = self._step(world.state, actions._replace(continuous=self.spec.to_bounds(actions.continuous)), key)
         time = world.time + 1
-        cut = time >= (self.time_limit or LONGEST_EPISODE)
+        cut = time >= min(self.time_limit or self.longest_episode, MOST_COUNTED)
         alive = jnp.where(cut & step.terminal, before.alive, step.alive)
         step = step._replace(
             alive=alive,

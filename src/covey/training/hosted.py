@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from covey.bridges.hosted import HostedEnv
 from covey.bridges.pools import REST, STEP, Pool, open_pool
 from covey.bridges.rows import Rows
+from covey.bridges.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.core.env import blank_step
 from covey.core.errors import log
 from covey.core.steps import Rollout
@@ -96,9 +97,12 @@ class HostedCollector(Collector):
             ended = pool.rows.step.last
             episodes += ended
             times = np.where(ended, 0, times + 1)
-            pool.advance(
-                self._orders(ended, episodes, STEP), actions.discrete[t], spec.to_bounds(actions.continuous[t])
-            )
+            orders = self._orders(ended, episodes, STEP)
+            try:
+                with waiting_for_environment():
+                    pool.advance(orders, actions.discrete[t], spec.to_bounds(actions.continuous[t]))
+            except EnvironmentAbandoned:
+                return state, None
             rows.bytes[t + 1] = pool.rows.bytes
 
         state, stats = self._learn(
@@ -109,10 +113,22 @@ class HostedCollector(Collector):
         return state, index(jax.device_get(stats), None)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
-        return self._trail._asdict()
+        trail = self._trail
+        return {
+            "episodes": trail.episodes,
+            "times": trail.times,
+            "discrete": trail.discrete,
+            "continuous": trail.continuous,
+        }
 
     def restore(self, state: RunState, snapshot: Mapping[str, NDArray[Any]]) -> None:
-        trail, saved = Trail(**snapshot), jax.device_get(state.step)
+        trail = Trail(
+            episodes=snapshot["episodes"],
+            times=snapshot["times"],
+            discrete=snapshot["discrete"],
+            continuous=snapshot["continuous"],
+        )
+        saved = jax.device_get(state.step)
         step = self._replay(trail).rows.step
         astray = np.zeros(self._shape.envs, bool)
         for now, then in zip(

@@ -14,6 +14,7 @@ from covey.core.errors import InputError
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import index, split_key
+from covey.parts.returns import agent_transitions
 from covey.training.lineup import ByTeam, Lineup, Policies, as_key, draw_noise, initial_memories
 from covey.training.scores import Running
 
@@ -50,6 +51,9 @@ class Update(NamedTuple):
     progress: Progress
     metrics: Metrics
 
+    def __repr__(self) -> str:
+        return f"<Update of team {self.team.name!r}, with the metrics {', '.join(self.metrics)}>"
+
 
 Hook: TypeAlias = Callable[[Update], Mapping[str, ArrayLike]]
 
@@ -60,7 +64,14 @@ class Stats(NamedTuple):
     steps: Array
     episodes: Array
     sums: dict[str, Array]  # each [sum, count], with an agent's name where it is by agent
-    faults: dict[str, Array]  # true where something is not finite; the keys sort by which to blame first
+    faults: dict[str, Array]  # for each of the algorithms' metrics, whether it is not finite
+    magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
+    reward_range: Array  # [(lowest, highest), agent]
+
+    @property
+    def failed(self) -> Array:
+        flags = [*self.faults.values(), *(jnp.isinf(sizes).any() for sizes in self.magnitudes.values())]
+        return jnp.stack(flags).any()
 
 
 @dataclass(frozen=True)
@@ -103,19 +114,16 @@ class Iteration:
     def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
         progress = state.progress(total)
         policies = self.lineup.policies(state.learners, progress)
-        faults, latest = self._environment_faults(rollout.steps), index(rollout.steps, -1)
+        scales, latest = (_magnitudes(rollout.steps), _reward_range(rollout.steps)), index(rollout.steps, -1)
         rollout = self._seated(rollout)
         running, sums = self._episode_sums(state.running, rollout.steps)
-        learners = dict(state.learners)
+        learners, faults = dict(state.learners), {}
         keys = split_key(state.key(UPDATE), len(learners))
         for (team, algorithm), key in zip(self.lineup.members, keys, strict=True):
             before = learners[team.name]
             learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
             for name, value in metrics.items():
-                rank = 1 if name.endswith("loss") else 2
-                faults[f"{rank}{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(
-                    jnp.asarray(value)
-                ).all()
+                faults[f"{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(jnp.asarray(value)).all()
             if self.hook and algorithm.learns:
                 update = Update(team, team.view_rollout(rollout), before, learners[team.name], progress, metrics)
                 metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
@@ -130,7 +138,7 @@ class Iteration:
             step=latest,
             running=running,
         )
-        return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults)
+        return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults, *scales)
 
     def _episode_sums(self, running: Running, steps: TimeStep) -> tuple[Running, dict[str, Array]]:
         steps = index(steps, slice(1, None))
@@ -142,14 +150,23 @@ class Iteration:
         values |= {f"info/{name}": (x.ravel(), jnp.isfinite(x.ravel())) for name, x in steps.metrics.items()}
         return running, {name: _sum_and_count(value, ended & valid) for name, (value, valid) in values.items()}
 
-    def _environment_faults(self, steps: TimeStep) -> dict[str, Array]:
-        def broken(tree: Any, axis: int | None) -> Array:
-            arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
-            return jnp.stack([~jnp.isfinite(x).all([a for a in range(x.ndim) if a != axis]) for x in arrays]).any(0)
 
-        observations = jnp.concatenate([broken(observation, 2) for observation in steps.observations])
-        faults = {"0the environment's observation": observations, "0the environment's reward": broken(steps.reward, 2)}
-        return faults | ({} if steps.state is None else {"0the environment's state": broken(steps.state, None)})
+def _magnitudes(steps: TimeStep) -> dict[str, Array]:
+    def largest(tree: Any, agent_axis: int | None) -> Array:
+        arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
+        sizes = [jnp.where(jnp.isfinite(x), jnp.abs(x), jnp.inf) for x in arrays]
+        return jnp.stack([x.max([a for a in range(x.ndim) if a != agent_axis], initial=0) for x in sizes]).max(0)
+
+    observations = jnp.concatenate([largest(observation, 2) for observation in steps.observations])
+    magnitudes = {"observation": observations, "reward": largest(steps.reward, 2)}
+    return magnitudes | ({} if steps.state is None else {"state": largest(steps.state, None)})
+
+
+def _reward_range(steps: TimeStep) -> Array:
+    valid, rewards, _ = agent_transitions(steps)
+    return jnp.stack(
+        [rewards.min((0, 1), where=valid, initial=jnp.inf), rewards.max((0, 1), where=valid, initial=-jnp.inf)]
+    )
 
 
 def _sum_and_count(values: Array, valid: Array) -> Array:

@@ -1,12 +1,10 @@
 """The run's bookkeeping on the host. It is saved with every checkpoint."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from covey.core.errors import RunError
 from covey.training.iteration import Stats
 
 
@@ -23,15 +21,10 @@ class Ledger:
     best: float | None = None
     attended_steps: int = 0  # up to here, all that fell due has been done
 
-    def add(self, stats: Stats, agents: Sequence[str]) -> None:
-        """Take in a stack of iterations, or raise if one of them went wrong."""
+    def add(self, stats: Stats) -> None:
+        """Take in a stack of iterations."""
         self.steps += int(stats.steps.sum())
         self.episodes += int(stats.episodes.sum())
-        for source, flags in sorted(stats.faults.items()):
-            if flags.any():
-                raise _not_finite(
-                    source, [agents[i] for i in np.flatnonzero(flags[-1]).tolist() if flags.ndim > 1], self.steps
-                )
         for name, pairs in stats.sums.items():
             # Added one by one, so that the total does not depend on where the loop was paused.
             self.sums[name] = np.vstack([self.sums.get(name, [0.0, 0.0]), pairs]).cumsum(0)[-1].tolist()
@@ -43,9 +36,3 @@ class Ledger:
         self.sums, self.reported_steps, self.reported_seconds = {}, self.steps, self.seconds
         clock = {"seconds": round(self.seconds, 3), "steps_per_second": math.ceil(rate)}
         return {"steps": self.steps, "episodes": self.episodes} | clock | means
-
-
-def _not_finite(source: str, agents: list[str], steps: int) -> RunError:
-    whose = f" for {', '.join(map(repr, agents[:5]))}" if agents else ""
-    mend = "Mend the environment." if source.startswith("0") else "Try a lower --algo.lr, with gradient clipping on."
-    return RunError(f"By step {steps:,}, {source[1:]}{whose} was not finite (NaN or infinite). {mend}")

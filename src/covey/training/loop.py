@@ -13,6 +13,7 @@ import numpy as np
 from covey.core.errors import RunError
 from covey.core.steps import Progress
 from covey.training.collector import Collector
+from covey.training.diagnosis import require_finite, warn_of_scales
 from covey.training.iteration import RunState
 from covey.training.ledger import Ledger
 from covey.training.lineup import Lineup, Policies
@@ -80,7 +81,9 @@ class Loop:
             self._checkpoint()  # the environment failed, but all before this rollout is sound
             raise
         if stats is not None:
-            self.ledger.add(stats, self.lineup.env.agents)
+            self.ledger.add(stats)
+            require_finite(stats, self.lineup.env.agents, self.ledger.steps)
+            warn_of_scales(stats, self.lineup.env.agents, is_first=steps == 0)
         self.ledger.seconds = time.perf_counter() - self._clock
         self.recorder.progress(self.ledger)
         return 0 if stats is None else len(stats.steps)

@@ -1,16 +1,19 @@
-"""The device that programs run on, and how they are compiled for it."""
+"""The device that programs run on, how they are compiled for it, and what their numbers depend on."""
 
 import contextlib
 import os
+import platform
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 
 from covey.core.errors import InputError
+from covey.training.cgroups import schedulable_cores
 
-_CACHE_BYTES = 2**30
+THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes
 _CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
@@ -18,25 +21,32 @@ _CPU_OPTIONS = {
 }
 
 
-def use_compile_cache() -> None:
-    """Keep compiled programs in the user's cache folder, unless JAX was told of another or it cannot be written."""
-    _silence_false_alarms()
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    folder = platformdirs.user_cache_path("covey") / "compiled"
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+def describe_machine() -> dict[str, Any]:
+    """All that a run's rounding depends on, beside its settings and the versions of the libraries."""
+    device = current_device()
+    described: dict[str, Any] = {"device": device.device_kind}
+    if device.platform == "cpu":  # a large sum is split over the threads, so their number decides its order
+        described = {"device": _processor(), "threads": xla_threads()}
+    return described | {
+        "xla_flags": os.environ.get("XLA_FLAGS", ""),
+        "matmul_precision": jax.config.values["jax_default_matmul_precision"] or "default",
+        "partitionable_random_keys": jax.config.values["jax_threefry_partitionable"],
+    }
 
 
-def _silence_false_alarms() -> None:
-    """On some Intel CPUs, XLA logs errors for each program that it loads from the cache, though all is well."""
-    if jax.config.values["jax_logging_level"] in (None, "NOTSET") and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":
-        for level in ("CRITICAL", None):  # the second gives Python's loggers their levels back, but not XLA's
-            jax.config.update("jax_logging_level", level)
+def xla_threads() -> int:
+    for name in (THREADS_VARIABLE, "NPROC"):
+        if os.environ.get(name, "").isdigit():
+            return int(os.environ[name])
+    return schedulable_cores()
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if found := re.match(r"model name\s*: (.+)", line):
+                return found[1]
+    return platform.processor() or platform.machine()
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:

@@ -3,19 +3,11 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from covey.core.errors import InputError, show_bytes
+from covey.training.cgroups import free_host_memory
 from covey.training.machine import current_device
-
-# For cgroups v2 and v1: the limit, the usage, and the line of memory.stat that counts cache which can be dropped.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
 
 
 class _Share(NamedTuple):
@@ -46,28 +38,6 @@ def free_memory() -> int:
     if stats := current_device().memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
     return _SHARE.get().memory or free_host_memory()
-
-
-def free_host_memory(root: Path = Path("/")) -> int:
-    return min([int(psutil.virtual_memory().available), *_cgroup_headroom(root)])
-
-
-def _cgroup_headroom(root: Path) -> Iterator[int]:
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for _, controller, path in (line.split(":", 2) for line in memberships):
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, usage, droppable = _CGROUP_FILES[controller]
-        own = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents)):
-            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                yield (
-                    int((folder / limit).read_text()) - int((folder / usage).read_text()) + int(stat.get(droppable, 0))
-                )
 
 
 def require_memory(needed: int) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.bridges.hosted import HostedEnv, Instance, close_game, start_game, user_failure
+from covey.bridges.hosted import HostedEnv, Instance, close_game, start_game, user_failure, warn_of_cut
 from covey.bridges.pools import REST, STEP, Pool, open_pool
 from covey.bridges.rows import Rows, row_size
+from covey.bridges.signals import waiting_for_environment
 from covey.core.errors import USER_FAULTS, InputError, RunError
 from covey.core.steps import TimeStep
 from covey.parts.arrays import index, select
@@ -94,7 +95,10 @@ class CompiledReferee(Referee):
         most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
         size = -(-episodes // -(-episodes // most))
         for first in range(0, episodes, size):
-            yield self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
+            running, metrics = self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
+            if not self._env.time_limit and np.max(np.asarray(running.length)) >= self._env.longest_episode:
+                warn_of_cut(self._env.longest_episode)
+            yield running, metrics
 
     def _episodes(self, policies: Policies, keys: Array) -> tuple[Running, dict[str, Array]]:
         def advance(carry: tuple[World, TimeStep, ByTeam, Running]) -> tuple[World, TimeStep, ByTeam, Running]:
@@ -183,7 +187,8 @@ class HostedReferee(Referee):
             orders[:] = np.where(free, REST, STEP)
             for i, number in zip(np.flatnonzero(free), waiting, strict=False):
                 numbers[i], keys[i], orders[i] = number, self._key(stream, number), derive_seed(stream, number)
-            pool.advance(orders, actions[0], spec.to_bounds(actions[1]))
+            with waiting_for_environment():
+                pool.advance(orders, actions[0], spec.to_bounds(actions[1]))
             running, free = running.add(step), step.last | (orders == REST)
             for i in np.flatnonzero(step.last & (orders != REST)):
                 finished[numbers[i]] = index((running, step.metrics), [i])

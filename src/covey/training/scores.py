@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core.errors import some
 from covey.core.specs import EnvSpec
 from covey.core.steps import TimeStep
 
@@ -68,6 +69,14 @@ class Score:
             return math.nan, math.nan
         half = float(stdtrit(count - 1, 0.975) * self.values.std(ddof=1) / math.sqrt(count))
         return self.mean - half, self.mean + half
+
+    def __str__(self) -> str:
+        low, high = self.ci95 if len(self.values) else (math.nan, math.nan)
+        interval = f" ({low:.4g} to {high:.4g})" if low < high else ""
+        return f"{self.mean:.4g}{interval}" if len(self.values) else "not reported"
+
+    def __repr__(self) -> str:
+        return f"<Score {self} over {len(self.values):,} episodes>"
 
 
 class Share(Score):
@@ -141,6 +150,11 @@ class Evaluation:
         signs = {"wins": 1, "draws": 0, "losses": -1}
         shares = {name: Share((self.outcomes == sign).astype(float)) for name, sign in signs.items()}
         return dataclasses.replace(self, metrics={**shares, **self.metrics})
+
+    def __repr__(self) -> str:
+        scores = {"return" if len(self.teams) == 1 else f"return of {side}": s for side, s in self.teams.items()}
+        parts = [f"{name} {score}" for name, score in {**scores, **self.metrics}.items()]
+        return f"<Evaluation of {self.episodes:,} {'sampled' if self.sampled else 'greedy'} episodes: {some(parts)}>"
 
     def to_json(self) -> dict[str, Any]:
         def summary(score: Score, key: str) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from covey.core.conversion import StepCount
+from covey.core.limits import MOST_COPIES, MOST_EPISODES, MOST_STEPS
 from covey.core.settings import Settings, setting
 
 
@@ -21,14 +23,20 @@ class EnvSettings(Settings):
 
 class RunSettings(EnvSettings):
     steps: int = setting(
-        4_000_000, "The budget in environment steps; with no preset, 4M if compiled and 1M if hosted.", low=1
+        4_000_000,
+        "The budget in environment steps; with no preset, 4M if compiled and 1M if hosted.",
+        low=1,
+        high=MOST_STEPS,
     )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     self_play: bool = setting(False, "Train one policy, in both seats, against its own past versions.")
     opponent_pool: int = setting(
-        1, "Past versions that self-play keeps; 1 is a single opponent, which follows the learner when it wins.", low=1
+        1,
+        "Past versions that self-play keeps; 1 is a single opponent, which follows the learner when it wins.",
+        low=1,
+        high=MOST_COPIES,
     )
     opponent_every: int = setting(0, "Steps between the opponent's looks at the learner; 0 for 100 a run.", low=0)
     opponent_tau: float = setting(1.0, "The share of the way that a single opponent then moves.", above=0, high=1)
@@ -36,9 +44,11 @@ class RunSettings(EnvSettings):
     eval_every: int = setting(
         0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0
     )
-    eval_episodes: int = setting(128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1)
+    eval_episodes: int = setting(
+        128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1, high=MOST_EPISODES
+    )
     checkpoint_every: int = setting(0, "Steps between checkpoints; 0 for every 30 s, or 20 times a save's time.", low=0)
-    keep_at: tuple[int, ...] = setting((), "Steps at which to keep the policy, as RUN@STEP.", low=1)
+    keep_at: tuple[StepCount, ...] = setting((), "Steps at which to keep the policy, as RUN@STEP.", low=1)
     watch_every: int = setting(0, "Steps between replays, which go to replays/; 0 for none.", low=0)
     tensorboard: bool = setting(False, "Also write metrics for TensorBoard, to tensorboard/.")
     wandb: str = setting("", "Also send metrics to this Weights & Biases project.")

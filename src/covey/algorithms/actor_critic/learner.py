@@ -52,7 +52,7 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
     lr: float = 2e-3
     gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
     gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
-    epochs: int = setting(4, "Passes over each rollout.", low=1)
+    epochs: int = setting(4, "Passes over each rollout.", low=1, high=100_000)
     minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
     clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
     value_clip: float = setting(0.0, "The limit on a normalised value's change within a rollout; 0 for none.", low=0)
@@ -66,8 +66,10 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
     sequence_length: int = setting(16, "Steps of backpropagation through time, when recurrent.", low=1)
-    window: int = setting(1, "Rollouts that are kept for reuse, the newest among them.", low=1)
-    window_draws: int = setting(1, "Older rollouts, drawn from the window, that join the newest in each pass.", low=1)
+    window: int = setting(1, "Rollouts that are kept for reuse, the newest among them.", low=1, high=100_000)
+    window_draws: int = setting(
+        1, "Older rollouts, drawn from the window, that join the newest in each pass.", low=1, high=100_000
+    )
 
     def critic_input(self) -> CriticInput:
         return "own"

@@ -14,7 +14,7 @@ from covey.parts.action_values import own_inputs
 from covey.parts.arrays import index
 from covey.parts.distributions import ActionDistribution, ActionNoise
 from covey.parts.memory import Memory, Recall
-from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork
+from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork, settings_for_input
 from covey.parts.normalisers import StateReader, TeamNormaliser
 
 CriticInput: TypeAlias = Literal["own", "state", "both"]
@@ -76,7 +76,7 @@ class Critic(eqx.Module):
         state = StateReader.spec(team)
         if reads == "state":
             whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
-            self.network = TeamNetwork(whole_team, settings, key, outputs=team.size, gain=0)
+            self.network = TeamNetwork(whole_team, settings_for_input(settings, state), key, outputs=team.size, gain=0)
         else:
             shared = state if reads == "both" else None
             self.network = TeamNetwork(

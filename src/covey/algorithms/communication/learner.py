@@ -12,6 +12,7 @@ from covey.algorithms.communication.channels import Channel
 from covey.algorithms.communication.talkers import Extras, Memory, Rows, Talkers, TalkingPolicy, Thought, Wiring
 from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.errors import InputError
+from covey.core.limits import MOST_COPIES, MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
@@ -25,7 +26,7 @@ from covey.parts.rewards import RewardScale, RewardSettings
 from covey.parts.targets import TargetSettings
 
 NOW = slice(-1)  # the rows on which actions were taken
-_MOST_WIDTH = 1024
+_WIDEST_MESSAGE = 1024
 _MESSAGE_DECAY = 0.99  # the messages' moments follow the last hundred or so rollouts
 
 
@@ -59,7 +60,9 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
     rollout_steps: int = setting(
         256, "Steps in each update, over all environments. Gradients reach no further back than its start.", low=1
     )
-    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers, of which the last is a GRU.", low=1)
+    hidden: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers, of which the last is a GRU.", low=1, high=MOST_WIDTH
+    )
     lr: float = 2e-3
     max_grad_norm: float = 10.0
     target_every: int = 10
@@ -67,7 +70,7 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
     cut_channel: bool = setting(False, "Let nobody speak: the baseline without communication.")
     td_lambda: float = setting(0.6, "λ of the targets, whose traces end at exploration: 0 for one-step.", low=0, high=1)
     previous_action: bool = setting(True, "Give each agent its own previous action, and in RIAL its message.")
-    gru_layers: int = setting(1, "GRUs, one on top of another.", low=1)
+    gru_layers: int = setting(1, "GRUs, one on top of another.", low=1, high=MOST_COPIES)
     dropout: float = setting(0.0, "The share of each GRU's outputs that an update drops.", low=0, high=0.95)
     normalise_messages: bool = setting(False, "Standardise what is heard by running moments, and not just to ±1.")
 
@@ -86,10 +89,10 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         require_discrete(self.name, team)
-        if self.bits > _MOST_WIDTH or self.make_channel().width > _MOST_WIDTH:
+        if self.bits > _WIDEST_MESSAGE or self.make_channel().width > _WIDEST_MESSAGE:
             raise InputError(
-                f"A message of {self.bits} bits would take more than {_MOST_WIDTH:,} outputs. Lower --algo.bits, or "
-                "use dial's narrow channel, which has one for each bit."
+                f"A message of {self.bits} bits would take more than {_WIDEST_MESSAGE:,} outputs. Lower --algo.bits, "
+                "or use dial's narrow channel, which has one for each bit."
             )
         if shape.length < 2:
             raise InputError(

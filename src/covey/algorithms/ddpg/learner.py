@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.algorithms.ddpg.networks import Actor, Critic, NoisyPolicy, Situation, as_moves
 from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
 from covey.core.env import blank_action, blank_step
+from covey.core.limits import MOST_COPIES, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
@@ -70,10 +71,12 @@ class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, La
     tau: float = 0.02
     lr: float = setting(1e-3, "The actor's learning rate at the start.", above=0)
     critic_lr: float = setting(2e-3, "The critic's learning rate at the start.", above=0)
-    ensemble: int = setting(1, "Policies in the team's ensemble, of which one is drawn for each episode.", low=1)
+    ensemble: int = setting(
+        1, "Policies in the team's ensemble, of which one is drawn for each episode.", low=1, high=MOST_COPIES
+    )
     root_values: bool = setting(False, "Have critics learn the signed square root of a value: it is finer near 0.")
     twin_critics: bool = setting(False, "Train two critics, and take targets from the lower.")
-    actor_every: int = setting(1, "Updates of the critic for each of the actor.", low=1)
+    actor_every: int = setting(1, "Updates of the critic for each of the actor.", low=1, high=MOST_COUNTED)
     target_noise: float = setting(0.0, "The standard deviation of the noise on continuous target actions.", low=0)
     logit_penalty: float = setting(1e-3, "The weight of the actor's squared outputs, which keeps them small.", low=0)
     temperature: float = setting(1.0, "Of the Gumbel-softmax that gives discrete actions a gradient.", above=0)

@@ -15,7 +15,7 @@ from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import select, split_key, spread, zero_unless
 from covey.parts.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
-from covey.parts.networks import Inputs, LayerSettings, TeamNetwork
+from covey.parts.networks import Inputs, LayerSettings, TeamNetwork, settings_for_input
 from covey.parts.normalisers import TeamNormaliser
 
 _SUMMARY_WIDTH = 16
@@ -121,7 +121,7 @@ class Critic(eqx.Module):
                 shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
             seen = ObservationSpec(2 * width)
             judges = Roster(tuple(dataclasses.replace(role, observation=seen) for role in team.roles))
-            one_layer = settings.replace(hidden=settings.hidden[-1:])
+            one_layer = settings_for_input(settings, seen).replace(hidden=settings.hidden[-1:])
             self.judge = TeamNetwork(judges, one_layer, keys[1], outputs=1, shared=shared, gain=0)
 
     def __call__(self, situation: Situation, own: Array, played: Array) -> Float[Array, "batch agent"]:

@@ -12,6 +12,7 @@ from covey.algorithms.value_factorisation.learner import Batch, Estimator, QLear
 from covey.algorithms.value_factorisation.mixers import Additive, Independent, Mixer, Monotonic, Unrestricted
 from covey.algorithms.value_factorisation.utilities import Utilities
 from covey.core.algorithm import Metrics, Policy
+from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, TimeStep
 from covey.core.team import Team
@@ -82,8 +83,10 @@ class QMIX(TeamLearner):
 
     name = "qmix"
 
-    mixer_width: int = setting(32, "The width of the mixing network's hidden layer.", low=1)
-    hyper_width: int = setting(64, "The width of the networks that give its weights from the state.", low=1)
+    mixer_width: int = setting(32, "The width of the mixing network's hidden layer.", low=1, high=MOST_WIDTH)
+    hyper_width: int = setting(
+        64, "The width of the networks that give its weights from the state.", low=1, high=MOST_WIDTH
+    )
 
     def reads_state(self) -> bool:
         return True
@@ -98,7 +101,9 @@ class WeightedQMIX(QMIX):
     estimator_count = 2
 
     alpha: float = setting(0.1, "α, the weight of the joint actions that matter less.", above=0, high=1)
-    central_hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers of Q*'s mixing network.", low=1)
+    central_hidden: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers of Q*'s mixing network.", low=1, high=MOST_WIDTH
+    )
 
     @abstractmethod
     def matters(self, target: Weights, batch: Batch, scores: Array, values: Array, returns: Array) -> Array:

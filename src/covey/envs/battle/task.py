@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.core.env import Env
+from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Observation, TimeStep
@@ -37,8 +38,10 @@ class Battle(Task):
 
     opponent = "rusher"
 
-    map_size: int = setting(40, "The side of the map: 40 holds 64 a side, 80 holds 256, and 160 holds 1,024.", low=12)
-    max_cycles: int = setting(400, "The time limit, in steps.", low=1)
+    map_size: int = setting(
+        40, "The side of the map: 40 holds 64 a side, 80 holds 256, and 160 holds 1,024.", low=12, high=2000
+    )
+    max_cycles: int = setting(400, "The time limit, in steps.", low=1, high=MOST_COUNTED)
     minimap_mode: bool = setting(True, "Show each agent its place, and a coarse map of both armies.")
     extra_features: bool = setting(False, "Show each agent its id, its last action and an earlier reward.")
     step_reward: float = setting(-0.005, "Paid on every step.")
@@ -48,7 +51,7 @@ class Battle(Task):
     view: Literal["compact", "full"] = setting("compact", "What a policy reads: a short vector, or the 13×13 picture.")
     melee: float = setting(0.5, "The share of training episodes that start with the armies mixed.", low=0, high=1)
     training_cycles: int = setting(
-        50, "The time limit in training, where a few survivors are slow to learn from.", low=1
+        50, "The time limit in training, where a few survivors are slow to learn from.", low=1, high=MOST_COUNTED
     )
 
     @cached_property

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from covey.core.limits import MOST_AGENTS
 from covey.core.settings import setting
 from covey.envs.canvas import Colour
 from covey.envs.particles.physics import Body, distances, length
@@ -20,9 +21,9 @@ class Tag(ParticleTask):
     _predator = Body(radius=0.075, solid=True, force=3.0, top_speed=1.0)
     _prey = Body(radius=0.05, solid=True, force=4.0, top_speed=1.3)
 
-    num_good: int = setting(1, "The number of prey.", low=1)
-    num_adversaries: int = setting(3, "The number of predators.", low=1)
-    num_obstacles: int = setting(2, "The number of obstacles.", low=0)
+    num_good: int = setting(1, "The number of prey.", low=1, high=MOST_AGENTS)
+    num_adversaries: int = setting(3, "The number of predators.", low=1, high=MOST_AGENTS)
+    num_obstacles: int = setting(2, "The number of obstacles.", low=0, high=MOST_AGENTS)
 
     def kinds(self) -> list[Kind]:
         size = 2 + 2 * self.num_obstacles + 2 * self.num_adversaries + 4 * self.num_good
@@ -61,7 +62,7 @@ class Adversary(ParticleTask):
     metric_names = ("adversary_at_goal", "agent_at_goal")
     _body, _landmark = Body(radius=0.15), Body(radius=0.08)
 
-    N: int = setting(2, "The number of agents besides the adversary, and of landmarks.", low=1)
+    N: int = setting(2, "The number of agents besides the adversary, and of landmarks.", low=1, high=MOST_AGENTS)
 
     def kinds(self) -> list[Kind]:
         return [Kind("adversary", 1, self._body, 4 * self.N), Kind("agent", self.N, self._body, 4 * self.N + 2)]

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from covey.core.limits import MOST_AGENTS
 from covey.core.settings import setting
 from covey.envs.canvas import Colour
 from covey.envs.particles.physics import Body, distances, length
@@ -16,7 +17,7 @@ _LOCAL_RATIO = "The share of an agent's reward that is its own; the rest is comm
 class Spread(ParticleTask):
     """Agents cover as many landmarks, without colliding."""
 
-    N: int = setting(3, "The number of agents, and of landmarks.", low=1)
+    N: int = setting(3, "The number of agents, and of landmarks.", low=1, high=MOST_AGENTS)
     local_ratio: float = setting(0.5, _LOCAL_RATIO, low=0, high=1)
 
     def kinds(self) -> list[Kind]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
+from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, TimeStep
@@ -57,7 +58,7 @@ class ParticleTask(Task):
     landmark_range: ClassVar[float] = 1.0
     metric_names: ClassVar[tuple[str, ...]] = ()
 
-    max_cycles: int = setting(25, "Steps in an episode.", low=1)
+    max_cycles: int = setting(25, "Steps in an episode.", low=1, high=MOST_COUNTED)
     continuous_actions: bool = setting(False, "Actions are vectors between 0 and 1, not choices.")
 
     @abstractmethod
