@@ -1,10 +1,12 @@
 """The wheel and a git URL, each installed outside the checkout with no extras."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -46,8 +48,23 @@ def test_a_fresh_install_trains_and_draws_a_replay(built, tmp_path, source):
 
 
 @pytest.mark.slow
-def test_the_oldest_pettingzoo_and_gymnasium_train(tmp_path):
-    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target=old", "pettingzoo==1.25.0", "gymnasium==1.0.0")
-    command = [sys.executable, "-m", "covey", "train", "ippo", "pettingzoo:classic/tictactoe-v3", "--steps=500"]
-    call(*command, env=os.environ | {"PYTHONPATH": str(tmp_path / "old")})
-    assert Path("runs/ippo-tictactoe-v3/policy.safetensors").exists()
+def test_the_lowest_declared_versions_train_resume_and_report(built):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = [*project["dependencies"], *project["optional-dependencies"]["tune"]]
+    lowest = [f"{match[1]}=={match[2]}" for line in declared if (match := re.match(r"([\w-]+)>=([\d.]+)", line))]
+    assert len(lowest) == len(declared) - 1  # ml-dtypes only has a release that is excluded
+    if sys.version_info >= (3, 13):
+        pytest.skip("the lowest versions have no builds for this Python")
+    call(sys.executable, "-m", "venv", "venv")
+    call("venv/bin/pip", "install", next(built.glob("*.whl")), *lowest)
+    bare = {"PATH": os.defpath, "HOME": str(Path.cwd())}
+    for line in [
+        "train mappo spread --steps=3k --out=run",
+        "resume run --steps=4k",
+        "watch run",
+        f"train qmix {ROOT / 'examples' / 'junctions.py'}:Junctions --steps=1k --workers=2",
+        "tune ippo matrix --trials=1 --seeds=1 --steps=500 --out=search",
+        "report run search",
+    ]:
+        call("venv/bin/covey", *line.split(), env=bare)
+    assert "data:image/gif" in Path("report.html").read_text()

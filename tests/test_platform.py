@@ -3,8 +3,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from covey.training.cgroups import free_host_memory
+from covey.training import cgroups
+from covey.training.cgroups import free_host_memory, usable_cores
 from covey.training.machine import jit
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
 
 
 @pytest.mark.parametrize("compiler", [jax.jit, jit], ids=["plain", "with our options"])
@@ -33,10 +40,28 @@ def test_compiled_arithmetic_matches_numpy(compiler):
 )
 def test_a_containers_limit_counts_as_free_memory(tmp_path, membership, folder, files):
     assert free_host_memory(tmp_path) > 10**8
-    for name, text in {
-        "proc/self/cgroup": membership,
-        **{f"sys/fs/cgroup/{folder}/{k}": v for k, v in files.items()},
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_files(tmp_path, {"proc/self/cgroup": membership})
+    write_files(tmp_path / "sys/fs/cgroup" / folder, files)
     assert free_host_memory(tmp_path) == 2500
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/jobs/ours", {"jobs/cpu.max": "300000 100000", "jobs/ours/cpu.max": "800000 100000"}, 3),
+        (
+            "3:cpu,cpuacct:/a",
+            {"cpu,cpuacct/a/cpu.cfs_quota_us": "400000", "cpu,cpuacct/a/cpu.cfs_period_us": "100000"},
+            4,
+        ),
+        ("3:cpu,cpuacct:/unseen", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, membership, files, cores):
+    monkeypatch.setattr(cgroups, "schedulable_cores", lambda: 64)
+    write_files(tmp_path, {"proc/self/cgroup": membership})
+    write_files(tmp_path / "sys/fs/cgroup", files)
+    assert usable_cores(tmp_path) == cores

@@ -160,5 +160,5 @@ def test_schedules_and_clipping():
     assert settings.learning_rate(quarter).item() == pytest.approx(0.0875)
     moved, state, norm = settings.descend(weights, settings.start_optimiser(weights), {"a": jnp.array([3.0, -4])}, 0.1)
     assert norm == 5
-    assert state.mu.tolist() == pytest.approx([0.06, -0.08])
+    assert state.mu.unpacked()["a"].tolist() == pytest.approx([0.06, -0.08])
     assert moved["a"].tolist() == pytest.approx([-0.1, 0.1], rel=1e-3)

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from playwright.sync_api import sync_playwright
 from support.runs import covey_command
 
 import covey
+from covey.runs.files import load_arrays, save_arrays
 from covey.runs.folder import RunFolder
+from covey.studies.figures import curves
+from covey.studies.results import read_results
 
 NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 
@@ -88,7 +92,8 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
 
 
 def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
-    assert covey.report(fifty(run), replays=1).warnings == []
+    warnings = covey.report(fifty(run), replays=1).warnings
+    assert [text for text in warnings if "ablation changes nothing" not in text] == []  # all are copies of one run
     assert rows("overall")[0]["method"] == f"'{NASTY}"
     files = Path("report-files")
     assert r"\& 50\% of \$x\_1\$ \textbar{} \textbackslash{}input\{a\}" in (files / "final.tex").read_text()
@@ -114,3 +119,64 @@ def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
         page.get_by_text("vdn on spread").click()
         assert "rollout_steps" in page.locator("details[open] pre").inner_text()
         assert ([url for url in requests if not url.startswith(("data:", "file:"))], complaints) == ([], [])
+
+
+def test_a_run_whose_last_row_of_metrics_was_cut_is_reported(run):
+    metrics = shutil.copytree(run, Path("run")) / "metrics.jsonl"
+    metrics.write_bytes(metrics.read_bytes()[:-20])
+    assert covey.report("run", episodes=7, replays=0).table[1][:3] == ["spread", "ippo", "1"]
+
+
+def test_a_run_of_an_unknown_algorithm_is_named_and_its_task_is_not_blamed(run):
+    copy(run, "runs/known", 1)
+    folder = RunFolder(shutil.copytree(run, Path("runs/strange"), ignore=shutil.ignore_patterns("final.json")))
+    folder.write_config(folder.read_config() | {"algorithm": "mine", "origins": {"all": "mine.py:Mine"}})
+    arrays, about = load_arrays(folder.policy_path())
+    about["teams"][0] |= {"algorithm": "mine", "origin": "mine.py:Mine"}
+    save_arrays(folder.policy_path(), arrays, about)
+    found = covey.report("runs")
+    assert found.warnings[0].startswith("The policy of strange cannot be loaded here")
+    page = found.page.read_text()
+    assert ("ippo on spread, seed 0" in page, "There is none for mine on spread" in page) == (True, True)
+
+
+def test_a_column_has_one_precision_and_each_tasks_best_is_bold(run):
+    for method, (middle, spread) in enumerate([(-20.1, 0.3), (-21, 9), (-21.63, 0.02)]):
+        for seed in range(3):
+            copy(run, f"runs/{method}-{seed}", middle + spread * (seed - 1), seed, algo={"lr": 1 + method})
+    covey.report("runs", replays=0)
+    cells = [
+        line.split(" & ")[-1] for line in Path("report-files/final.tex").read_text().splitlines() if "ippo" in line
+    ]
+    assert [cell.partition(" ")[0] for cell in cells] == [r"\textbf{$-$20.10}", "$-$21.00", "$-$21.63"]
+    assert {len(decimals) for cell in cells for decimals in re.findall(r"\.(\d+)", cell)} == {2}
+
+
+def test_with_few_seeds_the_curves_show_the_seeds_on_their_own_scale(run):
+    for seed, score in enumerate([-10, -30]):
+        copy(run, f"runs/{seed}", score, seed)
+    axes = curves(read_results(["runs"], "return", 1), "spread").axes[0]
+    assert len(axes.lines) == 3
+    assert -32 < axes.get_ylim()[0] < axes.get_ylim()[1] < 2
+
+
+def test_a_report_removes_only_the_stale_files_that_it_wrote(run):
+    copy(run, "runs/a", 1)
+    copy(run, "runs/b", 2, algo={"lr": 0.5})
+    Path("report-files").mkdir()
+    Path("report-files/overall.csv").write_text("mine")
+    covey.report("runs", replays=0)
+    Path("report-files/improvement.tex").write_text("edited")
+    covey.report("runs/a", replays=0)
+    assert [path.name for path in Path("report-files").glob("improvement.*")] == ["improvement.tex"]
+    assert Path("report-files/overall.csv").read_text() == "mine"
+
+
+def test_results_print_as_short_summaries(run):
+    evaluation = covey.evaluate(run, episodes=7)
+    assert str(evaluation).startswith(f"<Evaluation of 7 greedy episodes: return {evaluation.mean_return:.4g} (")
+    arena = covey.arena(["random", "rusher"], "battle", episodes=1, env_options={"map_size": 12, "max_cycles": 5})
+    study = covey.Study(Path("study"), (run,) * 1000, {})
+    tuning = covey.Tuning(Path("search"), Path("best.toml"), {"lr": 0.1}, {"tuned": (1.0,) * 1000}, {})
+    for result in (evaluation, evaluation.lengths, arena, study, tuning, covey.report(run, episodes=7, replays=0)):
+        assert len(repr(result)) < 200

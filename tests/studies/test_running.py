@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -149,3 +150,26 @@ def test_a_cluster_that_loses_a_node_gives_the_weights_of_this_machine(plain, cl
         assert_same_run(ours, theirs)
     assert stamps(runs[2]) == finished != {}
     assert covey.evaluate(runs[0], episodes=2).mean_return > 0
+
+
+@pytest.mark.slow
+def test_a_study_runs_through_rays_client(plain, tmp_path):
+    from ray.cluster_utils import Cluster
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    head = {"num_cpus": 1, "object_store_memory": 10**8, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
+    cluster = Cluster(initialize_head=True, head_node_args=head | {"ray_client_server_port": port})
+    try:
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+        options = {"ship": ["project/pay.txt"], "ray": f"ray://127.0.0.1:{port}"}
+        done = covey.study(envs=[write_project(tmp_path / "project")], seeds=1, out="study", **SETTINGS, **options)
+    finally:
+        cluster.shutdown()
+    assert_same_run(done.runs[0], plain.runs[0])
+
+
+def test_a_client_address_without_rays_client_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    with pytest.raises(covey.InputError, match=r"pip install '.\[ray\]'"):
+        covey.study("ippo", "matrix", out="study", ray="ray://127.0.0.1:1")

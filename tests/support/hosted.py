@@ -163,6 +163,32 @@ class Spaced(Toy):
         return observations, dict.fromkeys(over, 0), dict.fromkeys(over, False), over, {}
 
 
+class Unlike(Toy):
+    """Roles with observations of unlike sizes, of which every third has two agents. The cue is the last entry."""
+
+    def __init__(self, roles=8, continuous=False):
+        super().__init__()
+        self.continuous = continuous
+        self.sizes = {f"role{i}x_{j}": 1 + i for i in range(roles) for j in range(2 if i % 3 == 1 else 1)}
+        self.possible_agents = tuple(self.sizes)
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (self.sizes[agent],))
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (1,)) if self.continuous else spaces.Discrete(2)
+
+    def observations(self):
+        super().observations()
+        return {a: np.float32([*self.generator.random(self.sizes[a] - 1), cue]) for a, cue in self.cues.items()}
+
+    def step(self, actions):
+        continuous, self.continuous = self.continuous, False
+        outcome = super().step({agent: int(np.sum(action) > 0) for agent, action in actions.items()})
+        self.continuous = continuous
+        return outcome
+
+
 class Masked(Toy):
     """Only the cue's action and action 2 are legal, and none is on the last step. `form` converts the mask."""
 

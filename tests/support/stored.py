@@ -62,6 +62,12 @@ RUNS = {
         settings={"self_play": True, "opponent_pool": 3, "opponent_every": 40},
     ),
     "hosted-images": Recipe("ippo", "support.hosted:Pictures", _TINY | {"lr": 2e-3}, {}, {"image_size": 12}),
+    "many-roles": Recipe(
+        "mappo",
+        "support.hosted:Unlike",
+        _TINY | {"hidden": (3,), "recurrent": True, "minibatches": 1},
+        {"continuous": True},
+    ),
     "own-algorithm": Recipe(own.Reinforce, "switch", _TINY | {"lr": 3e-3}, encoder=own.Encoder),
 }
 _MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}
@@ -82,8 +88,8 @@ def actions_of(run):
     )
     if recipe.env == "support.hosted:Nim":
         return [list(policy.act({"first": {"observation": pile}}).values()) for pile in (5, 4, 3, 2, 1, 0, 2, 4)]
-    if recipe.env == "support.hosted:Pictures":
-        env = hosted.Pictures()
+    if recipe.env.startswith("support.hosted:"):
+        env = getattr(hosted, recipe.env.partition(":")[2])(**recipe.env_options)
     elif recipe.env.startswith("mpe2"):
         env = simple_spread_v4.parallel_env()
     else:

@@ -26,7 +26,7 @@ def updates(algorithm, env, count=4, start=None):
     state = collector.start()
     state = state if start is None else state._replace(learners={"all": jax.tree.map(jnp.array, start)})
     state, stats = collector.advance(state, total=1000, steps=10**6, iterations=count, interrupted=None)
-    return state.learners["all"], {name: pairs[:, 0] for name, pairs in stats.sums.items()}
+    return state.learners["all"], {names[0]: rows[:, 0, 0] for names, rows in stats.sums.items()}
 
 
 def assert_options_matter(algorithm, env, changes):

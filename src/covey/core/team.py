@@ -1,7 +1,7 @@
 """A team: the agent slots under one algorithm. It is the unit of control, not of reward."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -108,10 +108,18 @@ def joined_spec(roster: Roster) -> ObservationSpec:
 
 def join_observations(observations: tuple[Observation, ...], alive: Bool[Array, "... agent"]) -> Observation:
     """What stands in for a global state: all the vectors, who is present, and each role's images stacked."""
-    vectors = [observation.vector.reshape(*alive.shape[:-1], -1) for observation in observations]
+    if hasattr(observations, "joined_vectors"):  # those of many roles, which are padded into one array
+        return Observation(jnp.concatenate([observations.joined_vectors(), alive], -1))
     stacks = [jnp.moveaxis(image, -4, -2) for observation in observations for image in observation.images]
     images = tuple(stack.reshape(*stack.shape[:-2], -1) for stack in stacks)
-    return Observation(jnp.concatenate([*vectors, alive], -1), images)
+    return Observation(jnp.concatenate([join_vectors(observations), alive], -1), images)
+
+
+def join_vectors(observations: Sequence[Observation]) -> Array:
+    """Every agent's vector, end to end."""
+    return jnp.concatenate(
+        [jax.lax.collapse(jnp.asarray(each.vector), each.vector.ndim - 2) for each in observations], -1
+    )
 
 
 def take_slots(array: Array, slots: tuple[int, ...], axis: int) -> Array:

@@ -1,13 +1,15 @@
 """One network a role, mapped over a team, so that a loss is written once over a plain agent axis."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory
@@ -19,6 +21,7 @@ from covey.core.steps import Observation
 from covey.parts.arrays import concatenate, index, split_key, spread
 from covey.parts.encoders import make_encoder, suits_full_convolutions
 from covey.parts.layers import Dense, layer_norm
+from covey.parts.many_roles import PaddedObservations, RoleGrid, StackedRoles
 from covey.parts.recurrence import GRU
 
 Hidden = Float[Array, "... agent hidden"] | None
@@ -149,7 +152,7 @@ class TeamNetwork(eqx.Module):
     Without weight sharing, each role's network has a leading agent axis. `gain` scales the head's first weights.
     """
 
-    roles: tuple[Network, ...]
+    roles: tuple[Network, ...] | StackedRoles
     separate: bool = eqx.field(static=True)
     hidden_shape: tuple[int, int] | None = eqx.field(static=True)
 
@@ -173,7 +176,10 @@ class TeamNetwork(eqx.Module):
 
             return one(key) if settings.share_weights else jax.vmap(one)(jax.random.split(key, len(role.agents)))
 
-        self.roles = tuple(map(build, team.roles, split_key(key, len(team.roles))))
+        if (grid := RoleGrid.of(team)) and encoder is None:
+            self.roles = _stacked_networks(build, team.roles[0], grid, not settings.share_weights, key)
+        else:
+            self.roles = tuple(map(build, team.roles, split_key(key, len(team.roles))))
         self.separate = not settings.share_weights
         self.hidden_shape = (team.size, settings.hidden[-1] * settings.gru_depth()) if settings.gru_depth() else None
 
@@ -186,18 +192,84 @@ class TeamNetwork(eqx.Module):
         The hidden state is zeroed on a `first` row, and advances only for agents that are `acting`.
         """
         axis = inputs.first.ndim
+        if isinstance(self.roles, StackedRoles):
+            return self._unroll_stacked(self.roles, hidden, inputs)
         results, start = [], 0
         for network, observation in zip(self.roles, inputs.observations, strict=True):
             place = slice(start, start := start + observation.vector.shape[axis])
             own_hidden, extra, dropout = index((hidden, inputs.extra, inputs.dropout), (..., place, slice(None)))
             own = Inputs((observation,), inputs.first, inputs.acting[..., place], extra, inputs.shared, dropout)
-            if self.separate:
-                axes = Inputs(axis, None, axis, axis, None, axis)  # type: ignore[arg-type]
-                results.append(jax.vmap(Network.__call__, (0, axis - 1, axes), axis)(network, own_hidden, own))
-            else:
-                results.append(network(own_hidden, own))
+            results.append(self._unroll_role(network, own_hidden, own))
         return concatenate(results, axis)
 
     def step(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Float[Array, "... agent outputs"]]:
         """`unroll` for one row."""
         return index(self.unroll(hidden, index(inputs, None)), -1)
+
+    def _unroll_role(self, network: Network, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Array]:
+        return _for_each(Network.__call__, network, hidden, inputs) if self.separate else network(hidden, inputs)
+
+    def _unroll_stacked(self, roles: StackedRoles, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Array]:
+        grid, axis = roles.grid, inputs.first.ndim
+        vector = PaddedObservations.of(inputs.observations, grid).vector
+        by_agent = (vector, inputs.acting, inputs.extra, inputs.dropout)
+        vector, acting, extra, dropout = jax.tree.map(lambda x: grid.to_grid(x, axis), by_agent)
+        by_role = Inputs((Observation(vector),), inputs.first, acting, extra, inputs.shared, dropout)
+        hidden = None if hidden is None else grid.to_grid(hidden, axis - 1)
+        results = _for_each(self._unroll_role, _for_padded_inputs(roles), hidden, by_role)
+        unrolled: tuple[Hidden, Array] = jax.tree.map(lambda x: grid.to_agents(x, axis), results)
+        return unrolled
+
+
+def _for_each(
+    unroll: Callable[..., tuple[Hidden, Array]], networks: Network, hidden: Hidden, inputs: Inputs
+) -> tuple[Hidden, Array]:
+    """Map over the networks' leading axis, and over the axis of the inputs that follows those of `first`."""
+    axis = inputs.first.ndim
+    axes = Inputs(axis, None, axis, axis, None, axis)  # type: ignore[arg-type]
+    return jax.vmap(unroll, (0, axis - 1, axes), axis)(networks, hidden, inputs)
+
+
+def _stacked_networks(
+    build: Callable[[Role, PRNGKeyArray], Network], like: Role, grid: RoleGrid, separate: bool, key: PRNGKeyArray
+) -> StackedRoles:
+    """Networks that are built for the largest role, and then scaled as each role's own would have been drawn."""
+    count, size = max(grid.counts), max(grid.sizes)
+    largest = dataclasses.replace(like, agents=tuple(map(str, range(count))), observation=ObservationSpec(size))
+    networks = jax.vmap(lambda key: build(largest, key))(jax.random.split(key, len(grid.counts)))
+    first, identity = networks.layers[0], networks.identity
+    inputs = np.array(grid.sizes) + first.weight.shape[-2] - size
+
+    def rescaled(array: Array, own_inputs: Any) -> Array:
+        factors = np.sqrt(np.max(own_inputs) / np.maximum(own_inputs, 1), dtype=np.float32)
+        return array * np.expand_dims(factors, tuple(range(1, array.ndim)))
+
+    networks = eqx.tree_at(lambda n: n.layers[0], networks, jax.tree.map(lambda x: rescaled(x, inputs), first))
+    if identity is not None:
+        networks = eqx.tree_at(lambda n: n.identity, networks, rescaled(identity, grid.counts))
+
+    def true_shape(array: Array, role: int) -> tuple[int, ...] | None:
+        if array is networks.identity:
+            return (grid.counts[role], array.shape[-1]) if grid.counts[role] > 1 else None
+        shape = [grid.counts[role], *array.shape[2:]] if separate else list(array.shape[1:])
+        if array is networks.layers[0].weight:
+            shape[-2] = int(inputs[role])
+        return tuple(shape)
+
+    arrays = jax.tree.leaves(networks)
+    return StackedRoles(networks, grid, tuple(tuple(true_shape(x, i) for x in arrays) for i in range(len(inputs))))
+
+
+def _for_padded_inputs(roles: StackedRoles) -> Network:
+    """A role's first layer reads its observation and then the extra inputs, but here the padding lies between them."""
+    networks, sizes = roles.tree, np.array(roles.grid.sizes)[:, None]
+    weight = networks.layers[0].weight
+    inputs, extra = np.arange(weight.shape[-2])[None], weight.shape[-2] - sizes.max()
+    rows = np.select([inputs < sizes, inputs < sizes.max()], [inputs, inputs + extra], inputs - sizes.max() + sizes)
+    rows = rows.reshape(len(rows), *[1] * (weight.ndim - 3), -1, 1)
+    networks = eqx.tree_at(lambda n: n.layers[0].weight, networks, jnp.take_along_axis(weight, rows, -2))
+    if networks.identity is not None:  # a role of one agent has no ids
+        has_ids = np.array(roles.grid.counts)[:, None, None] > 1
+        networks = eqx.tree_at(lambda n: n.identity, networks, networks.identity * has_ids)
+    result: Network = networks
+    return result

@@ -1,14 +1,18 @@
 """Running moments, which make learning indifferent to the scale of observations and returns."""
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team, join_observations, joined_spec
 from covey.parts.arrays import spread, zero_unless
+from covey.parts.many_roles import PaddedObservations, RoleGrid, StackedRoles
 
 _CLIP = 10.0
 
@@ -50,15 +54,19 @@ class Moments(NamedTuple):
 class RoleMoments(NamedTuple):
     """The moments of a number that each agent has, such as its return, pooled within each role."""
 
-    roles: tuple[Moments, ...]
+    roles: tuple[Moments, ...] | StackedRoles
 
     @classmethod
     def start(cls, team: Roster) -> Self:
+        if grid := RoleGrid.of(team):
+            return cls(_stacked_moments(Moments.start(1), grid, [1] * len(team.roles)))
         return cls(tuple(Moments.start(1) for _ in team.roles))
 
     def update(
         self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0
     ) -> "RoleMoments":
+        if isinstance(self.roles, StackedRoles):
+            return RoleMoments(_update_stacked(self.roles, values[..., None], valid, decay))
         pairs = zip(self.roles, team.slices, strict=True)
         return RoleMoments(tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs))
 
@@ -71,6 +79,9 @@ class RoleMoments(NamedTuple):
 
     def _by_agent(self, team: Roster) -> Moments:
         sizes = [len(role.agents) for role in team.roles]
+        if isinstance(self.roles, StackedRoles):
+            count, mean, variance = self.roles.tree
+            return Moments(count[0], *(x[np.repeat(range(len(sizes)), sizes), 0] for x in (mean, variance)))
         counts, means, variances = zip(*self.roles, strict=True)
         return Moments(counts[0], *(jnp.concatenate(list(map(jnp.repeat, part, sizes))) for part in (means, variances)))
 
@@ -107,17 +118,43 @@ class Normaliser(NamedTuple):
 class TeamNormaliser(NamedTuple):
     """A `Normaliser` for each role. Absent agents are not counted, and read as zeros."""
 
-    roles: tuple[Normaliser, ...]
+    roles: tuple[Normaliser, ...] | StackedRoles
 
     @classmethod
     def start(cls, team: Roster, enabled: bool) -> Self:
+        if grid := RoleGrid.of(team):
+            return cls(_stacked_moments(Normaliser.start(ObservationSpec(max(grid.sizes)), enabled), grid, grid.sizes))
         return cls(tuple(Normaliser.start(role.observation, enabled) for role in team.roles))
 
     def update(self, steps: TimeStep) -> "TeamNormaliser":
+        if isinstance(self.roles, StackedRoles):
+            padded = PaddedObservations.of(steps.observations, self.roles.grid)
+            return TeamNormaliser(_update_stacked(self.roles, Observation(padded.vector), steps.alive))
         return TeamNormaliser(tuple(n.update(*seen) for n, seen in zip(self.roles, _by_role(steps), strict=True)))
 
     def __call__(self, steps: TimeStep) -> tuple[Observation, ...]:
-        return tuple(zero_unless(alive, n(seen)) for n, (seen, alive) in zip(self.roles, _by_role(steps), strict=True))
+        if not isinstance(self.roles, StackedRoles):
+            pairs = zip(self.roles, _by_role(steps), strict=True)
+            return tuple(zero_unless(alive, normaliser(observation)) for normaliser, (observation, alive) in pairs)
+        grid, axis = self.roles.grid, steps.first.ndim
+        raw = Observation(grid.to_grid(PaddedObservations.of(steps.observations, grid).vector, axis))
+        normalised = jax.vmap(Normaliser.__call__, (0, axis), axis)(self.roles.tree, raw).vector
+        padded: Any = PaddedObservations(zero_unless(steps.alive, grid.to_agents(normalised, axis)), grid)
+        return padded if isinstance(steps.observations, PaddedObservations) else tuple(padded)
+
+
+def _stacked_moments(widest: Any, grid: RoleGrid, sizes: Sequence[int]) -> StackedRoles:
+    """A copy of `Moments`, or of a `Normaliser`, for each role."""
+    stacked = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(sizes), *x.shape)), widest)
+    shapes = tuple(tuple((size,) * x.ndim for x in jax.tree.leaves(widest)) for size in sizes)
+    return StackedRoles(stacked, grid, shapes)
+
+
+def _update_stacked(roles: StackedRoles, values: Any, valid: Bool[Array, "... agent"], *more: Any) -> StackedRoles:
+    axis = valid.ndim - 1
+    by_role = jax.tree.map(lambda x: roles.grid.to_grid(x, axis), (values, valid))
+    updated = jax.vmap(lambda own, arguments: own.update(*arguments, *more), (0, axis))(roles.tree, by_role)
+    return StackedRoles(updated, roles.grid, roles.shapes)
 
 
 def _by_role(steps: TimeStep) -> list[tuple[Observation, Array]]:

@@ -13,7 +13,9 @@ from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError, show_bytes
 from covey.core.settings import Settings, setting
 from covey.core.steps import Links, Progress, RolloutShape, TimeStep
+from covey.core.team import Team
 from covey.parts.arrays import random_below, size_in_bytes
+from covey.parts.many_roles import with_roles_padded
 
 _DEFAULT_STEPS, _DEFAULT_WARMUP = 200_000, 2000
 
@@ -97,8 +99,8 @@ class ReplaySettings(Settings):
         return whole.astype(jnp.int32), fraction
 
 
-def worth_keeping(steps: TimeStep, with_state: bool) -> TimeStep:
-    return steps._replace(metrics={}, links=Links(), state=steps.state if with_state else None)
+def worth_keeping(team: Team, steps: TimeStep, with_state: bool) -> TimeStep:
+    return with_roles_padded(team, steps)._replace(metrics={}, links=Links(), state=steps.state if with_state else None)
 
 
 def repeat(update: Callable[..., tuple[Any, Metrics]], count: Array, carry: tuple[Any, ...]) -> tuple[Any, Metrics]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN
 from covey.parts.packing import FlatTree, Packed, split_vector
 from covey.runs.files import FORMAT, Arrays
-from covey.runs.trees import children, is_leaf, named_leaves, unpacked_shapes
+from covey.runs.trees import Child, named_leaves, unpacked_shapes
 
 # The settings that were added after the first release, by the class that declares them, each with the value that gives
 # the behaviour from before it existed. A run records every setting, so one that lacks such a setting is older than it,
@@ -91,25 +91,22 @@ def _split_moments(arrays: Arrays, template: Any, prefix: str) -> Arrays:
     arrays = dict(arrays)
     for name, leaf in named_leaves(template, prefix).items():
         if isinstance(leaf, FlatTree) and name in arrays:
-            weights = dict(_in_format_1_order(unpacked_shapes(leaf), name))
+            weights = dict(_in_format_1_order(leaf, name))
             shapes = tuple(like.shape[leaf.vector.ndim - 1 :] for like in weights.values())
             if sum(like.size for like in weights.values()) == arrays[name].size:
                 arrays |= dict(zip(weights, split_vector(arrays.pop(name), shapes), strict=True))
     return arrays
 
 
-def _in_format_1_order(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Sequences, dicts and users' classes keep the order that they have."""
-    if is_leaf(tree) and not isinstance(tree, Packed):
-        yield f"{name}/", tree
-        return
-    ranks = {field: rank for rank, field in enumerate(_FORMAT_1_ORDER)}
-    level = children(tree.unpacked() if isinstance(tree, Packed) else tree)
-    for child in sorted(level, key=lambda child: ranks.get(child.name, -1) if child.declared else len(ranks)):
-        if is_leaf(child.tree) and not isinstance(child.tree, Packed):
-            yield f"{name}/{child.name}", child.tree
-        else:
-            yield from _in_format_1_order(child.tree, f"{name}/{child.name}")
+def _in_format_1_order(packed: Packed, prefix: str) -> Iterator[tuple[str, Any]]:
+    """The arrays that a packed tree is stored as. Sequences, dicts and users' classes keep the order that they have."""
+    ranks = {name: rank for rank, name in enumerate(_FORMAT_1_ORDER)}
+
+    def rank(child: Child) -> int:
+        return ranks.get(child.name, -1) if child.declared else len(ranks)
+
+    for name, leaf in named_leaves(unpacked_shapes(packed), prefix, rank).items():
+        yield from _in_format_1_order(leaf, name) if isinstance(leaf, Packed) else [(name, leaf)]
 
 
 MIGRATIONS = {1: Migration(_add_config_origins, _add_policy_origins, _split_moments)}

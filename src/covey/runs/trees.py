@@ -6,7 +6,7 @@ An array's name is its path in the tree. The fields of Covey's own classes appea
 
 import functools
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,7 +41,7 @@ def stored_names(kind: type) -> dict[str, str]:
     return {field: name for table in tables for field, name in table.items()}
 
 
-def children(node: Any) -> list[Child]:
+def _children(node: Any) -> list[Child]:
     """The next level of a tree, in JAX's order."""
     found, names = [], stored_names(type(node))
     for (key,), child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
@@ -50,17 +50,17 @@ def children(node: Any) -> list[Child]:
     return found
 
 
-def named_leaves(tree: Any, prefix: str) -> dict[str, Any]:
-    """A tree's arrays and its `Packed` parts, in JAX's order."""
-    if is_leaf(tree):
+def named_leaves(tree: Any, prefix: str, rank: Callable[[Child], int] = lambda child: 0) -> dict[str, Any]:
+    """A tree's arrays and its `Packed` parts. They come in JAX's order, unless `rank` sorts each level otherwise."""
+    if _is_leaf(tree):
         return {f"{prefix}/": tree}
     leaves: dict[str, Any] = {}
-    for name, child, _ in children(tree):
-        leaves |= {f"{prefix}/{name}": child} if is_leaf(child) else named_leaves(child, f"{prefix}/{name}")
+    for name, child, _ in sorted(_children(tree), key=rank):
+        leaves |= {f"{prefix}/{name}": child} if _is_leaf(child) else named_leaves(child, f"{prefix}/{name}", rank)
     return leaves
 
 
-def is_leaf(node: Any) -> bool:
+def _is_leaf(node: Any) -> bool:
     return isinstance(node, Packed) or jax.tree_util.all_leaves([node])
 
 

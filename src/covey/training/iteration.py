@@ -11,12 +11,14 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError
+from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import index, split_key
+from covey.parts.many_roles import PaddedObservations, with_roles_padded
 from covey.parts.returns import agent_transitions
 from covey.training.lineup import ByTeam, Lineup, Policies, as_key, draw_noise, initial_memories
-from covey.training.scores import Running
+from covey.training.scores import Running, groups
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run
@@ -58,12 +60,16 @@ class Update(NamedTuple):
 Hook: TypeAlias = Callable[[Update], Mapping[str, ArrayLike]]
 
 
+Sums: TypeAlias = dict[tuple[str, ...], Array]
+"""By the names of some metrics, an array with a row of sum and count for each."""
+
+
 class Stats(NamedTuple):
     """What one iteration reports."""
 
     steps: Array
     episodes: Array
-    sums: dict[str, Array]  # each [sum, count], with an agent's name where it is by agent
+    sums: Sums
     faults: dict[str, Array]  # for each of the algorithms' metrics, whether it is not finite
     magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
     reward_range: Array  # [(lowest, highest), agent]
@@ -114,7 +120,10 @@ class Iteration:
     def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
         progress = state.progress(total)
         policies = self.lineup.policies(state.learners, progress)
-        scales, latest = (_magnitudes(rollout.steps), _reward_range(rollout.steps)), index(rollout.steps, -1)
+        scales, latest = (
+            (_magnitudes(self.lineup.env, rollout.steps), _reward_range(rollout.steps)),
+            index(rollout.steps, -1),
+        )
         rollout = self._seated(rollout)
         running, sums = self._episode_sums(state.running, rollout.steps)
         learners, faults = dict(state.learners), {}
@@ -127,7 +136,7 @@ class Iteration:
             if self.hook and algorithm.learns:
                 update = Update(team, team.view_rollout(rollout), before, learners[team.name], progress, metrics)
                 metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
-            sums |= {self.lineup.prefix(team) + name: pair for name, pair in _as_sums(metrics, team).items()}
+            sums |= _as_sums(metrics, team, self.lineup.prefix(team))
 
         taken = (~rollout.steps.last[:-1]).sum()
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
@@ -140,24 +149,29 @@ class Iteration:
         )
         return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults, *scales)
 
-    def _episode_sums(self, running: Running, steps: TimeStep) -> tuple[Running, dict[str, Array]]:
+    def _episode_sums(self, running: Running, steps: TimeStep) -> tuple[Running, Sums]:
         steps = index(steps, slice(1, None))
         running, so_far = jax.lax.scan(lambda running, step: (running.add(step),) * 2, running, steps)
         so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
-        returns = so_far.by_group(self.lineup.env)
-        values = {"return": next(iter(returns.values())), "length": (so_far.length, True)}
-        values |= {f"return/{name}": pair for name, pair in returns.items() if len(returns) > 1}
-        values |= {f"info/{name}": (x.ravel(), jnp.isfinite(x.ravel())) for name, x in steps.metrics.items()}
-        return running, {name: _sum_and_count(value, ended & valid) for name, (value, valid) in values.items()}
+        (returns, appeared), names = so_far.by_group(self.lineup.env), list(groups(self.lineup.env))
+        by_group = jax.vmap(_sum_and_count, 1)(returns, ended[:, None] & appeared)
+        sums: Sums = {("return",): by_group[:1], ("length",): _sum_and_count(so_far.length, ended)[None]}
+        if len(names) > 1:
+            sums[tuple(f"return/{name}" for name in names)] = by_group
+        for name, values in steps.metrics.items():
+            sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
+        return running, sums
 
 
-def _magnitudes(steps: TimeStep) -> dict[str, Array]:
+def _magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
     def largest(tree: Any, agent_axis: int | None) -> Array:
         arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
         sizes = [jnp.where(jnp.isfinite(x), jnp.abs(x), jnp.inf) for x in arrays]
         return jnp.stack([x.max([a for a in range(x.ndim) if a != agent_axis], initial=0) for x in sizes]).max(0)
 
-    observations = jnp.concatenate([largest(observation, 2) for observation in steps.observations])
+    padded = with_roles_padded(env, steps).observations
+    blocks = [padded] if isinstance(padded, PaddedObservations) else padded
+    observations = jnp.concatenate([largest(block, 2) for block in blocks])
     magnitudes = {"observation": observations, "reward": largest(steps.reward, 2)}
     return magnitudes | ({} if steps.state is None else {"state": largest(steps.state, None)})
 
@@ -173,18 +187,17 @@ def _sum_and_count(values: Array, valid: Array) -> Array:
     return jnp.stack([jnp.where(valid, values, 0).sum(dtype=jnp.float32), valid.sum(dtype=jnp.float32)])
 
 
-def _as_sums(metrics: Metrics, team: Team) -> dict[str, Array]:
-    sums: dict[str, Array] = {}
+def _as_sums(metrics: Metrics, team: Team, prefix: str) -> Sums:
+    sums: Sums = {}
     for name, value in metrics.items():
         if isinstance(value, Tally):
-            sums[name] = jnp.stack(value, dtype=jnp.float32)
+            sums[prefix + name,] = jnp.stack(value, dtype=jnp.float32)[None]
             continue
         if jnp.shape(value) not in ((), (team.size,)):
             raise InputError(
                 f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents."
             )
-        named = (
-            {f"{name}/{agent}": value[i] for i, agent in enumerate(team.agents)} if jnp.ndim(value) else {name: value}
-        )
-        sums |= {key: _sum_and_count(number, jnp.isfinite(number)) for key, number in named.items()}
+        names = [f"{name}/{agent}" for agent in team.agents] if jnp.ndim(value) else [name]
+        numbers = jnp.ravel(value)
+        sums[tuple(prefix + each for each in names)] = jax.vmap(_sum_and_count)(numbers, jnp.isfinite(numbers))
     return sums

@@ -25,9 +25,10 @@ class Ledger:
         """Take in a stack of iterations."""
         self.steps += int(stats.steps.sum())
         self.episodes += int(stats.episodes.sum())
-        for name, pairs in stats.sums.items():
-            # Added one by one, so that the total does not depend on where the loop was paused.
-            self.sums[name] = np.vstack([self.sums.get(name, [0.0, 0.0]), pairs]).cumsum(0)[-1].tolist()
+        for names, rows in stats.sums.items():
+            for name, pairs in zip(names, rows.swapaxes(0, 1), strict=True):
+                # Added one by one, so that the total does not depend on where the loop was paused.
+                self.sums[name] = np.vstack([self.sums.get(name, [0.0, 0.0]), pairs]).cumsum(0)[-1].tolist()
 
     def report(self) -> dict[str, float]:
         """The means since the last report. One with nothing behind it, as when no episode ended, is left out."""

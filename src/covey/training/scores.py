@@ -33,14 +33,12 @@ class Running(NamedTuple):
         appeared = (self.appeared & going[:, None]) | step.alive
         return Running(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
 
-    def by_group(self, spec: EnvSpec) -> dict[str, tuple[Any, Any]]:
-        """Each group's mean over those of its agents that appeared, and whether any did."""
-        means = {}
-        for name, agents in groups(spec).items():
-            members = np.isin(spec.agents, agents)[None] & self.appeared
-            count = members.sum(-1)
-            means[name] = (self.returns * members).sum(-1) / count.clip(1), count > 0
-        return means
+    def by_group(self, spec: EnvSpec) -> tuple[Any, Any]:
+        """As [env, group], the mean over those of a group's agents that appeared, and whether any did."""
+        belongs = np.array([np.isin(spec.agents, agents) for agents in groups(spec).values()])
+        members = belongs[None] & self.appeared[:, None]
+        count = members.sum(-1)
+        return (self.returns[:, None] * members).sum(-1) / count.clip(1), count > 0
 
 
 def groups(spec: EnvSpec) -> dict[str, tuple[str, ...]]:
@@ -105,7 +103,8 @@ class Evaluation:
         def score(values: Any, valid: Any) -> Score:
             return Score(np.asarray(values, float)[valid])
 
-        returns = {name: score(*pair) for name, pair in episodes.by_group(spec).items()}
+        means, appeared = episodes.by_group(spec)
+        returns = dict(zip(groups(spec), map(score, means.T, appeared.T), strict=True))
         teams = {side.name: returns.pop(side.name) for side in spec.sides}
         reported = {name: score(values, np.isfinite(values)) for name, values in metrics.items()}
         return cls(teams, returns, score(episodes.length, ...), reported, sampled)

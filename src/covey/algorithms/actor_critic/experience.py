@@ -1,6 +1,6 @@
 """The experience that an actor-critic trains on, and its arrangement into sequences."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from covey.algorithms.actor_critic.networks import Extras
 from covey.core.steps import Action, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import Tree, concatenate, index
+from covey.parts.many_roles import PaddedObservations
 from covey.parts.networks import Hidden
 
 
@@ -76,13 +77,15 @@ class Lending(NamedTuple):
 
     def by_agent(self, tree: Tree) -> Tree:
         """For arrays shaped [time, env, agent, ...]."""
-        pieces = [self._shifted(index(tree, (slice(None), slice(None), place))) for place in self.team.slices]
-        return concatenate(pieces, 2)
+        shifted = [index(tree, (slice(None), slice(None), self._lenders(shift))) for shift in range(1, self.copies)]
+        return concatenate([tree, *shifted], 1)
 
     def steps(self, steps: TimeStep) -> TimeStep:
         mask, alive, acting = self.by_agent((steps.mask, steps.alive, steps.acting))
+        is_padded = isinstance(steps.observations, PaddedObservations)
+        observations = self.by_agent(steps.observations) if is_padded else self._shifted(steps.observations)
         repeated = concatenate([steps] * self.copies, 1)
-        return repeated._replace(observations=self._shifted(steps.observations), mask=mask, alive=alive, acting=acting)
+        return repeated._replace(observations=observations, mask=mask, alive=alive, acting=acting)
 
     def owners(self, valid: Bool[Array, "time env agent"]) -> tuple[Array, Array]:
         """Which entries are valid and the agent's own, and which are valid and borrowed."""
@@ -90,6 +93,10 @@ class Lending(NamedTuple):
         sizes = np.array([len(role.agents) for role in self.team.roles for _ in role.agents])
         valid = self.by_agent(valid)
         return valid & (copy == 0), valid & ((copy > 0) & (copy < sizes))
+
+    def _lenders(self, shift: int) -> Any:
+        """For each agent, the place of the one whose data it holds in this copy."""
+        return np.concatenate([np.roll(np.arange(place.start, place.stop), -shift) for place in self.team.slices])
 
     def _shifted(self, tree: Tree) -> Tree:
         copies = [jax.tree.map(lambda x, shift=shift: jnp.roll(x, -shift, 2), tree) for shift in range(1, self.copies)]

@@ -18,6 +18,7 @@ from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
 from covey.parts.arrays import index, masked_mean, zero_unless
+from covey.parts.many_roles import with_roles_padded
 from covey.parts.memory import RecallSettings
 from covey.parts.networks import Hidden
 from covey.parts.normalisers import RoleMoments, StateReader, TeamNormaliser
@@ -114,7 +115,9 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
     def update(
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
     ) -> tuple[State, Metrics]:
-        rollout = state.weights.actor.team.view_rollout(rollout)
+        team = state.weights.actor.team
+        rollout = team.view_rollout(rollout)
+        rollout = rollout._replace(steps=with_roles_padded(team, rollout.steps))
         state, fresh = self._estimate(state, rollout)
         if state.window is not None:
             window = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), fresh, state.window)
@@ -236,7 +239,7 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
         def example() -> Sequences:
             batch, size = (*shape, team.size), self.recall().size(team)
             extras = Extras(jnp.zeros(batch), jnp.zeros((*batch, size)) if size else None)
-            steps = team.view(blank_step(team.env, (shape.length + 1, shape.envs)))
+            steps = with_roles_padded(team, team.view(blank_step(team.env, (shape.length + 1, shape.envs))))
             return self._estimate(state, Rollout(steps, blank_action(team, shape), {team.name: extras}))[1]
 
         window: Sequences = jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), jax.eval_shape(example))

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -13,6 +14,7 @@ from covey.core.team import Team
 from covey.parts.action_values import own_inputs
 from covey.parts.arrays import index
 from covey.parts.distributions import ActionDistribution, ActionNoise
+from covey.parts.many_roles import RoleGrid, StackedRoles, with_roles_padded
 from covey.parts.memory import Memory, Recall
 from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork, settings_for_input
 from covey.parts.normalisers import StateReader, TeamNormaliser
@@ -23,7 +25,7 @@ Previous: TypeAlias = Float[Array, "... agent action_size"] | None
 
 class Actor(eqx.Module):
     network: TeamNetwork
-    log_stds: tuple[Float[Array, "copies dim"], ...]  # one a role
+    log_stds: tuple[Float[Array, "copies dim"], ...] | StackedRoles  # one a role
     team: Team = eqx.field(static=True)
 
     def __init__(
@@ -39,12 +41,16 @@ class Actor(eqx.Module):
             team, settings, key, outputs=team.action_size, extra=extra, gain=0.01, encoder=encoder
         )
         copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
-        self.log_stds = tuple(jnp.full((count, team.dims), jnp.log(std), jnp.float32) for count in copies)
+        if grid := RoleGrid.of(team):
+            stacked = jnp.full((len(copies), max(copies), team.dims), jnp.log(std), jnp.float32)
+            self.log_stds = StackedRoles(stacked, grid, tuple(((count, team.dims),) for count in copies))
+        else:
+            self.log_stds = tuple(jnp.full((count, team.dims), jnp.log(std), jnp.float32) for count in copies)
         self.team = team
 
     def with_std_hastened(self, before: "Actor", pace: float) -> "Actor":
         """With the step that the standard deviations have taken since `before` made `pace` times as long."""
-        moved = tuple(new + (pace - 1) * (new - old) for new, old in zip(self.log_stds, before.log_stds, strict=True))
+        moved = jax.tree.map(lambda new, old: new + (pace - 1) * (new - old), self.log_stds, before.log_stds)
         hastened: Actor = eqx.tree_at(lambda actor: actor.log_stds, self, moved)
         return hastened
 
@@ -53,9 +59,14 @@ class Actor(eqx.Module):
     ) -> tuple[Hidden, ActionDistribution]:
         """Unroll over the leading time axis of `steps`, whose normalised observations are `seen`."""
         hidden, outputs = self.network.unroll(hidden, Inputs(seen, steps.first, steps.acting, previous))
+        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), self._log_std_by_agent())
+
+    def _log_std_by_agent(self) -> Float[Array, "agent dim"]:
+        if isinstance(self.log_stds, StackedRoles):
+            grid = self.log_stds.grid
+            return grid.to_agents(jnp.broadcast_to(self.log_stds.tree, (*grid.occupied.shape, self.team.dims)), 0)
         shapes = [(len(role.agents), self.team.dims) for role in self.team.roles]
-        log_std = jnp.concatenate(list(map(jnp.broadcast_to, self.log_stds, shapes)))
-        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), log_std)
+        return jnp.concatenate(list(map(jnp.broadcast_to, self.log_stds, shapes)))
 
 
 class Critic(eqx.Module):
@@ -120,7 +131,7 @@ class ActorPolicy(Policy):
         return ActionNoise.draw(self.actor.team, key)
 
     def act(self, memory: Memory, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
-        memory = memory.arriving(step)
+        memory, step = memory.arriving(step), with_roles_padded(self.actor.team, step)
         row = index((step, self.normaliser(step), memory.previous), None)
         hidden, distribution = index(self.actor(memory.hidden, *row), -1)
         action = distribution.mode() if mode == "greedy" else distribution.sample(noise)

@@ -18,6 +18,7 @@ from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
 from covey.parts.arrays import index, masked_mean
+from covey.parts.many_roles import with_roles_padded
 from covey.parts.networks import LayerSettings, TeamNetwork
 from covey.parts.normalisers import Moments, TeamNormaliser
 from covey.parts.optimisers import OptimiserSettings
@@ -137,6 +138,7 @@ class TalkLearner(EpsilonSettings, RewardSettings, TargetSettings, OptimiserSett
     ) -> tuple[State, Metrics]:
         team = state.weights.wiring.team
         rollout, lr = team.view_rollout(rollout), self.learning_rate(progress)
+        rollout = rollout._replace(steps=with_roles_padded(team, rollout.steps))
         state, batch = self.read(state, rollout, progress, key)
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.weights, batch)
         weights, optimiser, norm = self.descend(state.weights, state.optimiser, gradients, lr)

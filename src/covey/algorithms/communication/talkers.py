@@ -15,6 +15,7 @@ from covey.core.team import Team
 from covey.parts.action_values import Exploration, Scores, greedy, own_inputs
 from covey.parts.arrays import select, zero_unless
 from covey.parts.distributions import action_features, split_outputs
+from covey.parts.many_roles import with_roles_padded
 from covey.parts.networks import Hidden, Inputs, TeamNetwork
 from covey.parts.normalisers import Moments, TeamNormaliser
 
@@ -147,6 +148,7 @@ class TalkingPolicy(Policy):
         self, memory: Memory, step: TimeStep, noise: tuple[Exploration, Any], mode: Mode
     ) -> tuple[Memory, Action, Extras]:
         team, channel, *_ = self.talkers.wiring
+        step = with_roles_padded(team, step)
         thought = self.talkers.think(memory, step, self.normaliser(step), self.moments)
         scores = thought.scores if mode == "greedy" else noise[0].over(thought.scores, self.epsilon)
         action = Action(greedy(team, scores, step), jnp.zeros((team.size, 0)))

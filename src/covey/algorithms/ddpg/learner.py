@@ -214,7 +214,7 @@ class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, La
             steps, actions, _ = players.view_rollout(played)
             return as_moves(action_features(players, actions), steps.acting)
 
-        steps, rivals = worth_keeping(team.view(played.steps), self.reads_state()), team.rivals
+        steps, rivals = worth_keeping(team, team.view(played.steps), self.reads_state()), team.rivals
         rival_moves = moves_of(rivals).reshape(*steps.first.shape, -1) if rivals and self.reads_state() else None
         return Rows(steps, moves_of(team), rival_moves, played.extras[team.name])
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory, Mode, Policy
@@ -15,6 +14,7 @@ from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
 from covey.parts.arrays import select, split_key, spread, zero_unless
 from covey.parts.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
+from covey.parts.many_roles import split_by_role, with_roles_padded
 from covey.parts.networks import Inputs, LayerSettings, TeamNetwork, settings_for_input
 from covey.parts.normalisers import TeamNormaliser
 
@@ -138,8 +138,7 @@ class Critic(eqx.Module):
             return mine[..., 0]
         each = mine if played is own else summaries(played)
         mates, damping = each.sum(-2, keepdims=True) - each, max(each.shape[-2] - 1, 1) ** 0.5
-        ends = np.cumsum([observation.vector.shape[-2] for observation in seen])[:-1]
-        both = tuple(map(Observation, jnp.split(jnp.concatenate([mine, mates / damping], -1), ends, -2)))
+        both = split_by_role(jnp.concatenate([mine, mates / damping], -1), seen)
         _, verdicts = self.judge.step(None, Inputs(both, steps.first, steps.acting, None, shared))
         sides = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)
         allies = each[..., 0] @ sides @ sides.T - each[..., 0]
@@ -170,6 +169,7 @@ class NoisyPolicy(Policy):
 
     def act(self, memory: Array, step: TimeStep, noise: Noise, mode: Mode) -> tuple[Array, Action, Array]:
         member = jnp.where(step.first, (noise.member * len(self.actor.members)).astype(jnp.int32), memory)
+        step = with_roles_padded(self.actor.team, step)
         intent, (gumbel, normal) = self.actor(step, self.normaliser(step), member), noise.action
         action = intent.action(0.0, 0.0) if mode == "greedy" else intent.action(gumbel, self.sigma * normal)
         if mode == "explore":

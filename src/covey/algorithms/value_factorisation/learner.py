@@ -18,6 +18,7 @@ from covey.core.steps import Observation, Progress, Rollout, RolloutShape, TimeS
 from covey.core.team import Team
 from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
 from covey.parts.arrays import concatenate, index, masked_mean
+from covey.parts.many_roles import with_roles_padded
 from covey.parts.memory import RecallSettings
 from covey.parts.networks import Hidden
 from covey.parts.normalisers import StateReader, TeamNormaliser
@@ -230,7 +231,8 @@ class QLearner(
         return loss, {"td_loss": loss}
 
     def _remember(self, state: State, rollout: Rollout) -> State:
-        steps, memory = index(rollout.steps, NOW), rollout.extras[state.weights[0].utilities.team.name]
+        team = state.weights[0].utilities.team
+        steps, memory = index(with_roles_padded(team, rollout.steps), NOW), rollout.extras[team.name]
         seen = state.normaliser(steps)
         pairs = zip(state.weights[1:], state.hidden, strict=True)
         unrolled = tuple(estimator.utilities(hidden, steps, seen, memory.previous)[0] for estimator, hidden in pairs)
@@ -238,7 +240,7 @@ class QLearner(
         return state._replace(
             replay=state.replay.add(
                 Rows(
-                    worth_keeping(steps, self.reads_state()),
+                    worth_keeping(team, steps, self.reads_state()),
                     choices,
                     memory.previous,
                     (memory.hidden, *index(unrolled, NOW)),
@@ -255,7 +257,7 @@ class QLearner(
             previous = jnp.zeros((team.size, size), jnp.float16) if (size := self.recall().size(team)) else None
             hidden = jnp.zeros((team.size, self.hidden[-1]), jnp.float16) if self.recurrent else None
             choices = jnp.zeros((team.size, team.heads), jnp.int32)
-            step = worth_keeping(team.view(blank_step(team.env)), self.reads_state())
+            step = worth_keeping(team, team.view(blank_step(team.env)), self.reads_state())
             return Rows(step, choices, previous, (hidden,) * self.estimator_count)
 
         shapes: Rows = jax.eval_shape(row)

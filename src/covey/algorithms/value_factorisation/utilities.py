@@ -12,6 +12,7 @@ from covey.core.team import Team
 from covey.parts.action_values import Exploration, greedy, own_inputs
 from covey.parts.arrays import index
 from covey.parts.distributions import split_outputs
+from covey.parts.many_roles import with_roles_padded
 from covey.parts.memory import Memory, Recall, RecallSettings
 from covey.parts.networks import Hidden, Inputs, TeamNetwork
 from covey.parts.normalisers import TeamNormaliser
@@ -65,6 +66,7 @@ class EpsilonGreedy(Policy):
     def act(self, memory: Memory, step: TimeStep, noise: Any, mode: Mode) -> tuple[Memory, Action, Memory]:
         """Its extras are the memory that it acted from, which replay keeps to start sequences with."""
         team, memory = self.utilities.team, memory.arriving(step)
+        step = with_roles_padded(team, step)
         row = index((step, self.normaliser(step), memory.previous), None)
         hidden, utilities = index(self.utilities(memory.hidden, *row), -1)
         if mode != "greedy" and self.temperature is not None:

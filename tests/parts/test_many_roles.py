@@ -1,0 +1,48 @@
+"""Padding many roles to one shape changes how long a run takes to compile, and nothing else."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from support.algorithms import MAPPO_AND_SLOWLY_THE_REST
+from support.hosted import Unlike
+from support.runs import assert_same_run, stop_at, weights
+
+import covey
+from covey.api.plan import Choices, make_plan
+from covey.parts import many_roles
+from covey.training.hosted import HostedCollector
+from covey.training.iteration import Iteration
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
+def test_padded_roles_learn_what_separate_ones_would(case, monkeypatch):
+    settings = case.remembering(True) | {"hidden": (6, 5)}
+    options = {"algo_options": settings, "env_options": {"continuous": case.continuous}, "eval_episodes": 1}
+    run = covey.train(case.name, Unlike, steps=640, callbacks=[stop_at(380)], quiet=True, **options)
+    shutil.copytree(run, "separate")
+    padded = weights(covey.resume(run, quiet=True))
+    whole = covey.train(case.name, Unlike, steps=640, quiet=True, **options)
+    assert_same_run(run, whole)
+    monkeypatch.setattr(many_roles, "_FEWEST_ROLES", 1000)
+    for name, array in weights(covey.resume("separate", quiet=True)).items():
+        np.testing.assert_allclose(padded[name], array, atol=2e-4, rtol=1e-3, err_msg=name)
+
+
+def test_the_state_that_is_compiled_does_not_grow_with_the_roles():
+    def count_arrays(roles):
+        plan = make_plan("mappo", Unlike, Choices(), Choices(env={"roles": roles, "continuous": True}))
+        collector = HostedCollector(plan.source.env, Iteration(plan.lineup), 0, 1, 1)
+        return len(jax.tree.leaves(collector.template().learners))
+
+    assert count_arrays(100) == count_arrays(10) < count_arrays(4)
+
+
+def test_many_roles_learn_and_their_policy_plays():
+    run = covey.train("ippo", Unlike, env_options={"roles": 20}, steps=12_000, quiet=True)
+    assert run.evaluation.mean_return > 4.5
+    policy, env = covey.load(run), Unlike(20)
+    actions = policy.act(env.reset(seed=0)[0])
+    assert np.mean([actions[agent] == cue for agent, cue in env.cues.items()]) > 0.85
