@@ -15,8 +15,8 @@ import numpy as np
 from results_page import FAMILIES, HERE, TASKS, Row, keep, write_page
 
 import covey
-from covey.runs.folder import RunFolder
-from covey.studies.finishing import read_final_score
+from covey.storage.folder import RunFolder
+from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
 from covey.training.cgroups import usable_cores
 

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from covey.studies.formats import Table
-from covey.studies.statistics import Estimate, bootstrap
+from covey.studies.reports.formats import Table
+from covey.studies.reports.statistics import Estimate, bootstrap
 
 HERE = Path(__file__).parent / "results"
 DOCS, ROWS = HERE.parents[1] / "docs", HERE / "seeds.csv"

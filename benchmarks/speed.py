@@ -15,9 +15,9 @@ from magent2.environments import battle_v4
 
 import covey
 from covey.core import Action, Progress, Rollout, Team
-from covey.envs.battle.task import Battle
-from covey.envs.particles.cooperative import Spread
-from covey.training.machine import jit
+from covey.envs.tasks.battle.task import Battle
+from covey.envs.tasks.particles.cooperative import Spread
+from covey.training.devices import jit
 
 ROUNDS = 3
 SILENT = dict.fromkeys(("report_every", "eval_every", "checkpoint_every"), "1B")

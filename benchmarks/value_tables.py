@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 
-from covey.envs.games import Matrix, TwoStep
+from covey.envs.tasks.games import Matrix, TwoStep
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.values import joint_table, train_with_state

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from covey.api import training
-from covey.api.names import ALGORITHMS
 from covey.cli import main
-from covey.runs.config import read_toml
+from covey.registry import ALGORITHMS
+from covey.storage.config_files import read_toml
 from covey.studies.design import make_cells
 from covey.studies.running import take_executor_settings
 
@@ -32,7 +32,7 @@ def _small_budgets(monkeypatch):
         steps = 3000 if options.get("presets", True) else 6000  # a resumed run goes further
         run = {**arguments.run, "steps": steps, "eval_episodes": 2}
         run |= {"keep_at": [1000]} if "keep_at" in run else {}
-        return real(players, env, config, training.Choices(run, arguments.algo, arguments.env), *rest, **options)
+        return real(players, env, config, training.SettingsLayer(run, arguments.algo, arguments.env), *rest, **options)
 
     real = training.make_plan
     monkeypatch.setattr(training, "make_plan", make_plan)

@@ -29,7 +29,9 @@ def built(tmp_path_factory):
 
 def test_the_distributions_hold_what_is_not_python_too(built):
     with zipfile.ZipFile(next(built.glob("*.whl"))) as wheel, tarfile.open(next(built.glob("*.tar.gz"))) as sdist:
-        assert {"covey/py.typed", "covey/api/presets.toml", "covey/runs/folder.py"} <= set(wheel.namelist())
+        assert {"covey/py.typed", "covey/config/presets.toml", "covey/storage/stored_names.toml"} <= set(
+            wheel.namelist()
+        )
         assert any(name.endswith("/LICENSE") for name in sdist.getnames())
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from covey.training import cgroups
 from covey.training.cgroups import free_host_memory, usable_cores
-from covey.training.machine import jit
+from covey.training.devices import jit
 
 
 def write_files(root, files):

@@ -11,15 +11,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import covey
-from covey.bridges.codecs import ActionCodec, ObservationCodec
-from covey.bridges.spaces import describe
 from covey.cli.help import show_value
 from covey.core import Action, ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role, RolloutShape, Side
 from covey.core.env import blank_step
+from covey.envs.spaces.codecs import ActionCodec, ObservationCodec
+from covey.envs.spaces.descriptions import describe
 from covey.parts import agent_transitions, lambda_returns
-from covey.parts.replay import Replay
-from covey.runs.config import read_toml, toml_text
-from covey.training.seating import Seating
+from covey.rl.replay import Replay
+from covey.storage.config_files import read_toml, toml_text
+from covey.training.side_swap import SideSwap
 
 quick = settings(
     derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -168,7 +168,7 @@ def test_a_side_swap_is_its_own_inverse(counts, sides_share_roles, seed):
     step = jax.tree.map(lambda x: random.integers(-1, spec.size, x.shape).astype(x.dtype), blank_step(spec))
     step = step._replace(reward=np.arange(spec.size, dtype=np.float32))
     action = Action(random.integers(3, size=(spec.size, 1)), np.zeros((spec.size, 0)))
-    swap = jax.jit(lambda step, action: (Seating(spec).step(step, np.True_), Seating(spec).actions(action, np.True_)))
+    swap = jax.jit(lambda step, action: (SideSwap(spec).step(step, np.True_), SideSwap(spec).actions(action, np.True_)))
     once = swap(step, action)
     assert (once[0].reward != step.reward).all()
     jax.tree.map(np.testing.assert_array_equal, swap(*once), (step, action))

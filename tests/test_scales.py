@@ -5,7 +5,7 @@ from support.compiled import Bandit
 from support.hosted import Scripted, Toy
 
 import covey
-from covey.api.plan import Choices, make_plan
+from covey.config.plan import SettingsLayer, make_plan
 from covey.training.memory import sharing_memory
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}
@@ -27,7 +27,7 @@ def test_a_compiled_episode_that_never_ends_is_cut_with_a_warning(caplog):
 
 def test_a_presets_replay_gives_way_to_the_budget_and_to_memory_but_the_users_does_not():
     def replay_steps(run, algo, agents):
-        return make_plan("qmix", "spread", Choices(), Choices(run, algo, {"N": agents})).config()["algo"][
+        return make_plan("qmix", "spread", SettingsLayer(), SettingsLayer(run, algo, {"N": agents})).config()["algo"][
             "replay_steps"
         ]
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from covey.api.names import ALGORITHMS, algorithm_class
+from covey.registry import ALGORITHMS, algorithm_class
 from covey.studies.design import show_setting
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from covey.algorithms.ddpg import IDDPG, MADDPG, MATD3
     from covey.algorithms.mean_field import MFAC, MFQ
     from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
-    from covey.api.conversion import to_pettingzoo
     from covey.api.evaluation import evaluate, watch
     from covey.api.exporting import export
-    from covey.api.policy import TrainedPolicy, load
+    from covey.api.pettingzoo import to_pettingzoo
     from covey.api.session import Status
     from covey.api.training import Run, resume, train
-    from covey.studies.reporting import Report, report
+    from covey.policies.trained import TrainedPolicy, load
+    from covey.studies.arena.tournament import Arena, arena
+    from covey.studies.reports.page import Report, report
     from covey.studies.running import Study, study
-    from covey.studies.tournament import Arena, arena
-    from covey.studies.tuning import Tuning, tune
+    from covey.studies.tuning.search import Tuning, tune
     from covey.training.iteration import Update
     from covey.training.scores import Evaluation
 else:
@@ -35,16 +35,16 @@ else:
             "algorithms.ddpg": ["IDDPG", "MADDPG", "MATD3"],
             "algorithms.mean_field": ["MFAC", "MFQ"],
             "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
-            "api.conversion": ["to_pettingzoo"],
+            "api.pettingzoo": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
             "api.exporting": ["export"],
-            "api.policy": ["TrainedPolicy", "load"],
+            "policies.trained": ["TrainedPolicy", "load"],
             "api.session": ["Status"],
             "api.training": ["Run", "resume", "train"],
-            "studies.reporting": ["Report", "report"],
+            "studies.reports.page": ["Report", "report"],
             "studies.running": ["Study", "study"],
-            "studies.tournament": ["Arena", "arena"],
-            "studies.tuning": ["Tuning", "tune"],
+            "studies.arena.tournament": ["Arena", "arena"],
+            "studies.tuning.search": ["Tuning", "tune"],
             "training.iteration": ["Update"],
             "training.scores": ["Evaluation"],
         },

@@ -11,7 +11,7 @@ from support.updates import assert_options_matter, updates
 import covey
 from covey.algorithms.actor_critic.experience import Lending, deal
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
-from covey.envs.particles.cooperative import Spread
+from covey.envs.tasks.particles.cooperative import Spread
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
 PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)

@@ -18,15 +18,15 @@ from support.updates import assert_options_matter, updates
 import covey
 from covey.algorithms.communication.learner import Batch
 from covey.algorithms.communication.talkers import Rows, Thought
-from covey.api.plan import Choices, make_plan
-from covey.bridges.hosted import start_game
-from covey.bridges.probe import random_play
+from covey.config.plan import SettingsLayer, make_plan
 from covey.core import Action, Links, Side, Team
+from covey.core.arrays import index
 from covey.core.env import blank_step
-from covey.envs.digits import ColourDigit
-from covey.envs.switch import Switch
-from covey.parts.arrays import index
-from covey.parts.returns import Transitions
+from covey.envs.hosted import start_game
+from covey.envs.probe import random_play
+from covey.envs.tasks.digits import ColourDigit
+from covey.envs.tasks.switch import Switch
+from covey.rl.returns import Transitions
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64}
@@ -235,9 +235,9 @@ def test_links_are_read_only_where_they_are_whole_and_wanted(caplog):
             given = {agent: infos(agent) for agent in env.agents}  # so none on the last step
             return given if outcome is None else (*outcome[:4], given)
 
-        plan = make_plan("dial", lambda: Linked(change), Choices(), Choices())
+        plan = make_plan("dial", lambda: Linked(change), SettingsLayer(), SettingsLayer())
         list(itertools.islice(random_play(plan.source.env, start_game(Linked(change)), seed=0), 12))
-        return list(plan.lineup.env.links.arrays(0))
+        return list(plan.assignment.env.links.arrays(0))
 
     assert links(lambda agent: {"position": "left", "neighbors": 3}) == []
     assert links(lambda agent: {"position": np.array(2.0), "neighbors": {"agent_0"}}) == ["neighbours"]

@@ -14,8 +14,8 @@ import covey
 from covey.algorithms.ddpg.learner import Weights
 from covey.algorithms.ddpg.networks import as_moves
 from covey.core import Action, Team
-from covey.parts.arrays import index
-from covey.parts.distributions import ActionNoise, action_features
+from covey.core.arrays import index
+from covey.nn.distributions import ActionNoise, action_features
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8}

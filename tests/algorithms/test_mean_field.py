@@ -11,8 +11,8 @@ import covey
 from covey.core import Action, ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role, Team
 from covey.core.env import blank_step
 from covey.core.steps import Links, Progress
-from covey.envs.crowds import GaussianSqueeze, Ising
-from covey.parts.neighbourhoods import mean_action
+from covey.envs.tasks.crowds import GaussianSqueeze, Ising
+from covey.nn.neighbourhoods import mean_action
 
 slow = pytest.mark.slow
 CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}

@@ -27,7 +27,7 @@ def train(case, out, recurrent):
         eval_episodes=256,
         quiet=True,
     )
-    algorithm = run._plan.lineup.members[0].algorithm
+    algorithm = run._plan.assignment.members[0].algorithm
 
     def values(kind):
         step = Probes().show(jnp.int32(Probes.KINDS.index(kind)), jnp.int32(0), jnp.int32(0), jnp.zeros(2))

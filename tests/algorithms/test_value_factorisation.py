@@ -12,11 +12,11 @@ from support.values import joint_table as table
 from support.values import train_with_state as train
 
 import covey
-from covey.algorithms.value_factorisation.mixers import Monotonic
-from covey.api.plan import Choices, make_plan
+from covey.config.plan import SettingsLayer, make_plan
 from covey.core import Observation, ObservationSpec, RolloutShape, Team
-from covey.envs.games import Matrix, TwoStep
-from covey.parts.replay import Replay
+from covey.envs.tasks.games import Matrix, TwoStep
+from covey.nn.mixers import Monotonic
+from covey.rl.replay import Replay
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (32,), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20}
@@ -119,14 +119,14 @@ def test_updates_keep_their_ratio_to_steps_and_replay_is_never_copied(envs, capf
 
 
 def working_memory(plan):
-    from covey.training.compiled import CompiledCollector
+    from covey.training.collectors.compiled import CompiledCollector
     from covey.training.iteration import Iteration
 
-    return CompiledCollector(plan.source.env, Iteration(plan.lineup), 0).compile()
+    return CompiledCollector(plan.source.env, Iteration(plan.assignment), 0).compile()
 
 
 def plan(env="spread", run=None, options=None, **algo):
-    return make_plan("qmix", env, Choices(), Choices(run or {}, algo, options or {}))
+    return make_plan("qmix", env, SettingsLayer(), SettingsLayer(run or {}, algo, options or {}))
 
 
 @pytest.mark.parametrize(
@@ -149,12 +149,12 @@ def test_the_default_replay_shrinks_to_the_budget_and_to_memory(monkeypatch):
         200_000,
         5000,
     ]
-    monkeypatch.setattr("covey.api.plan.free_memory", lambda: 10**7)
+    monkeypatch.setattr("covey.config.plan.free_memory", lambda: 10**7)
     assert 10_000 < plan(Course).config()["algo"]["replay_steps"] < 10**7 / 4 / 133
 
 
 def test_opposed_sides_draw_a_warning():
-    team, algorithm = plan("tag").lineup.members[0]
+    team, algorithm = plan("tag").assignment.members[0]
     assert "trains adversary and agent toward one reward" in algorithm.warnings(team, {})[0]
 
 

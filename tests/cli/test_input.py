@@ -8,9 +8,9 @@ from support.hosted import Toy
 from support.runs import covey_command
 
 import covey
-from covey.api.plan import Choices, make_plan
 from covey.cli.arguments import parse
-from covey.runs.config import read_toml
+from covey.config.plan import SettingsLayer, make_plan
+from covey.storage.config_files import read_toml
 from covey.studies.design import make_cells
 
 ODD_ENVIRONMENTS = """
@@ -199,8 +199,8 @@ def test_grids_as_people_type_them(words, labels):
 
 
 def test_a_config_that_names_another_algorithm_is_told_which_wins(caplog):
-    config = Choices.from_config({"algorithm": "qmix", "environment": "spread"})
-    assert make_plan("ippo", "spread", config, Choices()).players == "ippo"
+    config = SettingsLayer.from_config({"algorithm": "qmix", "environment": "spread"})
+    assert make_plan("ippo", "spread", config, SettingsLayer()).players == "ippo"
     assert caplog.messages == [
         "The config names the algorithm qmix, but the command's ippo wins. Only the config's settings are used."
     ]
@@ -213,5 +213,5 @@ def test_a_byte_order_mark_says_how_a_config_is_read(encoding):
 
 
 def test_a_float_that_ends_in_three_zeros_is_still_a_float():
-    plan = make_plan("ippo", Toy, Choices(), Choices(env=arguments("check a --env.pay 2.000").env))
+    plan = make_plan("ippo", Toy, SettingsLayer(), SettingsLayer(env=arguments("check a --env.pay 2.000").env))
     assert plan.config()["env"] == {"pay": 2.0}

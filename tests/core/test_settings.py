@@ -2,14 +2,14 @@ import pytest
 from support.hosted import Toy
 
 import covey
-from covey.api.plan import Choices, make_plan
-from covey.api.presets import entries
-from covey.runs.config import read_toml
+from covey.config.plan import SettingsLayer, make_plan
+from covey.config.presets import entries
+from covey.storage.config_files import read_toml
 from covey.training.settings import RunSettings
 
 
 def plan(algo="mappo", env="spread", config=None):
-    return make_plan(algo, env, Choices.from_config(config), Choices())
+    return make_plan(algo, env, SettingsLayer.from_config(config), SettingsLayer())
 
 
 @pytest.mark.parametrize("written", ["2e6", "2M", "2m", "2_000_000", "2,000,000", "2000k", " 2000000 ", 2e6, "0.002B"])
@@ -47,7 +47,7 @@ def test_text_becomes_the_declared_type():
 )
 def test_bad_values_are_refused_with_the_mend(arguments, message):
     with pytest.raises(covey.InputError, match=message):
-        make_plan("mappo", "spread", Choices(), Choices(**arguments))
+        make_plan("mappo", "spread", SettingsLayer(), SettingsLayer(**arguments))
 
 
 @pytest.mark.parametrize(
@@ -67,17 +67,17 @@ def test_bad_names_are_refused_with_the_mend(algo, env, message):
 
 
 def test_defaults_then_preset_then_config_then_arguments():
-    config = Choices.from_config({"algo": {"epochs": 7, "clip": 0.3}})
-    chosen = make_plan(covey.MAPPO(clip=0.1), "spread", config, Choices()).lineup.members[0].algorithm
+    config = SettingsLayer.from_config({"algo": {"epochs": 7, "clip": 0.3}})
+    chosen = make_plan(covey.MAPPO(clip=0.1), "spread", config, SettingsLayer()).assignment.members[0].algorithm
     assert chosen.num_envs == 64 != covey.MAPPO().num_envs
     assert (chosen.momentum, chosen.epochs, chosen.clip) == (0.9, 7, 0.1)
 
 
 def test_a_teams_own_setting_beats_one_for_all():
-    arguments = Choices(algo={"lr": 0.1, "critic": "agent", "agent": {"lr": 0.2}})
+    arguments = SettingsLayer(algo={"lr": 0.1, "critic": "agent", "agent": {"lr": 0.2}})
     chasers, prey = (
         member.algorithm
-        for member in make_plan("adversary=mappo,agent=ippo", "tag", Choices(), arguments).lineup.members
+        for member in make_plan("adversary=mappo,agent=ippo", "tag", SettingsLayer(), arguments).assignment.members
     )
     assert (chasers.lr, chasers.critic, prey.lr) == (0.1, "agent", 0.2)
 
@@ -130,10 +130,10 @@ def test_every_preset_is_valid_and_takes_effect():
             for task in entry.get("tasks", ()):
                 when = entry.get("when", {})
                 of_env = {key: value for key, value in when.items() if key not in plan(name, task).config()["algo"]}
-                arguments = Choices(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)
-                config = make_plan(name, task, Choices(), arguments).config()
+                arguments = SettingsLayer(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)
+                config = make_plan(name, task, SettingsLayer(), arguments).config()
                 assert entry.get("algo", {}).keys() <= config["algo"].keys()
-                assert config["algo"] != type(plan(name, task).lineup.members[0].algorithm)().values()
+                assert config["algo"] != type(plan(name, task).assignment.members[0].algorithm)().values()
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_every_preset_is_valid_and_takes_effect():
     [("1M", {}, 2048), ("60k", {}, 512), (100, {}, 256), (100, {"rollout_steps": 2048}, 2048)],
 )
 def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
-    chosen = make_plan("ippo", "two-step", Choices(), Choices({"steps": steps}, given))
+    chosen = make_plan("ippo", "two-step", SettingsLayer(), SettingsLayer({"steps": steps}, given))
     assert chosen.config()["algo"]["rollout_steps"] == expected
 
 
@@ -149,5 +149,5 @@ def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
     ("length", "given", "gamma"), [(5, {}, 0.95), (50, {}, 0.97), (500, {}, 0.99), (5, {"gamma": 1}, 1)]
 )
 def test_the_default_discount_suits_a_short_time_limit(length, given, gamma):
-    chosen = make_plan("ippo", Toy, Choices(), Choices(algo=given, env={"length": length}))
+    chosen = make_plan("ippo", Toy, SettingsLayer(), SettingsLayer(algo=given, env={"length": length}))
     assert chosen.config()["algo"]["gamma"] == gamma

@@ -7,11 +7,11 @@ import pytest
 from magent2.environments import battle_v4
 
 import covey
-from covey.api.names import make_lens
 from covey.core import Action, Team
-from covey.envs.battle.layout import ATTACKS, MIRRORED, MOVES, STAY
-from covey.envs.battle.rusher import Rusher
-from covey.envs.battle.task import Battle
+from covey.envs.tasks.battle.layout import ATTACKS, MIRRORED, MOVES, STAY
+from covey.envs.tasks.battle.rusher import Rusher
+from covey.envs.tasks.battle.task import Battle
+from covey.registry import make_wrapper
 
 slow = pytest.mark.slow
 
@@ -98,17 +98,17 @@ def test_the_twin_agrees_with_magent2(options, steps, wiped_out):
 def test_the_lens_makes_of_magent2s_observations_what_training_sees(options):
     task = Battle(map_size=20, **options)
     trained = task.as_trained()
-    lens, view = make_lens(trained.lens), jax.jit(trained._timestep)
+    wrapper, view = make_wrapper(trained.wrapper), jax.jit(trained._timestep)
     for field, _, _, (observations, *_) in side_by_side(task, 15):
-        step, (seen, infos) = jax.device_get(view(field)), lens.observe(observations)
+        step, (seen, infos) = jax.device_get(view(field)), wrapper.observe(observations)
         expected = jax.tree.map(lambda *sides: np.concatenate(sides), *step.observations)
         for agent, slot in task.spec.places.items():
             if step.alive[slot]:
                 for ours, theirs in zip(jax.tree.leaves(seen[agent]), jax.tree.leaves(expected), strict=True):
                     np.testing.assert_allclose(ours, theirs[slot], atol=1e-4)
                 assert not task.minimap_mode or infos[agent]["position"].tolist() == field.armies.cells[slot].tolist()
-        assert not task.minimap_mode or lens.measure(observations, task.spec.size) == step.metrics
-    assert lens.act({"red_0": 4, "blue_0": 4, "blue_1": 16}) == {"red_0": 4, "blue_0": 8, "blue_1": 17}
+        assert not task.minimap_mode or wrapper.measure(observations, task.spec.size) == step.metrics
+    assert wrapper.act({"red_0": 4, "blue_0": 4, "blue_1": 16}) == {"red_0": 4, "blue_0": 8, "blue_1": 17}
 
 
 def test_mirror_images_look_alike_and_act_alike():

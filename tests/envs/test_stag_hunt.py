@@ -5,7 +5,7 @@ import pytest
 
 import covey
 from covey.core import Action
-from covey.envs.stag_hunt import Grid, StagHunt
+from covey.envs.tasks.stag_hunt import Grid, StagHunt
 
 RIGHT, DOWN, LEFT, UP, STAY, CATCH = range(6)
 TASK = StagHunt(size=6, agents=3, prey=2)

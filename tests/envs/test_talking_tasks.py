@@ -12,9 +12,9 @@ from sklearn.datasets import load_digits
 
 import covey
 from covey.core import Action
-from covey.envs.digits import ColourDigit, MultiStepDigits
-from covey.envs.mnist import read_digits
-from covey.envs.switch import Switch
+from covey.envs.tasks.digits import ColourDigit, MultiStepDigits
+from covey.envs.tasks.mnist import read_digits
+from covey.envs.tasks.switch import Switch
 
 DIGITS = load_digits()
 

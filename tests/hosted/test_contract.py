@@ -10,7 +10,7 @@ from support.hosted import Comings, GlobalRandom, Nim, Reusing, Scripted, Spaced
 from support.rows import rows, source
 
 import covey
-from covey.bridges.naming import default_sides, sides_from_patterns
+from covey.envs.spaces.naming import default_sides, sides_from_patterns
 from covey.parts import agent_transitions
 
 
@@ -50,7 +50,7 @@ def test_terminations_and_time_limits(ends_by, time_limit, length, terminal):
 
 
 def test_an_endless_episode_is_cut_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr("covey.bridges.hosted.LONGEST_EPISODE", 7)
+    monkeypatch.setattr("covey.envs.hosted.LONGEST_EPISODE", 7)
     assert np.flatnonzero(rows(lambda: Toy(length=-1), 9).last).tolist() == [7]
     assert "--time-limit" in caplog.text
 

@@ -77,7 +77,7 @@ def test_tuple_style_gymnasium(env_id):
     [("HeuristicEnemySMAX", {"scenario": "3m"}), pytest.param("overcooked", {"max_steps": 20}, marks=slow)],
 )
 def test_jaxmarl_stays_compiled(env_id, options):
-    from covey.bridges.jaxmarl import make
+    from covey.envs.adapters.jaxmarl import make
 
     with jax.numpy_rank_promotion("allow"):
         run = train(f"jaxmarl:{env_id}", env_options=options)

@@ -9,9 +9,9 @@ from support.hosted import Masked, Pictures, Spaced
 from support.rows import rows, source
 
 import covey
-from covey.bridges.codecs import ActionCodec, Breach, ObservationCodec
-from covey.bridges.spaces import describe
 from covey.core import ImageSpec
+from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec
+from covey.envs.spaces.descriptions import describe
 
 MOST = np.finfo("f").max
 SPACES = [
@@ -100,7 +100,7 @@ def test_masks_of_multi_part_actions(space, mask, expected):
     codec, out = ActionCodec(describe(space, action=True)), np.zeros((2, 3), bool)
     assert codec.read_mask(mask, out)
     assert out.tolist() == expected
-    with pytest.raises(Breach, match="action_mask: expected 2"):
+    with pytest.raises(ContractError, match="action_mask: expected 2"):
         codec.read_mask(np.ones(7), out)
 
 

@@ -22,7 +22,7 @@ from support.runs import (
 )
 
 import covey
-from covey.api.names import algorithm_class
+from covey.registry import algorithm_class
 
 MAPPO = CASES[0]
 WITH_LONE_AGENTS = [case for case in MAPPO_AND_SLOWLY_THE_REST if case.id != "seac"]  # it needs like partners

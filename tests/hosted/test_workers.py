@@ -10,16 +10,16 @@ from support.rows import source
 from support.runs import SUPPORT, wait_for
 
 import covey
-from covey.bridges.pools import STEP, open_pool
+from covey.envs.workers.pools import STEP, open_pool
 
 
 def play(hosted, count, workers, steps, timeout=30):
     generator, history = np.random.default_rng(0), []
     with contextlib.closing(open_pool(hosted, count, workers, timeout)) as pool:
         for t in range(steps):
-            orders = np.where(pool.rows.step.last | (t == 0), 1000 * t + np.arange(count), STEP)
+            commands = np.where(pool.rows.step.last | (t == 0), 1000 * t + np.arange(count), STEP)
             pool.advance(
-                orders, generator.integers(2, size=(count, 2, 1), dtype=np.int32), np.zeros((count, 2, 0), "f")
+                commands, generator.integers(2, size=(count, 2, 1), dtype=np.int32), np.zeros((count, 2, 0), "f")
             )
             history.append(pool.rows.bytes.copy())
     return np.stack(history)
@@ -87,9 +87,9 @@ import pathlib, sys, time
 sys.path.insert(0, {str(SUPPORT.parent)!r})
 import numpy as np
 from support.hosted import Toy
-from covey.bridges.games import as_game
-from covey.bridges.pools import open_pool
-from covey.bridges.probe import read_spaces
+from covey.envs.adapters.games import as_game
+from covey.envs.workers.pools import open_pool
+from covey.envs.probe import read_spaces
 
 class Stuck(Toy):
     def reset(self, seed=None, options=None):

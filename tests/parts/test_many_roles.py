@@ -10,9 +10,9 @@ from support.hosted import Unlike
 from support.runs import assert_same_run, stop_at, weights
 
 import covey
-from covey.api.plan import Choices, make_plan
-from covey.parts import many_roles
-from covey.training.hosted import HostedCollector
+from covey.config.plan import SettingsLayer, make_plan
+from covey.nn import many_roles
+from covey.training.collectors.hosted import HostedCollector
 from covey.training.iteration import Iteration
 
 
@@ -33,8 +33,8 @@ def test_padded_roles_learn_what_separate_ones_would(case, monkeypatch):
 
 def test_the_state_that_is_compiled_does_not_grow_with_the_roles():
     def count_arrays(roles):
-        plan = make_plan("mappo", Unlike, Choices(), Choices(env={"roles": roles, "continuous": True}))
-        collector = HostedCollector(plan.source.env, Iteration(plan.lineup), 0, 1, 1)
+        plan = make_plan("mappo", Unlike, SettingsLayer(), SettingsLayer(env={"roles": roles, "continuous": True}))
+        collector = HostedCollector(plan.source.env, Iteration(plan.assignment), 0, 1, 1)
         return len(jax.tree.leaves(collector.template().learners))
 
     assert count_arrays(100) == count_arrays(10) < count_arrays(4)

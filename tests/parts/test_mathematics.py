@@ -8,6 +8,8 @@ from scipy import signal, stats
 
 from covey.core import Action, ActionSpec, EnvSpec, ObservationSpec, Progress, Role
 from covey.core.env import blank_step
+from covey.nn.cells import GRU
+from covey.nn.layers import Convolution, Dense
 from covey.parts import (
     ActionDistribution,
     ActionNoise,
@@ -18,9 +20,7 @@ from covey.parts import (
     masked_mean,
     team_transitions,
 )
-from covey.parts.layers import Convolution, Dense
-from covey.parts.normalisers import Moments
-from covey.parts.recurrence import GRU
+from covey.rl.normalisers import Moments
 
 
 def roles(*actions):

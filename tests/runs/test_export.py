@@ -16,7 +16,7 @@ from support.compiled import Course
 from support.runs import covey_command
 
 import covey
-from covey.runs.files import load_arrays, save_arrays
+from covey.storage.files import load_arrays, save_arrays
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "run_onnx.py"
 OnnxPolicy = runpy.run_path(str(EXAMPLE))["OnnxPolicy"]
@@ -83,7 +83,7 @@ def test_a_mean_field_army_takes_magent2s_own_observations(options):
 def test_one_agent_is_told_the_mean_action():
     run = shaken("mfac", "gaussian-squeeze", env_options={"agents": 5}, algo_options={"sample": False})
     model = exported(run, agent="agent_3")
-    assert [port["name"] for port in model.about["outputs"]] == ["discrete"]
+    assert [tensor["name"] for tensor in model.about["outputs"]] == ["discrete"]
 
     def tell(actions):
         others = [action for agent, action in actions.items() if agent != "agent_3"]
@@ -155,7 +155,7 @@ def test_sampling_takes_its_noise_as_an_input():
         covey.load(run, sample=True),
         covey.to_pettingzoo("matrix").reset()[0],
     )
-    assert [port["name"] for port in model.about["inputs"] if port["kind"] == "noise"] == ["gumbel"]
+    assert [tensor["name"] for tensor in model.about["inputs"] if tensor["kind"] == "noise"] == ["gumbel"]
     shares = []
     for player in (model, policy):
         draws = [(player.reset(), player.act(seen)["agent_0"])[1] for _ in range(2000)]

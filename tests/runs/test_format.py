@@ -18,16 +18,16 @@ from support.stored import RUNS, STORED
 import covey
 import covey.core
 import covey.parts
-from covey.api import names
-from covey.api.plan import Choices, make_plan
+from covey import registry
+from covey.config.plan import SettingsLayer, make_plan
 from covey.core import Progress
+from covey.core.packing import Packed
 from covey.parts import OptimiserSettings
-from covey.parts.packing import Packed
-from covey.runs import migrations
-from covey.runs.files import FORMAT, load_arrays
-from covey.runs.folder import RunFolder
-from covey.runs.trees import declared_names, from_arrays, to_arrays
-from covey.training.compiled import CompiledCollector
+from covey.storage import migrations
+from covey.storage.files import FORMAT, load_arrays
+from covey.storage.folder import RunFolder
+from covey.storage.trees import declared_names, from_arrays, to_arrays
+from covey.training.collectors.compiled import CompiledCollector
 from covey.training.iteration import Iteration
 from covey.training.settings import RunSettings
 
@@ -64,19 +64,21 @@ def undeclared_classes(tree):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_class_in_an_algorithms_state_and_policy_has_stored_names(case):
-    options = names.algorithm_class(case.name).options()
+    options = registry.algorithm_class(case.name).options()
     extras = {name: value for name, value in {"window": 2, "team_noise": 0.5}.items() if name in options}
-    choices = Choices(algo=case.remembering(True) | extras, env={"continuous": case.continuous})
-    plan = make_plan(case.name, Course, Choices(), choices)
-    state = CompiledCollector(plan.source.env, Iteration(plan.lineup), 0).template()
-    policies = jax.eval_shape(plan.lineup.policies, state.learners, Progress(jnp.zeros(()), jnp.ones(())))
+    choices = SettingsLayer(algo=case.remembering(True) | extras, env={"continuous": case.continuous})
+    plan = make_plan(case.name, Course, SettingsLayer(), choices)
+    state = CompiledCollector(plan.source.env, Iteration(plan.assignment), 0).template()
+    policies = jax.eval_shape(plan.assignment.policies, state.learners, Progress(jnp.zeros(()), jnp.ones(())))
     noise = jax.eval_shape(lambda: policies["all"].noise(jax.random.key(0)))
     assert undeclared_classes((state, policies, noise)) == set()
 
 
-@pytest.mark.parametrize("task", [task for task in names.TASKS if "digit" not in task])
+@pytest.mark.parametrize("task", [task for task in registry.TASKS if "digit" not in task])
 def test_every_class_in_a_tasks_state_has_stored_names(task):
-    assert undeclared_classes(jax.eval_shape(names.task_class(task)().as_trained().reset, jax.random.key(0))) == set()
+    assert (
+        undeclared_classes(jax.eval_shape(registry.task_class(task)().as_trained().reset, jax.random.key(0))) == set()
+    )
 
 
 def test_reordering_fields_cannot_scramble_an_optimisers_moments():
@@ -115,12 +117,12 @@ def test_every_earlier_format_has_a_migration():
 def test_no_setting_of_an_old_run_is_left_to_a_default(name):
     """If this fails, a setting was added: put the value that gives the old behaviour in `LATER_SETTINGS`."""
     config = RunFolder(STORED / "format-1" / name).read_config()
-    stored = Choices.from_config(config)
+    stored = SettingsLayer.from_config(config)
     assert stored.run.keys() == RunSettings.options().keys()
-    if config["environment"] in names.TASKS:
-        assert stored.env.keys() == names.task_class(config["environment"]).options().keys()
+    if config["environment"] in registry.TASKS:
+        assert stored.env.keys() == registry.task_class(config["environment"]).options().keys()
     for team in migrations.migrate_policy(load_arrays(STORED / "format-1" / name / "policy.safetensors")[1])["teams"]:
-        kind = names.stored_algorithm_class(team["algorithm"], team["origin"])
+        kind = registry.stored_algorithm_class(team["algorithm"], team["origin"])
         assert migrations.with_later_settings(kind, team["settings"]).keys() == kind.options().keys()
 
 
@@ -133,19 +135,19 @@ def test_a_setting_that_a_run_lacks_takes_its_older_value_and_not_its_default(mo
     monkeypatch.setattr(migrations, "LATER_SETTINGS", later)
     config = RunFolder(STORED / "format-1" / "dial").read_config()
     del config["algo"]["momentum"], config["eval_episodes"], config["env"]["local_ratio"]
-    old = make_plan("dial", "spread", Choices.from_config(config), Choices()).config()
+    old = make_plan("dial", "spread", SettingsLayer.from_config(config), SettingsLayer()).config()
     assert (old["algo"]["momentum"], old["eval_episodes"], old["env"]["local_ratio"]) == (0.5, 3, 0.1)
-    new = make_plan("dial", "spread", Choices(), Choices()).config()
+    new = make_plan("dial", "spread", SettingsLayer(), SettingsLayer()).config()
     assert (new["algo"]["momentum"], new["eval_episodes"], new["env"]["local_ratio"]) == (0.9, 128, 0.5)
 
 
 def test_a_later_built_in_does_not_take_over_a_users_name(monkeypatch):
-    monkeypatch.setitem(names.ALGORITHMS, "happo", "actor_critic.MAPPO")
+    monkeypatch.setitem(registry.ALGORITHMS, "happo", "actor_critic.MAPPO")
     run = shutil.copytree(STORED / "format-1" / "own-algorithm", "run")
     assert isinstance(covey.load(run, encoder=own.Encoder)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
     assert covey.resume(run, encoder=own.Encoder, quiet=True).metrics[-1]["policy_loss"]
     assert RunFolder(Path(run)).read_config()["origins"] == {"all": "support.own:Reinforce"}
-    assert names.algorithm_class("happo") is own.Reinforce
+    assert registry.algorithm_class("happo") is own.Reinforce
 
 
 def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeypatch):
@@ -153,7 +155,7 @@ def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeyp
     run = covey.train(own.Reinforce(rollout_steps=64), "matrix", steps=128, quiet=True)
     assert isinstance(covey.load(run)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
     assert "policy_loss" in covey.resume(run, steps=256, quiet=True).metrics[-1]
-    assert names.algorithm_class("mappo") is covey.MAPPO
+    assert registry.algorithm_class("mappo") is covey.MAPPO
     monkeypatch.setattr(own.Reinforce, "name", "another")
     with pytest.raises(covey.InputError, match=r"a class of your own \(support.own:Reinforce\)"):
         covey.load(run)

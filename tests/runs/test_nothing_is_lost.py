@@ -13,8 +13,8 @@ from support.runs import assert_same_run, checkpoints, covey_command, covey_proc
 
 import covey
 from covey.core.origins import file_digest
-from covey.runs import files
-from covey.runs.folder import RunFolder
+from covey.storage import files
+from covey.storage.folder import RunFolder
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}
 ENVIRONMENT = """

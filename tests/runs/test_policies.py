@@ -97,7 +97,7 @@ def test_an_environment_that_does_not_fit_is_refused(run, options, message):
 def test_loading_imports_no_environment(run):
     script = f"""import sys, covey, numpy
 covey.load({str(run)!r}).act({{"agent_0": numpy.zeros(14)}})
-assert not [name for name in sys.modules if name.startswith(("pettingzoo", "gymnasium", "covey.envs.particles"))]"""
+assert not [name for name in sys.modules if name.startswith(("pettingzoo", "gymnasium", "covey.envs.tasks"))]"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -18,8 +18,8 @@ from support.compiled import Bandit
 from support.runs import assert_same_run, checkpoints, covey_process, flags, start_covey, stop_at, wait_for, weights
 
 import covey
-from covey.runs.files import load_arrays, save_arrays
-from covey.runs.folder import RunFolder
+from covey.storage.files import load_arrays, save_arrays
+from covey.storage.folder import RunFolder
 
 SMALL = {"hidden": (16,), "num_envs": 4, "rollout_steps": 104}
 

@@ -9,7 +9,7 @@ import pytest
 from support.stored import RUNS, STORED, actions_of, continued, expected_path
 
 import covey
-from covey.runs.files import FORMAT
+from covey.storage.files import FORMAT
 
 
 def stored(names):

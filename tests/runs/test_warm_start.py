@@ -7,7 +7,7 @@ from support.compiled import Bandit
 from support.runs import assert_same_run, checkpoints, stop_at
 
 import covey
-from covey.runs.files import load_arrays
+from covey.storage.files import load_arrays
 
 STILL = {"lr": 1e-12, "sample": False}
 

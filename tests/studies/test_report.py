@@ -10,10 +10,10 @@ from playwright.sync_api import sync_playwright
 from support.runs import covey_command
 
 import covey
-from covey.runs.files import load_arrays, save_arrays
-from covey.runs.folder import RunFolder
-from covey.studies.figures import curves
-from covey.studies.results import read_results
+from covey.storage.files import load_arrays, save_arrays
+from covey.storage.folder import RunFolder
+from covey.studies.reports.figures import curves
+from covey.studies.reports.results import read_results
 
 NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 

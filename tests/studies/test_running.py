@@ -16,8 +16,8 @@ from support.runs import assert_same_run, covey_command, flags, start_covey, wai
 from support.studies import SMALL, crawling, write_project
 
 import covey
-from covey.studies import executors
-from covey.studies.settings import ExecutorSettings
+from covey.studies.executors import local
+from covey.studies.executors.settings import ExecutorSettings
 
 SETTINGS = {"algos": ["ippo"], "steps": 1200, "episodes": 4, "eval_episodes": 2, "algo_options": SMALL, "quiet": True}
 
@@ -89,13 +89,13 @@ def test_runs_wait_for_memory(monkeypatch):
         def poll(self):
             return None
 
-    monkeypatch.setattr(executors, "JobProcess", Process)
-    monkeypatch.setattr(executors, "free_host_memory", lambda: 12e9)
-    executor = executors.LocalExecutor(ExecutorSettings(jobs=4))
+    monkeypatch.setattr(local, "JobProcess", Process)
+    monkeypatch.setattr(local, "free_host_memory", lambda: 12e9)
+    executor = local.LocalExecutor(ExecutorSettings(jobs=4))
     for name in ("a/big", "b/big", "small"):
-        executor.submit(executors.Job(Path(name), "ippo", "spread", {}, None, 1))
+        executor.submit(local.Job(Path(name), "ippo", "spread", {}, None, 1))
     for _ in range(4):
-        assert list(executor.endings()) == []
+        assert list(executor.outcomes()) == []
     assert [process.admitted for process in executor._processes] == [True, False]
 
 
@@ -157,12 +157,12 @@ def test_a_study_runs_through_rays_client(plain, tmp_path):
     from ray.cluster_utils import Cluster
 
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        tensor = free.getsockname()[1]
     head = {"num_cpus": 1, "object_store_memory": 10**8, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args=head | {"ray_client_server_port": port})
+    cluster = Cluster(initialize_head=True, head_node_args=head | {"ray_client_server_port": tensor})
     try:
-        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
-        options = {"ship": ["project/pay.txt"], "ray": f"ray://127.0.0.1:{port}"}
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", tensor)) == 0)
+        options = {"ship": ["project/pay.txt"], "ray": f"ray://127.0.0.1:{tensor}"}
         done = covey.study(envs=[write_project(tmp_path / "project")], seeds=1, out="study", **SETTINGS, **options)
     finally:
         cluster.shutdown()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from covey.studies.ratings import fit_ratings
-from covey.studies.statistics import bootstrap, iqm, probability_of_improvement, profile
+from covey.studies.arena.ratings import fit_ratings
+from covey.studies.reports.statistics import bootstrap, iqm, probability_of_improvement, profile
 
 
 def arrays(*tasks):

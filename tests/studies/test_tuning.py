@@ -6,9 +6,9 @@ import pytest
 from support.runs import checkpoints, covey_command, start_covey, wait_for
 
 import covey
-from covey.api.names import ALGORITHMS, algorithm_class
-from covey.runs.folder import RunFolder
-from covey.studies.spaces import make_space
+from covey.registry import ALGORITHMS, algorithm_class
+from covey.storage.folder import RunFolder
+from covey.studies.tuning.spaces import make_space
 
 BANDIT = ["ippo", "support.compiled:Bandit", "--algo.hidden=8", "--algo.sample", "--algo.lr-end=1", "--out=search"]
 

@@ -4,9 +4,9 @@ import itertools
 import jax
 import numpy as np
 
-from covey.api.sources import open_source
-from covey.bridges.hosted import build, close_game, start_game
-from covey.bridges.probe import random_play
+from covey.config.environments import open_source
+from covey.envs.hosted import build, close_game, start_game
+from covey.envs.probe import random_play
 from covey.training.settings import EnvSettings
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from covey.cli import main
-from covey.runs.files import load_arrays
+from covey.storage.files import load_arrays
 
 SUPPORT = Path(__file__).parent
 COVEY = [sys.executable, "-m", "covey"]
@@ -52,7 +52,7 @@ def weights(run):
 
 def assert_same_run(a, b):
     """Bit for bit: the whole state, and every metric that is not the clock's."""
-    from covey.runs.folder import RunFolder
+    from covey.storage.folder import RunFolder
 
     first, second = (load_arrays(checkpoints(run)[-1])[0] for run in (a, b))
     assert first.keys() == second.keys()

@@ -14,7 +14,7 @@ import safetensors.numpy
 from mpe2 import simple_spread_v4
 
 import covey
-from covey.runs.files import FORMAT
+from covey.storage.files import FORMAT
 from support import hosted, own
 
 STORED = Path(__file__).parents[1] / "stored"

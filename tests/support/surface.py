@@ -13,12 +13,12 @@ from pathlib import Path
 import covey
 import covey.core
 import covey.parts
-from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.cli.catalogue import COMMANDS
 from covey.core.algorithm import Messages, Tally
 from covey.core.conversion import Option
-from covey.studies.tournament import Standing
-from covey.training.lineup import Message
+from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
+from covey.studies.arena.tournament import Standing
+from covey.training.assignment import Message
 from covey.training.scores import Score
 
 RELEASES = Path(__file__).parents[1] / "stored" / "surface"

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from covey.core import Team
-from covey.training.compiled import CompiledCollector
-from covey.training.episodes import CompiledEnv
+from covey.envs.compiled import CompiledEnv
+from covey.training.assignment import AssignedTeam, TeamAssignment
+from covey.training.collectors.compiled import CompiledCollector
 from covey.training.iteration import Iteration
-from covey.training.lineup import Lineup, Member
 
 
 @functools.lru_cache(1)
 def _collector(algorithm, env):
-    lineup = Lineup(env.spec, (Member(Team.of(env.spec), algorithm),))
-    collector = CompiledCollector(CompiledEnv(env, env.spec), Iteration(lineup), seed=0)
+    assignment = TeamAssignment(env.spec, (AssignedTeam(Team.of(env.spec), algorithm),))
+    collector = CompiledCollector(CompiledEnv(env, env.spec), Iteration(assignment), seed=0)
     collector.compile()
     return collector
 

@@ -9,7 +9,7 @@ from covey.algorithms.communication.learner import TalkLearner
 from covey.algorithms.ddpg.learner import DDPG
 from covey.algorithms.ddpg.learner import Rows as DDPGRows
 from covey.algorithms.value_factorisation.learner import QLearner, Rows
-from covey.parts.arrays import concatenate, index
+from covey.core.arrays import concatenate, index
 
 
 def joint_values(algorithm, state, step, choices, estimator=0):
@@ -62,6 +62,6 @@ def train_with_state(algorithm, env, **settings):
 
 
 def joint_table(run, state, step, estimator=0):
-    (team, algorithm), *_ = run._plan.lineup.members
+    (team, algorithm), *_ = run._plan.assignment.members
     choices = jnp.array(list(np.ndindex(team.choices, team.choices)))[..., None]
     return np.reshape(joint_values(algorithm, state, step, choices, estimator), (team.choices, -1))

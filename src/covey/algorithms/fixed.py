@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Messages, Mode, Policy
+from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.fixed import Fixed
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
-from covey.parts.arrays import index
-from covey.parts.distributions import ActionNoise
+from covey.nn.distributions import ActionNoise
 
 
 class RandomPolicy(Policy):
@@ -48,7 +48,7 @@ class Trained(NamedTuple):
     def playing(self) -> Policy:
         return self.policy if self.member is None else self.policy.members()[self.member]
 
-    def moved_to(self, team: Team) -> Policy | None:
+    def policy_for(self, team: Team) -> Policy | None:
         """The same weights for another team, if they fit: the other side, or more agents."""
         regridded = "positions" in self.algorithm.reads_links() and team.env.links.grid != self.team.env.links.grid
         if team.roles == self.team.roles and not regridded:
@@ -83,13 +83,13 @@ class Frozen(Fixed):
         return self.trained.algorithm.reads_links()
 
     def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        self.seated(team)
+        self.policy_for(team)
         return self
 
     def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> Policy:
-        return self.seated(team)
+        return self.policy_for(team)
 
-    def seated(self, team: Team) -> Policy:
+    def policy_for(self, team: Team) -> Policy:
         whole, policy = self.trained.team, self.trained.playing
         given, known = (list(each.env.links.only(self.reads_links()).arrays(0)) for each in (team, whole))
         if given != known:
@@ -104,7 +104,7 @@ class Frozen(Fixed):
             others = [agent for role in team.env.roles if role.name in names for agent in role.agents]
             home = Team.of(team.env, whole.name, [*team.agents, *others])
         require_same_spaces(team, whole, by_name=is_known)
-        if (moved := self.trained.moved_to(home)) is not None:
+        if (moved := self.trained.policy_for(home)) is not None:
             whole, policy = home, moved
         elif not is_known:
             raise InputError(
@@ -113,7 +113,7 @@ class Frozen(Fixed):
                 "weights and --algo.no-agent-ids takes any number."
             )
         same = [role.agents for role in team.roles] == [role.agents for role in whole.roles]
-        return policy if same else Understaffed(policy, whole, team)
+        return policy if same else SubsetPolicy(policy, whole, team)
 
 
 def require_same_spaces(team: Team, trained: Team, by_name: bool) -> None:
@@ -140,7 +140,7 @@ def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
     return template
 
 
-class Understaffed(Policy):
+class SubsetPolicy(Policy):
     """A team's policy when only `part` of the team plays. To the policy, the others are absent."""
 
     policy: Policy

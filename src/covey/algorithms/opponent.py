@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Messages, Metrics, Mode, Policy, Tally
+from covey.core.arrays import index, select
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import index, select
 
 
 class Pool(Policy):

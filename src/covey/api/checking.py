@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from covey.api.evaluation import evaluate_random
-from covey.api.names import ALGORITHMS, algorithm_class
-from covey.api.sources import EnvLike, Source, open_source
-from covey.bridges.games import Game
-from covey.bridges.hosted import HostedEnv, build, close_game, keeping_global_random, start_game
-from covey.bridges.inspection import Inspector
-from covey.bridges.jaxmarl import JaxMarlEnv
-from covey.bridges.probe import random_play
+from covey.config.environments import EnvLike, EnvSource, open_source
 from covey.core.errors import InputError, RunError
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.team import Team
+from covey.envs.adapters.games import Game
+from covey.envs.adapters.jaxmarl import JaxMarlEnv
+from covey.envs.hosted import HostedEnv, build, close_game, keeping_global_random, start_game
+from covey.envs.inspection import Inspector
+from covey.envs.probe import random_play
+from covey.registry import ALGORITHMS, algorithm_class
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.memory import free_memory
-from covey.training.scores import Evaluation, Running
+from covey.training.scores import EpisodeTotals, Evaluation
 from covey.training.settings import EnvSettings, RunSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun
@@ -30,11 +30,11 @@ _SEEDING_STEPS = 50
 
 @dataclass
 class Findings:
-    source: Source | None = None  # None if a breach kept it from being played
+    source: EnvSource | None = None  # None if a breach kept it from being played
     facts: dict[str, str] = field(default_factory=dict)
     random_play: Evaluation | None = None
     notes: list[str] = field(default_factory=list)
-    breaches: list[str] = field(default_factory=list)
+    violations: list[str] = field(default_factory=list)
 
 
 def refusals(spec: EnvSpec) -> dict[str, str | None]:
@@ -73,15 +73,15 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
         if not inspectors and findings.source is None:
             raise
         fatal = str(error).removesuffix(" `covey check` lists every breach.")
-    breaches = {key: text for inspector in reversed(inspectors) for key, text in inspector.breaches.items()}
-    findings.breaches = sorted(breaches.values())
-    if fatal and not any(text.partition(" (step")[0] in fatal for text in findings.breaches):
-        findings.breaches.append(fatal)
+    violations = {key: text for inspector in reversed(inspectors) for key, text in inspector.violations.items()}
+    findings.violations = sorted(violations.values())
+    if fatal and not any(text.partition(" (step")[0] in fatal for text in findings.violations):
+        findings.violations.append(fatal)
     findings.notes += {key: text for inspector in inspectors for key, text in inspector.notes.items()}.values()
     return findings
 
 
-def _play_compiled(source: Source, episodes: int, findings: Findings) -> None:
+def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None:
     began = time.perf_counter()
     findings.random_play = evaluate_random(source, max(episodes, 100), "check")
     findings.facts = {
@@ -106,18 +106,18 @@ def _time_limit_notes(lengths: Any, terminated: Any) -> list[str]:
     ]
 
 
-def _play_hosted(source: Source, env: HostedEnv, game: Any, episodes: int, findings: Findings) -> None:
+def _play_hosted(source: EnvSource, env: HostedEnv, game: Any, episodes: int, findings: Findings) -> None:
     assert source.probe is not None
     finished, terminal, running = [], [], None
     for _, row in random_play(env, game, seed=1):
         step = row._replace(**{name: getattr(row, name)[None] for name in ("reward", "alive", "first")})
-        running = (running or Running.start(step)).add(step)
+        running = (running or EpisodeTotals.start(step)).add(step)
         if row.last:
             finished.append((running, {name: float(value) for name, value in row.metrics.items()}))
             terminal.append(bool(row.terminal))
             if len(finished) == episodes or game.steps >= _MOST_STEPS:
                 break
-    played = Running(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
+    played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
     metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
     findings.random_play = Evaluation.of(env.spec, played, metrics, sampled=True)
     findings.facts = {

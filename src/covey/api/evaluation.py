@@ -9,19 +9,26 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from covey.algorithms.fixed import Random
-from covey.api.policy import TrainedPolicy, algorithms_of, require_ensemble
-from covey.api.sources import EnvLike, Source, is_same_environment, open_source, overridden, with_later_options
-from covey.api.teams import Player, Players, as_policy, as_rule, by_side, split_into_teams
-from covey.bridges.naming import default_sides, sides_like
+from covey.config.environments import (
+    EnvLike,
+    EnvSource,
+    is_same_environment,
+    open_source,
+    overridden,
+    with_later_options,
+)
+from covey.config.teams import Player, Players, as_policy, as_script, by_side, split_into_teams
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import as_count, as_path
 from covey.core.errors import InputError, warn_once
 from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
-from covey.runs.videos import require_video_path, write_video
+from covey.envs.spaces.naming import default_sides, sides_like
+from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
+from covey.storage.videos import require_video_path, write_video
+from covey.training.assignment import AssignedTeam, TeamAssignment
+from covey.training.evaluators import Evaluator
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.lineup import Lineup, Member
-from covey.training.referees import Referee
 from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 
@@ -71,15 +78,17 @@ def watch(
     return Match(policy, env, env_options or {}, settings, sample, member).film(as_path("out", out), episodes, seed)
 
 
-def evaluate_random(source: Source, episodes: int, stream: str, beside: Lineup | None = None) -> Evaluation:
+def evaluate_random(source: EnvSource, episodes: int, stream: str, beside: TeamAssignment | None = None) -> Evaluation:
     """`beside` is the lineup that it is compared with. If that is self-play's, its fixed opponent stays."""
-    if beside and beside.seating:
-        lineup = dataclasses.replace(beside, members=(Member(beside.members[0].team, Random()), beside.members[1]))
+    if beside and beside.side_swap:
+        assignment = dataclasses.replace(
+            beside, members=(AssignedTeam(beside.members[0].team, Random()), beside.members[1])
+        )
     else:
         source = source.read_by(())
-        lineup = Lineup(source.spec, (Member(Team.of(source.spec), Random()),))
-    with contextlib.closing(source.referee(lineup, beside.shape.envs if beside else 2**31)) as referee:
-        return referee.evaluate({}, episodes, stream)
+        assignment = TeamAssignment(source.spec, (AssignedTeam(Team.of(source.spec), Random()),))
+    with contextlib.closing(source.evaluator(assignment, beside.shape.envs if beside else 2**31)) as evaluator:
+        return evaluator.evaluate({}, episodes, stream)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,22 +104,22 @@ class Match:
     @covey_jax_settings()
     def score(self, episodes: int, seed: int) -> Evaluation:
         episodes = as_count("episodes", episodes, high=MOST_EPISODES)
-        with contextlib.closing(self._referee()) as referee:
-            return referee.evaluate({}, episodes, f"{seed} evaluation")
+        with contextlib.closing(self._evaluator()) as evaluator:
+            return evaluator.evaluate({}, episodes, f"{seed} evaluation")
 
     @covey_jax_settings()
     def film(self, path: Path, episodes: int, seed: int) -> Path:
         episodes = as_count("episodes", episodes, high=MOST_EPISODES)
         require_video_path(path)
-        with contextlib.closing(self._referee()) as referee:
-            films = (referee.frames({}, f"{seed} evaluation", i) for i in range(episodes))
+        with contextlib.closing(self._evaluator()) as evaluator:
+            films = (evaluator.frames({}, f"{seed} evaluation", i) for i in range(episodes))
             write_video(path, itertools.chain.from_iterable(films))
         return path
 
     @covey_jax_settings()
     def round_robin(self, players: Mapping[str, Player]) -> dict[tuple[str, str], Self]:
         """A match like this one for each ordered pair of players, on the first side and the second."""
-        entrants = {name: as_rule(player) or as_policy(player)._on_both_sides() for name, player in players.items()}
+        entrants = {name: as_script(player) or as_policy(player)._on_both_sides() for name, player in players.items()}
         host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
         spec = open_for(host, self.env, self.options, self.settings).spec
         sides = [side.name for side in (spec.sides if len(spec.sides) > 1 else default_sides(spec.agents))]
@@ -121,10 +130,10 @@ class Match:
             for a, b in itertools.permutations(entrants, 2)
         }
 
-    def _referee(self) -> Referee:
+    def _evaluator(self) -> Evaluator:
         sides = by_side(self.players)
         named: dict[str, Any] = sides or {"all": self.players}
-        rules = {side: rule for side, player in named.items() if (rule := as_rule(player))}
+        rules = {side: rule for side, player in named.items() if (rule := as_script(player))}
         loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
         host = self.host or next(iter(loaded.values()), None)
         readers = [*rules.values(), *algorithms_of(loaded.values())]
@@ -140,12 +149,12 @@ class Match:
                 return rules[side].fitted(team, rules[side].rollout_shape, 0, 0)
             return loaded[side]._playing(team, self.sample, self.member)
 
-        return source.referee(Lineup(source.spec, tuple(Member(team, playing(team)) for team in teams)))
+        return source.evaluator(TeamAssignment(source.spec, tuple(AssignedTeam(team, playing(team)) for team in teams)))
 
 
 def open_for(
     policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]
-) -> Source:
+) -> EnvSource:
     """The environment, played as in training where it is the same one and nothing else is asked for."""
     given = EnvSettings.spelled({name: value for name, value in settings.items() if value is not None})
     if policy is None:
@@ -159,7 +168,7 @@ def open_for(
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         options = overridden(with_later_options(trained["name"], trained["options"]), options)
     env = trained["name"] if env is None else env
-    source = open_source(env, options, EnvSettings(**inherited | given), lens=adapter.lens)
+    source = open_source(env, options, EnvSettings(**inherited | given), wrapper=adapter.wrapper)
     if is_same and trained["digest"] and source.digest not in (None, trained["digest"]):
         warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
     if "teams" in given or len(adapter.spec.sides) == 1:

@@ -6,16 +6,16 @@ from typing import Any
 
 import jax
 
-from covey.api.onnx_graph import to_onnx
-from covey.api.policy import TrainedPolicy, require_ensemble
-from covey.api.ports import Wired
-from covey.api.teams import as_policy
+from covey.config.teams import as_policy
+from covey.core.arrays import is_key
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, unknown
 from covey.core.origins import is_built_in
 from covey.core.team import Team
-from covey.parts.arrays import is_key
-from covey.runs.files import write_file
+from covey.exporting.onnx_graph import to_onnx
+from covey.exporting.signature import ExportSignature
+from covey.policies.trained import TrainedPolicy, require_ensemble
+from covey.storage.files import write_file
 from covey.training.jax_settings import covey_jax_settings
 
 
@@ -38,17 +38,17 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"A policy is exported as .onnx, not as {path.name!r}. Change --out.")
     policy = as_policy(run)
-    wired = _wire(policy, _chosen_team(policy, team, agent), agent, sample, member)
-    model = to_onnx(wired)
+    signature = _signature(policy, _chosen_team(policy, team, agent), agent, sample, member)
+    model = to_onnx(signature)
     used = {value.name for value in model.graph.input}
     description = {
-        "team": wired.team.name,
-        "team_agents": wired.team.agents if agent is None else _chosen_team(policy, team, agent).agents,
-        "actions": "greedy" if wired.mode == "greedy" else "sampled",
+        "team": signature.team.name,
+        "team_agents": signature.team.agents if agent is None else _chosen_team(policy, team, agent).agents,
+        "actions": "greedy" if signature.mode == "greedy" else "sampled",
         "steps": policy.steps,
-        "roles": [wired.describe(role) for role in wired.roles],
-        "inputs": [port._asdict() for port in wired.inputs if port.name in used],
-        "outputs": [port._asdict() for port in wired.outputs()],
+        "roles": [signature.describe(role) for role in signature.roles],
+        "inputs": [tensor._asdict() for tensor in signature.inputs if tensor.name in used],
+        "outputs": [tensor._asdict() for tensor in signature.outputs()],
     }
     # JSON has no infinity, and a bound that is missing says the same.
     text = json.dumps(json.loads(json.dumps(description), parse_constant=lambda _: None), indent=1)
@@ -72,7 +72,9 @@ def _chosen_team(policy: TrainedPolicy, name: str | None, agent: str | None) -> 
     return homes[agent]
 
 
-def _wire(policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | None, member: int | None) -> Wired:
+def _signature(
+    policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | None, member: int | None
+) -> ExportSignature:
     if member is not None:
         require_ensemble([policy._file])
     frozen, adapter = policy._playing(team, sample, member), policy._file.adapter
@@ -80,14 +82,16 @@ def _wire(policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | N
         raise InputError(f"Team {team.name!r} played by {frozen.trained.algorithm.name}, and has no weights to export.")
     spec = adapter.with_spec(links=adapter.spec.links.only(frozen.reads_links())).spec
     team = Team.of(spec, team.name, team.agents)
-    acting = frozen.seated(team)
+    acting = frozen.policy_for(team)
     if agent is not None and acting.messages(acting.initial_memory()) is None:
         alone = Team.of(spec, team.name, [agent])
-        if len(team.roles) == 1 and (moved := frozen.trained.moved_to(alone)) is not None:
+        if len(team.roles) == 1 and (moved := frozen.trained.policy_for(alone)) is not None:
             acting, team = moved, alone  # so that it does not compute for absent team-mates
     if any(map(is_key, jax.tree.leaves(acting.initial_memory()))):
         raise InputError(
             "A random key cannot be exported. Draw the policy's randomness in noise(), not from its memory."
         )
     built_in = is_built_in(type(frozen.trained.playing))
-    return Wired(acting, team, adapter, policy._lens, "sample" if frozen.sample else "greedy", agent, built_in)
+    return ExportSignature(
+        acting, team, adapter, policy._wrapper, "sample" if frozen.sample else "greedy", agent, built_in
+    )

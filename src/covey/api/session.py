@@ -11,29 +11,29 @@ import jax
 import numpy as np
 
 from covey._startup import without_garbage_collection
-from covey.api.changes import announce_changes, changed_settings
 from covey.api.display import Display
-from covey.api.plan import Plan
-from covey.api.saved import PolicyFile
-from covey.api.warm_start import WarmStart
-from covey.bridges.signals import EnvironmentAbandoned, abandon_environment, handle_here, waiting_for_environment
+from covey.config.changes import announce_changes, changed_settings
+from covey.config.plan import Plan
+from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
-from covey.parts.arrays import size_in_bytes
-from covey.runs.folder import RunFolder
-from covey.runs.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
-from covey.runs.migrations import migrate_arrays, migrate_config
-from covey.runs.trees import from_arrays, from_record, to_arrays, to_record
-from covey.runs.videos import write_video
-from covey.training.collector import Collector
-from covey.training.compiled import CompiledCollector
-from covey.training.episodes import CompiledEnv
-from covey.training.hosted import HostedCollector
+from covey.envs.compiled import CompiledEnv
+from covey.envs.workers.signals import EnvironmentAbandoned, abandon_environment, handle_here, waiting_for_environment
+from covey.policies.file import PolicyFile
+from covey.policies.warm_start import WarmStart
+from covey.storage.folder import RunFolder
+from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
+from covey.storage.migrations import migrate_arrays, migrate_config
+from covey.storage.trees import from_arrays, from_record, to_arrays, to_record
+from covey.storage.videos import write_video
+from covey.training.assignment import Policies
+from covey.training.collectors.base import Collector
+from covey.training.collectors.compiled import CompiledCollector
+from covey.training.collectors.hosted import HostedCollector
 from covey.training.iteration import Hook, Iteration, RunState
-from covey.training.ledger import Ledger
-from covey.training.lineup import Policies
 from covey.training.loop import Loop
 from covey.training.memory import claim_memory, require_memory
 from covey.training.scores import Evaluation
+from covey.training.statistics import RunStatistics
 
 
 class Status:
@@ -82,15 +82,15 @@ class Session:
         if settings.wandb:
             import_extra("wandb", "wandb")
         self._display.say(f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}. Compiling.")
-        if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.lineup.learners):
+        if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.assignment.learners):
             self._display.say(f"Global state: {plan.source.probe.state}.")
-        for team, algorithm in plan.lineup.learners:
-            for note in algorithm.notes(team, plan.lineup.shape):
+        for team, algorithm in plan.assignment.learners:
+            for note in algorithm.notes(team, plan.assignment.shape):
                 self._display.say(note)
-        self._transplant = plan.warm_start and plan.warm_start.transplant(plan.lineup)
-        for note in self._transplant.notes if self._transplant else ():
+        self._initial_weights = plan.warm_start and plan.warm_start.initial_weights(plan.assignment)
+        for note in self._initial_weights.notes if self._initial_weights else ():
             self._display.say(note)
-        env, iteration = plan.source.env, Iteration(plan.lineup, self._hook)
+        env, iteration = plan.source.env, Iteration(plan.assignment, self._hook)
         self._collector: Collector
         if isinstance(env, CompiledEnv):
             self._collector = CompiledCollector(env, iteration, settings.seed)
@@ -104,17 +104,24 @@ class Session:
         """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation."""
         plan, self._folder = self._plan, folder
         with contextlib.ExitStack() as stack:
-            self._referee = plan.source.referee(plan.judged, plan.lineup.shape.envs)
-            for resource in (self._collector, self._referee, self._display):
+            self._evaluator = plan.source.evaluator(plan.evaluation_assignment, plan.assignment.shape.envs)
+            for resource in (self._collector, self._evaluator, self._display):
                 stack.callback(resource.close)
-            state, ledger = (resuming and self._restore()) or (self._first_state(), Ledger())
-            self._referee.open(plan.settings.eval_episodes)
+            state, statistics = (resuming and self._restore()) or (self._first_state(), RunStatistics())
+            self._evaluator.open(plan.settings.eval_episodes)
             stack.enter_context(self._catching_signals())
-            self._open_loggers(stack, ledger.steps)
+            self._open_loggers(stack, statistics.steps)
             folder.write_config(plan.config())
-            self._loggers.append(JsonLines(folder, ledger.steps))
+            self._loggers.append(JsonLines(folder, statistics.steps))
             loop = Loop(
-                plan.settings, plan.lineup, self._collector, self._referee, self, state, ledger, lambda: self._stopping
+                plan.settings,
+                plan.assignment,
+                self._collector,
+                self._evaluator,
+                self,
+                state,
+                statistics,
+                lambda: self._stopping,
             )
             del state  # the loop gives its buffers away
             self._display.start()
@@ -127,19 +134,19 @@ class Session:
             raise self._failure
         if self._signalled:
             raise Interrupted(
-                f"Stopped at step {ledger.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}"
+                f"Stopped at step {statistics.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}"
             )
-        return ledger.steps, loop.evaluation if ledger.evaluated_steps == ledger.steps else None
+        return statistics.steps, loop.evaluation if statistics.evaluated_steps == statistics.steps else None
 
-    def progress(self, ledger: Ledger) -> None:
-        self._display.progress(ledger.steps)
+    def progress(self, statistics: RunStatistics) -> None:
+        self._display.progress(statistics.steps)
 
     def report(self, metrics: dict[str, float], state: RunState) -> None:
         for logger in self._loggers:
             logger.write(metrics)
-        self._display.report(metrics, [side.name for side in self._plan.lineup.env.sides])
-        for team, algorithm in self._plan.lineup.learners:
-            own = {name.removeprefix(self._plan.lineup.prefix(team)): value for name, value in metrics.items()}
+        self._display.report(metrics, [side.name for side in self._plan.assignment.env.sides])
+        for team, algorithm in self._plan.assignment.learners:
+            own = {name.removeprefix(self._plan.assignment.prefix(team)): value for name, value in metrics.items()}
             for message in algorithm.warnings(team, own):
                 warn_once(message)
         status = Status(metrics, state.learners, self._stop)
@@ -159,7 +166,7 @@ class Session:
             "info": settings.info,
             "digest": self._plan.digests.get("environment"),
         }
-        PolicyFile.of(source.adapter, self._plan.lineup, policies, environment, steps).write(
+        PolicyFile.of(source.adapter, self._plan.assignment, policies, environment, steps).write(
             self._folder.policy_path(label)
         )
 
@@ -168,35 +175,39 @@ class Session:
             return
         try:
             with contextlib.suppress(EnvironmentAbandoned), waiting_for_environment():
-                write_video(self._folder.path / "replays" / f"{steps}.gif", self._referee.frames(policies, "replay", 0))
+                write_video(
+                    self._folder.path / "replays" / f"{steps}.gif", self._evaluator.frames(policies, "replay", 0)
+                )
         except Exception as error:  # a picture is not worth a run
             log.warning(f"Training goes on without replays. {error}")
             self._films = False
 
-    def checkpoint(self, state: RunState, ledger: Ledger, policies: Policies) -> None:
+    def checkpoint(self, state: RunState, statistics: RunStatistics, policies: Policies) -> None:
         arrays = to_arrays(state, "state") | to_arrays(self._collector.snapshot(), "collector")
-        self._folder.save_checkpoint(ledger.steps, arrays, {"ledger": to_record(ledger), "config": self._plan.config()})
-        self.keep("last", policies, ledger.steps)
+        self._folder.save_checkpoint(
+            statistics.steps, arrays, {"ledger": to_record(statistics), "config": self._plan.config()}
+        )
+        self.keep("last", policies, statistics.steps)
 
     def _first_state(self) -> RunState:
         state, plan = self._collector.start(), self._plan
         if not plan.settings.init:
             return state
-        transplant = self._transplant or WarmStart.read(
-            plan.settings.init, plan.lineup.learners[0].algorithm.encoder
-        ).transplant(plan.lineup)
-        return state._replace(learners=transplant.into(state.learners, plan.lineup))
+        initial_weights = self._initial_weights or WarmStart.read(
+            plan.settings.init, plan.assignment.learners[0].algorithm.encoder
+        ).initial_weights(plan.assignment)
+        return state._replace(learners=initial_weights.into(state.learners, plan.assignment))
 
-    def _restore(self) -> tuple[RunState, Ledger] | None:
+    def _restore(self) -> tuple[RunState, RunStatistics] | None:
         if (checkpoint := self._folder.load_checkpoint()) is None:
             log.warning("The run had not reached its first checkpoint, so it starts from the beginning.")
             return None
         (arrays, about), total = checkpoint, self._plan.settings.steps
-        ledger, before = from_record(Ledger, about["ledger"]), migrate_config(about["config"])
+        statistics, before = from_record(RunStatistics, about["ledger"]), migrate_config(about["config"])
         planned, template = before["steps"], self._collector.template()
-        if total != planned and total <= ledger.steps:
+        if total != planned and total <= statistics.steps:
             raise InputError(
-                f"The run has taken {ledger.steps:,} steps already. --steps is the new total, so give more."
+                f"The run has taken {statistics.steps:,} steps already. --steps is the new total, so give more."
             )
         try:
             state: RunState = from_arrays(template, migrate_arrays(arrays, about["format"], template, "state"), "state")
@@ -211,7 +222,7 @@ class Session:
             name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")
         }
         self._collector.restore(state, snapshot)
-        return state, ledger
+        return state, statistics
 
     def _open_loggers(self, stack: contextlib.ExitStack, steps: int) -> None:
         settings, path = self._plan.settings, self._folder.path

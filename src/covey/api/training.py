@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate_random
-from covey.api.names import stored_algorithm_class
-from covey.api.plan import Choices, Plan, make_plan, run_values
-from covey.api.policy import load
 from covey.api.session import Callback, Session
-from covey.api.sources import EnvLike
-from covey.api.teams import Players
+from covey.config.environments import EnvLike
+from covey.config.plan import Plan, SettingsLayer, make_plan, run_values
+from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
-from covey.runs.folder import RunFolder
-from covey.runs.plots import draw_curve
+from covey.policies.trained import load
+from covey.registry import stored_algorithm_class
+from covey.storage.folder import RunFolder
+from covey.storage.plots import draw_curve
+from covey.training.devices import on_device
 from covey.training.iteration import Hook
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
-from covey.training.machine import on_device
 from covey.training.scores import Evaluation
 
 
@@ -70,8 +70,8 @@ def train(
     folder = None if out is None else RunFolder(as_path("out", out))
     if folder:
         folder.require_vacant()
-    arguments = Choices(_given(settings), algo_options or {}, env_options or {})
-    plan = make_plan(algo, env, Choices.from_config(config), arguments, encoder)
+    arguments = SettingsLayer(_given(settings), algo_options or {}, env_options or {})
+    plan = make_plan(algo, env, SettingsLayer.from_config(config), arguments, encoder)
     with on_device(plan.settings.device):
         session = Session(plan, callbacks, hook, quiet)
         session.compile()
@@ -104,8 +104,8 @@ def resume(
     with folder.locked():
         config = folder.read_config()
         players = _stored_players(folder, config, encoder)
-        arguments = Choices(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
-        stored = Choices.from_config(config)
+        arguments = SettingsLayer(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
+        stored = SettingsLayer.from_config(config)
         plan = make_plan(
             players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False
         )
@@ -125,7 +125,7 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     assert run.evaluation is not None
     scores = {
         "trained": run.evaluation,
-        "random play": evaluate_random(plan.source, episodes, stream, plan.judged),
+        "random play": evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment),
     }
     draw_curve(
         curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}

@@ -133,7 +133,7 @@ def _read_seeds(option: Option, inline: list[str], rest: list[str]) -> int | lis
 
 def _unknown_flag(command: Command, flag: str) -> InputError:
     """It may be a setting of an algorithm or of a task, without its prefix."""
-    from covey.api.names import ALGORITHMS, TASKS, algorithm_class, task_class
+    from covey.registry import ALGORITHMS, TASKS, algorithm_class, task_class
 
     flags = [f"--{option.name.replace('_', '-')}" for option in command.flags]
     hint = "An algorithm's settings start with --algo., and a task's with --env." if "algo" in command.groups else ""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from covey.core.conversion import Limits, Option
 from covey.core.limits import MOST_EPISODES
-from covey.studies.settings import ExecutorSettings
+from covey.studies.executors.settings import ExecutorSettings
 from covey.training.settings import EnvSettings, RunSettings
 
 

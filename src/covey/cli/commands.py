@@ -10,15 +10,15 @@ from typing import Any
 from covey.api.checking import check, refusals
 from covey.api.evaluation import evaluate, watch
 from covey.api.exporting import export
-from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
-from covey.api.presets import find_preset
 from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
+from covey.config.presets import find_preset
 from covey.core.errors import log
-from covey.runs.folder import RunFolder
-from covey.training.machine import THREADS_VARIABLE, xla_threads
+from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
+from covey.storage.folder import RunFolder
+from covey.training.devices import THREADS_VARIABLE, xla_threads
 from covey.training.scores import UNIT, Evaluation, Score
 from covey.training.settings import EnvSettings
 
@@ -60,9 +60,9 @@ def export_command(arguments: Arguments) -> Result:
     flags: dict[str, Any] = {"out": "policy.onnx", **arguments.flags}
     about = export(arguments.words[0], **flags)
     rows = [
-        [way[:-1], port["name"], port["dtype"], " × ".join(map(str, port["shape"])), port["meaning"]]
+        [way[:-1], tensor["name"], tensor["dtype"], " × ".join(map(str, tensor["shape"])), tensor["meaning"]]
         for way in ("inputs", "outputs")
-        for port in about[way]
+        for tensor in about[way]
     ]
     agents = _some([agent for role in about["roles"] for agent in role["agents"]])
     lines = [
@@ -92,10 +92,10 @@ def check_command(arguments: Arguments) -> Result:
         findings.notes += [f"Not {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
-    for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.breaches)):
+    for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
         sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] * bool(entries)
-    sections += ["No breach of the contract was seen."] * (not findings.breaches)
-    return Result("\n\n".join(sections), 2 if findings.breaches else 0)
+    sections += ["No breach of the contract was seen."] * (not findings.violations)
+    return Result("\n\n".join(sections), 2 if findings.violations else 0)
 
 
 def list_command(arguments: Arguments) -> Result:

@@ -7,11 +7,11 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
-from covey.api.names import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class, tidy
-from covey.api.presets import find_preset
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
+from covey.config.presets import find_preset
 from covey.core.conversion import Option, StepCount
+from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; or one for each team, as in adversary=mappo,agent=random, where a team may also "
@@ -46,8 +46,10 @@ def show(arguments: Arguments) -> Result:
     named = dict(zip(command.words, arguments.words, strict=False))
     env = named.get("ENV", "")
     names = [entry.rpartition("=")[2] for entry in named["ALGO"].split(",")] if "ALGO" in named else []
-    algorithms = [algorithm_class(name) for name in dict.fromkeys(names) if len(names) == 1 or tidy(name) in ALGORITHMS]
-    presets = [find_preset(algorithm.name, tidy(env), {}) for algorithm in algorithms]
+    algorithms = [
+        algorithm_class(name) for name in dict.fromkeys(names) if len(names) == 1 or normalised_name(name) in ALGORITHMS
+    ]
+    presets = [find_preset(algorithm.name, normalised_name(env), {}) for algorithm in algorithms]
     groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
     lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
     lines += [_row(word, _WORDS[word.strip(".[]")]) for word in command.words]
@@ -71,10 +73,10 @@ def summary(thing: object) -> str:
 
 
 def _env_help(env: str) -> list[str]:
-    if tidy(env) in TASKS or env.replace("-", "").isalnum():
+    if normalised_name(env) in TASKS or env.replace("-", "").isalnum():
         task = task_class(env)
         return [f"{env}: {summary(task)}", *_rows("env.", task.options().values(), {})]
-    from covey.bridges.factories import Factory
+    from covey.envs.factories import Factory
 
     named, takes_others = Factory(env).parameters()
     lines = [f"{env}: --env.NAME VALUE goes to its factory" + ", which takes options of any name." * takes_others]

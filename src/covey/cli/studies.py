@@ -26,7 +26,7 @@ def study_command(arguments: Arguments) -> Result:
 
 def tune_command(arguments: Arguments) -> Result:
     from covey.studies.design import show_setting
-    from covey.studies.tuning import tune
+    from covey.studies.tuning.search import tune
 
     if "out" not in arguments.flags:
         raise InputError("A search needs a folder, in which it can be continued. Give one with --out.")
@@ -48,14 +48,14 @@ def tune_command(arguments: Arguments) -> Result:
 
 
 def report_command(arguments: Arguments) -> Result:
-    from covey.studies.reporting import report
+    from covey.studies.reports.page import report
 
     found = report(arguments.words, **arguments.flags)
     return Result(f"{table(found.table)}\n\nPage:   {found.page}\nTables and figures: {found.files}")
 
 
 def arena_command(arguments: Arguments) -> Result:
-    from covey.studies.tournament import arena
+    from covey.studies.arena.tournament import arena
     from covey.training.scores import UNIT
 
     as_json = arguments.flags.pop("json", False)

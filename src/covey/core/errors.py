@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 
 log = logging.getLogger("covey")
-USER_FAULTS = (Exception, SystemExit)  # a user's code that calls exit() has failed too
+USER_CODE_ERRORS = (Exception, SystemExit)  # a user's code that calls exit() has failed too
 
 
 class InputError(ValueError):
@@ -48,7 +48,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def some(items: Sequence[str], most: int = 4) -> str:
+def first_few(items: Sequence[str], most: int = 4) -> str:
     """The first few of a list that may be long."""
     rest = f"; and {len(items) - most:,} more" if len(items) > most else ""
     return "; ".join(items[:most]) + rest

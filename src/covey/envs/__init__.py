@@ -1,1 +1,1 @@
-"""The built-in tasks, compiled with JAX."""
+"""Environments: the built-in tasks, and all that is needed to play outside ones."""

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_origin
 
-from covey.api.names import algorithm_class, task_class
-from covey.api.plan import Choices, run_values
-from covey.api.policy import TrainedPolicy
-from covey.api.sources import EnvLike, is_task_name, make_task, overridden, short_name, source_name
-from covey.api.teams import Players, by_side, is_saved
-from covey.bridges.factories import Factory
+from covey.config.environments import EnvLike, is_task_name, make_task, overridden, short_name, source_name
+from covey.config.plan import SettingsLayer, run_values
+from covey.config.teams import Players, by_side, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
 from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
 from covey.core.settings import plain_key
-from covey.runs.folder import find_policy
+from covey.envs.factories import Factory
+from covey.policies.trained import TrainedPolicy
+from covey.registry import algorithm_class, task_class
+from covey.storage.folder import find_policy
 from covey.training.settings import RunSettings
 
 DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
@@ -154,7 +154,7 @@ def show_setting(value: Any) -> str:
 def _blocks(design: Mapping[str, Any]) -> Iterator[_Block]:
     if missing := [key for key in ("algos", "envs") if not design.get(key)]:
         raise InputError(f"A study needs {missing[0]}, as in: covey study --algos mappo qmix --envs spread --out DIR")
-    base, grid = Choices.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
+    base, grid = SettingsLayer.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
     for key, values in grid.items():
         if not isinstance(values, list | tuple) or not values:
             raise InputError(f"The grid's {key} must be a list of values to try, not {values!r}.")

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.api.names import built_in_algorithm
-from covey.api.plan import RECORDS
-from covey.api.sources import NOT_STORED, short_name, with_later_options
-from covey.bridges.factories import split_file
+from covey.config.environments import NOT_STORED, short_name, with_later_options
+from covey.config.plan import RECORDS
 from covey.core.origins import BUILT_IN, FROM_PYTHON, file_digest
-from covey.runs.migrations import with_later_settings
+from covey.envs.factories import split_file
+from covey.registry import built_in_algorithm
+from covey.storage.migrations import with_later_settings
 from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
 from covey.training.settings import RunSettings
 

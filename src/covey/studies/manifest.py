@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from covey.core.errors import InputError
-from covey.runs.files import FORMAT, cannot_read, require_format, write_file
-from covey.runs.folder import RunFolder
+from covey.storage.files import FORMAT, cannot_read, require_format, write_file
+from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened
 
 MANIFEST = "study.json"
+JOURNAL = "optuna.journal"
 
 
 def read_record_file(path: Path, key: str) -> dict[str, dict[str, Any]]:
@@ -41,7 +42,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return records
 
 
-def enrol(path: Path, cells: Sequence[Cell]) -> None:
+def record_cells(path: Path, cells: Sequence[Cell]) -> None:
     records = read_manifest(path)
     for cell in cells:
         new = cell.record()

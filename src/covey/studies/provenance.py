@@ -6,32 +6,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from covey.api.sources import short_name, source_digest, source_name
-from covey.api.teams import by_side, is_saved
-from covey.bridges.factories import split_file
+from covey.config.environments import short_name, source_digest, source_name
+from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, warn_once
 from covey.core.origins import code_digest, file_digest, origin_of
-from covey.runs.folder import RunFolder, find_policy
+from covey.envs.factories import split_file
+from covey.storage.folder import RunFolder, find_policy
 from covey.studies.design import Cell, algorithm_kind
-from covey.studies.finishing import read_final_score
+from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_record_file, write_record_file
 
 SOURCES = "sources.json"
 
 
-class Ingredient(NamedTuple):
+class Dependency(NamedTuple):
     """An environment, an algorithm, an encoder or a saved policy."""
 
     name: str
     digest: str | None
 
 
-def environment_of(cell: Cell) -> dict[str, Ingredient]:
-    return {"environment": Ingredient(source_name(cell.env), source_digest(cell.env))}
+def environment_of(cell: Cell) -> dict[str, Dependency]:
+    return {"environment": Dependency(source_name(cell.env), source_digest(cell.env))}
 
 
-def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Ingredient]:
+def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Dependency]:
     found = {}
     players: dict[str, Any] = by_side(cell.algo) or {"all": cell.algo}
     for team, player in players.items():
@@ -47,13 +47,13 @@ def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Ingredien
     return found
 
 
-def require_same_ingredients(path: Path, groups: Mapping[str, Mapping[str, Ingredient]]) -> None:
+def require_same_dependencies(path: Path, groups: Mapping[str, Mapping[str, Dependency]]) -> None:
     """Check the runs in each subfolder of `path` against its record, and then bring that record up to date."""
     records = read_record_file(path / SOURCES, "groups")
     for group, now in groups.items():
         started = sorted(config.parent for config in (path / group).glob("**/config.toml"))
         if started and group in records:
-            before = {what: Ingredient(*pair) for what, pair in records[group].items()}
+            before = {what: Dependency(*pair) for what, pair in records[group].items()}
             for what in sorted(before.keys() | now.keys()):
                 _compare(path, path / group, what, before.get(what), now.get(what), started)
         elif started and "environment" in now:
@@ -63,7 +63,7 @@ def require_same_ingredients(path: Path, groups: Mapping[str, Mapping[str, Ingre
 
 
 def _compare(
-    path: Path, runs: Path, what: str, old: Ingredient | None, new: Ingredient | None, started: Sequence[Path]
+    path: Path, runs: Path, what: str, old: Dependency | None, new: Dependency | None, started: Sequence[Path]
 ) -> None:
     advice = f"Give another --out or, if the difference does not matter to those runs, delete {path / SOURCES}."
     if old is None or new is None or short_name(old.name) != short_name(new.name):
@@ -80,7 +80,7 @@ def _compare(
         warn_once(f"The {what} was {old.name}. {new.name} has the same code, and is taken to be the same.")
 
 
-def _compare_with_config(run: Path, new: Ingredient) -> None:
+def _compare_with_config(run: Path, new: Dependency) -> None:
     """Without a record, as in format 1, a run still names its environment. A file that is gone has been moved."""
     name = RunFolder(run).read_config()["environment"]
     file = split_file(name)[0]
@@ -95,9 +95,9 @@ def _other_file(runs: Path, what: str, old: str, new: str) -> InputError:
     )
 
 
-def _code(thing: Any) -> Ingredient:
-    return Ingredient(origin_of(thing), code_digest(thing))
+def _code(thing: Any) -> Dependency:
+    return Dependency(origin_of(thing), code_digest(thing))
 
 
-def _saved_policy(reference: str) -> Ingredient:
-    return Ingredient(reference, hashlib.sha256(find_policy(reference)[1].read_bytes()).hexdigest()[:12])
+def _saved_policy(reference: str) -> Dependency:
+    return Dependency(reference, hashlib.sha256(find_policy(reference)[1].read_bytes()).hexdigest()[:12])

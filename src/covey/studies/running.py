@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.api.sources import overridden
-from covey.bridges.factories import split_file
+from covey.config.environments import overridden
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
-from covey.runs.config import read_toml
-from covey.runs.folder import RunFolder
+from covey.envs.factories import split_file
+from covey.storage.config_files import read_toml
+from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells, parts_of
-from covey.studies.executors import Executor, working_in
-from covey.studies.finishing import is_scored, read_final_score
-from covey.studies.jobs import Job
+from covey.studies.executors.base import Executor
+from covey.studies.executors.jobs import Job
+from covey.studies.executors.opening import working_in
+from covey.studies.executors.settings import ExecutorSettings
+from covey.studies.final_scores import is_scored, read_final_score
 from covey.studies.labels import Labelled, idle_ablations
-from covey.studies.manifest import enrol
-from covey.studies.provenance import environment_of, method_of, require_same_ingredients
-from covey.studies.results import final_value
-from covey.studies.settings import ExecutorSettings
+from covey.studies.manifest import record_cells
+from covey.studies.provenance import environment_of, method_of, require_same_dependencies
+from covey.studies.reports.results import final_value
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,11 @@ def run_cells(
     path: Path, cells: Sequence[Cell], executor: Executor, encoder: EncoderFactory | None, quiet: bool
 ) -> Study:
     by_folder, failures = {path / cell.folder: cell for cell in cells}, {}
-    enrol(path, cells)
+    record_cells(path, cells)
     tasks = {cell.folder.partition("/")[0]: cell for cell in cells}
     methods = {cell.folder.rpartition("/")[0]: cell for cell in cells}
     groups = {task: environment_of(cell) for task, cell in tasks.items()}
-    require_same_ingredients(path, groups | {method: method_of(cell, encoder) for method, cell in methods.items()})
+    require_same_dependencies(path, groups | {method: method_of(cell, encoder) for method, cell in methods.items()})
     resolved: dict[tuple[str, str], Labelled] = {}
 
     def compare_settings(folders: Sequence[Path]) -> None:
@@ -116,13 +117,13 @@ def run_cells(
         f"{len(cells)} runs, of which {len(trained)} have finished.{again} Running up to {executor.slots()} at a time.",
     )
     while len(executor):
-        for job, ending in executor.endings():
+        for job, job_outcome in executor.outcomes():
             cell, done = by_folder[job.folder], done + 1
             if is_scored(job.folder, episodes):
                 outcome = f"return {final_value(read_final_score(job.folder) or {}, 'return'):.4g}"
                 compare_settings([job.folder])
             else:
-                failures[job.folder], outcome = ending.message, f"failed. {ending.message}"
+                failures[job.folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
     return Study(path, tuple(folder for folder in by_folder if folder not in failures), failures)
 

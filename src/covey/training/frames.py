@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.bridges.factories import explain
-from covey.bridges.hosted import build
-from covey.core.errors import USER_FAULTS, InputError
-from covey.training.lineup import Message
+from covey.core.errors import USER_CODE_ERRORS, InputError
+from covey.envs.factories import explain
+from covey.envs.hosted import build
+from covey.training.assignment import Message
 
 _MOST_CAPTIONS = 12
 
@@ -53,11 +53,11 @@ def build_for_filming(factory: Callable[..., Any]) -> Any:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     try:
         env = build(lambda: factory(render_mode="rgb_array"))
-    except USER_FAULTS:
+    except USER_CODE_ERRORS:
         try:
             env = build(factory)
             getattr(env, "unwrapped", env).render_mode = "rgb_array"
-        except USER_FAULTS as error:
+        except USER_CODE_ERRORS as error:
             raise InputError(f"The environment does not take render_mode='rgb_array': {explain(error)}") from error
     if not callable(getattr(env, "render", None)):
         raise InputError("The environment has no render(). It must return an RGB array for render_mode='rgb_array'.")

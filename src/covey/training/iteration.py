@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from covey.core.algorithm import Metrics, Tally
+from covey.core.arrays import index, split_key
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import index, split_key
-from covey.parts.many_roles import PaddedObservations, with_roles_padded
-from covey.parts.returns import agent_transitions
-from covey.training.lineup import ByTeam, Lineup, Policies, as_key, draw_noise, initial_memories
-from covey.training.scores import Running, groups
+from covey.nn.many_roles import PaddedObservations, with_roles_padded
+from covey.rl.returns import agent_transitions
+from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
+from covey.training.scores import EpisodeTotals, groups
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run
@@ -33,7 +33,7 @@ class RunState(NamedTuple):
     learners: ByTeam  # each algorithm's state
     memories: ByTeam
     step: TimeStep  # where each environment stands
-    running: Running
+    running: EpisodeTotals
     worlds: Any  # the states of compiled environments
 
     def key(self, purpose: int) -> PRNGKeyArray:
@@ -82,53 +82,53 @@ class Stats(NamedTuple):
 
 @dataclass(frozen=True)
 class Iteration:
-    lineup: Lineup
+    assignment: TeamAssignment
     hook: Hook | None = None
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
-        learners = self.lineup.init(jax.random.fold_in(as_key(root_key), 0))
-        policies = self.lineup.policies(learners, Progress(jnp.zeros(()), jnp.ones(())))
-        memories = initial_memories(policies, (self.lineup.shape.envs,))
+        learners = self.assignment.init(jax.random.fold_in(as_key(root_key), 0))
+        policies = self.assignment.policies(learners, Progress(jnp.zeros(()), jnp.ones(())))
+        memories = initial_memories(policies, (self.assignment.shape.envs,))
         counters = jnp.zeros((), jnp.uint32), jnp.zeros(2, jnp.int32)
-        return RunState(root_key, *counters, learners, memories, step, Running.start(step), worlds)
+        return RunState(root_key, *counters, learners, memories, step, EpisodeTotals.start(step), worlds)
 
     def prepare(self, state: RunState, total: Array) -> tuple[Policies, ByTeam]:
         """The policies for the next rollout, and all their noise."""
-        policies = self.lineup.policies(state.learners, state.progress(total))
-        keys = jax.random.split(state.key(NOISE), self.lineup.shape)
+        policies = self.assignment.policies(state.learners, state.progress(total))
+        keys = jax.random.split(state.key(NOISE), self.assignment.shape)
         return policies, jax.vmap(jax.vmap(lambda key: draw_noise(policies, key)))(keys)
 
     def act(
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
     ) -> tuple[ByTeam, Action, ByTeam]:
         """In every environment at once."""
-        return jax.vmap(functools.partial(self.lineup.act, policies, training=True))(
+        return jax.vmap(functools.partial(self.assignment.act, policies, training=True))(
             memories, step, noises, self._swapped
         )
 
     @property
     def _swapped(self) -> Array:
-        return jnp.arange(self.lineup.shape.envs) % 2 == 1
+        return jnp.arange(self.assignment.shape.envs) % 2 == 1
 
-    def _seated(self, rollout: Rollout) -> Rollout:
-        if (seating := self.lineup.seating) is None:
+    def _with_sides_swapped(self, rollout: Rollout) -> Rollout:
+        if (side_swap := self.assignment.side_swap) is None:
             return rollout
-        steps = jax.vmap(jax.vmap(seating.step), (0, None))(rollout.steps, self._swapped)
-        actions = jax.vmap(jax.vmap(seating.actions), (0, None))(rollout.actions, self._swapped)
+        steps = jax.vmap(jax.vmap(side_swap.step), (0, None))(rollout.steps, self._swapped)
+        actions = jax.vmap(jax.vmap(side_swap.actions), (0, None))(rollout.actions, self._swapped)
         return Rollout(steps, actions, rollout.extras)
 
     def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
         progress = state.progress(total)
-        policies = self.lineup.policies(state.learners, progress)
+        policies = self.assignment.policies(state.learners, progress)
         scales, latest = (
-            (_magnitudes(self.lineup.env, rollout.steps), _reward_range(rollout.steps)),
+            (_magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
             index(rollout.steps, -1),
         )
-        rollout = self._seated(rollout)
+        rollout = self._with_sides_swapped(rollout)
         running, sums = self._episode_sums(state.running, rollout.steps)
         learners, faults = dict(state.learners), {}
         keys = split_key(state.key(UPDATE), len(learners))
-        for (team, algorithm), key in zip(self.lineup.members, keys, strict=True):
+        for (team, algorithm), key in zip(self.assignment.members, keys, strict=True):
             before = learners[team.name]
             learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
             for name, value in metrics.items():
@@ -136,7 +136,7 @@ class Iteration:
             if self.hook and algorithm.learns:
                 update = Update(team, team.view_rollout(rollout), before, learners[team.name], progress, metrics)
                 metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
-            sums |= _as_sums(metrics, team, self.lineup.prefix(team))
+            sums |= _as_sums(metrics, team, self.assignment.prefix(team))
 
         taken = (~rollout.steps.last[:-1]).sum()
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
@@ -149,11 +149,11 @@ class Iteration:
         )
         return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults, *scales)
 
-    def _episode_sums(self, running: Running, steps: TimeStep) -> tuple[Running, Sums]:
+    def _episode_sums(self, running: EpisodeTotals, steps: TimeStep) -> tuple[EpisodeTotals, Sums]:
         steps = index(steps, slice(1, None))
         running, so_far = jax.lax.scan(lambda running, step: (running.add(step),) * 2, running, steps)
         so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
-        (returns, appeared), names = so_far.by_group(self.lineup.env), list(groups(self.lineup.env))
+        (returns, appeared), names = so_far.by_group(self.assignment.env), list(groups(self.assignment.env))
         by_group = jax.vmap(_sum_and_count, 1)(returns, ended[:, None] & appeared)
         sums: Sums = {("return",): by_group[:1], ("length",): _sum_and_count(so_far.length, ended)[None]}
         if len(names) > 1:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from covey.core.errors import InputError, show_bytes
 from covey.training.cgroups import free_host_memory
-from covey.training.machine import current_device
+from covey.training.devices import current_device
 
 
 class _Share(NamedTuple):

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import some
+from covey.core.errors import first_few
 from covey.core.specs import EnvSpec
 from covey.core.steps import TimeStep
 
 UNIT = "undiscounted episode return, averaged over a side's agents"
 
 
-class Running(NamedTuple):
+class EpisodeTotals(NamedTuple):
     """The episode so far in each of a batch of environments. Works on NumPy and JAX arrays alike."""
 
     returns: Any  # [env, agent]
@@ -28,10 +28,10 @@ class Running(NamedTuple):
     def start(cls, step: TimeStep) -> Self:
         return cls(0 * step.reward, step.alive | False, 0 * step.first.astype(np.int32))
 
-    def add(self, step: TimeStep) -> "Running":
+    def add(self, step: TimeStep) -> "EpisodeTotals":
         going = ~step.first
         appeared = (self.appeared & going[:, None]) | step.alive
-        return Running(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
+        return EpisodeTotals(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
 
     def by_group(self, spec: EnvSpec) -> tuple[Any, Any]:
         """As [env, group], the mean over those of a group's agents that appeared, and whether any did."""
@@ -99,7 +99,7 @@ class Evaluation:
     sampled: bool
 
     @classmethod
-    def of(cls, spec: EnvSpec, episodes: Running, metrics: Mapping[str, Any], sampled: bool) -> Self:
+    def of(cls, spec: EnvSpec, episodes: EpisodeTotals, metrics: Mapping[str, Any], sampled: bool) -> Self:
         def score(values: Any, valid: Any) -> Score:
             return Score(np.asarray(values, float)[valid])
 
@@ -113,12 +113,12 @@ class Evaluation:
     def of_both_sides(cls, first: Self, second: Self) -> Self:
         """From a policy's games on the first side, and on the second. Sides become "policy" and "opponent"."""
 
-        def seated(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
+        def policy_for(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
             seats = dict(zip(sides, ("policy", "opponent"), strict=True))
             return {re.sub(r"[^/]+$", lambda last: seats.get(last[0], last[0]), n): s for n, s in scores.items()}
 
         def joined(a: Mapping[str, Score], b: Mapping[str, Score]) -> dict[str, Score]:
-            a, b = seated(a, first.teams), seated(b, list(first.teams)[::-1])
+            a, b = policy_for(a, first.teams), policy_for(b, list(first.teams)[::-1])
             return {name: Score(np.concatenate([a[name].values, b[name].values])) for name in a if name in b}
 
         lengths = Score(np.concatenate([first.lengths.values, second.lengths.values]))
@@ -153,7 +153,9 @@ class Evaluation:
     def __repr__(self) -> str:
         scores = {"return" if len(self.teams) == 1 else f"return of {side}": s for side, s in self.teams.items()}
         parts = [f"{name} {score}" for name, score in {**scores, **self.metrics}.items()]
-        return f"<Evaluation of {self.episodes:,} {'sampled' if self.sampled else 'greedy'} episodes: {some(parts)}>"
+        return (
+            f"<Evaluation of {self.episodes:,} {'sampled' if self.sampled else 'greedy'} episodes: {first_few(parts)}>"
+        )
 
     def to_json(self) -> dict[str, Any]:
         def summary(score: Score, key: str) -> dict[str, Any]:

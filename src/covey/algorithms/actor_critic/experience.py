@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.algorithms.actor_critic.networks import Extras
+from covey.core.arrays import Tree, concatenate, index
 from covey.core.steps import Action, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import Tree, concatenate, index
-from covey.parts.many_roles import PaddedObservations
-from covey.parts.networks import Hidden
+from covey.nn.many_roles import PaddedObservations
+from covey.nn.networks import Hidden
 
 
 class Experience(NamedTuple):

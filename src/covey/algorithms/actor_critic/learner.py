@@ -12,19 +12,19 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.algorithms.actor_critic.experience import Experience, Lending, Sequences, cut, deal
 from covey.algorithms.actor_critic.networks import Actor, ActorPolicy, Critic, CriticInput, Extras
 from covey.core.algorithm import Algorithm, Metrics, Policy
+from covey.core.arrays import index, masked_mean, zero_unless
 from covey.core.env import blank_action, blank_step
 from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
-from covey.parts.arrays import index, masked_mean, zero_unless
-from covey.parts.many_roles import with_roles_padded
-from covey.parts.memory import RecallSettings
-from covey.parts.networks import Hidden
-from covey.parts.normalisers import RoleMoments, StateReader, TeamNormaliser
-from covey.parts.optimisers import OptimiserSettings, linear_schedule
-from covey.parts.returns import agent_transitions, lambda_returns, team_transitions
-from covey.parts.team_noise import TeamNoiseSettings
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.networks import Hidden
+from covey.rl.exploration import TeamNoiseSettings
+from covey.rl.memory import RecallSettings
+from covey.rl.normalisers import RoleMoments, StateNormaliser, TeamNormaliser
+from covey.rl.optimisers import OptimiserSettings, linear_schedule
+from covey.rl.returns import agent_transitions, lambda_returns, team_transitions
 
 _HUBER_DELTA = 10.0
 _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
@@ -39,7 +39,7 @@ class State(NamedTuple):
     weights: Weights
     optimisers: tuple[Any, Any]
     normaliser: TeamNormaliser
-    reader: StateReader
+    reader: StateNormaliser
     returns: RoleMoments
     hidden: tuple[Hidden, Hidden]  # the actor's and the critic's, where the next rollout starts
     window: Sequences | None  # the last few rollouts, newest first
@@ -101,7 +101,7 @@ class ActorCritic(TeamNoiseSettings, OptimiserSettings, RecallSettings, Algorith
             weights=Weights(actor, critic),
             optimisers=(self.start_optimiser(actor), self.start_optimiser(critic)),
             normaliser=TeamNormaliser.start(team, self.normalise_observations),
-            reader=StateReader.start(team.state if self.reads_state() else None, self.normalise_observations),
+            reader=StateNormaliser.start(team.state if self.reads_state() else None, self.normalise_observations),
             returns=RoleMoments.start(team),
             hidden=(actor.network.initial_hidden(batch), critic.network.initial_hidden(batch)),
             window=None,

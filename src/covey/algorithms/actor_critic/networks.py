@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory, Mode, Policy
+from covey.core.arrays import index
 from covey.core.specs import ActionSpec, Role, Roster
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import own_inputs
-from covey.parts.arrays import index
-from covey.parts.distributions import ActionDistribution, ActionNoise
-from covey.parts.many_roles import RoleGrid, StackedRoles, with_roles_padded
-from covey.parts.memory import Memory, Recall
-from covey.parts.networks import Hidden, Inputs, NetworkSettings, TeamNetwork, settings_for_input
-from covey.parts.normalisers import StateReader, TeamNormaliser
+from covey.nn.distributions import ActionDistribution, ActionNoise
+from covey.nn.many_roles import RoleGrid, StackedRoles, with_roles_padded
+from covey.nn.networks import Hidden, Inputs, NetworkSettings, TeamNetwork, settings_for_input
+from covey.rl.action_values import own_inputs
+from covey.rl.memory import ActionInputs, Memory
+from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 
 CriticInput: TypeAlias = Literal["own", "state", "both"]
 Previous: TypeAlias = Float[Array, "... agent action_size"] | None
@@ -84,7 +84,7 @@ class Critic(eqx.Module):
         recalled: int,
         encoder: EncoderFactory | None,
     ) -> None:
-        state = StateReader.spec(team)
+        state = StateNormaliser.spec(team)
         if reads == "state":
             whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
             self.network = TeamNetwork(whole_team, settings_for_input(settings, state), key, outputs=team.size, gain=0)
@@ -100,7 +100,7 @@ class Critic(eqx.Module):
         hidden: Hidden,
         steps: TimeStep,
         seen: tuple[Observation, ...],
-        reader: StateReader,
+        reader: StateNormaliser,
         recalled: Previous = None,
     ) -> tuple[Hidden, Float[Array, "time env agent"]]:
         state = None if self.reads == "own" else reader(steps, seen)
@@ -122,7 +122,7 @@ class Extras(NamedTuple):
 class ActorPolicy(Policy):
     actor: Actor
     normaliser: TeamNormaliser
-    recall: Recall = eqx.field(static=True)
+    recall: ActionInputs = eqx.field(static=True)
 
     def initial_memory(self) -> Memory:
         return Memory.start(self.actor.network, self.actor.team, self.recall)

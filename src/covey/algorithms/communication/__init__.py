@@ -8,10 +8,10 @@ from jaxtyping import Array
 from covey.algorithms.communication.channels import Channel, Chosen, Narrow, Wide
 from covey.algorithms.communication.learner import Batch, TalkLearner
 from covey.algorithms.communication.talkers import Thought, Wiring
+from covey.core.arrays import masked_mean
 from covey.core.settings import setting
 from covey.core.steps import Progress
-from covey.parts.arrays import masked_mean
-from covey.parts.optimisers import linear_schedule
+from covey.rl.optimisers import linear_schedule
 
 
 class RIAL(TalkLearner):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.parts.action_values import Exploration
+from covey.rl.action_values import Exploration
 
 Vectors = Float[Array, "... agent width"]
 _SATURATION = 20.0

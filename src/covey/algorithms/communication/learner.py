@@ -11,20 +11,20 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from covey.algorithms.communication.channels import Channel
 from covey.algorithms.communication.talkers import Extras, Memory, Rows, Talkers, TalkingPolicy, Thought, Wiring
 from covey.core.algorithm import Algorithm, Metrics, Policy
+from covey.core.arrays import index, masked_mean
 from covey.core.errors import InputError
 from covey.core.limits import MOST_COPIES, MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
-from covey.parts.arrays import index, masked_mean
-from covey.parts.many_roles import with_roles_padded
-from covey.parts.networks import LayerSettings, TeamNetwork
-from covey.parts.normalisers import Moments, TeamNormaliser
-from covey.parts.optimisers import OptimiserSettings
-from covey.parts.returns import Transitions, agent_transitions, lambda_returns
-from covey.parts.rewards import RewardScale, RewardSettings
-from covey.parts.targets import TargetSettings
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.networks import LayerSettings, TeamNetwork
+from covey.rl.action_values import EpsilonSettings, greedy, require_discrete, value_of
+from covey.rl.normalisers import Moments, TeamNormaliser
+from covey.rl.optimisers import OptimiserSettings
+from covey.rl.returns import Transitions, agent_transitions, lambda_returns
+from covey.rl.rewards import RewardScale, RewardSettings
+from covey.rl.targets import TargetSettings
 
 NOW = slice(-1)  # the rows on which actions were taken
 _WIDEST_MESSAGE = 1024

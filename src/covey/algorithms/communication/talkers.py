@@ -10,14 +10,14 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.algorithms.communication.channels import Channel, Vectors
 from covey.core.algorithm import Messages, Mode, Policy
+from covey.core.arrays import select, zero_unless
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import Exploration, Scores, greedy, own_inputs
-from covey.parts.arrays import select, zero_unless
-from covey.parts.distributions import action_features, split_outputs
-from covey.parts.many_roles import with_roles_padded
-from covey.parts.networks import Hidden, Inputs, TeamNetwork
-from covey.parts.normalisers import Moments, TeamNormaliser
+from covey.nn.distributions import action_features, split_outputs
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.networks import Hidden, Inputs, TeamNetwork
+from covey.rl.action_values import Exploration, Scores, greedy, own_inputs
+from covey.rl.normalisers import Moments, TeamNormaliser
 
 
 class Memory(NamedTuple):

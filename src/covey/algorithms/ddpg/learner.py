@@ -9,20 +9,20 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.algorithms.ddpg.networks import Actor, Critic, NoisyPolicy, Situation, as_moves
 from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
+from covey.core.arrays import index, masked_mean, split_key
 from covey.core.env import blank_action, blank_step
 from covey.core.limits import MOST_COPIES, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import index, masked_mean, split_key
-from covey.parts.distributions import ActionNoise, action_features
-from covey.parts.networks import LayerSettings
-from covey.parts.normalisers import StateReader, TeamNormaliser
-from covey.parts.optimisers import OptimiserSettings, linear_schedule
-from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
-from covey.parts.returns import Transitions, agent_transitions
-from covey.parts.rewards import RewardScale, RewardSettings
-from covey.parts.targets import TargetSettings
+from covey.nn.distributions import ActionNoise, action_features
+from covey.nn.networks import LayerSettings
+from covey.rl.normalisers import StateNormaliser, TeamNormaliser
+from covey.rl.optimisers import OptimiserSettings, linear_schedule
+from covey.rl.replay import Replay, ReplaySettings, for_replay, repeat
+from covey.rl.returns import Transitions, agent_transitions
+from covey.rl.rewards import RewardScale, RewardSettings
+from covey.rl.targets import TargetSettings
 
 _NOISE_LIMIT = 2.5  # on target actions, in standard deviations
 _KNEE = 0.01  # below which a root value is linear
@@ -55,7 +55,7 @@ class State(NamedTuple):
     target: Weights
     optimisers: tuple[Any, Any]
     normaliser: TeamNormaliser
-    reader: StateReader
+    reader: StateNormaliser
     scale: RewardScale
     replay: Replay
     updates: Array  # since the actor and the target last moved together
@@ -104,7 +104,7 @@ class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, La
             target=weights,
             optimisers=(self.start_optimiser(weights.actor), self.start_optimiser(weights.critics)),
             normaliser=TeamNormaliser.start(team, self.normalise_observations),
-            reader=StateReader.start(team.state if self.reads_state() else None, self.normalise_observations),
+            reader=StateNormaliser.start(team.state if self.reads_state() else None, self.normalise_observations),
             scale=RewardScale.start((shape.envs, team.size)),
             replay=Replay.empty(self._row_shapes(team), self.replay_steps, shape),
             updates=jnp.zeros((), jnp.int32),
@@ -214,7 +214,7 @@ class DDPG(RewardSettings, TargetSettings, ReplaySettings, OptimiserSettings, La
             steps, actions, _ = players.view_rollout(played)
             return as_moves(action_features(players, actions), steps.acting)
 
-        steps, rivals = worth_keeping(team, team.view(played.steps), self.reads_state()), team.rivals
+        steps, rivals = for_replay(team, team.view(played.steps), self.reads_state()), team.rivals
         rival_moves = moves_of(rivals).reshape(*steps.first.shape, -1) if rivals and self.reads_state() else None
         return Rows(steps, moves_of(team), rival_moves, played.extras[team.name])
 

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory, Mode, Policy
+from covey.core.arrays import select, split_key, with_leading_axes, zero_unless
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.arrays import select, split_key, spread, zero_unless
-from covey.parts.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
-from covey.parts.many_roles import split_by_role, with_roles_padded
-from covey.parts.networks import Inputs, LayerSettings, TeamNetwork, settings_for_input
-from covey.parts.normalisers import TeamNormaliser
+from covey.nn.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
+from covey.nn.many_roles import split_by_role, with_roles_padded
+from covey.nn.networks import Inputs, LayerSettings, TeamNetwork, settings_for_input
+from covey.rl.normalisers import TeamNormaliser
 
 _SUMMARY_WIDTH = 16
 _MOST_ALLIES = 2  # together they weigh no more than this many, or a crowd's sum would swing with every update
@@ -63,9 +63,11 @@ class Intent:
 
     def vector(self, noise: Array | float) -> Float[Array, "... agent dim"]:
         """Squashed by tanh toward each bound that exists."""
-        low, high = (spread(jnp.isinf(bound), self.drive) for bound in self.team.unit_bounds)
+        low, high = (with_leading_axes(jnp.isinf(bound), self.drive) for bound in self.team.unit_bounds)
         squashed = jnp.where(jnp.where(self.drive > 0, high, low), self.drive, jnp.tanh(self.drive))
-        return within_bounds(self.team, squashed + noise) * spread(jnp.asarray(self.team.real_dims), squashed)
+        return within_bounds(self.team, squashed + noise) * with_leading_axes(
+            jnp.asarray(self.team.real_dims), squashed
+        )
 
     def action(self, gumbel: Array | float, noise: Array | float) -> Action:
         return Action(mask_illegal(self.logits + gumbel, self.legal).argmax(-1), self.vector(noise))
@@ -81,9 +83,9 @@ class Intent:
     def mean_square(self) -> Float[Array, "... agent"]:
         """Of the outputs that are not padding."""
         choices, dims = jnp.asarray(self.team.real_choices), jnp.asarray(self.team.real_dims)
-        total = (self.logits**2 * spread(choices, self.logits)).sum((-2, -1))
-        total += (self.drive**2 * spread(dims, self.drive)).sum(-1)
-        return total / spread(jnp.maximum(choices.sum((1, 2)) + dims.sum(1), 1), total)
+        total = (self.logits**2 * with_leading_axes(choices, self.logits)).sum((-2, -1))
+        total += (self.drive**2 * with_leading_axes(dims, self.drive)).sum(-1)
+        return total / with_leading_axes(jnp.maximum(choices.sum((1, 2)) + dims.sum(1), 1), total)
 
 
 class Situation(NamedTuple):

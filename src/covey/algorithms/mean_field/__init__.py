@@ -12,16 +12,16 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.parts.distributions import mask_illegal
-from covey.parts.memory import Recall, RecallSettings
+from covey.nn.distributions import mask_illegal
+from covey.rl.memory import ActionInputs, RecallSettings
 
 
 class MeanField(RecallSettings):
     agent_ids: bool = False
     radius: float = setting(0.0, "Average over team-mates this near, where there are positions; 0 for all.", low=0)
 
-    def recall(self) -> Recall:
-        return Recall(self.previous_action, mean=True, radius=self.radius)
+    def recall(self) -> ActionInputs:
+        return ActionInputs(self.previous_action, mean=True, radius=self.radius)
 
     def reads_links(self) -> tuple[str, ...]:
         return ("neighbours", "positions") if self.radius else ("neighbours",)

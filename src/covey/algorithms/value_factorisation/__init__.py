@@ -9,18 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms.value_factorisation.learner import Batch, Estimator, QLearner, State, Weights
-from covey.algorithms.value_factorisation.mixers import Additive, Independent, Mixer, Monotonic, Unrestricted
 from covey.algorithms.value_factorisation.utilities import Utilities
 from covey.core.algorithm import Metrics, Policy
+from covey.core.arrays import index, masked_mean
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import greedy
-from covey.parts.arrays import index, masked_mean
-from covey.parts.normalisers import StateReader
-from covey.parts.returns import Transitions, team_transitions
-from covey.parts.rewards import share_unequal
+from covey.nn.mixers import Additive, Independent, Mixer, Monotonic, Unrestricted
+from covey.rl.action_values import greedy
+from covey.rl.normalisers import StateNormaliser
+from covey.rl.returns import Transitions, team_transitions
+from covey.rl.rewards import share_unequal
 
 _OPPOSED = -0.5  # a correlation between one agent's reward and the others'
 _STEPS_TO_JUDGE = 200
@@ -92,7 +92,7 @@ class QMIX(TeamLearner):
         return True
 
     def mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
-        return Monotonic(team.size, StateReader.spec(team), self.mixer_width, self.hyper_width, key)
+        return Monotonic(team.size, StateNormaliser.spec(team), self.mixer_width, self.hyper_width, key)
 
 
 class WeightedQMIX(QMIX):
@@ -111,7 +111,7 @@ class WeightedQMIX(QMIX):
 
     def estimators(self, team: Team, key: PRNGKeyArray) -> Weights:
         factored_key, utilities_key, mixer_key = jax.random.split(key, 3)
-        mixer = Unrestricted(team.size, StateReader.spec(team), self.central_hidden, mixer_key)
+        mixer = Unrestricted(team.size, StateNormaliser.spec(team), self.central_hidden, mixer_key)
         return *super().estimators(team, factored_key), Estimator(
             Utilities(team, self, utilities_key, self.encoder), mixer
         )

@@ -8,26 +8,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.value_factorisation.mixers import Mixer
 from covey.algorithms.value_factorisation.utilities import EpsilonGreedy, Utilities
 from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
+from covey.core.arrays import concatenate, index, masked_mean
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Observation, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import EpsilonSettings, greedy, require_discrete, value_of
-from covey.parts.arrays import concatenate, index, masked_mean
-from covey.parts.many_roles import with_roles_padded
-from covey.parts.memory import RecallSettings
-from covey.parts.networks import Hidden
-from covey.parts.normalisers import StateReader, TeamNormaliser
-from covey.parts.optimisers import OptimiserSettings
-from covey.parts.replay import Replay, ReplaySettings, repeat, worth_keeping
-from covey.parts.returns import Transitions, agent_transitions, lambda_returns
-from covey.parts.rewards import RewardAgreement, RewardScale, RewardSettings
-from covey.parts.targets import TargetSettings
-from covey.parts.team_noise import TeamNoiseSettings
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.mixers import Mixer
+from covey.nn.networks import Hidden
+from covey.rl.action_values import EpsilonSettings, greedy, require_discrete, value_of
+from covey.rl.exploration import TeamNoiseSettings
+from covey.rl.memory import RecallSettings
+from covey.rl.normalisers import StateNormaliser, TeamNormaliser
+from covey.rl.optimisers import OptimiserSettings
+from covey.rl.replay import Replay, ReplaySettings, for_replay, repeat
+from covey.rl.returns import Transitions, agent_transitions, lambda_returns
+from covey.rl.rewards import RewardAgreement, RewardScale, RewardSettings
+from covey.rl.targets import TargetSettings
 
 NOW, NEXT = slice(-1), slice(1, None)  # the rows from which, and to which, a sequence's transitions lead
 
@@ -72,7 +72,7 @@ class State(NamedTuple):
     target: Weights
     optimiser: Any
     normaliser: TeamNormaliser
-    reader: StateReader
+    reader: StateNormaliser
     scale: RewardScale
     agreement: RewardAgreement | None
     replay: Replay
@@ -138,7 +138,7 @@ class QLearner(
             target=weights,
             optimiser=self.start_optimiser(weights),
             normaliser=TeamNormaliser.start(team, self.normalise_observations),
-            reader=StateReader.start(team.state if self.reads_state() else None, self.normalise_observations),
+            reader=StateNormaliser.start(team.state if self.reads_state() else None, self.normalise_observations),
             scale=RewardScale.start((shape.envs, team.size if self.per_agent else 1)),
             agreement=None if self.per_agent else RewardAgreement.start(team.size),
             replay=Replay.empty(self._row_shapes(team), self.replay_steps, shape),
@@ -240,7 +240,7 @@ class QLearner(
         return state._replace(
             replay=state.replay.add(
                 Rows(
-                    worth_keeping(team, steps, self.reads_state()),
+                    for_replay(team, steps, self.reads_state()),
                     choices,
                     memory.previous,
                     (memory.hidden, *index(unrolled, NOW)),
@@ -257,7 +257,7 @@ class QLearner(
             previous = jnp.zeros((team.size, size), jnp.float16) if (size := self.recall().size(team)) else None
             hidden = jnp.zeros((team.size, self.hidden[-1]), jnp.float16) if self.recurrent else None
             choices = jnp.zeros((team.size, team.heads), jnp.int32)
-            step = worth_keeping(team, team.view(blank_step(team.env)), self.reads_state())
+            step = for_replay(team, team.view(blank_step(team.env)), self.reads_state())
             return Rows(step, choices, previous, (hidden,) * self.estimator_count)
 
         shapes: Rows = jax.eval_shape(row)

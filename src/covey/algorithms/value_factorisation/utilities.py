@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory, Mode, Policy
+from covey.core.arrays import index
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.action_values import Exploration, greedy, own_inputs
-from covey.parts.arrays import index
-from covey.parts.distributions import split_outputs
-from covey.parts.many_roles import with_roles_padded
-from covey.parts.memory import Memory, Recall, RecallSettings
-from covey.parts.networks import Hidden, Inputs, TeamNetwork
-from covey.parts.normalisers import TeamNormaliser
+from covey.nn.distributions import split_outputs
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.networks import Hidden, Inputs, TeamNetwork
+from covey.rl.action_values import Exploration, greedy, own_inputs
+from covey.rl.memory import ActionInputs, Memory, RecallSettings
+from covey.rl.normalisers import TeamNormaliser
 
 
 class Utilities(eqx.Module):
@@ -52,7 +52,7 @@ class EpsilonGreedy(Policy):
     normaliser: TeamNormaliser
     epsilon: Float[Array, ""]
     temperature: Float[Array, ""] | None  # if there is one, it draws from the softmax in place of the best
-    recall: Recall = eqx.field(static=True)
+    recall: ActionInputs = eqx.field(static=True)
 
     def initial_memory(self) -> Memory:
         return Memory.start(self.utilities.network, self.utilities.team, self.recall)

@@ -1,0 +1,17 @@
+"""`to_pettingzoo`."""
+
+from typing import Any
+
+from covey.config.environments import make_task
+from covey.core.env import Env
+from covey.core.errors import InputError
+from covey.envs.adapters.to_pettingzoo import CompiledParallelEnv
+
+
+def to_pettingzoo(task: str | Env, *, render_mode: str | None = None, **options: Any) -> Any:
+    """A built-in task with these options, or any compiled `Env`, as a PettingZoo `ParallelEnv`."""
+    if isinstance(task, str):
+        return CompiledParallelEnv(make_task(task, options), task, render_mode)
+    if options:
+        raise InputError("Options cannot be given to an environment that is already built.")
+    return CompiledParallelEnv(task, type(task).__name__, render_mode)

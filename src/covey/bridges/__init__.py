@@ -1,1 +1,0 @@
-"""From outside environments and spaces to arrays, and back. Only `jaxmarl` and `as_pettingzoo` import JAX."""

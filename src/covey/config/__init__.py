@@ -1,0 +1,1 @@
+"""Names, presets and config files become a plan for a run."""

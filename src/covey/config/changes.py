@@ -1,0 +1,60 @@
+"""What differs between a run's checkpoint and the way in which it is about to be resumed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+
+from covey.config.plan import RECORDS
+from covey.core.errors import log
+from covey.training.devices import THREADS_VARIABLE
+
+_FREE_TO_CHANGE = (*RECORDS, "steps", "workers", "device")
+_ROUNDING_LIBRARIES = ("jax", "jaxlib")
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    """The dotted names of the settings in which two of a run's configs differ."""
+    for key, value in new.items():
+        if path + key in _FREE_TO_CHANGE:
+            continue
+        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping):
+            yield from changed_settings(old[key], value, f"{path}{key}.")
+        elif jax.tree.leaves(old.get(key, value)) != jax.tree.leaves(value):
+            yield path + key
+
+
+def announce_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Warn of each reason why the resumed run will not equal one that was left alone."""
+    if settings := ", ".join(changed_settings(old, new)):
+        log.warning(f"config.toml has changed since the checkpoint. From here on the run uses the new {settings}.")
+    if old["steps"] != new["steps"]:
+        log.warning(
+            f"The budget goes from {old['steps']:,} to {new['steps']:,} steps, which stretches the schedules from "
+            "here on."
+        )
+    for what in _differing(old.get("digests", {}), new["digests"]):
+        name = f", {new['environment']}," if what == "environment" else ""
+        log.warning(
+            f"The code of the {what}{name} has changed since the checkpoint. The run goes on with the new code."
+        )
+    if not old.get("digests", {}).get("environment") and old["environment"] != new["environment"]:
+        log.warning(f"The run was trained on {old['environment']}, and goes on with {new['environment']}.")
+    before, now = _rounding(old), _rounding(new)
+    if changed := _differing(before, now):
+        differences = ", and ".join(f"{key} was {before[key]!r} and is now {now[key]!r}" for key in changed)
+        advice = f" To repeat it exactly, set {THREADS_VARIABLE}={before['threads']}." if changed == ["threads"] else ""
+        log.warning(
+            f"The resumed run will round differently, and so will not be bit for bit the one left alone: "
+            f"{differences}. Nothing learned is lost.{advice}"
+        )
+
+
+def _rounding(config: Mapping[str, Any]) -> dict[str, Any]:
+    versions = {name: config["versions"][name] for name in _ROUNDING_LIBRARIES}
+    return {**config.get("machine", {}), **versions}
+
+
+def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """An older run may lack a record, and then nothing can be said of it."""
+    return [key for key in new if old.get(key, new[key]) != new[key]]

@@ -1,0 +1,257 @@
+"""From whatever names an environment to something that can be played."""
+
+import dataclasses
+import functools
+import importlib.util
+import inspect
+import numbers
+import os
+import re
+import types
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from covey.core.algorithm import Algorithm
+from covey.core.env import Env
+from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
+from covey.core.limits import require_sizes
+from covey.core.origins import FROM_PYTHON, code_digest
+from covey.core.settings import plain_key
+from covey.core.specs import LONGEST_EPISODE, EnvSpec, Side
+from covey.envs.adapters.games import Game
+from covey.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
+from covey.envs.adapters.wrapped import WrappedEnv, WrappedFactory
+from covey.envs.compiled import CompiledEnv
+from covey.envs.factories import Factory, explain, find_module, lasting_name
+from covey.envs.hosted import HostedEnv, build, close_game, start_game
+from covey.envs.probe import Probe, probe
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.naming import sides_from_patterns
+from covey.envs.tasks.task import Task
+from covey.registry import TASKS, make_wrapper, normalised_name, task_class
+from covey.storage.config_files import is_storable
+from covey.storage.migrations import with_later_settings
+from covey.training.assignment import TeamAssignment
+from covey.training.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
+from covey.training.jax_settings import is_x64_asked_for
+from covey.training.settings import EnvSettings
+
+EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
+
+_Wrap: TypeAlias = Callable[[Game], Game]
+NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
+_EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps")
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    name: str
+    options: Mapping[str, Any]
+    settings: EnvSettings
+    adapter: Adapter
+    env: CompiledEnv | HostedEnv
+    probe: Probe | None = None
+    digest: str | None = None  # of the user's code, if it is at hand
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.adapter.spec
+
+    @property
+    def label(self) -> str:
+        """The name without its folders."""
+        return short_name(self.name)
+
+    def with_sides(self, sides: tuple[Side, ...]) -> Self:
+        return self._with_spec(sides=sides)
+
+    def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
+        """So that a hosted environment is asked for nothing that they ignore. From a compiled one, XLA drops it."""
+        if isinstance(self.env, CompiledEnv):
+            return self
+        return self._with_spec(
+            state=self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None,
+            links=self.spec.links.only([name for algorithm in algorithms for name in algorithm.reads_links()]),
+        )
+
+    def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
+        if isinstance(self.env, CompiledEnv):
+            return CompiledEvaluator(self.env, assignment)
+        return HostedEvaluator(
+            self.env, assignment, self.settings.workers, self.settings.worker_timeout, most_instances
+        )
+
+    def _with_spec(self, **changes: Any) -> Self:
+        adapter = self.adapter.with_spec(**changes)
+        if isinstance(self.env, CompiledEnv):
+            return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, spec=adapter.spec))
+        return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, adapter=adapter))
+
+
+def is_task_name(env: object) -> bool:
+    """A bare word is a task, or a misspelt one, unless it is a module that can be found."""
+    if not isinstance(env, str) or re.search(r"[:./\\]", env):
+        return False
+    return normalised_name(env) in TASKS or not (
+        Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env))
+    )
+
+
+def source_name(env: EnvLike) -> str:
+    """What a run folder calls the environment."""
+    if isinstance(env, str) and is_task_name(env):
+        return normalised_name(env)
+    if isinstance(env, Task) and (names := [name for name in TASKS if task_class(name) is type(env)]):
+        return names[0]
+    source = _as_source(env)
+    name = None if isinstance(source, Env) else lasting_name(source)
+    return name or FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
+
+
+def source_digest(env: EnvLike) -> str | None:
+    """What tells two versions of a user's environment apart, and two environments whose files have one name."""
+    if is_task_name(env) or (isinstance(env, str) and env.startswith(FROM_PYTHON)):
+        return None
+    source: Any = _as_source(env)
+    if isinstance(source, str):
+        module = find_module(source)
+        return code_digest(module) if module else None
+    source = source.func if isinstance(source, functools.partial) else source
+    return code_digest(source if inspect.isclass(source) or inspect.isroutine(source) else type(source))
+
+
+def with_later_options(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a run stored for its environment, with those that its task did not yet have."""
+    return with_later_settings(task_class(name), stored) if name in TASKS else dict(stored)
+
+
+def is_same_environment(env: EnvLike, name: str) -> bool:
+    """Whether `env` is the task or factory that a run calls `name`, even if its file has moved."""
+    if isinstance(env, Env) or _is_built_jaxmarl(env):
+        return False  # it has its own options
+    return short_name(source_name(env)) == short_name(name)
+
+
+def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
+    return {**{key: value for key, value in options.items() if plain_key(key) not in map(plain_key, by)}, **by}
+
+
+def short_name(name: str) -> str:
+    return re.split(r"[/\\]", name.removeprefix(FROM_PYTHON))[-1]
+
+
+def _is_built_jaxmarl(env: object) -> bool:
+    return is_jaxmarl(env) and not isinstance(env, type)
+
+
+def make_task(name: str, options: Mapping[str, Any]) -> Task:
+    task = task_class(name)
+    return task(**task.spelled(options))
+
+
+def open_source(
+    env: EnvLike,
+    options: Mapping[str, Any],
+    settings: EnvSettings,
+    wrap: _Wrap = lambda game: game,
+    wrapper: Mapping[str, Any] | None = None,
+) -> EnvSource:
+    """Build the environment once and, if it is hosted, play it briefly, through `wrap`, to learn its ways.
+
+    `wrapper` is that of a saved policy which is to play it.
+    """
+    if isinstance(env, str) and env.startswith(FROM_PYTHON):
+        raise InputError(
+            f"This run's environment, {env.removeprefix(FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
+            "Give it again, as env= in Python or as --env file.py:factory."
+        )
+    if lost := [key for key, value in options.items() if isinstance(value, dict) and value == NOT_STORED]:
+        raise InputError(
+            f"A run folder cannot hold the environment's option {lost[0]!r}. Give it again, in env_options=."
+        )
+    name, given = source_name(env), _as_source(env)
+    if name in TASKS or is_task_name(env):
+        task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
+        source = _compiled(name, task.values(), task.as_trained(), settings)
+    elif isinstance(given, Env) or _is_built_jaxmarl(env):
+        if options:
+            raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
+        source = _compiled(name, {}, env, settings)
+    else:
+        factory = Factory(given, Factory(given).spelled(options))
+        stored = {key: value if is_storable(value) else NOT_STORED for key, value in factory.options.items()}
+        built = _built(factory)
+        if isinstance(built, Env) or is_jaxmarl(built):
+            source = _compiled(name, stored, built, settings)
+        elif through := make_wrapper(wrapper):
+            source = _hosted(name, stored, WrappedFactory(factory, through), WrappedEnv(built, through), settings, wrap)
+        else:
+            source = _hosted(name, stored, factory, built, settings, wrap)
+    source = dataclasses.replace(source, digest=source_digest(env))
+    return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
+
+
+def _as_source(env: Any) -> str | Callable[..., Any] | Env:
+    if isinstance(env, os.PathLike | types.ModuleType):
+        return env.__name__ if isinstance(env, types.ModuleType) else os.fspath(env)
+    if isinstance(env, str | Env) or callable(env) or is_jaxmarl(env):
+        source: str | Callable[..., Any] | Env = env
+        return source
+    raise InputError(
+        f"Expected a name, or a function that builds the environment, but got a {type(env).__name__}. Several are "
+        "played at once, so pass `make` or `lambda: make(...)`, and not the result of calling it."
+    )
+
+
+def _built(factory: Factory) -> Any:
+    try:
+        return build(factory)
+    except InputError:
+        raise
+    except USER_CODE_ERRORS as error:
+        raise InputError(f"The environment could not be built: {explain(error)} Check its name and options.") from error
+
+
+def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings) -> EnvSource:
+    if settings.workers > 1 or settings.image_size or not settings.state:
+        raise InputError(
+            "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
+        )
+    longest = _longest_episode(env, options)
+    if not isinstance(env, Env):
+        env = JaxMarlEnv(env, settings.info)
+    elif missing := set(settings.info) - set(env.spec.metrics):
+        raise unknown(
+            "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
+        )
+    require_sizes(env.spec)
+    if name not in TASKS and is_x64_asked_for():
+        warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
+    adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
+    adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
+    return EnvSource(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit, longest))
+
+
+def _longest_episode(env: Any, options: Mapping[str, Any]) -> int:
+    """Where an episode that does not end is cut. That is never before a limit that the environment has itself."""
+    declared = [options.get(name, getattr(env, name, None)) for name in _EPISODE_LENGTH_NAMES]
+    return max([LONGEST_EPISODE, *(int(steps) + 1 for steps in declared if isinstance(steps, numbers.Integral))])
+
+
+def _hosted(
+    name: str, options: Mapping[str, Any], factory: Callable[..., Any], built: Any, settings: EnvSettings, wrap: _Wrap
+) -> EnvSource:
+    game = start_game(built)
+    try:
+        info = tuple(
+            dict.fromkeys(settings.info + (factory.wrapper.metrics if isinstance(factory, WrappedFactory) else ()))
+        )
+        found = probe(factory, wrap(game), settings.time_limit, info, settings.image_size, settings.state)
+    except ContractError as violation:
+        raise InputError(f"{violation} `covey check` lists every breach.") from violation
+    finally:
+        close_game(game)
+    return EnvSource(name, options, settings, found.env.adapter, found.env, found)

@@ -1,0 +1,66 @@
+"""The lineups of `--self-play`: one to train, and one to measure progress."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from covey.algorithms.opponent import Opponent
+from covey.config.environments import EnvSource
+from covey.core.algorithm import Algorithm
+from covey.core.errors import InputError
+from covey.core.team import Team
+from covey.envs.spaces.naming import default_sides
+from covey.registry import TASKS, algorithm_class, task_class
+from covey.training.assignment import AssignedTeam, TeamAssignment
+from covey.training.settings import RunSettings
+from covey.training.side_swap import LEARNER, OPPONENT, SideSwap
+
+_LOOKS = 100
+
+
+def self_play_assignment(
+    source: EnvSource, chosen: Mapping[str, Algorithm[Any]], settings: RunSettings
+) -> tuple[EnvSource, TeamAssignment]:
+    """The source with its two sides, and a lineup of the learner alone."""
+    if list(chosen) != ["all"]:
+        raise InputError("Self-play trains one algorithm for both sides. Name it alone, or leave out --self-play.")
+    if chosen["all"].num_envs < 2:
+        raise InputError("Self-play gives the learner each seat in half of the environments. Raise --algo.num-envs.")
+    if settings.opponent_pool > 1 and settings.opponent_tau != 1:
+        raise InputError("--opponent-tau is for a single opponent, and a pool takes whole copies. Leave one out.")
+    if len(source.spec.sides) == 1:
+        source = source.with_sides(default_sides(source.spec.agents))
+    side_swap = SideSwap(source.spec)
+    learner = AssignedTeam(Team.of(side_swap.spec, LEARNER, source.spec.sides[0].agents), chosen["all"])
+    return source, TeamAssignment(side_swap.spec, (learner,), side_swap)
+
+
+def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:
+    (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _LOOKS, 1)
+    opponent = Opponent(
+        learner=learner.algorithm,
+        seat=learner.team,
+        every=every,
+        size=settings.opponent_pool,
+        tau=settings.opponent_tau,
+    )
+    team = Team.of(assignment.env, OPPONENT, assignment.env.sides[1].agents)
+    return dataclasses.replace(assignment, members=(learner, AssignedTeam(team, opponent)))
+
+
+def against_fixed_opponent(assignment: TeamAssignment, source: EnvSource) -> TeamAssignment:
+    learner, (team, _) = assignment.members
+    return dataclasses.replace(
+        assignment, members=(learner, AssignedTeam(team, algorithm_class(fixed_opponent(source.name))()))
+    )
+
+
+def fixed_opponent(environment: str) -> str:
+    """The task's script, or else random play."""
+    return task_class(environment).opponent if environment in TASKS else "random"
+
+
+def require_no_opponent_settings(settings: RunSettings) -> None:
+    for name, option in settings.options().items():
+        if name.startswith("opponent_") and getattr(settings, name) != option.default:
+            raise InputError(f"--{name.replace('_', '-')} is a setting of self-play. Add --self-play, or leave it out.")

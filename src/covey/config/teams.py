@@ -1,0 +1,73 @@
+"""Who plays which agents: the ALGO argument, and its meeting with an environment's sides."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from covey.config.environments import EnvSource
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.errors import InputError, unknown
+from covey.core.team import Team
+from covey.envs.spaces.naming import default_sides
+from covey.policies.trained import TrainedPolicy, load
+from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
+
+Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
+Players: TypeAlias = Player | Mapping[str, Player]
+
+
+def by_side(players: Players) -> dict[str, Player] | None:
+    """The players by side, from a mapping or from `a=x,b=y`; None for one player of all agents."""
+    if isinstance(players, Mapping):
+        return dict(players)
+    if not isinstance(players, str) or "=" not in players or Path(players.partition("@")[0]).exists():
+        return None
+    pairs = [entry.partition("=")[::2] for entry in re.split(r",(?=[^,=/]+=)", players)]
+    sides: dict[str, Player] = {side.strip(): player.strip() for side, player in pairs}
+    if len(sides) < len(pairs) or not all(sides.values()):
+        raise InputError(f"Cannot read {players!r}. Give each team once, as in adversary=mappo,agent=random.")
+    return sides
+
+
+def is_saved(player: Player) -> bool:
+    """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
+    if not isinstance(player, str):
+        return not isinstance(player, Algorithm | type)
+    is_name = normalised_name(player) in (*ALGORITHMS, *SCRIPTS, "random")
+    return not is_name and bool(re.search(r"[/\\@]", player) or Path(player).exists())
+
+
+def as_script(player: Player) -> Algorithm[Any] | None:
+    """Random play or a script, if `player` means one."""
+    if is_saved(player):
+        return None
+    try:
+        kind = algorithm_class(player) if isinstance(player, str) else player
+    except InputError:
+        return None  # a run that is not there, of which loading it will say more
+    rule = kind() if isinstance(kind, type) else kind
+    return rule if isinstance(rule, Algorithm) and not rule.learns else None
+
+
+def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedPolicy:
+    if isinstance(player, TrainedPolicy):
+        return player
+    if not isinstance(player, str | os.PathLike):
+        raise InputError(f"Expected a run folder or a loaded policy, but got {player!r:.60}.")
+    return load(player, encoder=encoder)
+
+
+def split_into_teams(source: EnvSource, names: Mapping[str, object] | None) -> tuple[EnvSource, list[Team]]:
+    """One team of everybody, or one for each side. The sides must then be exactly `names`."""
+    if names is None:
+        return source, [Team.of(source.spec)]
+    if len(source.spec.sides) == 1 and not source.settings.teams:
+        source = source.with_sides(default_sides(source.spec.agents))
+    sides = [side.name for side in source.spec.sides]
+    for name in names.keys() - sides:
+        raise unknown("team", name, sides, "To divide the agents differently, use --teams.")
+    for name in set(sides) - names.keys():
+        raise InputError(f"Nobody plays team {name!r}. Add {name}=ALGO, {name}=random or {name}=RUN.")
+    return source, [Team.of(source.spec, side.name, side.agents) for side in source.spec.sides]

@@ -1,0 +1,1 @@
+"""Adapters between Covey and the interfaces that environments are written for."""

@@ -1,0 +1,79 @@
+"""A compiled environment as the trainer plays it: with a time limit, and with nothing stray in its steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.core.arrays import is_key, zero_unless
+from covey.core.env import Env, blank_action
+from covey.core.limits import MOST_COUNTED
+from covey.core.specs import LONGEST_EPISODE, EnvSpec
+from covey.core.steps import Action, TimeStep
+
+
+class World(NamedTuple):
+    state: Any
+    time: Array
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledEnv:
+    env: Env
+    spec: EnvSpec  # the environment's own, but for the sides
+    time_limit: int = 0
+    longest_episode: int = LONGEST_EPISODE  # where there is no time limit
+
+    def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
+        state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
+        # A reset often holds plain 0s where steps hold floats, and a loop's carry must keep its types.
+        state = jax.tree.map(_cast, state, self._stepped_state)
+        step = step._replace(first=jnp.asarray(True), reward=jnp.zeros_like(step.reward))
+        return World(state, jnp.zeros((), jnp.int32)), self._cleaned(step)
+
+    def step(self, world: World, before: TimeStep, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
+        """`actions` are as policies write them."""
+        state, step = self._step(world.state, actions._replace(continuous=self.spec.to_bounds(actions.continuous)), key)
+        time = world.time + 1
+        cut = time >= min(self.time_limit or self.longest_episode, MOST_COUNTED)
+        alive = jnp.where(cut & step.terminal, before.alive, step.alive)
+        step = step._replace(
+            alive=alive,
+            acting=jnp.where(cut & step.terminal, before.acting, step.acting),
+            terminated=before.alive & ~alive,
+            last=step.last | cut,
+            terminal=step.terminal & ~cut,
+        )
+        return World(jax.tree.map(_cast, state, self._stepped_state), time), self._cleaned(step)
+
+    def _cleaned(self, step: TimeStep) -> TimeStep:
+        spec, mask = self.spec, step.mask
+        if mask is not None:
+            mask &= spec.real_choices
+            mask = jnp.where(step.alive[:, None, None] & mask.any(-1, keepdims=True), mask, spec.real_choices)
+        pairs = zip(step.observations, spec.slices, strict=True)
+        return step._replace(
+            observations=tuple(zero_unless(step.alive[place], observation) for observation, place in pairs),
+            mask=mask,
+            reward=jnp.where(step.alive | step.terminated, step.reward, 0),
+            state=zero_unless(~step.terminal, step.state),
+        )
+
+    @cached_property
+    def _step(self) -> Any:
+        return jax.jit(self.env.step, inline=True)  # so that it is traced once
+
+    @cached_property
+    def _stepped_state(self) -> Any:
+        def one_step() -> Any:
+            key = jax.random.key(0)
+            return self._step(self.env.reset(key)[0], blank_action(self.spec), key)[0]
+
+        return jax.eval_shape(one_step)
+
+
+def _cast(value: Any, like: Any) -> Any:
+    return value if is_key(like) else jnp.asarray(value).astype(like.dtype)

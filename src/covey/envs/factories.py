@@ -1,0 +1,196 @@
+"""From the name of an outside environment to a function that builds it."""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from covey.core.conversion import DottedFloat, Limits, Option, convert, refuse_escapes
+from covey.core.errors import USER_CODE_ERRORS, InputError, unknown
+from covey.core.origins import importable_name
+from covey.core.settings import plain_key
+
+SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"  # a variable, so that worker processes inherit it
+_USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
+
+
+@dataclass(frozen=True)
+class Factory:
+    """A name or a function, and its options. A name is looked up afresh in each process."""
+
+    source: str | Callable[..., Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self, **more: Any) -> Any:
+        return self.function(**{**self.options, **more})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"source": self.source, "options": self.options}
+
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        """Found once, so that editing the file does not change a run that is under way."""
+        return find_function(self.source) if isinstance(self.source, str) else self.source
+
+    def parameters(self) -> tuple[dict[str, inspect.Parameter], bool]:
+        """The options that the function names, and whether it takes others too."""
+        function = self.function  # outside the try, since an `InputError` is a `ValueError`
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            return {}, True
+        named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+    def spelled(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """`options` under the function's own names."""
+        named, takes_others = self.parameters()
+        names = {plain_key(name): name for name in named}
+        for key in options:
+            if plain_key(key) not in names and not takes_others:
+                raise unknown("environment option", key, named)
+        spelled = {k if k in named else names.get(plain_key(k), k.replace("-", "_")): v for k, v in options.items()}
+        defaults = {name: parameter.default for name, parameter in named.items()}
+        return {key: _like(key, defaults.get(key), value) for key, value in spelled.items()}
+
+
+def _like(name: str, default: Any, value: Any) -> Any:
+    """A value from a flag or a file in the type of the option's default, where that is plainly what was meant."""
+    if isinstance(value, DottedFloat):
+        return convert(Option(name, int if type(default) is int else float, default, "", Limits()), value)
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(value)
+    if type(default) in (bool, int, float) and type(value) is str:
+        with contextlib.suppress(InputError):
+            return convert(Option(name, type(default), default, "", Limits()), value)
+    return value
+
+
+def lasting_name(source: str | Callable[..., Any]) -> str | None:
+    """A name that finds the same factory from another folder or process, if there is one."""
+    if isinstance(source, str):
+        file, factory = split_file(source)
+        return source if file is None else f"{file.resolve()}:{factory}".removesuffix(":")
+    return importable_name(source)
+
+
+def find_module(name: str) -> ModuleType | None:
+    """The module or the file in which a name's factory stands. An id in a registry has none."""
+    file, scheme = split_file(name)[0], name.partition(":")[0]
+    if scheme in _SCHEMES:
+        return None
+    return _import_file(file) if file else import_module(scheme)
+
+
+def find_function(name: str) -> Callable[..., Any]:
+    scheme, _, rest = name.partition(":")
+    if (module := find_module(name)) is None:
+        return functools.partial(_SCHEMES[scheme], rest)
+    file, factory = split_file(name)
+    factory = factory if file else rest
+    callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+    factory = factory or next((key for key in _USUAL_FACTORIES if key in callables), "")
+    if not factory:
+        raise InputError(f"{name} has no parallel_env() or env(). Name the function that builds it: {name}:FUNCTION.")
+    try:
+        function: Callable[..., Any] = functools.reduce(getattr, factory.split("."), module)  # type: ignore[assignment]
+    except AttributeError:
+        raise unknown(f"factory in {file or scheme}", factory, callables) from None
+    if not callable(function):
+        raise InputError(f"{name} is not a function or a class. Name one that builds a new environment on every call.")
+    return function
+
+
+def import_module(name: str) -> ModuleType:
+    if "" not in sys.path and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return importlib.import_module(name)
+    except USER_CODE_ERRORS as error:
+        missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "?")
+        raise InputError(f"Cannot import {name}: {explain(error)}{' Is it installed?' * missing}") from error
+
+
+def explain(error: BaseException) -> str:
+    """An error in the user's code in one line, with the place where it was raised."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    theirs = frames and not frames[-1].filename.startswith(str(Path(__file__).parents[1]))
+    inside = theirs and "importlib" not in frames[-1].filename
+    return f"{type(error).__name__}: {error}" + (
+        f" ({frames[-1].filename}, line {frames[-1].lineno})." if inside else "."
+    )
+
+
+def split_file(name: str) -> tuple[Path | None, str]:
+    path, _, factory = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    return (Path(path).expanduser(), factory) if path.endswith(".py") else (None, "")
+
+
+def shipped_path(path: Path, root: Path) -> Path:
+    """Where another machine's file lies on this one."""
+    return root / path.relative_to(path.anchor)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if SHIPPED_ROOT in os.environ and (copy := shipped_path(path, Path(os.environ[SHIPPED_ROOT]))).exists():
+        path = copy
+    if not path.is_file():
+        refuse_escapes("The environment's file", str(path))
+        raise InputError(f"There is no file {path}. Check the path; for a stored run, give the new one with --env.")
+    path = path.resolve()
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        if str(path.parent) not in sys.path:
+            sys.path.insert(0, str(path.parent))  # as when the file is run, so that it finds its neighbours
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except USER_CODE_ERRORS as error:
+            del sys.modules[name]
+            raise InputError(f"Cannot import {path}: {explain(error)}") from error
+    return sys.modules[name]
+
+
+def _pettingzoo(env_id: str, /, **options: Any) -> Any:
+    import pettingzoo
+
+    if not hasattr(pettingzoo, "make"):  # before the registry, an id is a module's path
+        return find_function(f"pettingzoo.{env_id.replace('/', '.').replace('-', '_')}")(**options)
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    try:
+        return pettingzoo.make("parallel", env_id, **options)
+    except PettingZooRegistryError:
+        return pettingzoo.make("aec", env_id, **options)
+
+
+def _gymnasium(env_id: str, /, **options: Any) -> Any:
+    import gymnasium
+
+    try:
+        # Its checker takes a list of rewards for a fault.
+        return gymnasium.make(env_id, **{"disable_env_checker": True, **options})
+    except gymnasium.error.UnregisteredEnv as error:
+        raise InputError(f"{error} If a package registers it, name that too: gymnasium:PACKAGE:{env_id}") from error
+
+
+def _jaxmarl(env_id: str, /, **options: Any) -> Any:
+    return importlib.import_module("covey.envs.adapters.jaxmarl").make(env_id, **options)
+
+
+_SCHEMES: dict[str, Callable[..., Any]] = {"pettingzoo": _pettingzoo, "gymnasium": _gymnasium, "jaxmarl": _jaxmarl}

@@ -1,0 +1,210 @@
+"""The one mapping between values in a space and a policy's arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.errors import RunError, warn_once
+from covey.core.specs import ActionSpec, AnyArray, ImageSpec, ObservationSpec
+from covey.envs.spaces.descriptions import MASK_KEY, Path, Space, assemble, follow, leaves, size
+
+_SMALLEST_IMAGE = 16  # a smaller grid is better read as a vector
+_MOST_LEADING_CHANNELS = 4
+
+
+class ContractError(RunError):
+    """An environment broke its contract."""
+
+
+def mismatch(what: str, path: Path, expected: object, actual: object) -> ContractError:
+    return ContractError(f"{what}{''.join(f'[{key!r}]' for key in path)}: expected {expected}, got {actual}")
+
+
+class ObservationCodec:
+    """Boxes are flattened, discrete values become one-hot, and images stay images, shrunk to `image_size` if given."""
+
+    def __init__(self, space: Space, image_size: int = 0, what: str = "observation") -> None:
+        self.space, self._what = space, what
+        self._parts: list[tuple[Path, Space, slice]] = []
+        self._images: list[tuple[Path, Space, ImageSpec]] = []
+        end = 0
+        for path, leaf in leaves(space):
+            if image := _image_spec(leaf, image_size):
+                self._images.append((path, leaf, image))
+            else:
+                width = size(leaf) if leaf["kind"] == "box" else sum(leaf["counts"])
+                self._parts.append((path, leaf, slice(end, end := end + width)))
+        self._flat_shape = (end,) if space["kind"] == "box" and space["shape"] == [end] else None  # the usual case
+        self.spec = ObservationSpec(end, tuple(image for *_, image in self._images))
+
+    def encode(self, value: Any, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
+        """Copy `value` into `vector` and `images`."""
+        if type(value) is np.ndarray and value.shape == self._flat_shape and value.dtype.kind == "f":
+            vector[:] = value
+            return
+        if type(value) is not np.ndarray and self.space["kind"] != "dict" and isinstance(value, Mapping):
+            value = value.get("observation", value)  # beside a mask that the space does not declare
+        for path, leaf, place in self._parts:
+            array = self._array(value, path, leaf)
+            if leaf["kind"] == "box":
+                vector[place] = array.ravel()
+            else:
+                self._one_hot(array, path, leaf, vector[place])
+        for (path, leaf, _), out in zip(self._images, images, strict=True):
+            out[...] = _shrunk(channels_last(self._array(value, path, leaf), leaf), out.shape)
+
+    def require_finite(self, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
+        encoded = [(path, vector[place]) for path, _, place in self._parts]
+        for path, array in encoded + [(path, image) for (path, *_), image in zip(self._images, images, strict=True)]:
+            if len(bad := np.flatnonzero(~np.isfinite(array))):
+                raise mismatch(self._what, path, "finite numbers", f"{array.flat[bad[0]]} at index {bad[0]}")
+
+    def _array(self, value: Any, path: Path, leaf: Space) -> NDArray[Any]:
+        for depth, key in enumerate(path):
+            try:
+                value = value[key]
+            except (LookupError, TypeError):
+                held = f"keys {list(value)}" if isinstance(value, Mapping) else f"{value!r:.60}"
+                raise mismatch(self._what, path[:depth], f"an entry {key!r}", held) from None
+        shape = tuple(leaf["shape"])
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            array = np.asarray(None)
+        if array.dtype.kind not in "biuf":
+            raise mismatch(self._what, path, f"numbers of shape {shape}", f"{value!r:.60}")
+        if array.shape != shape and not array.size == size(leaf) == 1:
+            raise mismatch(self._what, path, f"shape {shape}", f"shape {array.shape}")
+        return array
+
+    def _one_hot(self, array: NDArray[Any], path: Path, leaf: Space, out: NDArray[np.float32]) -> None:
+        out[:] = offset = 0
+        for value, start, count in zip(array.ravel().tolist(), leaf["starts"], leaf["counts"], strict=True):
+            if value % 1:
+                raise mismatch(self._what, path, "a whole number", value)
+            if start <= value < start + count:
+                out[offset + int(value) - start] = 1
+            else:
+                violation = mismatch(self._what, path, f"{start} to {start + count - 1}", "a value outside that range")
+                warn_once(f"{violation}. All such values look alike to the policy; widen the space.")
+            offset += count
+
+
+def channels_last(image: AnyArray, leaf: Space) -> AnyArray:
+    shape = leaf["shape"]
+    leading = len(shape) == 3 and shape[0] <= _MOST_LEADING_CHANNELS and shape[0] < shape[2] and "image" not in leaf
+    turned: AnyArray = image.transpose(1, 2, 0) if leading else image.reshape(*shape[:2], -1)
+    return turned
+
+
+def _image_spec(leaf: Space, longest: int) -> ImageSpec | None:
+    shape, small = leaf["shape"], leaf["dtype"] in ("uint8", "bool")
+    if leaf["kind"] != "box" or not (len(shape) == 3 or (len(shape) == 2 and small)):
+        return None
+    height, width, channels = channels_last(np.broadcast_to(0, shape), leaf).shape
+    if min(height, width) < _SMALLEST_IMAGE and "image" not in leaf:
+        return None
+    scale = min(1, longest / max(height, width)) if longest else 1
+    return ImageSpec(
+        (max(1, round(height * scale)), max(1, round(width * scale)), channels), "uint8" if small else "float32"
+    )
+
+
+def _shrunk(image: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if image.shape == shape:
+        return image
+    from PIL import Image
+
+    planes = image if image.dtype == np.uint8 else image.astype(np.float32)
+    resized = (
+        Image.fromarray(planes[..., c]).resize((shape[1], shape[0]), Image.Resampling.BOX) for c in range(shape[2])
+    )
+    small = np.stack([np.asarray(plane) for plane in resized], -1)
+    return np.ceil(small) if image.dtype == bool else small
+
+
+class ActionCodec:
+    """Every discrete entry of a space is a head, and every Box entry a dimension of the vector."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._leaves = list(leaves(space))
+        is_one_choice = space["kind"] == "discrete" and not space["shape"] and "array" not in space  # the usual case
+        self._first_choice: int | None = space["starts"][0] if is_one_choice else None
+        self.spec = ActionSpec(
+            *(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
+        )
+
+    def decode(self, discrete: Sequence[int], continuous: NDArray[np.float32]) -> Any:
+        """A fresh member of the space. `continuous` is in the space's own range."""
+        if self._first_choice is not None:
+            return int(discrete[0]) + self._first_choice
+        values: list[Any] = []
+        head = dim = 0
+        for _, leaf in self._leaves:
+            if leaf["kind"] == "box":
+                vector = continuous[dim : (dim := dim + size(leaf))].astype(float)
+                vector = vector if np.dtype(leaf["dtype"]).kind == "f" else vector.round()
+                values.append(vector.clip(leaf["low"], leaf["high"]).astype(leaf["dtype"]).reshape(leaf["shape"]))
+            elif leaf["shape"] or "array" in leaf:
+                chosen = np.add(discrete[head : (head := head + size(leaf))], leaf["starts"])
+                values.append(chosen.astype(leaf["dtype"]).reshape(leaf["shape"]))
+            else:
+                values.append(int(discrete[head]) + leaf["starts"][0])
+                head += 1
+        return assemble(self.space, iter(values))
+
+    def encode(self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32]) -> None:
+        """The inverse of `decode`."""
+        head = dim = 0
+        for path, leaf in self._leaves:
+            value = np.ravel(follow(action, path))
+            if len(value) != size(leaf):
+                raise mismatch("action", path, f"shape {tuple(leaf['shape'])}", f"{len(value)} numbers")
+            if leaf["kind"] == "box":
+                continuous[dim : (dim := dim + len(value))] = value.clip(leaf["low"], leaf["high"])
+                continue
+            chosen = value - leaf["starts"]
+            if ((chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0)).any():
+                raise mismatch("action", path, f"choices out of {leaf['counts']}", value.tolist())
+            discrete[head : (head := head + len(value))] = chosen
+
+    def read_mask(self, mask: Any, out: NDArray[np.bool_]) -> bool:
+        """Write a mask into `out`, as [head, choice]. A head with nothing legal is opened, and gives False."""
+        try:
+            rows = self._mask_rows(mask)
+        except (LookupError, TypeError, ValueError):
+            expected = f"{' + '.join(map(str, self.spec.choices))} entries, nested as the action space is or flat"
+            raise mismatch(MASK_KEY, (), expected, f"{mask!r:.80}") from None
+        playable = [row.any() for row in rows]
+        for head, row in enumerate(rows):
+            out[head, : len(row)] = row if playable[head] else True
+        return all(playable)
+
+    def _mask_rows(self, mask: Any) -> list[NDArray[Any]]:
+        if "items" not in self.space:
+            return _leaf_mask(mask, self.space)
+        if not isinstance(mask, Mapping) and all(map(np.isscalar, mask)):
+            return _leaf_mask(mask, {"kind": "discrete", "counts": self.spec.choices})
+        discrete = [(path, leaf) for path, leaf in self._leaves if leaf["kind"] != "box"]
+        return [row for path, leaf in discrete for row in _leaf_mask(follow(mask, path), leaf)]
+
+
+def _leaf_mask(mask: Any, leaf: Space) -> list[NDArray[Any]]:
+    counts = leaf.get("counts", ())
+    if mask is None or not counts:
+        return [np.ones(count, bool) for count in counts]
+    flat = _flattened(mask)
+    if leaf["kind"] == "binary" and len(flat) == len(counts):  # 0 and 1 force that value, and 2 leaves it free
+        return list(np.stack([flat != 1, flat != 0], -1))
+    if len(flat) != sum(counts) or not (flat >= 0).all():
+        raise ValueError
+    return [flat] if len(counts) == 1 else np.split(flat, np.cumsum(counts[:-1]))
+
+
+def _flattened(nested: Any) -> NDArray[Any]:
+    if isinstance(nested, tuple | list) and not all(map(np.isscalar, nested)):
+        return np.concatenate([_flattened(item) for item in nested])
+    return np.ravel(nested)

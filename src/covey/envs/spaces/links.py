@@ -1,0 +1,86 @@
+"""`Links` as entries of the agents' infos: `can_send`, `neighbours` (a list of ids) and `position`."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from covey.core.errors import warn_once
+from covey.core.specs import LinkSpec
+from covey.core.steps import Links
+from covey.envs.spaces.codecs import mismatch
+from covey.envs.spaces.naming import agent_name
+
+_KEYS = {"can_send": "can_send", "neighbours": "neighbours", "positions": "position"}
+_EXPECTED = {
+    "can_send": "true or false",
+    "neighbours": "a list of at most {} agents",
+    "positions": "{} finite coordinates",
+}
+
+
+class LinkDetector:
+    """Finds the links that every agent's info gives, in a form that will do, whenever that agent is to act."""
+
+    def __init__(self, agents: int) -> None:
+        self._agents = agents
+        self._sizes: dict[str, set[int]] = {name: set() for name in _KEYS}  # with 0 for one that was missing
+
+    def look(self, infos: Iterable[Any]) -> None:
+        for info in infos:
+            for name, sizes in self._sizes.items():
+                sizes.add(self._size(name, _entry(info, name)))
+
+    def spec(self) -> LinkSpec:
+        for name in ("can_send", "neighbours"):
+            if len(self._sizes[name]) > 1:
+                warn_once(
+                    f"Only some infos have {name!r}, so it is ignored. Give it for all who act, from the reset on."
+                )
+        found = {name: next(iter(sizes)) if len(sizes) == 1 else 0 for name, sizes in self._sizes.items()}
+        return LinkSpec(bool(found["can_send"]), found["neighbours"], found["positions"])
+
+    def _size(self, name: str, value: Any) -> int:
+        if name == "neighbours":
+            return self._agents * (isinstance(value, list | tuple | Set) or np.ndim(value) == 1)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            return 0
+        return array.size if array.dtype.kind in "biuf" and (name == "positions" or array.size == 1) else 0
+
+
+def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], acting: bool) -> None:
+    """Copy one agent's entries into a row's `links`. One that is not to act need give none."""
+    for name, array in links._asdict().items():
+        value: Any = None if array is None else _entry(info, name)
+        if array is None or (value is None and not acting):
+            continue
+        try:
+            array[agent] = _as_row(name, value, array.shape[1:], places)
+        except (KeyError, TypeError, ValueError):
+            got = "no such entry" if value is None else f"{value!r:.60}"
+            raise mismatch("info", (_KEYS[name],), _EXPECTED[name].format(array.shape[-1]), got) from None
+
+
+def _as_row(name: str, value: Any, shape: tuple[int, ...], places: Mapping[str, int]) -> Any:
+    if name == "neighbours":
+        known = [places[agent_name(other) or ""] for other in value]
+        return (sorted(known) if isinstance(value, Set) else known) + [-1] * (shape[0] - len(known))
+    row = np.asarray(value, np.float32).reshape(shape)  # in which None is NaN
+    if not np.isfinite(row).all():
+        raise ValueError
+    return row
+
+
+def links_as_info(links: Links, agent: int, names: Sequence[str]) -> dict[str, Any]:
+    info = {_KEYS[name]: array[agent].tolist() for name, array in links._asdict().items() if array is not None}
+    if links.neighbours is not None:
+        info["neighbours"] = [names[other] for other in info["neighbours"] if other >= 0]
+    return info
+
+
+def _entry(info: Any, name: str) -> Any:
+    if not isinstance(info, Mapping):
+        return None
+    return info.get(_KEYS[name], info.get("neighbors") if name == "neighbours" else None)

@@ -1,0 +1,119 @@
+"""Particle tasks with two opposed sides, `adversary` and `agent`."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from covey.core.limits import MOST_AGENTS
+from covey.core.settings import setting
+from covey.envs.tasks.canvas import Colour
+from covey.envs.tasks.particles.physics import Body, distances, length
+from covey.envs.tasks.particles.world import Kind, ParticleTask, World, others
+
+_RED, _GREEN, _BLUE, _GREY = (0.85, 0.35, 0.35), (0.35, 0.85, 0.35), (0.35, 0.35, 0.85), (0.25, 0.25, 0.25)
+
+
+class Tag(ParticleTask):
+    """Slow predators (`adversary`) chase fast prey (`agent`) among obstacles."""
+
+    opposed = True
+    landmark_range = 0.9
+    _predator = Body(radius=0.075, solid=True, force=3.0, top_speed=1.0)
+    _prey = Body(radius=0.05, solid=True, force=4.0, top_speed=1.3)
+
+    num_good: int = setting(1, "The number of prey.", low=1, high=MOST_AGENTS)
+    num_adversaries: int = setting(3, "The number of predators.", low=1, high=MOST_AGENTS)
+    num_obstacles: int = setting(2, "The number of obstacles.", low=0, high=MOST_AGENTS)
+
+    def kinds(self) -> list[Kind]:
+        size = 2 + 2 * self.num_obstacles + 2 * self.num_adversaries + 4 * self.num_good
+        return [
+            Kind("adversary", self.num_adversaries, self._predator, size),
+            Kind("agent", self.num_good, self._prey, size - 2),
+        ]
+
+    def landmarks(self) -> list[Body]:
+        return [Body(radius=0.2, solid=True)] * self.num_obstacles
+
+    def observe(self, world: World) -> list[Array]:
+        count = self.num_adversaries
+        common = jnp.hstack([world.velocities, world.positions, world.to_landmarks(), world.to_others()])
+        fleeing = world.velocities[count:]
+        return [
+            jnp.hstack([common[:count], fleeing.reshape(1, -1).repeat(count, 0)]),
+            jnp.hstack([common[count:], fleeing[others(self.num_good)].reshape(self.num_good, -1)]),
+        ]
+
+    def rewards(self, world: World) -> Array:
+        predators, prey = jnp.split(world.positions, [self.num_adversaries])
+        caught = (distances(prey, predators) < self._predator.radius + self._prey.radius).sum(1)
+        out = jnp.abs(prey)
+        straying = jnp.where(out < 1, 10 * jnp.maximum(out - 0.9, 0), jnp.minimum(jnp.exp(2 * out - 2), 10)).sum(1)
+        return jnp.concatenate([jnp.full(self.num_adversaries, 10.0 * caught.sum()), -10.0 * caught - straying])
+
+    def colours(self, world: World) -> tuple[list[Colour], list[Colour]]:
+        return [*[_RED] * self.num_adversaries, *[_GREEN] * self.num_good], [_GREY] * self.num_obstacles
+
+
+class Adversary(ParticleTask):
+    """Physical deception: agents reach a goal without showing an adversary which landmark it is."""
+
+    opposed = True
+    metric_names = ("adversary_at_goal", "agent_at_goal")
+    _body, _landmark = Body(radius=0.15), Body(radius=0.08)
+
+    N: int = setting(2, "The number of agents besides the adversary, and of landmarks.", low=1, high=MOST_AGENTS)
+
+    def kinds(self) -> list[Kind]:
+        return [Kind("adversary", 1, self._body, 4 * self.N), Kind("agent", self.N, self._body, 4 * self.N + 2)]
+
+    def landmarks(self) -> list[Body]:
+        return [self._landmark] * self.N
+
+    def observe(self, world: World) -> list[Array]:
+        common = jnp.hstack([world.to_landmarks(), world.to_others()])
+        return [common[:1], jnp.hstack([_to_goal(world), common])[1:]]
+
+    def rewards(self, world: World) -> Array:
+        misses = length(_to_goal(world))
+        return jnp.concatenate([-misses[:1], jnp.full(self.N, misses[0] - misses[1:].min())])
+
+    def metrics(self, world: World) -> dict[str, Array]:
+        touching = length(_to_goal(world)) < self._body.radius + self._landmark.radius
+        return {"adversary_at_goal": touching[0], "agent_at_goal": touching[1:].any()}
+
+    def colours(self, world: World) -> tuple[list[Colour], list[Colour]]:
+        return [_RED, *[_BLUE] * self.N], [_GREEN if i == world.goals[0] else _GREY for i in range(self.N)]
+
+
+class Push(ParticleTask):
+    """Keep-away: an adversary who cannot see the goal pushes an agent off it."""
+
+    opposed = True
+    _landmark_colours = 0.1 + 0.8 * np.eye(3)[1:]
+    _agent_colours = 0.25 + 0.5 * np.eye(3)[1:]
+
+    def kinds(self) -> list[Kind]:
+        return [Kind("adversary", 1, Body(solid=True), 8), Kind("agent", 1, Body(solid=True), 19)]
+
+    def landmarks(self) -> list[Body]:
+        return [Body()] * 2
+
+    def observe(self, world: World) -> list[Array]:
+        velocities, landmarks, other = world.velocities, world.to_landmarks(), world.to_others()
+        colour, palette = jnp.asarray(self._agent_colours)[world.goals[0]], self._landmark_colours.ravel()
+        return [
+            jnp.hstack([velocities[0], landmarks[0], other[0]])[None],
+            jnp.hstack([velocities[1], _to_goal(world)[1], colour, landmarks[1], palette, other[1]])[None],
+        ]
+
+    def rewards(self, world: World) -> Array:
+        adversary, agent = length(_to_goal(world))
+        return jnp.stack([agent - adversary, -agent])
+
+    def colours(self, world: World) -> tuple[list[Colour], list[Colour]]:
+        return [_RED, self._agent_colours[world.goals[0]]], list(self._landmark_colours)
+
+
+def _to_goal(world: World) -> Array:
+    return world.landmarks[world.goals[:1]] - world.positions

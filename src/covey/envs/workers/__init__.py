@@ -1,0 +1,1 @@
+"""Pools that step many hosted environments, in this process or in worker processes."""

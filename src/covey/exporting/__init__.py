@@ -1,0 +1,1 @@
+"""The conversion of a policy to ONNX."""

@@ -1,0 +1,99 @@
+"""From a JAX function to an ONNX model that onnxruntime can run."""
+
+import logging
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import jax
+import jax.extend
+
+from covey.core.errors import RunError, import_extra
+from covey.exporting.signature import ExportSignature
+
+_OPSET = 21
+
+
+def to_onnx(signature: ExportSignature) -> Any:
+    converter = import_extra("jax2onnx", "onnx")
+    for name in ("jax2onnx", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    _do_without_broken_flax()
+    names, outputs = [tensor.name for tensor in signature.inputs], [tensor.name for tensor in signature.outputs()]
+    shapes = [jax.ShapeDtypeStruct(tensor.shape, tensor.dtype) for tensor in signature.inputs]
+
+    def step(*arrays: Any) -> list[Any]:
+        results = signature(dict(zip(names, arrays, strict=True)))
+        return [results[name] for name in outputs]
+
+    # Traced here, since the converter swaps JAX's functions for stricter ones while it traces. Without jit, a scan
+    # over one row leaves no loop.
+    with jax.disable_jit():
+        program = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(step)(*shapes))
+    try:
+        model = converter.to_onnx(program, shapes, opset=_OPSET, input_names=names, output_names=outputs)
+    except (NotImplementedError, ValueError, TypeError) as error:
+        raise RunError(f"jax2onnx cannot convert this policy: {error}") from error
+    _drop_unused(model.graph)
+    _work_around_onnxruntime(model)
+    try:
+        import_extra("onnxruntime", "onnx").InferenceSession(model.SerializeToString())
+    except Exception as error:  # its errors share no narrower class
+        raise RunError(f"onnxruntime cannot load this policy as jax2onnx converts it: {error}") from error
+    return model
+
+
+def _do_without_broken_flax() -> None:
+    """The converter hooks into Flax, which no policy uses. A new JAX can break Flax's import, as 0.12.2 does."""
+    try:
+        import_module("flax.nnx")
+    except ImportError:
+        system = import_module("jax2onnx.plugins.plugin_system")
+        system.import_all_plugins()
+        for name, plugin in list(system.PLUGIN_REGISTRY.items()):
+            if any(str(hook.target).startswith("flax.nnx") for hook in getattr(plugin, "binding_specs", list)()):
+                del system.PLUGIN_REGISTRY[name]
+
+
+def _work_around_onnxruntime(model: Any) -> None:
+    """onnxruntime cannot select between booleans, and by default takes a 0 in a new shape to mean "unchanged"."""
+    onnx, graph = import_extra("onnx", "onnx"), model.graph
+    make, kinds, nodes = onnx.helper.make_node, onnx.TensorProto, []
+    typed = (*graph.value_info, *graph.output)
+    booleans = {value.name for value in typed if value.type.tensor_type.elem_type == kinds.BOOL}
+    for node in graph.node:
+        if node.op_type == "Where" and (result := node.output[0]) in booleans:
+            (condition, *cases), names = node.input, [f"{result}_as_bytes_{i}" for i in range(3)]
+            nodes += [make("Cast", [case], [name], to=kinds.UINT8) for case, name in zip(cases, names, strict=False)]
+            nodes += [
+                make("Where", [condition, *names[:2]], names[2:]),
+                make("Cast", names[2:], [result], to=kinds.BOOL),
+            ]
+        elif node.op_type == "Reshape":
+            nodes.append(make("Reshape", node.input, node.output, allowzero=1))
+        else:
+            nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _drop_unused(graph: Any) -> None:
+    needed, nodes = {value.name for value in graph.output}, list[Any]()
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(_read_by(node))
+            nodes.insert(0, node)
+    kept = {"node": nodes} | {
+        field: [value for value in getattr(graph, field) if value.name in needed]
+        for field in ("input", "initializer", "value_info")
+    }
+    for field, values in kept.items():
+        graph.ClearField(field)
+        getattr(graph, field).extend(values)
+
+
+def _read_by(node: Any) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)

@@ -1,0 +1,1 @@
+"""Neural networks: layers, recurrent cells, attention, mixers and action distributions."""

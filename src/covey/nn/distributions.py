@@ -1,0 +1,96 @@
+"""The distribution over an action: masked categorical heads and a diagonal Gaussian."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from covey.core.arrays import with_leading_axes
+from covey.core.specs import Roster
+from covey.core.steps import Action, TimeStep
+from covey.core.team import Team
+
+# Finite, because −∞ times a probability of zero is NaN.
+_ILLEGAL = -1e30
+_LOG_STD_RANGE = (-5.0, 2.0)
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def mask_illegal(scores: Float[Array, "... choice"], legal: Bool[Array, "... choice"]) -> Float[Array, "... choice"]:
+    return jnp.where(legal, scores, _ILLEGAL)
+
+
+def split_outputs(team: Roster, outputs: Float[Array, "... action_size"]) -> tuple[Array, Array]:
+    """A network's outputs as scores by [head, choice], and the continuous part."""
+    scores, vector = jnp.split(outputs, [team.heads * team.choices], -1)
+    return scores.reshape(*outputs.shape[:-1], team.heads, team.choices), vector
+
+
+def action_features(team: Roster, action: Action) -> Float[Array, "... agent action_size"]:
+    """An action as a network's input: one-hot heads, then the vector as far as its bounds let it go."""
+    one_hot = jax.nn.one_hot(action.discrete, team.choices)
+    flat = one_hot.reshape(*one_hot.shape[:-2], team.heads * team.choices)
+    return jnp.concatenate([flat, within_bounds(team, action.continuous)], -1)
+
+
+def within_bounds(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
+    return vector.clip(*(with_leading_axes(jnp.asarray(bound), vector) for bound in team.unit_bounds))
+
+
+class ActionNoise(NamedTuple):
+    gumbel: Float[Array, "agent head choice"]
+    normal: Float[Array, "agent dim"]
+
+    @classmethod
+    def draw(cls, team: Roster, key: PRNGKeyArray, batch: tuple[int, ...] = ()) -> Self:
+        gumbel_key, normal_key = jax.random.split(key) if team.heads and team.dims else (key, key)
+        return cls(
+            jax.random.gumbel(gumbel_key, (*batch, team.size, team.heads, team.choices)),
+            jax.random.normal(normal_key, (*batch, team.size, team.dims)),
+        )
+
+    def uniform(self, team: Team, step: TimeStep) -> Action:
+        """A legal action, drawn uniformly."""
+        choices = mask_illegal(self.gumbel, team.legal(step)).argmax(-1)
+        return Action(choices, jnp.where(team.real_dims, 2 * ndtr(self.normal) - 1, 0))
+
+
+class ActionDistribution(NamedTuple):
+    """Each agent's distribution. Padded heads and dimensions add nothing to log-probabilities or entropy."""
+
+    log_probs: Float[Array, "... agent head choice"]
+    mean: Float[Array, "... agent dim"]
+    log_std: Float[Array, "... agent dim"]
+    real_dims: Bool[Array, "... agent dim"]
+
+    @classmethod
+    def of(cls, team: Roster, outputs: Array, legal: Array, log_std: Float[Array, "agent dim"]) -> Self:
+        logits, mean = split_outputs(team, outputs)
+        # The gradient passes the bounds, or a value that once crossed one could never come back.
+        log_std += jax.lax.stop_gradient(log_std.clip(*_LOG_STD_RANGE) - log_std)
+        return cls(
+            jax.nn.log_softmax(mask_illegal(logits, legal)),
+            mean,
+            with_leading_axes(log_std, mean),
+            with_leading_axes(jnp.asarray(team.real_dims), mean),
+        )
+
+    def sample(self, noise: ActionNoise) -> Action:
+        vector = self.mean + jnp.exp(self.log_std) * noise.normal
+        return Action((self.log_probs + noise.gumbel).argmax(-1), vector * self.real_dims)
+
+    def mode(self) -> Action:
+        return Action(self.log_probs.argmax(-1), self.mean * self.real_dims)
+
+    def log_prob(self, action: Action) -> Float[Array, "... agent"]:
+        taken = jax.nn.one_hot(action.discrete, self.log_probs.shape[-1], dtype=bool)
+        z = (action.continuous - self.mean) * jnp.exp(-self.log_std)
+        gaussian = (-0.5 * z**2 - self.log_std - _HALF_LOG_TAU) * self.real_dims
+        return jnp.where(taken, self.log_probs, 0).sum((-2, -1)) + gaussian.sum(-1)
+
+    def entropy(self) -> Float[Array, "... agent"]:
+        gaussian = (self.log_std + 0.5 + _HALF_LOG_TAU) * self.real_dims
+        return gaussian.sum(-1) - (jnp.exp(self.log_probs) * self.log_probs).sum((-2, -1))

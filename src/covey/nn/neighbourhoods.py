@@ -1,0 +1,35 @@
+"""The mean action of each agent's neighbours."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from covey.core.arrays import gather_around, zero_unless
+from covey.core.steps import TimeStep
+from covey.core.team import Team
+
+_LARGEST_DENSE_TEAM = 128  # up to here, one product over all pairs is quicker than looking around on a grid
+
+
+def mean_action(team: Team, step: TimeStep, actions: Float[Array, "agent size"], radius: float) -> Array:
+    """Over the team-mates that acted, never oneself, and zeros if there are none.
+
+    They are those within `radius` if it is set and there are positions; else the step's neighbours; else all.
+    """
+    counted = zero_unless(step.acting, jnp.concatenate([actions, jnp.ones((team.size, 1))], 1))
+    positions, neighbours = step.links.positions if radius else None, step.links.neighbours
+    reach, grid = int(radius), team.env.links.grid
+    if positions is not None and grid and team.size > _LARGEST_DENSE_TEAM:
+        cells, square = positions.astype(jnp.int32), np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
+        ids = jnp.zeros((grid, grid), jnp.int32).at[jnp.where(step.acting, cells[:, 1], grid), cells[:, 0]]
+        disc = square[np.square(square).sum(1) <= radius**2].astype(np.int32)
+        positions, neighbours = None, gather_around(ids.set(jnp.arange(team.size) + 1, mode="drop"), cells, disc) - 1
+    if positions is not None:
+        near = jnp.asarray(sum(jnp.square(axis[:, None] - axis[None]) for axis in positions.T)) <= radius**2
+        totals = (near & ~jnp.eye(team.size, dtype=bool)).astype(counted.dtype) @ counted
+    elif neighbours is not None:
+        others = jnp.where(neighbours == jnp.arange(team.size)[:, None], -1, neighbours)
+        totals = jnp.pad(counted, ((0, 1), (0, 0)))[others].sum(1)
+    else:
+        totals = counted.sum(0, keepdims=True) - counted
+    return totals[:, :-1] / jnp.maximum(totals[:, -1:], 1)

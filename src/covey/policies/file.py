@@ -1,0 +1,129 @@
+"""The policy file: each team's weights, with all that is needed to rebuild its policy."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from covey.algorithms.fixed import Frozen, Trained, policy_template
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.errors import InputError
+from covey.core.origins import origin_of
+from covey.core.specs import EnvSpec, Side
+from covey.core.team import Team
+from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.naming import sides_like
+from covey.registry import stored_algorithm_class
+from covey.storage.files import Arrays, load_arrays, save_arrays
+from covey.storage.migrations import migrate_arrays, migrate_policy, with_later_settings
+from covey.storage.trees import from_arrays, to_arrays
+from covey.training.assignment import AssignedTeam, Policies, TeamAssignment
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    adapter: Adapter
+    members: tuple[AssignedTeam, ...]  # each `Frozen`
+    environment: Mapping[str, Any]  # its name and options, and how it was played
+    steps: int
+    learners: tuple[str, ...]  # the teams that the run trained
+
+    @classmethod
+    def of(
+        cls,
+        adapter: Adapter,
+        assignment: TeamAssignment,
+        policies: Policies,
+        environment: Mapping[str, Any],
+        steps: int,
+    ) -> Self:
+        members = [
+            AssignedTeam(
+                team, algo if isinstance(algo, Frozen) else Frozen.of(Trained(algo, team, policies[team.name]))
+            )
+            for team, algo in (assignment.learners if assignment.side_swap else assignment.members)
+        ]
+        if assignment.side_swap:  # the learner plays both sides
+            members = [
+                AssignedTeam(Team.of(adapter.spec, s.name, s.agents), members[0].algorithm) for s in adapter.spec.sides
+            ]
+        learners = [team.name for team, _ in (members if assignment.side_swap else assignment.learners)]
+        return cls(adapter, tuple(members), environment, steps, tuple(learners))
+
+    def write(self, path: Path) -> None:
+        arrays: Arrays = {}
+        teams = []
+        for i, (team, frozen) in enumerate(self.members):
+            algorithm, trained_as, policy, member = _trained(frozen)
+            arrays |= to_arrays(policy, f"team{i}")
+            teams.append({
+                "name": team.name,
+                "agents": team.agents,
+                "algorithm": algorithm.name,
+                "origin": origin_of(type(algorithm)),
+                "member": member,
+                "settings": algorithm.values(),
+                "own_encoder": algorithm.encoder is not None,
+                "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
+            })  # fmt: skip
+        about = {
+            "steps": self.steps,
+            "environment": self.environment,
+            "adapter": self.adapter.to_json(),
+            "teams": teams,
+            "learners": self.learners,
+        }
+        save_arrays(path, arrays, about)
+
+    @classmethod
+    def read(cls, path: Path, encoder: EncoderFactory | None = None) -> Self:
+        arrays, about = load_arrays(path)
+        about = migrate_policy(about)
+        adapter, members = Adapter.from_json(about["adapter"]), []
+        for i, entry in enumerate(about["teams"]):
+            if entry["own_encoder"] and encoder is None:
+                raise InputError(
+                    f"{path} was trained with your own encoder, which it cannot hold. Pass it as encoder=."
+                )
+            kind = stored_algorithm_class(entry["algorithm"], entry["origin"])
+            algorithm = kind(**with_later_settings(kind, entry["settings"]))
+            algorithm = algorithm.replace(encoder=encoder) if entry["own_encoder"] else algorithm
+            trained_as = entry["trained_as"]
+            team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
+            template, prefix = policy_template(algorithm, team), f"team{i}"
+            try:
+                policy = from_arrays(template, migrate_arrays(arrays, about["format"], template, prefix), prefix)
+            except InputError as error:
+                raise InputError(
+                    f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
+                ) from None
+            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"]))
+            members.append(AssignedTeam(Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
+        return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]))
+
+    def teams_in(self, spec: EnvSpec) -> list[Team]:
+        """Its teams in an environment that may have more or fewer agents in each role."""
+        teams = tuple(Side(team.name, team.agents) for team, _ in self.members)
+        if (found := sides_like(dataclasses.replace(self.adapter.spec, sides=teams), spec)) is None:
+            raise InputError(
+                f"The policy was trained for {', '.join(self.adapter.spec.agents[:8])}, but this environment has "
+                f"{', '.join(spec.agents[:8])}. Give it the options that the policy was trained with."
+            )
+        return [Team.of(spec, side.name, side.agents) for side in found]
+
+    def playing(self, team: Team) -> Frozen:
+        """The stored policy for the agents of `team`."""
+        for stored, frozen in self.members:
+            if set(team.agents) <= set(stored.agents):
+                return Frozen.of(_trained(frozen))
+        for stored, frozen in self.members:  # with more agents than in training
+            if {role.name for role in team.roles} <= {role.name for role in stored.roles}:
+                return Frozen.of(_trained(frozen))
+        held = "; ".join(", ".join(stored.agents[:8]) for stored, _ in self.members)
+        raise InputError(f"No team of the saved policy has the agents {', '.join(team.agents[:8])}. It has: {held}.")
+
+
+def _trained(frozen: Algorithm[Any]) -> Trained:
+    assert isinstance(frozen, Frozen)
+    return frozen.trained

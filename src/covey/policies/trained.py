@@ -1,0 +1,217 @@
+"""A trained policy that acts on PettingZoo's dictionaries, with no environment at hand."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from covey.algorithms.fixed import Frozen
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.errors import InputError, unknown
+from covey.core.specs import Role, Roster
+from covey.core.team import Team
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.descriptions import MASK_KEY
+from covey.envs.spaces.mapping import Slot
+from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
+from covey.envs.spaces.rows import Rows, float_arrays
+from covey.policies.file import PolicyFile
+from covey.registry import make_wrapper
+from covey.storage.folder import find_policy
+from covey.training.assignment import (
+    AssignedTeam,
+    ByTeam,
+    Message,
+    Policies,
+    TeamAssignment,
+    act_in_evaluation,
+    initial_memories,
+)
+from covey.training.devices import jit
+from covey.training.jax_settings import in_32_bits
+from covey.training.seeds import derive_key
+from covey.training.side_swap import are_alike
+
+
+class _Compiled(NamedTuple):
+    act: Any
+    weights: list[Any]
+    first_memories: ByTeam
+    assignment: TeamAssignment
+    policies: Policies
+
+
+class TrainedPolicy:
+    """What `covey.load` gives. Call `reset` at the start of each episode, and `act` on each step."""
+
+    def __init__(self, file: PolicyFile, sample: bool | None = None, member: int | None = None) -> None:
+        if member is not None:
+            require_ensemble([file])
+        self._file, self._sample, self._member = file, sample, member
+        self._wrapper = make_wrapper(file.adapter.wrapper)
+        self._set_agents(file.adapter.spec.roles)
+        self._anonymous: dict[Hashable, str] = {}
+        self._memories: Any = None
+        self.reset()
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return self._spec.agents
+
+    @property
+    def steps(self) -> int:
+        """How long it had been trained."""
+        return self._file.steps
+
+    @property
+    def messages(self) -> dict[str, Message]:
+        """What each agent that spoke in the last call of `act` said."""
+        with in_32_bits():
+            return self._compiled.assignment.messages(self._compiled.policies, self._memories) if self._time else {}
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. With a seed, sampled actions repeat."""
+        self._key = derive_key("act", secrets.randbits(64) if seed is None else seed)
+        self._time = 0
+
+    def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Mapping[Any, Any] | None = None) -> Any:
+        """An action for each agent in `observations`. Masks are read from there or from `infos`.
+
+        Give all who are to act in one call, and leave out those who have just died. An agent that is left out keeps its
+        memory, and is silent. A Gymnasium tuple of observations gives a tuple of actions.
+        """
+        if not isinstance(observations, Mapping):
+            if not isinstance(observations, tuple | list) or len(observations) != len(self.agents):
+                raise InputError(f"act() takes a dict of observations by agent, such as {{{self.agents[0]!r}: ...}}.")
+            masks = (infos or {}).get(MASK_KEY)
+            masks = [masks] * len(observations) if masks is None or len(observations) == 1 else masks
+            names = [f"agent_{i}" for i in range(len(observations))]
+            own_infos = {name: {MASK_KEY: mask} for name, mask in zip(names, masks, strict=True)}
+            return tuple(self.act(dict(zip(names, observations, strict=True)), own_infos).values())
+        if self._wrapper:
+            seen, infos = self._wrapper.observe(observations)
+            return self._wrapper.act(self._act(seen or observations, infos))
+        return self._act(observations, infos)
+
+    @in_32_bits()
+    def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        if not self._time:
+            self._add_new_agents(observations)
+        slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
+        if not slots:
+            if observations:
+                raise unknown("agent", next(iter(observations)), self.agents)
+            return {}
+        self._fill_row(slots, observations, infos or {})
+        act, weights, first_memories, *_ = self._compiled
+        memories = self._memories if self._time else first_memories
+        self._memories, (discrete, unit) = act(weights, memories, self._row, self._key, np.int32(self._time))
+        self._time += 1
+        choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
+        return {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
+
+    def __repr__(self) -> str:
+        teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
+        return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
+
+    def _set_agents(self, roles: tuple[Role, ...]) -> None:
+        file, trained = self._file, self._file.adapter.spec
+        wanted = [name for _, frozen in file.members for name in frozen.reads_links()]
+        links, sides = dataclasses.replace(trained.links.only(wanted), grid=0), sides_like(trained, Roster(roles))
+        adapter = file.adapter.with_spec(roles=roles, sides=sides, masked=trained.heads > 0, state=None, links=links)
+        self._members = tuple(AssignedTeam(team, self._playing(team)) for team in file.teams_in(adapter.spec))
+        self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
+        self._slots = adapter.slots(self._row)
+        self._prefixes = {prefix(agent) for agent in self._slots}
+        vars(self).pop("_compiled", None)
+
+    def _add_new_agents(self, agents: Iterable[Hashable]) -> None:
+        """For agents beyond those of training, if the weights do not depend on their number."""
+        before = self._spec.roles
+        new = [agent for agent in agents if isinstance(agent, str) and agent not in self._slots]
+        roles = tuple(
+            dataclasses.replace(role, agents=(*role.agents, *(agent for agent in new if prefix(agent) == role.name)))
+            for role in before
+        )
+        if roles != before:
+            try:
+                self._set_agents(roles)
+                self._compiled  # noqa: B018
+            except InputError:
+                self._set_agents(before)  # and the stranger is then refused by name
+
+    def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
+        trained = self._file.playing(team).trained.only(self._member if member is None else member)
+        return Frozen.of(trained, self._sample if sample is None else sample)
+
+    def _on_both_sides(self) -> "TrainedPolicy":
+        """A run that trained one of two like sides plays both with that policy, and not with the one that it faced."""
+        file, teams = self._file, [team for team, _ in self._file.members]
+        if len(teams) != 2 or len(file.learners) != 1 or not are_alike(*teams):
+            return self
+        learner = next(frozen for team, frozen in file.members if team.name in file.learners)
+        members = tuple(AssignedTeam(team, learner) for team in teams)
+        return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
+
+    def _slot(self, agent: Hashable) -> Slot | None:
+        """None for a key that is no agent, since an environment may add some."""
+        name = agent_name(agent) or self._anonymous.setdefault(agent, anonymous_name(len(self._anonymous)))
+        if name not in self._slots and (not isinstance(agent, str) or prefix(agent) in self._prefixes):
+            raise InputError(f"This policy has no agent {name!r}. It was trained for {', '.join(self.agents[:12])}.")
+        return self._slots.get(name)
+
+    def _fill_row(self, slots: Mapping[Any, Slot], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        row = self._row
+        for slot in self._slots.values():
+            if row.alive[slot.index]:
+                slot.clear()
+        row.first[...], row.alive[:] = self._time == 0, False
+        row.alive[[slot.index for slot in slots.values()]] = True
+        row.acting[:] = row.alive
+        try:
+            for agent, slot in slots.items():
+                slot.write(observations[agent], infos.get(agent), acting=True)
+            if not all(np.isfinite(array).all() for array in float_arrays(row)):
+                for slot in slots.values():
+                    slot.require_finite()
+        except ContractError as violation:
+            raise InputError(f"This does not fit the policy: {violation}.") from None
+
+    @cached_property
+    def _compiled(self) -> _Compiled:
+        assignment = TeamAssignment(self._spec, self._members)
+        policies = assignment.fixed_policies()
+        weights, structure = jax.tree.flatten(policies)
+        act = jit(lambda weights, *rest: act_in_evaluation(assignment, jax.tree.unflatten(structure, weights), *rest))
+        return _Compiled(act, weights, jit(lambda all: initial_memories(all, ()))(policies), assignment, policies)
+
+
+def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
+    return [algorithm for policy in policies for _, algorithm in policy._members]
+
+
+def require_ensemble(files: Iterable[PolicyFile]) -> None:
+    if not any(file.playing(team).trained.playing.members() for file in files for team, _ in file.members):
+        raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
+
+
+@in_32_bits()
+def load(
+    run: str | os.PathLike[str],
+    *,
+    encoder: EncoderFactory | None = None,
+    sample: bool | None = None,
+    member: int | None = None,
+) -> TrainedPolicy:
+    """Load the last policy of a run, or `RUN@best` or `RUN@STEP`.
+
+    It needs no environment, and imports nothing that the folder names. Give `encoder` if the run had one. It acts
+    greedily or by sampling as the run's evaluations did, unless `sample` says otherwise. An ensemble draws a member
+    for each episode, unless `member` names one, from 0.
+    """
+    return TrainedPolicy(PolicyFile.read(find_policy(os.fspath(run))[1], encoder), sample, member)

@@ -1,0 +1,140 @@
+"""`--init`: a new run that starts from a saved policy."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from covey.algorithms.fixed import Trained, require_same_spaces
+from covey.algorithms.opponent import Opponent
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.errors import InputError
+from covey.core.steps import Progress
+from covey.core.team import Team
+from covey.nn.networks import NetworkSettings
+from covey.policies.file import PolicyFile
+from covey.storage.files import Arrays, Damaged, load_arrays
+from covey.storage.folder import RunFolder, find_policy
+from covey.storage.migrations import migrate_arrays
+from covey.storage.trees import named_leaves, take_leaf, with_leaves
+from covey.training.assignment import AssignedTeam, ByTeam, TeamAssignment
+
+_START = Progress(0.0, 1.0)  # type: ignore[arg-type]
+
+
+class InitialWeights(NamedTuple):
+    """Arrays for the teams' first states, by their places among each state's leaves."""
+
+    leaves: dict[str, dict[int, Any]]
+    notes: list[str]
+
+    def into(self, states: ByTeam, assignment: TeamAssignment) -> ByTeam:
+        states = dict(states)
+        for name, new in self.leaves.items():
+            leaves, structure = jax.tree.flatten(states[name])
+            leaves = [jnp.array(new[i]) if i in new else leaf for i, leaf in enumerate(leaves)]
+            states[name] = jax.tree.unflatten(structure, leaves)
+        for team, algorithm in assignment.members:
+            if isinstance(algorithm, Opponent):
+                states[team.name] = algorithm.copying(states[algorithm.seat.name])
+        return states
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    file: PolicyFile
+    path: Path
+    folder: RunFolder
+
+    @classmethod
+    def read(cls, reference: str, encoder: EncoderFactory | None) -> Self:
+        folder, path = find_policy(os.fspath(reference))
+        return cls(PolicyFile.read(path, encoder), path.resolve(), folder)
+
+    def architecture(self, algorithm: Algorithm[Any], side: str) -> dict[str, Any]:
+        """The saved policy's network settings, which the new run takes in place of its defaults."""
+        learners = [team for team, _ in self.file.members if team.name in self.file.learners]
+        team = next((team for team in learners if team.name == side), learners[0])
+        saved = self.file.playing(team).trained.algorithm.values()
+        return {name: saved[name] for name in NetworkSettings.options() if name in saved.keys() & algorithm.options()}
+
+    def initial_weights(self, assignment: TeamAssignment) -> InitialWeights:
+        checkpoint, initial_weights = self._checkpoint(), InitialWeights({}, [])
+        for team, algorithm in assignment.learners:
+            trained = self._trained(team)
+            shapes, leaves = self._policy_leaves(trained, AssignedTeam(team, algorithm), assignment)
+            whole = {}
+            if checkpoint and algorithm.name == trained.algorithm.name:
+                prefix = f"state/learners/{trained.team.name}"
+                whole = _learned_leaves(shapes, algorithm, migrate_arrays(*checkpoint, shapes, prefix), prefix)
+            initial_weights.leaves[team.name] = leaves | whole
+            initial_weights.notes.append(
+                f"Team {team.name!r} starts from the policy of step {self.file.steps:,} in {self.folder.path}, "
+                + ("with all that was learned beside it." if whole else "and any critic or mixer starts afresh.")
+            )
+        return initial_weights
+
+    def _trained(self, team: Team) -> Trained:
+        try:
+            return self.file.playing(team).trained
+        except InputError:
+            if len(self.file.members) > 1:
+                raise
+            return self.file.playing(self.file.members[0].team).trained  # for agents with other names
+
+    def _checkpoint(self) -> tuple[Arrays, int] | None:
+        """The arrays and the format of the one that was written with this policy, if the run still has it."""
+        path = self.folder.checkpoint_path(self.file.steps)
+        if not path.exists():
+            return None
+        try:
+            arrays, about = load_arrays(path)
+        except Damaged:
+            return None
+        return arrays, about["format"]
+
+    def _policy_leaves(
+        self, trained: Trained, member: AssignedTeam, assignment: TeamAssignment
+    ) -> tuple[Any, dict[int, Any]]:
+        """The shapes of the new state, and the saved arrays for those of its leaves that make up its policy."""
+        (team, algorithm), weights, places = member, jax.tree.leaves(trained.policy), dict[int, int]()
+        require_same_spaces(team, trained.team, by_name=False)
+        ours, theirs = algorithm.values(), trained.algorithm.values()
+        for name in NetworkSettings.options().keys() & ours.keys() & theirs.keys():
+            if ours[name] != theirs[name]:
+                raise InputError(f"The policy of --init has {name} = {theirs[name]}, not {ours[name]}. Leave that out.")
+
+        def start() -> Any:
+            state = algorithm.init(team, assignment.shape, jax.random.key(0))
+            policy = algorithm.policy(state, jax.tree.map(jnp.asarray, _START))
+            if list(map(jnp.shape, jax.tree.leaves(policy))) == list(map(jnp.shape, weights)):
+                # A target network starts as the very arrays of the trained one, so it is found too.
+                numbers = {id(leaf): number for number, leaf in enumerate(jax.tree.leaves(policy))}
+                places.update({i: numbers[id(x)] for i, x in enumerate(jax.tree.leaves(state)) if id(x) in numbers})
+            return state
+
+        shapes = jax.eval_shape(start)
+        if not places:
+            raise InputError(
+                f"The policy of --init is {trained.algorithm.name}'s for {trained.team.size} agents, and does not fit "
+                f"{algorithm.name} for {team.size}. Use an algorithm of its family, with its settings (--config "
+                f"{self.folder.config_path}). Only one trained with --algo.no-agent-ids takes any number of agents."
+            )
+        return shapes, {place: weights[number] for place, number in places.items()}
+
+
+def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, prefix: str) -> dict[int, Any]:
+    """All that the algorithm names as learned, or nothing if some of it is missing or does not fit."""
+    parts, unused = tuple(f"{prefix}/{part}/" for part in algorithm.learned), dict(checkpoint)
+    try:
+        leaves = [
+            take_leaf(like, unused, name) if f"{name}/".startswith(parts) else like
+            for name, like in named_leaves(shapes, prefix).items()
+        ]
+    except InputError:
+        return {}
+    filled = jax.tree.leaves(with_leaves(shapes, leaves))
+    return {place: leaf for place, leaf in enumerate(filled) if not isinstance(leaf, jax.ShapeDtypeStruct)}

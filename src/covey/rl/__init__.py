@@ -1,0 +1,1 @@
+"""The building blocks of reinforcement learning: losses, returns, replay, normalisers and exploration."""

@@ -1,0 +1,188 @@
+"""Running moments, which make learning indifferent to the scale of observations and returns."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from covey.core.arrays import with_leading_axes, zero_unless
+from covey.core.specs import ObservationSpec, Roster
+from covey.core.steps import Observation, TimeStep
+from covey.core.team import Team, join_observations, joined_spec
+from covey.nn.many_roles import PaddedObservations, RoleGrid, StackedRoles
+
+_CLIP = 10.0
+
+
+class Moments(NamedTuple):
+    """The mean and variance of each entry of a last axis."""
+
+    count: Float[Array, ""]  # type: ignore[assignment]
+    mean: Float[Array, " size"]
+    variance: Float[Array, " size"]
+
+    @classmethod
+    def start(cls, size: int) -> Self:
+        return cls(jnp.zeros(()), jnp.zeros(size), jnp.ones(size))
+
+    @property
+    def scale(self) -> Float[Array, " size"]:
+        # The floor is relative, so that rounding in a large constant is not blown up and a tiny signal still is.
+        return jnp.maximum(jnp.sqrt(self.variance), 1e-5 * jnp.abs(self.mean) + 1e-12)
+
+    def update(self, values: Float[Array, "... size"], valid: Bool[Array, "..."], decay: float = 1.0) -> "Moments":
+        """Take in the valid values (`valid` covers the leading axes), after discounting the old ones by `decay`."""
+        axes = tuple(range(values.ndim - 1))
+        values = values.astype(jnp.float32)
+        added = valid.sum(dtype=jnp.float32) * (values[..., :1].size // valid.size)
+        count = decay * self.count + added
+        mean = zero_unless(valid, values).sum(axes) / jnp.maximum(added, 1)
+        deviations = zero_unless(valid, values - with_leading_axes(mean, values))
+        error = deviations.sum(axes) / jnp.maximum(added, 1)  # what rounding left in the first pass
+        variance = jnp.maximum(jnp.square(deviations).sum(axes) / jnp.maximum(added, 1) - error**2, 0)
+        share, shift = added / jnp.maximum(count, 1), mean + error - self.mean
+        pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
+        return Moments(count, self.mean + share * shift, pooled)
+
+    def normalise(self, values: Float[Array, "... size"]) -> Float[Array, "... size"]:
+        return (values - with_leading_axes(self.mean, values)) * with_leading_axes(1 / self.scale, values)
+
+
+class RoleMoments(NamedTuple):
+    """The moments of a number that each agent has, such as its return, pooled within each role."""
+
+    roles: tuple[Moments, ...] | StackedRoles
+
+    @classmethod
+    def start(cls, team: Roster) -> Self:
+        if grid := RoleGrid.of(team):
+            return cls(_stacked_moments(Moments.start(1), grid, [1] * len(team.roles)))
+        return cls(tuple(Moments.start(1) for _ in team.roles))
+
+    def update(
+        self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0
+    ) -> "RoleMoments":
+        if isinstance(self.roles, StackedRoles):
+            return RoleMoments(_update_stacked(self.roles, values[..., None], valid, decay))
+        pairs = zip(self.roles, team.slices, strict=True)
+        return RoleMoments(tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs))
+
+    def normalise(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        return self._by_agent(team).normalise(values)
+
+    def restore(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        moments = self._by_agent(team)
+        return values * with_leading_axes(moments.scale, values) + with_leading_axes(moments.mean, values)
+
+    def _by_agent(self, team: Roster) -> Moments:
+        sizes = [len(role.agents) for role in team.roles]
+        if isinstance(self.roles, StackedRoles):
+            count, mean, variance = self.roles.tree
+            return Moments(count[0], *(x[np.repeat(range(len(sizes)), sizes), 0] for x in (mean, variance)))
+        counts, means, variances = zip(*self.roles, strict=True)
+        return Moments(counts[0], *(jnp.concatenate(list(map(jnp.repeat, part, sizes))) for part in (means, variances)))
+
+
+class Normaliser(NamedTuple):
+    """Standardises one kind of observation: the vector by entry, and images by channel.
+
+    With no moments it only converts images to floats, bytes to between 0 and 1.
+    """
+
+    moments: tuple[Moments, ...] | None
+
+    @classmethod
+    def start(cls, spec: ObservationSpec, enabled: bool) -> Self:
+        sizes = (spec.size, *(image.shape[-1] for image in spec.images))
+        return cls(tuple(map(Moments.start, sizes)) if enabled else None)
+
+    def update(self, observation: Observation, valid: Bool[Array, "..."]) -> "Normaliser":
+        if self.moments is None:
+            return self
+        arrays = (observation.vector, *observation.images)
+        return Normaliser(tuple(m.update(array, valid) for m, array in zip(self.moments, arrays, strict=True)))
+
+    def __call__(self, observation: Observation) -> Observation:
+        if self.moments is None:
+            return observation._replace(
+                images=tuple(i / 255 if i.dtype == jnp.uint8 else i for i in observation.images)
+            )
+        arrays = (observation.vector, *observation.images)
+        vector, *images = (m.normalise(a).clip(-_CLIP, _CLIP) for m, a in zip(self.moments, arrays, strict=True))
+        return Observation(vector, tuple(images))
+
+
+class TeamNormaliser(NamedTuple):
+    """A `Normaliser` for each role. Absent agents are not counted, and read as zeros."""
+
+    roles: tuple[Normaliser, ...] | StackedRoles
+
+    @classmethod
+    def start(cls, team: Roster, enabled: bool) -> Self:
+        if grid := RoleGrid.of(team):
+            return cls(_stacked_moments(Normaliser.start(ObservationSpec(max(grid.sizes)), enabled), grid, grid.sizes))
+        return cls(tuple(Normaliser.start(role.observation, enabled) for role in team.roles))
+
+    def update(self, steps: TimeStep) -> "TeamNormaliser":
+        if isinstance(self.roles, StackedRoles):
+            padded = PaddedObservations.of(steps.observations, self.roles.grid)
+            return TeamNormaliser(_update_stacked(self.roles, Observation(padded.vector), steps.alive))
+        return TeamNormaliser(tuple(n.update(*seen) for n, seen in zip(self.roles, _by_role(steps), strict=True)))
+
+    def __call__(self, steps: TimeStep) -> tuple[Observation, ...]:
+        if not isinstance(self.roles, StackedRoles):
+            pairs = zip(self.roles, _by_role(steps), strict=True)
+            return tuple(zero_unless(alive, normaliser(observation)) for normaliser, (observation, alive) in pairs)
+        grid, axis = self.roles.grid, steps.first.ndim
+        raw = Observation(grid.to_grid(PaddedObservations.of(steps.observations, grid).vector, axis))
+        normalised = jax.vmap(Normaliser.__call__, (0, axis), axis)(self.roles.tree, raw).vector
+        padded: Any = PaddedObservations(zero_unless(steps.alive, grid.to_agents(normalised, axis)), grid)
+        return padded if isinstance(steps.observations, PaddedObservations) else tuple(padded)
+
+
+def _stacked_moments(widest: Any, grid: RoleGrid, sizes: Sequence[int]) -> StackedRoles:
+    """A copy of `Moments`, or of a `Normaliser`, for each role."""
+    stacked = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(sizes), *x.shape)), widest)
+    shapes = tuple(tuple((size,) * x.ndim for x in jax.tree.leaves(widest)) for size in sizes)
+    return StackedRoles(stacked, grid, shapes)
+
+
+def _update_stacked(roles: StackedRoles, values: Any, valid: Bool[Array, "... agent"], *more: Any) -> StackedRoles:
+    axis = valid.ndim - 1
+    by_role = jax.tree.map(lambda x: roles.grid.to_grid(x, axis), (values, valid))
+    updated = jax.vmap(lambda own, arguments: own.update(*arguments, *more), (0, axis))(roles.tree, by_role)
+    return StackedRoles(updated, roles.grid, roles.shapes)
+
+
+def _by_role(steps: TimeStep) -> list[tuple[Observation, Array]]:
+    pairs, start = [], 0
+    for observation in steps.observations:
+        pairs.append((observation, steps.alive[..., start : (start := start + observation.vector.shape[-2])]))
+    return pairs
+
+
+class StateNormaliser(NamedTuple):
+    """The normalised global state or, where there is none, the joined observations and who is present."""
+
+    normaliser: Normaliser | None
+
+    @classmethod
+    def start(cls, state: ObservationSpec | None, enabled: bool) -> Self:
+        return cls(None if state is None else Normaliser.start(state, enabled))
+
+    @staticmethod
+    def spec(team: Team) -> ObservationSpec:
+        return team.state or joined_spec(team)
+
+    def update(self, steps: TimeStep) -> "StateNormaliser":
+        if self.normaliser is None or steps.state is None:
+            return self
+        return StateNormaliser(self.normaliser.update(steps.state, ~steps.terminal))
+
+    def __call__(self, steps: TimeStep, observations: tuple[Observation, ...]) -> Observation:
+        if self.normaliser is not None and steps.state is not None:
+            return self.normaliser(steps.state)
+        return join_observations(observations, steps.alive)

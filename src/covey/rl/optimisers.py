@@ -1,0 +1,54 @@
+"""Gradient steps and schedules."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from covey.core.arrays import Tree
+from covey.core.packing import FlatTree
+from covey.core.settings import Settings, setting
+from covey.core.steps import Progress
+
+
+def linear_schedule(start: float, end: float, progress: Progress, over: float = 1.0) -> Float[Array, ""]:
+    """From `start` to `end` over the first share `over` of the run, then level."""
+    return start + (end - start) * jnp.minimum(progress.fraction / over, 1)
+
+
+class OptimiserSettings(Settings):
+    lr: float = setting(1e-3, "The learning rate at the start.", above=0)
+    lr_end: float = setting(0.0, "The last learning rate, as a share of the first; 1 keeps it constant.", low=0)
+    optimiser: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
+    momentum: float = setting(0.9, "Adam's β₁, or the momentum of RMSprop's steps.", low=0, high=0.9999)
+    max_grad_norm: float = setting(
+        0.5, "Clip gradients to this norm, taken over all of a team's agents; 0 for none.", low=0
+    )
+
+    def learning_rate(self, progress: Progress) -> Float[Array, ""]:
+        return self.lr * linear_schedule(1, self.lr_end, progress)
+
+    def start_optimiser(self, weights: Any) -> Any:
+        return self._transform().init(FlatTree.of(weights))
+
+    def descend(self, weights: Tree, optimiser: Any, gradients: Tree, lr: Array) -> tuple[Tree, Any, Float[Array, ""]]:
+        """One step. Gives the new weights, the optimiser's new state, and the gradient's norm before clipping."""
+        # One flat vector is a few kernels, where a tree is a few for every leaf.
+        flat, unflatten = ravel_pytree(gradients)
+        norm = jnp.sqrt(jnp.square(flat).sum())
+        if self.max_grad_norm:
+            flat *= self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
+        like_the_moments = dataclasses.replace(optax.tree.get(optimiser, "nu"), vector=flat)
+        direction, optimiser = self._transform().update(like_the_moments, optimiser)
+        return jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction.vector)), optimiser, norm
+
+    def _transform(self) -> Any:
+        if self.optimiser == "adam":
+            return optax.scale_by_adam(b1=self.momentum, eps=1e-5)
+        # Momentum as an average, as in Adam, so that it does not multiply the learning rate.
+        rms = optax.scale_by_rms(0.99, eps=1e-5, eps_in_sqrt=False, bias_correction=True)
+        return optax.chain(rms, optax.ema(self.momentum))

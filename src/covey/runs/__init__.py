@@ -1,1 +1,0 @@
-"""The run folder, and all that is written to it."""

@@ -1,0 +1,1 @@
+"""The run folder: its files, their format, and the migrations between formats."""

@@ -1,0 +1,42 @@
+"""Replays, as GIF or MP4."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.errors import InputError, import_extra
+from covey.storage.files import replacing
+
+_LONGEST_SIDE = 720
+_MOST_FRAMES = 1000  # a GIF is held in memory until it is whole
+
+
+def require_video_path(path: Path) -> None:
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise InputError(f"A replay is written as .gif or .mp4, not as {path.name!r}. Change --out.")
+    if path.suffix.lower() == ".mp4":
+        import_extra("imageio_ffmpeg", "video")
+
+
+def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10) -> None:
+    from PIL import Image
+
+    pictures = map(Image.fromarray, itertools.islice(frames, _MOST_FRAMES))
+    first = next(pictures)
+    scale = min(1, _LONGEST_SIDE / max(first.size))
+    width, height = (max(2, 2 * round(side * scale / 2)) for side in first.size)  # even, as H.264 needs
+    sized = (picture.resize((width, height)) for picture in itertools.chain([first], pictures))
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".gif":
+            next(sized).save(partial, save_all=True, append_images=sized, duration=1000 / fps, loop=0)
+            return
+        writer = import_extra("imageio_ffmpeg", "video").write_frames(
+            partial, (width, height), fps=fps, macro_block_size=2
+        )
+        writer.send(None)
+        for picture in sized:
+            writer.send(picture.tobytes())
+        writer.close()

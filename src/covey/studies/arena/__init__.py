@@ -1,0 +1,1 @@
+"""Tournaments between saved policies."""

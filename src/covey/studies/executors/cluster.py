@@ -1,0 +1,221 @@
+"""Jobs on a Ray cluster. No disk is shared: an actor runs the job's process on its node, and sends its files back."""
+
+import contextlib
+import importlib.metadata
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.core.errors import InputError, import_extra
+from covey.storage.files import write_file
+from covey.studies.executors.base import Attempt, Executor
+from covey.studies.executors.jobs import Job, JobOutcome, JobProcess
+from covey.studies.executors.settings import ExecutorSettings
+from covey.studies.executors.shipping import FileBundle, portable
+from covey.studies.final_scores import FINAL
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_CONNECT = 5
+
+
+class FolderChanges(NamedTuple):
+    """A run folder's changes, by paths within it."""
+
+    changed: dict[str, bytes]
+    names: list[str]  # of all that it holds
+    job_outcome: JobOutcome | None
+    log: bytes
+
+
+class RayActor:
+    """The actor."""
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="covey-")
+        self._folder, self._stamps = Path(self._scratch.name, "run"), dict[str, Any]()
+        self._process: JobProcess | None = None
+
+    def start(
+        self, job: bytes, bundle: FileBundle, run: dict[str, bytes], threads: int, use_gpu: bool, version: str
+    ) -> None:
+        if (own := importlib.metadata.version("covey")) != version:
+            raise InputError(f"A node has Covey {own}, and this machine {version}. Install one version on all.")
+        _write(self._folder, run)
+        self._stamps = _stamps(self._folder)
+        cwd, variables = bundle.unpack(Path(self._scratch.name, "files"))
+        variables |= {} if use_gpu else {"JAX_PLATFORMS": "cpu"}
+        self._process = JobProcess(job, self._folder, threads, None, cwd, variables)
+
+    def look(self, stop: bool) -> FolderChanges:
+        assert self._process is not None
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if stop:
+            self._process.stop()
+        elif self._process.waits():
+            self._process.admit()
+        job_outcome, stamps, changed = self._process.poll(), _stamps(self._folder), dict[str, bytes]()
+        # A checkpoint is read before the metrics, which must reach at least as far.
+        for name in sorted(stamps, key=_order, reverse=True):
+            if stamps[name] != self._stamps.get(name) or (changed and name == "metrics.jsonl"):
+                with contextlib.suppress(FileNotFoundError):
+                    changed[name] = (self._folder / name).read_bytes()
+        self._stamps, log = stamps, self._process.log
+        news = FolderChanges(
+            changed, list(stamps), job_outcome, log.read_bytes() if job_outcome and log.exists() else b""
+        )
+        if job_outcome:
+            self._scratch.cleanup()
+        return news
+
+
+class RayExecutor(Executor):
+    def __init__(self, settings: ExecutorSettings) -> None:
+        super().__init__(settings)
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        self._ray = ray = import_extra("ray", "ray")
+        self._connected, self._counted = not ray.is_initialized(), (0.0, 0)
+        if self._connected:
+            _connect(ray, settings.ray)
+        if not self._room() and not settings.jobs:
+            self.close()
+            raise InputError(
+                f"No node has {settings.cpus} CPUs and {settings.gpus:g} GPUs for a run. Lower --cpus or --gpus; or, "
+                "if the cluster grows on demand, give --jobs."
+            )
+
+    def slots(self) -> int:
+        return self.settings.jobs or max(self._room(), 1)
+
+    def _room(self) -> int:
+        if time.monotonic() > self._counted[0]:
+            needs = {"CPU": self.settings.cpus} | ({"GPU": self.settings.gpus} if self.settings.gpus else {})
+            nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+            room = sum(min(int(node.get(kind, 0) / need + 1e-6) for kind, need in needs.items()) for node in nodes)
+            self._counted = time.monotonic() + 1, room
+        return self._counted[1]
+
+    def _start(self, job: Job) -> Attempt:
+        return _Remote(self._ray, job, self.settings, self.threads_for(job))
+
+    def close(self) -> None:
+        if self._connected:
+            self._ray.shutdown()
+
+
+class _Remote:
+    def __init__(self, ray: Any, job: Job, settings: ExecutorSettings, threads: int) -> None:
+        self._ray, self._job, self._stopping, self._started = ray, job, False, False
+        bundle, run = (
+            FileBundle.for_job(job, settings.ship),
+            {n: (job.folder / n).read_bytes() for n in _stamps(job.folder)},
+        )
+        self._on_node = set(run)
+        self._actor = ray.remote(RayActor).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote()
+        version = importlib.metadata.version("covey")
+        self._answer = self._actor.start.remote(
+            portable(job).packed(), bundle, run, threads, bool(settings.gpus), version
+        )
+
+    def poll(self) -> JobOutcome | None:
+        if not self._ray.wait([self._answer], timeout=0)[0]:
+            return self._end(JobOutcome("stopped")) if self._stopping and not self._started else None
+        try:
+            news: FolderChanges | None = self._ray.get(self._answer)
+        except self._ray.exceptions.RayTaskError as error:
+            return self._end(JobOutcome("failed", f"On its node: {error.cause!r}. Each node needs Covey installed."))
+        except self._ray.exceptions.RayError as error:
+            return self._end(JobOutcome("lost", f"Its worker was lost ({str(error).strip().splitlines()[-1]})"))
+        if news:
+            self._take(news)
+            if news.job_outcome:
+                return self._end(news.job_outcome)
+        self._started, self._answer = True, self._actor.look.remote(self._stopping)
+        return None
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def kill(self) -> None:
+        self._ray.kill(self._actor)
+
+    def _take(self, news: FolderChanges) -> None:
+        folder = self._job.folder
+        _write(folder, news.changed)
+        for name in self._on_node - set(news.names):  # what the run removed there, such as an old checkpoint
+            (folder / name).unlink(missing_ok=True)
+        self._on_node = set(news.names)
+        if news.job_outcome:
+            self._job.log.unlink(missing_ok=True)
+            _write(folder.parent, {self._job.log.name: news.log} if news.log else {})
+
+    def _end(self, job_outcome: JobOutcome) -> JobOutcome:
+        self.kill()
+        return job_outcome
+
+
+def _connect(ray: Any, address: str) -> None:
+    host, _, tensor = address.removeprefix("ray://").rpartition(":")
+    is_client = address.startswith("ray://")
+    if is_client:
+        import_extra("grpc", "ray")  # which comes with ray[client]
+    with _blaming(address):
+        if tensor.isdigit():
+            _is_listening(host.strip("[]"), tensor)
+        elif address not in ("auto", "local"):
+            raise ValueError("an address is HOST:PORT, ray://HOST:PORT, or auto")
+        if address in (f"localhost:{tensor}", f"127.0.0.1:{tensor}"):
+            _require_outside_address(ray, tensor)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _require_outside_address(ray: Any, tensor: str) -> None:
+    try:
+        _is_listening(ray.util.get_node_ip_address(), tensor)  # which Ray puts in place of a loopback address
+    except OSError:
+        raise InputError(
+            f"The Ray cluster on port {tensor} listens on loopback alone, where Ray will not look for it. Set "
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
+        ) from None
+
+
+def _is_listening(host: str, tensor: str) -> None:
+    """Where nothing listens, Ray itself would try for many minutes."""
+    socket.create_connection((host, int(tensor)), _SECONDS_TO_CONNECT).close()
+
+
+@contextlib.contextmanager
+def _blaming(address: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, OverflowError) as error:
+        advice = "Start one with `ray start --head`, or leave out --ray."
+        if address.startswith("ray://"):
+            advice = "A ray:// address needs the head's client port, by default 10001, and ray[client] on the head."
+        raise InputError(f"Cannot reach a Ray cluster at {address}: {error}. {advice}") from error
+
+
+def _stamps(folder: Path) -> dict[str, Any]:
+    stamps = {}
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                stamps[path.relative_to(folder).as_posix()] = (stat := path.stat()).st_mtime_ns, stat.st_size
+    return stamps
+
+
+def _order(name: str) -> int:
+    """In which to write a run's files, so that it can be resumed after any of them."""
+    ranks = {"config.toml": 0, "metrics.jsonl": 1, "checkpoints": 2, FINAL: 4}
+    return ranks.get(name.partition("/")[0], 3)
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    for name in sorted(files, key=_order):
+        write_file(folder / name, files[name])

@@ -1,0 +1,73 @@
+"""What a job needs on a machine with another disk. Files keep their paths there, under a temporary root."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from covey.config.environments import source_name
+from covey.config.teams import by_side, is_saved
+from covey.core.errors import InputError, show_bytes
+from covey.envs.factories import SHIPPED_ROOT, shipped_path, split_file
+from covey.storage.folder import find_policy
+from covey.studies.executors.jobs import Job
+
+_LARGEST_BUNDLE = 2**30
+
+
+class FileBundle(NamedTuple):
+    files: dict[Path, bytes]
+    cwd: Path
+    roots: list[Path]  # from which the user's own modules are imported
+
+    @classmethod
+    def for_job(cls, job: Job, extra: Sequence[str]) -> Self:
+        """The environment's file and its neighbours, the user's imported modules, any saved players, and `extra`."""
+        roots, files = [Path.cwd(), Path(sys.path[0]).resolve()], set[Path]()
+        if (file := split_file(source_name(job.env))[0]) is not None:
+            roots.insert(0, file.parent)
+            files |= {file, *file.parent.glob("*.py")}
+        files |= {*_own_modules(roots), *(find_policy(reference)[1] for reference in _saved(job))}
+        for path in (Path(name).expanduser() for name in extra):
+            if not path.exists():
+                raise InputError(f"--ship names {path}, which does not exist. Check the path.")
+            files |= {each for each in [path, *path.rglob("*")] if each.is_file()}
+        if (size := sum(path.stat().st_size for path in files)) > _LARGEST_BUNDLE:
+            raise InputError(f"{show_bytes(size)} is too much to ship with each run. Put the data on the nodes.")
+        return cls({Path(os.path.abspath(path)): path.read_bytes() for path in files}, Path.cwd(), roots)  # noqa: PTH100
+
+    def unpack(self, root: Path) -> tuple[Path, dict[str, str]]:
+        """Gives the working folder and the variables of a process that is to find the files."""
+        for path, data in self.files.items():
+            shipped_path(path, root).parent.mkdir(parents=True, exist_ok=True)
+            shipped_path(path, root).write_bytes(data)
+        (cwd := shipped_path(self.cwd, root)).mkdir(parents=True, exist_ok=True)
+        paths = [*(str(shipped_path(path, root)) for path in self.roots), os.environ.get("PYTHONPATH", "")]
+        return cwd, {SHIPPED_ROOT: str(root), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def portable(job: Job) -> Job:
+    """With the environment by its lasting name, and saved runs by paths that hold from the shipped working folder."""
+    relative = {reference: os.path.join(".", os.path.relpath(find_policy(reference)[1])) for reference in _saved(job)}  # noqa: PTH118
+    sides, config = by_side(job.algo), dict(job.config)
+    if config.get("init"):
+        config["init"] = relative[config["init"]]
+    algo = sides and {side: relative.get(str(player), player) for side, player in sides.items()}
+    env = source_name(job.env) if isinstance(job.env, str | os.PathLike) else job.env
+    return dataclasses.replace(job, algo=algo or job.algo, env=env, config=config)
+
+
+def _saved(job: Job) -> list[str]:
+    players = [*(by_side(job.algo) or {}).values()]
+    saved = [str(player) for player in players if is_saved(player) and isinstance(player, str | os.PathLike)]
+    return [*saved, *filter(None, [job.config.get("init")])]
+
+
+def _own_modules(roots: Sequence[Path]) -> Iterator[Path]:
+    """Every source file of each module or package that has been imported straight from one of `roots`."""
+    for name in {name.partition(".")[0] for name in list(sys.modules)} - {"covey"}:
+        for root in roots:
+            if root.name != "site-packages" and name.isidentifier():
+                yield from (path for path in (root / f"{name}.py", *(root / name).rglob("*.py")) if path.is_file())

@@ -1,0 +1,123 @@
+"""A table as text, CSV, Markdown, LaTeX or HTML. In each, a user's names stay text."""
+
+import csv
+import html
+import io
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from covey.studies.reports.statistics import Estimate
+
+_MOST_FIGURES = 5  # of the largest number in a column
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*`"},  # each has a meaning after a line break, or in a ligature
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+class Table(NamedTuple):
+    """A cell is text, a number or an `Estimate`."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    best: frozenset[int] = frozenset()  # the rows whose last cell is set in bold
+
+    def as_csv(self) -> str:
+        """An estimate takes three columns, in full precision."""
+        out = io.StringIO()
+        writer = csv.writer(out, lineterminator="\n")
+        spans = [[name, "ci95_low", "ci95_high"] if isinstance(x, Estimate) else [name] for name, x in self._columns]
+        writer.writerow(map(_for_spreadsheets, itertools.chain(*spans)))
+        for row in self.rows:
+            cells = itertools.chain(*(cell if isinstance(cell, Estimate) else [cell] for cell in row))
+            writer.writerow(map(_for_spreadsheets, cells))
+        return out.getvalue()
+
+    def as_markdown(self) -> str:
+        lines = self._lines(lambda text: re.sub(r"([\\`*_\[\]<>|&$~!])", r"\\\1", text), "**{}**")
+        rule = ["---" if isinstance(cell, str) else "---:" for _, cell in self._columns]
+        return "".join(f"| {' | '.join(line)} |\n" for line in [lines[0], rule, *lines[1:]])
+
+    def as_latex(self) -> str:
+        lines = self._lines(lambda text: "".join(_LATEX.get(mark, mark) for mark in text), r"\textbf{{{}}}")
+        rows = [" & ".join(line).replace("−", "$-$") + r" \\" for line in lines]
+        alignment = "".join("l" if isinstance(cell, str) else "r" for _, cell in self._columns)
+        parts = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", rows[0], r"\hline", *rows[1:], r"\hline"]
+        return "\n".join([*parts, r"\end{tabular}", ""])
+
+    def as_html(self) -> str:
+        kinds = ["" if isinstance(cell, str) else ' class="number"' for _, cell in self._columns]
+        rows = [
+            "<tr>" + "".join(f"<{tag}{kind}>{cell}</{tag}>" for kind, cell in zip(kinds, line, strict=True)) + "</tr>"
+            for tag, line in zip(
+                itertools.chain(["th"], itertools.repeat("td")), self._lines(html.escape, "<b>{}</b>"), strict=False
+            )
+        ]
+        return f'<div class="wide"><table><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table></div>'
+
+    def as_text(self) -> list[list[str]]:
+        return self._lines(str, "{}")
+
+    @property
+    def _columns(self) -> list[tuple[str, Any]]:
+        return list(zip(self.header, self.rows[0], strict=True))
+
+    def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        header = [name + " (95% interval)" * isinstance(cell, Estimate) for name, cell in self._columns]
+        places = [_decimal_places(column) for column in zip(*self.rows, strict=True)]
+        shown = [header, *(list(map(_shown, row, places)) for row in self.rows)]
+        lines = [[escape(one_line(cell)) for cell in row] for row in shown]
+        for number in self.best:
+            value, space, interval = lines[number + 1][-1].partition(" ")
+            lines[number + 1][-1] = bold.format(value) + space + interval
+        return lines
+
+
+def one_line(text: str) -> str:
+    return "".join(mark if mark.isprintable() else " " for mark in text)
+
+
+def _decimal_places(column: Sequence[Any]) -> int:
+    """One precision for a column: two figures of its narrowest interval, or else four of its smallest number.
+
+    Beyond that, a number that is tiny beside the largest does not get more places.
+    """
+    values = [abs(cell.value if isinstance(cell, Estimate) else cell) for cell in column if _is_measured(cell)]
+    if not (values := [value for value in values if 0 < value < math.inf]):
+        return 0
+    widths = [cell.high - cell.low for cell in column if isinstance(cell, Estimate) and cell.high > cell.low]
+    needed = 1 - _magnitude(min(widths)) if widths else 3 - _magnitude(min(values))
+    return max(min(needed, _MOST_FIGURES - 1 - _magnitude(max(values))), 0)
+
+
+def _is_measured(cell: Any) -> bool:
+    return isinstance(cell, Estimate | float)
+
+
+def _magnitude(number: float) -> int:
+    return math.floor(math.log10(number))
+
+
+def _shown(cell: Any, places: int) -> str:
+    if isinstance(cell, Estimate):
+        value, low, high = (_shown(float(x), places) for x in cell)
+        return value if math.isnan(cell.high - cell.low) else f"{value} ({low} to {high})"
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else f"{cell:z,.{places}f}".replace("-", "−")
+    return cell if isinstance(cell, str) else f"{cell:,}"
+
+
+def _for_spreadsheets(cell: Any) -> Any:
+    """They run a cell that starts like a formula."""
+    if isinstance(cell, str):
+        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + one_line(cell)
+    return "" if math.isnan(cell) else cell

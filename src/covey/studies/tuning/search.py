@@ -1,0 +1,253 @@
+"""`tune`: a search of an algorithm's settings by Optuna, whose winner is checked on fresh seeds."""
+
+import dataclasses
+import json
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covey.config.environments import EnvLike, overridden
+from covey.config.plan import SettingsLayer, make_plan, run_values
+from covey.config.teams import Players
+from covey.core.algorithm import EncoderFactory
+from covey.core.conversion import as_count, as_path
+from covey.core.errors import InputError, RunError, import_extra
+from covey.core.limits import MOST_RUNS, MOST_SEEDS
+from covey.core.settings import plain_key
+from covey.storage.config_files import is_storable, toml_text
+from covey.storage.files import CannotWrite, cannot_write, write_file
+from covey.storage.folder import RunFolder
+from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
+from covey.studies.executors.base import Executor
+from covey.studies.executors.jobs import Job, JobOutcome
+from covey.studies.executors.opening import working_in
+from covey.studies.final_scores import read_final_score
+from covey.studies.manifest import JOURNAL
+from covey.studies.provenance import environment_of, method_of, require_same_dependencies
+from covey.studies.reports.results import curve_key, final_value
+from covey.studies.running import run_cells, say, take_executor_settings
+from covey.studies.tuning.journal import open_journal
+from covey.studies.tuning.spaces import Dimension, make_space
+from covey.training.jax_settings import in_32_bits
+
+_STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
+_FRESH = 1_000_000  # how far the check's seeds lie from the search's
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`config` is the winner's file, for `--config`. `scores` has "tuned" and "default" on each fresh seed."""
+
+    path: Path
+    config: Path
+    settings: Mapping[str, Any]
+    scores: Mapping[str, tuple[float, ...]]
+    trials: Mapping[str, int]  # how many finished, were pruned, and failed
+
+    def __repr__(self) -> str:
+        settings = " ".join(f"{name}={show_setting(value)}" for name, value in self.settings.items())
+        means = ", ".join(f"{name} {statistics.mean(scores):.4g}" for name, scores in self.scores.items())
+        return f"<Tuning in {self.path}: the best has {settings}. On fresh seeds: {means}>"
+
+
+def tune(
+    algo: Players,
+    env: EnvLike,
+    *,
+    out: str | os.PathLike[str],
+    trials: int = 30,
+    search: Mapping[str, Any] | None = None,
+    seeds: int = 3,
+    metric: str = "return",
+    prune: bool = True,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    algo_options: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    encoder: EncoderFactory | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Tuning:
+    """Search for the settings with the highest final `metric`, until there are `trials` in `out`.
+
+    `search` is like `{"lr": "1e-4..1e-2", "hidden": [(64, 64), (128, 128)]}`, and by default the family's. The winner
+    and the untuned settings then train on `seeds` fresh seeds. `settings` are as for `study`.
+    """
+    optuna, path = import_extra("optuna", "tune"), as_path("out", out)
+    trials, seeds = as_count("trials", trials, high=MOST_RUNS), as_count("seeds", seeds, high=MOST_SEEDS)
+    where, settings = take_executor_settings(settings)
+    stored, run = SettingsLayer.from_config(config), run_values({k: v for k, v in settings.items() if v is not None})
+    given = SettingsLayer(
+        {**stored.run, **run}, *map(overridden, (stored.algo, stored.env), (algo_options or {}, env_options or {}))
+    )
+    with in_32_bits():
+        plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), SettingsLayer(), encoder)
+    if metric != "return" and metric not in (
+        known := plan.evaluation_assignment.env.metrics + ("wins",) * plan.settings.self_play
+    ):
+        raise InputError(f"This task reports no {metric!r}. Choose --metric from: {', '.join(['return', *known])}.")
+    prefixes = {f"{team.name}." * isinstance(plan.players, dict): algo for team, algo in plan.assignment.learners}
+    space = make_space(prefixes, search, [plain_key(key) for key in flattened(given.algo)])
+    (base,) = make_cells(
+        {"algos": [algo], "envs": [env], "seeds": 1, **given.run, "algo": given.algo, "env": given.env}
+    )
+    base.config["steps"] = plan.settings.steps
+    if (path / "best.toml").exists() and not (path / JOURNAL).exists():
+        raise InputError(f"{path / 'best.toml'} is not from a search, and a search would replace it. Change --out.")
+    with working_in(path, where) as executor:
+        require_same_dependencies(path, {"trials": environment_of(base) | method_of(base, encoder)})
+        found = _Search(optuna, path, base, space, metric, plan.assignment.scored_side, executor, encoder, quiet)
+        try:
+            winner = found.run(trials, prune)
+        except OSError as error:  # Optuna could not add to its journal
+            raise cannot_write(path / JOURNAL, error) from error
+        best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
+        kept = {key: value for key, value in best.items() if key != "seed" and is_storable(value)}
+        write_file(path / "best.toml", toml_text(kept))
+        rivals = {"tuned": (f"{base.method} trial {winner['number']}", best), "default": (base.method, base.config)}
+        cells = {
+            name: [
+                dataclasses.replace(base, method=method, seed=seed, config=own | {"seed": seed})
+                for seed in range(base.seed + _FRESH, base.seed + _FRESH + seeds)
+            ]
+            for name, (method, own) in rivals.items()
+        }
+        check = run_cells(path / "check", [*cells["tuned"], *cells["default"]], executor, encoder, quiet)
+    for folder, cause in check.failures.items():
+        raise RunError(f"{path / 'best.toml'} is written, but its check failed in {folder}: {cause}")
+    scores = {name: tuple(found.score(check.path / cell.folder) for cell in own) for name, own in cells.items()}
+    return Tuning(path, path / "best.toml", winner["settings"], scores, found.counts())
+
+
+@dataclass
+class _Search:
+    """A trial that was cut off fails, and a new one with its number and settings goes on in its folder."""
+
+    optuna: Any
+    path: Path
+    base: Cell
+    space: Mapping[str, Dimension]
+    metric: str
+    side: str
+    executor: Executor
+    encoder: EncoderFactory | None
+    quiet: bool
+    _open: dict[Path, tuple[Job, Any]] = field(default_factory=dict)
+    _pruned: set[Path] = field(default_factory=set)
+
+    def run(self, trials: int, prune: bool) -> dict[str, Any]:
+        """Gives the best trial's number and settings."""
+        self._load(prune)
+        say(self.quiet, "Searching " + "; ".join(f"{name} {dimension}" for name, dimension in self.space.items()) + ".")
+        look = 0.0
+        while len(self.executor) or self._wants(trials):
+            while len(self.executor) < self.executor.slots() and self._wants(trials):
+                self._ask()
+            for job, job_outcome in self.executor.outcomes():
+                self._tell(job, job_outcome)
+            if time.monotonic() > look:
+                look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+                for job, trial in self._open.values():
+                    if job.folder not in self._pruned and self._report(job, trial) and trial.should_prune():
+                        self._pruned.add(job.folder)
+                        self.executor.stop(job)
+        if not self.counts()["finished"]:
+            raise RunError(f"No trial finished. See the logs in {self.path / 'trials'}, mend the cause, and try again.")
+        best: dict[str, Any] = self._study.best_trial.user_attrs
+        return best
+
+    def score(self, run: Path) -> float:
+        return final_value(read_final_score(run) or {}, self.metric)
+
+    def counts(self) -> dict[str, int]:
+        states = {trial.user_attrs.get("number"): trial.state.name for trial in self._study.trials if trial.user_attrs}
+        names = {"finished": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
+        return {name: list(states.values()).count(state) for name, state in names.items()}
+
+    def _load(self, prune: bool) -> None:
+        optuna = self.optuna
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        storage = open_journal(optuna, self.path)
+        pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _STAGES_BEFORE_PRUNING)
+        self._study = study = optuna.create_study(
+            study_name="covey",
+            storage=storage,
+            direction="maximize",
+            pruner=pruner if prune else optuna.pruners.NopPruner(),
+            load_if_exists=True,
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            seed = (self.base.seed + len(study.trials)) % 2**32  # or a resumed search would repeat its first draws
+            study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        space = {name: str(dimension) for name, dimension in self.space.items()}
+        request = flattened(self.base.record() | {"search": space, "metric": self.metric})
+        before = study.user_attrs.get("request", request) if any(self.counts().values()) else request
+        for key in sorted(key for key in before.keys() | request.keys() if before.get(key) != request.get(key)):
+            raise InputError(
+                f"The search in {self.path} has {key.removeprefix('request.')} = {before.get(key)}, and now it is "
+                f"{request.get(key)}. Give the same settings to continue, or another --out."
+            )
+        study.set_user_attr("request", request)
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+            study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+            study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)
+        latest = {trial.user_attrs["number"]: trial for trial in study.trials if trial.user_attrs}
+        if not self.counts()["finished"]:  # the cause was then hardly the trials' settings, and may have been mended
+            for trial in latest.values():
+                if trial.state == optuna.trial.TrialState.FAIL:
+                    study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)
+
+    def _numbers(self) -> set[int]:
+        return {t.user_attrs["number"] for t in self._study.get_trials(deepcopy=False) if t.user_attrs}
+
+    def _wants(self, trials: int) -> bool:
+        cut_off = self._study.get_trials(deepcopy=False, states=[self.optuna.trial.TrialState.WAITING])
+        return bool(cut_off) or len(self._numbers()) < trials
+
+    def _ask(self) -> None:
+        trial = self._study.ask()
+        drawn = {name: dimension.draw(trial, name) for name, dimension in self.space.items()}
+        number, base = trial.user_attrs.get("number", len(self._numbers())), self.base
+        trial.set_user_attr("number", number)
+        trial.set_user_attr("settings", json.loads(json.dumps(drawn)))
+        config = {"eval_every": max(base.config["steps"] // _STAGES, 1), **base.config, "seed": base.seed + number}
+        config = with_dotted(config, {f"algo.{name}": value for name, value in drawn.items()})
+        folder, episodes = self.path / "trials" / f"{number:04d}", self.executor.settings.episodes
+        self._open[folder] = (job := Job(folder, base.algo, base.env, config, self.encoder, episodes)), trial
+        self.executor.submit(job)
+
+    def _report(self, job: Job, trial: Any) -> bool:
+        """Tell Optuna of new evaluations. Gives whether there were any, in a run that is still training."""
+        known, total = (
+            set(self._study.get_trials(deepcopy=False)[trial.number].intermediate_values),
+            job.config["steps"],
+        )
+        rows = RunFolder(job.folder).read_metrics()
+        key = curve_key(rows, self.metric, self.side)
+        stages = {min(int(row["steps"] * _STAGES // total), _STAGES): row[key] for row in rows if key in row}
+        for stage in sorted(stages.keys() - known):
+            trial.report(stages[stage], stage)
+        return bool(stages.keys() - known) and _STAGES not in stages
+
+    def _tell(self, job: Job, job_outcome: JobOutcome) -> None:
+        if job_outcome.state == "cannot write":  # no fault of the trial's, which stays open for the next attempt
+            raise CannotWrite(f"{job_outcome.message} The same command then continues the search.")
+        trial, states = self._open.pop(job.folder)[1], self.optuna.trial.TrialState
+        self._report(job, trial)
+        if job.folder in self._pruned:
+            self._study.tell(trial, state=states.PRUNED)
+            outcome = "pruned"
+        elif job_outcome.state == "finished":
+            self._study.tell(trial, score := self.score(job.folder))
+            outcome = f"{self.metric} {score:.4g}"
+        else:
+            self._study.tell(trial, state=states.FAIL)
+            outcome = f"failed. {job_outcome.message}"
+        drawn = " ".join(f"{name}={show_setting(value)}" for name, value in trial.user_attrs["settings"].items())
+        say(self.quiet, f"Trial {trial.user_attrs['number']} ({drawn}): {outcome}")

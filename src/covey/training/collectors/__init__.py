@@ -1,0 +1,1 @@
+"""Collectors play rollouts, in compiled or in hosted environments."""

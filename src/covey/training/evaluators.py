@@ -1,0 +1,203 @@
+"""Playing whole episodes with fixed policies, to score them or to film them."""
+
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from covey.core.arrays import index, select
+from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
+from covey.core.steps import TimeStep
+from covey.envs.compiled import CompiledEnv, World
+from covey.envs.hosted import HostedEnv, Instance, close_game, start_game, user_failure, warn_of_cut
+from covey.envs.spaces.rows import Rows, row_size
+from covey.envs.workers.pools import REST, STEP, Pool, open_pool
+from covey.envs.workers.signals import waiting_for_environment
+from covey.training.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
+from covey.training.devices import jit
+from covey.training.frames import build_for_filming, take_picture, with_messages
+from covey.training.scores import EpisodeTotals, Evaluation
+from covey.training.seeds import derive_key, derive_seed
+
+_BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
+_HOSTED_BATCH = 8
+
+
+class Evaluator(ABC):
+    """Episode i of a stream always has the same start and the same noise, however many are played at once."""
+
+    def __init__(self, assignment: TeamAssignment) -> None:
+        self.assignment, self._act = assignment, functools.partial(act_in_evaluation, assignment)
+        self._fixed = assignment.fixed_policies()
+
+    def evaluate(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool] = lambda: False
+    ) -> Evaluation:
+        batches = list(self._play({**policies, **self._fixed}, episodes, stream, interrupted))
+        running, metrics = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
+        if not np.isfinite(running.returns).all():
+            raise RunError("The environment gave a reward that is not finite during an evaluation.")
+        sampled = any(algorithm.sample for _, algorithm in self.assignment.members)
+        if self.assignment.side_swap is None:
+            return Evaluation.of(self.assignment.env, running, metrics, sampled)
+        return Evaluation.of(
+            self.assignment.env, *self.assignment.side_swap.episodes(running, metrics), sampled
+        ).with_outcomes()
+
+    def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        return self._frames({**policies, **self._fixed}, stream, episode)
+
+    def _key(self, stream: str, episode: int) -> NDArray[np.uint32]:
+        key = derive_key(stream, episode)
+        return np.array([key[0] // 2 * 2 + episode % 2, key[1]], np.uint32) if self.assignment.side_swap else key
+
+    @abstractmethod
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]: ...
+
+    def open(self, episodes: int) -> None:  # noqa: B027
+        """Build now what evaluations of this many episodes will need."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
+        """Batches of finished episodes, in order, with their metrics. The last batch may run over."""
+
+
+class CompiledEvaluator(Evaluator):
+    def __init__(self, env: CompiledEnv, assignment: TeamAssignment) -> None:
+        super().__init__(assignment)
+        self._env = env
+        self._batch, self._one_start, self._one_turn = jit(self._episodes), jit(self._start), jit(self._turn)
+
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        key = self._key(stream, episode)
+        world, step, memories = self._one_start(policies, key)
+        while True:
+            if (frame := self._env.env.render(jax.device_get(world.state))) is None:
+                raise InputError("This compiled environment cannot be drawn. Give it a render(state) method.")
+            if step.last:
+                yield frame
+                return
+            world, step, memories = self._one_turn(policies, key, world, step, memories)
+            yield with_messages(frame, self.assignment.messages(policies, memories))
+
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
+        most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
+        size = -(-episodes // -(-episodes // most))
+        for first in range(0, episodes, size):
+            running, metrics = self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
+            if not self._env.time_limit and np.max(np.asarray(running.length)) >= self._env.longest_episode:
+                warn_of_cut(self._env.longest_episode)
+            yield running, metrics
+
+    def _episodes(self, policies: Policies, keys: Array) -> tuple[EpisodeTotals, dict[str, Array]]:
+        def advance(
+            carry: tuple[World, TimeStep, ByTeam, EpisodeTotals],
+        ) -> tuple[World, TimeStep, ByTeam, EpisodeTotals]:
+            worlds, step, memories, running = carry
+            worlds, after, memories = jax.vmap(self._turn, (None, 0, 0, 0, 0))(policies, keys, worlds, step, memories)
+            step, running = select(step.last, (step, running), (after, running.add(after)))
+            return worlds, step, memories, running
+
+        worlds, step, memories = jax.vmap(self._start, (None, 0))(policies, keys)
+        carry = (worlds, step, memories, EpisodeTotals.start(step))
+        _, step, _, running = jax.lax.while_loop(lambda carry: ~carry[1].last.all(), advance, carry)
+        return running, step.metrics
+
+    def _start(self, policies: Policies, key: Array) -> tuple[World, TimeStep, ByTeam]:
+        return *self._env.reset(jax.random.fold_in(as_key(key), 0)), initial_memories(policies, ())
+
+    def _turn(
+        self, policies: Policies, key: Array, world: World, step: TimeStep, memories: ByTeam
+    ) -> tuple[World, TimeStep, ByTeam]:
+        memories, actions = self._act(policies, memories, step, key, world.time)
+        return *self._env.step(world, step, actions, jax.random.fold_in(as_key(key), 2 * world.time + 2)), memories
+
+
+class HostedEvaluator(Evaluator):
+    """It has instances of its own, so that it cannot disturb training."""
+
+    def __init__(
+        self, env: HostedEnv, assignment: TeamAssignment, workers: int, timeout: float, most: int = _HOSTED_BATCH
+    ) -> None:
+        super().__init__(assignment)
+        self._env, self._workers, self._timeout = env, workers, timeout
+        self._most = min(most, _HOSTED_BATCH)
+        self._pool: Pool | None = None
+        self._filmed: Instance | None = None
+        self._filmed_rows = Rows(env.spec, (1,))
+        self._act_in_all = jit(jax.vmap(self._act, (None, 0, 0, 0, 0)))
+        self._memories = jit(initial_memories, static_argnums=1)
+
+    def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
+        if self._filmed is None:
+            game = start_game(build_for_filming(self._env.factory))
+            self._filmed = Instance(self._env, game, self._filmed_rows.view(0))
+        filmed, step = self._filmed, self._filmed_rows.step
+        memories, keys = self._memories(policies, (1,)), self._key(stream, episode)[None]
+        try:
+            filmed.reset(derive_seed(stream, episode))
+            for time in itertools.count():
+                frame = take_picture(filmed.game.env)
+                if step.last[0]:
+                    yield frame
+                    return
+                memories, actions = self._act_in_all(policies, memories, step, keys, np.array([time], np.int32))
+                yield with_messages(frame, self.assignment.messages(policies, index(memories, 0)))
+                discrete, continuous = index(jax.device_get(actions), 0)
+                filmed.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
+        except InputError:
+            raise
+        except USER_CODE_ERRORS as error:
+            raise user_failure(error, f"while it was filmed, {filmed.place}") from error
+
+    def open(self, episodes: int) -> None:
+        self._pool = self._pool or open_pool(self._env, min(episodes, self._most), self._workers, self._timeout)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        if self._filmed is not None:
+            close_game(self._filmed.game)
+
+    def _play(
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+    ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
+        self.open(episodes)
+        spec, pool = self._env.spec, self._pool
+        assert pool is not None
+        step, size = pool.rows.step, len(pool.rows.bytes)
+        numbers, commands = np.zeros(size, int), np.zeros(size, np.int64)
+        keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
+        actions: Any = (
+            np.zeros((size, spec.size, spec.heads), np.int32),
+            np.zeros((size, spec.size, spec.dims), np.float32),
+        )
+        memories, running = self._memories(policies, (size,)), EpisodeTotals.start(step)
+        waiting, finished = iter(range(episodes)), dict[int, Any]()
+        while len(finished) < episodes:
+            if interrupted():
+                raise KeyboardInterrupt
+            commands[:] = np.where(free, REST, STEP)
+            for i, number in zip(np.flatnonzero(free), waiting, strict=False):
+                numbers[i], keys[i], commands[i] = number, self._key(stream, number), derive_seed(stream, number)
+            with waiting_for_environment():
+                pool.advance(commands, actions[0], spec.to_bounds(actions[1]))
+            running, free = running.add(step), step.last | (commands == REST)
+            for i in np.flatnonzero(step.last & (commands != REST)):
+                finished[numbers[i]] = index((running, step.metrics), [i])
+            memories, actions = self._act_in_all(policies, memories, step, keys, running.length)
+            actions = jax.device_get(actions)
+        return (finished[number] for number in range(episodes))

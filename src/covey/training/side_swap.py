@@ -1,0 +1,105 @@
+"""Self-play's swap of seats. In a swapped episode, the first side's slots show and move the second side's agents."""
+
+import dataclasses
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from covey.core.arrays import concatenate, select
+from covey.core.errors import InputError
+from covey.core.specs import EnvSpec, Side
+from covey.core.steps import Action, TimeStep
+from covey.core.team import Team, take_slots
+from covey.training.scores import EpisodeTotals
+
+LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
+
+
+def are_alike(*teams: Team) -> bool:
+    return len({tuple((len(role.agents), role.observation, role.action) for role in team.roles) for team in teams}) == 1
+
+
+@dataclass(frozen=True)
+class SideSwap:
+    env: EnvSpec
+
+    def __post_init__(self) -> None:
+        if len(sides := self.env.sides) != 2:
+            raise InputError(
+                f"Self-play needs two sides, and here there are {len(sides)}. Divide the agents in two with --teams."
+            )
+        teams = [Team.of(self.env, side.name, side.agents) for side in sides]
+        kinds = [
+            " and ".join(f"{len(r.agents)} seeing {r.observation}, with {r.action}" for r in t.roles) for t in teams
+        ]
+        if not are_alike(*teams):
+            raise InputError(
+                f"Self-play needs like sides, but {sides[0].name} has {kinds[0]}, and {sides[1].name} has {kinds[1]}. "
+                f"Train one for each, as in {sides[0].name}=mappo,{sides[1].name}=mappo."
+            )
+
+    @cached_property
+    def spec(self) -> EnvSpec:
+        """As the teams see it. The state, which cannot be swapped, gains a last entry that says whether they are."""
+        env = self.env
+        return dataclasses.replace(
+            env,
+            sides=tuple(Side(seat, side.agents) for seat, side in zip(_SIDES, env.sides, strict=True)),
+            state=env.state and dataclasses.replace(env.state, size=env.state.size + 1),
+            metrics=tuple(self._metrics(dict.fromkeys(env.metrics, 0), np.asarray(False), np.where)),
+        )
+
+    def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
+        own = (step.mask, step.reward, step.alive, step.acting, step.terminated, step.links)
+        *theirs, links = jax.tree.map(lambda x: x[self._partners], own)
+        if links.neighbours is not None:
+            links = links._replace(neighbours=jnp.append(self._partners, -1)[links.neighbours])
+        mask, reward, alive, acting, terminated, links = select(swapped, (*theirs, links), own)
+        state = step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped))
+        observations = select(swapped, tuple(self._observation(step, p) for p in self.env.slices), step.observations)
+        metrics = self._metrics(step.metrics, swapped, jnp.where)
+        flags = (step.first, step.last, step.terminal)
+        return TimeStep(observations, mask, reward, alive, acting, terminated, state, *flags, metrics, links)
+
+    def actions(self, actions: Action, swapped: Bool[Array, ""]) -> Action:
+        """Either way, since a swap is its own inverse."""
+        return select(swapped, jax.tree.map(lambda x: x[self._partners], actions), actions)
+
+    def episodes(self, episodes: EpisodeTotals, metrics: dict[str, Any]) -> tuple[EpisodeTotals, dict[str, Any]]:
+        """Finished episodes, of which the odd ones were swapped."""
+        swapped = np.arange(len(episodes.length)) % 2 == 1
+        returns, appeared = (np.where(swapped[:, None], x[:, self._partners], x) for x in episodes[:2])
+        return EpisodeTotals(returns, appeared, episodes.length), self._metrics(metrics, swapped, np.where)
+
+    @cached_property
+    def _partners(self) -> Any:
+        first, second = (list(Team.of(self.env, agents=side.agents).slots) for side in self.env.sides)
+        partners = np.zeros(self.env.size, int)
+        partners[first + second] = second + first
+        return partners
+
+    def _observation(self, step: TimeStep, place: slice) -> Any:
+        """Of the partners of one role."""
+        homes = [(role, member) for role, own in enumerate(self.env.roles) for member in range(len(own.agents))]
+        pieces = []
+        for role, run in itertools.groupby((homes[slot] for slot in self._partners[place]), lambda home: home[0]):
+            members = tuple(member for _, member in run)
+            pieces.append(jax.tree.map(lambda x, members=members: take_slots(x, members, 0), step.observations[role]))
+        return concatenate(pieces)
+
+    def _metrics(self, metrics: dict[str, Any], swapped: Any, where: Any) -> dict[str, Any]:
+        """A pair such as kills/red and kills/blue becomes kills/learner and kills/opponent."""
+        policy_for = dict(metrics)
+        for stem in dict.fromkeys(name.rpartition("/")[0] for name in metrics):
+            names = [f"{stem}/{side.name}" for side in self.env.sides]
+            if set(names) <= metrics.keys():
+                first, second = (policy_for.pop(name) for name in names)
+                policy_for[f"{stem}/{LEARNER}"] = where(swapped, second, first)
+                policy_for[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
+        return policy_for
