@@ -5,7 +5,8 @@ from support.compiled import Bandit
 from support.hosted import Scripted, Toy
 
 import covey
-from covey.config.plan import SettingsLayer, make_plan
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
 from covey.training.memory import sharing_memory
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}

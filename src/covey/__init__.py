@@ -9,11 +9,14 @@ from covey._startup import lazy_names
 from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from covey.algorithms.actor_critic import IAC, IPPO, MAPPO, SEAC, SNAC
-    from covey.algorithms.communication import DIAL, RIAL
-    from covey.algorithms.ddpg import IDDPG, MADDPG, MATD3
+    from covey.algorithms.dial import DIAL
+    from covey.algorithms.maddpg import IDDPG, MADDPG, MATD3
     from covey.algorithms.mean_field import MFAC, MFQ
-    from covey.algorithms.value_factorisation import CWQMIX, IQL, OWQMIX, QMIX, VDN
+    from covey.algorithms.ppo import IAC, IPPO, MAPPO, SNAC
+    from covey.algorithms.qmix import IQL, QMIX, VDN
+    from covey.algorithms.rial import RIAL
+    from covey.algorithms.seac import SEAC
+    from covey.algorithms.weighted_qmix import CWQMIX, OWQMIX
     from covey.api.evaluation import evaluate, watch
     from covey.api.exporting import export
     from covey.api.pettingzoo import to_pettingzoo
@@ -30,11 +33,14 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "algorithms.actor_critic": ["IAC", "IPPO", "MAPPO", "SEAC", "SNAC"],
-            "algorithms.communication": ["DIAL", "RIAL"],
-            "algorithms.ddpg": ["IDDPG", "MADDPG", "MATD3"],
+            "algorithms.dial": ["DIAL"],
+            "algorithms.maddpg": ["IDDPG", "MADDPG", "MATD3"],
             "algorithms.mean_field": ["MFAC", "MFQ"],
-            "algorithms.value_factorisation": ["CWQMIX", "IQL", "OWQMIX", "QMIX", "VDN"],
+            "algorithms.ppo": ["IAC", "IPPO", "MAPPO", "SNAC"],
+            "algorithms.qmix": ["IQL", "QMIX", "VDN"],
+            "algorithms.rial": ["RIAL"],
+            "algorithms.seac": ["SEAC"],
+            "algorithms.weighted_qmix": ["CWQMIX", "OWQMIX"],
             "api.pettingzoo": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
             "api.exporting": ["export"],

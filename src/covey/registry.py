@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.core.errors import InputError, unknown
-from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN, is_built_in, origin_of
+from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 from covey.core.settings import plain_key
+from covey.core.user_code import load_code, names_code, prepare_import
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm
@@ -16,21 +19,21 @@ if TYPE_CHECKING:
     from covey.envs.tasks.task import Task
 
 ALGORITHMS = {
-    "ippo": "actor_critic.IPPO",
-    "mappo": "actor_critic.MAPPO",
-    "iac": "actor_critic.IAC",
-    "snac": "actor_critic.SNAC",
-    "seac": "actor_critic.SEAC",
-    "iddpg": "ddpg.IDDPG",
-    "maddpg": "ddpg.MADDPG",
-    "matd3": "ddpg.MATD3",
-    "iql": "value_factorisation.IQL",
-    "vdn": "value_factorisation.VDN",
-    "qmix": "value_factorisation.QMIX",
-    "cw-qmix": "value_factorisation.CWQMIX",
-    "ow-qmix": "value_factorisation.OWQMIX",
-    "rial": "communication.RIAL",
-    "dial": "communication.DIAL",
+    "ippo": "ppo.IPPO",
+    "mappo": "ppo.MAPPO",
+    "iac": "ppo.IAC",
+    "snac": "ppo.SNAC",
+    "seac": "seac.SEAC",
+    "iddpg": "maddpg.IDDPG",
+    "maddpg": "maddpg.MADDPG",
+    "matd3": "maddpg.MATD3",
+    "iql": "qmix.IQL",
+    "vdn": "qmix.VDN",
+    "qmix": "qmix.QMIX",
+    "cw-qmix": "weighted_qmix.CWQMIX",
+    "ow-qmix": "weighted_qmix.OWQMIX",
+    "rial": "rial.RIAL",
+    "dial": "dial.DIAL",
     "mfq": "mean_field.MFQ",
     "mfac": "mean_field.MFAC",
 }
@@ -60,29 +63,57 @@ def normalised_name(name: str) -> str:
 
 
 def algorithm_class(name: str) -> type[Algorithm[Any]]:
-    """A built-in algorithm or script, or one that the program has defined. A name causes no other import.
+    """A built-in algorithm or script, one that the program has defined, or the user's `file.py:Class`.
 
     The program's own class wins over a built-in one that took its name after the first release.
     """
+    if names_code(name):
+        return _imported_algorithm(name)
     own = [] if normalised_name(name) in FIRST_BUILT_IN_NAMES else _own_algorithms(name)
     if found := next(iter(own), None) or built_in_algorithm(name):
         return found
-    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, import its class first.")
+    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, give file.py:Class.")
 
 
-def stored_algorithm_class(name: str, origin: str) -> type[Algorithm[Any]]:
-    """The class that a run was trained with. A built-in class never stands in for a user's, nor the other way round."""
+def stored_algorithm_class(name: str, origin: str, imports: Path | None = None) -> type[Algorithm[Any]]:
+    """The class that a run was trained with. A built-in class never stands in for a user's, nor the other way round.
+
+    The user's class is imported only if `imports`, the run's folder, is given.
+    """
     if origin == BUILT_IN:
         if found := built_in_algorithm(name):
             return found
         raise InputError(f"The run was trained with {name!r}, which this Covey does not have. Upgrade Covey.")
     own = _own_algorithms(name)
+    if imports and names_code(origin) and not origin.startswith(FROM_PYTHON):
+        try:
+            return _imported_algorithm(prepare_import(origin, imports))
+        except InputError:
+            if not own:  # if its file has moved, the program may have imported it from the new place
+                raise
     if not own:
         where = "" if origin == UNKNOWN else f" ({origin})"
         raise InputError(
-            f"Unknown algorithm {name!r}: the run was trained with a class of your own{where}. Import it first."
+            f"Unknown algorithm {name!r}: the run was trained with a class of your own{where}. Import it first, "
+            "in Python."
         )
     return next((kind for kind in own if origin_of(kind) == origin), own[0])
+
+
+def _imported_algorithm(name: str) -> type[Algorithm[Any]]:
+    from covey.core.algorithm import Algorithm
+
+    kind = load_code(name)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise InputError(
+            f"{name} is not an algorithm. It must be a subclass of covey.core.Algorithm, such as covey.MAPPO. The "
+            "algorithm comes before the environment in a command."
+        )
+    if inspect.isabstract(kind):
+        raise InputError(f"{name} is abstract. Define {', '.join(sorted(kind.__abstractmethods__))} in it.")
+    if "name" not in vars(kind):
+        raise InputError(f'{name} needs a name of its own, under which runs store it. Add: name = "my-algorithm"')
+    return kind
 
 
 def built_in_algorithm(name: str) -> type[Algorithm[Any]] | None:

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from covey.algorithms.communication.learner import Batch
+from covey.algorithms.communication.talkers import Rows, Thought
 from PIL import Image
 from support.compiled import Course
 from support.hosted import Scripted, Toy
@@ -16,9 +18,8 @@ from support.runs import play
 from support.updates import assert_options_matter, updates
 
 import covey
-from covey.algorithms.communication.learner import Batch
-from covey.algorithms.communication.talkers import Rows, Thought
-from covey.config.plan import SettingsLayer, make_plan
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
 from covey.core import Action, Links, Side, Team
 from covey.core.arrays import index
 from covey.core.env import blank_step

@@ -12,7 +12,8 @@ from support.values import joint_table as table
 from support.values import train_with_state as train
 
 import covey
-from covey.config.plan import SettingsLayer, make_plan
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
 from covey.core import Observation, ObservationSpec, RolloutShape, Team
 from covey.envs.tasks.games import Matrix, TwoStep
 from covey.nn.mixers import Monotonic

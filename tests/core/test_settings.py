@@ -2,7 +2,8 @@ import pytest
 from support.hosted import Toy
 
 import covey
-from covey.config.plan import SettingsLayer, make_plan
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
 from covey.config.presets import entries
 from covey.storage.config_files import read_toml
 from covey.training.settings import RunSettings

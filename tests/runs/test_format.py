@@ -19,7 +19,8 @@ import covey
 import covey.core
 import covey.parts
 from covey import registry
-from covey.config.plan import SettingsLayer, make_plan
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
 from covey.core import Progress
 from covey.core.packing import Packed
 from covey.parts import OptimiserSettings

@@ -9,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from covey.algorithms.learner import Learner
 from covey.core.algorithm import Algorithm, Messages, Mode, Policy
 from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.fixed import Fixed
+from covey.core.specs import EntitySpec, Role
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
 from covey.nn.distributions import ActionNoise
+from covey.nn.settings import ArchitectureSettings
 
 
 class RandomPolicy(Policy):
@@ -48,10 +51,25 @@ class Trained(NamedTuple):
     def playing(self) -> Policy:
         return self.policy if self.member is None else self.policy.members()[self.member]
 
+    @property
+    def reads_entities(self) -> bool:
+        """Whether its network reads entities as such, so that it may take another number of them."""
+        is_set = isinstance(self.algorithm, ArchitectureSettings) and self.algorithm.network != "mlp"
+        return is_set and any(role.observation.entities for role in self.team.roles)
+
+    @property
+    def links(self) -> tuple[str, ...]:
+        """The links between agents that it needs when it acts."""
+        algorithm = self.algorithm
+        return algorithm._policy_links() if isinstance(algorithm, Learner) else algorithm.reads_links()
+
     def policy_for(self, team: Team) -> Policy | None:
         """The same weights for another team, if they fit: the other side, or more agents."""
-        regridded = "positions" in self.algorithm.reads_links() and team.env.links.grid != self.team.env.links.grid
-        if team.roles == self.team.roles and not regridded:
+        if self.reads_entities:
+            team = _with_entities_of(self.team, team)
+        same_grid = "positions" not in self.links or team.env.links.grid == self.team.env.links.grid
+        same_entities = not self.reads_entities or _entities(team) == _entities(self.team)
+        if team.roles == self.team.roles and same_grid and same_entities:
             return self.playing
         shapes, structure = jax.tree.flatten(policy_template(self.algorithm, team))
         weights = jax.tree.leaves(self.policy)
@@ -80,9 +98,9 @@ class Frozen(Fixed):
         return cls(trained=trained, sample=trained.algorithm.sample if sample is None else sample)
 
     def reads_links(self) -> tuple[str, ...]:
-        return self.trained.algorithm.reads_links()
+        return self.trained.links
 
-    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self.policy_for(team)
         return self
 
@@ -103,30 +121,64 @@ class Frozen(Fixed):
         elif len(team.roles) < len(whole.roles):
             others = [agent for role in team.env.roles if role.name in names for agent in role.agents]
             home = Team.of(team.env, whole.name, [*team.agents, *others])
-        require_same_spaces(team, whole, by_name=is_known)
+        require_same_spaces(team, self.trained, by_name=is_known)
         if (moved := self.trained.policy_for(home)) is not None:
             whole, policy = home, moved
-        elif not is_known:
+        elif not is_known or not _have_same_spaces(team, whole):
             raise InputError(
                 f"The saved policy is for {whole.size} agents ({', '.join(whole.agents[:8])}), and here there are "
                 f"{team.size}. Give the environment the options that it was trained with. Only a policy with shared "
-                "weights and --algo.no-agent-ids takes any number."
+                "weights and --algo.no-agent-ids takes any number, and only attention takes more entities."
             )
         same = [role.agents for role in team.roles] == [role.agents for role in whole.roles]
         return policy if same else SubsetPolicy(policy, whole, team)
 
 
-def require_same_spaces(team: Team, trained: Team, by_name: bool) -> None:
-    homes = {agent: role for role in trained.roles for agent in role.agents}
+def require_same_spaces(team: Team, trained: Trained, by_name: bool) -> None:
+    """A policy that reads entities may meet another number of them."""
+    roles = trained.team.roles
+    homes = {agent: role for role in roles for agent in role.agents}
     for i, role in enumerate(team.roles):
-        namesakes = [other for other in trained.roles if other.name == role.name]
-        for other in [homes[agent] for agent in role.agents] if by_name else namesakes or trained.roles[i : i + 1]:
-            if (role.observation, role.action) != (other.observation, other.action):
+        namesakes = [other for other in roles if other.name == role.name]
+        for other in [homes[agent] for agent in role.agents] if by_name else namesakes or roles[i : i + 1]:
+            is_alike = (role.observation, role.action) == (other.observation, other.action)
+            if not is_alike and not (trained.reads_entities and _without_counts(role) == _without_counts(other)):
                 raise InputError(
                     f"Here {role.agents[0]!r} sees {role.observation} and acts with {role.action}, but the saved "
                     f"policy saw {other.observation} and acted with {other.action}. Give the environment the options "
                     "and bounds that it was trained with."
                 )
+
+
+def _have_same_spaces(team: Team, trained: Team) -> bool:
+    homes = {agent: role for role in trained.roles for agent in role.agents}
+    return all(role.observation == homes[agent].observation for role in team.roles for agent in role.agents)
+
+
+def _without_counts(role: Role) -> tuple[Any, ...]:
+    """All of a role's spaces that does not depend on the number of its entities."""
+    kinds, choices = role.observation.entities, list(role.action.choices)
+    for kind in kinds:
+        if kind.targeted:
+            choices[0] -= kind.count
+    layout = [(kind.name, kind.width, kind.targeted) for kind in kinds]
+    return role.observation.without_entities, layout, choices, role.action.low, role.action.high
+
+
+def _entities(team: Team) -> list[tuple[EntitySpec, ...]]:
+    return [role.observation.entities for role in team.roles]
+
+
+def _with_entities_of(trained: Team, team: Team) -> Team:
+    """Where an environment declares no entities, but its observations have the trained size, they are read alike."""
+    known = {role.observation: role.observation for role in trained.roles}
+    roles = tuple(
+        role
+        if role.observation.entities
+        else dataclasses.replace(role, observation=known.get(role.observation, role.observation))
+        for role in team.roles
+    )
+    return dataclasses.replace(team, roles=roles)
 
 
 def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:

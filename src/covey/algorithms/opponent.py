@@ -43,26 +43,26 @@ class Pool(Policy):
 
 class State(NamedTuple):
     pool: Pool
-    lead: Array  # the learner's reward less the opponent's, since the last look
-    looked: Array  # the step of that look
+    lead: Array  # the learner's reward less the opponent's, since the last check
+    last_check: Array  # the step of that check
 
 
 class Opponent(Algorithm[State]):
-    """Every `every` steps it looks at the learner. A pool adds it; a lone follower moves only if it was ahead."""
+    """Every `every` steps it checks the learner. A pool adds a copy; a single opponent moves only if it was behind."""
 
     name, learns = "opponent", False
 
     sample: bool = True
     learner: Algorithm[Any] = dataclasses.field(repr=False)
-    seat: Team = dataclasses.field(repr=False)  # the learner's
+    learner_team: Team = dataclasses.field(repr=False)
     every: int
     size: int
     tau: float
 
     def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
-        return self.copying(self.learner.init(self.seat, shape, key))
+        return self.starting_from(self.learner.init(self.learner_team, shape, key))
 
-    def copying(self, learner: Any) -> State:
+    def starting_from(self, learner: Any) -> State:
         """From a state of the learner's."""
         first = self.learner.policy(learner, Progress(jnp.zeros(()), jnp.ones(())))
         versions = jax.tree.map(lambda x: jnp.stack([x] * self.size), first)
@@ -75,14 +75,16 @@ class Opponent(Algorithm[State]):
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
     ) -> tuple[State, Metrics]:
         steps, pool = index(rollout.steps, slice(1, None)), state.pool
-        lead = state.lead + 2 * self.seat.view(steps).reward.sum() - steps.reward.sum()
-        looks = progress.steps >= state.looked + float(self.every)
-        changes = looks & ((lead > 0) | (self.size > 1))
+        lead = state.lead + 2 * self.learner_team.view(steps).reward.sum() - steps.reward.sum()
+        is_due = progress.steps >= state.last_check + float(self.every)
+        changes = is_due & ((lead > 0) | (self.size > 1))
         place, tau = pool.count % self.size, changes * (self.tau if self.size == 1 else 1.0)
         versions = jax.tree.map(
             lambda old, new: old.at[place].set(((1 - tau) * old[place] + tau * new).astype(old.dtype)),
             pool.versions,
-            policies[self.seat.name],
+            policies[self.learner_team.name],
         )
-        lead, looked = select(looks, (jnp.zeros(()), progress.steps), (lead, state.looked))
-        return State(Pool(versions, pool.count + changes), lead, looked), {"opponent_updates": Tally(changes, looks)}
+        lead, last_check = select(is_due, (jnp.zeros(()), progress.steps), (lead, state.last_check))
+        return State(Pool(versions, pool.count + changes), lead, last_check), {
+            "opponent_updates": Tally(changes, is_due)
+        }

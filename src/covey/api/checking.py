@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.algorithms.learner import Learner
 from covey.api.evaluation import evaluate_random
 from covey.config.environments import EnvLike, EnvSource, open_source
 from covey.core.errors import InputError, RunError
@@ -20,9 +21,8 @@ from covey.envs.inspection import Inspector
 from covey.envs.probe import random_play
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.memory import free_memory
 from covey.training.scores import EpisodeTotals, Evaluation
-from covey.training.settings import EnvSettings, RunSettings
+from covey.training.settings import EnvSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun
 _SEEDING_STEPS = 50
@@ -43,7 +43,8 @@ def refusals(spec: EnvSpec) -> dict[str, str | None]:
     for name in ALGORITHMS:
         algorithm = algorithm_class(name)()
         try:
-            algorithm.fitted(Team.of(spec), algorithm.rollout_shape, RunSettings.steps, free_memory())
+            assert isinstance(algorithm, Learner)
+            algorithm._require_suitable(Team.of(spec), algorithm.rollout_shape)
         except InputError as error:
             reasons[name] = str(error)
     return reasons

@@ -12,6 +12,7 @@ from covey.algorithms.fixed import Random
 from covey.config.environments import (
     EnvLike,
     EnvSource,
+    announced_environment,
     is_same_environment,
     open_source,
     overridden,
@@ -24,6 +25,7 @@ from covey.core.errors import InputError, warn_once
 from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
 from covey.envs.spaces.naming import default_sides, sides_like
+from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.storage.videos import require_video_path, write_video
 from covey.training.assignment import AssignedTeam, TeamAssignment
@@ -146,7 +148,7 @@ class Match:
         def playing(team: Team) -> Algorithm[Any]:
             side = team.name if sides else "all"
             if side in rules:
-                return rules[side].fitted(team, rules[side].rollout_shape, 0, 0)
+                return rules[side].adapt_to_task(team, rules[side].rollout_shape, 0, 0)
             return loaded[side]._playing(team, self.sample, self.member)
 
         return source.evaluator(TeamAssignment(source.spec, tuple(AssignedTeam(team, playing(team)) for team in teams)))
@@ -163,12 +165,14 @@ def open_for(
         return open_source(env, options, EnvSettings(**given))
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
+    inherited |= {name: trained[name] for name in ("entities", "entity_actions")}
     is_same = env is None or is_same_environment(env, trained["name"])
     if is_same:
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         options = overridden(with_later_options(trained["name"], trained["options"]), options)
-    env = trained["name"] if env is None else env
+    env = announced_environment(trained["name"], policy._file.folder) if env is None else env
     source = open_source(env, options, EnvSettings(**inherited | given), wrapper=adapter.wrapper)
+    source = source.with_roles(with_trained_entities(policy._file, source.spec))
     if is_same and trained["digest"] and source.digest not in (None, trained["digest"]):
         warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
     if "teams" in given or len(adapter.spec.sides) == 1:

@@ -164,6 +164,8 @@ class Session:
             "options": source.options,
             "time_limit": settings.time_limit,
             "info": settings.info,
+            "entities": settings.entities,
+            "entity_actions": settings.entity_actions,
             "digest": self._plan.digests.get("environment"),
         }
         PolicyFile.of(source.adapter, self._plan.assignment, policies, environment, steps).write(

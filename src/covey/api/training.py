@@ -9,12 +9,15 @@ from typing import Any
 
 from covey.api.evaluation import evaluate_random
 from covey.api.session import Callback, Session
-from covey.config.environments import EnvLike
-from covey.config.plan import Plan, SettingsLayer, make_plan, run_values
+from covey.config.environments import EnvLike, announced_environment
+from covey.config.layers import SettingsLayer, run_values
+from covey.config.plan import Plan, make_plan
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
-from covey.policies.trained import load
+from covey.core.user_code import load_code
+from covey.policies.file import stored_code, stored_code_settings
+from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
 from covey.storage.plots import draw_curve
@@ -54,7 +57,7 @@ def train(
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     algo_options: Mapping[str, Any] | None = None,
     env_options: Mapping[str, Any] | None = None,
-    encoder: EncoderFactory | None = None,
+    encoder: EncoderFactory | str | None = None,
     callbacks: Sequence[Callback] = (),
     hook: Hook | None = None,
     quiet: bool = False,
@@ -62,9 +65,9 @@ def train(
 ) -> Run:
     """Train `algo` on `env`, and write the run to `out` (by default a new folder under runs/).
 
-    `algo` is a name, typed settings such as `MAPPO(lr=1e-3)`, or a mapping from each team to one of those, to
-    "random" or to a saved run. `env` is a name, or a function that builds the environment. `settings` are the
-    command's other flags: `steps`, `seed`, `workers` and so on. Whatever is not given comes from `config`, then
+    `algo` is a name, "file.py:Class", typed settings such as `MAPPO(lr=1e-3)`, or a mapping from each team to one of
+    those, to "random" or to a saved run. `env` is a name, or a function that builds the environment. `settings` are
+    the command's other flags: `steps`, `seed`, `workers` and so on. Whatever is not given comes from `config`, then
     from the task's preset, then from the defaults.
     """
     folder = None if out is None else RunFolder(as_path("out", out))
@@ -88,7 +91,7 @@ def resume(
     steps: int | str | None = None,
     env: EnvLike | None = None,
     env_options: Mapping[str, Any] | None = None,
-    encoder: EncoderFactory | None = None,
+    encoder: EncoderFactory | str | None = None,
     workers: int | None = None,
     device: str | None = None,
     callbacks: Sequence[Callback] = (),
@@ -98,19 +101,20 @@ def resume(
     """Continue a run from its newest sound checkpoint, exactly as if it had not stopped.
 
     `steps` is a new total, which stretches the schedules. `env`, `env_options` and `encoder` hand back what a folder
-    cannot hold.
+    cannot hold. Code of yours that the run names by its file or module is imported.
     """
     folder = RunFolder.existing(Path(run))
     with folder.locked():
         config = folder.read_config()
+        encoder = load_code(encoder) if isinstance(encoder, str) else encoder
         players = _stored_players(folder, config, encoder)
         arguments = SettingsLayer(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
-        stored = SettingsLayer.from_config(config)
-        plan = make_plan(
-            players, config["environment"] if env is None else env, stored, arguments, encoder, presets=False
-        )
+        stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
+        env = announced_environment(config["environment"], folder.path) if env is None else env
+        plan = make_plan(players, env, stored, arguments, presets=False)
+        settings = plan.settings.replace(encoder=config.get("encoder", ""))
         digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
-        plan = dataclasses.replace(plan, players=config["algorithm"], digests=digests)
+        plan = dataclasses.replace(plan, players=config["algorithm"], settings=settings, digests=digests)
         with on_device(plan.settings.device):
             session = Session(plan, callbacks, hook, quiet)
             session.compile()
@@ -133,12 +137,21 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     return scores, curve
 
 
-def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: EncoderFactory | None) -> Any:
+def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) -> Any:
+    """Who plays, as `train` takes it. Each algorithm has the user's code, and gets the rest from the config."""
+
     def player(team: str, name: str) -> Any:
-        if origin := config.get("origins", {}).get(team):
-            return stored_algorithm_class(name, origin)
-        # A frozen team. The run's own policy file holds a copy of it, once there is one.
-        return load(folder.path, encoder=encoder) if folder.policy_path().exists() else name
+        if not (origin := config["origins"].get(team)):
+            # A frozen team. The run's own policy file holds a copy of it, once there is one.
+            return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else name
+        kind = stored_algorithm_class(name, origin, folder.path)
+        stored = config["algo"].get(team, {}) if isinstance(config["algorithm"], dict) else config["algo"]
+        code = stored_code_settings(kind, kind.spelled(stored), folder.path)
+        encoders = config.get("encoders", {})  # format 1 has no such record
+        own = encoders.get(team) if isinstance(config["algorithm"], dict) else next(iter(encoders.values()), None)
+        if own:
+            return kind(**code, encoder=encoder or stored_code(own, "encoder", folder.path))
+        return kind(**code, encoder=None if encoders else encoder)
 
     players = config["algorithm"]
     if isinstance(players, dict):

@@ -41,7 +41,7 @@ _PLAYING = (
     _flag(
         "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
     ),
-    *_among(EnvSettings.options(), "teams", "time_limit"),
+    *_among(EnvSettings.options(), "teams", "time_limit", "entities", "entity_actions"),
 )
 COMMANDS = {
     "train": Command(
@@ -61,7 +61,7 @@ COMMANDS = {
         (
             _flag("steps", int, None, "A new total, which stretches the schedules from here on.", low=1),
             _flag("env", str, "", "The run's environment, if its file has moved."),
-            *_among(RunSettings.options(), "workers", "device"),
+            *_among(RunSettings.options(), "encoder", "workers", "device"),
             _QUIET,
         ),
     ),
@@ -161,7 +161,7 @@ COMMANDS = {
         ("ENV",),
         (
             _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),
-            *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size"),
+            *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size", "entities", "entity_actions"),
         ),
         ("env",),
     ),

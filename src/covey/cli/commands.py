@@ -14,7 +14,7 @@ from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
-from covey.config.presets import find_preset
+from covey.config.presets import preset_for
 from covey.core.errors import log
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
@@ -107,7 +107,13 @@ def list_command(arguments: Arguments) -> Result:
     for task in TASKS:
         reasons = refusals(task_class(task)().as_trained().spec)
         fits.append(
-            [task, *("-" if reasons[a] else "preset" if any(find_preset(a, task, {})) else "yes" for a in ALGORITHMS)]
+            [
+                task,
+                *(
+                    "-" if reasons[a] else "preset" if any(preset_for(algorithm_class(a), task, {})) else "yes"
+                    for a in ALGORITHMS
+                ),
+            ]
         )
     legend = "What fits what, with default options (preset: with settings of its own; -: refused)"
     sections = {"Algorithms": algorithms, "Tasks": tasks, "Scripts": scripts, legend: fits}

@@ -9,13 +9,15 @@ from typing import Any, Literal, get_args, get_origin
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
-from covey.config.presets import find_preset
-from covey.core.conversion import Option, StepCount
+from covey.config.presets import preset_for
+from covey.core.conversion import NameOrClass, Option, StepCount
+from covey.core.settings import offered_options
+from covey.core.user_code import names_code
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 
 _WORDS = {
-    "ALGO": f"{' '.join(ALGORITHMS)}; or one for each team, as in adversary=mappo,agent=random, where a team may also "
-    f"be a saved run, or a script: {' '.join(SCRIPTS)}.",
+    "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
+    f"where a team may also be a saved run, or a script: {' '.join(SCRIPTS)}.",
     "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
     "gymnasium:ID or jaxmarl:ID.",
     "DIR": "A run, a study, a search, or a folder that holds some.",
@@ -47,9 +49,11 @@ def show(arguments: Arguments) -> Result:
     env = named.get("ENV", "")
     names = [entry.rpartition("=")[2] for entry in named["ALGO"].split(",")] if "ALGO" in named else []
     algorithms = [
-        algorithm_class(name) for name in dict.fromkeys(names) if len(names) == 1 or normalised_name(name) in ALGORITHMS
+        algorithm_class(name)
+        for name in dict.fromkeys(names)
+        if len(names) == 1 or normalised_name(name) in ALGORITHMS or names_code(name)
     ]
-    presets = [find_preset(algorithm.name, normalised_name(env), {}) for algorithm in algorithms]
+    presets = [preset_for(algorithm, normalised_name(env), {}) for algorithm in algorithms]
     groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
     lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
     lines += [_row(word, _WORDS[word.strip(".[]")]) for word in command.words]
@@ -60,7 +64,7 @@ def show(arguments: Arguments) -> Result:
         heading = f"{algorithm.name}: {summary(algorithm)}" + f" Defaults are the preset's for {env}." * bool(
             preset.algo
         )
-        lines += ["", heading, *_rows("algo.", algorithm.options().values(), preset.algo)]
+        lines += ["", heading, *_rows("algo.", offered_options(algorithm), preset.algo)]
     if env:
         lines += ["", *_env_help(env)]
     elif "ENV" in command.words:
@@ -108,7 +112,7 @@ def _placeholder(kind: Any) -> str:
         return "|".join(get_args(kind))
     if get_origin(kind) is tuple:
         return _placeholder(get_args(kind)[0]).rstrip(".") + "..."
-    return {bool: "", int: "N", StepCount: "N", float: "X", str: "TEXT"}[kind]
+    return {bool: "", int: "N", StepCount: "N", float: "X", str: "TEXT", NameOrClass: "NAME"}[kind]
 
 
 def _row(left: str, right: str) -> str:

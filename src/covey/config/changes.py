@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from covey.config.plan import RECORDS
+from covey.config.layers import RECORDS
 from covey.core.errors import log
 from covey.training.devices import THREADS_VARIABLE
 

@@ -19,15 +19,17 @@ from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.core.limits import require_sizes
 from covey.core.origins import FROM_PYTHON, code_digest
 from covey.core.settings import plain_key
-from covey.core.specs import LONGEST_EPISODE, EnvSpec, Side
+from covey.core.specs import LONGEST_EPISODE, EnvSpec, Role, Side
+from covey.core.user_code import explain, prepare_import
 from covey.envs.adapters.games import Game
 from covey.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.envs.adapters.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.compiled import CompiledEnv
-from covey.envs.factories import Factory, explain, find_module, lasting_name
+from covey.envs.factories import Factory, find_module, is_registry_id, lasting_name
 from covey.envs.hosted import HostedEnv, build, close_game, start_game
 from covey.envs.probe import Probe, probe
 from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
@@ -67,6 +69,9 @@ class EnvSource:
 
     def with_sides(self, sides: tuple[Side, ...]) -> Self:
         return self._with_spec(sides=sides)
+
+    def with_roles(self, roles: tuple[Role, ...]) -> Self:
+        return self._with_spec(roles=roles)
 
     def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
         """So that a hosted environment is asked for nothing that they ignore. From a compiled one, XLA drops it."""
@@ -109,6 +114,11 @@ def source_name(env: EnvLike) -> str:
     source = _as_source(env)
     name = None if isinstance(source, Env) else lasting_name(source)
     return name or FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
+
+
+def announced_environment(name: str, run: Path | None) -> str:
+    """The environment that a run names. If that is code of the user's, say that it is about to be imported."""
+    return name if name in TASKS or is_registry_id(name) else prepare_import(name, run)
 
 
 def source_digest(env: EnvLike) -> str | None:
@@ -222,7 +232,9 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
         )
     longest = _longest_episode(env, options)
     if not isinstance(env, Env):
-        env = JaxMarlEnv(env, settings.info)
+        env = JaxMarlEnv(env, settings.info, EntityRequest.parse(settings.entities, settings.entity_actions))
+    elif settings.entities or settings.entity_actions:
+        raise InputError("A compiled environment declares its entities in its spec. Leave out --entities.")
     elif missing := set(settings.info) - set(env.spec.metrics):
         raise unknown(
             "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
@@ -244,12 +256,13 @@ def _longest_episode(env: Any, options: Mapping[str, Any]) -> int:
 def _hosted(
     name: str, options: Mapping[str, Any], factory: Callable[..., Any], built: Any, settings: EnvSettings, wrap: _Wrap
 ) -> EnvSource:
+    entities = EntityRequest.parse(settings.entities, settings.entity_actions)
     game = start_game(built)
     try:
         info = tuple(
             dict.fromkeys(settings.info + (factory.wrapper.metrics if isinstance(factory, WrappedFactory) else ()))
         )
-        found = probe(factory, wrap(game), settings.time_limit, info, settings.image_size, settings.state)
+        found = probe(factory, wrap(game), settings.time_limit, info, settings.image_size, settings.state, entities)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every breach.") from violation
     finally:

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from covey.core.origins import is_built_in
+from covey.core.settings import Settings
+
 
 class Preset(NamedTuple):
     run: dict[str, Any]
@@ -21,6 +24,21 @@ def find_preset(algorithm: str, task: str, chosen: Mapping[str, Any]) -> Preset:
             preset.run.update(entry.get("run", {}))
             preset.algo.update(entry.get("algo", {}))
     return preset
+
+
+def preset_for(kind: type[Settings], task: str, chosen: Mapping[str, Any]) -> Preset:
+    """The preset of an algorithm's class. `chosen` has the settings that were given, and the environment's options.
+
+    A user's variant of a built-in method gets that method's preset, so that the two can be compared, but the defaults
+    that it declares itself win. A class gets no preset for merely having a built-in one's name.
+    """
+    built_in = next((base for base in kind.__mro__ if is_built_in(base) and "name" in vars(base)), None)
+    if built_in is None:
+        return Preset({}, {})
+    defaults = {name: option.default for name, option in kind.options().items()}
+    preset = find_preset(vars(built_in)["name"], task, defaults | dict(chosen))
+    declared = {name for base in kind.__mro__ if not is_built_in(base) for name in vars(base)}
+    return Preset(preset.run, {name: value for name, value in preset.algo.items() if name not in declared})
 
 
 @functools.cache

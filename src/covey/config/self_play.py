@@ -39,7 +39,7 @@ def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssi
     (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _LOOKS, 1)
     opponent = Opponent(
         learner=learner.algorithm,
-        seat=learner.team,
+        learner_team=learner.team,
         every=every,
         size=settings.opponent_pool,
         tau=settings.opponent_tau,

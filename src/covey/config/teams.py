@@ -10,8 +10,9 @@ from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, unknown
 from covey.core.team import Team
+from covey.core.user_code import names_code
 from covey.envs.spaces.naming import default_sides
-from covey.policies.trained import TrainedPolicy, load
+from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
@@ -35,8 +36,13 @@ def is_saved(player: Player) -> bool:
     """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
     if not isinstance(player, str):
         return not isinstance(player, Algorithm | type)
-    is_name = normalised_name(player) in (*ALGORITHMS, *SCRIPTS, "random")
+    is_name = normalised_name(player) in (*ALGORITHMS, *SCRIPTS, "random") or is_code(player)
     return not is_name and bool(re.search(r"[/\\@]", player) or Path(player).exists())
+
+
+def is_code(player: object) -> bool:
+    """Whether it names a class of the user's. A run folder wins, however oddly it is named."""
+    return isinstance(player, str) and names_code(player) and not Path(player).is_dir()
 
 
 def as_script(player: Player) -> Algorithm[Any] | None:
@@ -46,6 +52,8 @@ def as_script(player: Player) -> Algorithm[Any] | None:
     try:
         kind = algorithm_class(player) if isinstance(player, str) else player
     except InputError:
+        if is_code(player):
+            raise
         return None  # a run that is not there, of which loading it will say more
     rule = kind() if isinstance(kind, type) else kind
     return rule if isinstance(rule, Algorithm) and not rule.learns else None
@@ -54,9 +62,9 @@ def as_script(player: Player) -> Algorithm[Any] | None:
 def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedPolicy:
     if isinstance(player, TrainedPolicy):
         return player
-    if not isinstance(player, str | os.PathLike):
+    if not isinstance(player, str | os.PathLike) or is_code(player):
         raise InputError(f"Expected a run folder or a loaded policy, but got {player!r:.60}.")
-    return load(player, encoder=encoder)
+    return load_with_imports(player, encoder)
 
 
 def split_into_teams(source: EnvSource, names: Mapping[str, object] | None) -> tuple[EnvSource, list[Team]]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from covey._startup import lazy_names
 from covey.core.settings import Settings, setting
-from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
+from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Links, Observation, Progress, Rollout, RolloutShape, TimeStep
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ __all__ = [
     "Action",
     "ActionSpec",
     "Algorithm",
+    "EntitySpec",
     "Env",
     "EnvSpec",
     "ImageSpec",

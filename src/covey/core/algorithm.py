@@ -1,8 +1,10 @@
 """The interfaces of a policy and of an algorithm."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import equinox as eqx
@@ -41,6 +43,7 @@ class Policy(eqx.Module):
     """Weights, and the one function through which training, evaluation and deployment act."""
 
     def initial_memory(self) -> Any:
+        """The team's memory in one environment before its first step: any tree of arrays, by default none."""
         return None
 
     def noise(self, key: PRNGKeyArray) -> Any:
@@ -69,6 +72,8 @@ class Algorithm(Settings, ABC, Generic[State]):
     name: ClassVar[str]
     learns: ClassVar[bool] = True
     learned: ClassVar[tuple[str, ...]] = ()  # paths in its state that a warm start takes from a checkpoint
+    # What `covey tune` searches by default: a range as "LOW..HIGH", or a list of choices, for each setting.
+    search_space: ClassVar[Mapping[str, Any]] = MappingProxyType({"lr": "1e-4..1e-2"})
 
     num_envs: int = setting(16, "Environments that are played side by side.", low=1)
     rollout_steps: int = setting(
@@ -77,9 +82,18 @@ class Algorithm(Settings, ABC, Generic[State]):
     sample: bool = setting(False, "Draw actions at random in evaluation and `policy.act`, not greedily.")
     encoder: EncoderFactory | None = dataclasses.field(default=None, repr=False)
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # `fitted` is another name for `adapt_to_task`. A subclass may define either, and call either on `super()`.
+        for defined, alias in (("fitted", "adapt_to_task"), ("adapt_to_task", "fitted")):
+            owner = next(base for base in cls.__mro__ if vars(base).keys() & {defined, alias})
+            if alias not in vars(owner):
+                setattr(cls, alias, vars(owner)[defined])
+
     @property
     def rollout_shape(self) -> RolloutShape:
-        return RolloutShape(length=-(-self.rollout_steps // self.num_envs), envs=self.num_envs)
+        """The length of a rollout, and the number of environments in it."""
+        return RolloutShape(length=math.ceil(self.rollout_steps / self.num_envs), envs=self.num_envs)
 
     def reads_state(self) -> bool:
         """Whether it uses the global state. If no team does, a hosted environment is never asked for it."""
@@ -89,9 +103,14 @@ class Algorithm(Settings, ABC, Generic[State]):
         """Which of a step's `links` it uses. A hosted environment's infos are read for no others."""
         return ()
 
-    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        """Settle what depends on the task, the budget and the bytes of free memory, or raise `InputError`."""
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        """The settings to train with, given the task, the budget in `steps` and the bytes of free `memory`.
+
+        It is called once, before `init`. Raise `InputError` here to refuse a task.
+        """
         return self
+
+    fitted = adapt_to_task
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         """What the user should be told before anything is allocated."""
@@ -102,10 +121,12 @@ class Algorithm(Settings, ABC, Generic[State]):
         return []
 
     @abstractmethod
-    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State: ...
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> State:
+        """The first state, which is any tree of arrays."""
 
     @abstractmethod
-    def policy(self, state: State, progress: Progress) -> Policy: ...
+    def policy(self, state: State, progress: Progress) -> Policy:
+        """The policy that plays the next rollout, and that is evaluated and saved."""
 
     @abstractmethod
     def update(

@@ -10,9 +10,10 @@ import typing
 from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NewType
+from typing import Any, Literal, NamedTuple, NewType, TypeAlias
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, refuse_escapes
+from covey.core.user_code import CodeName, absolute_name, names_code
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MULTIPLES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
@@ -21,6 +22,9 @@ _WITH_DOTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # as in 12.500
 
 StepCount = NewType("StepCount", int)
 """An entry of a list that is often in the thousands, so that 12,500 could be one entry as well as two."""
+
+NameOrClass: TypeAlias = str | type
+"""A built-in choice by its name, or the user's class, itself or as `file.py:Class`. It is held as a `CodeName`."""
 
 
 class Limits(NamedTuple):
@@ -88,15 +92,6 @@ def as_path(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
-def refuse_escapes(name: str, path: str) -> None:
-    """Between double quotes, TOML and Python turn the backslashes of a Windows path into control characters."""
-    if re.search(r"[\x00-\x1f]", path):
-        raise InputError(
-            f"{name} is {path!r}, in which a backslash and the letter after it became a control character, such as a "
-            "newline or a tab. Write the path with forward slashes, or double each of its backslashes."
-        )
-
-
 def split_commas(word: str, may_be_large: bool) -> list[str]:
     """The numbers in a word such as 64,64 or 2,000,000. Raises `ValueError`, saying what is expected, if it is unclear.
 
@@ -116,6 +111,8 @@ def split_commas(word: str, may_be_large: bool) -> list[str]:
 
 def _convert(kind: Any, limits: Limits, value: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind == NameOrClass:
+        return _code_name(value)
     if origin is Literal:
         if str(value).lower() not in arguments:
             raise ValueError(f"one of {', '.join(arguments)}")
@@ -138,6 +135,17 @@ def _convert(kind: Any, limits: Limits, value: Any) -> Any:
     if not limits.admit(number):
         raise ValueError(str(limits))
     return number
+
+
+def _code_name(value: Any) -> CodeName:
+    if isinstance(value, CodeName):
+        return value
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value).strip()
+        return CodeName(absolute_name(text) if names_code(text) else text.lower())
+    if not isinstance(value, type):
+        raise ValueError("a name, file.py:Class, or a class itself")
+    return CodeName.of(value)
 
 
 def _items(value: Any, kind: Any) -> Iterable[Any]:

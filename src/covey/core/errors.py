@@ -3,6 +3,7 @@
 import difflib
 import functools
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
@@ -12,7 +13,7 @@ USER_CODE_ERRORS = (Exception, SystemExit)  # a user's code that calls exit() ha
 
 
 class InputError(ValueError):
-    """What was asked for cannot be done. The message gives the cause and the mend."""
+    """What was asked for cannot be done. The message gives the cause and the fix."""
 
 
 class RunError(RuntimeError):
@@ -46,6 +47,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(
             f"This needs {module}, which is not installed. In Covey's folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+def refuse_escapes(name: str, path: str) -> None:
+    """Between double quotes, TOML and Python turn the backslashes of a Windows path into control characters."""
+    if re.search(r"[\x00-\x1f]", path):
+        raise InputError(
+            f"{name} is {path!r}, in which a backslash and the letter after it became a control character, such as a "
+            "newline or a tab. Write the path with forward slashes, or double each of its backslashes."
+        )
 
 
 def first_few(items: Sequence[str], most: int = 4) -> str:

@@ -15,6 +15,7 @@ class Fixed(Algorithm[Policy]):
     """Its state is its policy, and its update is empty."""
 
     learns = False
+    _not_offered = ("num_envs", "rollout_steps", "sample")
 
     def policy(self, state: Policy, progress: Progress) -> Policy:
         return state

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import os
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from typing import Any
 
 BUILT_IN, UNKNOWN = "covey", "unknown"  # origins of an algorithm, beside the names that `origin_of` gives
 FROM_PYTHON = "python:"  # marks a name that cannot bring the code back
+# On a cluster's node, this variable has the folder under which the job's files lie, with their original paths.
+SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"
 # These names meant Covey's own classes in the first release, and always will. A name that Covey has taken since then
 # may have been a user's first.
 FIRST_BUILT_IN_NAMES = (
@@ -32,7 +35,11 @@ def importable_name(thing: Any) -> str | None:
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
         return None
     file = _own_file(module)
-    return f"{file if file and not module.__package__ else module.__name__}:{name}"
+    if file is None or module.__package__:
+        return f"{module.__name__}:{name}"
+    if SHIPPED_ROOT in os.environ and file.is_relative_to(root := Path(os.environ[SHIPPED_ROOT]).resolve()):
+        file = file.anchor / file.relative_to(root)
+    return f"{file}:{name}"
 
 
 def origin_of(thing: Any) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Mapping
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
 from covey.core.errors import unknown
@@ -17,6 +17,11 @@ def setting(
     return dataclasses.field(default=default, metadata={"help": help, "limits": Limits(low, high, above)})
 
 
+def fixed(value: Any) -> Any:
+    """Fix an inherited setting at this value, so that the class does not offer it. A subclass may offer it again."""
+    return dataclasses.field(default=value, init=False)
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class Settings:
     """A frozen, keyword-only dataclass whose values are converted and checked as it is built.
@@ -24,12 +29,14 @@ class Settings:
     A subclass changes a default by declaring the field again, and inherits its meaning and range.
     """
 
+    _not_offered: ClassVar[tuple[str, ...]] = ()  # settings that do nothing here, but that a release accepted
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __new__(cls, **values: Any) -> Self:
-        fields = [field.name for field in dataclasses.fields(typing.cast(Any, cls))]
+        fields = [field.name for field in dataclasses.fields(typing.cast(Any, cls)) if field.init]
         for name in values.keys() - fields:
             raise unknown(f"{cls.__name__} setting", name, cls.options())
         self = super().__new__(cls)
@@ -50,9 +57,11 @@ class Settings:
                 name: f.metadata for name, f in vars(base).get("__dataclass_fields__", {}).items() if f.metadata
             }
         types = typing.get_type_hints(cls)
+        settable = {field.name for field in dataclasses.fields(typing.cast(Any, cls)) if field.init}
         return {
             name: Option(name, types[name], getattr(cls, name), about["help"], about["limits"])
             for name, about in declared.items()
+            if name in settable
         }
 
     @classmethod
@@ -65,6 +74,7 @@ class Settings:
         return {names[plain_key(key)]: value for key, value in values.items()}
 
     def values(self) -> dict[str, Any]:
+        """The value of every setting, by name."""
         return {name: getattr(self, name) for name in self.options()}
 
     def given(self) -> dict[str, Any]:
@@ -72,8 +82,15 @@ class Settings:
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these settings changed."""
         return type(self)(**(self.given() | changes))
 
 
+def offered_options(kind: type[Settings]) -> list[Option]:
+    """The settings that the help and the docs show."""
+    return [option for option in kind.options().values() if option.name not in kind._not_offered]
+
+
 def plain_key(key: object) -> str:
+    """A name as settings are compared: in lower case, and with underscores for dashes."""
     return str(key).lower().replace("-", "_")

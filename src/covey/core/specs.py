@@ -27,11 +27,59 @@ class ImageSpec:
 
 
 @dataclass(frozen=True)
+class EntitySpec:
+    """Where `count` entities of one kind lie in an observation's vector.
+
+    Each of `blocks` is a start and a width: from that start on, the vector has that many features for each entity in
+    turn. If `presence` is given, a flag for each entity starts there, which is 0 for padding. If the entities are
+    `targeted`, the last `count` choices of the action's first head are aimed at them, in the same order.
+    """
+
+    name: str
+    count: int
+    blocks: tuple[tuple[int, int], ...]
+    presence: int | None = None
+    targeted: bool = False
+
+    @property
+    def width(self) -> int:
+        """The number of an entity's features."""
+        return sum(width for _, width in self.blocks)
+
+    @property
+    def entries(self) -> NDArray[np.int_]:
+        """The place in the vector of each feature of each entity, as [entity, feature]."""
+        return np.hstack([start + np.arange(self.count * n).reshape(self.count, n) for start, n in self.blocks])
+
+
+@dataclass(frozen=True)
 class ObservationSpec:
-    """A float32 vector of `size` numbers, and any number of images."""
+    """A float32 vector of `size` numbers, and any number of images. Parts of the vector may describe `entities`."""
 
     size: int
     images: tuple[ImageSpec, ...] = ()
+    # They only say how to read the vector, so they play no part in whether two observations are alike.
+    entities: tuple[EntitySpec, ...] = dataclasses.field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        taken = self._entity_entries
+        if len(taken) and (len(np.unique(taken)) < len(taken) or taken.min() < 0 or taken.max() >= self.size):
+            raise InputError(f"The entities {self.entities} overlap, or do not fit in a vector of {self.size} numbers.")
+
+    @property
+    def own_entries(self) -> NDArray[np.int_]:
+        """The places in the vector that belong to no entity."""
+        return np.setdiff1d(np.arange(self.size), self._entity_entries)
+
+    @property
+    def without_entities(self) -> "ObservationSpec":
+        """The spec of those entries, and of the images."""
+        return ObservationSpec(len(self.own_entries), self.images)
+
+    @property
+    def _entity_entries(self) -> NDArray[np.int_]:
+        flags = [kind.presence + np.arange(kind.count) for kind in self.entities if kind.presence is not None]
+        return np.concatenate([np.zeros(0, int), *(kind.entries.ravel() for kind in self.entities), *flags])
 
     def __str__(self) -> str:
         parts = [f"{self.size} numbers"] if self.size or not self.images else []
@@ -137,6 +185,11 @@ class Roster:
         """The width of an action written as one-hot heads followed by the vector."""
         return self.heads * self.choices + self.dims
 
+    @property
+    def has_entity_actions(self) -> bool:
+        """Whether some role has actions that are aimed at entities."""
+        return any(kind.targeted for role in self.roles for kind in role.observation.entities)
+
     @cached_property
     def real_choices(self) -> NDArray[np.bool_]:
         """[agent, head, choice]: the choices that are not padding. A padded head keeps choice 0."""
@@ -199,6 +252,13 @@ class EnvSpec(Roster):
             raise InputError("An environment needs at least one role, and each role at least one agent.")
         if len(set(self.agents)) < len(self.agents):
             raise InputError(f"Agents need different names, but these are {list(self.agents)}.")
+        for role in self.roles:
+            targeted = [kind for kind in role.observation.entities if kind.targeted]
+            if len(targeted) > 1 or (targeted and targeted[0].count > next(iter(role.action.choices), 0)):
+                raise InputError(
+                    f"Actions can be aimed at one kind of entity, with a choice for each. But {role.agents[0]!r} aims "
+                    f"at {' and '.join(f'{kind.count} {kind.name}' for kind in targeted)}, and acts with {role.action}."
+                )
         if not self.sides:
             object.__setattr__(self, "sides", (Side("all", self.agents),))
 
@@ -208,9 +268,9 @@ class EnvSpec(Roster):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         def observation(spec: Mapping[str, Any]) -> ObservationSpec:
-            return ObservationSpec(
-                spec["size"], tuple(ImageSpec(tuple(i["shape"]), i["dtype"]) for i in spec["images"])
-            )
+            images = tuple(ImageSpec(tuple(image["shape"]), image["dtype"]) for image in spec["images"])
+            kinds = (kind | {"blocks": tuple(map(tuple, kind["blocks"]))} for kind in spec.get("entities", ()))
+            return ObservationSpec(spec["size"], images, tuple(EntitySpec(**kind) for kind in kinds))
 
         def role(spec: Mapping[str, Any]) -> Role:
             action = ActionSpec(**{key: tuple(value) for key, value in spec["action"].items()})

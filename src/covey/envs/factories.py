@@ -2,26 +2,20 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib
 import importlib.util
 import inspect
-import os
-import sys
-import traceback
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from covey.core.conversion import DottedFloat, Limits, Option, convert, refuse_escapes
-from covey.core.errors import USER_CODE_ERRORS, InputError, unknown
+from covey.core.conversion import DottedFloat, Limits, Option, convert
+from covey.core.errors import InputError, unknown
 from covey.core.origins import importable_name
 from covey.core.settings import plain_key
+from covey.core.user_code import absolute_name, import_file, import_module, split_file
 
-SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"  # a variable, so that worker processes inherit it
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
 
 
@@ -79,10 +73,12 @@ def _like(name: str, default: Any, value: Any) -> Any:
 
 def lasting_name(source: str | Callable[..., Any]) -> str | None:
     """A name that finds the same factory from another folder or process, if there is one."""
-    if isinstance(source, str):
-        file, factory = split_file(source)
-        return source if file is None else f"{file.resolve()}:{factory}".removesuffix(":")
-    return importable_name(source)
+    return absolute_name(source) if isinstance(source, str) else importable_name(source)
+
+
+def is_registry_id(name: str) -> bool:
+    """Whether it is an id in a package's registry, such as gymnasium:ID."""
+    return name.partition(":")[0] in _SCHEMES
 
 
 def find_module(name: str) -> ModuleType | None:
@@ -90,7 +86,7 @@ def find_module(name: str) -> ModuleType | None:
     file, scheme = split_file(name)[0], name.partition(":")[0]
     if scheme in _SCHEMES:
         return None
-    return _import_file(file) if file else import_module(scheme)
+    return import_file(file) if file else import_module(scheme)
 
 
 def find_function(name: str) -> Callable[..., Any]:
@@ -110,60 +106,6 @@ def find_function(name: str) -> Callable[..., Any]:
     if not callable(function):
         raise InputError(f"{name} is not a function or a class. Name one that builds a new environment on every call.")
     return function
-
-
-def import_module(name: str) -> ModuleType:
-    if "" not in sys.path and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            return importlib.import_module(name)
-    except USER_CODE_ERRORS as error:
-        missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "?")
-        raise InputError(f"Cannot import {name}: {explain(error)}{' Is it installed?' * missing}") from error
-
-
-def explain(error: BaseException) -> str:
-    """An error in the user's code in one line, with the place where it was raised."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    theirs = frames and not frames[-1].filename.startswith(str(Path(__file__).parents[1]))
-    inside = theirs and "importlib" not in frames[-1].filename
-    return f"{type(error).__name__}: {error}" + (
-        f" ({frames[-1].filename}, line {frames[-1].lineno})." if inside else "."
-    )
-
-
-def split_file(name: str) -> tuple[Path | None, str]:
-    path, _, factory = (name, "", "") if name.endswith(".py") else name.rpartition(":")
-    return (Path(path).expanduser(), factory) if path.endswith(".py") else (None, "")
-
-
-def shipped_path(path: Path, root: Path) -> Path:
-    """Where another machine's file lies on this one."""
-    return root / path.relative_to(path.anchor)
-
-
-def _import_file(path: Path) -> ModuleType:
-    if SHIPPED_ROOT in os.environ and (copy := shipped_path(path, Path(os.environ[SHIPPED_ROOT]))).exists():
-        path = copy
-    if not path.is_file():
-        refuse_escapes("The environment's file", str(path))
-        raise InputError(f"There is no file {path}. Check the path; for a stored run, give the new one with --env.")
-    path = path.resolve()
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        if str(path.parent) not in sys.path:
-            sys.path.insert(0, str(path.parent))  # as when the file is run, so that it finds its neighbours
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except USER_CODE_ERRORS as error:
-            del sys.modules[name]
-            raise InputError(f"Cannot import {path}: {explain(error)}") from error
-    return sys.modules[name]
 
 
 def _pettingzoo(env_id: str, /, **options: Any) -> Any:

@@ -1,5 +1,6 @@
 """Watches a hosted environment play, and writes down each breach of the contract."""
 
+import contextlib
 import time
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from covey.envs.adapters.games import Game, Outcome, ParallelGame
 from covey.envs.spaces.codecs import mismatch
 from covey.envs.spaces.descriptions import MASK_KEY, Path
+from covey.envs.spaces.entities import sequence_items
 from covey.envs.spaces.mapping import find_mask
 
 
@@ -117,6 +119,11 @@ def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]
     parts = getattr(space, "spaces", None)
     if isinstance(value, Mapping) and not isinstance(parts, Mapping) and "observation" in value:
         value = value["observation"]
+    if hasattr(space, "feature_space"):  # a Sequence; one that is malformed is reported as it is encoded
+        with contextlib.suppress(TypeError, ValueError):
+            for item in sequence_items(value):
+                yield from _pairs(space.feature_space, item, path)
+        return
     if parts is None:
         yield path, space, value
         return

@@ -14,6 +14,7 @@ from covey.envs.adapters.games import Game
 from covey.envs.hosted import HostedEnv, Instance, keeping_global_random, seed_global_random, user_failure
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe, describe_value
+from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import LinkDetector
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.rows import Rows
@@ -30,11 +31,17 @@ class Probe:
 
 
 def probe(
-    factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int, use_state: bool
+    factory: Callable[..., Any],
+    game: Game,
+    time_limit: int,
+    info: tuple[str, ...],
+    image_size: int,
+    use_state: bool,
+    entities: EntityRequest = NO_ENTITIES,
 ) -> Probe:
     """Play `game`, which the factory built, briefly and at random."""
     with keeping_global_random():
-        env = read_spaces(factory, game, time_limit, info, image_size)
+        env = read_spaces(factory, game, time_limit, info, image_size, entities)
         seed_global_random(0)
         links = LinkDetector(env.spec.size)
         untouched = _global_random_state()
@@ -58,7 +65,12 @@ def probe(
 
 
 def read_spaces(
-    factory: Callable[..., Any], game: Game, time_limit: int, info: tuple[str, ...], image_size: int
+    factory: Callable[..., Any],
+    game: Game,
+    time_limit: int,
+    info: tuple[str, ...],
+    image_size: int,
+    entities: EntityRequest = NO_ENTITIES,
 ) -> HostedEnv:
     try:
         game.reset(0)  # some environments have no agents or spaces until then
@@ -81,7 +93,7 @@ def read_spaces(
     names = tuple(entry.removesuffix(":sum") for entry in info)
     if len(set(names)) < len(names):
         raise InputError(f"--info names an entry twice, in {list(info)}. Give each once.")
-    adapter = Adapter.for_spaces(spaces, image_size).with_spec(turn_based=game.turn_based, metrics=names)
+    adapter = Adapter.for_spaces(spaces, image_size, entities).with_spec(turn_based=game.turn_based, metrics=names)
     require_sizes(adapter.spec)
     return HostedEnv(factory, adapter, time_limit=time_limit, info=info)
 

@@ -1,98 +1,128 @@
-"""The gated recurrent unit, over whole sequences."""
+"""Recurrent cells, which run over whole sequences."""
 
 import math
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from covey.core.arrays import index, select, zero_unless
+from covey.core.platform import on_cpu
+from covey.nn import cpu
 from covey.nn.layers import Dense
 
 
-class GRU(eqx.Module):
-    """All that does not need the step before runs outside the scan, as one large product."""
+def unroll(
+    step: Callable[[Any, Any], tuple[Any, Array]],
+    start: Any,
+    inputs: Any,
+    continues: Bool[Array, "time ..."],
+    advances: Bool[Array, "time ..."],
+) -> tuple[Any, Array]:
+    """Apply `step(state, input)` over time. Gives the state after each row, and the output on each.
 
-    project: Dense
-    recur: Dense
+    The state is zeroed on a row that does not `continue` an episode, and is kept as it is where it does not `advance`.
+    Both flags cover the leading axes of the state's arrays.
+    """
+
+    def advance(state: Any, row: tuple[Any, Array, Array]) -> tuple[Any, tuple[Any, Array]]:
+        own_inputs, continues, advances = row
+        state = zero_unless(continues, state)
+        stepped, output = step(state, own_inputs)
+        state = select(advances, stepped, state)
+        return state, (state, output)
+
+    rows = (inputs, continues, advances)
+    if len(continues) == 1:  # acting takes one row, and is quicker with no loop
+        return index(advance(start, index(rows, 0))[1], None)
+    results: tuple[Any, Array] = jax.lax.scan(advance, start, rows)[1]
+    return results
+
+
+class Cell(eqx.Module):
+    """A recurrent layer. Its inputs are projected for all rows at once, outside the loop over time."""
+
+    gates: ClassVar[int]
+    states: ClassVar[int]  # its state is this many vectors of its own size, end to end
+
+    input_layer: Dense
+    recurrent_layer: Dense
 
     def __init__(self, inputs: int, size: int, key: PRNGKeyArray) -> None:
-        project_key, recur_key = jax.random.split(key)
-        self.project = Dense(inputs, 3 * size, project_key)
-        self.recur = Dense(size, 3 * size, recur_key)
+        input_key, recurrent_key = jax.random.split(key)
+        self.input_layer = Dense(inputs, self.gates * size, input_key)
+        self.recurrent_layer = Dense(size, self.gates * size, recurrent_key)
 
     def __call__(
         self,
-        hidden: Float[Array, "... agent size"],
+        state: Float[Array, "... agent state"],
         x: Float[Array, "time ... agent inputs"],
         first: Bool[Array, "time ..."],
         acting: Bool[Array, "time ... agent"],
-    ) -> tuple[Float[Array, "time ... agent size"], Float[Array, "time ... agent size"]]:
-        """The state after each row, and the output on it. A state is zeroed on `first`, and moves only if `acting`.
+    ) -> tuple[Float[Array, "time ... agent state"], Float[Array, "time ... agent size"]]:
+        """The state after each row, and the output on each. The state is zeroed on `first`, and moves if `acting`.
 
-        A network of one agent's own has no agent axis.
+        A network that belongs to a single agent has no agent axis.
         """
-        rows = (len(x), math.prod(hidden.shape[:-1]), -1)
-        going_on = jnp.broadcast_to(jnp.expand_dims(~first, range(first.ndim, acting.ndim)), acting.shape)
-        kept, moves = (flags.reshape(rows).astype(x.dtype) for flags in (going_on, acting))
-        start, projected = hidden.reshape(rows[1:]), self.project(x).reshape(rows)
-        if len(x) == 1:
-            after, outputs, _ = _advance(self.recur, start, projected[0], kept[0], moves[0])
-        else:
-            after, outputs = _unroll(self.recur, start, projected, kept, moves)
-        return after.reshape(len(x), *hidden.shape), outputs.reshape(len(x), *hidden.shape)
+        time, batch = len(x), state.shape[:-1]
+        rows = math.prod(batch)
+        continues = jnp.broadcast_to(jnp.expand_dims(~first, range(first.ndim, acting.ndim)), acting.shape)
+        after, outputs = self._unroll(
+            state.reshape(rows, -1),
+            self.input_layer(x).reshape(time, rows, -1),
+            continues.reshape(time, rows),
+            acting.reshape(time, rows),
+        )
+        return after.reshape(time, *batch, -1), outputs.reshape(time, *batch, -1)
+
+    @abstractmethod
+    def _unroll(self, start: Array, projected: Array, continues: Array, advances: Array) -> tuple[Array, Array]:
+        """`unroll` with this cell's step, on arrays that have a time axis and one batch axis."""
 
 
-def _gated(hidden: Array, projected: Array, recurred: Array) -> Array:
-    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = jnp.split(projected, 3, -1), jnp.split(recurred, 3, -1)
-    new = jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
-    return new + jax.nn.sigmoid(x_keep + h_keep) * (hidden - new)
+class GRU(Cell):
+    """The gated recurrent unit (Cho et al. 2014)."""
+
+    gates, states = 3, 1
+
+    def _unroll(self, start: Array, projected: Array, continues: Array, advances: Array) -> tuple[Array, Array]:
+        layer = self.recurrent_layer
+        if on_cpu() and len(projected) > 1:
+            flags = continues[..., None], advances[..., None]
+            return cpu.unroll_gru(_gru_gates, layer.weight, layer.bias, start, projected, *flags)
+
+        def step(hidden: Array, projected: Array) -> tuple[Array, Array]:
+            hidden = _gru_gates(hidden, projected, layer(hidden))
+            return hidden, hidden
+
+        return unroll(step, start, projected, continues, advances)
 
 
-def _advance(recur: Dense, hidden: Array, projected: Array, kept: Array, moves: Array) -> tuple[Array, Array, Array]:
-    hidden *= kept
-    recurred = recur(hidden)
-    output = _gated(hidden, projected, recurred)
-    return moves * output + (1 - moves) * hidden, output, recurred
+def _gru_gates(hidden: Array, projected: Array, recurrent: Array) -> Array:
+    x_reset, x_update, x_candidate = jnp.split(projected, 3, -1)
+    h_reset, h_update, h_candidate = jnp.split(recurrent, 3, -1)
+    candidate = jnp.tanh(x_candidate + jax.nn.sigmoid(x_reset + h_reset) * h_candidate)
+    return candidate + jax.nn.sigmoid(x_update + h_update) * (hidden - candidate)
 
 
-def _forward(recur: Dense, start: Array, *rows: Array) -> tuple[tuple[Array, Array], Any]:
-    def advance(hidden: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
-        results = _advance(recur, hidden, *row)
-        return results[0], results
+class LSTM(Cell):
+    """Long short-term memory (Hochreiter and Schmidhuber 1997), with a forget gate that starts out mostly open."""
 
-    after, outputs, recurred = jax.lax.scan(advance, start, rows)[1]
-    return (after, outputs), (recur, jnp.concatenate([start[None], after[:-1]]), recurred, *rows)
+    gates, states = 4, 2
 
+    def _unroll(self, start: Array, projected: Array, continues: Array, advances: Array) -> tuple[Array, Array]:
+        def step(state: Array, projected: Array) -> tuple[Array, Array]:
+            hidden, cell = jnp.split(state, 2, -1)
+            forget, write, read, candidate = jnp.split(projected + self.recurrent_layer(hidden), 4, -1)
+            cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+            hidden = jax.nn.sigmoid(read) * jnp.tanh(cell)
+            return jnp.concatenate([hidden, cell], -1), hidden
 
-def _backward(saved: Any, cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
-    """Automatic differentiation would add up the weight's gradient step by step, which costs more than all the rest."""
-    recur, before, recurred, projected, kept, moves = saved
-    before, transposed = before * kept, jax.lax.optimization_barrier(recur.weight.T)
-    # The gates act on each unit alone, so their slopes are the gradients of their sum.
-    direct, *slopes = jax.grad(lambda *inputs: _gated(*inputs).sum(), (0, 1, 2))(before, projected, recurred)
-
-    def retreat(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
-        d_after, d_output, direct, slope, kept, moves = row
-        d_after += later
-        d_output += moves * d_after
-        through = _by_gate(d_output, slope) @ transposed
-        return kept * (through + direct * d_output + (1 - moves) * d_after), d_output
-
-    rows = (*cotangents, direct, slopes[1], kept, moves)
-    d_start, d_outputs = jax.lax.scan(retreat, jnp.zeros_like(before[0]), rows, reverse=True)
-    d_projected, d_recurred = (_by_gate(d_outputs, slope) for slope in slopes)
-    return *jax.vjp(lambda recur: recur(before), recur)[1](d_recurred), d_start, d_projected, None, None
+        return unroll(step, start, projected, continues, advances)
 
 
-def _by_gate(d_output: Array, slopes: Array) -> Array:
-    return jnp.concatenate([d_output * slope for slope in jnp.split(slopes, 3, -1)], -1)
-
-
-@jax.custom_vjp
-def _unroll(recur: Dense, start: Array, projected: Array, kept: Array, moves: Array) -> tuple[Array, Array]:
-    return _forward(recur, start, projected, kept, moves)[0]
-
-
-_unroll.defvjp(_forward, _backward)
+CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}

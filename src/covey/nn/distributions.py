@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.arrays import with_leading_axes
+from covey.core.arrays import with_leading_axes, zero_unless
 from covey.core.specs import Roster
 from covey.core.steps import Action, TimeStep
 from covey.core.team import Team
@@ -36,16 +36,24 @@ def action_features(team: Roster, action: Action) -> Float[Array, "... agent act
     return jnp.concatenate([flat, within_bounds(team, action.continuous)], -1)
 
 
+def with_acted_flag(features: Float[Array, "... action_size"], acted: Bool[Array, "..."]) -> Float[Array, "... size"]:
+    """An action as a critic reads it: its features and a 1, or all zeros for an agent that did not act."""
+    return zero_unless(acted, jnp.concatenate([features, jnp.ones_like(features[..., :1])], -1))
+
+
 def within_bounds(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
     return vector.clip(*(with_leading_axes(jnp.asarray(bound), vector) for bound in team.unit_bounds))
 
 
 class ActionNoise(NamedTuple):
+    """Enough randomness to draw any action: Gumbel noise for the heads, and normal noise for the vector."""
+
     gumbel: Float[Array, "agent head choice"]
     normal: Float[Array, "agent dim"]
 
     @classmethod
     def draw(cls, team: Roster, key: PRNGKeyArray, batch: tuple[int, ...] = ()) -> Self:
+        """Noise for every agent of the team, with these leading axes."""
         gumbel_key, normal_key = jax.random.split(key) if team.heads and team.dims else (key, key)
         return cls(
             jax.random.gumbel(gumbel_key, (*batch, team.size, team.heads, team.choices)),
@@ -68,6 +76,7 @@ class ActionDistribution(NamedTuple):
 
     @classmethod
     def of(cls, team: Roster, outputs: Array, legal: Array, log_std: Float[Array, "agent dim"]) -> Self:
+        """From a network's `team.action_size` outputs for each agent, and from `team.legal(steps)`."""
         logits, mean = split_outputs(team, outputs)
         # The gradient passes the bounds, or a value that once crossed one could never come back.
         log_std += jax.lax.stop_gradient(log_std.clip(*_LOG_STD_RANGE) - log_std)
@@ -79,18 +88,22 @@ class ActionDistribution(NamedTuple):
         )
 
     def sample(self, noise: ActionNoise) -> Action:
+        """The action that this noise draws."""
         vector = self.mean + jnp.exp(self.log_std) * noise.normal
         return Action((self.log_probs + noise.gumbel).argmax(-1), vector * self.real_dims)
 
     def mode(self) -> Action:
+        """The likeliest action."""
         return Action(self.log_probs.argmax(-1), self.mean * self.real_dims)
 
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
+        """Each agent's log-probability of its whole action."""
         taken = jax.nn.one_hot(action.discrete, self.log_probs.shape[-1], dtype=bool)
         z = (action.continuous - self.mean) * jnp.exp(-self.log_std)
         gaussian = (-0.5 * z**2 - self.log_std - _HALF_LOG_TAU) * self.real_dims
         return jnp.where(taken, self.log_probs, 0).sum((-2, -1)) + gaussian.sum(-1)
 
     def entropy(self) -> Float[Array, "... agent"]:
+        """Each agent's entropy, summed over its heads and dimensions."""
         gaussian = (self.log_std + 0.5 + _HALF_LOG_TAU) * self.real_dims
         return gaussian.sum(-1) - (jnp.exp(self.log_probs) * self.log_probs).sum((-2, -1))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,6 +13,7 @@ from covey.core.errors import InputError
 from covey.core.specs import ImageSpec, ObservationSpec
 from covey.core.steps import Observation
 from covey.nn.layers import Convolution, Dense
+from covey.nn.user_module import UserModule, explaining_failure
 
 _FINAL_SIDE = 6
 
@@ -40,10 +40,10 @@ def _tower(image: ImageSpec, key: PRNGKeyArray) -> tuple[Convolution, ...]:
     side, channels = max(image.shape[:2]), image.shape[2]
     patch = 2 if side < 48 else 4 if side < 192 else 8
     layers = [Convolution(channels, 16, patch, patch, jax.random.fold_in(key, 0))]
-    side, channels = -(-side // patch), 16
+    side, channels = math.ceil(side / patch), 16
     while side > _FINAL_SIDE:
         layers.append(Convolution(channels, 32, 3, 2, jax.random.fold_in(key, len(layers))))
-        side, channels = -(-side // 2), 32
+        side, channels = math.ceil(side / 2), 32
     return tuple(layers)
 
 
@@ -83,24 +83,13 @@ def suits_full_convolutions(spec: ObservationSpec) -> bool:
 
 
 class UserEncoder(eqx.Module):
-    """A user's network for one observation, mapped over batch axes. Its float arrays are trained."""
+    """A user's network for one observation, mapped over the batch axes."""
 
-    weights: Any
-    rest: Any = eqx.field(static=True)
-
-    def __init__(self, network: Any) -> None:
-        self.weights, self.rest = eqx.partition(network, eqx.is_inexact_array)
-        if any(map(eqx.is_array, jax.tree.leaves(self.rest))):
-            raise InputError(
-                "An encoder may hold only float arrays. Keep whole numbers in tuples, or in static fields."
-            )
+    encoder: UserModule
 
     def __call__(self, observation: Observation) -> Float[Array, "... features"]:
         batch = observation.vector.shape[:-1]
-        encode = eqx.combine(self.weights, self.rest)
-        for _ in batch:
-            encode = jax.vmap(encode)
-        features: Array = encode(observation).reshape(*batch, -1)
+        features: Array = self.encoder.batched(len(batch))(observation).reshape(*batch, -1)
         return features
 
 
@@ -108,16 +97,18 @@ def make_encoder(
     spec: ObservationSpec, key: PRNGKeyArray, factory: EncoderFactory | None = None, convolutions: str = "strided"
 ) -> tuple[Callable[[Observation], Array], int]:
     """An encoder, and the number of features that it gives."""
-    example = Observation(jnp.zeros(spec.size), tuple(jnp.zeros(image.shape) for image in spec.images))
     if factory is None:
         standard = (FullEncoder if convolutions == "full" else StandardEncoder)(spec, key)
-        return standard, jax.eval_shape(lambda: standard(example)).size
-    try:
-        encoder = UserEncoder(factory(spec, key))
-        return encoder, jax.eval_shape(lambda: encoder(example)).size
-    except (TypeError, AttributeError) as error:
-        raise InputError(
-            f"The encoder failed on an observation of {spec}: {error}\n"
-            "encoder(spec, key) must return an Equinox module that maps one agent's Observation, with its `.vector` "
-            "and `.images`, to an array."
-        ) from error
+        return standard, jax.eval_shape(lambda: standard(blank_input(spec))).size
+    contract = (
+        "encoder(spec, key) must return an Equinox module that maps one agent's Observation, with its `.vector` and "
+        "`.images`, to an array."
+    )
+    with explaining_failure(f"The encoder failed on an observation of {spec}", contract):
+        encoder = UserEncoder(UserModule(factory(spec, key), "An encoder"))
+        return encoder, jax.eval_shape(lambda: encoder(blank_input(spec))).size
+
+
+def blank_input(spec: ObservationSpec) -> Observation:
+    """An observation of zeros as networks get it, with its images as floats."""
+    return Observation(jnp.zeros(spec.size), tuple(jnp.zeros(image.shape) for image in spec.images))

@@ -1,7 +1,9 @@
-"""Mixers turn the agents' utilities into the values that are trained. Only they set IQL, VDN and QMIX apart."""
+"""Mixers turn the agents' utilities into the team's value."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,72 +12,102 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Observation
-from covey.nn.encoders import make_encoder
+from covey.core.user_code import load_code
+from covey.nn.encoders import blank_input, make_encoder
 from covey.nn.layers import MLP, Dense
+from covey.nn.user_module import UserModule, explaining_failure
 
-_PACE = 0.1  # of the hypernetworks. At full pace, the noise in their steps drowns the utilities' small differences
+# QMIX's hypernetworks have their outputs scaled by this. At full scale, the noise in their gradient steps drowns the
+# small differences between the utilities.
+_HYPERNETWORK_SCALE = 0.1
 
 
 class Mixer(eqx.Module):
-    @abstractmethod
-    def __call__(self, utilities: Float[Array, "... agent"], state: Observation) -> Float[Array, "... value"]: ...
+    """The base of a mixer. One that `--algo.mixer file.py:Class` names is built as `Class(agents, state, key)`.
 
-
-class Independent(Mixer):
-    """No mixing: a value for each agent."""
-
-    def __call__(self, utilities: Array, state: Observation) -> Array:
-        return utilities
-
-
-class Additive(Mixer):
-    """Q_tot = Σ q."""
-
-    def __call__(self, utilities: Array, state: Observation) -> Array:
-        return utilities.sum(-1, keepdims=True)
-
-
-class Monotonic(Mixer):
-    """Q_tot = |w₂(s)| · ELU(|W₁(s)| q + b₁(s)) + v(s), which never falls when a utility rises.
-
-    It starts out close to the sum of the utilities, and leaves that slowly.
+    `agents` is their number, and `state` is the `ObservationSpec` of the global state. Covey then maps it over the
+    batch, so it need only handle a single step.
     """
 
-    encode: Callable[[Observation], Array]
+    @abstractmethod
+    def __call__(self, utilities: Float[Array, "... agent"], state: Observation) -> Float[Array, "..."]:
+        """Q_tot, from each agent's utility of its action and from the normalised state. An absent agent's is 0."""
+
+
+class SumMixer(Mixer):
+    """VDN's mixer (Sunehag et al. 2018): Q_tot = Σ_i q_i. It needs no state."""
+
+    def __call__(self, utilities: Array, state: Observation | None = None) -> Array:
+        return utilities.sum(-1)
+
+
+class MonotonicMixer(Mixer):
+    """QMIX's mixer (Rashid et al. 2018): Q_tot = |w₂(s)| · ELU(|W₁(s)| q + b₁(s)) + V(s).
+
+    Q_tot never falls when a utility rises. It starts out close to the sum of the utilities, and leaves that slowly.
+    `width` is that of the hidden layer, and `hyper_width` that of the hypernetworks which give its weights.
+    """
+
+    encoder: Callable[[Observation], Array]
     first_weights: MLP
     first_bias: Dense
     second_weights: MLP
-    value: MLP
+    state_value: MLP
 
-    def __init__(self, agents: int, state: ObservationSpec, width: int, hyper_width: int, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, agents: int, state: ObservationSpec, key: PRNGKeyArray, width: int = 32, hyper_width: int = 64
+    ) -> None:
         keys = jax.random.split(key, 5)
-        self.encode, features = make_encoder(state, keys[0])
+        self.encoder, features = make_encoder(state, keys[0])
         self.first_weights = MLP((features, hyper_width, agents * width), keys[1], gain=0.1)
         self.first_bias = Dense(features, width, keys[2], gain=0.1)
         self.second_weights = MLP((features, hyper_width, width), keys[3], gain=0.1)
-        self.value = MLP((features, hyper_width, 1), keys[4], gain=0.1)
+        self.state_value = MLP((features, hyper_width, 1), keys[4], gain=0.1)
 
-    def __call__(self, utilities: Array, state: Observation) -> Array:
-        features = self.encode(state)
-        first = jnp.abs(1 + _PACE * self.first_weights(features)).reshape(*utilities.shape, -1)
-        hidden = jax.nn.elu((first * utilities[..., None]).sum(-2) + _PACE * self.first_bias(features))
-        second = jnp.abs(1 + _PACE * self.second_weights(features))
-        return (second * hidden).mean(-1, keepdims=True) + self.value(features)
+    def __call__(self, utilities: Float[Array, "... agent"], state: Observation) -> Float[Array, "..."]:
+        features = self.encoder(state)
+        first_weights = jnp.abs(1 + _HYPERNETWORK_SCALE * self.first_weights(features)).reshape(*utilities.shape, -1)
+        first_bias = _HYPERNETWORK_SCALE * self.first_bias(features)
+        hidden = jax.nn.elu((first_weights * utilities[..., None]).sum(-2) + first_bias)
+        second_weights = jnp.abs(1 + _HYPERNETWORK_SCALE * self.second_weights(features))
+        return (second_weights * hidden).mean(-1) + self.state_value(features)[..., 0]
 
 
-class Unrestricted(Mixer):
-    """Weighted QMIX's Q* = f(q, s) + v(s), which can represent any joint value."""
+class UnrestrictedMixer(Mixer):
+    """The mixer of Weighted QMIX's Q* (Rashid et al. 2020): f(q, s) + V(s), which can represent any joint value."""
 
-    encode: Callable[[Observation], Array]
-    joint: MLP
-    value: MLP
+    encoder: Callable[[Observation], Array]
+    joint_value: MLP
+    state_value: MLP
 
-    def __init__(self, agents: int, state: ObservationSpec, widths: tuple[int, ...], key: PRNGKeyArray) -> None:
+    def __init__(self, agents: int, state: ObservationSpec, key: PRNGKeyArray, widths: tuple[int, ...]) -> None:
         keys = jax.random.split(key, 3)
-        self.encode, features = make_encoder(state, keys[0])
-        self.joint = MLP((agents + features, *widths, 1), keys[1])
-        self.value = MLP((features, widths[0], 1), keys[2], gain=0.1)
+        self.encoder, features = make_encoder(state, keys[0])
+        self.joint_value = MLP((agents + features, *widths, 1), keys[1])
+        self.state_value = MLP((features, widths[0], 1), keys[2], gain=0.1)
 
     def __call__(self, utilities: Array, state: Observation) -> Array:
-        features = self.encode(state)
-        return self.joint(jnp.concatenate([utilities, features], -1)) + self.value(features)
+        features = self.encoder(state)
+        return (self.joint_value(jnp.concatenate([utilities, features], -1)) + self.state_value(features))[..., 0]
+
+
+class UserMixer(Mixer):
+    """A user's mixer for one step, mapped over the batch axes."""
+
+    mixer: UserModule
+
+    def __init__(self, name: str | type, agents: int, state: ObservationSpec, key: PRNGKeyArray) -> None:
+        kind: Any = load_code(name)
+        contract = (
+            "A mixer is an Equinox module that is built as Class(agents, state, key). Calling it with the agents' "
+            "utilities and the state, which has `.vector` and `.images`, must give one number."
+        )
+        with explaining_failure(f"The mixer {name} failed", contract):
+            self.mixer = mixer = UserModule(kind(agents, state, key), "A mixer")
+            value = jax.eval_shape(lambda: mixer.module(jnp.zeros(agents), blank_input(state)))
+            if math.prod(value.shape) != 1:
+                raise ValueError(f"it gave an array of shape {value.shape}")
+
+    def __call__(self, utilities: Array, state: Observation) -> Array:
+        values: Array = self.mixer.batched(utilities.ndim - 1)(utilities, state)
+        return values.reshape(utilities.shape[:-1])

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from covey.algorithms.fixed import Frozen, Trained, policy_template
 from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.conversion import NameOrClass
 from covey.core.errors import InputError
-from covey.core.origins import origin_of
+from covey.core.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, origin_of
 from covey.core.specs import EnvSpec, Side
 from covey.core.team import Team
+from covey.core.user_code import CodeName, find_imported, load_code, names_code, prepare_import
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
 from covey.registry import stored_algorithm_class
@@ -28,6 +30,7 @@ class PolicyFile:
     environment: Mapping[str, Any]  # its name and options, and how it was played
     steps: int
     learners: tuple[str, ...]  # the teams that the run trained
+    folder: Path | None = None  # the run's, if the user's code may be imported for it
 
     @classmethod
     def of(
@@ -64,7 +67,7 @@ class PolicyFile:
                 "origin": origin_of(type(algorithm)),
                 "member": member,
                 "settings": algorithm.values(),
-                "own_encoder": algorithm.encoder is not None,
+                "encoder": algorithm.encoder and origin_of(algorithm.encoder),
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
             })  # fmt: skip
         about = {
@@ -77,18 +80,13 @@ class PolicyFile:
         save_arrays(path, arrays, about)
 
     @classmethod
-    def read(cls, path: Path, encoder: EncoderFactory | None = None) -> Self:
+    def read(cls, path: Path, encoder: EncoderFactory | None = None, imports: Path | None = None) -> Self:
+        """The user's code that the file names is imported only if `imports`, the run's folder, is given."""
         arrays, about = load_arrays(path)
         about = migrate_policy(about)
         adapter, members = Adapter.from_json(about["adapter"]), []
         for i, entry in enumerate(about["teams"]):
-            if entry["own_encoder"] and encoder is None:
-                raise InputError(
-                    f"{path} was trained with your own encoder, which it cannot hold. Pass it as encoder=."
-                )
-            kind = stored_algorithm_class(entry["algorithm"], entry["origin"])
-            algorithm = kind(**with_later_settings(kind, entry["settings"]))
-            algorithm = algorithm.replace(encoder=encoder) if entry["own_encoder"] else algorithm
+            algorithm = _stored_algorithm(entry, encoder, imports)
             trained_as = entry["trained_as"]
             team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
             template, prefix = policy_template(algorithm, team), f"team{i}"
@@ -100,7 +98,11 @@ class PolicyFile:
                 ) from None
             frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"]))
             members.append(AssignedTeam(Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
-        return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]))
+        return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)
+
+    @property
+    def reads_entities(self) -> bool:
+        return any(_trained(frozen).reads_entities for _, frozen in self.members)
 
     def teams_in(self, spec: EnvSpec) -> list[Team]:
         """Its teams in an environment that may have more or fewer agents in each role."""
@@ -122,6 +124,44 @@ class PolicyFile:
                 return Frozen.of(_trained(frozen))
         held = "; ".join(", ".join(stored.agents[:8]) for stored, _ in self.members)
         raise InputError(f"No team of the saved policy has the agents {', '.join(team.agents[:8])}. It has: {held}.")
+
+
+def stored_code(name: str, what: str, imports: Path | None) -> Any:
+    """The class that a run names as its encoder, network or mixer."""
+    imported = None if name == UNKNOWN else find_imported(name)
+    if imports and names_code(name) and not name.startswith(FROM_PYTHON):
+        return load_code(prepare_import(name, imports))
+    if imported is None:
+        is_named = names_code(name) and not name.startswith(FROM_PYTHON)
+        advice = (
+            "Pass it as encoder=."
+            if what == "encoder"
+            else f"{'Import' if is_named else 'Define'} it first, in Python."
+        )
+        where = "" if name == UNKNOWN else f" ({name.removeprefix(FROM_PYTHON)})"
+        raise InputError(f"The run was trained with your own {what}{where}, which its folder cannot hold. {advice}")
+    return imported
+
+
+def stored_code_settings(
+    kind: type[Algorithm[Any]], settings: Mapping[str, Any], imports: Path | None
+) -> dict[str, Any]:
+    """Those of the stored settings that name a class of the user's, each holding that class."""
+    found = {}
+    for name, option in kind.options().items():
+        if option.type == NameOrClass and names_code(value := settings.get(name, "")):
+            found[name] = CodeName.of(stored_code(value, name.replace("_", " "), imports), value)
+    return found
+
+
+def _stored_algorithm(entry: Mapping[str, Any], encoder: EncoderFactory | None, imports: Path | None) -> Algorithm[Any]:
+    kind = stored_algorithm_class(entry["algorithm"], entry["origin"], imports)
+    settings = with_later_settings(kind, entry["settings"])
+    if entry["origin"] == BUILT_IN:
+        settings.pop("mixer", None)  # a policy does not need it
+    if entry["encoder"]:
+        settings["encoder"] = encoder or stored_code(entry["encoder"], "encoder", imports)
+    return kind(**settings | stored_code_settings(kind, settings, imports))
 
 
 def _trained(frozen: Algorithm[Any]) -> Trained:

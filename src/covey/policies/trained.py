@@ -13,14 +13,15 @@ import numpy as np
 from covey.algorithms.fixed import Frozen
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, unknown
-from covey.core.specs import Role, Roster
+from covey.core.specs import Roster
 from covey.core.team import Team
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import MASK_KEY
-from covey.envs.spaces.mapping import Slot
+from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.policies.file import PolicyFile
+from covey.policies.resizing import resized_adapter
 from covey.registry import make_wrapper
 from covey.storage.folder import find_policy
 from covey.training.assignment import (
@@ -54,7 +55,8 @@ class TrainedPolicy:
             require_ensemble([file])
         self._file, self._sample, self._member = file, sample, member
         self._wrapper = make_wrapper(file.adapter.wrapper)
-        self._set_agents(file.adapter.spec.roles)
+        self._reads_entities = file.reads_entities
+        self._adapt_to(file.adapter)
         self._anonymous: dict[Hashable, str] = {}
         self._memories: Any = None
         self.reset()
@@ -100,6 +102,8 @@ class TrainedPolicy:
 
     @in_32_bits()
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        if self._reads_entities:
+            self._make_room_for_entities(observations)
         if not self._time:
             self._add_new_agents(observations)
         slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
@@ -119,16 +123,33 @@ class TrainedPolicy:
         teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
         return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
 
-    def _set_agents(self, roles: tuple[Role, ...]) -> None:
-        file, trained = self._file, self._file.adapter.spec
+    def _adapt_to(self, adapter: Adapter) -> None:
+        """Get ready to play with the roles and the spaces of `adapter`, which may be larger than the trained ones."""
+        file, trained, roles = self._file, self._file.adapter.spec, adapter.spec.roles
         wanted = [name for _, frozen in file.members for name in frozen.reads_links()]
         links, sides = dataclasses.replace(trained.links.only(wanted), grid=0), sides_like(trained, Roster(roles))
-        adapter = file.adapter.with_spec(roles=roles, sides=sides, masked=trained.heads > 0, state=None, links=links)
+        if links.neighbours == trained.size:  # there was room for every agent, and there still is
+            links = dataclasses.replace(links, neighbours=max(adapter.spec.size, trained.size))
+        adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
         self._members = tuple(AssignedTeam(team, self._playing(team)) for team in file.teams_in(adapter.spec))
-        self._spec, self._row = adapter.spec, Rows(adapter.spec, ()).step
+        self._adapter, self._spec, self._row = adapter, adapter.spec, Rows(adapter.spec, ()).step
         self._slots = adapter.slots(self._row)
         self._prefixes = {prefix(agent) for agent in self._slots}
         vars(self).pop("_compiled", None)
+
+    def _make_room_for_entities(self, observations: Mapping[Any, Any]) -> None:
+        resized = resized_adapter(self._file, self._adapter, observations, is_first=not self._time)
+        if resized is not self._adapter:
+            self._try_adapter(resized)
+
+    def _try_adapter(self, adapter: Adapter) -> None:
+        """If the weights do not fit it, nothing changes, and `act` then says which agent or entry is too many."""
+        before = self._adapter
+        try:
+            self._adapt_to(adapter)
+            self._compiled  # noqa: B018
+        except InputError:
+            self._adapt_to(before)
 
     def _add_new_agents(self, agents: Iterable[Hashable]) -> None:
         """For agents beyond those of training, if the weights do not depend on their number."""
@@ -139,11 +160,7 @@ class TrainedPolicy:
             for role in before
         )
         if roles != before:
-            try:
-                self._set_agents(roles)
-                self._compiled  # noqa: B018
-            except InputError:
-                self._set_agents(before)  # and the stranger is then refused by name
+            self._try_adapter(self._adapter.with_spec(roles=roles))
 
     def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
         trained = self._file.playing(team).trained.only(self._member if member is None else member)
@@ -201,6 +218,13 @@ def require_ensemble(files: Iterable[PolicyFile]) -> None:
 
 
 @in_32_bits()
+def load_with_imports(run: str | os.PathLike[str], encoder: EncoderFactory | None = None) -> TrainedPolicy:
+    """`load` for the calls that import the run's environment anyway. It imports the user's other code too."""
+    folder, path = find_policy(os.fspath(run))
+    return TrainedPolicy(PolicyFile.read(path, encoder, folder.path))
+
+
+@in_32_bits()
 def load(
     run: str | os.PathLike[str],
     *,
@@ -210,7 +234,8 @@ def load(
 ) -> TrainedPolicy:
     """Load the last policy of a run, or `RUN@best` or `RUN@STEP`.
 
-    It needs no environment, and imports nothing that the folder names. Give `encoder` if the run had one. It acts
+    It needs no environment, and imports nothing that the folder names. So if the run has an algorithm or a network of
+    your own, import that first, and give `encoder` if it has one. It acts
     greedily or by sampling as the run's evaluations did, unless `sample` says otherwise. An ensemble draws a member
     for each episode, unless `member` names one, from 0.
     """

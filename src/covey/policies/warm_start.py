@@ -14,7 +14,7 @@ from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.nn.networks import NetworkSettings
+from covey.nn.settings import ArchitectureSettings
 from covey.policies.file import PolicyFile
 from covey.storage.files import Arrays, Damaged, load_arrays
 from covey.storage.folder import RunFolder, find_policy
@@ -23,6 +23,7 @@ from covey.storage.trees import named_leaves, take_leaf, with_leaves
 from covey.training.assignment import AssignedTeam, ByTeam, TeamAssignment
 
 _START = Progress(0.0, 1.0)  # type: ignore[arg-type]
+_POLICY_SETTINGS = ArchitectureSettings.options().keys() - {"critic_network"}
 
 
 class InitialWeights(NamedTuple):
@@ -39,7 +40,7 @@ class InitialWeights(NamedTuple):
             states[name] = jax.tree.unflatten(structure, leaves)
         for team, algorithm in assignment.members:
             if isinstance(algorithm, Opponent):
-                states[team.name] = algorithm.copying(states[algorithm.seat.name])
+                states[team.name] = algorithm.starting_from(states[algorithm.learner_team.name])
         return states
 
 
@@ -52,14 +53,19 @@ class WarmStart:
     @classmethod
     def read(cls, reference: str, encoder: EncoderFactory | None) -> Self:
         folder, path = find_policy(os.fspath(reference))
-        return cls(PolicyFile.read(path, encoder), path.resolve(), folder)
+        return cls(PolicyFile.read(path, encoder, folder.path), path.resolve(), folder)
 
     def architecture(self, algorithm: Algorithm[Any], side: str) -> dict[str, Any]:
         """The saved policy's network settings, which the new run takes in place of its defaults."""
         learners = [team for team, _ in self.file.members if team.name in self.file.learners]
         team = next((team for team in learners if team.name == side), learners[0])
         saved = self.file.playing(team).trained.algorithm.values()
-        return {name: saved[name] for name in NetworkSettings.options() if name in saved.keys() & algorithm.options()}
+        return {name: saved[name] for name in _POLICY_SETTINGS if name in saved.keys() & algorithm.options()}
+
+    def encoder(self) -> EncoderFactory | None:
+        """The saved policy's own encoder, which the new run takes unless it is given one."""
+        learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
+        return self.file.playing(learner).trained.algorithm.encoder
 
     def initial_weights(self, assignment: TeamAssignment) -> InitialWeights:
         checkpoint, initial_weights = self._checkpoint(), InitialWeights({}, [])
@@ -101,9 +107,9 @@ class WarmStart:
     ) -> tuple[Any, dict[int, Any]]:
         """The shapes of the new state, and the saved arrays for those of its leaves that make up its policy."""
         (team, algorithm), weights, places = member, jax.tree.leaves(trained.policy), dict[int, int]()
-        require_same_spaces(team, trained.team, by_name=False)
+        require_same_spaces(team, trained, by_name=False)
         ours, theirs = algorithm.values(), trained.algorithm.values()
-        for name in NetworkSettings.options().keys() & ours.keys() & theirs.keys():
+        for name in _POLICY_SETTINGS & ours.keys() & theirs.keys():
             if ours[name] != theirs[name]:
                 raise InputError(f"The policy of --init has {name} = {theirs[name]}, not {ours[name]}. Leave that out.")
 

@@ -1,16 +1,47 @@
-"""Exploration by a whole team at once."""
+"""Exploration: ε-greedy choices, and noise that a team shares."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.algorithm import Mode, Policy
 from covey.core.arrays import select
 from covey.core.settings import Settings, setting
-from covey.core.steps import Action, TimeStep
+from covey.core.steps import Action, Progress, TimeStep
+from covey.rl.action_values import ActionValues
+from covey.rl.optimisers import linear_schedule
+
+
+class EpsilonSettings(Settings):
+    """The schedule of ε-greedy exploration."""
+
+    epsilon: float = setting(1.0, "The chance of a random action at the start.", low=0, high=1)
+    epsilon_end: float = setting(0.05, "That chance at the end of its schedule.", low=0, high=1)
+    epsilon_over: float = setting(0.3, "The share of the run over which it falls.", above=0)
+
+    def epsilon_at(self, progress: Progress) -> Float[Array, ""]:
+        """ε at this point of the run."""
+        return linear_schedule(self.epsilon, self.epsilon_end, progress, self.epsilon_over)
+
+
+class EpsilonNoise(NamedTuple):
+    """Uniform draws: one that decides whether each agent explores, and a random score for each of its choices."""
+
+    coin: Float[Array, "agent 1 1"]
+    scores: Float[Array, "agent head choice"]
+
+    @classmethod
+    def draw(cls, shape: tuple[int, ...], key: PRNGKeyArray) -> Self:
+        draws = jax.random.uniform(key, (shape[0], 1 + math.prod(shape[1:])))
+        return cls(draws[:, :1, None], draws[:, 1:].reshape(shape))
+
+    def applied_to(self, q: ActionValues, epsilon: Array) -> ActionValues:
+        """`q`, or with chance ε for each agent the random scores, whose best is a uniform choice."""
+        return jnp.where(self.coin < epsilon, self.scores, q)
 
 
 class TeamNoiseSettings(Settings):
@@ -18,12 +49,17 @@ class TeamNoiseSettings(Settings):
         0.0, "The share of training steps on which a random part of the team uses one random draw.", low=0, high=1
     )
 
-    def with_team_noise(self, policy: Policy) -> Policy:
-        return CorrelatedExploration(policy, self.team_noise) if self.team_noise else policy
+
+def with_team_noise(policy: Policy, share: float) -> Policy:
+    return CorrelatedExploration(policy, share) if share else policy
 
 
 class CorrelatedExploration(Policy):
-    """Each agent's own chances stay as they were. But a crowd's own draws average out, and shared ones do not."""
+    """On a `share` of training steps, a random part of the team acts on the first agent's noise.
+
+    Each agent's own probabilities stay as they were. But in a crowd, independent draws average out, so that the crowd
+    as a whole never tries anything new, and shared draws do not.
+    """
 
     policy: Policy
     share: float = eqx.field(static=True)
@@ -32,12 +68,15 @@ class CorrelatedExploration(Policy):
         return self.policy.initial_memory()
 
     def noise(self, key: PRNGKeyArray) -> tuple[Any, Array]:
-        own_key, coin_key = jax.random.split(key)
+        """The policy's own noise, and which agents use the shared draw."""
+        own_key, sharing_key = jax.random.split(key)
         own = self.policy.noise(own_key)
-        (coin, joining), draws = jnp.split(jax.random.uniform(coin_key, (2 + len(jax.tree.leaves(own)[0]),)), [2])
-        return own, (coin < self.share) & (draws < joining)
+        draws = jax.random.uniform(sharing_key, (2 + len(jax.tree.leaves(own)[0]),))
+        is_shared_step, sharing_fraction = draws[0] < self.share, draws[1]
+        return own, is_shared_step & (draws[2:] < sharing_fraction)
 
     def act(self, memory: Any, step: TimeStep, noise: tuple[Any, Array], mode: Mode) -> tuple[Any, Action, Any]:
-        own, shared = noise
-        own = select(shared, jax.tree.map(lambda x: x[:1], own), own) if mode == "explore" else own
+        own, sharing = noise
+        if mode == "explore":
+            own = select(sharing, jax.tree.map(lambda x: x[:1], own), own)
         return self.policy.act(memory, step, own, mode)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from covey.core.arrays import with_leading_axes, zero_unless
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team, join_observations, joined_spec
+from covey.nn.entities import join_entities, split_entities
 from covey.nn.many_roles import PaddedObservations, RoleGrid, StackedRoles
 
 _CLIP = 10.0
@@ -51,29 +53,35 @@ class Moments(NamedTuple):
         return (values - with_leading_axes(self.mean, values)) * with_leading_axes(1 / self.scale, values)
 
 
-class RoleMoments(NamedTuple):
-    """The moments of a number that each agent has, such as its return, pooled within each role."""
+class ValueNormaliser(eqx.Module):
+    """The running moments of a number that each agent has, such as its return, pooled within each role."""
 
     roles: tuple[Moments, ...] | StackedRoles
 
     @classmethod
     def start(cls, team: Roster) -> Self:
+        """One that has seen nothing, and so changes nothing."""
         if grid := RoleGrid.of(team):
             return cls(_stacked_moments(Moments.start(1), grid, [1] * len(team.roles)))
         return cls(tuple(Moments.start(1) for _ in team.roles))
 
     def update(
         self, team: Roster, values: Float[Array, "... agent"], valid: Array, decay: float = 1.0
-    ) -> "RoleMoments":
+    ) -> "ValueNormaliser":
+        """Take in the `valid` values, after discounting the earlier ones by `decay`."""
         if isinstance(self.roles, StackedRoles):
-            return RoleMoments(_update_stacked(self.roles, values[..., None], valid, decay))
+            return ValueNormaliser(_update_stacked(self.roles, values[..., None], valid, decay))
         pairs = zip(self.roles, team.slices, strict=True)
-        return RoleMoments(tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs))
+        return ValueNormaliser(
+            tuple(m.update(values[..., place, None], valid[..., place], decay) for m, place in pairs)
+        )
 
     def normalise(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        """(values − mean) / standard deviation."""
         return self._by_agent(team).normalise(values)
 
     def restore(self, team: Roster, values: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        """The inverse of `normalise`."""
         moments = self._by_agent(team)
         return values * with_leading_axes(moments.scale, values) + with_leading_axes(moments.mean, values)
 
@@ -115,24 +123,65 @@ class Normaliser(NamedTuple):
         return Observation(vector, tuple(images))
 
 
-class TeamNormaliser(NamedTuple):
-    """A `Normaliser` for each role. Absent agents are not counted, and read as zeros."""
+class EntityNormaliser(eqx.Module):
+    """A `Normaliser` whose moments are shared by all entities of a kind, so that their number does not matter.
 
-    roles: tuple[Normaliser, ...] | StackedRoles
+    Padding is not counted, and reads as zeros.
+    """
+
+    own: Normaliser  # for what belongs to no entity
+    entities: tuple[Normaliser, ...]  # for each kind
+    spec: ObservationSpec = eqx.field(static=True)
 
     @classmethod
-    def start(cls, team: Roster, enabled: bool) -> Self:
+    def start(cls, spec: ObservationSpec, enabled: bool) -> Self:
+        entities = tuple(Normaliser.start(ObservationSpec(kind.width), enabled) for kind in spec.entities)
+        return cls(Normaliser.start(spec.without_entities, enabled), entities, spec)
+
+    def update(self, observation: Observation, valid: Bool[Array, "..."]) -> "EntityNormaliser":
+        own, rows, present = split_entities(self.spec, observation.vector)
+        entities = tuple(
+            normaliser.update(Observation(features), there & valid[..., None]) if there.size else normaliser
+            for normaliser, features, there in zip(self.entities, rows, present, strict=True)
+        )
+        return EntityNormaliser(self.own.update(observation._replace(vector=own), valid), entities, self.spec)
+
+    def __call__(self, observation: Observation) -> Observation:
+        own, rows, present = split_entities(self.spec, observation.vector)
+        normalised = self.own(observation._replace(vector=own))
+        rows = [
+            zero_unless(there, normaliser(Observation(features)).vector)
+            for normaliser, features, there in zip(self.entities, rows, present, strict=True)
+        ]
+        return normalised._replace(vector=join_entities(self.spec, normalised.vector, rows, present))
+
+
+class TeamNormaliser(NamedTuple):
+    """Standardises each role's observations by their running moments. Absent agents are not counted, and read as 0."""
+
+    roles: tuple[Normaliser | EntityNormaliser, ...] | StackedRoles
+
+    @classmethod
+    def start(cls, team: Roster, enabled: bool, entities: bool = False) -> Self:
+        """Unless `enabled`, it only turns images into floats. With `entities`, those of a kind share their moments."""
+        specs = [role.observation for role in team.roles]
+        if entities and any(spec.entities for spec in specs):
+            return cls(
+                tuple((EntityNormaliser if spec.entities else Normaliser).start(spec, enabled) for spec in specs)
+            )
         if grid := RoleGrid.of(team):
             return cls(_stacked_moments(Normaliser.start(ObservationSpec(max(grid.sizes)), enabled), grid, grid.sizes))
-        return cls(tuple(Normaliser.start(role.observation, enabled) for role in team.roles))
+        return cls(tuple(Normaliser.start(spec, enabled) for spec in specs))
 
     def update(self, steps: TimeStep) -> "TeamNormaliser":
+        """Take in the observations of a batch of steps."""
         if isinstance(self.roles, StackedRoles):
             padded = PaddedObservations.of(steps.observations, self.roles.grid)
             return TeamNormaliser(_update_stacked(self.roles, Observation(padded.vector), steps.alive))
-        return TeamNormaliser(tuple(n.update(*seen) for n, seen in zip(self.roles, _by_role(steps), strict=True)))
+        return TeamNormaliser(tuple(n.update(*own) for n, own in zip(self.roles, _by_role(steps), strict=True)))
 
     def __call__(self, steps: TimeStep) -> tuple[Observation, ...]:
+        """The normalised observations of the team's view of some steps, one for each role."""
         if not isinstance(self.roles, StackedRoles):
             pairs = zip(self.roles, _by_role(steps), strict=True)
             return tuple(zero_unless(alive, normaliser(observation)) for normaliser, (observation, alive) in pairs)
@@ -164,25 +213,29 @@ def _by_role(steps: TimeStep) -> list[tuple[Observation, Array]]:
     return pairs
 
 
-class StateNormaliser(NamedTuple):
-    """The normalised global state or, where there is none, the joined observations and who is present."""
+class StateNormaliser(eqx.Module):
+    """Gives the normalised global state or, where there is none, the joined observations and who is present."""
 
     normaliser: Normaliser | None
 
     @classmethod
     def start(cls, state: ObservationSpec | None, enabled: bool) -> Self:
+        """`state` is `team.state`. Unless `enabled`, it only turns images into floats."""
         return cls(None if state is None else Normaliser.start(state, enabled))
 
     @staticmethod
     def spec(team: Team) -> ObservationSpec:
+        """The shape of what it gives for this team, for building a critic or a mixer."""
         return team.state or joined_spec(team)
 
     def update(self, steps: TimeStep) -> "StateNormaliser":
+        """Take in the states of a batch of steps."""
         if self.normaliser is None or steps.state is None:
             return self
         return StateNormaliser(self.normaliser.update(steps.state, ~steps.terminal))
 
     def __call__(self, steps: TimeStep, observations: tuple[Observation, ...]) -> Observation:
+        """The state on these steps. `observations` are their normalised ones."""
         if self.normaliser is not None and steps.state is not None:
             return self.normaliser(steps.state)
         return join_observations(observations, steps.alive)

@@ -1,4 +1,4 @@
-"""Gradient steps and schedules."""
+"""Gradient steps, schedules, and the moves of a target network."""
 
 import dataclasses
 from typing import Any, Literal
@@ -20,7 +20,15 @@ def linear_schedule(start: float, end: float, progress: Progress, over: float = 
     return start + (end - start) * jnp.minimum(progress.fraction / over, 1)
 
 
+def update_target(target: Tree, weights: Tree, tau: Array | float) -> Tree:
+    """Move a target network the share `tau` of the way to `weights`. A `tau` of 1 is a hard copy."""
+    moved: Tree = jax.tree.map(lambda old, new: (1 - tau) * old + tau * new, target, weights)
+    return moved
+
+
 class OptimiserSettings(Settings):
+    """The settings of an optimiser, and the means to use it."""
+
     lr: float = setting(1e-3, "The learning rate at the start.", above=0)
     lr_end: float = setting(0.0, "The last learning rate, as a share of the first; 1 keeps it constant.", low=0)
     optimiser: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
@@ -30,13 +38,20 @@ class OptimiserSettings(Settings):
     )
 
     def learning_rate(self, progress: Progress) -> Float[Array, ""]:
+        """The learning rate at this point of the run."""
         return self.lr * linear_schedule(1, self.lr_end, progress)
 
     def start_optimiser(self, weights: Any) -> Any:
+        """The optimiser's first state for these weights."""
         return self._transform().init(FlatTree.of(weights))
 
-    def descend(self, weights: Tree, optimiser: Any, gradients: Tree, lr: Array) -> tuple[Tree, Any, Float[Array, ""]]:
-        """One step. Gives the new weights, the optimiser's new state, and the gradient's norm before clipping."""
+    def apply_gradients(
+        self, weights: Tree, optimiser: Any, gradients: Tree, lr: Any
+    ) -> tuple[Tree, Any, Float[Array, ""]]:
+        """Take one step. Gives the new weights, the optimiser's new state, and the gradient's norm before clipping.
+
+        `lr` is a number, or a tree with one for each array of the weights.
+        """
         # One flat vector is a few kernels, where a tree is a few for every leaf.
         flat, unflatten = ravel_pytree(gradients)
         norm = jnp.sqrt(jnp.square(flat).sum())
@@ -44,7 +59,10 @@ class OptimiserSettings(Settings):
             flat *= self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
         like_the_moments = dataclasses.replace(optax.tree.get(optimiser, "nu"), vector=flat)
         direction, optimiser = self._transform().update(like_the_moments, optimiser)
-        return jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction.vector)), optimiser, norm
+        rates, directions = jax.tree.broadcast(lr, weights), unflatten(direction.vector)
+        return jax.tree.map(lambda w, rate, d: w - rate * d, weights, rates, directions), optimiser, norm
+
+    descend = apply_gradients
 
     def _transform(self) -> Any:
         if self.optimiser == "adam":

@@ -8,23 +8,29 @@ from jaxtyping import Array, Bool, Float
 
 from covey.core.steps import TimeStep
 
+_ROOT_KNEE = 0.01  # below this, the signed root is linear
+
 
 class Transitions(NamedTuple):
-    """What happened between each row of a sequence of steps and the next."""
+    """What happened between each row of a sequence of steps and the next.
+
+    A transition is not `valid` from an episode's last row, or for an absent agent. `continues` is false at a death or
+    a termination, but true at a time limit.
+    """
 
     valid: Bool[Array, "time ..."]
     rewards: Float[Array, "time ..."]
-    continues: Bool[Array, "time ..."]  # false at a death or termination, but true at a time limit
+    continues: Bool[Array, "time ..."]
 
 
 def agent_transitions(steps: TimeStep) -> Transitions:
-    """Each agent's own. The dying step is valid, and the agent's value stops there."""
+    """Each agent's own transitions. The dying step is valid, and the agent's value stops there."""
     valid = steps.alive[:-1] & ~steps.last[:-1, ..., None] & (steps.alive[1:] | steps.terminated[1:])
     return Transitions(valid, jnp.where(valid, steps.reward[1:], 0), ~steps.terminated[1:])
 
 
 def team_transitions(steps: TimeStep, mean: bool = True) -> Transitions:
-    """The team's, whose value outlives its members. Its reward is the mean, or sum, over those who took part."""
+    """The team's transitions, whose value outlives its members. The reward is the mean, or sum, over those present."""
     valid, present = ~steps.last[:-1], steps.alive[1:] | steps.terminated[1:]
     rewards = jnp.where(present, steps.reward[1:], 0).sum(-1) / (jnp.maximum(present.sum(-1), 1) if mean else 1)
     return Transitions(valid, jnp.where(valid, rewards, 0), ~steps.terminal[1:])
@@ -39,11 +45,42 @@ def lambda_returns(
     true final value, and the trace is cut there.
     """
 
-    def back(later: Array, row: tuple[Transitions, Array, Array, Array]) -> tuple[Array, Array]:
+    def step_back(later: Array, row: tuple[Transitions, Array, Array, Array]) -> tuple[Array, Array]:
         (valid, reward, continues), value, next_value, trace = row
         future = jnp.where(continues, (1 - trace) * next_value + trace * later, 0)
         target = jnp.where(valid, reward + gamma * future, value)
         return target, target
 
     rows = (transitions, values[:-1], values[1:], jnp.broadcast_to(traces, values[1:].shape))
-    return jax.lax.scan(back, values[-1], rows, reverse=True)[1]
+    return jax.lax.scan(step_back, values[-1], rows, reverse=True)[1]
+
+
+def q_lambda_returns(
+    transitions: Transitions,
+    next_values: Float[Array, "time ..."],
+    gamma: float,
+    traces: float | Float[Array, "time ..."],
+) -> Float[Array, "time ..."]:
+    """`lambda_returns` from the value of each next row, such as max Q⁻ (Peng and Williams 1996).
+
+    A trace of 0 where the next action was not greedy makes it Watkins's Q(λ).
+    """
+    values = jnp.concatenate([jnp.zeros_like(next_values[:1]), next_values])
+    return lambda_returns(transitions, values, gamma, traces)
+
+
+def one_step_returns(
+    transitions: Transitions, next_values: Float[Array, "time ..."], gamma: float
+) -> Float[Array, "time ..."]:
+    """y = r + γ · continues · V′."""
+    return transitions.rewards + gamma * jnp.where(transitions.continues, next_values, 0)
+
+
+def signed_root(values: Array) -> Array:
+    """A transform of values that is finer near 0 (Pohlen et al. 2018)."""
+    return jnp.sign(values) * (jnp.sqrt(jnp.abs(values) + _ROOT_KNEE**2) - _ROOT_KNEE)
+
+
+def signed_square(roots: Array) -> Array:
+    """The inverse of `signed_root`."""
+    return roots * (jnp.abs(roots) + 2 * _ROOT_KNEE)

@@ -1,5 +1,6 @@
 """Running statistics of rewards: their scale, and whether a team's agree."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import jax
@@ -7,12 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.arrays import masked_mean
-from covey.core.settings import Settings, setting
 from covey.core.steps import TimeStep
+from covey.core.team import Team
 from covey.rl.normalisers import Moments
 from covey.rl.returns import Transitions
 
 _LARGEST_SCALED_REWARD = 10.0
+_OPPOSED_CORRELATION = -0.5  # between one agent's reward and the others'
+_STEPS_BEFORE_WARNING = 200
+_ADVICE_FOR_OPPONENTS = "For opposed sides, give each an algorithm of its own (a=qmix,b=qmix), or use iql or mappo."
 
 
 class RewardScale(NamedTuple):
@@ -39,18 +43,11 @@ class RewardScale(NamedTuple):
             total = jnp.where(row.valid, gamma * total + row.rewards, 0)
             return total, total
 
+        # A team's transitions have no agent axis, and count as one agent's.
+        transitions = jax.tree.map(lambda x: x.reshape(len(x), *self.sums.shape), transitions)
         sums, history = jax.lax.scan(add, self.sums, transitions)
         largest = jnp.maximum(self.largest, jnp.abs(transitions.rewards).max())
         return RewardScale(sums, self.moments.update(history[..., None], transitions.valid), largest)
-
-
-class RewardSettings(Settings):
-    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
-    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
-
-    def reward_unit(self, scale: RewardScale) -> Float[Array, ""]:
-        """A value in the reward's own units is this times a network's."""
-        return scale.value if self.normalise_rewards else jnp.ones(())
 
 
 class RewardAgreement(NamedTuple):
@@ -81,3 +78,13 @@ def share_unequal(steps: TimeStep) -> Float[Array, ""]:
     present, rewards = steps.alive[1:] | steps.terminated[1:], steps.reward[1:]
     differs = jnp.where(present, rewards, -jnp.inf).max(-1) > jnp.where(present, rewards, jnp.inf).min(-1)
     return masked_mean(differs.astype(jnp.float32), ~steps.last[:-1])
+
+
+def team_reward_warnings(algorithm: str, joined_by: str, team: Team, metrics: Mapping[str, float]) -> list[str]:
+    """What is amiss in training these agents on one reward, which is the mean or the sum of theirs."""
+    if len(sides := [side.name for side in team.env.sides if set(side.agents) & set(team.agents)]) > 1:
+        return [f"{algorithm} trains {' and '.join(sides)} toward one reward. {_ADVICE_FOR_OPPONENTS}"]
+    joined = f"{algorithm} trains them all on the {joined_by} of their rewards (--algo.team-reward)."
+    if metrics["reward_correlation"] < _OPPOSED_CORRELATION and metrics["steps"] >= _STEPS_BEFORE_WARNING:
+        return [f"The agents' rewards are opposed: what one gains, others lose. But {joined} {_ADVICE_FOR_OPPONENTS}"]
+    return [f"The agents are not always paid alike, and {joined}"] if metrics.get("unequal_rewards") else []

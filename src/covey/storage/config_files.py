@@ -12,6 +12,7 @@ import tomli_w
 from covey.core.conversion import DottedFloat, read_float
 from covey.core.errors import InputError
 from covey.core.limits import MOST_NESTING
+from covey.core.user_code import CodeName
 from covey.storage.files import cannot_read
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
@@ -59,7 +60,7 @@ def is_storable(value: Any) -> bool:
         return all(type(key) is str and is_storable(item) for key, item in value.items())
     if type(value) in (list, tuple):
         return all(map(is_storable, value))
-    return value is None or type(value) in (bool, int, float, DottedFloat, str)
+    return value is None or type(value) in (bool, int, float, DottedFloat, str, CodeName)
 
 
 def _as_meant(text: str) -> str:

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import filelock
 
-from covey.core.conversion import as_count, refuse_escapes
-from covey.core.errors import InputError, log, unknown
+from covey.core.conversion import as_count
+from covey.core.errors import InputError, log, refuse_escapes, unknown
 from covey.storage.config_files import read_toml, toml_text
 from covey.storage.files import (
     PARTIAL_PREFIX,

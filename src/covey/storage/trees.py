@@ -56,8 +56,18 @@ def named_leaves(tree: Any, prefix: str, rank: Callable[[Child], int] = lambda c
         return {f"{prefix}/": tree}
     leaves: dict[str, Any] = {}
     for name, child, _ in sorted(_children(tree), key=rank):
-        leaves |= {f"{prefix}/{name}": child} if _is_leaf(child) else named_leaves(child, f"{prefix}/{name}", rank)
+        path = f"{prefix}/{name}" if name else prefix
+        leaves |= {path: child} if _is_leaf(child) else named_leaves(child, path, rank)
     return leaves
+
+
+def named_nodes(tree: Any, prefix: str, kind: type[Record]) -> dict[str, Record]:
+    """The parts of a tree that are of this class, by the names that their arrays' names start with."""
+    if isinstance(tree, kind):
+        return {prefix: tree}
+    children = [] if _is_leaf(tree) else _children(tree)
+    found = (named_nodes(child, f"{prefix}/{name}" if name else prefix, kind) for name, child, _ in children)
+    return {name: node for nodes in found for name, node in nodes.items()}
 
 
 def _is_leaf(node: Any) -> bool:

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_origin
 
 from covey.config.environments import EnvLike, is_task_name, make_task, overridden, short_name, source_name
-from covey.config.plan import SettingsLayer, run_values
+from covey.config.layers import SettingsLayer, run_values
 from covey.config.teams import Players, by_side, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
 from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
 from covey.core.settings import plain_key
+from covey.core.user_code import CodeName, names_code
 from covey.envs.factories import Factory
 from covey.policies.trained import TrainedPolicy
 from covey.registry import algorithm_class, task_class
@@ -47,16 +48,32 @@ class Cell:
         """Within the study's."""
         return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
 
+    @property
+    def code_settings(self) -> dict[str, str]:
+        """Those of its settings that name code of the user's, such as an encoder or a network, by their dotted keys."""
+        players: dict[str, Any] = by_side(self.algo) or {"all": self.algo}
+        typed = {side: player.given() for side, player in players.items() if isinstance(player, Algorithm)}
+        settings = flattened({"encoder": self.config.get("encoder"), "algo": self.config["algo"], "team": typed})
+        return {key: value for key, value in settings.items() if names_code(value)}
+
     def record(self) -> dict[str, Any]:
         """Its labels, and all that was asked for that can affect its result."""
         players: dict[str, Any] = by_side(self.algo) or {"all": self.algo}
         request = {key: value for key, value in self.config.items() if key not in WITHOUT_EFFECT}
         request |= {"algorithm": {side: _player_label(player) for side, player in players.items()}}
+        # The user's code is recorded without its folder, so that a project can move. `provenance.py` tells it apart.
+        request = _with_short_code_names(request)
         stored = json.loads(json.dumps(request, default=lambda value: type(value).__name__))
         return {"task": self.task, "method": self.method, "seed": self.seed, "request": stored}
 
 
-class _Takes(NamedTuple):
+def _with_short_code_names(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_short_code_names(item) for key, item in value.items()}
+    return short_name(value) if isinstance(value, CodeName) else value
+
+
+class _KnownSettings(NamedTuple):
     """The settings that an algorithm or an environment has."""
 
     names: dict[str, Any]  # each with its type, if that is known
@@ -111,7 +128,10 @@ def make_cells(design: Mapping[str, Any]) -> list[Cell]:
     cells: dict[str, Cell] = {}
     for block in blocks:
         for cell in block.cells():
-            if cells.setdefault(cell.folder.lower(), cell).record() != cell.record():
+            first = cells.setdefault(cell.folder.lower(), cell)
+            if first.code_settings != cell.code_settings:
+                raise InputError(f"{cell.method} comes twice, from files of one name in two folders. Rename one.")
+            if first.record() != cell.record():
                 raise InputError(
                     f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid."
                 )
@@ -146,6 +166,8 @@ def with_dotted(table: Mapping[str, Any], dotted: Mapping[str, Any]) -> dict[str
 
 
 def show_setting(value: Any) -> str:
+    if isinstance(value, str) and names_code(value):
+        return short_name(value)
     if isinstance(value, list | tuple):
         return ",".join(map(show_setting, value))
     return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
@@ -162,18 +184,18 @@ def _blocks(design: Mapping[str, Any]) -> Iterator[_Block]:
         raise InputError("Seeds are not a grid's. Give their number as seeds, and the first as seed.")
     algos, envs = _labelled(design["algos"], _method_label), _labelled(design["envs"], _task_label)
     base.note_unused_names(list(algos), list(envs))
-    takes = {
-        "algo": {label: _algorithm_takes(algo) for label, algo in algos.items()},
-        "env": {label: _environment_takes(env) for label, env in envs.items()},
+    known = {
+        "algo": {label: _algorithm_settings(algo) for label, algo in algos.items()},
+        "env": {label: _environment_settings(env) for label, env in envs.items()},
     }
-    for group, each in takes.items():
+    for group, each in known.items():
         varied = [key.partition(".")[2] for key in grid if key.startswith(f"{group}.")]
         for key in [*getattr(base, group), *varied]:
             if not any(has(key) for has in each.values()):
                 raise unknown(f"{group} setting", key, sorted({name for has in each.values() for name in has.names}))
     seeds = _seeds(design.get("seeds", _SEEDS), RunSettings(**base.run).seed)
     for (task, env), (method, algo) in itertools.product(envs.items(), algos.items()):
-        own = {"algo": takes["algo"][method], "env": takes["env"][task]}
+        own = {"algo": known["algo"][method], "env": known["env"][task]}
         fixed = {group: {k: v for k, v in getattr(base, group).items() if has(k)} for group, has in own.items()}
         axes = {}
         for key, values in grid.items():
@@ -268,7 +290,7 @@ def algorithm_kind(player: Any) -> type[Algorithm[Any]]:
     return player if isinstance(player, type) else type(player)
 
 
-def _algorithm_takes(algo: Players) -> _Takes:
+def _algorithm_settings(algo: Players) -> _KnownSettings:
     sides = by_side(algo)
     names: dict[str, Any] = dict.fromkeys(map(plain_key, sides or ()))
     players: Any = sides.values() if sides else [algo]
@@ -279,16 +301,16 @@ def _algorithm_takes(algo: Players) -> _Takes:
             find_policy(os.fspath(player))
         elif not isinstance(player, TrainedPolicy):
             raise InputError(f"algos must be names of algorithms, and {player!r:.60} is not one.")
-    return _Takes(names)
+    return _KnownSettings(names)
 
 
-def _environment_takes(env: EnvLike) -> _Takes:
+def _environment_settings(env: EnvLike) -> _KnownSettings:
     if isinstance(env, str) and is_task_name(env):
-        return _Takes(_types(task_class(env).options()))
+        return _KnownSettings(_types(task_class(env).options()))
     if not isinstance(env, str | Path) and not callable(env):
-        return _Takes({}, others=True)
+        return _KnownSettings({}, others=True)
     named, others = Factory(os.fspath(env) if isinstance(env, Path) else env).parameters()
-    return _Takes({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
+    return _KnownSettings({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
 
 
 def _types(options: Mapping[str, Option]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from covey.api.evaluation import evaluate
 from covey.config.environments import EnvLike
 from covey.config.self_play import fixed_opponent
 from covey.core.algorithm import EncoderFactory
-from covey.policies.trained import load
+from covey.policies.trained import load_with_imports
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
 
@@ -24,7 +24,7 @@ def final_score(
     encoder: EncoderFactory | None = None,
 ) -> dict[str, Any]:
     """The last policy on fresh episodes. Each seed plays its own, so that their luck shows between seeds."""
-    config, policy = folder.read_config(), load(folder.path, encoder=encoder)
+    config, policy = folder.read_config(), load_with_imports(folder.path, encoder)
     against = fixed_opponent(config["environment"]) if config.get("self_play") else None
     episodes = _played(episodes, against)
     found = evaluate(policy, env, against=against, episodes=episodes, seed=config["seed"], env_options=env_options)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environments import NOT_STORED, short_name, with_later_options
-from covey.config.plan import RECORDS
+from covey.config.layers import RECORDS
 from covey.core.origins import BUILT_IN, FROM_PYTHON, file_digest
-from covey.envs.factories import split_file
+from covey.core.user_code import split_file
 from covey.registry import built_in_algorithm
 from covey.storage.migrations import with_later_settings
 from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting

@@ -11,7 +11,7 @@ from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, warn_once
 from covey.core.origins import code_digest, file_digest, origin_of
-from covey.envs.factories import split_file
+from covey.core.user_code import load_code, split_file
 from covey.storage.folder import RunFolder, find_policy
 from covey.studies.design import Cell, algorithm_kind
 from covey.studies.final_scores import read_final_score
@@ -42,6 +42,8 @@ def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Dependenc
                 found[f"encoder{of_team}"] = _code(own_encoder)
         elif isinstance(player, str | os.PathLike):
             found[f"saved policy{of_team}"] = _saved_policy(os.fspath(player))
+    for key, name in cell.code_settings.items():
+        found[key.removeprefix("algo.").removeprefix("team.all.")] = _code(load_code(name))
     if cell.config.get("init"):
         found["policy of --init"] = _saved_policy(cell.config["init"])
     return found

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environments import overridden
+from covey.config.layers import read_config_file
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
-from covey.envs.factories import split_file
-from covey.storage.config_files import read_toml
 from covey.storage.folder import RunFolder
-from covey.studies.design import Cell, flattened, make_cells, parts_of
+from covey.studies.design import Cell, flattened, make_cells
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job
 from covey.studies.executors.opening import working_in
@@ -52,7 +51,7 @@ def study(
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     algo_options: Mapping[str, Any] | None = None,
     env_options: Mapping[str, Any] | None = None,
-    encoder: EncoderFactory | None = None,
+    encoder: EncoderFactory | str | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Study:
@@ -63,7 +62,8 @@ def study(
     `cpus`, `gpus`, `ship` and `episodes`. A second call continues what is unfinished. A run that fails stops no other,
     and is listed in the result's `failures`.
     """
-    design = _read_design(config)
+    design = dict(config or {}) if isinstance(config, Mapping | None) else read_config_file(config)
+    encoder, settings = with_named_encoder(encoder, settings)
     given = {"algos": algos, "envs": envs, "seeds": seeds, "out": out, **settings}
     design = overridden(design, {key: value for key, value in given.items() if value is not None})
     for key, table in (("algo", algo_options), ("env", env_options), ("grid", flattened(grid or {}))):
@@ -76,6 +76,13 @@ def study(
     path, cells = as_path("out", out), make_cells(design)
     with working_in(path, where) as executor:
         return run_cells(path, cells, executor, encoder, quiet)
+
+
+def with_named_encoder(
+    encoder: EncoderFactory | str | None, settings: dict[str, Any]
+) -> tuple[EncoderFactory | None, dict[str, Any]]:
+    """An encoder that is given by name is a setting like any other, and each run imports it for itself."""
+    return (None, settings | {"encoder": encoder}) if isinstance(encoder, str) else (encoder, settings)
 
 
 def take_executor_settings(settings: Mapping[str, Any]) -> tuple[ExecutorSettings, dict[str, Any]]:
@@ -131,21 +138,3 @@ def run_cells(
 def say(quiet: bool, message: str) -> None:
     if not quiet:
         print(message, file=sys.stderr, flush=True)
-
-
-def _read_design(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:
-    if isinstance(config, Mapping | None):
-        return dict(config or {})
-    design, home = read_toml(as_path("config", config)), as_path("config", config).parent
-
-    def found(env: Any) -> Any:
-        """An environment's file may lie beside the study's."""
-        if isinstance(env, list | dict):
-            return list(map(found, env)) if isinstance(env, list) else {k: found(v) for k, v in env.items()}
-        file = split_file(env)[0] if isinstance(env, str) else None
-        return str(home / env) if file and (home / file).exists() else env
-
-    for table in (design, *parts_of(design)):
-        if "envs" in table:
-            table["envs"] = found(table["envs"])
-    return design

@@ -11,14 +11,11 @@ from typing import Any
 import jax
 
 from covey.core.errors import InputError
+from covey.core.platform import current_device, on_cpu
+from covey.nn import cpu
 from covey.training.cgroups import schedulable_cores
 
 THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes
-_CPU_OPTIONS = {
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_prefer_vector_width": 512,
-}
 
 
 def describe_machine() -> dict[str, Any]:
@@ -50,10 +47,9 @@ def _processor() -> str:
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a whole program. On a CPU, these options halve the compile time and cost little speed."""
-    if current_device().platform == "cpu":
-        older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-        options["compiler_options"] = _CPU_OPTIONS | older_emitters
+    """`jax.jit` for a whole program, with the compiler options that suit the device."""
+    if on_cpu():
+        options["compiler_options"] = cpu.compiler_options()
     return jax.jit(function, **options)
 
 
@@ -68,8 +64,3 @@ def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
         ) from None
     context: contextlib.AbstractContextManager[object] = jax.default_device(device)
     return context
-
-
-def current_device() -> Any:
-    chosen = jax.default_device.value
-    return jax.devices(chosen)[0] if isinstance(chosen, str | None) else chosen

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.errors import USER_CODE_ERRORS, InputError
-from covey.envs.factories import explain
+from covey.core.user_code import explain
 from covey.envs.hosted import build
 from covey.training.assignment import Message
 

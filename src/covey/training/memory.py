@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from covey.core.errors import InputError, show_bytes
+from covey.core.platform import current_device
 from covey.training.cgroups import free_host_memory
-from covey.training.devices import current_device
 
 
 class _Share(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from covey.core.conversion import StepCount
+from covey.core.conversion import NameOrClass, StepCount
 from covey.core.limits import MOST_COPIES, MOST_EPISODES, MOST_STEPS
 from covey.core.settings import Settings, setting
 
@@ -16,6 +16,10 @@ class EnvSettings(Settings):
     )
     info: tuple[str, ...] = setting((), "Numeric info entries to report: KEY for the final value, KEY:sum for the sum.")
     image_size: int = setting(0, "Shrink images to this many pixels on their longer side; 0 to keep them.", low=0)
+    entities: tuple[str, ...] = setting(
+        (), "Observation entries whose rows are entities: NAME for a 2-D Box, NAME:LENGTH for a Sequence."
+    )
+    entity_actions: str = setting("", "The entities at which the action's last choices are aimed, one at each.")
     state: bool = setting(True, "Use a hosted environment's state() if it works; --no-state joins the observations.")
     workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
@@ -29,6 +33,7 @@ class RunSettings(EnvSettings):
         high=MOST_STEPS,
     )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
+    encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     self_play: bool = setting(False, "Train one policy, in both seats, against its own past versions.")
@@ -38,7 +43,7 @@ class RunSettings(EnvSettings):
         low=1,
         high=MOST_COPIES,
     )
-    opponent_every: int = setting(0, "Steps between the opponent's looks at the learner; 0 for 100 a run.", low=0)
+    opponent_every: int = setting(0, "Steps between the opponent's checks of the learner; 0 for 100 a run.", low=0)
     opponent_tau: float = setting(1.0, "The share of the way that a single opponent then moves.", above=0, high=1)
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
     eval_every: int = setting(

@@ -14,9 +14,10 @@ from covey.core.env import Env
 from covey.core.errors import InputError, unknown
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Observation, TimeStep
-from covey.envs.factories import import_module
+from covey.core.user_code import import_module
 from covey.envs.spaces import descriptions
 from covey.envs.spaces.codecs import ObservationCodec, channels_last
+from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import agent_names
 
@@ -46,7 +47,7 @@ class JaxMarlEnv(Env):
     Shapes are taken from the values, which some of its environments declare wrongly.
     """
 
-    def __init__(self, env: Any, info: tuple[str, ...] = ()) -> None:
+    def __init__(self, env: Any, info: tuple[str, ...] = (), entities: EntityRequest = NO_ENTITIES) -> None:
         if not hasattr(type(env), "step_env"):
             raise InputError(
                 f"{type(env).__name__} is a wrapper whose step() resets by itself, so it would be bypassed. Pass the "
@@ -63,7 +64,7 @@ class JaxMarlEnv(Env):
             for agent in env.agents
         }
         self._state_space = descriptions.describe_value(examples[_STATE_KEY]) if _STATE_KEY in examples else None
-        adapter = Adapter.for_spaces(described)
+        adapter = Adapter.for_spaces(described, entities=entities)
         self._ids = {name: agent for agent, name in agent_names(env.agents).items()}
         self._is_smax = hasattr(env, "num_allies") and hasattr(env, "won_battle_bonus")
         self._info = {entry.removesuffix(":sum"): entry.endswith(":sum") for entry in info}
@@ -141,7 +142,7 @@ def _encode(space: descriptions.Space, value: Any) -> Observation:
     vectors, images = [jnp.zeros(0)], []
     for path, leaf in descriptions.leaves(space):
         array = descriptions.follow(value, path)
-        if ObservationCodec(leaf).spec.images:
+        if "entities" not in leaf and ObservationCodec(leaf).spec.images:
             images.append(channels_last(array, leaf))
         else:
             vectors.append(array.ravel())

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import RunError, warn_once
-from covey.core.specs import ActionSpec, AnyArray, ImageSpec, ObservationSpec
+from covey.core.errors import InputError, RunError, warn_once
+from covey.core.specs import ActionSpec, AnyArray, EntitySpec, ImageSpec, ObservationSpec
 from covey.envs.spaces.descriptions import MASK_KEY, Path, Space, assemble, follow, leaves, size
+from covey.envs.spaces.entities import sequence_items
 
 _SMALLEST_IMAGE = 16  # a smaller grid is better read as a vector
 _MOST_LEADING_CHANNELS = 4
@@ -23,21 +24,43 @@ def mismatch(what: str, path: Path, expected: object, actual: object) -> Contrac
 
 
 class ObservationCodec:
-    """Boxes are flattened, discrete values become one-hot, and images stay images, shrunk to `image_size` if given."""
+    """Boxes are flattened, discrete values become one-hot, and images stay images, shrunk to `image_size` if given.
+
+    A sequence becomes its items, padded with zeros to its greatest length, and then a flag for each that is present.
+    """
 
     def __init__(self, space: Space, image_size: int = 0, what: str = "observation") -> None:
         self.space, self._what = space, what
         self._parts: list[tuple[Path, Space, slice]] = []
         self._images: list[tuple[Path, Space, ImageSpec]] = []
+        self._item_codecs: dict[Path, ObservationCodec] = {}
         end = 0
         for path, leaf in leaves(space):
-            if image := _image_spec(leaf, image_size):
+            if leaf["kind"] == "sequence":
+                self._item_codecs[path] = item = ObservationCodec(leaf["item"], what=f"an item of {leaf['entities']!r}")
+                if item.spec.images:
+                    raise InputError(f"The items of {leaf['entities']!r} have images, and entities must be vectors.")
+                self._parts.append((path, leaf, slice(end, end := end + size(leaf) * (item.spec.size + 1))))
+            elif "entities" not in leaf and (image := _image_spec(leaf, image_size)):
                 self._images.append((path, leaf, image))
             else:
                 width = size(leaf) if leaf["kind"] == "box" else sum(leaf["counts"])
                 self._parts.append((path, leaf, slice(end, end := end + width)))
         self._flat_shape = (end,) if space["kind"] == "box" and space["shape"] == [end] else None  # the usual case
-        self.spec = ObservationSpec(end, tuple(image for *_, image in self._images))
+        self.spec: ObservationSpec = ObservationSpec(end, tuple(image for *_, image in self._images), self._entities())
+
+    def _entities(self) -> tuple[EntitySpec, ...]:
+        starts, found = {path: place.start for path, _, place in self._parts}, []
+        for path, leaf, place in self._parts:
+            if "entities" not in leaf:
+                continue
+            count = leaf["shape"][0]
+            if leaf["kind"] == "sequence":
+                width, presence = self._item_codecs[path].spec.size, place.stop - count
+            else:
+                width, presence = leaf["shape"][1], starts[tuple(leaf["mask"])] if "mask" in leaf else None
+            found.append(EntitySpec(leaf["entities"], count, ((place.start, width),), presence, leaf["targeted"]))
+        return tuple(found)
 
     def encode(self, value: Any, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         """Copy `value` into `vector` and `images`."""
@@ -47,6 +70,9 @@ class ObservationCodec:
         if type(value) is not np.ndarray and self.space["kind"] != "dict" and isinstance(value, Mapping):
             value = value.get("observation", value)  # beside a mask that the space does not declare
         for path, leaf, place in self._parts:
+            if leaf["kind"] == "sequence":
+                self._encode_sequence(self._entry(value, path), path, leaf, vector[place])
+                continue
             array = self._array(value, path, leaf)
             if leaf["kind"] == "box":
                 vector[place] = array.ravel()
@@ -61,14 +87,32 @@ class ObservationCodec:
             if len(bad := np.flatnonzero(~np.isfinite(array))):
                 raise mismatch(self._what, path, "finite numbers", f"{array.flat[bad[0]]} at index {bad[0]}")
 
-    def _array(self, value: Any, path: Path, leaf: Space) -> NDArray[Any]:
+    def _encode_sequence(self, value: Any, path: Path, leaf: Space, out: NDArray[np.float32]) -> None:
+        try:
+            items = sequence_items(value)
+        except (TypeError, ValueError):
+            raise mismatch(self._what, path, "a sequence", f"{value!r:.60}") from None
+        codec, length = self._item_codecs[path], size(leaf)
+        if len(items) > length:
+            advice = f"{len(items)}. State a greater length, as in --entities {leaf['entities']}:{2 * len(items)}"
+            raise mismatch(self._what, path, f"at most {length} items", advice)
+        out[:] = 0
+        rows, present = out[:-length].reshape(length, -1), out[-length:]
+        for row, item in zip(rows, items, strict=False):
+            codec.encode(item, row, ())
+        present[: len(items)] = 1
+
+    def _entry(self, value: Any, path: Path) -> Any:
         for depth, key in enumerate(path):
             try:
                 value = value[key]
             except (LookupError, TypeError):
                 held = f"keys {list(value)}" if isinstance(value, Mapping) else f"{value!r:.60}"
                 raise mismatch(self._what, path[:depth], f"an entry {key!r}", held) from None
-        shape = tuple(leaf["shape"])
+        return value
+
+    def _array(self, value: Any, path: Path, leaf: Space) -> NDArray[Any]:
+        value, shape = self._entry(value, path), tuple(leaf["shape"])
         try:
             array = np.asarray(value)
         except ValueError:

@@ -4,6 +4,7 @@ A description is one of:
     {"kind": "box", "shape", "dtype"}, with "low" and "high" for actions
     {"kind": "discrete" or "binary", "shape", "dtype", "counts", "starts"}
     {"kind": "tuple" or "dict", "keys", "items"}
+    {"kind": "sequence", "shape", "dtype", "item"}, which `entities.py` gives its greatest length
 """
 
 import math
@@ -46,9 +47,14 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
         return _discrete("binary", np.full(space.shape, 2), 0, space.dtype) if action else box(space.shape, space.dtype)
     if "Box" in kinds:
         return _action_box(space) if action else box(space.shape, space.dtype)
+    if "Sequence" in kinds and not action:
+        item = describe(space.feature_space, action=False, depth=depth + 1)
+        if any(leaf["kind"] == "sequence" for _, leaf in leaves(item)):
+            raise InputError("it has a Sequence inside a Sequence. Give the inner one a fixed size.")
+        return {"kind": "sequence", "shape": [0], "dtype": "float32", "item": item}
     raise InputError(
         f"{space!r:.80} has no fixed size, or is not a Gymnasium space. Use Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or a Tuple or Dict of those; pad a sequence to its greatest length."
+        "MultiBinary, or a Tuple or Dict of those. An observation may also have a Sequence."
     )
 
 

@@ -14,6 +14,7 @@ from covey.core.errors import warn_once
 from covey.core.specs import EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import MASK_KEY, Space, describe_action, describe_observation
+from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import read_links
 from covey.envs.spaces.naming import agent_names, prefix
 
@@ -33,13 +34,17 @@ class Adapter:
         return cls(spec, observations, tuple(describe_action(role.action) for role in spec.roles))
 
     @classmethod
-    def for_spaces(cls, spaces: Mapping[Hashable, tuple[Space, Space]], image_size: int = 0) -> Self:
+    def for_spaces(
+        cls, spaces: Mapping[Hashable, tuple[Space, Space]], image_size: int = 0, entities: EntityRequest = NO_ENTITIES
+    ) -> Self:
         """Group agents into roles by their name prefix and their observation and action spaces."""
         groups: dict[tuple[str, str], list[Hashable]] = {}
         for agent, pair in spaces.items():
             groups.setdefault((prefix(agent), json.dumps(pair)), []).append(agent)
         names, prefixes = agent_names(spaces), [name for name, _ in groups]
         observations, actions = zip(*(spaces[agents[0]] for agents in groups.values()), strict=True)
+        observations = tuple(map(entities.marked, observations))
+        entities.require_found(observations)
         roles = tuple(
             Role(
                 name if prefixes.count(name) == 1 else names[agents[0]],
@@ -86,6 +91,11 @@ class Slot:
         self._mask = None if row.mask is None else row.mask[index]
         self._unmasked, self._has_mask = adapter.spec.real_choices[index], True
         self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
+        aimed = [kind for kind in self.observation.spec.entities if kind.targeted and kind.presence is not None]
+        self._targets = None  # the flags of the entities that actions are aimed at, and the first head's mask
+        if aimed and aimed[0].presence is not None and self._mask is not None:
+            present = self._vector[aimed[0].presence : aimed[0].presence + aimed[0].count]
+            self._targets = present, self._mask[0, : self.action.spec.choices[0]]
 
     def write(self, observation: Any, info: Any, acting: bool) -> None:
         """Copy in an observation, the mask that comes in it or in the info, and the info's links."""
@@ -100,9 +110,18 @@ class Slot:
                 self._mask[...] = self._unmasked
             elif mask is not None and not self.action.read_mask(mask, self._mask) and acting:
                 warn_once(f"Agent {self.name!r} had to act with an all-zero action mask, which is read as all legal.")
-            self._has_mask = mask is not None
+            self._has_mask = mask is not None or self._targets is not None
+            if self._targets is not None:
+                self._mask_absent_targets(*self._targets)
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
+
+    @staticmethod
+    def _mask_absent_targets(present: NDArray[np.float32], legal: NDArray[np.bool_]) -> None:
+        """An action cannot be aimed at padding, unless there is nothing else to choose."""
+        remaining = legal & np.pad(present > 0, (len(legal) - len(present), 0), constant_values=True)
+        if remaining.any():
+            legal[:] = remaining
 
     def clear(self) -> None:
         for array in (self._vector, *self._images):

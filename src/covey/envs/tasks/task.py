@@ -1,6 +1,7 @@
 """The base of the built-in tasks."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 from covey.core.env import Env
 from covey.core.settings import Settings
@@ -10,6 +11,13 @@ class Task(Settings, Env):
     """A compiled environment whose settings are its `--env.*` options."""
 
     opponent: ClassVar[str] = "random"  # against which self-play is measured
+
+    def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self | None:
+        """This task with the options under which each role has this number of agents, and this size of observation.
+
+        A task whose number of entities can change defines it, so that a policy can play an outside copy at any size.
+        """
+        return None
 
     def as_trained(self) -> Env:
         """The form that policies meet. If it is another, its `wrapper` names what leads there from this one."""

@@ -9,9 +9,12 @@ from typing import NamedTuple, Self
 
 from covey.config.environments import source_name
 from covey.config.teams import by_side, is_saved
+from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, show_bytes
-from covey.envs.factories import SHIPPED_ROOT, shipped_path, split_file
+from covey.core.origins import SHIPPED_ROOT
+from covey.core.user_code import names_code, shipped_path, split_file
 from covey.storage.folder import find_policy
+from covey.studies.design import flattened
 from covey.studies.executors.jobs import Job
 
 _LARGEST_BUNDLE = 2**30
@@ -24,9 +27,9 @@ class FileBundle(NamedTuple):
 
     @classmethod
     def for_job(cls, job: Job, extra: Sequence[str]) -> Self:
-        """The environment's file and its neighbours, the user's imported modules, any saved players, and `extra`."""
+        """The files that the job names and their neighbours, the user's imported modules, saved players, `extra`."""
         roots, files = [Path.cwd(), Path(sys.path[0]).resolve()], set[Path]()
-        if (file := split_file(source_name(job.env))[0]) is not None:
+        for file in _named_files(job):
             roots.insert(0, file.parent)
             files |= {file, *file.parent.glob("*.py")}
         files |= {*_own_modules(roots), *(find_policy(reference)[1] for reference in _saved(job))}
@@ -57,6 +60,15 @@ def portable(job: Job) -> Job:
     algo = sides and {side: relative.get(str(player), player) for side, player in sides.items()}
     env = source_name(job.env) if isinstance(job.env, str | os.PathLike) else job.env
     return dataclasses.replace(job, algo=algo or job.algo, env=env, config=config)
+
+
+def _named_files(job: Job) -> list[Path]:
+    """Those of the environment, of the algorithms, and of any setting such as an encoder or a network."""
+    players = list((by_side(job.algo) or {"all": job.algo}).values())
+    typed = [value for player in players if isinstance(player, Algorithm) for value in player.given().values()]
+    settings = flattened({"encoder": job.config.get("encoder"), "algo": job.config.get("algo", {})}).values()
+    names = [source_name(job.env), *filter(names_code, [*players, *typed, *settings])]
+    return [file.resolve() for name in names if (file := split_file(str(name))[0])]
 
 
 def _saved(job: Job) -> list[str]:

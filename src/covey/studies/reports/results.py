@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from covey.config.environments import short_name
 from covey.core.conversion import as_count
 from covey.core.errors import InputError, RunError, first_few, unknown
-from covey.registry import stored_algorithm_class
+from covey.policies.trained import load_with_imports
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
 from covey.studies.final_scores import final_score, read_final_score, write_final_score
@@ -186,7 +186,7 @@ def _final(
     try:
         score = final_score(folder, episodes)
     except (InputError, RunError) as error:
-        if _lacks_code(config):
+        if _lacks_code(folder):
             subject = f"The policy of {name} cannot be loaded here, so its score is"
         else:
             subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
@@ -203,15 +203,13 @@ def _final(
     return score
 
 
-def _lacks_code(config: Mapping[str, Any]) -> bool:
-    """Whether the run's own algorithm or encoder is what is missing, and not its environment."""
-    players = config["algorithm"] if isinstance(config["algorithm"], dict) else {"all": config["algorithm"]}
+def _lacks_code(folder: RunFolder) -> bool:
+    """Whether the run's own algorithm or network is what is missing, and not its environment."""
     try:
-        for team, origin in config["origins"].items():
-            stored_algorithm_class(players[team], origin)
+        load_with_imports(folder.path)
     except InputError:
         return True
-    return bool(config.get("encoders"))
+    return False
 
 
 def _from_last_row(config: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, Any]:

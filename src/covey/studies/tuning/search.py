@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environments import EnvLike, overridden
-from covey.config.plan import SettingsLayer, make_plan, run_values
+from covey.config.layers import SettingsLayer, run_values
+from covey.config.plan import make_plan
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path
@@ -30,7 +31,7 @@ from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import JOURNAL
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
 from covey.studies.reports.results import curve_key, final_value
-from covey.studies.running import run_cells, say, take_executor_settings
+from covey.studies.running import run_cells, say, take_executor_settings, with_named_encoder
 from covey.studies.tuning.journal import open_journal
 from covey.studies.tuning.spaces import Dimension, make_space
 from covey.training.jax_settings import in_32_bits
@@ -69,7 +70,7 @@ def tune(
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     algo_options: Mapping[str, Any] | None = None,
     env_options: Mapping[str, Any] | None = None,
-    encoder: EncoderFactory | None = None,
+    encoder: EncoderFactory | str | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Tuning:
@@ -80,6 +81,7 @@ def tune(
     """
     optuna, path = import_extra("optuna", "tune"), as_path("out", out)
     trials, seeds = as_count("trials", trials, high=MOST_RUNS), as_count("seeds", seeds, high=MOST_SEEDS)
+    encoder, settings = with_named_encoder(encoder, settings)
     where, settings = take_executor_settings(settings)
     stored, run = SettingsLayer.from_config(config), run_values({k: v for k, v in settings.items() if v is not None})
     given = SettingsLayer(
@@ -157,7 +159,7 @@ class _Search:
                         self._pruned.add(job.folder)
                         self.executor.stop(job)
         if not self.counts()["finished"]:
-            raise RunError(f"No trial finished. See the logs in {self.path / 'trials'}, mend the cause, and try again.")
+            raise RunError(f"No trial finished. See the logs in {self.path / 'trials'}, fix the cause, and try again.")
         best: dict[str, Any] = self._study.best_trial.user_attrs
         return best
 
@@ -198,7 +200,7 @@ class _Search:
             study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
             study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)
         latest = {trial.user_attrs["number"]: trial for trial in study.trials if trial.user_attrs}
-        if not self.counts()["finished"]:  # the cause was then hardly the trials' settings, and may have been mended
+        if not self.counts()["finished"]:  # the cause was then hardly the trials' settings, and may have been fixed
             for trial in latest.values():
                 if trial.state == optuna.trial.TrialState.FAIL:
                     study.enqueue_trial(trial.params, user_attrs=trial.user_attrs)

@@ -1,8 +1,6 @@
 """Search spaces: from what a user writes to what a trial draws."""
 
-import tomllib
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 from covey.core.algorithm import Algorithm
@@ -55,18 +53,12 @@ def make_space(
         for name in wanted.keys() - options.keys():
             raise unknown("setting to search", name, options)
     else:
-        defaults = tomllib.loads(files(__package__).joinpath("search.toml").read_text("utf-8"))
         wanted = {
             prefix + name: value
             for prefix, algo in learners.items()
-            for name, value in defaults[_family(algo, defaults)].items()
+            for name, value in algo.search_space.items()
             if name in algo.options() and not {name, prefix + name} & set(fixed)
         }
     if not wanted:
         raise InputError("There is nothing left to search. Name a setting, as in --search.lr 1e-4..1e-2.")
     return {name: Dimension.read(name, options[name], value) for name, value in wanted.items()}
-
-
-def _family(algorithm: Algorithm[Any], known: Mapping[str, Any]) -> str:
-    packages = (part for kind in type(algorithm).__mro__ for part in kind.__module__.split("."))
-    return next((package for package in packages if package in known), "other")

@@ -22,7 +22,7 @@ class Rusher(Script):
     def reads_state(self) -> bool:
         return True
 
-    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         env = team.env
         is_battle = tuple(role.name for role in env.roles) == SIDES and team.choices == ACTIONS
         if not is_battle or len(team.roles) > 1 or env.state is None or env.state.size < 3 * env.size:

@@ -1,14 +1,18 @@
 """Particle tasks with two opposed sides, `adversary` and `agent`."""
 
+from collections.abc import Mapping
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from covey.core.limits import MOST_AGENTS
 from covey.core.settings import setting
+from covey.core.specs import EntitySpec
 from covey.envs.tasks.canvas import Colour
 from covey.envs.tasks.particles.physics import Body, distances, length
-from covey.envs.tasks.particles.world import Kind, ParticleTask, World, others
+from covey.envs.tasks.particles.world import AgentKind, ParticleTask, World, others, relative_positions, with_features
 
 _RED, _GREEN, _BLUE, _GREY = (0.85, 0.35, 0.35), (0.35, 0.85, 0.35), (0.35, 0.35, 0.85), (0.25, 0.25, 0.25)
 
@@ -25,12 +29,24 @@ class Tag(ParticleTask):
     num_adversaries: int = setting(3, "The number of predators.", low=1, high=MOST_AGENTS)
     num_obstacles: int = setting(2, "The number of obstacles.", low=0, high=MOST_AGENTS)
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[AgentKind]:
         size = 2 + 2 * self.num_obstacles + 2 * self.num_adversaries + 4 * self.num_good
+        predators, prey = self.num_adversaries, self.num_good
         return [
-            Kind("adversary", self.num_adversaries, self._predator, size),
-            Kind("agent", self.num_good, self._prey, size - 2),
+            AgentKind("adversary", predators, self._predator, size, entities=self._entities(predators - 1, prey)),
+            AgentKind("agent", prey, self._prey, size - 2, entities=self._entities(predators, prey - 1)),
         ]
+
+    def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self:
+        (predators, size), (prey, _) = sizes["adversary"], sizes["agent"]
+        return self.replace(
+            num_adversaries=predators, num_good=prey, num_obstacles=size // 2 - 1 - predators - 2 * prey
+        )
+
+    def _entities(self, predators: int, prey: int) -> tuple[EntitySpec, ...]:
+        """For an agent that sees this many others of each kind. The prey's velocities come last."""
+        *kinds, of_prey = relative_positions(4, obstacles=self.num_obstacles, adversaries=predators, agents=prey)
+        return *kinds, with_features(of_prey, 4 + 2 * (self.num_obstacles + predators + prey), 2)
 
     def landmarks(self) -> list[Body]:
         return [Body(radius=0.2, solid=True)] * self.num_obstacles
@@ -64,8 +80,16 @@ class Adversary(ParticleTask):
 
     N: int = setting(2, "The number of agents besides the adversary, and of landmarks.", low=1, high=MOST_AGENTS)
 
-    def kinds(self) -> list[Kind]:
-        return [Kind("adversary", 1, self._body, 4 * self.N), Kind("agent", self.N, self._body, 4 * self.N + 2)]
+    def kinds(self) -> list[AgentKind]:
+        of_adversary = relative_positions(0, landmarks=self.N, agents=self.N)
+        of_agents = relative_positions(2, landmarks=self.N, adversaries=1, agents=self.N - 1)
+        return [
+            AgentKind("adversary", 1, self._body, 4 * self.N, entities=of_adversary),
+            AgentKind("agent", self.N, self._body, 4 * self.N + 2, entities=of_agents),
+        ]
+
+    def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self:
+        return self.replace(N=next(iter(sizes.values()))[1] // 4)
 
     def landmarks(self) -> list[Body]:
         return [self._landmark] * self.N
@@ -93,8 +117,12 @@ class Push(ParticleTask):
     _landmark_colours = 0.1 + 0.8 * np.eye(3)[1:]
     _agent_colours = 0.25 + 0.5 * np.eye(3)[1:]
 
-    def kinds(self) -> list[Kind]:
-        return [Kind("adversary", 1, Body(solid=True), 8), Kind("agent", 1, Body(solid=True), 19)]
+    def kinds(self) -> list[AgentKind]:
+        landmarks = with_features(relative_positions(7, landmarks=2)[0], 11, 3)  # with their colours
+        return [
+            AgentKind("adversary", 1, Body(solid=True), 8, entities=relative_positions(2, landmarks=2, agents=1)),
+            AgentKind("agent", 1, Body(solid=True), 19, entities=(landmarks, *relative_positions(17, adversaries=1))),
+        ]
 
     def landmarks(self) -> list[Body]:
         return [Body()] * 2

@@ -1,5 +1,8 @@
 """Particle tasks in which all agents are on one side."""
 
+from collections.abc import Mapping
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -8,10 +11,12 @@ from covey.core.limits import MOST_AGENTS
 from covey.core.settings import setting
 from covey.envs.tasks.canvas import Colour
 from covey.envs.tasks.particles.physics import Body, distances, length
-from covey.envs.tasks.particles.world import Kind, ParticleTask, World
+from covey.envs.tasks.particles.world import AgentKind, ParticleTask, World, relative_positions, with_features
 
 _GREY = (0.25, 0.25, 0.25)
 _LOCAL_RATIO = "The share of an agent's reward that is its own; the rest is common to all."
+# Only its place in the observation says which colour a landmark has, so each is a kind of its own.
+_COLOURED_LANDMARKS = relative_positions(2, red=1, green=1, blue=1)
 
 
 class Spread(ParticleTask):
@@ -20,8 +25,13 @@ class Spread(ParticleTask):
     N: int = setting(3, "The number of agents, and of landmarks.", low=1, high=MOST_AGENTS)
     local_ratio: float = setting(0.5, _LOCAL_RATIO, low=0, high=1)
 
-    def kinds(self) -> list[Kind]:
-        return [Kind("agent", self.N, Body(radius=0.15, solid=True), 6 * self.N)]
+    def kinds(self) -> list[AgentKind]:
+        landmarks, agents = relative_positions(4, landmarks=self.N, agents=self.N - 1)
+        entities = landmarks, with_features(agents, 4 * self.N + 2, 2)  # what each says, which is always nothing
+        return [AgentKind("agent", self.N, Body(radius=0.15, solid=True), 6 * self.N, entities=entities)]
+
+    def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self:
+        return self.replace(N=sizes["agent"][1] // 6)
 
     def landmarks(self) -> list[Body]:
         return [Body()] * self.N
@@ -47,10 +57,10 @@ class SpeakerListener(ParticleTask):
     _palette = 0.15 + 0.5 * np.eye(3)
     _listener, _landmark = Body(radius=0.075), Body(radius=0.04)
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[AgentKind]:
         return [
-            Kind("speaker", 1, Body(radius=0.075, force=0), 3, speaks=True),
-            Kind("listener", 1, self._listener, 11),
+            AgentKind("speaker", 1, Body(radius=0.075, force=0), 3, speaks=True),
+            AgentKind("listener", 1, self._listener, 11, entities=_COLOURED_LANDMARKS),
         ]
 
     def landmarks(self) -> list[Body]:
@@ -81,8 +91,8 @@ class Reference(ParticleTask):
 
     local_ratio: float = setting(0.5, _LOCAL_RATIO, low=0, high=1)
 
-    def kinds(self) -> list[Kind]:
-        return [Kind("agent", 2, Body(), 21, speaks=True)]
+    def kinds(self) -> list[AgentKind]:
+        return [AgentKind("agent", 2, Body(), 21, speaks=True, entities=_COLOURED_LANDMARKS)]
 
     def landmarks(self) -> list[Body]:
         return [Body()] * 3

@@ -23,7 +23,7 @@ class TagScript(Script):
     def heading(self, position: Array, others: Float[Array, "agent other 2"], task: Tag) -> Float[Array, "agent 2"]:
         """`others` are relative to each agent, predators first."""
 
-    def fitted(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self._task(team)
         return self
 

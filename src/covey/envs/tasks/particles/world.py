@@ -1,8 +1,9 @@
 """What the particle tasks share: their state, their actions and the course of an episode."""
 
+import dataclasses
 from abc import abstractmethod
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role, Side
+from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, TimeStep
 from covey.envs.tasks.canvas import Canvas, Colour
 from covey.envs.tasks.particles.physics import Body, advance
@@ -42,7 +43,7 @@ def others(count: int) -> NDArray[np.int_]:
     return np.array([[j for j in range(count) if j != i] for i in range(count)], int)
 
 
-class Kind(NamedTuple):
+class AgentKind(NamedTuple):
     """The agents of one role."""
 
     name: str
@@ -50,6 +51,21 @@ class Kind(NamedTuple):
     body: Body
     observation_size: int
     speaks: bool = False
+    entities: tuple[EntitySpec, ...] = ()
+
+
+def relative_positions(start: int, **counts: int) -> tuple[EntitySpec, ...]:
+    """Kinds of entity that follow each other in an observation from `start` on, each as its x and y."""
+    kinds = []
+    for name, count in counts.items():
+        kinds.append(EntitySpec(name, count, ((start, 2),)))
+        start += 2 * count
+    return tuple(kinds)
+
+
+def with_features(kind: EntitySpec, start: int, width: int) -> EntitySpec:
+    """With further features for each entity, elsewhere in the observation."""
+    return dataclasses.replace(kind, blocks=(*kind.blocks, (start, width)))
 
 
 class ParticleTask(Task):
@@ -60,9 +76,10 @@ class ParticleTask(Task):
 
     max_cycles: int = setting(25, "Steps in an episode.", low=1, high=MOST_COUNTED)
     continuous_actions: bool = setting(False, "Actions are vectors between 0 and 1, not choices.")
+    positions: bool = setting(False, "Give the agents' positions as links, for a graph or a mean action with a radius.")
 
     @abstractmethod
-    def kinds(self) -> list[Kind]: ...
+    def kinds(self) -> list[AgentKind]: ...
 
     @abstractmethod
     def landmarks(self) -> list[Body]: ...
@@ -86,13 +103,15 @@ class ParticleTask(Task):
             Role(
                 kind.name,
                 tuple(f"{kind.name}_{i}" for i in range(kind.number)),
-                ObservationSpec(kind.observation_size),
+                ObservationSpec(kind.observation_size, entities=kind.entities),
                 self._action_spec(kind),
             )
             for kind in self.kinds()
         )
         sides = tuple(Side(role.name, role.agents) for role in roles) if self.opposed else ()
-        return EnvSpec(roles, sides=sides, metrics=self.metric_names)
+        return EnvSpec(
+            roles, sides=sides, metrics=self.metric_names, links=LinkSpec(positions=2 if self.positions else 0)
+        )
 
     def reset(self, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         agents, landmarks = self.spec.size, len(self.landmarks())
@@ -105,7 +124,7 @@ class ParticleTask(Task):
             goals=(draws[:agents, 2] * landmarks).astype(jnp.int32),
             time=jnp.zeros((), jnp.int32),
         )
-        return world, self.timestep(self.observe(world), metrics=self.metrics(world))
+        return world, self._timestep(world)
 
     def step(self, state: World, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         decoded = [
@@ -116,9 +135,7 @@ class ParticleTask(Task):
         positions, velocities = advance(self._bodies(), self.landmarks(), *state[:3], pushes)
         world = state._replace(positions=positions, velocities=velocities, speech=speech, time=state.time + 1)
         over = world.time >= self.max_cycles
-        return world, self.timestep(
-            self.observe(world), reward=self.rewards(world), truncated=over, metrics=self.metrics(world)
-        )
+        return world, self._timestep(world, reward=self.rewards(world), truncated=over)
 
     def render(self, state: World) -> NDArray[np.uint8]:
         reach = max(1.25, float(np.abs(state.positions).max()) + 0.2)
@@ -134,16 +151,20 @@ class ParticleTask(Task):
         )
         return canvas.pixels()
 
+    def _timestep(self, world: World, **outcome: Any) -> TimeStep:
+        links: dict[str, Any] = {"positions": world.positions} if self.positions else {}
+        return self.timestep(self.observe(world), metrics=self.metrics(world), **outcome, **links)
+
     def _bodies(self) -> list[Body]:
         return [kind.body for kind in self.kinds() for _ in range(kind.number)]
 
-    def _action_spec(self, kind: Kind) -> ActionSpec:
+    def _action_spec(self, kind: AgentKind) -> ActionSpec:
         moves, words = _MOVES if kind.body.force else 0, self.words if kind.speaks else 0
         if self.continuous_actions:
             return ActionSpec(low=(0.0,) * (moves + words), high=(1.0,) * (moves + words))
         return ActionSpec(choices=(max(moves, 1) * max(words, 1),))
 
-    def _decode(self, kind: Kind, actions: Action, place: slice) -> tuple[Array, Array]:
+    def _decode(self, kind: AgentKind, actions: Action, place: slice) -> tuple[Array, Array]:
         """How hard each move is made, and how loudly each word is said."""
         start = _MOVES if kind.body.force else 0
         if self.continuous_actions:

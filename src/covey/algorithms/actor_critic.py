@@ -1,0 +1,154 @@
+"""What PPO and SEAC share: an actor, a critic of state values, and generalised advantage estimates."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from covey.algorithms.learner import Objective
+from covey.algorithms.on_policy import OnPolicy
+from covey.core.algorithm import Metrics, Policy
+from covey.core.settings import Settings, fixed, setting
+from covey.core.steps import Progress
+from covey.core.team import Team
+from covey.rl.actor import Actor, ActorPolicy
+from covey.rl.batch import Batch
+from covey.rl.exploration import TeamNoiseSettings, with_team_noise
+from covey.rl.normalisers import ValueNormaliser
+from covey.rl.optimisers import linear_schedule
+from covey.rl.returns import Transitions, lambda_returns, team_transitions
+from covey.rl.state import LearnerState
+from covey.rl.value_critic import CriticInput, ValueCritic
+
+_RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
+
+
+class Weights(NamedTuple):
+    actor: Actor
+    critic: ValueCritic
+
+
+class Statistics(NamedTuple):
+    returns: ValueNormaliser
+    hidden: Any = None  # SEAC's: the actor's and the critic's, on every agent's experience
+
+
+class Targets(NamedTuple):
+    old_values: Float[Array, "... agent"]  # in normalised units, as the critic gave them
+    returns: Float[Array, "... agent"]  # in the rewards' own units
+    advantages: Float[Array, "... agent"]
+    valid: Bool[Array, "... agent"]  # a valid transition of the agent's own
+    shared: Bool[Array, "... agent"] | None = None  # SEAC's: a valid transition of another agent's
+
+
+class ActorCritic(TeamNoiseSettings, OnPolicy):
+    """A method defines what its critic reads, `prepare`, and the two losses."""
+
+    search_space = MappingProxyType(
+        {
+            "lr": "2e-4..1e-2",
+            "entropy_coef": "1e-3..0.1",
+            "gae_lambda": "0.5..0.98",
+            "gamma": [0.9, 0.95, 0.99],
+            "hidden": ["64,64", "128,128"],
+        }
+    )
+    _std_lr_factor: ClassVar[float] = 1.0  # on the learning rate of continuous actions' log standard deviation
+
+    lr: float = 2e-3
+    normalise_rewards: bool = fixed(False)  # `normalise_values` does that job
+    team_reward: Any = fixed("own")  # and `share_rewards` this one
+    gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
+    clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
+    value_clip: float = setting(0.0, "The limit on a normalised value's change within a rollout; 0 for none.", low=0)
+    value_coef: float = setting(1.0, "The critic's weight, as a factor on its learning rate.", above=0)
+    entropy_coef: float = setting(0.01, "The weight of the entropy bonus at the start.", low=0)
+    entropy_end: float = setting(0.0, "The last entropy weight, as a share of the first.", low=0)
+    initial_std: float = setting(
+        0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", low=0.01, high=5
+    )
+    normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
+    normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
+    share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
+
+    @abstractmethod
+    def critic_input(self) -> CriticInput:
+        """What the critic reads."""
+
+    @abstractmethod
+    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        """The actor's loss on a minibatch, and its metrics."""
+
+    @abstractmethod
+    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        """The critic's loss on a minibatch, and its metrics."""
+
+    def reads_state(self) -> bool:
+        return self.critic_input() != "observation"
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
+        actor_key, critic_key = jax.random.split(key)
+        actor = Actor(team, self, actor_key, self.initial_std)
+        return Weights(actor, ValueCritic(team, self, critic_key, self.critic_input()))
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), self.team_noise)
+
+    def objectives(self) -> Sequence[Objective]:
+        # The critic comes first, because SEAC's weighs its errors by the actor as it was before this step.
+        return [
+            Objective(self.critic_loss, "critic", lr_factor=self.value_coef),
+            Objective(self.actor_loss, "actor", lr_factor=self._actor_lr_factors),
+        ]
+
+    def entropy_weight(self, progress: Progress) -> Float[Array, ""]:
+        return self.entropy_coef * linear_schedule(1, self.entropy_end, progress)
+
+    def estimate_returns(
+        self, batch: Batch, values: Float[Array, "time+1 env agent"], normaliser: ValueNormaliser
+    ) -> tuple[Array, Transitions, ValueNormaliser]:
+        """A rollout's λ-returns, the transitions behind them, and the normaliser with those returns counted."""
+        transitions = batch.transitions
+        if self.share_rewards:
+            of_team = team_transitions(batch.steps)
+            transitions = jax.tree.map(lambda x: x[..., None].repeat(batch.team.size, -1), of_team)
+        returns = lambda_returns(transitions, values, self.gamma, self.gae_lambda)
+        if self.normalise_values:
+            normaliser = normaliser.update(batch.team, returns, transitions.valid, _RETURN_DECAY)
+        return returns, transitions, normaliser
+
+    def estimate_advantages(
+        self, team: Team, returns: Array, values: Array, mask: Array, normaliser: ValueNormaliser
+    ) -> Float[Array, "time env agent"]:
+        """R − V, which is the GAE (Schulman et al. 2016). It is standardised over `mask`, or in the critic's units."""
+        if not self.normalise_advantages:
+            return normaliser.normalise(team, returns) - normaliser.normalise(team, values)
+        advantages = returns - values
+        return ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
+
+    def _actor_lr_factors(self, actor: Actor) -> Any:
+        factors = jax.tree.map(lambda _: 1.0, actor)
+        return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self._std_lr_factor, actor.log_stds))
+
+    def _idle_settings(self, team: Team) -> dict[str, str]:
+        return super()._idle_settings(team) | ({} if team.dims else {"initial_std": "without continuous actions"})
+
+
+class A2CDefaults(Settings):
+    """Advantage actor-critic's defaults: a network for each agent, and one unclipped step on each short rollout."""
+
+    _std_lr_factor: ClassVar[float] = 10.0  # or its few small steps could not narrow the actions within a run
+
+    rollout_steps: int = 160
+    epochs: int = 1
+    minibatches: int = 1
+    clip: float = 0.0
+    share_weights: bool = False
+    # With PPO's choices here, a critic that takes one step a rollout diverges if episodes end at a short time limit.
+    lr: float = 3e-4
+    momentum: float = 0.0
+    layer_norm: bool = True

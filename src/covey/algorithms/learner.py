@@ -1,0 +1,297 @@
+"""What the on-policy and the off-policy driver share: their state, reading a rollout, and a gradient step."""
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from covey.algorithms import architecture
+from covey.core.algorithm import Algorithm, Metrics, Tally
+from covey.core.arrays import concatenate, index, zero_unless
+from covey.core.env import blank_action, blank_step
+from covey.core.errors import InputError
+from covey.core.limits import MOST_COUNTED
+from covey.core.settings import setting
+from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
+from covey.core.team import Team
+from covey.nn.many_roles import with_roles_padded
+from covey.nn.settings import ArchitectureSettings
+from covey.rl.batch import Batch, Critic
+from covey.rl.memory import ActionInputs, Extras
+from covey.rl.normalisers import StateNormaliser, TeamNormaliser
+from covey.rl.optimisers import OptimiserSettings, update_target
+from covey.rl.returns import Transitions, agent_transitions, team_transitions
+from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal, team_reward_warnings
+from covey.rl.state import LearnerState
+
+Loss: TypeAlias = Callable[[Any, Any, Batch], tuple[Array, Metrics]]
+_ALL = "all"  # the name of the optimiser of an objective that trains all the weights
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss, and the weights that it trains, with an optimiser of their own.
+
+    Attributes:
+        loss: Takes the weights, the target weights and a `Batch`. Gives a number to minimise, and metrics by name.
+        part: The name of the field of the weights that it trains, or None for all of them.
+        lr_factor: A factor on the learning rate. It may also be a function from the part to a tree of factors.
+        every: It is applied on every so many gradient steps.
+    """
+
+    loss: Loss
+    part: str | None = None
+    lr_factor: float | Callable[[Any], Any] = 1.0
+    every: int = 1
+
+
+class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
+    """The base of `OnPolicy` and `OffPolicy`."""
+
+    learned = ("weights", "target", "reader", "statistics/returns", "scale/moments", "scale/largest")
+
+    gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
+    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
+    team_reward: Literal["own", "mean", "sum"] = setting(
+        "own", "Learn from each agent's own reward, or from the mean or sum over those who took part in a step."
+    )
+    target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
+    tau: float = setting(1.0, "The share of the way that the target then moves: 1 is a hard copy.", above=0, high=1)
+
+    # What a method defines, beside `policy`.
+
+    @abstractmethod
+    def networks(self, team: Team, key: PRNGKeyArray) -> Any:
+        """The first weights: an Equinox module, or a NamedTuple of them whose fields are the parts."""
+
+    @abstractmethod
+    def objectives(self) -> Sequence[Objective]:
+        """What each gradient step minimises, in order. Each sees the weights as the one before it left them."""
+
+    # What a variant of a method may add.
+
+    def extra_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Float[Array, ""]]:
+        """Terms to add to the method's loss, by the names under which they are logged. By default there are none.
+
+        Each term trains whichever of the `weights` it depends on.
+        """
+        return {}
+
+    def training_rewards(self, rollout: Rollout, progress: Progress) -> Float[Array, "time+1 env agent"]:
+        """The rewards to learn from, by default `rollout.steps.reward`. Scores always use the environment's own.
+
+        `rollout` is the team's view. The reward in row t + 1 is for the actions in row t.
+        """
+        return rollout.steps.reward
+
+    # What the rest of Covey asks of an algorithm.
+
+    def reads_links(self) -> tuple[str, ...]:
+        return (*self._policy_links(), *architecture.links_read(self.for_critic()))
+
+    def notes(self, team: Team, shape: RolloutShape) -> list[str]:
+        action_inputs = ActionInputs.of(self)
+        return architecture.notes(self, team) + ([action_inputs.describe_mean(team)] if action_inputs.mean else [])
+
+    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
+        return [] if self.team_reward == "own" else team_reward_warnings(self.name, self.team_reward, team, metrics)
+
+    def _policy_links(self) -> tuple[str, ...]:
+        """The links that the policy needs when it acts. A critic may need more."""
+        return (*ActionInputs.of(self).links, *architecture.links_read(self))
+
+    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+        """Raise `InputError` if the method cannot train on this task. It must be quick, since `covey list` calls it."""
+
+    def _idle_settings(self, team: Team) -> dict[str, str]:
+        """The settings that do nothing here, each with the reason, so that a user who gave one can be told."""
+        return architecture.idle_settings(self, team)
+
+    def _schedule_metrics(self, progress: Progress) -> Metrics:
+        """The present values of the method's schedules, for the log."""
+        return {}
+
+    # What the drivers use.
+
+    def _initial_state(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> LearnerState:
+        weights, objectives = self.networks(team, key), self.objectives()
+        if len({objective.part for objective in objectives}) < len(objectives):
+            raise InputError(f"Two of {self.name}'s objectives train the same part. Add their losses into one.")
+        critic, is_team = _recurrent_critic(weights), self.team_reward != "own"
+        return LearnerState(
+            team=team,
+            weights=weights,
+            target=weights if self.target_every else None,
+            normaliser=TeamNormaliser.start(team, self.normalise_observations, architecture.reads_entities(self)),
+            state_normaliser=StateNormaliser.start(
+                team.state if self.reads_state() else None, self.normalise_observations
+            ),
+            optimisers={each.part or _ALL: self.start_optimiser(_part(weights, each.part)) for each in objectives},
+            updates=jnp.zeros((), jnp.int32) if self.target_every or self._period() > 1 else None,
+            reward_scale=RewardScale.start((shape.envs, 1 if is_team else team.size))
+            if self.normalise_rewards
+            else None,
+            reward_agreement=RewardAgreement.start(team.size) if is_team else None,
+            critic_hidden=critic.initial_hidden((shape.envs,)) if critic else None,
+        )
+
+    def _read_rollout(
+        self, state: LearnerState, rollout: Rollout, progress: Progress, reward_clip: float = 0.0
+    ) -> tuple[LearnerState, Batch, Metrics]:
+        """The team's rollout as one batch, which has a row for each step. Also updates the rewards' statistics."""
+        team, metrics = state.team, Metrics()
+        rollout = team.view_rollout(rollout)
+        rewards = jnp.asarray(self.training_rewards(rollout, progress), jnp.float32)
+        if rewards.shape != rollout.steps.reward.shape:
+            raise InputError(
+                f"training_rewards must give the shape of rollout.steps.reward, {rollout.steps.reward.shape}, and not "
+                f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
+            )
+        steps = with_roles_padded(team, rollout.steps._replace(reward=rewards))
+        if state.reward_agreement is not None:
+            agreement = state.reward_agreement.update(steps)
+            state = state.replace(reward_agreement=agreement)
+            metrics = {"unequal_rewards": share_unequal(steps), "reward_correlation": agreement.least_correlation}
+        if reward_clip:
+            steps = steps._replace(reward=rewards.clip(-reward_clip, reward_clip))
+        if state.reward_scale is not None:
+            state = state.replace(reward_scale=state.reward_scale.update(self._transitions(steps), self.gamma))
+
+        batch = self._as_batch(team, rollout._replace(steps=steps))
+        if critic := _recurrent_critic(state.weights):
+            acted_on = self._normalised(state, batch).now.replace(critic_hidden=index(state.critic_hidden, None))
+            hidden = critic.hidden_states(acted_on)
+            state, batch = state.replace(critic_hidden=index(hidden, -1)), batch.replace(critic_hidden=hidden)
+        return state, batch, metrics
+
+    def _as_batch(self, team: Team, rollout: Rollout) -> Batch:
+        """The last step has no action, so the arrays that go with actions repeat their last row there."""
+        steps, extras = rollout.steps, rollout.extras[team.name]
+        extras = extras if isinstance(extras, Extras) else Extras(None, None, other=extras)
+        actions = rollout.actions._replace(discrete=rollout.actions.discrete * steps.acting[:-1, ..., None])
+        previous = extras.previous
+        if previous is not None:
+            before = index(steps, -2)
+            after = jax.vmap(functools.partial(ActionInputs.of(self).after, team))
+            final = zero_unless(~before.last, after(before, previous[-1], index(actions, -1)))
+            previous = jnp.concatenate([previous, final[None]])
+        recorded = (actions, extras.log_prob, extras.other, extras.hidden)
+        actions, log_probs, other, hidden = concatenate([recorded, index(recorded, slice(-1, None))])
+        return Batch(team, steps, actions, log_probs, previous, other, hidden)
+
+    def _normalised(self, state: LearnerState, batch: Batch) -> Batch:
+        observations = state.normaliser(batch.steps)
+        global_state = state.state_normaliser(batch.steps, observations) if self.reads_state() else None
+        scale = jnp.ones(()) if state.reward_scale is None else state.reward_scale.value
+        return batch.replace(observations=observations, _state=global_state, reward_scale=scale)
+
+    def _with_transitions(self, batch: Batch) -> Batch:
+        transitions = self._transitions(batch.steps)
+        return batch.replace(transitions=transitions._replace(rewards=transitions.rewards / batch.reward_scale))
+
+    def _transitions(self, steps: TimeStep) -> Transitions:
+        if self.team_reward == "own":
+            return agent_transitions(steps)
+        return team_transitions(steps, mean=self.team_reward == "mean")
+
+    def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
+        return state.replace(
+            normaliser=state.normaliser.update(steps), state_normaliser=state.state_normaliser.update(steps)
+        )
+
+    def _blank_rollout(self, state: LearnerState, shape: RolloutShape) -> Rollout:
+        """A rollout with the right shapes, from which the sizes of replay or of the window are worked out."""
+        team, policy = state.team, self.policy(state, Progress(jnp.zeros(()), jnp.ones(())))
+
+        def one_step() -> Any:
+            step = team.view(blank_step(team.env))
+            return policy.act(policy.initial_memory(), step, policy.noise(jax.random.key(0)), "explore")[2]
+
+        extras = jax.tree.map(lambda x: jnp.zeros((*shape, *x.shape), x.dtype), jax.eval_shape(one_step))
+        steps = blank_step(team.env, (shape.length + 1, shape.envs))
+        return Rollout(steps, blank_action(team.env, shape), {team.name: extras})
+
+    def _gradient_step(self, trained: "Trainable", batch: Batch) -> tuple["Trainable", Metrics]:
+        """Apply each objective in turn, and then move the target network if that is due."""
+        weights, target, optimisers, updates = trained
+        number = None if updates is None else updates + 1
+        optimisers, metrics = dict(optimisers), Metrics()
+        for objective in self.objectives():
+            name = objective.part or _ALL
+            apply = functools.partial(self._apply_objective, objective, target, batch)
+            if number is None or objective.every == 1:
+                weights, optimisers[name], own_metrics = apply(weights, optimisers[name])
+            else:
+                due = number % objective.every == 0
+                weights, optimisers[name], own_metrics = _only_if(due, apply, weights, optimisers[name])
+            metrics = own_metrics | metrics
+        if number is not None and self.target_every:
+            target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
+        return (weights, target, optimisers, None if number is None else number % self._period()), metrics
+
+    def _apply_objective(
+        self, objective: Objective, target: Any, batch: Batch, weights: Any, optimiser: Any
+    ) -> tuple[Any, Any, Metrics]:
+        def total_loss(part: Any) -> tuple[Array, Metrics]:
+            whole = _with_part(weights, objective.part, part)
+            loss, metrics = objective.loss(whole, target, batch)
+            terms = dict(self.extra_losses(whole, target, batch))
+            for name, term in terms.items():
+                if jnp.shape(term):
+                    raise InputError(f"The loss term {name!r} has shape {term.shape}. Average it with masked_mean.")
+            return sum(terms.values(), loss), {**terms, **metrics}
+
+        part, factor = _part(weights, objective.part), objective.lr_factor
+        gradients, metrics = jax.grad(total_loss, has_aux=True)(part)
+        lr = self.learning_rate(batch.progress)
+        rates = jax.tree.map(lambda each: lr * each, factor(part) if callable(factor) else factor)
+        part, optimiser, norm = self.apply_gradients(part, optimiser, gradients, rates)
+        metrics["grad_norm" if objective.part is None else f"{objective.part}_grad_norm"] = norm
+        return _with_part(weights, objective.part, part), optimiser, metrics
+
+    def _period(self) -> int:
+        """A number of gradient steps after which the target's moves and the objectives' turns all repeat."""
+        return min(max(self.target_every, 1) * math.prod(each.every for each in self.objectives()), MOST_COUNTED)
+
+
+Trainable: TypeAlias = tuple[Any, Any, dict[str, Any], Array | None]
+"""What a gradient step changes: the weights, the target weights, the optimisers and the count of updates."""
+
+
+def trainable(state: LearnerState) -> Trainable:
+    return state.weights, state.target, state.optimisers, state.updates
+
+
+def with_trainable(state: LearnerState, trained: Trainable) -> LearnerState:
+    weights, target, optimisers, updates = trained
+    return state.replace(weights=weights, target=target, optimisers=optimisers, updates=updates)
+
+
+def _only_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, Metrics]:
+    """Apply an objective if it is `due`. Its metrics count only the steps on which it is."""
+    apply = jax.jit(apply, inline=True)  # so that it is traced once
+    idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2])
+    weights, optimiser, metrics = jax.lax.cond(due, apply, lambda *same: (*same, idle), weights, optimiser)
+    return weights, optimiser, {name: Tally(value, due.astype(jnp.int32)) for name, value in metrics.items()}
+
+
+def _part(weights: Any, name: str | None) -> Any:
+    if name is not None and not hasattr(weights, name):
+        raise InputError(f"An objective trains {name!r}, but the weights that `networks` gave have no such field.")
+    return weights if name is None else getattr(weights, name)
+
+
+def _with_part(weights: Any, name: str | None, part: Any) -> Any:
+    return part if name is None else eqx.tree_at(lambda whole: getattr(whole, name), weights, part)
+
+
+def _recurrent_critic(weights: Any) -> Critic | None:
+    critic = getattr(weights, "critic", None)
+    return critic if isinstance(critic, Critic) and jax.tree.leaves(critic.initial_hidden(())) else None

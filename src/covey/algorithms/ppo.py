@@ -1,0 +1,107 @@
+"""PPO (Schulman et al. 2017) for teams, as IPPO and MAPPO (Yu et al. 2022), and advantage actor-critic."""
+
+from typing import Any, Literal, Self
+
+from jaxtyping import Array
+
+from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
+from covey.core.algorithm import Metrics
+from covey.core.arrays import masked_mean
+from covey.core.errors import InputError
+from covey.core.settings import setting
+from covey.core.steps import RolloutShape
+from covey.core.team import Team
+from covey.rl.batch import Batch
+from covey.rl.losses import approximate_kl, ppo_policy_loss, value_loss
+from covey.rl.normalisers import ValueNormaliser
+from covey.rl.state import LearnerState
+from covey.rl.value_critic import CriticInput
+
+
+class PPO(ActorCritic):
+    """The methods below differ only in their settings, and in what their critic reads."""
+
+    def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Statistics:
+        return Statistics(ValueNormaliser.start(team))
+
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
+        team, now = batch.team, batch.now
+        normalised_values = state.weights.critic(batch)
+        values = state.statistics.returns.restore(team, normalised_values)
+        returns, transitions, normaliser = self.estimate_returns(batch, values, state.statistics.returns)
+        acted = transitions.valid & now.steps.acting
+        advantages = self.estimate_advantages(team, returns, values[:-1], acted, normaliser)
+        targets, statistics = (
+            Targets(normalised_values[:-1], returns, advantages, transitions.valid),
+            Statistics(normaliser),
+        )
+        return now.replace(targets=targets, statistics=statistics), statistics
+
+    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        """−min(ρA, clip(ρ)·A) − c·H(π)."""
+        assert batch.log_probs is not None
+        acted = batch.targets.valid & batch.steps.acting
+        distribution = weights.actor(batch)
+        log_probs = distribution.log_prob(batch.actions)
+        loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, self.clip)
+        entropy = masked_mean(distribution.entropy(), acted)
+        metrics: Metrics = {
+            "actor_loss": loss,
+            "entropy": entropy,
+            "kl": approximate_kl(log_probs, batch.log_probs, acted),
+        }
+        return loss - self.entropy_weight(batch.progress) * entropy, metrics
+
+    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        """Huber(V − R), in the units of the normalised returns."""
+        targets, normaliser = batch.targets, batch.statistics.returns
+        values, returns = weights.critic(batch), normaliser.normalise(batch.team, targets.returns)
+        loss = value_loss(values, returns, targets.valid, targets.old_values, self.value_clip)
+        return loss, {"critic_loss": loss, "value": masked_mean(normaliser.restore(batch.team, values), targets.valid)}
+
+
+class IPPO(PPO):
+    """Independent PPO: each agent's critic sees only what the agent sees."""
+
+    name = "ippo"
+
+    def critic_input(self) -> CriticInput:
+        return "observation"
+
+
+class MAPPO(PPO):
+    """PPO with a centralised critic, which sees the global state."""
+
+    name = "mappo"
+
+    critic: Literal["agent", "team"] = setting(
+        "agent", "agent: a pass for each agent, on the state and its own observation. team: one pass, on the state."
+    )
+
+    def critic_input(self) -> CriticInput:
+        return "both" if self.critic == "agent" else "state"
+
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        if self.critic == "team" and self.critic_network not in ("auto", "mlp"):
+            raise InputError(
+                f"A team critic reads only the state, with an MLP. For {self.critic_network} in the critic, add "
+                "--algo.critic agent."
+            )
+        return super().adapt_to_task(team, shape, steps, memory)
+
+
+class IAC(A2CDefaults, PPO):
+    """Independent advantage actor-critic: a network for each agent, and one step on each short rollout."""
+
+    name = "iac"
+
+    def critic_input(self) -> CriticInput:
+        return "observation"
+
+
+class SNAC(IAC):
+    """IAC with one shared network."""
+
+    name = "snac"
+
+    share_weights: bool = True

@@ -1,0 +1,73 @@
+"""What the Q-learners with replay share: their settings, and the choice of the next action."""
+
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from covey.algorithms.off_policy import OffPolicy
+from covey.core.algorithm import Metrics
+from covey.core.settings import setting
+from covey.core.steps import Progress, RolloutShape
+from covey.core.team import Team
+from covey.nn.mixers import Mixer
+from covey.rl.action_values import ActionValues, require_discrete
+from covey.rl.batch import Batch
+from covey.rl.exploration import EpsilonSettings, TeamNoiseSettings
+from covey.rl.q_network import QNetwork
+
+
+class Weights(NamedTuple):
+    q_network: QNetwork
+    mixer: Mixer | None  # None where each agent learns a value of its own
+    critic: Any = None  # Weighted QMIX's Q*
+
+
+class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
+    """The base of IQL, VDN, QMIX, Weighted QMIX and MF-Q."""
+
+    search_space = MappingProxyType(
+        {
+            "lr": "2e-4..5e-3",
+            "target_every": "10..400",
+            "td_lambda": "0..0.9",
+            "epsilon_over": "0.1..0.8",
+            "gamma": [0.9, 0.95, 0.99],
+        }
+    )
+    _uses_batch_key = False
+
+    max_grad_norm: float = 10.0
+    td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
+    cut_traces: bool = setting(
+        True, "End a λ-trace at an action that is not greedy (Watkins), so exploring adds no bias."
+    )
+    double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
+
+    def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
+        """The online network's utilities on `batch.now` and on `batch.following`."""
+        if self.sequence_length == 1:  # two passes, so that no gradient is computed for the second row
+            return q_network(batch.now), jax.lax.stop_gradient(q_network)(batch.following)
+        q = q_network(batch)
+        return q[:-1], q[1:]
+
+    def traces(self, following: Batch, best: Int[Array, "time sequence agent head"]) -> Float[Array, "time ..."]:
+        """The λ with which each return goes on past the next step, where `best` are the greedy actions there."""
+        is_greedy = (best == following.actions.discrete).all(-1)
+        if self.team_reward != "own":
+            is_greedy = is_greedy.all(-1)
+        return self.td_lambda * (is_greedy if self.cut_traces else jnp.ones_like(is_greedy))
+
+    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+        require_discrete(self.name, team)
+
+    def _idle_settings(self, team: Team) -> dict[str, str]:
+        idle = super()._idle_settings(team)
+        if self.sequence_length == 1:
+            idle |= dict.fromkeys(("td_lambda", "cut_traces"), "unless --algo.sequence-length is above 1")
+        return idle
+
+    def _schedule_metrics(self, progress: Progress) -> Metrics:
+        return {"epsilon": self.epsilon_at(progress)}

@@ -1,0 +1,134 @@
+"""IQL (Tan 1993), VDN (Sunehag et al. 2018) and QMIX (Rashid et al. 2018), which differ only in their mixer."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.algorithms.learner import Objective
+from covey.algorithms.q_learning import QLearning, Weights
+from covey.core.algorithm import Metrics, Policy
+from covey.core.arrays import masked_mean
+from covey.core.conversion import NameOrClass
+from covey.core.limits import MOST_WIDTH
+from covey.core.settings import Settings, fixed, setting
+from covey.core.steps import Progress
+from covey.core.team import Team
+from covey.core.user_code import require_name_or_code
+from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UserMixer
+from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.rl.batch import Batch
+from covey.rl.exploration import with_team_noise
+from covey.rl.losses import qmix_loss
+from covey.rl.normalisers import StateNormaliser
+from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.state import LearnerState
+
+_TEAM_REWARD = "How the rewards of those who took part in a step are joined."
+
+
+class ValueFactorisation(QLearning):
+    """Each agent has utilities q_i(τ_i, u_i), and a mixer turns those of the chosen actions into Q_tot."""
+
+    critic_network: Any = fixed("auto")
+
+    @abstractmethod
+    def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer | None:
+        """The mixer's first weights, or None if each agent is to learn a value of its own."""
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
+        q_key, mixer_key = jax.random.split(key)
+        return Weights(QNetwork(team, self, q_key), self.make_mixer(team, mixer_key))
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, self.epsilon_at(progress))
+        return with_team_noise(policy, self.team_noise)
+
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.loss)]
+
+    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
+        """(Q_tot(τ, u, s) − y)², with y = r + γ·Q_tot⁻(τ′, u′, s′), and u′ each agent's own best action."""
+        now, following = batch.now, batch.following
+        q, next_q = self.online_utilities(weights.q_network, batch)
+        next_target_q = target.q_network(following)
+        best = greedy_actions(batch.team, next_q if self.double_q else next_target_q, following.steps)
+
+        q_total = mix(weights.mixer, q, now.actions.discrete, now)
+        next_q_total = mix(target.mixer, next_target_q, best, following)
+        loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, self.traces(following, best))
+        return loss, {"td_loss": loss, "q_total": batch.reward_scale * masked_mean(q_total, batch.transitions.valid)}
+
+
+def mix(mixer: Mixer | None, q: ActionValues, choices: Array, batch: Batch) -> Array:
+    """Q_tot of these choices, or with no mixer each agent's own value."""
+    utilities = chosen_values(q, choices, batch.steps)
+    if mixer is None:
+        return utilities
+    return mixer(utilities) if isinstance(mixer, SumMixer) else mixer(utilities, batch.state)
+
+
+class IQL(ValueFactorisation):
+    """Independent Q-learning: each agent learns the value of its own reward."""
+
+    name = "iql"
+
+    team_reward: Any = fixed("own")
+
+    def make_mixer(self, team: Team, key: PRNGKeyArray) -> None:
+        return None
+
+
+class VDN(ValueFactorisation):
+    """Value decomposition: the team's value is the sum of the agents' utilities."""
+
+    name = "vdn"
+
+    team_reward: Literal["mean", "sum"] = setting("mean", _TEAM_REWARD)
+
+    def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
+        return SumMixer()
+
+
+class MixerSettings(Settings):
+    """The settings that QMIX and Weighted QMIX share."""
+
+    team_reward: Literal["mean", "sum"] = setting("mean", _TEAM_REWARD)
+    mixer: NameOrClass = setting("monotonic", "monotonic, which is QMIX's own, or file.py:Class.")
+    mixer_width: int = setting(32, "The width of the mixing network's hidden layer.", low=1, high=MOST_WIDTH)
+    hyper_width: int = setting(
+        64, "The width of the networks that give its weights from the state.", low=1, high=MOST_WIDTH
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_name_or_code("mixer", self.mixer, ["monotonic"])
+
+
+def configured_mixer(settings: MixerSettings, team: Team, key: PRNGKeyArray) -> Mixer:
+    state = StateNormaliser.spec(team)
+    if settings.mixer == "monotonic":
+        return MonotonicMixer(team.size, state, key, settings.mixer_width, settings.hyper_width)
+    return UserMixer(settings.mixer, team.size, state, key)
+
+
+def idle_mixer_settings(settings: MixerSettings) -> dict[str, str]:
+    is_built_in = settings.mixer == "monotonic"
+    return {} if is_built_in else dict.fromkeys(("mixer_width", "hyper_width"), "with a mixer of your own")
+
+
+class QMIX(MixerSettings, ValueFactorisation):
+    """The team's value is a monotonic function of the agents' utilities, which depends on the state."""
+
+    name = "qmix"
+
+    def reads_state(self) -> bool:
+        return True
+
+    def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
+        return configured_mixer(self, team, key)
+
+    def _idle_settings(self, team: Team) -> dict[str, str]:
+        return super()._idle_settings(team) | idle_mixer_settings(self)

@@ -1,0 +1,121 @@
+"""Weighted QMIX (Rashid et al. 2020)."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from covey.algorithms.learner import Objective
+from covey.algorithms.q_learning import QLearning, Weights
+from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, idle_mixer_settings, mix
+from covey.core.algorithm import Metrics, Policy
+from covey.core.arrays import masked_mean
+from covey.core.limits import MOST_WIDTH
+from covey.core.settings import setting
+from covey.core.steps import Progress
+from covey.core.team import Team
+from covey.nn.inputs import Hidden
+from covey.nn.mixers import UnrestrictedMixer
+from covey.rl.action_values import ActionValues, greedy_actions
+from covey.rl.batch import Batch, Critic, first_row
+from covey.rl.exploration import with_team_noise
+from covey.rl.losses import central_weights, optimistic_weights, td_loss
+from covey.rl.normalisers import StateNormaliser
+from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
+
+
+class QStar(Critic):
+    """Q*(s, τ, u): agent networks of its own, under a mixer that need not be monotonic."""
+
+    q_network: QNetwork
+    mixer: UnrestrictedMixer
+
+    def __call__(self, batch: Batch, choices: Int[Array, "time sequence agent head"]) -> Float[Array, "time sequence"]:
+        return mix(self.mixer, self._unroll(batch)[1], choices, batch)
+
+    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
+        return self.q_network.network.initial_hidden(batch)
+
+    def hidden_states(self, batch: Batch) -> Hidden:
+        return self._unroll(batch)[0]
+
+    def _unroll(self, batch: Batch) -> tuple[Hidden, ActionValues]:
+        hidden = first_row(batch.critic_hidden)
+        return self.q_network.unroll(hidden, batch.steps, batch.observations, batch.previous_actions)
+
+
+@QMIX.register
+class WeightedQMIX(MixerSettings, QLearning):
+    """QMIX that fits the best joint actions first, and takes its targets from an unrestricted Q*."""
+
+    alpha: float = setting(0.1, "α, the weight of the joint actions that matter less.", above=0, high=1)
+    central_hidden: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers of Q*'s mixing network.", low=1, high=MOST_WIDTH
+    )
+
+    @abstractmethod
+    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+        """w(s, u) for each joint action in `now`, which is 1 or α. `q` and `q_total` are the online networks'."""
+
+    def reads_state(self) -> bool:
+        return True
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
+        factored_key, star_q_key, star_mixer_key = jax.random.split(key, 3)
+        q_key, mixer_key = jax.random.split(factored_key)
+        star_mixer = UnrestrictedMixer(team.size, StateNormaliser.spec(team), star_mixer_key, self.central_hidden)
+        q_star = QStar(QNetwork(team, self.for_critic(), star_q_key), star_mixer)
+        return Weights(QNetwork(team, self, q_key), configured_mixer(self, team, mixer_key), q_star)
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, self.epsilon_at(progress))
+        return with_team_noise(policy, self.team_noise)
+
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.loss)]
+
+    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
+        """w·(Q_tot(s, u) − y)² + (Q*(s, u) − y)², with y = r + γ·Q*⁻(s′, u′), and u′ greedy for Q_tot."""
+        now, following, valid = batch.now, batch.following, batch.transitions.valid
+        q, next_q = self.online_utilities(weights.q_network, batch)
+        best = greedy_actions(batch.team, next_q if self.double_q else target.q_network(following), following.steps)
+        next_q_star = target.critic(following, best)
+        targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
+
+        q_total = mix(weights.mixer, q, now.actions.discrete, now)
+        weighting = self.weighting(target, now, q, q_total, targets)
+        loss = td_loss(q_total, targets, valid, weighting)
+        central_loss = td_loss(weights.critic(now, now.actions.discrete), targets, valid)
+        return loss + central_loss, {
+            "td_loss": loss,
+            "central_loss": central_loss,
+            "down_weighted": masked_mean((weighting < 1).astype(jnp.float32), valid),
+            "q_total": batch.reward_scale * masked_mean(q_total, valid),
+        }
+
+    def _idle_settings(self, team: Team) -> dict[str, str]:
+        return super()._idle_settings(team) | idle_mixer_settings(self)
+
+
+class CWQMIX(WeightedQMIX):
+    """Centrally weighted QMIX: full weight for the greedy joint action, and for any that did better than it."""
+
+    name = "cw-qmix"
+
+    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+        best = greedy_actions(now.team, q, now.steps)
+        is_greedy = (best == now.actions.discrete).all((-2, -1))  # an agent that did not act counts as matching
+        return central_weights(is_greedy, target.critic(now, best), targets, self.alpha)
+
+
+class OWQMIX(WeightedQMIX):
+    """Optimistically weighted QMIX: full weight wherever the team's value is too low."""
+
+    name = "ow-qmix"
+
+    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+        return optimistic_weights(q_total, targets, self.alpha)

@@ -1,0 +1,100 @@
+"""One layer of settings: those of a config file, or those of the arguments."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covey.config.environments import short_name, with_later_options
+from covey.core.conversion import as_path
+from covey.core.errors import InputError, unknown, warn_once
+from covey.core.settings import plain_key
+from covey.core.user_code import beside
+from covey.registry import ALGORITHMS, algorithm_class, normalised_name
+from covey.storage.config_files import read_toml
+from covey.storage.files import require_format
+from covey.storage.migrations import migrate_config, with_later_settings
+from covey.training.settings import RunSettings
+
+# A run's config has these beside its settings.
+RECORDS = ("format", "algorithm", "environment", "origins", "encoders", "digests", "machine", "versions")
+
+
+def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A config or a study file. Code that it names as `file.py:Class` may lie beside it."""
+    path = as_path("config", path)
+
+    def resolved(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(resolved, value))
+        if isinstance(value, dict):  # an environment's options are the user's own text
+            return {key: item if key.partition(".")[0] == "env" else resolved(item) for key, item in value.items()}
+        if isinstance(value, str) and "=" in value and ".py:" in value:  # an algorithm for each team
+            pairs = (entry.rpartition("=") for entry in value.split(","))
+            return ",".join(team + sign + beside(path.parent, player) for team, sign, player in pairs)
+        return beside(path.parent, value)
+
+    config: dict[str, Any] = resolved(read_toml(path))
+    return config
+
+
+@dataclass(frozen=True)
+class SettingsLayer:
+    """Settings of the run, of the algorithm and of the environment."""
+
+    run: Mapping[str, Any] = field(default_factory=dict)
+    algo: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, Any] = field(default_factory=dict)
+    records: Mapping[str, Any] = field(default_factory=dict)  # what a config has beside its settings
+
+    @classmethod
+    def from_config(cls, config: str | os.PathLike[str] | Mapping[str, Any] | None) -> "SettingsLayer":
+        values = dict(config or {}) if isinstance(config, Mapping | None) else read_config_file(config)
+        if "format" in values:
+            require_format(values["format"], Path("The config"))
+            values = migrate_config(values)
+        tables = {name: values.pop(name, {}) for name in ("algo", "env")}
+        for name, table in tables.items():
+            if not isinstance(table, Mapping):
+                raise InputError(
+                    f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command."
+                )
+        for key, value in values.items():
+            if isinstance(value, Mapping) and key not in RECORDS:
+                raise unknown("config table", key, ["algo", "env"], "A run's own settings go at the top.")
+        records = {key: values.pop(key) for key in RECORDS if key in values}
+        run = run_values(values)
+        if "format" in records:  # a run wrote it, and may be older than some settings
+            run = with_later_settings(RunSettings, run)
+            tables["env"] = with_later_options(str(records.get("environment")), tables["env"])
+        return cls(run, records=records, **tables)
+
+    def note_unused_names(self, algorithms: Collection[str], environments: Collection[str]) -> None:
+        """A config may name an algorithm and an environment, but it is the command that chooses them."""
+        for key, chosen in (("algorithm", algorithms), ("environment", environments)):
+            named = show_players(self.records.get(key, ""))
+            if named and normalised_name(short_name(named)) not in {
+                normalised_name(short_name(name)) for name in chosen
+            }:
+                warn_once(
+                    f"The config names the {key} {named}, but the command's {', '.join(chosen)} wins. Only the "
+                    "config's settings are used."
+                )
+
+
+def show_players(players: Any) -> str:
+    """A config's `algorithm`, as the command takes it."""
+    return (
+        ",".join(f"{team}={name}" for team, name in players.items()) if isinstance(players, Mapping) else str(players)
+    )
+
+
+def run_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return RunSettings.spelled(values)
+    except InputError:
+        key = next(key for key in values if plain_key(key) not in RunSettings.options())
+        if any(plain_key(key) in algorithm_class(name).options() for name in ALGORITHMS):
+            raise InputError(f"{key} is an algorithm's setting. Put it under [algo], or in algo_options=.") from None
+        raise unknown("run setting", key, RunSettings.options(), "Others go under [algo] or [env].") from None

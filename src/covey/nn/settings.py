@@ -1,0 +1,85 @@
+"""The settings that describe a team's networks."""
+
+from typing import Literal, Self
+
+from covey.core.conversion import NameOrClass
+from covey.core.errors import InputError
+from covey.core.limits import MOST_COPIES, MOST_WIDTH
+from covey.core.settings import Settings, setting
+from covey.core.user_code import require_name_or_code
+
+NETWORKS = ("mlp", "attention", "graph")
+
+
+class LayerSettings(Settings):
+    """The settings of a plain `TeamNetwork` with no memory."""
+
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, high=MOST_WIDTH)
+    activation: Literal["relu", "tanh"] = setting("relu", "The hidden layers' nonlinearity.")
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its nonlinearity.")
+    convolutions: Literal["strided", "full"] = setting(
+        "strided", "For images. strided: a quick tower that shrinks them. full: the mean-field paper's, for small ones."
+    )
+    share_weights: bool = setting(True, "One network for all the agents of a role, not one each.")
+    agent_ids: bool = setting(True, "Tell a shared network which agent it is acting for.")
+    normalise_observations: bool = setting(True, "Standardise observations and the state by their running moments.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden:
+            raise InputError("hidden needs at least one width, such as 64,64.")
+
+    def gru_depth(self) -> int:
+        """The number of recurrent layers, of whichever cell."""
+        return 0
+
+
+class NetworkSettings(LayerSettings):
+    """`LayerSettings` with a choice of memory."""
+
+    recurrent: bool = setting(
+        False, "Give agents memory: the last hidden layer becomes recurrent, or a lone one is followed by one that is."
+    )
+    previous_action: bool = setting(True, "Give each agent its own previous action.")
+
+    def gru_depth(self) -> int:
+        """The number of recurrent layers, of whichever cell."""
+        return int(self.recurrent)
+
+
+class ArchitectureSettings(NetworkSettings):
+    """`NetworkSettings` with a choice of network and of recurrent cell. Both drivers have them."""
+
+    network: NameOrClass = setting(
+        "mlp",
+        "mlp; attention, over entities; graph, which also passes messages between agents; or file.py:Class. The "
+        "last three have no agent ids unless you ask.",
+    )
+    critic_network: NameOrClass = setting("auto", "The critic's network; auto takes the policy's, where that fits.")
+    cell: Literal["gru", "lstm"] = setting("gru", "The kind of recurrent layer.")
+    attention_width: int = setting(32, "The width of an entity's token, or of a message.", low=1, high=MOST_WIDTH)
+    attention_heads: int = setting(4, "Attention heads, which divide that width.", low=1, high=MOST_WIDTH)
+    attention_layers: int = setting(1, "Layers of self-attention among an agent's entities.", low=0, high=MOST_COPIES)
+    graph_layers: int = setting(2, "Rounds of messages between agents on each step.", low=1, high=MOST_COPIES)
+    graph_radius: float = setting(
+        0.0, "Pass messages between agents this near; 0 for the environment's neighbours, or else all.", low=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_name_or_code("network", self.network, NETWORKS)
+        require_name_or_code("critic network", self.critic_network, ("auto", *NETWORKS))
+        if self.attention_width % self.attention_heads:
+            raise InputError(
+                f"attention_width, {self.attention_width}, must be a multiple of attention_heads, "
+                f"{self.attention_heads}. Change one of them."
+            )
+
+    def for_critic(self) -> Self:
+        """These settings with the critic's network in place of the policy's."""
+        return self if self.critic_network == "auto" else self.replace(network=self.critic_network)
+
+
+def architecture_of(settings: LayerSettings) -> ArchitectureSettings:
+    """Plainer settings stand for the default architecture, whatever other fields their own class has."""
+    return settings if isinstance(settings, ArchitectureSettings) else ArchitectureSettings()

@@ -1,0 +1,81 @@
+"""A stochastic actor, and the policy that it defines."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from covey.core.algorithm import Mode, Policy
+from covey.core.steps import Action, Observation, TimeStep
+from covey.core.team import Team
+from covey.nn.distributions import ActionDistribution, ActionNoise
+from covey.nn.inputs import Hidden, Inputs
+from covey.nn.many_roles import RoleGrid, StackedRoles
+from covey.nn.networks import TeamNetwork
+from covey.nn.settings import NetworkSettings
+from covey.rl.agent_network import AgentNetwork
+from covey.rl.memory import ActionInputs, Extras, Memory
+from covey.rl.normalisers import TeamNormaliser
+
+
+class Actor(AgentNetwork[ActionDistribution]):
+    """Each agent's π(action | history): masked categorical heads, and a Gaussian with a learned standard deviation.
+
+    Called on a `Batch`, it gives an `ActionDistribution`. `settings` is the algorithm.
+    """
+
+    log_stds: tuple[Float[Array, "copies dim"], ...] | StackedRoles  # one for each role
+
+    def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, initial_std: float = 0.6) -> None:
+        self.team, self.action_inputs = team, ActionInputs.of(settings)
+        self.network = TeamNetwork(
+            team,
+            settings,
+            key,
+            outputs=team.action_size,
+            extra=self.action_inputs.size(team),
+            gain=0.01,
+            encoder=getattr(settings, "encoder", None),
+            scores_actions=True,
+        )
+        copies, log_std = (
+            [1 if settings.share_weights else len(role.agents) for role in team.roles],
+            jnp.log(initial_std),
+        )
+        if grid := RoleGrid.of(team):
+            stacked = jnp.full((len(copies), max(copies), team.dims), log_std, jnp.float32)
+            self.log_stds = StackedRoles(stacked, grid, tuple(((count, team.dims),) for count in copies))
+        else:
+            self.log_stds = tuple(jnp.full((count, team.dims), log_std, jnp.float32) for count in copies)
+
+    def unroll(
+        self, hidden: Hidden, steps: TimeStep, observations: tuple[Observation, ...], previous_actions: Array | None
+    ) -> tuple[Hidden, ActionDistribution]:
+        inputs = Inputs(observations, steps.first, steps.acting, previous_actions)
+        hidden, outputs = self.network.unroll(hidden, inputs, steps.links)
+        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), self._log_std_by_agent())
+
+    def _log_std_by_agent(self) -> Float[Array, "agent dim"]:
+        if isinstance(self.log_stds, StackedRoles):
+            grid = self.log_stds.grid
+            return grid.to_agents(jnp.broadcast_to(self.log_stds.tree, (*grid.occupied.shape, self.team.dims)), 0)
+        shapes = [(len(role.agents), self.team.dims) for role in self.team.roles]
+        return jnp.concatenate(list(map(jnp.broadcast_to, self.log_stds, shapes)))
+
+
+class ActorPolicy(Policy):
+    """Each agent draws its action from the actor's distribution, or takes the mode if it is to be greedy."""
+
+    actor: Actor
+    normaliser: TeamNormaliser
+
+    def initial_memory(self) -> Memory:
+        return self.actor.initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> ActionNoise:
+        return ActionNoise.draw(self.actor.team, key)
+
+    def act(self, memory: Memory, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
+        memory = memory.reset_if_first(step)
+        hidden, distribution = self.actor.step(memory, step, self.normaliser)
+        action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
+        extras = Extras(memory.hidden, memory.previous_actions, distribution.log_prob(action))
+        return memory.advanced(self.actor.team, self.actor.action_inputs, step, hidden, action), action, extras

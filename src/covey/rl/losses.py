@@ -1,0 +1,131 @@
+"""The losses, as pure functions of arrays. Each is a mean over the entries that its `mask` marks as valid."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float
+
+from covey.core.arrays import masked_mean
+from covey.rl.returns import Transitions, q_lambda_returns
+
+_LARGEST_LOG_RATIO = 20.0
+_HUBER_DELTA = 10.0
+
+
+def ppo_policy_loss(
+    log_probs: Float[Array, "*batch"],
+    old_log_probs: Float[Array, "*batch"],
+    advantages: Float[Array, "*batch"],
+    mask: Bool[Array, "*batch"],
+    clip: float,
+) -> Float[Array, ""]:
+    """PPO's clipped surrogate (Schulman et al. 2017, eq. 7): −mean(min(ρA, clip(ρ, 1 − ε, 1 + ε)·A)), ρ = π / π_old.
+
+    A `clip` of 0 turns clipping off. The gradient of ρA is ρA·∇log π, which on fresh data is the policy gradient.
+    """
+    ratio = probability_ratio(log_probs, old_log_probs, mask)
+    surrogate = ratio * advantages
+    if clip:
+        surrogate = jnp.minimum(surrogate, ratio.clip(1 - clip, 1 + clip) * advantages)
+    return -masked_mean(surrogate, mask)
+
+
+def value_loss(
+    values: Float[Array, "*batch"],
+    returns: Float[Array, "*batch"],
+    mask: Bool[Array, "*batch"],
+    old_values: Float[Array, "*batch"] | None = None,
+    clip: float = 0.0,
+    weights: Float[Array, "*batch"] | float = 1.0,
+) -> Float[Array, ""]:
+    """MAPPO's critic loss (Yu et al. 2022): mean(w · max(Huber(V − R), Huber(clip(V, V_old ± ε) − R))).
+
+    Huber(x) is x²/2 up to |x| = 10. Without `old_values` and a `clip`, there is only the first term.
+    """
+    errors = optax.huber_loss(values, returns, delta=_HUBER_DELTA)
+    if clip and old_values is not None:
+        clipped = old_values + (values - old_values).clip(-clip, clip)
+        errors = jnp.maximum(errors, optax.huber_loss(clipped, returns, delta=_HUBER_DELTA))
+    return masked_mean(weights * errors, mask)
+
+
+def probability_ratio(
+    log_probs: Float[Array, "*batch"], old_log_probs: Float[Array, "*batch"], mask: Bool[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    """ρ = π / π_old where `mask` holds, and 1 elsewhere."""
+    return jnp.exp(jnp.where(mask, log_probs - old_log_probs, 0).clip(max=_LARGEST_LOG_RATIO))
+
+
+def approximate_kl(
+    log_probs: Float[Array, "*batch"], old_log_probs: Float[Array, "*batch"], mask: Bool[Array, "*batch"]
+) -> Float[Array, ""]:
+    """An estimate of KL(π_old ‖ π) from actions that π_old drew, which is never negative: mean(ρ − 1 − log ρ)."""
+    return masked_mean(probability_ratio(log_probs, old_log_probs, mask) - 1 - (log_probs - old_log_probs), mask)
+
+
+def shared_experience_loss(
+    own_loss: Float[Array, ""],
+    others_loss: Float[Array, ""],
+    own: Bool[Array, "*batch"],
+    others: Bool[Array, "*batch"],
+    weight: float,
+) -> Float[Array, ""]:
+    """SEAC's total (Christianos et al. 2020, eqs. 4 and 5): the loss on own data + λ · Σ_k the loss on agent k's data.
+
+    The two losses are means over `own` and `others`. The second becomes a sum over agents by the ratio of the counts.
+    """
+    return own_loss + weight * others_loss * others.sum() / jnp.maximum(own.sum(), 1)
+
+
+def td_loss(
+    values: Float[Array, "*batch"],
+    targets: Float[Array, "*batch"],
+    mask: Bool[Array, "*batch"],
+    weights: Float[Array, "*batch"] | float = 1.0,
+) -> Float[Array, ""]:
+    """The squared temporal-difference error (Mnih et al. 2015): mean(w · (Q − y)²). No gradient reaches y."""
+    return masked_mean(weights * (values - jax.lax.stop_gradient(targets)) ** 2, mask)
+
+
+def qmix_loss(
+    q_total: Float[Array, "time ..."],
+    next_q_total: Float[Array, "time ..."],
+    transitions: Transitions,
+    gamma: float,
+    traces: Float[Array, "time ..."] | float = 0.0,
+) -> Float[Array, ""]:
+    """QMIX's loss (Rashid et al. 2018, eq. 6): mean((Q_tot(τ, u, s) − y)²), y = r + γ · max_u′ Q_tot⁻(τ′, u′, s′).
+
+    `next_q_total` is that maximum: the target networks' value of each agent's best next action. With `traces`, y is a
+    λ-return, and each entry is the λ with which it goes on past the next step. With a sum for the mixer this is VDN's
+    loss, and with a value for each agent it is IQL's.
+    """
+    return td_loss(q_total, q_lambda_returns(transitions, next_q_total, gamma, traces), transitions.valid)
+
+
+def optimistic_weights(q_total: Float[Array, "*batch"], targets: Float[Array, "*batch"], alpha: float) -> Array:
+    """OW-QMIX's weighting (Rashid et al. 2020, eq. 5): 1 where Q_tot(s, u) < y, and α elsewhere."""
+    return jnp.where(q_total < targets, 1, alpha)
+
+
+def central_weights(
+    is_greedy: Bool[Array, "*batch"],
+    greedy_q_star: Float[Array, "*batch"],
+    targets: Float[Array, "*batch"],
+    alpha: float,
+) -> Array:
+    """CW-QMIX's weighting (Rashid et al. 2020, section 5): 1 where u = û or y > Q*(s, û), and α elsewhere.
+
+    û is the joint action that is greedy for Q_tot.
+    """
+    return jnp.where(is_greedy | (targets > greedy_q_star), 1, alpha)
+
+
+def deterministic_policy_loss(
+    values: Float[Array, "*batch"],
+    mean_square_outputs: Float[Array, "*batch"],
+    mask: Bool[Array, "*batch"],
+    penalty: float,
+) -> Float[Array, ""]:
+    """MADDPG's actor loss (Lowe et al. 2017, eq. 5): mean(−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c · outputs²)."""
+    return masked_mean(penalty * mean_square_outputs - values, mask)

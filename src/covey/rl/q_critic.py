@@ -1,0 +1,154 @@
+"""The MADDPG family's critics of action values."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from covey.core.arrays import zero_unless
+from covey.core.specs import ObservationSpec, Roster
+from covey.core.steps import Observation
+from covey.core.team import Team
+from covey.nn.distributions import action_features, with_acted_flag
+from covey.nn.inputs import Hidden, Inputs
+from covey.nn.many_roles import split_by_role
+from covey.nn.networks import TeamNetwork, mlp_settings
+from covey.nn.settings import ArchitectureSettings
+from covey.rl.batch import Batch, Critic, first_row
+from covey.rl.memory import ActionInputs
+
+_EMBEDDING_WIDTH = 16
+# Together, an agent's allies add no more to its value than this many would. A crowd's plain sum would swing with
+# every update.
+_MOST_ALLIES = 2
+
+
+class ActionValueNetwork(eqx.Module):
+    """Q_i for every agent i.
+
+    One network embeds each agent's observation and action. If the critic is centralised, a Q head then reads an
+    agent's embedding, the sum of its team-mates', the state and the other teams' actions. So what is learned of one
+    agent's actions holds for all in its role, and the cost is linear in the team's size. The first entries of the
+    embeddings of an agent's side also add straight into its Q.
+
+    A recurrent, attention or graph network comes before all this, and turns each agent's history into features. It
+    never sees the present actions, so that agent i's gradient passes through its own action alone.
+    """
+
+    history: TeamNetwork | None
+    embedding: TeamNetwork
+    q_head: TeamNetwork | None
+    sides: tuple[int, ...] = eqx.field(static=True)  # for each agent
+
+    def __init__(self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, centralised: bool) -> None:
+        embedding_key, head_key = jax.random.split(key)
+        encoder, settings = getattr(settings, "encoder", None), settings.for_critic()
+        width, extra, previous = _EMBEDDING_WIDTH if centralised else 1, team.action_size + 1, ActionInputs.of(settings)
+        if settings.recurrent or settings.network != "mlp" or previous.size(team):
+            history_key, embedding_key = jax.random.split(embedding_key)
+            features = ObservationSpec(settings.hidden[-1])
+            self.history = TeamNetwork(
+                team, settings, history_key, outputs=features.size, extra=previous.size(team), encoder=encoder
+            )
+            readers, plain = _observing(team, features), mlp_settings(settings, features).replace(recurrent=False)
+            self.embedding = TeamNetwork(readers, plain, embedding_key, outputs=width, extra=extra, gain=0.3)
+        else:
+            self.history = None
+            self.embedding = TeamNetwork(
+                team, settings, embedding_key, outputs=width, extra=extra, gain=0.3, encoder=encoder
+            )
+        self.q_head, self.sides = None, team.side_numbers
+        if centralised:
+            shared, rivals, embeddings = team.state, team.rivals, ObservationSpec(2 * width)
+            if shared and rivals and getattr(settings, "_reads_rival_actions", False):
+                shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
+            one_layer = mlp_settings(settings, embeddings).replace(hidden=settings.hidden[-1:], recurrent=False)
+            self.q_head = TeamNetwork(
+                _observing(team, embeddings), one_layer, head_key, outputs=1, shared=shared, gain=0
+            )
+
+    def __call__(self, batch: Batch, hidden: Hidden, own: Array, others: Array) -> Float[Array, "time sequence agent"]:
+        """Each agent's value of its `own` action, while its team-mates take theirs from `others`."""
+        steps, observations = batch.steps, batch.observations
+        if self.history is not None:
+            observations = split_by_role(self.read_history(batch, hidden)[1], observations)
+
+        def embed(actions: Array) -> Array:
+            inputs = Inputs(observations, steps.first, steps.acting, with_acted_flag(actions, steps.acting))
+            return zero_unless(steps.alive, self.embedding.unroll(None, inputs)[1])
+
+        own_embeddings = embed(own)
+        if self.q_head is None:
+            return own_embeddings[..., 0]
+        embeddings = own_embeddings if others is own else embed(others)
+        team_mates = max(embeddings.shape[-2] - 1, 1)
+        of_team_mates = (embeddings.sum(-2, keepdims=True) - embeddings) / team_mates**0.5
+        joined = split_by_role(jnp.concatenate([own_embeddings, of_team_mates], -1), observations)
+        _, head = self.q_head.unroll(None, Inputs(joined, steps.first, steps.acting, None, _shared_input(batch)))
+        sides = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)
+        of_allies = embeddings[..., 0] @ sides @ sides.T - embeddings[..., 0]
+        return (own_embeddings + head)[..., 0] + of_allies * min(1, _MOST_ALLIES / team_mates)
+
+    def read_history(self, batch: Batch, hidden: Hidden) -> tuple[Hidden, Array]:
+        assert self.history is not None
+        inputs = Inputs(batch.observations, batch.steps.first, batch.steps.acting, batch.previous_actions)
+        return self.history.unroll(hidden, inputs, batch.steps.links)
+
+
+class QCritic(Critic):
+    """MADDPG's action values Q_i for every agent i, from one critic or from several independent ones, as in TD3.
+
+    A `centralised` critic also reads the team-mates' observations and actions, and the state. `settings` is the
+    algorithm. `keys` has a key for each critic.
+    """
+
+    critics: tuple[ActionValueNetwork, ...]
+
+    def __init__(
+        self, team: Team, settings: ArchitectureSettings, keys: Sequence[PRNGKeyArray], centralised: bool = True
+    ) -> None:
+        self.critics = tuple(ActionValueNetwork(team, settings, key, centralised) for key in keys)
+
+    def __call__(
+        self, batch: Batch, own: Array | None = None, others: Array | None = None
+    ) -> Float[Array, "critic time sequence agent"]:
+        """Each agent's value of its `own` action, while its team-mates take theirs from `others`.
+
+        Both are [time, sequence, agent, `team.action_size`]: one-hot heads, and then the continuous part. By default
+        they are the batch's own actions.
+        """
+        taken = action_features(batch.team, batch.actions)
+        own, others = (taken if actions is None else actions for actions in (own, others))
+        pairs = zip(self.critics, self._starts(batch), strict=True)
+        return jnp.stack([critic(batch, hidden, own, others) for critic, hidden in pairs])
+
+    def first(self, batch: Batch, own: Array) -> Float[Array, "time sequence agent"]:
+        """The first critic's values of each agent's `own` action, while its team-mates take the batch's."""
+        return self.critics[0](batch, self._starts(batch)[0], own, action_features(batch.team, batch.actions))
+
+    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
+        return tuple(critic.history and critic.history.initial_hidden(batch) for critic in self.critics)
+
+    def hidden_states(self, batch: Batch) -> Hidden:
+        pairs = zip(self.critics, self._starts(batch), strict=True)
+        return tuple(critic.read_history(batch, hidden)[0] for critic, hidden in pairs)
+
+    def _starts(self, batch: Batch) -> tuple[Hidden, ...]:
+        return first_row(batch.critic_hidden) or (None,) * len(self.critics)
+
+
+def _observing(team: Team, spec: ObservationSpec) -> Roster:
+    """The team's roles, as if this were their observation."""
+    return Roster(tuple(dataclasses.replace(role, observation=spec) for role in team.roles))
+
+
+def _shared_input(batch: Batch) -> Observation | None:
+    """The state and the other teams' actions. If the team's own observations are all that there is, it is None."""
+    if batch.steps.state is None:
+        return None
+    if batch.rival_actions is None:
+        return batch.state
+    return batch.state._replace(vector=jnp.concatenate([batch.state.vector, batch.rival_actions], -1))

@@ -1,0 +1,48 @@
+"""The state of an algorithm that is built on one of the two drivers."""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+from jaxtyping import Array
+
+from covey.core.team import Team
+from covey.nn.inputs import Hidden
+from covey.rl.batch import Batch
+from covey.rl.normalisers import StateNormaliser, TeamNormaliser
+from covey.rl.replay import Replay
+from covey.rl.rewards import RewardAgreement, RewardScale
+
+
+class LearnerState(eqx.Module):
+    """All that changes as a method learns. A method reads the attributes below, and the others are the driver's.
+
+    Attributes:
+        team: The team that it trains.
+        weights: What `networks` built, as trained so far.
+        target: A copy that follows `weights`, or None if the method has no target network.
+        normaliser: The running moments of the observations, which the policy needs.
+        statistics: What an on-policy method carries from one rollout to the next.
+    """
+
+    team: Team = eqx.field(static=True)
+    weights: Any
+    target: Any
+    normaliser: TeamNormaliser
+    state_normaliser: StateNormaliser
+    optimisers: dict[str, Any]  # for each part of the weights that an objective trains
+    updates: Array | None  # gradient steps, counted modulo the period of whatever happens only on some
+    reward_scale: RewardScale | None
+    reward_agreement: RewardAgreement | None
+    critic_hidden: Hidden  # where the next rollout starts
+    statistics: Any = None
+    # On-policy:
+    window: Batch | None = None  # the last few rollouts as [rollout, sequence, time, ...], the newest first
+    window_filled: Array | None = None
+    # Off-policy:
+    replay: Replay | None = None
+    update_fraction: Array | None = None  # of a gradient step, which was earned but not yet taken
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)
