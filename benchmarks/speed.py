@@ -77,7 +77,7 @@ def matrix_share() -> None:
     rollout = Rollout(steps, actions, {team.name: extras})
     update = jit(lambda state, rollout: algorithm.update(state, rollout, {}, progress, key))
     # A weight costs a multiplication and an addition forward, and twice that backward; the first layer's half as much.
-    networks = [part.network.roles[0] for part in state.weights]
+    networks = [part.network.body.roles[0] for part in state.weights]
     forward = [2 * sum(layer.weight.size for layer in (*each.layers, each.head)) for each in networks]
     a_pass = 3 * sum(forward) - 2 * sum(each.layers[0].weight.size for each in networks)
     flops = shape.length * shape.envs * team.size * (algorithm.epochs * a_pass + forward[1])

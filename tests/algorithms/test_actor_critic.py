@@ -9,9 +9,10 @@ from support.runs import stop_at
 from support.updates import assert_options_matter, updates
 
 import covey
-from covey.algorithms.actor_critic.experience import Lending, deal
+from covey.algorithms.seac import _own_and_others, _rotated_copies
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
 from covey.envs.tasks.particles.cooperative import Spread
+from covey.rl.minibatches import minibatch_indices
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
 PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)
@@ -132,7 +133,7 @@ def test_the_window_always_includes_the_newest_and_only_rollouts_that_exist():
     def picks():
         state = algorithm.init(Team.of(Bandit.spec), algorithm.rollout_shape, jax.random.key(0))
         newest = jax.tree.map(lambda array: array[0], state.window)
-        return algorithm._minibatches(state._replace(rollouts=jnp.int32(3)), newest, jax.random.key(0))[1]
+        return algorithm._minibatches(state.replace(window_filled=jnp.int32(2)), newest, jax.random.key(0))[2]
 
     rollouts = np.asarray(picks()) // 4
     assert (rollouts[:, :4] == 0).all()
@@ -140,21 +141,21 @@ def test_the_window_always_includes_the_newest_and_only_rollouts_that_exist():
 
 
 def test_minibatches_share_out_a_rollout():
-    hands = np.asarray(deal(jnp.tile(jnp.arange(14), (50, 1)), 4, jax.random.key(0))).reshape(50, 12)
-    assert all(len(set(epoch)) == 12 for epoch in hands)
-    assert set(hands.ravel()) == set(range(14))
-    assert len({tuple(epoch) for epoch in hands}) > 40
+    epochs = np.asarray(minibatch_indices(14, 50, 4, jax.random.key(0))).reshape(50, 12)
+    assert all(len(set(epoch)) == 12 for epoch in epochs)
+    assert set(epochs.ravel()) == set(range(14))
+    assert len({tuple(epoch) for epoch in epochs}) > 40
 
 
-def test_experience_is_lent_only_within_a_role():
-    lending = Lending(Team.of(Course().spec), copies=4)
-    assert lending.by_agent(jnp.arange(5)[None, None])[0].tolist() == [
+def test_experience_is_shared_only_within_a_role():
+    team = Team.of(Course().spec)
+    assert _rotated_copies(team, 4, jnp.arange(5)[None, None])[0].tolist() == [
         [0, 1, 2, 3, 4],
         [1, 2, 3, 0, 4],
         [2, 3, 0, 1, 4],
         [3, 0, 1, 2, 4],
     ]
-    own, borrowed = lending.owners(jnp.array([[[True, True, False, True, True]]]))
+    own, borrowed = _own_and_others(team, 4, jnp.array([[[True, True, False, True, True]]]))
     assert own.sum((0, 1)).tolist() == [1, 1, 0, 1, 1]
     assert borrowed.sum((0, 1)).tolist() == [2, 2, 3, 2, 0]
 

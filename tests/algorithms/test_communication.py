@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from covey.algorithms.communication.learner import Batch
-from covey.algorithms.communication.talkers import Rows, Thought
 from PIL import Image
 from support.compiled import Course
 from support.hosted import Scripted, Toy
@@ -18,6 +16,7 @@ from support.runs import play
 from support.updates import assert_options_matter, updates
 
 import covey
+from covey.algorithms.communicating import Targets
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.core import Action, Links, Side, Team
@@ -27,6 +26,8 @@ from covey.envs.hosted import start_game
 from covey.envs.probe import random_play
 from covey.envs.tasks.digits import ColourDigit
 from covey.envs.tasks.switch import Switch
+from covey.parts import Batch, greedy_actions
+from covey.rl.communication import Outputs
 from covey.rl.returns import Transitions
 
 slow = pytest.mark.slow
@@ -35,24 +36,25 @@ ORACLE, BEST_IN_SILENCE = 20 / 27, 130 / 243
 exact_score = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "switch_exact.py"))["exact_score"]
 
 
-def talkers_for(algorithm, spec):
+def network_for(algorithm, spec):
     return jax.jit(lambda: algorithm.init(Team.of(spec), algorithm.rollout_shape, jax.random.key(0)).weights)()
 
 
 def influence(algorithm, edit=lambda steps: steps, **changes):
     """How the second agent's values on row 2 depend on the first's weights, and on each observation by [row, agent]."""
     spec = dataclasses.replace(ColourDigit().spec, **changes)
-    talkers = talkers_for(algorithm.replace(share_weights=False, hidden=(8, 8)), spec)
+    network = network_for(algorithm.replace(share_weights=False, hidden=(8, 8)), spec)
     steps, everyone = blank_step(spec, (3, 1)), jnp.ones((3, 1, 2), bool)
     steps = edit(steps._replace(alive=everyone, acting=everyone, links=Links(can_send=everyone)))
     actions = Action(jnp.zeros((3, 1, 2, 1), int), jnp.zeros((3, 1, 2, 0)))
-    drawn = jnp.ones((3, 1, 2, talkers.wiring.channel.width))
+    drawn = jnp.ones((3, 1, 2, network.layout.channel.width))
 
-    def value(talkers, seen):
-        _, thought = talkers.unroll(index(talkers.start(), None), Rows(steps, seen, actions, drawn), None)
-        return thought.scores[2, 0, 1].sum()
+    def value(network, seen):
+        batch = Batch(Team.of(spec), steps, actions, observations=seen)
+        _, outputs = network.unroll(index(network.initial_memory(), None), batch, drawn, None, None)
+        return outputs.q[2, 0, 1].sum()
 
-    weights, (seen,) = jax.jit(jax.grad(value, (0, 1)))(talkers, steps.observations)
+    weights, (seen,) = jax.jit(jax.grad(value, (0, 1)))(network, steps.observations)
     return any(leaf[0].any() for leaf in jax.tree.leaves(weights)), seen.vector.any(-1)[:, 0].astype(int).tolist()
 
 
@@ -105,40 +107,39 @@ def test_in_a_turn_based_game_a_message_waits_for_the_listeners_turn():
     [(False, [2, 3, 1], [6, 3]), (True, [4, 3, 1], [4, 3])],
     ids=["apart", "averaged"],
 )
-def test_rials_targets(average, action_targets, message_targets):
+def test_rials_targets(average, action_targets, message_targets, monkeypatch):
     """One agent, who can send on the first two of four rows. With its own values at 0, a loss is a mean of y²."""
     algorithm = covey.RIAL(average_targets=average, gamma=1, td_lambda=0, hidden=(4,))
 
     def column(*values):
         return jnp.array(values)[:, None, None]
 
-    steps = blank_step(Switch().spec, (4, 1))
-    steps = steps._replace(acting=column(True, True, True, True), links=Links(column(True, True, False, False)))
-    rows = Rows(None, None, None, jnp.tile(jnp.array([1.0, 0]), (3, 1, 1, 1)))
-    ahead = Thought(None, None, jnp.stack([column(0, 6, 9, 9), column(0, 5, 9, 9)], -1))
-    transitions = Transitions(column(True, True, True), column(0.0, 0, 1), column(True, True, False))
-    losses = algorithm.losses(
-        talkers_for(algorithm, Switch().spec).wiring,
-        Batch(rows, None, None, transitions, steps, ahead),
-        Thought(None, None, jnp.zeros((3, 1, 1, 2))),
-        values=column(0.0, 0, 0),
-        best=column(0.0, 2, 3, 7),
-        followed=column(True, True, True),
-    )
+    network = network_for(algorithm, Switch().spec)
+    team, everyone = Team.of(Switch().spec, agents=["agent_0"]), column(True, True, True)
+    steps = team.view(blank_step(Switch().spec, (3, 1)))
+    steps = steps._replace(alive=everyone, acting=everyone, links=Links(column(True, True, False)))
+    transitions = Transitions(everyone, column(0.0, 0, 1), column(True, True, False))
+    targets = Targets(transitions, column(2.0, 3, 7), column(6.0, 9, 9), column(True, False, False), None)
+    action, messages = Action(jnp.zeros((3, 1, 1, 1), int), None), jnp.tile(jnp.array([1.0, 0]), (3, 1, 1, 1))
+    batch = Batch(team, steps, action, extras=messages, targets=targets, reward_scale=1.0)
+    outputs = Outputs(None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)))
+    monkeypatch.setattr(covey.RIAL, "unroll", lambda *_: outputs)
+    _, losses = algorithm.loss(network, None, batch)
     assert losses["td_loss"] == pytest.approx(np.square(action_targets).sum() / 3)
     assert losses["message_loss"] == pytest.approx(np.square(message_targets).sum() / 3)
 
 
 @pytest.mark.parametrize("kind", [covey.DIAL, pytest.param(covey.RIAL, marks=slow)])
-def test_an_update_repeats_what_the_team_thought_as_it_played(kind):
+def test_an_update_repeats_what_the_team_computed_as_it_played(kind):
     """Across rollouts, resets and deaths. Greedy play is the argmax of the repeated values only if they agree."""
 
     class Checked(kind):
-        def losses(self, wiring, batch, thought, values, best, followed):
-            return super().losses(wiring, batch, thought, values, best, followed) | {"astray": 1.0 * (~followed).sum()}
+        def extra_losses(self, weights, target, batch):
+            repeated = greedy_actions(batch.team, self.unroll(weights, batch).q, batch.steps)
+            return {"differing": 1.0 * (repeated != batch.actions.discrete).sum()}
 
     algorithm = Checked(hidden=(8, 8), num_envs=3, rollout_steps=15, lr=0.1, epsilon=0, epsilon_end=0, gru_layers=2)
-    assert not updates(algorithm, Course(), count=8)[1]["astray"].any()
+    assert not updates(algorithm, Course(), count=8)[1]["differing"].any()
 
 
 @pytest.fixture(scope="module")
@@ -264,9 +265,9 @@ def test_every_option_changes_the_update():
 
 def test_only_hard_bits_are_rounded():
     outputs = jnp.array([[-0.01, 0.01]])
-    assert covey.DIAL(bits=2).make_channel().execute(outputs).tolist() == [[0, 1]]
+    assert covey.DIAL(bits=2).make_channel().discretise(outputs).tolist() == [[0, 1]]
     np.testing.assert_allclose(
-        covey.DIAL(bits=2, hard_bits=False).make_channel().execute(outputs), [[0.45, 0.55]], 1e-3
+        covey.DIAL(bits=2, hard_bits=False).make_channel().discretise(outputs), [[0.45, 0.55]], 1e-3
     )
 
 

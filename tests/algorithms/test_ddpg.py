@@ -11,8 +11,6 @@ from support.compiled import Bandit, Course
 from support.updates import assert_options_matter, updates
 
 import covey
-from covey.algorithms.ddpg.learner import Weights
-from covey.algorithms.ddpg.networks import as_moves
 from covey.core import Action, Team
 from covey.core.arrays import index
 from covey.nn.distributions import ActionNoise, action_features
@@ -37,51 +35,54 @@ def learner():
     """An ensemble of MATD3 after a few updates on `Course`, and a batch with deaths, joiners and time limits."""
     algorithm = covey.MATD3(**SMALL, ensemble=2, gamma=0.9, warmup_steps=1, replay_steps=256, logit_penalty=0)
     state, _ = updates(algorithm, ENV)
-    batch = jax.jit(lambda state: algorithm.read(state, state.replay.sample(jax.random.key(0), 64, 1)))(state)
-    noise = ActionNoise.draw(TEAM, jax.random.key(1), (64,))
+
+    @jax.jit
+    def sample(state):
+        batch = algorithm._normalised(state, state.replay.sample(jax.random.key(0), 64, 1))
+        return algorithm._with_transitions(batch).replace(key=jax.random.key(1))
+
+    batch, noise = sample(state), index(ActionNoise.draw(TEAM, jax.random.key(1), (2, 1, 64)), 0)
     return SimpleNamespace(algorithm=algorithm, state=state, weights=shaken(state.weights, 0), batch=batch, noise=noise)
 
 
 def test_targets_follow_the_paper(learner):
     """Each actor on its own next observation, the lower of the critics, and no value after a death."""
-    (actor, critics), batch, noise = learner.weights, learner.batch, learner.noise
+    (actor, critic), following, noise = learner.weights, learner.batch.following, learner.noise
 
     @jax.jit
-    def values_ahead():
-        steps, seen, _ = batch.following
-        intent = actor(steps, seen, batch.member)
-        smoothed = jnp.tanh(intent.drive) + 0.2 * noise.normal.clip(-2.5, 2.5)
-        choices = jnp.where(steps.mask, intent.logits + noise.gumbel, -jnp.inf).argmax(-1)
-        moves = as_moves(action_features(TEAM, Action(choices, smoothed * TEAM.real_dims[None])), steps.acting)
-        return [critic(batch.following, moves, moves) for critic in critics]
+    def next_values():
+        output = actor(following)
+        smoothed = jnp.tanh(output.pre_tanh) + 0.2 * noise.normal.clip(-2.5, 2.5)
+        choices = jnp.where(following.steps.mask, output.logits + noise.gumbel, -jnp.inf).argmax(-1)
+        actions = action_features(TEAM, Action(choices, smoothed * TEAM.real_dims[None, None]))
+        return critic(following, actions, actions)
 
-    first, second = values_ahead()
-    valid, rewards, continues = batch.outcome
+    first, second = next_values()
+    valid, rewards, continues = learner.batch.transitions
     assert 0.05 < (first < second)[valid & continues].mean() < 0.95
     assert (valid & ~continues).any()
-    assert (valid & continues & batch.following.steps.last[:, None]).any()  # a time limit
+    assert (valid & continues & following.steps.last[..., None]).any()  # a time limit
     expected = rewards + 0.9 * continues * np.minimum(first, second)
-    actual = jax.jit(learner.algorithm.targets)(learner.weights, batch, noise)
+    actual = jax.jit(learner.algorithm.critic_targets)(learner.weights, learner.batch)
     np.testing.assert_allclose(actual[valid], expected[valid], atol=1e-4)
 
 
 def test_an_actors_gradient_comes_from_the_critic_and_only_for_its_own_episodes(learner):
-    (actor, critics), batch = learner.weights, learner.batch
-    gradient = jax.jit(jax.grad(learner.algorithm.actor_loss))
+    gradient = jax.jit(jax.grad(learner.algorithm.actor_loss, has_aux=True))
 
     def sizes(critic, member):
-        found = gradient(actor, critic, batch._replace(member=jnp.full(64, member)), learner.noise.gumbel)
-        return [[size(role) > 0 for role in network.roles] for network in found.members]
+        batch = learner.batch.replace(extras=jnp.full((2, 64), member))
+        found = gradient(learner.weights._replace(critic=critic), None, batch)[0].actor
+        return [[size(role) > 0 for role in network.body.roles] for network in found.members]
 
-    assert sizes(critics[0], 0) == [[True, True], [False, False]]
-    assert sizes(critics[0], 1) == [[False, False], [True, True]]
-    assert not np.any(sizes(jax.tree.map(np.zeros_like, critics[0]), 0))
+    assert sizes(learner.weights.critic, 0) == [[True, True], [False, False]]
+    assert sizes(learner.weights.critic, 1) == [[False, False], [True, True]]
+    assert not np.any(sizes(jax.tree.map(np.zeros_like, learner.weights.critic), 0))
 
 
 def test_the_logit_penalty_is_added(learner):
-    (actor, critics), rest = learner.weights, (learner.batch, learner.noise.gumbel)
     free, penalised = (
-        jax.jit(learner.algorithm.replace(logit_penalty=weight).actor_loss)(actor, critics[0], *rest)
+        jax.jit(learner.algorithm.replace(logit_penalty=weight).actor_loss)(learner.weights, None, learner.batch)[0]
         for weight in (0, 1)
     )
     assert penalised > free + 0.1
@@ -89,7 +90,7 @@ def test_the_logit_penalty_is_added(learner):
 
 def test_a_member_plays_a_whole_episode(learner):
     rows = learner.state.replay.rows
-    changed = np.diff(rows.member, axis=0) != 0
+    changed = np.diff(rows.extras, axis=0) != 0
     assert changed.any()
     assert not (changed & ~rows.steps.first[1:]).any()
 
@@ -99,7 +100,7 @@ def test_only_target_networks_make_targets_and_they_move_once_an_update(learner)
     algorithm = learner.algorithm.replace(update_every=40, rollout_steps=48, tau=0.25, actor_every=1, ensemble=1)
 
     def prepare(state):
-        return state._replace(weights=Weights(*shaken(state.weights, 1)), target=shaken(state.target, 2))
+        return state.replace(weights=shaken(state.weights, 1), target=shaken(state.target, 2))
 
     start = jax.jit(lambda: algorithm.init(TEAM, algorithm.rollout_shape, jax.random.key(0)))()
     start = prepare(jax.device_get(start))
@@ -109,24 +110,25 @@ def test_only_target_networks_make_targets_and_they_move_once_an_update(learner)
     for ours, theirs in zip(jax.tree.leaves(state.target), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
     # In the warm-up all play is random, so another actor changes nothing but what reads it.
-    other = start._replace(weights=start.weights._replace(actor=shaken(start.weights.actor, 3)))
+    other = start.replace(weights=start.weights._replace(actor=shaken(start.weights.actor, 3)))
     assert updates(algorithm, ENV, count=1, start=other)[1]["critic_loss"] == metrics["critic_loss"]
-    other = start._replace(target=start.target._replace(actor=shaken(start.target.actor, 3)))
+    other = start.replace(target=start.target._replace(actor=shaken(start.target.actor, 3)))
     assert updates(algorithm, ENV, count=1, start=other)[1]["critic_loss"] != metrics["critic_loss"]
 
 
 def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(learner):
-    steps, seen, _ = index(learner.batch.now, 0)
-    intent, gumbel = learner.weights.actor(steps, seen, jnp.int32(0)), learner.noise.gumbel[0]
+    output, gumbel = index((learner.weights.actor(learner.batch.now), learner.noise.gumbel), (0, 0))
+    steps = index(learner.batch.steps, (0, 0))
 
     def heads(logits):
-        return dataclasses.replace(intent, logits=logits).features(gumbel, 0.0, 0.5)[:, :-1].reshape(5, 2, 4)
+        features = dataclasses.replace(output, logits=logits).differentiable_features(gumbel, 0.5)
+        return features[:, :-1].reshape(5, 2, 4)
 
     def soft(logits):
         return jax.nn.softmax(jnp.where(steps.mask, (logits + gumbel) / 0.5, -jnp.inf))
 
-    np.testing.assert_array_equal(heads(intent.logits), jax.nn.one_hot(soft(intent.logits).argmax(-1), 4))
-    np.testing.assert_allclose(*(jax.jit(jax.jacobian(f))(intent.logits) for f in (heads, soft)), atol=1e-6)
+    np.testing.assert_array_equal(heads(output.logits), jax.nn.one_hot(soft(output.logits).argmax(-1), 4))
+    np.testing.assert_allclose(*(jax.jit(jax.jacobian(f))(output.logits) for f in (heads, soft)), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.compiled import Course, Sacrifice
 from support.hosted import Scripted
+from support.values import first_batch
 from support.values import joint_table as table
 from support.values import train_with_state as train
 
@@ -16,7 +17,7 @@ from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.core import Observation, ObservationSpec, RolloutShape, Team
 from covey.envs.tasks.games import Matrix, TwoStep
-from covey.nn.mixers import Monotonic
+from covey.parts import MonotonicMixer
 from covey.rl.replay import Replay
 
 slow = pytest.mark.slow
@@ -48,7 +49,7 @@ def test_weighting_finds_the_optimum_and_q_star_learns_the_whole_table(name):
     run, state = train(name, "matrix")
     assert run.evaluation.mean_return == 8
     # Regressed at the greedy action in place of the one taken, Q* would be the table's mean everywhere.
-    np.testing.assert_allclose(table(run, state, Matrix().reset(None)[1], estimator=1), Matrix().payoff, atol=0.3)
+    np.testing.assert_allclose(table(run, state, Matrix().reset(None)[1], q_star=True), Matrix().payoff, atol=0.3)
     assert 0.3 < run.metrics[-1]["down_weighted"] < 0.95
 
 
@@ -66,10 +67,10 @@ def test_the_mixer_is_monotonic_so_greedy_choices_maximise_it():
     @jax.jit
     def check(key):
         keys = jax.random.split(key, 3)
-        mixer = Monotonic(3, ObservationSpec(5), 8, 16, keys[0])
+        mixer = MonotonicMixer(3, ObservationSpec(5), keys[0], 8, 16)
         state, utilities = 3 * jax.random.normal(keys[1], (5,)), 5 * jax.random.normal(keys[2], (3, 4))
         joint = utilities[jnp.arange(3)[None], jnp.array(list(itertools.product(range(4), repeat=3)))]
-        value = jax.vmap(jax.value_and_grad(lambda q: mixer(q, Observation(state))[0]))
+        value = jax.vmap(jax.value_and_grad(lambda q: mixer(q, Observation(state))))
         totals, slopes = value(joint)
         return slopes.min(), totals.max() - value(utilities.max(1)[None])[0][0], jnp.ptp(totals)
 
@@ -80,16 +81,15 @@ def test_the_mixer_is_monotonic_so_greedy_choices_maximise_it():
 
 def test_cw_counts_an_absent_agent_as_matching():
     algorithm, env = covey.CWQMIX(hidden=(4,)), Course()
-    rows = algorithm._row_shapes(Team.of(env.spec))
     algorithm = algorithm.replace(replay_steps=64, num_envs=1, rollout_steps=1)
 
     @jax.jit
     def matters(choices):
         state = algorithm.init(Team.of(env.spec), RolloutShape(1, 1), jax.random.key(0))
         step = env.show(jnp.int32(2), jnp.int32(1), 0.0)._replace(mask=None)  # only the first and last are alive
-        batch = algorithm.read(state, jax.tree.map(lambda x: x[None, None], rows._replace(steps=step, choices=choices)))
+        batch = first_batch(algorithm, state, step, choices)
         scores = jnp.broadcast_to(jax.nn.one_hot(2, 4), (1, 1, 5, 1, 4))
-        return algorithm.matters(state.target, batch, scores, None, jnp.full((1, 1, 1), -1e9))
+        return algorithm.weighting(state.target, batch, scores, None, jnp.full((1, 1), -1e9)) == 1
 
     assert matters(jnp.array([[2], [0], [0], [0], [2]])).item()
     assert not matters(jnp.array([[2], [0], [0], [0], [1]])).item()
@@ -183,5 +183,5 @@ def test_exploration_leaks_into_td_lambda_unless_traces_are_cut(cut_traces, expe
 
 
 def test_a_constant_state_leaves_the_utilities_a_gradient():
-    mixer = Monotonic(2, ObservationSpec(3), 8, 16, jax.random.key(0))
-    assert (jax.grad(lambda utilities: mixer(utilities, Observation(jnp.zeros(3)))[0])(jnp.zeros(2)) > 0).all()
+    mixer = MonotonicMixer(2, ObservationSpec(3), jax.random.key(0), 8, 16)
+    assert (jax.grad(lambda utilities: mixer(utilities, Observation(jnp.zeros(3))))(jnp.zeros(2)) > 0).all()

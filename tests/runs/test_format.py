@@ -27,11 +27,12 @@ from covey.parts import OptimiserSettings
 from covey.storage import migrations
 from covey.storage.files import FORMAT, load_arrays
 from covey.storage.folder import RunFolder
-from covey.storage.trees import declared_names, from_arrays, to_arrays
+from covey.storage.trees import declared_names, from_arrays, stored_names, to_arrays
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.iteration import Iteration
 from covey.training.settings import RunSettings
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PUBLIC = [getattr(package, name) for package in (covey.core, covey.parts) for name in package.__all__]
 
 
@@ -55,12 +56,13 @@ def undeclared_classes(tree):
         kind = type(node)
         path = f"{kind.__module__}.{kind.__qualname__}"
         is_public_tuple = kind in PUBLIC and issubclass(kind, tuple)
-        if path.startswith("covey.") and not is_public_tuple and not isinstance(node, Packed) and fields_of(kind):
+        is_ours = path.startswith("covey.") and not is_public_tuple and not isinstance(node, Packed)
+        if is_ours and fields_of(kind) != stored_names(kind).keys():
             found.add(path)
         return False
 
     jax.tree.leaves(tree, is_leaf=look)
-    return found - declared_names().keys()
+    return found
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -69,6 +71,16 @@ def test_every_class_in_an_algorithms_state_and_policy_has_stored_names(case):
     extras = {name: value for name, value in {"window": 2, "team_noise": 0.5}.items() if name in options}
     choices = SettingsLayer(algo=case.remembering(True) | extras, env={"continuous": case.continuous})
     plan = make_plan(case.name, Course, SettingsLayer(), choices)
+    require_stored_names(plan)
+
+
+@pytest.mark.parametrize("network", ["graph", f"{EXAMPLES / 'network.py'}:MinimalGRU"], ids=["graph", "own"])
+def test_so_has_every_class_in_the_other_networks(network):
+    choices = SettingsLayer(algo={"network": network, "mixer": f"{EXAMPLES / 'mixer.py'}:LinearMixer"})
+    require_stored_names(make_plan("qmix", "spread", SettingsLayer(), choices))
+
+
+def require_stored_names(plan):
     state = CompiledCollector(plan.source.env, Iteration(plan.assignment), 0).template()
     policies = jax.eval_shape(plan.assignment.policies, state.learners, Progress(jnp.zeros(()), jnp.ones(())))
     noise = jax.eval_shape(lambda: policies["all"].noise(jax.random.key(0)))
@@ -143,7 +155,7 @@ def test_a_setting_that_a_run_lacks_takes_its_older_value_and_not_its_default(mo
 
 
 def test_a_later_built_in_does_not_take_over_a_users_name(monkeypatch):
-    monkeypatch.setitem(registry.ALGORITHMS, "happo", "actor_critic.MAPPO")
+    monkeypatch.setitem(registry.ALGORITHMS, "happo", "ppo.MAPPO")
     run = shutil.copytree(STORED / "format-1" / "own-algorithm", "run")
     assert isinstance(covey.load(run, encoder=own.Encoder)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
     assert covey.resume(run, encoder=own.Encoder, quiet=True).metrics[-1]["policy_loss"]

@@ -18,7 +18,7 @@ class Case:
     small: dict = field(repr=False)  # settings for tiny tasks
     leads_family: bool = False  # if so it is in `make test`, and otherwise in `make test-all`
     continuous: bool = True
-    memory: str = "optional"  # or "always", or "never"
+    memory: str = "optional"  # or "always"
     probe_steps: int = 120_000
 
     def remembering(self, wanted):
@@ -33,9 +33,9 @@ CASES = [
     Case("seac", SHORT_ROLLOUTS | {"lr": 1.5e-3}),  # any higher, and one unclipped step can undo what it has learned
     Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
-    Case("maddpg", DDPG, leads_family=True, memory="never", probe_steps=50_000),
-    Case("matd3", DDPG | {"ensemble": 2}, memory="never", probe_steps=50_000),
-    Case("iddpg", DDPG, memory="never", probe_steps=50_000),
+    Case("maddpg", DDPG, leads_family=True, probe_steps=50_000),
+    Case("matd3", DDPG | {"ensemble": 2}, probe_steps=50_000),
+    Case("iddpg", DDPG, probe_steps=50_000),
     Case("dial", TALKING, leads_family=True, continuous=False, memory="always"),
     Case("mfq", Q_LEARNING | {"agent_ids": True, "sequence_length": 8}, continuous=False, probe_steps=50_000),
     Case("mfac", ACTOR_CRITIC | {"rollout_steps": 64, "agent_ids": True}),

@@ -15,7 +15,7 @@ import covey.core
 import covey.parts
 from covey.cli.catalogue import COMMANDS
 from covey.core.algorithm import Messages, Tally
-from covey.core.conversion import Option
+from covey.core.conversion import NameOrClass, Option
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.studies.arena.tournament import Standing
 from covey.training.assignment import Message
@@ -95,7 +95,7 @@ def _describe(name, thing):
         return {name: {"parameters": _parameters(thing)}}
     if not inspect.isclass(thing) or typing.get_origin(thing):
         return {name: {}}
-    bases = [base.__name__ for base in thing.__mro__[1:] if base.__module__ == "builtins" or _is_exported(base)]
+    bases = [base.__name__ for base in _bases(thing)]
     surface = {name: {"bases": bases, "abstract methods": sorted(getattr(thing, "__abstractmethods__", ()))}}
     if issubclass(thing, BaseException):
         return surface
@@ -114,8 +114,12 @@ def _describe(name, thing):
     return surface
 
 
-def _is_exported(kind):
-    return any(kind.__name__ in package.__all__ for package in (covey, covey.core, covey.parts))
+def _bases(kind):
+    """The public and the built-in classes for which `issubclass` holds, whether by inheritance or by registration."""
+    public = [getattr(package, name) for package in (covey, covey.core, covey.parts) for name in package.__all__]
+    classes = [each for each in public if inspect.isclass(each) and not typing.get_origin(each)]
+    built_in = [base for base in kind.__mro__ if base.__module__ == "builtins"]
+    return [base for base in (*classes, *built_in) if base is not kind and issubclass(kind, base)]
 
 
 def _members(kind):
@@ -152,7 +156,7 @@ def _options(owner, options):
 def _type_name(kind):
     if typing.get_origin(kind) is tuple:
         return f"list of {_type_name(typing.get_args(kind)[0])}"
-    return getattr(kind, "__supertype__", kind).__name__
+    return "name or class" if kind == NameOrClass else getattr(kind, "__supertype__", kind).__name__
 
 
 if __name__ == "__main__":

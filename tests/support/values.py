@@ -5,48 +5,55 @@ import jax.numpy as jnp
 import numpy as np
 
 import covey
-from covey.algorithms.communication.learner import TalkLearner
-from covey.algorithms.ddpg.learner import DDPG
-from covey.algorithms.ddpg.learner import Rows as DDPGRows
-from covey.algorithms.value_factorisation.learner import QLearner, Rows
-from covey.core.arrays import concatenate, index
+from covey.algorithms.communicating import Communicating
+from covey.algorithms.maddpg import DDPG
+from covey.algorithms.q_learning import QLearning
+from covey.algorithms.qmix import mix
+from covey.core import Action
+from covey.core.arrays import index
+from covey.core.env import blank_action
+from covey.parts import Batch
+from covey.rl.memory import ActionInputs
 
 
-def joint_values(algorithm, state, step, choices, estimator=0):
+def first_batch(algorithm, state, step, choices=None):
+    """A batch with one row, which is the first step of an episode, and with these choices."""
+    team, progress = state.team, covey.core.Progress(jnp.zeros(()), jnp.ones(()))
+    action = blank_action(team) if choices is None else Action(choices, blank_action(team).continuous)
+    memory = algorithm.policy(state, progress).initial_memory()
+    hidden = getattr(memory, "agents", memory).hidden
+    size = ActionInputs.of(algorithm).size(team)
+    previous = jnp.zeros((team.size, size)) if size else None
+    batch = Batch(team, step, action, None, previous, None, hidden, index(state.critic_hidden, 0))
+    return algorithm._normalised(state, index(batch, (None, None)))
+
+
+def joint_values(algorithm, state, step, choices, q_star=False):
     """A Q-learner's values for a batch of joint actions on the first step of an episode."""
 
     def values(state, choices):
-        network = state.weights[estimator]
-        hidden = (network.utilities.network.initial_hidden(),) * len(state.weights)
-        size = algorithm.recall().size(network.utilities.team)
-        previous = jnp.zeros((len(choices), size)) if size else None
-        batch = algorithm.read(state, index(Rows(step, choices, previous, hidden), (None, None)))
-        return network.mix(network.score(batch, estimator), batch.rows.choices, batch)[0, 0] * algorithm.reward_unit(
-            state.scale
-        )
+        batch, (q_network, mixer, critic) = first_batch(algorithm, state, step, choices), state.weights
+        chosen = batch.actions.discrete
+        found = critic(batch, chosen) if q_star and critic else mix(mixer, q_network(batch), chosen, batch)
+        return (found * batch.reward_scale).ravel()
 
     return jax.jit(jax.vmap(values, (None, 0)))(state, choices)
 
 
 def first_values(algorithm, state, step):
     """On the first step of an episode, for any family: a value for each agent, or one for the team."""
-    if isinstance(algorithm, QLearner):
-        return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), estimator=-1)[0]
-    if isinstance(algorithm, TalkLearner):
-        thought = jax.jit(lambda s: s.weights.think(s.weights.start(), step, s.normaliser(step), s.moments))(state)
-        return thought.scores[:, 0, 0] * algorithm.reward_unit(state.scale)
-    if isinstance(algorithm, DDPG):
-        moves = jnp.tile(jnp.array([1.0, 0, 1]), (2, 1, len(step.alive), 1))
-        batch = algorithm.read(state, DDPGRows(concatenate([index(step, (None, None))] * 2), moves, None, moves))
-        critic = jax.jit(lambda critic: critic(batch.now, batch.moves, batch.moves))
-        return critic(state.weights.critics[0])[0] * algorithm.reward_unit(state.scale)
+    if isinstance(algorithm, QLearning):
+        return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), q_star=True)[0]
 
     def values(state):
-        steps, critic = index(step, (None, None)), state.weights.critic
-        recall = algorithm.recall()
-        recalled = jnp.zeros((*steps.alive.shape, recall.size(state.weights.actor.team))) if recall.mean else None
-        _, outputs = critic(critic.network.initial_hidden((1,)), steps, state.normaliser(steps), state.reader, recalled)
-        return state.returns.restore(state.weights.actor.team, outputs)[0, 0]
+        if isinstance(algorithm, Communicating):
+            network, moments = state.weights, state.statistics.message_moments
+            q = network.forward(network.initial_memory(), step, state.normaliser(step), moments).q
+            return q[:, 0, 0] * state.reward_scale.value
+        batch = first_batch(algorithm, state, step)
+        if isinstance(algorithm, DDPG):
+            return state.weights.critic(batch)[0, 0, 0] * batch.reward_scale
+        return state.statistics.returns.restore(state.team, state.weights.critic(batch))[0, 0]
 
     return jax.jit(values)(state)
 
@@ -61,7 +68,7 @@ def train_with_state(algorithm, env, **settings):
     return covey.train(algorithm, env, quiet=True, callbacks=[keep], **settings), states[0]
 
 
-def joint_table(run, state, step, estimator=0):
+def joint_table(run, state, step, q_star=False):
     (team, algorithm), *_ = run._plan.assignment.members
     choices = jnp.array(list(np.ndindex(team.choices, team.choices)))[..., None]
-    return np.reshape(joint_values(algorithm, state, step, choices, estimator), (team.choices, -1))
+    return np.reshape(joint_values(algorithm, state, step, choices, q_star), (team.choices, -1))

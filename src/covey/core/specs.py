@@ -82,7 +82,9 @@ class ObservationSpec:
         return np.concatenate([np.zeros(0, int), *(kind.entries.ravel() for kind in self.entities), *flags])
 
     def __str__(self) -> str:
-        parts = [f"{self.size} numbers"] if self.size or not self.images else []
+        kinds = ", ".join(f"{kind.count} {kind.name}" for kind in self.entities)
+        numbers = f"{self.size} numbers, with {kinds} as entities" if kinds else f"{self.size} numbers"
+        parts = [numbers] if self.size or not self.images else []
         return " + ".join(parts + [f"{'×'.join(map(str, image.shape))} {image.dtype} image" for image in self.images])
 
 

@@ -142,7 +142,7 @@ def test_a_gru_and_its_gradients_follow_its_equations(length):
         rows = []
         for t in range(length):
             hidden = jnp.where(first[t, :, None, None], 0, hidden)
-            pairs = (gru.project, inputs[t]), (gru.recur, hidden)
+            pairs = (gru.input_layer, inputs[t]), (gru.recurrent_layer, hidden)
             (a, b, c), (u, v, w) = (jnp.split(x @ own.weight + own.bias[None, None], 3, -1) for own, x in pairs)
             reset, keep = jax.nn.sigmoid(a + u), jax.nn.sigmoid(b + v)
             output = keep * hidden + (1 - keep) * jnp.tanh(c + reset * w)
