@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint format docs reproduce bench lock
+.PHONY: demo test test-ci test-all lint format docs reproduce bench lock
 
 demo: $(VENV)/.covey
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -12,7 +12,11 @@ demo: $(VENV)/.covey
 	$(BIN)/covey watch $$run --episodes 4 --out $$run/replay.gif
 
 test: $(VENV)/.dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not ci"
+
+# What CI adds to `make test`: the contracts of every algorithm, and the example of every extension point.
+test-ci: $(VENV)/.dev
+	$(PYTEST) -m "ci and not slow"
 
 test-all: $(VENV)/.dev
 	$(PYTEST)
@@ -29,6 +33,7 @@ format: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python tools/settings_tables.py
+	$(BIN)/python tools/api_reference.py
 	$(BIN)/python benchmarks/results_page.py
 
 reproduce: $(VENV)/.dev

@@ -89,6 +89,11 @@ def test_the_settings_tables_are_those_of_the_classes():
         assert path.read_text() == text, "Run `make docs`."
 
 
+def test_the_api_reference_is_that_of_the_docstrings():
+    reference = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
+    assert (ROOT / "docs" / "api.md").read_text() == reference["page"](), "Run `make docs`."
+
+
 def test_the_results_page_is_that_of_the_studies_and_their_rows():
     results = runpy.run_path(str(ROOT / "benchmarks" / "results_page.py"))
     assert (ROOT / "docs" / "results.md").read_text() == results["page"](), "Run `make docs`."

@@ -2,23 +2,24 @@
 
 from pathlib import Path
 
+from covey.core.settings import offered_options
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.studies.design import show_setting
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
-    "actor_critic": "actor-critic.md",
-    "ddpg": "maddpg.md",
-    "value_factorisation": "value-factorisation.md",
-    "communication": "communication.md",
-    "mean_field": "mean-field.md",
+    "actor-critic.md": ("ippo", "mappo", "iac", "snac", "seac"),
+    "maddpg.md": ("iddpg", "maddpg", "matd3"),
+    "value-factorisation.md": ("iql", "vdn", "qmix", "cw-qmix", "ow-qmix"),
+    "communication.md": ("rial", "dial"),
+    "mean-field.md": ("mfq", "mfac"),
 }
 HEADING = "\n## Settings\n"
 INTRODUCTION = "Each is `--algo.NAME`, or an argument of the class. A task's preset may change a default: see `--help`."
 
 
-def table(family: str) -> str:
-    options = {name: algorithm_class(name).options() for name, path in ALGORITHMS.items() if path.startswith(family)}
+def table(algorithms: tuple[str, ...]) -> str:
+    options = {name: {each.name: each for each in offered_options(algorithm_class(name))} for name in algorithms}
     rows = ["| Name | Default | Meaning |", "|---|---|---|"]
     for setting in sorted({setting for own in options.values() for setting in own}):
         having = {name: own[setting] for name, own in options.items() if setting in own}
@@ -32,10 +33,9 @@ def table(family: str) -> str:
 
 
 def pages() -> dict[Path, str]:
-    texts = {family: (DOCS / page).read_text("utf-8").partition(HEADING)[0] for family, page in PAGES.items()}
-    return {
-        DOCS / PAGES[family]: f"{text}{HEADING}\n{INTRODUCTION}\n\n{table(family)}\n" for family, text in texts.items()
-    }
+    assert sorted(name for names in PAGES.values() for name in names) == sorted(ALGORITHMS)
+    texts = {page: (DOCS / page).read_text("utf-8").partition(HEADING)[0] for page in PAGES}
+    return {DOCS / page: f"{text}{HEADING}\n{INTRODUCTION}\n\n{table(PAGES[page])}\n" for page, text in texts.items()}
 
 
 if __name__ == "__main__":

@@ -27,4 +27,4 @@ jobs:
           cache-dependency-path: requirements-dev.txt
       - run: make lint
         if: matrix.python == '3.11'
-      - run: make ${{ github.event_name == 'schedule' && 'test-all' || 'test' }}
+      - run: make ${{ github.event_name == 'schedule' && 'test-all' || 'test test-ci' }}

@@ -1,4 +1,4 @@
-"""For a quick start."""
+"""Helpers that shorten the time that Covey takes to start."""
 
 import contextlib
 import gc

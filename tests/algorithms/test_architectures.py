@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from mpe2 import simple_spread_v4, simple_tag_v3
+from mpe2 import simple_spread_v4, simple_tag_v4
 from support.algorithms import CASES
 from support.compiled import Probes
 from support.exporting import compare, exported, shake
@@ -162,8 +162,8 @@ def test_a_policy_of_the_particle_tasks_plays_any_number_here_and_in_the_real_mp
 def test_unlike_roles_play_with_other_numbers_of_each():
     run = train("mappo", "tag", 300, {"network": "attention"}, eval_episodes=2)
     more = {"num_good": 2, "num_adversaries": 4, "num_obstacles": 1}
-    assert len(play(covey.load(run), simple_tag_v3.parallel_env(**more), seed=0)) == 6
-    assert covey.evaluate(run, "mpe2.simple_tag_v3", env_options=more, episodes=2).episodes == 2
+    assert len(play(covey.load(run), simple_tag_v4.parallel_env(**more), seed=0)) == 6
+    assert covey.evaluate(run, "mpe2.simple_tag_v4", env_options=more, episodes=2).episodes == 2
 
 
 class Boxes(Nearest):

@@ -69,7 +69,7 @@ def test_the_prisoners_have_4n_minus_6_days():
 )
 def test_colour_digit_pays_twice_as_much_for_the_parity(answer, expected):
     deals = np.array(list(itertools.product(range(10), range(10), range(2), range(2)))).reshape(-1, 2, 2)
-    assert np.mean([ColourDigit().reward(*deal, answer(*deal) % 2) for deal in deals]) == expected
+    assert np.mean([ColourDigit().reward(*state, answer(*state) % 2) for state in deals]) == expected
 
 
 def test_only_the_last_of_five_steps_counts_and_each_right_answer_pays_half():
@@ -134,11 +134,11 @@ def test_a_file_that_will_not_do_is_refused_with_the_cause():
 @pytest.mark.usefixtures("_files")
 def test_a_picture_lies_in_its_colours_channel_and_is_drawn():
     env = ColourDigit(images="keras.npz")
-    deal, step = jax.device_get(env.reset(jax.random.key(1)))
-    for picture, card, colour in zip(step.observations[0].images[0], deal.cards, deal.colours, strict=True):
+    state, step = jax.device_get(env.reset(jax.random.key(1)))
+    for picture, card, colour in zip(step.observations[0].images[0], state.shown, state.colours, strict=True):
         np.testing.assert_allclose(picture[..., colour], DIGITS.images[card] * 255 / 16, atol=0.51)
         assert not picture[..., 1 - colour].any()
-    assert env.render(deal).std() > 0
+    assert env.render(state).std() > 0
     assert MultiStepDigits(images="keras.npz").spec.roles[0].observation.images[0].shape == (8, 8, 1)
 
 

@@ -10,7 +10,7 @@ import pytest
 import covey
 from covey.core import ActionSpec, EntitySpec, EnvSpec, Links, LinkSpec, Observation, ObservationSpec, Role, Side, Team
 from covey.core.env import blank_step
-from covey.nn import cells, layers
+from covey.nn import attention, cells, layers
 from covey.nn.entities import join_entities, split_entities
 from covey.nn.settings import ArchitectureSettings
 from covey.parts import Inputs, TeamNetwork, TeamNormaliser
@@ -152,9 +152,11 @@ def test_an_lstm_follows_its_equations():
 
 def test_other_devices_compute_the_same_with_none_of_the_cpu_forms(monkeypatch):
     image = covey.core.ImageSpec((20, 17, 2), "float32")
-    role = dataclasses.replace(team_of(1, agents=2).roles[0], observation=ObservationSpec(3, (image,)))
+    role = dataclasses.replace(
+        team_of(1, agents=2).roles[0], observation=ObservationSpec(3, (image,), (EntitySpec("things", 3, ((0, 1),)),))
+    )
     team = Team.of(EnvSpec((role,)))
-    network = network_for(team, network="mlp", recurrent=True)
+    network = network_for(team, recurrent=True)
     vector, pixels = (RANDOM.normal(size=(4, 3, 2, *shape)).astype("f") for shape in ((3,), image.shape))
     inputs = Inputs((Observation(vector, (pixels,)),), RANDOM.random((4, 3)) < 0.3, RANDOM.random((4, 3, 2)) < 0.7)
 
@@ -166,7 +168,7 @@ def test_other_devices_compute_the_same_with_none_of_the_cpu_forms(monkeypatch):
         return "optimization_barrier" in str(traced.jaxpr), jax.tree.leaves(traced.lower().compile()(network))
 
     has_barriers, on_cpu = results()
-    for module in (cells, layers):
+    for module in (attention, cells, layers):
         monkeypatch.setattr(module, "on_cpu", lambda: False)
     still_has_barriers, elsewhere = results()
     assert (has_barriers, still_has_barriers) == (True, False)

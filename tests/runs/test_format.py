@@ -76,7 +76,9 @@ def test_every_class_in_an_algorithms_state_and_policy_has_stored_names(case):
 
 @pytest.mark.parametrize("network", ["graph", f"{EXAMPLES / 'network.py'}:MinimalGRU"], ids=["graph", "own"])
 def test_so_has_every_class_in_the_other_networks(network):
-    choices = SettingsLayer(algo={"network": network, "mixer": f"{EXAMPLES / 'mixer.py'}:LinearMixer"})
+    choices = SettingsLayer(
+        algo={"network": network, "sequence_length": 4, "mixer": f"{EXAMPLES / 'mixer.py'}:LinearMixer"}
+    )
     require_stored_names(make_plan("qmix", "spread", SettingsLayer(), choices))
 
 

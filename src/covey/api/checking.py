@@ -145,4 +145,4 @@ def _seeding(env: HostedEnv, game: Game) -> str:
 
     if trace(2) != trace(2):
         return "DOES NOT WORK: the same seed and actions gave different episodes, so runs will not repeat"
-    return "works" + ", by seeding the global generators that it draws from" * env.uses_global_random
+    return "works" + (", by seeding the global generators that it draws from" if env.uses_global_random else "")

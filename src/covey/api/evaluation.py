@@ -1,4 +1,4 @@
-"""`evaluate` and `watch`: saved policies meet an environment."""
+"""`evaluate` and `watch`: playing saved policies in an environment."""
 
 import contextlib
 import dataclasses
@@ -81,7 +81,7 @@ def watch(
 
 
 def evaluate_random(source: EnvSource, episodes: int, stream: str, beside: TeamAssignment | None = None) -> Evaluation:
-    """`beside` is the lineup that it is compared with. If that is self-play's, its fixed opponent stays."""
+    """Score random play. If it is to be compared with self-play's teams, in `beside`, it meets their opponent."""
     if beside and beside.side_swap:
         assignment = dataclasses.replace(
             beside, members=(AssignedTeam(beside.members[0].team, Random()), beside.members[1])

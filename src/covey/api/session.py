@@ -1,4 +1,4 @@
-"""One stretch of training: it joins the loop to a run folder, to callbacks and to signals."""
+"""A training session connects the loop to a run folder, to callbacks and to signals."""
 
 import contextlib
 import signal
@@ -75,7 +75,7 @@ class Session:
 
     @without_garbage_collection()
     def compile(self) -> None:
-        """All that can still refuse the run, before anything is written."""
+        """Compile the run, and make every check that could still refuse it, before anything is written."""
         plan, settings = self._plan, self._plan.settings
         if settings.tensorboard:
             import_extra("tensorboardX", "tensorboard")
@@ -123,12 +123,12 @@ class Session:
                 statistics,
                 lambda: self._stopping,
             )
-            del state  # the loop gives its buffers away
+            del state  # the loop donates its buffers
             self._display.start()
             try:
                 loop.run()
             except RunError as error:
-                kept = f"\nThe last good checkpoint is kept in {folder.path}." * folder.policy_path().exists()
+                kept = f"\nThe last good checkpoint is kept in {folder.path}." if folder.policy_path().exists() else ""
                 raise type(error)(f"{error}{kept}") from error
         if self._failure:
             raise self._failure

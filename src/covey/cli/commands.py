@@ -93,8 +93,8 @@ def check_command(arguments: Arguments) -> Result:
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
     for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
-        sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] * bool(entries)
-    sections += ["No breach of the contract was seen."] * (not findings.violations)
+        sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] if entries else []
+    sections += ["No breach of the contract was seen."] if not findings.violations else []
     return Result("\n\n".join(sections), 2 if findings.violations else 0)
 
 

@@ -61,8 +61,8 @@ def show(arguments: Arguments) -> Result:
     lines += [_row(*_GROUPS[group]) for group in command.groups if group in _GROUPS]
     lines.append(_row("--debug", "Show the traceback of an error."))
     for algorithm, preset in zip(algorithms, presets, strict=True):
-        heading = f"{algorithm.name}: {summary(algorithm)}" + f" Defaults are the preset's for {env}." * bool(
-            preset.algo
+        heading = f"{algorithm.name}: {summary(algorithm)}" + (
+            f" Defaults are the preset's for {env}." if preset.algo else ""
         )
         lines += ["", heading, *_rows("algo.", offered_options(algorithm), preset.algo)]
     if env:
@@ -83,7 +83,9 @@ def _env_help(env: str) -> list[str]:
     from covey.envs.factories import Factory
 
     named, takes_others = Factory(env).parameters()
-    lines = [f"{env}: --env.NAME VALUE goes to its factory" + ", which takes options of any name." * takes_others]
+    lines = [
+        f"{env}: --env.NAME VALUE goes to its factory" + (", which takes options of any name." if takes_others else "")
+    ]
     for name, parameter in named.items():
         default = "Required." if parameter.default is parameter.empty else f"[{parameter.default!r}]"
         lines.append(_row(f"--env.{name.replace('_', '-')}", default))
@@ -95,7 +97,7 @@ def _rows(group: str, options: Iterable[Option], defaults: Mapping[str, Any]) ->
     for option in options:
         default = show_value(defaults.get(option.name, option.default))
         flag = f"--{group}{option.name.replace('_', '-')} {_placeholder(option.type)}"
-        rows.append(_row(flag, option.help + f" [{default}]" * bool(default)))
+        rows.append(_row(flag, option.help + (f" [{default}]" if default else "")))
     return rows
 
 

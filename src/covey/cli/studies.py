@@ -19,8 +19,10 @@ def study_command(arguments: Arguments) -> Result:
     done = study(grid=arguments.grid, algo_options=arguments.algo, env_options=arguments.env, **flags)
     lines = [f"{len(done.runs)} of {len(done.runs) + len(done.failures)} runs have finished, in {done.path}."]
     lines += [f"Failed: {folder}: {cause}" for folder, cause in done.failures.items()]
-    lines += ["A failed run's traceback is in the .log beside it. The same command tries again."] * bool(done.failures)
-    lines += [f"Next:   covey report {shlex.quote(str(done.path))}"] * bool(done.runs)
+    lines += (
+        ["A failed run's traceback is in the .log beside it. The same command tries again."] if done.failures else []
+    )
+    lines += [f"Next:   covey report {shlex.quote(str(done.path))}"] if done.runs else []
     return Result("\n".join(lines), int(bool(done.failures)))
 
 
@@ -41,7 +43,11 @@ def tune_command(arguments: Arguments) -> Result:
         "Trials: " + ", ".join(f"{count} {state}" for state, count in tuning.trials.items()) + ".",
         "Best:   " + " ".join(f"{name}={show_setting(value)}" for name, value in tuning.settings.items()),
         table(rows),
-        *["On fresh seeds the winner did no better than the untuned settings."] * (means["tuned"] <= means["default"]),
+        *(
+            ["On fresh seeds the winner did no better than the untuned settings."]
+            if means["tuned"] <= means["default"]
+            else []
+        ),
         f"Next:   {shlex.join(['covey', 'train', algo, env, '--config', str(tuning.config)])}",
     ]
     return Result("\n".join(lines))

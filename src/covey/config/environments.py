@@ -1,4 +1,4 @@
-"""From whatever names an environment to something that can be played."""
+"""Opening an environment, from its name, its factory or the object itself."""
 
 import dataclasses
 import functools
@@ -74,7 +74,7 @@ class EnvSource:
         return self._with_spec(roles=roles)
 
     def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
-        """So that a hosted environment is asked for nothing that they ignore. From a compiled one, XLA drops it."""
+        """The source without a state or links that these algorithms ignore. From a compiled one, XLA drops them."""
         if isinstance(self.env, CompiledEnv):
             return self
         return self._with_spec(

@@ -74,7 +74,7 @@ class Plan:
 
     @property
     def evaluation_assignment(self) -> TeamAssignment:
-        """Who plays in evaluations."""
+        """The teams that play in evaluations. In self-play, the learner then meets a fixed opponent."""
         return against_fixed_opponent(self.assignment, self.source) if self.assignment.side_swap else self.assignment
 
     @property

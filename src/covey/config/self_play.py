@@ -1,4 +1,4 @@
-"""The lineups of `--self-play`: one to train, and one to measure progress."""
+"""Who plays whom in `--self-play`: in training, and in the evaluations that measure progress."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -15,17 +15,17 @@ from covey.training.assignment import AssignedTeam, TeamAssignment
 from covey.training.settings import RunSettings
 from covey.training.side_swap import LEARNER, OPPONENT, SideSwap
 
-_LOOKS = 100
+_CHECKS = 100
 
 
 def self_play_assignment(
     source: EnvSource, chosen: Mapping[str, Algorithm[Any]], settings: RunSettings
 ) -> tuple[EnvSource, TeamAssignment]:
-    """The source with its two sides, and a lineup of the learner alone."""
+    """The source with its two sides, and a team assignment that has only the learner."""
     if list(chosen) != ["all"]:
         raise InputError("Self-play trains one algorithm for both sides. Name it alone, or leave out --self-play.")
     if chosen["all"].num_envs < 2:
-        raise InputError("Self-play gives the learner each seat in half of the environments. Raise --algo.num-envs.")
+        raise InputError("Self-play gives the learner each side in half of the environments. Raise --algo.num-envs.")
     if settings.opponent_pool > 1 and settings.opponent_tau != 1:
         raise InputError("--opponent-tau is for a single opponent, and a pool takes whole copies. Leave one out.")
     if len(source.spec.sides) == 1:
@@ -36,7 +36,7 @@ def self_play_assignment(
 
 
 def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:
-    (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _LOOKS, 1)
+    (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _CHECKS, 1)
     opponent = Opponent(
         learner=learner.algorithm,
         learner_team=learner.team,
@@ -56,7 +56,7 @@ def against_fixed_opponent(assignment: TeamAssignment, source: EnvSource) -> Tea
 
 
 def fixed_opponent(environment: str) -> str:
-    """The task's script, or else random play."""
+    """The opponent in evaluations: the task's script, or else random play."""
     return task_class(environment).opponent if environment in TASKS else "random"
 
 

@@ -1,4 +1,4 @@
-"""Who plays which agents: the ALGO argument, and its meeting with an environment's sides."""
+"""Who plays which agents: reading the ALGO argument, and matching it to an environment's sides."""
 
 import os
 import re

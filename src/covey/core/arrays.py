@@ -51,7 +51,7 @@ def split_key(key: PRNGKeyArray, count: int) -> list[PRNGKeyArray]:
 
 
 def random_below(key: PRNGKeyArray, shape: tuple[int, ...], limit: int | Array) -> Int[Array, "..."]:
-    """`jax.random.randint` at a third of its cost. Chances differ by a share of `limit` / 2³² at most."""
+    """`jax.random.randint` at a third of its cost. Its bias is at most `limit` / 2³²."""
     return (jax.random.bits(key, shape, jnp.uint32) % jnp.asarray(limit, jnp.uint32)).astype(jnp.int32)
 
 
@@ -60,7 +60,7 @@ def is_key(leaf: Any) -> bool:
 
 
 def size_in_bytes(tree: Any) -> int:
-    """For arrays, or for the shapes that `jax.eval_shape` gives."""
+    """The size of a tree of arrays, or of the shapes that `jax.eval_shape` gives."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 

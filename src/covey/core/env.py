@@ -20,7 +20,8 @@ class Env(ABC):
 
     @property
     @abstractmethod
-    def spec(self) -> EnvSpec: ...
+    def spec(self) -> EnvSpec:
+        """Its agents and their spaces."""
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
@@ -31,7 +32,8 @@ class Env(ABC):
         return self.reset(key)
 
     @abstractmethod
-    def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]: ...
+    def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
+        """The next state, and the step that the agents then meet, which `timestep` builds."""
 
     def render(self, state: Any) -> NDArray[np.uint8] | None:
         """A picture of a state, as [height, width, 3]. This runs outside JAX, on NumPy arrays."""

@@ -59,7 +59,7 @@ def refuse_escapes(name: str, path: str) -> None:
 
 
 def first_few(items: Sequence[str], most: int = 4) -> str:
-    """The first few of a list that may be long."""
+    """The first few items of a list that may be long, as text."""
     rest = f"; and {len(items) - most:,} more" if len(items) > most else ""
     return "; ".join(items[:most]) + rest
 

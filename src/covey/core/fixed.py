@@ -12,7 +12,7 @@ from covey.core.team import Team
 
 
 class Fixed(Algorithm[Policy]):
-    """Its state is its policy, and its update is empty."""
+    """A team that does not learn. Its state is its policy, and its update does nothing."""
 
     learns = False
     _not_offered = ("num_envs", "rollout_steps", "sample")

@@ -25,7 +25,7 @@ FIRST_BUILT_IN_NAMES = (
 
 
 def is_built_in(thing: Any) -> bool:
-    """For a class or a function."""
+    """Whether a class or a function is one of Covey's own."""
     return str(getattr(thing, "__module__", "")).startswith("covey.")
 
 
@@ -97,7 +97,7 @@ def _with_local_imports(file: Path, package: str) -> list[ast.Module]:
 
 
 def _parse(source: str | bytes) -> ast.Module:
-    """Without the part that runs only when the file is a script."""
+    """The file's syntax tree, without the part that runs only when it is a script."""
     tree = ast.parse(source)
     tree.body = [
         node

@@ -57,7 +57,7 @@ class Settings:
                 name: f.metadata for name, f in vars(base).get("__dataclass_fields__", {}).items() if f.metadata
             }
         types = typing.get_type_hints(cls)
-        settable = {field.name for field in dataclasses.fields(typing.cast(Any, cls)) if field.init}
+        settable = {name for name, field in vars(cls).get("__dataclass_fields__", {}).items() if field.init}
         return {
             name: Option(name, types[name], getattr(cls, name), about["help"], about["limits"])
             for name, about in declared.items()

@@ -22,7 +22,9 @@ AnyArray = TypeVar("AnyArray", bound=Any)
 
 @dataclass(frozen=True)
 class ImageSpec:
-    shape: tuple[int, int, int]  # height, width, channels
+    """An image of this `shape`, as height, width and channels."""
+
+    shape: tuple[int, int, int]
     dtype: str = "uint8"
 
 
@@ -153,6 +155,7 @@ class Roster:
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
+        """The agents' names, in the order of the agent axis."""
         return tuple(agent for role in self.roles for agent in role.agents)
 
     @cached_property
@@ -168,18 +171,22 @@ class Roster:
 
     @property
     def size(self) -> int:
+        """The number of agents."""
         return len(self.agents)
 
     @property
     def heads(self) -> int:
+        """The most categorical heads that any role's action has."""
         return max(len(role.action.choices) for role in self.roles)
 
     @property
     def choices(self) -> int:
+        """The most choices that any head has."""
         return max(max(role.action.choices, default=1) for role in self.roles)
 
     @property
     def dims(self) -> int:
+        """The most continuous dimensions that any role's action has."""
         return max(len(role.action.low) for role in self.roles)
 
     @property

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
 
 class Observation(NamedTuple):
+    """What is seen: a vector, and any number of images."""
+
     vector: Float[Array, "... size"]
     images: tuple[Shaped[Array, "... height width channel"], ...] = ()
 
 
 class Action(NamedTuple):
-    """Policies write `continuous` with −1 and 1 as its bounds; environments get it in their own range."""
+    """A choice for each head, and a vector. Policies write that between −1 and 1, and environments get it scaled."""
 
     discrete: Int[Array, "agent head"]
     continuous: Float[Array, "agent dim"]
@@ -65,6 +67,8 @@ class Rollout(NamedTuple):
 
 
 class RolloutShape(NamedTuple):
+    """The number of actions that a rollout has in each environment, and the number of environments."""
+
     length: int
     envs: int
 
@@ -77,4 +81,5 @@ class Progress(NamedTuple):
 
     @property
     def fraction(self) -> Float[Array, ""]:
+        """The share of the budget that has been used, from 0 to 1."""
         return (self.steps / self.total).clip(0, 1)

@@ -18,6 +18,8 @@ from covey.core.steps import Action, Links, Observation, Rollout, TimeStep
 
 @dataclass(frozen=True)
 class Team(Roster):
+    """The agents that one algorithm controls, as `roles`, within an environment whose spec is `env`."""
+
     name: str
     env: EnvSpec
 
@@ -72,6 +74,7 @@ class Team(Roster):
         )
 
     def view_rollout(self, rollout: Rollout) -> Rollout:
+        """The team's part of a rollout."""
         discrete, continuous = (take_slots(part, self.slots, -2) for part in rollout.actions)
         actions = Action(discrete[..., : self.heads], continuous[..., : self.dims])
         return Rollout(self.view(rollout.steps), actions, rollout.extras)
@@ -90,7 +93,7 @@ class Team(Roster):
 
 
 def renumbered(links: Links, old: Roster, new: Roster) -> Links:
-    """With neighbours as places on `new`'s agent axis, and −1 for those who have none there."""
+    """The links with their neighbours as places on `new`'s agent axis, and −1 for those who have none there."""
     if links.neighbours is None or old.agents == new.agents:
         return links
     places = jnp.array([*(new.places.get(agent, -1) for agent in old.agents), -1])
@@ -107,7 +110,7 @@ def joined_spec(roster: Roster) -> ObservationSpec:
 
 
 def join_observations(observations: tuple[Observation, ...], alive: Bool[Array, "... agent"]) -> Observation:
-    """What stands in for a global state: all the vectors, who is present, and each role's images stacked."""
+    """The stand-in for a global state: all the vectors, who is present, and each role's images stacked."""
     if hasattr(observations, "joined_vectors"):  # those of many roles, which are padded into one array
         return Observation(jnp.concatenate([observations.joined_vectors(), alive], -1))
     stacks = [jnp.moveaxis(image, -4, -2) for observation in observations for image in observation.images]

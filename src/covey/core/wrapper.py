@@ -9,7 +9,10 @@ from covey.core.steps import Observation
 
 
 class TaskWrapper(ABC):
-    """It runs on NumPy, for one environment. A policy file holds its name and arguments."""
+    """Turns the original's observations into the trained view, and the policy's actions back into the original's.
+
+    It runs on NumPy, for one environment. A policy file holds its name and arguments.
+    """
 
     metrics: tuple[str, ...] = ()  # the task's, which the original does not report
 

@@ -50,18 +50,18 @@ def probe(
             keys.update(
                 str(key) for info in instance.outcome.infos.values() if isinstance(info, Mapping) for key in info
             )
-            states.look(game, row)
-            links.look(instance.outcome.infos.get(agent) for agent in instance.outcome.movers)
+            states.observe(game, row)
+            links.observe(instance.outcome.infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
             if len(lengths) == _EPISODES or steps == _STEPS:
                 break
         uses_global_random = _global_random_state() != untouched
     for name in set(env.spec.metrics) - keys if lengths else ():
         warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {len(lengths)} random episodes.")
-    space, verdict = states.verdict()
+    space, result = states.result()
     adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec, links=links.spec())
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    return Probe(env, game.kind, verdict, tuple(lengths))
+    return Probe(env, game.kind, result, tuple(lengths))
 
 
 def read_spaces(
@@ -129,7 +129,7 @@ class StateDetector:
         self._fault = "" if wanted else "turned off"
         self._only_observations = True
 
-    def look(self, game: Game, row: Any) -> None:
+    def observe(self, game: Game, row: Any) -> None:
         if self._fault or row.last:
             return
         try:
@@ -148,7 +148,7 @@ class StateDetector:
             joined = np.concatenate([observation.vector.ravel() for observation in row.observations])
             self._only_observations &= not images and np.array_equal(vector, joined)
 
-    def verdict(self) -> tuple[Space | None, str]:
+    def result(self) -> tuple[Space | None, str]:
         if self._fault or self._codec is None:
             return None, f"{self._fault or 'absent'}, so the joined observations stand in"
         if self._only_observations:

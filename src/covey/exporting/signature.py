@@ -67,7 +67,10 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportSignature:
-    """With `agent`, arrays have that agent's row alone, and the rest of the team is absent."""
+    """One step of a policy, with named inputs and outputs.
+
+    With `agent`, arrays have that agent's row alone, and the rest of the team is absent.
+    """
 
     policy: Policy
     team: Team
@@ -79,7 +82,7 @@ class ExportSignature:
 
     @cached_property
     def roles(self) -> list[Role]:
-        """Those whose observations are inputs."""
+        """The roles whose observations are inputs."""
         return list((self.team if self.agent is None else Team.of(self.team.env, agents=[self.agent])).roles)
 
     @cached_property
@@ -195,7 +198,7 @@ class ExportSignature:
         shapes |= {f"image{i or ''}": (image.shape, image.dtype) for i, image in enumerate(seen.images)}
         if self.wrapper:
             shapes = {"observation": (tuple(self.wrapper.original_space["shape"]), "float32")}
-        suffix = f"_{role.name}" * (len(self.roles) > 1)
+        suffix = f"_{role.name}" if len(self.roles) > 1 else ""
         return [
             Tensor.like(name + suffix, "observation", jax.ShapeDtypeStruct((count, *shape), dtype), role.name)
             for name, (shape, dtype) in shapes.items()
@@ -236,7 +239,7 @@ class ExportSignature:
         return blank._replace(observations=tuple(observations), mask=mask, links=links, **flags)
 
     def _choices(self, discrete: Any) -> Any:
-        """As the environment numbers them."""
+        """The discrete actions, as the environment numbers them."""
         parts = []
         for role, place in zip(self.team.roles, self.team.slices, strict=True):
             space = self.adapter.action_spaces[self._number(role)]

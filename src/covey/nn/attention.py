@@ -10,8 +10,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.algorithm import EncoderFactory
 from covey.core.arrays import zero_unless
+from covey.core.platform import on_cpu
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Observation
+from covey.nn import cpu
 from covey.nn.encoders import make_encoder
 from covey.nn.entities import split_entities
 from covey.nn.layers import MLP, Dense
@@ -24,18 +26,24 @@ def attention_weights(
     queries: Float[Array, "... query head size"],
     keys: Float[Array, "... key head size"],
     mask: Bool[Array, "... query key"],
-    bias: Float[Array, "... head query key"] | float = 0.0,
-) -> Float[Array, "... head query key"]:
+    bias: Float[Array, "... query key head"] | float = 0.0,
+) -> Float[Array, "... query key head"]:
     """softmax(q·k / √size + bias) over the keys that `mask` allows (Vaswani et al. 2017), or zeros if it has none."""
-    scores = jnp.einsum("...qhs,...khs->...hqk", queries, keys) / math.sqrt(keys.shape[-1]) + bias
-    mask = mask[..., None, :, :]
-    return jax.nn.softmax(jnp.where(mask, scores, _MASKED)) * mask
+    if on_cpu() and keys.shape[-3] <= cpu.MOST_BROADCAST_KEYS:
+        products = cpu.attention_products(queries, keys)
+    else:
+        products = jnp.einsum("...qhs,...khs->...qkh", queries, keys)
+    scores = products / math.sqrt(keys.shape[-1]) + bias
+    return jax.nn.softmax(jnp.where(mask[..., None], scores, _MASKED), -2) * mask[..., None]
 
 
 def weighted_values(
-    weights: Float[Array, "... head query key"], values: Float[Array, "... key head size"]
+    weights: Float[Array, "... query key head"], values: Float[Array, "... key head size"]
 ) -> Float[Array, "... query head*size"]:
-    mixed = jnp.einsum("...hqk,...khs->...qhs", weights, values)
+    if on_cpu() and values.shape[-3] <= cpu.MOST_BROADCAST_KEYS:
+        mixed = cpu.attention_sums(weights, values)
+    else:
+        mixed = jnp.einsum("...qkh,...khs->...qhs", weights, values)
     return mixed.reshape(*mixed.shape[:-2], -1)
 
 

@@ -1,6 +1,7 @@
-"""Quicker forms of three layers, and compiler options, for XLA on a CPU. No other device uses any of this.
+"""Quicker forms of some layers, and compiler options, for XLA on a CPU. No other device uses any of this.
 
-Each computes what the plain form in `layers.py` or `cells.py` does. `docs/architecture.md` says what each gains.
+Each computes what the plain form in `layers.py`, `attention.py` or `cells.py` does. `docs/architecture.md` says what
+each gains.
 """
 
 import functools
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 _MOST_NARROW_OUTPUTS = 24
+MOST_BROADCAST_KEYS = 12  # up to here, attention is quicker as elementwise products than as many tiny matrix products
 _barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
 
 Gates: TypeAlias = Callable[[Array, Array, Array], Array]
@@ -70,6 +72,18 @@ def convolution(padded: Array, weight: Array, bias: Array, kernel: int, stride: 
         padded[..., y::stride, x::stride, :][..., :rows, :columns, :] for y in range(kernel) for x in range(kernel)
     ]
     return dense(jnp.concatenate(shifted, -1), weight, bias)
+
+
+def attention_products(
+    queries: Float[Array, "... query head size"], keys: Float[Array, "... key head size"]
+) -> Float[Array, "... query key head"]:
+    return (queries[..., :, None, :, :] * keys[..., None, :, :, :]).sum(-1)
+
+
+def attention_sums(
+    weights: Float[Array, "... query key head"], values: Float[Array, "... key head size"]
+) -> Float[Array, "... query head size"]:
+    return (weights[..., None] * values[..., None, :, :, :]).sum(-3)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

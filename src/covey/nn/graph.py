@@ -54,10 +54,10 @@ class GraphLayer(eqx.Module):
         queries, keys, values = (split_heads(each, self.heads) for each in jnp.split(self.projection(x), 3, -1))
         if offsets is None or self.distance_slopes is None:
             return self._updated(x, weighted_values(attention_weights(queries, keys, hears), values))
-        distances = jnp.square(offsets).sum(-1)[..., None, :, :]
-        bias = with_leading_axes(self.distance_slopes[:, None, None], distances) * distances
+        distances = jnp.square(offsets).sum(-1, keepdims=True)
+        bias = with_leading_axes(self.distance_slopes, distances) * distances
         weights = attention_weights(queries, keys, hears, bias)
-        origins = jnp.einsum("...hls,...lsa->...lha", weights, offsets).reshape(*x.shape[:-1], -1)
+        origins = jnp.einsum("...lsh,...lsa->...lha", weights, offsets).reshape(*x.shape[:-1], -1)
         return self._updated(x, jnp.concatenate([weighted_values(weights, values), origins], -1))
 
     def _updated(self, x: Array, messages: Array) -> Array:

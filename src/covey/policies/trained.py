@@ -63,11 +63,12 @@ class TrainedPolicy:
 
     @property
     def agents(self) -> tuple[str, ...]:
+        """The agents that it plays for."""
         return self._spec.agents
 
     @property
     def steps(self) -> int:
-        """How long it had been trained."""
+        """The number of steps for which it was trained."""
         return self._file.steps
 
     @property
@@ -152,7 +153,7 @@ class TrainedPolicy:
             self._adapt_to(before)
 
     def _add_new_agents(self, agents: Iterable[Hashable]) -> None:
-        """For agents beyond those of training, if the weights do not depend on their number."""
+        """Make room for agents beyond those of training, if the weights do not depend on their number."""
         before = self._spec.roles
         new = [agent for agent in agents if isinstance(agent, str) and agent not in self._slots]
         roles = tuple(
@@ -176,7 +177,7 @@ class TrainedPolicy:
         return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
 
     def _slot(self, agent: Hashable) -> Slot | None:
-        """None for a key that is no agent, since an environment may add some."""
+        """An agent's slot. It is None for a key that is no agent, since an environment may add some."""
         name = agent_name(agent) or self._anonymous.setdefault(agent, anonymous_name(len(self._anonymous)))
         if name not in self._slots and (not isinstance(agent, str) or prefix(agent) in self._prefixes):
             raise InputError(f"This policy has no agent {name!r}. It was trained for {', '.join(self.agents[:12])}.")

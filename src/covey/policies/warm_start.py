@@ -92,7 +92,7 @@ class WarmStart:
             return self.file.playing(self.file.members[0].team).trained  # for agents with other names
 
     def _checkpoint(self) -> tuple[Arrays, int] | None:
-        """The arrays and the format of the one that was written with this policy, if the run still has it."""
+        """The arrays and the format of the checkpoint that was written with this policy, if the run still has it."""
         path = self.folder.checkpoint_path(self.file.steps)
         if not path.exists():
             return None

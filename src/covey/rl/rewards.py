@@ -1,4 +1,4 @@
-"""Running statistics of rewards: their scale, and whether a team's agree."""
+"""Running statistics of rewards: their scale, and whether team-mates' rewards agree."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self

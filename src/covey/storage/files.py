@@ -29,7 +29,7 @@ class Damaged(InputError):
 
 
 class CannotWrite(RunError):
-    """The disk or the path is at fault, so the same work can be tried again once that is mended."""
+    """The disk or the path is at fault, so the same work can be tried again once that is fixed."""
 
 
 @contextlib.contextmanager
@@ -67,7 +67,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 def cannot_write(path: Path, error: Exception) -> CannotWrite:
     cause = getattr(error, "strerror", None) or error
     return CannotWrite(
-        f"Cannot write {path}: {cause}. Make room on the disk, or mend the path. What was saved before is intact."
+        f"Cannot write {path}: {cause}. Make room on the disk, or correct the path. What was saved before is intact."
     )
 
 

@@ -91,7 +91,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, however that happens."""
+        """Keep other processes out. The system drops the lock when its process ends, however it ends."""
         lock = filelock.FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -109,7 +109,7 @@ class RunFolder:
             lock.release()
 
     def _remove_partial_files(self) -> None:
-        """Those of saves that were killed. The folder may hold the user's files too, so only Covey's names count."""
+        """Remove what killed saves left. The folder may hold the user's files too, so only Covey's names count."""
         for folder in (self.path, *(self.path / name for name in ("checkpoints", "kept", "replays"))):
             for partial in folder.glob(f"{PARTIAL_PREFIX}*"):
                 shutil.rmtree(partial, ignore_errors=True)
@@ -169,7 +169,7 @@ class RunFolder:
                 old.unlink()
 
     def load_checkpoint(self) -> tuple[Arrays, dict[str, Any]] | None:
-        """The newest that is sound, or None if the run never got as far as one. Damaged ones are set aside."""
+        """The newest sound checkpoint, or None if the run never got as far as one. Damaged ones are set aside."""
         damaged: dict[Path, Damaged] = {}
         for path in reversed(self._checkpoints()):
             try:

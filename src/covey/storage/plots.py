@@ -24,7 +24,7 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
             points = np.array([(row["steps"], row[name]) for row in rows if name in row]).reshape(-1, 2)
             axes.plot(*points.T, style, label=label, markersize=3, linewidth=1.2)
         axes.axhline(baseline, color="grey", linestyle="--", linewidth=1, label="random play")
-        axes.set_ylabel("return per agent" + f" ({side})" * (len(baselines) > 1), parse_math=False)
+        axes.set_ylabel("return per agent" + (f" ({side})" if len(baselines) > 1 else ""), parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].legend(frameon=False)
     panels[-1].set_xlabel("environment steps")

@@ -45,7 +45,7 @@ class Cell:
 
     @property
     def folder(self) -> str:
-        """Within the study's."""
+        """Its folder, within the study's."""
         return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
 
     @property
@@ -231,7 +231,7 @@ def values_to_try(key: str, values: Sequence[Any], kind: Any) -> list[Any]:
 
 
 def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, Any]:
-    """With each value in its setting's own type, so that 1e-3 and 0.001 are one request."""
+    """The config with each value in its setting's own type, so that 1e-3 and 0.001 are one request."""
     algo_values, env_values = config.pop("algo"), config.pop("env")
     run = RunSettings(**run_values(config)).given()
     if by_side(algo) is None and not is_saved(algo):  # type: ignore[arg-type]
@@ -318,7 +318,7 @@ def _types(options: Mapping[str, Option]) -> dict[str, Any]:
 
 
 def folder_name(label: str) -> str:
-    """Unlike labels get unlike names."""
+    """A folder's name for a label. Different labels get different names."""
     name = label.replace(" ", ",")
     if re.fullmatch(rf"\w[\w.,=+-]{{0,{_LONGEST_FOLDER_NAME}}}", name, re.ASCII):
         return name

@@ -85,7 +85,7 @@ def _task_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's own come first, since others, such as the size of replay, follow from them."""
+    """A run's settings. Its own come before the algorithm's, since some of those, like replay's size, follow."""
 
     def complete(team: str, name: str, stored: Mapping[str, Any]) -> Mapping[str, Any]:
         kind = built_in_algorithm(name) if config["origins"].get(team) == BUILT_IN else None

@@ -43,17 +43,17 @@ class TeamAssignment:
 
     @property
     def shape(self) -> RolloutShape:
-        """That of the learner with the largest rollouts."""
+        """The shape of the rollouts, which is that of the learner with the largest."""
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
     @property
     def scored_side(self) -> str:
-        """The first on which somebody learns."""
+        """The side whose return is the run's score: the first on which somebody learns."""
         learning = {agent for team, _ in self.learners for agent in team.agents}
         return next(side.name for side in self.env.sides if learning & set(side.agents))
 
     def prefix(self, team: Team) -> str:
-        """Of the team's metrics."""
+        """The prefix of the team's metrics, which is needed only if several teams learn."""
         return f"{team.name}/" if len(self.learners) > 1 else ""
 
     def init(self, key: PRNGKeyArray) -> ByTeam:
@@ -69,7 +69,7 @@ class TeamAssignment:
         return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in fixed}
 
     def messages(self, policies: Policies, memories: ByTeam) -> dict[str, Message]:
-        """By agent, in one environment. This runs outside the compiled loop."""
+        """What each agent has just sent, in one environment. This runs outside the compiled loop."""
         found = {}
         for team, _ in self.members:
             if said := jax.device_get(policies[team.name].messages(memories[team.name])):
@@ -80,7 +80,7 @@ class TeamAssignment:
     def act(
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, swapped: Any, training: bool
     ) -> tuple[ByTeam, Action, ByTeam]:
-        """Every team's move in one environment: new memories, the joint action, and the extras."""
+        """Let every team act in one environment. Gives the new memories, the joint action, and the extras."""
         step = self.side_swap.step(step, swapped) if self.side_swap else step
         new_memories, actions, extras = {}, [], {}
         for team, algorithm in self.members:
@@ -105,7 +105,7 @@ def act_in_evaluation(
 ) -> tuple[ByTeam, Action]:
     """The odd-numbered keys of an episode are its policies', and the even ones its environment's.
 
-    In self-play, the lowest bit of the episode's key says whether seats are swapped.
+    In self-play, the lowest bit of the episode's key says whether the sides are swapped.
     """
     noise = draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
     return assignment.act(policies, memories, step, noise, key_data[0] % 2 == 1, training=False)[:2]
@@ -118,7 +118,7 @@ def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:
 
 
 def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
-    """For one step of one environment."""
+    """Each team's noise for one step of one environment."""
     return {
         name: policies[name].noise(k) for name, k in zip(sorted(policies), split_key(key, len(policies)), strict=True)
     }

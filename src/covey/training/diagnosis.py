@@ -1,4 +1,4 @@
-"""What an iteration's numbers show to be wrong, said so that it names the cause."""
+"""Errors and warnings about an iteration's numbers, which name the cause."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
         if np.isinf(sizes).any():
             whose = _whose(np.isinf(sizes), agents)
             raise RunError(
-                f"By step {steps:,}, the environment's {source}{whose} was not finite (NaN or infinite). Mend the "
+                f"By step {steps:,}, the environment's {source}{whose} was not finite (NaN or infinite). Fix the "
                 "environment."
             )
     too_large = _too_large(stats, agents)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -95,7 +96,8 @@ class CompiledEvaluator(Evaluator):
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
     ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
         most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
-        size = -(-episodes // -(-episodes // most))
+        batches = math.ceil(episodes / most)
+        size = math.ceil(episodes / batches)
         for first in range(0, episodes, size):
             running, metrics = self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
             if not self._env.time_limit and np.max(np.asarray(running.length)) >= self._env.longest_episode:
@@ -127,7 +129,7 @@ class CompiledEvaluator(Evaluator):
 
 
 class HostedEvaluator(Evaluator):
-    """It has instances of its own, so that it cannot disturb training."""
+    """It plays instances of the environment that are its own, so that it cannot disturb training."""
 
     def __init__(
         self, env: HostedEnv, assignment: TeamAssignment, workers: int, timeout: float, most: int = _HOSTED_BATCH

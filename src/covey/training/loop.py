@@ -1,4 +1,4 @@
-"""The loop: advance the run, and do what falls due.
+"""The training loop: advance the run, and report, evaluate and save it when each is due.
 
 All that can affect a result goes by steps. Only the pauses, and the default checkpoints, go by the clock.
 """

@@ -20,7 +20,7 @@ _SHARE = contextvars.ContextVar("share", default=_Share())  # noqa: B039
 
 @contextlib.contextmanager
 def sharing_memory(memory: int | None, ask: Callable[[int], None]) -> Iterator[None]:
-    """For a run among others. It takes `memory` to be free, and calls `ask` with its need before it allocates."""
+    """For a run that shares the machine. It takes `memory` to be free, and calls `ask` before it allocates."""
     token = _SHARE.set(_Share(memory, ask))
     try:
         yield

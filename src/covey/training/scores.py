@@ -42,7 +42,7 @@ class EpisodeTotals(NamedTuple):
 
 
 def groups(spec: EnvSpec) -> dict[str, tuple[str, ...]]:
-    """The sides, and then the roles that are a true part of one side."""
+    """The sides, and then the roles that make up only a part of one side."""
     sides = {side.name: side.agents for side in spec.sides}
     parts = {role.name: role.agents for role in spec.roles if any(set(role.agents) < set(s) for s in sides.values())}
     return sides | {name: agents for name, agents in parts.items() if name not in sides}
@@ -78,7 +78,7 @@ class Score:
 
 
 class Share(Score):
-    """Of episodes, each 0 or 1."""
+    """The share of episodes in which something happened. Each value is 0 or 1."""
 
     @property
     def ci95(self) -> tuple[float, float]:
@@ -113,12 +113,12 @@ class Evaluation:
     def of_both_sides(cls, first: Self, second: Self) -> Self:
         """From a policy's games on the first side, and on the second. Sides become "policy" and "opponent"."""
 
-        def policy_for(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
-            seats = dict(zip(sides, ("policy", "opponent"), strict=True))
-            return {re.sub(r"[^/]+$", lambda last: seats.get(last[0], last[0]), n): s for n, s in scores.items()}
+        def renamed(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
+            names = dict(zip(sides, ("policy", "opponent"), strict=True))
+            return {re.sub(r"[^/]+$", lambda last: names.get(last[0], last[0]), n): s for n, s in scores.items()}
 
         def joined(a: Mapping[str, Score], b: Mapping[str, Score]) -> dict[str, Score]:
-            a, b = policy_for(a, first.teams), policy_for(b, list(first.teams)[::-1])
+            a, b = renamed(a, first.teams), renamed(b, list(first.teams)[::-1])
             return {name: Score(np.concatenate([a[name].values, b[name].values])) for name in a if name in b}
 
         lengths = Score(np.concatenate([first.lengths.values, second.lengths.values]))
@@ -127,15 +127,17 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
-        """The first side's."""
+        """The mean return of the first side."""
         return next(iter(self.teams.values())).mean
 
     @property
     def ci95(self) -> tuple[float, float]:
+        """The 95% interval of `mean_return`."""
         return next(iter(self.teams.values())).ci95
 
     @property
     def episodes(self) -> int:
+        """The number of episodes that were played."""
         return len(self.lengths.values)
 
     @property
@@ -158,6 +160,8 @@ class Evaluation:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """The means and the intervals, as `covey eval --json` prints them."""
+
         def summary(score: Score, key: str) -> dict[str, Any]:
             mean, *interval = (None if math.isnan(x) else x for x in (score.mean, *score.ci95))
             return {key: mean, "ci95": interval}

@@ -36,7 +36,7 @@ class RunSettings(EnvSettings):
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
-    self_play: bool = setting(False, "Train one policy, in both seats, against its own past versions.")
+    self_play: bool = setting(False, "Train one policy, on both sides, against its own past versions.")
     opponent_pool: int = setting(
         1,
         "Past versions that self-play keeps; 1 is a single opponent, which follows the learner when it wins.",

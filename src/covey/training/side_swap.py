@@ -1,4 +1,4 @@
-"""Self-play's swap of seats. In a swapped episode, the first side's slots show and move the second side's agents."""
+"""Self-play's swap of sides. In a swapped episode, the first side's slots show and move the second side's agents."""
 
 import dataclasses
 import itertools
@@ -46,21 +46,21 @@ class SideSwap:
 
     @cached_property
     def spec(self) -> EnvSpec:
-        """As the teams see it. The state, which cannot be swapped, gains a last entry that says whether they are."""
+        """The spec as the teams see it. The state cannot be swapped, so it gains an entry that says if sides are."""
         env = self.env
         return dataclasses.replace(
             env,
-            sides=tuple(Side(seat, side.agents) for seat, side in zip(_SIDES, env.sides, strict=True)),
+            sides=tuple(Side(name, side.agents) for name, side in zip(_SIDES, env.sides, strict=True)),
             state=env.state and dataclasses.replace(env.state, size=env.state.size + 1),
             metrics=tuple(self._metrics(dict.fromkeys(env.metrics, 0), np.asarray(False), np.where)),
         )
 
     def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
         own = (step.mask, step.reward, step.alive, step.acting, step.terminated, step.links)
-        *theirs, links = jax.tree.map(lambda x: x[self._partners], own)
+        *partners, links = jax.tree.map(lambda x: x[self._partners], own)
         if links.neighbours is not None:
             links = links._replace(neighbours=jnp.append(self._partners, -1)[links.neighbours])
-        mask, reward, alive, acting, terminated, links = select(swapped, (*theirs, links), own)
+        mask, reward, alive, acting, terminated, links = select(swapped, (*partners, links), own)
         state = step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped))
         observations = select(swapped, tuple(self._observation(step, p) for p in self.env.slices), step.observations)
         metrics = self._metrics(step.metrics, swapped, jnp.where)
@@ -68,11 +68,11 @@ class SideSwap:
         return TimeStep(observations, mask, reward, alive, acting, terminated, state, *flags, metrics, links)
 
     def actions(self, actions: Action, swapped: Bool[Array, ""]) -> Action:
-        """Either way, since a swap is its own inverse."""
+        """Swap the actions. The same function swaps them back."""
         return select(swapped, jax.tree.map(lambda x: x[self._partners], actions), actions)
 
     def episodes(self, episodes: EpisodeTotals, metrics: dict[str, Any]) -> tuple[EpisodeTotals, dict[str, Any]]:
-        """Finished episodes, of which the odd ones were swapped."""
+        """Swap the results of finished episodes, of which the odd ones were played with the sides swapped."""
         swapped = np.arange(len(episodes.length)) % 2 == 1
         returns, appeared = (np.where(swapped[:, None], x[:, self._partners], x) for x in episodes[:2])
         return EpisodeTotals(returns, appeared, episodes.length), self._metrics(metrics, swapped, np.where)
@@ -85,21 +85,21 @@ class SideSwap:
         return partners
 
     def _observation(self, step: TimeStep, place: slice) -> Any:
-        """Of the partners of one role."""
-        homes = [(role, member) for role, own in enumerate(self.env.roles) for member in range(len(own.agents))]
+        """The observations of the agents with whom one role's agents change places."""
+        places = [(role, member) for role, own in enumerate(self.env.roles) for member in range(len(own.agents))]
         pieces = []
-        for role, run in itertools.groupby((homes[slot] for slot in self._partners[place]), lambda home: home[0]):
+        for role, run in itertools.groupby((places[slot] for slot in self._partners[place]), lambda home: home[0]):
             members = tuple(member for _, member in run)
             pieces.append(jax.tree.map(lambda x, members=members: take_slots(x, members, 0), step.observations[role]))
         return concatenate(pieces)
 
     def _metrics(self, metrics: dict[str, Any], swapped: Any, where: Any) -> dict[str, Any]:
         """A pair such as kills/red and kills/blue becomes kills/learner and kills/opponent."""
-        policy_for = dict(metrics)
+        renamed = dict(metrics)
         for stem in dict.fromkeys(name.rpartition("/")[0] for name in metrics):
             names = [f"{stem}/{side.name}" for side in self.env.sides]
             if set(names) <= metrics.keys():
-                first, second = (policy_for.pop(name) for name in names)
-                policy_for[f"{stem}/{LEARNER}"] = where(swapped, second, first)
-                policy_for[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
-        return policy_for
+                first, second = (renamed.pop(name) for name in names)
+                renamed[f"{stem}/{LEARNER}"] = where(swapped, second, first)
+                renamed[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
+        return renamed

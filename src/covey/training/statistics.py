@@ -19,7 +19,7 @@ class RunStatistics:
     evaluated_steps: int = 0
     evaluation_cost: int = 0  # the steps that the last evaluation played
     best: float | None = None
-    handled_steps: int = 0  # up to here, all that fell due has been done
+    handled_steps: int = 0  # the reports and evaluations that were due up to this step have been done
 
     def add(self, stats: Stats) -> None:
         """Take in a stack of iterations."""

@@ -1,4 +1,4 @@
-"""PettingZoo's two interfaces and Gymnasium's, behind one."""
+"""PettingZoo's two interfaces and Gymnasium's, behind one interface."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ class Game(ABC):
     def step(self, actions: dict[Hashable, Any]) -> Outcome: ...
 
     def possible_agents(self) -> list[Hashable]:
-        """Valid after a reset."""
+        """Every agent that can appear. Call it only after a reset."""
         declared = getattr(self.env, "possible_agents", None)
         return list(self.env.agents if declared is None else declared)
 

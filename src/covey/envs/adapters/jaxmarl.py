@@ -71,7 +71,7 @@ class JaxMarlEnv(Env):
         self.adapter = adapter.with_spec(
             state=self._state_space and ObservationCodec(self._state_space).spec,
             masked=adapter.spec.heads == 1 and self._has_masks(state),
-            metrics=tuple(dict.fromkeys([*self._info, *["won"] * self._is_smax])),
+            metrics=tuple(dict.fromkeys([*self._info, *(["won"] if self._is_smax else [])])),
         )
 
     @property

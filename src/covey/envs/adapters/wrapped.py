@@ -1,4 +1,4 @@
-"""A PettingZoo Parallel environment seen through a lens."""
+"""A PettingZoo Parallel environment seen through a task's wrapper."""
 
 import copy
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The one mapping between values in a space and a policy's arrays."""
+"""The mapping between values in a space and a policy's arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -26,7 +26,7 @@ class LinkDetector:
         self._agents = agents
         self._sizes: dict[str, set[int]] = {name: set() for name in _KEYS}  # with 0 for one that was missing
 
-    def look(self, infos: Iterable[Any]) -> None:
+    def observe(self, infos: Iterable[Any]) -> None:
         for info in infos:
             for name, sizes in self._sizes.items():
                 sizes.add(self._size(name, _entry(info, name)))

@@ -24,7 +24,7 @@ _TINTS = ((0.8, 0.15, 0.15), (0.1, 0.55, 0.2))
 
 
 class DigitsState(NamedTuple):
-    cards: Int[Array, " agent"]  # which picture each has or, with no pictures, which digit
+    shown: Int[Array, " agent"]  # which picture each has or, with no pictures, which digit
     colours: Int[Array, " agent"]
     time: Int[Array, ""]
     answers: Int[Array, " agent"]
@@ -54,51 +54,53 @@ class DigitGame(Task):
     @cached_property
     def spec(self) -> EnvSpec:
         seen = ObservationSpec(self.colours * _DIGITS)
-        if self._deck:
-            _, height, width = self._deck[0].shape
+        if self._pictures_and_digits:
+            _, height, width = self._pictures_and_digits[0].shape
             seen = ObservationSpec(0, (ImageSpec((height, width, self.colours)),))
         role = Role("agent", ("agent_0", "agent_1"), seen, ActionSpec((self.answers,)))
         return EnvSpec((role,), masked=True, links=LinkSpec(can_send=True))
 
     def reset(self, key: PRNGKeyArray) -> tuple[DigitsState, TimeStep]:
-        count = len(self._deck[1]) if self._deck else _DIGITS
-        cards, colours = jnp.divmod(jax.random.randint(key, (2,), 0, count * self.colours), self.colours)
-        deal = DigitsState(cards, colours, jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.int32))
-        return deal, self._timestep(deal, jnp.zeros(()))
+        count = len(self._pictures_and_digits[1]) if self._pictures_and_digits else _DIGITS
+        shown, colours = jnp.divmod(jax.random.randint(key, (2,), 0, count * self.colours), self.colours)
+        state = DigitsState(shown, colours, jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.int32))
+        return state, self._timestep(state, jnp.zeros(()))
 
     def step(self, state: DigitsState, actions: Action, key: PRNGKeyArray) -> tuple[DigitsState, TimeStep]:
-        deal = state._replace(time=state.time + 1, answers=actions.discrete[:, 0])
-        digits = jnp.asarray(self._deck[1])[deal.cards] if self._deck else deal.cards
-        return deal, self._timestep(deal, self.reward(digits, deal.colours, deal.answers) * (deal.time == self.length))
+        state = state._replace(time=state.time + 1, answers=actions.discrete[:, 0])
+        digits = jnp.asarray(self._pictures_and_digits[1])[state.shown] if self._pictures_and_digits else state.shown
+        return state, self._timestep(
+            state, self.reward(digits, state.colours, state.answers) * (state.time == self.length)
+        )
 
     def render(self, state: DigitsState) -> NDArray[np.uint8]:
         canvas = Canvas(-1, 1)
-        for x, card, colour, answer in zip((-0.5, 0.5), state.cards, state.colours, state.answers, strict=True):
+        for x, shown_index, colour, answer in zip((-0.5, 0.5), state.shown, state.colours, state.answers, strict=True):
             tint = _TINTS[colour] if self.colours > 1 else (0, 0, 0)
             canvas.square((x, 0.2), 0.42, (0.95, 0.95, 0.93))
-            if self._deck:
-                canvas.stamp((x, 0.2), 0.4, self._deck[0][card], tint)
+            if self._pictures_and_digits:
+                canvas.stamp((x, 0.2), 0.4, self._pictures_and_digits[0][shown_index], tint)
             else:
-                canvas.label((x, 0.2), str(card), 0.6, tint)
+                canvas.label((x, 0.2), str(shown_index), 0.6, tint)
             if state.time == self.length:
                 canvas.label((x, -0.4), f"answers {answer}", 0.12)
         canvas.caption([f"Step {state.time + 1} of {self.length}" if state.time < self.length else "The end"])
         return canvas.pixels()
 
     @cached_property
-    def _deck(self) -> tuple[NDArray[np.uint8], NDArray[np.int32]] | None:
+    def _pictures_and_digits(self) -> tuple[NDArray[np.uint8], NDArray[np.int32]] | None:
         return read_digits(Path(self.images), Path(self.labels) if self.labels else None) if self.images else None
 
-    def _timestep(self, deal: DigitsState, reward: Array) -> TimeStep:
-        if self._deck:
-            channels = jax.nn.one_hot(deal.colours, self.colours, dtype=jnp.uint8)
-            pictures = jnp.asarray(self._deck[0])[deal.cards, ..., None] * channels[:, None, None]
+    def _timestep(self, state: DigitsState, reward: Array) -> TimeStep:
+        if self._pictures_and_digits:
+            channels = jax.nn.one_hot(state.colours, self.colours, dtype=jnp.uint8)
+            pictures = jnp.asarray(self._pictures_and_digits[0])[state.shown, ..., None] * channels[:, None, None]
             seen = Observation(jnp.zeros((2, 0)), (pictures,))
         else:
-            seen = Observation(jax.nn.one_hot(deal.colours * _DIGITS + deal.cards, self.colours * _DIGITS))
-        answering = deal.time == self.length - 1
+            seen = Observation(jax.nn.one_hot(state.colours * _DIGITS + state.shown, self.colours * _DIGITS))
+        answering = state.time == self.length - 1
         mask = jnp.tile(answering | (jnp.arange(self.answers) == 0), (2, 1))
-        return self.timestep([seen], mask=mask, reward=reward, terminal=deal.time == self.length, can_send=~answering)
+        return self.timestep([seen], mask=mask, reward=reward, terminal=state.time == self.length, can_send=~answering)
 
 
 class ColourDigit(DigitGame):

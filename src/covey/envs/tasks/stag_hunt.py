@@ -25,7 +25,7 @@ _CATCH_REWARD = 10.0
 
 
 class Grid(NamedTuple):
-    """Agents first, then prey."""
+    """The state of the grid. Its arrays have the agents first, and then the prey."""
 
     cells: Int[Array, "body 2"]  # row, column
     present: Bool[Array, " body"]

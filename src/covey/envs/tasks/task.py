@@ -10,7 +10,7 @@ from covey.core.settings import Settings
 class Task(Settings, Env):
     """A compiled environment whose settings are its `--env.*` options."""
 
-    opponent: ClassVar[str] = "random"  # against which self-play is measured
+    opponent: ClassVar[str] = "random"  # the script against which self-play is evaluated
 
     def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self | None:
         """This task with the options under which each role has this number of agents, and this size of observation.
@@ -20,5 +20,5 @@ class Task(Settings, Env):
         return None
 
     def as_trained(self) -> Env:
-        """The form that policies meet. If it is another, its `wrapper` names what leads there from this one."""
+        """The environment that policies are trained on. If it is not this one, its `wrapper` turns this one into it."""
         return self

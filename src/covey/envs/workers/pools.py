@@ -18,7 +18,7 @@ from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
 from covey.envs.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
 from covey.envs.spaces.rows import Rows, float_arrays
 
-# An order is one of these, or a seed to reset with.
+# A command is one of these, or a seed to reset with.
 STEP, REST = -1, -2
 
 _SECONDS_TO_CLOSE = 3.0
@@ -32,7 +32,7 @@ class Pool(ABC):
     def advance(
         self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
     ) -> None:
-        """Carry out one order for each instance, and leave the results in `rows`."""
+        """Carry out one command for each instance, and leave the results in `rows`."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -81,7 +81,7 @@ class LocalPool(Pool):
 
 
 class WorkerPool(Pool):
-    """Workers are fresh interpreters: they load neither JAX nor the main script, which so needs no guard."""
+    """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard."""
 
     def __init__(self, env: HostedEnv, count: int, workers: int, timeout: float) -> None:
         import cloudpickle

@@ -1,4 +1,4 @@
-"""A worker process: a `LocalPool` that takes its orders from a socket."""
+"""A worker process: a `LocalPool` that takes its commands from a socket."""
 
 import contextlib
 import os

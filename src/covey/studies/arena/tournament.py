@@ -51,7 +51,7 @@ class Arena:
 
     @property
     def standings(self) -> list[Standing]:
-        """The best first."""
+        """Each player's rating and results, the best first."""
         rows = []
         for name, rating, half in zip(self.names, *map(np.ndarray.tolist, fit_ratings(self.points)), strict=True):
             outcomes = np.concatenate([self.outcomes(name, other) for other in self.names if other != name])

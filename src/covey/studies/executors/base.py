@@ -68,14 +68,14 @@ class Executor(ABC):
             self._running[job.folder] = job, self._start(job)
         time.sleep(_SECONDS_BETWEEN_POLLS)
         for job, attempt in list(self._running.values()):
-            if (job_outcome := attempt.poll()) is None:
+            if (outcome := attempt.poll()) is None:
                 continue
             del self._running[job.folder]
-            if job_outcome.state == "lost" and not self._leaving and self._attempts[job.folder] < _MOST_ATTEMPTS:
-                log.warning(f"{job.folder} goes on from its last checkpoint. {job_outcome.message}")
+            if outcome.state == "lost" and not self._leaving and self._attempts[job.folder] < _MOST_ATTEMPTS:
+                log.warning(f"{job.folder} goes on from its last checkpoint. {outcome.message}")
                 self._waiting.appendleft(job)
             else:
-                yield job, job_outcome._replace(state="failed") if job_outcome.state == "lost" else job_outcome
+                yield job, outcome._replace(state="failed") if outcome.state == "lost" else outcome
 
     def __enter__(self) -> Self:
         return self

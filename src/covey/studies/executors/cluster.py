@@ -19,7 +19,7 @@ from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.executors.shipping import FileBundle, portable
 from covey.studies.final_scores import FINAL
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_POLLS = 0.5
 _SECONDS_TO_CONNECT = 5
 
 
@@ -28,12 +28,12 @@ class FolderChanges(NamedTuple):
 
     changed: dict[str, bytes]
     names: list[str]  # of all that it holds
-    job_outcome: JobOutcome | None
+    outcome: JobOutcome | None
     log: bytes
 
 
 class RayActor:
-    """The actor."""
+    """Runs one job's process on a node, and reports what changes in its run folder."""
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="covey-")
@@ -51,24 +51,22 @@ class RayActor:
         variables |= {} if use_gpu else {"JAX_PLATFORMS": "cpu"}
         self._process = JobProcess(job, self._folder, threads, None, cwd, variables)
 
-    def look(self, stop: bool) -> FolderChanges:
+    def next_poll(self, stop: bool) -> FolderChanges:
         assert self._process is not None
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_SECONDS_BETWEEN_POLLS)
         if stop:
             self._process.stop()
         elif self._process.waits():
             self._process.admit()
-        job_outcome, stamps, changed = self._process.poll(), _stamps(self._folder), dict[str, bytes]()
+        outcome, stamps, changed = self._process.poll(), _stamps(self._folder), dict[str, bytes]()
         # A checkpoint is read before the metrics, which must reach at least as far.
         for name in sorted(stamps, key=_order, reverse=True):
             if stamps[name] != self._stamps.get(name) or (changed and name == "metrics.jsonl"):
                 with contextlib.suppress(FileNotFoundError):
                     changed[name] = (self._folder / name).read_bytes()
         self._stamps, log = stamps, self._process.log
-        news = FolderChanges(
-            changed, list(stamps), job_outcome, log.read_bytes() if job_outcome and log.exists() else b""
-        )
-        if job_outcome:
+        news = FolderChanges(changed, list(stamps), outcome, log.read_bytes() if outcome and log.exists() else b"")
+        if outcome:
             self._scratch.cleanup()
         return news
 
@@ -132,9 +130,9 @@ class _Remote:
             return self._end(JobOutcome("lost", f"Its worker was lost ({str(error).strip().splitlines()[-1]})"))
         if news:
             self._take(news)
-            if news.job_outcome:
-                return self._end(news.job_outcome)
-        self._started, self._answer = True, self._actor.look.remote(self._stopping)
+            if news.outcome:
+                return self._end(news.outcome)
+        self._started, self._answer = True, self._actor.next_poll.remote(self._stopping)
         return None
 
     def stop(self) -> None:
@@ -149,13 +147,13 @@ class _Remote:
         for name in self._on_node - set(news.names):  # what the run removed there, such as an old checkpoint
             (folder / name).unlink(missing_ok=True)
         self._on_node = set(news.names)
-        if news.job_outcome:
+        if news.outcome:
             self._job.log.unlink(missing_ok=True)
             _write(folder.parent, {self._job.log.name: news.log} if news.log else {})
 
-    def _end(self, job_outcome: JobOutcome) -> JobOutcome:
+    def _end(self, outcome: JobOutcome) -> JobOutcome:
         self.kill()
-        return job_outcome
+        return outcome
 
 
 def _connect(ray: Any, address: str) -> None:
@@ -184,7 +182,7 @@ def _require_outside_address(ray: Any, tensor: str) -> None:
 
 
 def _is_listening(host: str, tensor: str) -> None:
-    """Where nothing listens, Ray itself would try for many minutes."""
+    """This is checked first because, where nothing listens, Ray itself would try for many minutes."""
     socket.create_connection((host, int(tensor)), _SECONDS_TO_CONNECT).close()
 
 
@@ -211,7 +209,7 @@ def _stamps(folder: Path) -> dict[str, Any]:
 
 
 def _order(name: str) -> int:
-    """In which to write a run's files, so that it can be resumed after any of them."""
+    """The order in which to write a run's files, so that it can be resumed after any of them."""
     ranks = {"config.toml": 0, "metrics.jsonl": 1, "checkpoints": 2, FINAL: 4}
     return ranks.get(name.partition("/")[0], 3)
 

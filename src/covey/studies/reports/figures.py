@@ -32,7 +32,7 @@ _LABEL_WIDTH = 44
 
 
 def curves(results: Results, task: str) -> Figure:
-    """Against steps and against time. Evaluations are drawn where there are enough, and else training episodes."""
+    """Learning curves against steps and time: of evaluations if there are enough, or else of training episodes."""
     group, metric = results.groups[task], results.metric
     runs = [run for own in group.values() for run in own]
     evaluated = any(run.config.get("self_play") for run in runs) or all(
@@ -43,7 +43,9 @@ def curves(results: Results, task: str) -> Figure:
     styles = _styles(results, {method: iqm(results.scores(task, method)) for method in group})
     for axes, clock in zip(panels, ("steps", "seconds"), strict=True):
         for method, style in styles.items():
-            if lines := [c for run in group[method] if len(c := _curve(run, metric, "eval/" * evaluated, clock))]:
+            if lines := [
+                c for run in group[method] if len(c := _curve(run, metric, ("eval/" if evaluated else ""), clock))
+            ]:
                 start, end = max(line[0, 0] for line in lines), min(line[-1, 0] for line in lines)
                 x = np.linspace(min(start, end), end, _POINTS if start < end else 1)
                 seeds = np.array([np.interp(x, *line.T) for line in lines])
@@ -58,7 +60,7 @@ def curves(results: Results, task: str) -> Figure:
 
 
 def profiles(results: Results) -> Figure | None:
-    """On one task in its own units, and on several in normalised ones."""
+    """Performance profiles: on one task in its own units, and on several in normalised ones."""
     if len(results.normalised) < 2:
         return None
     task, *others = results.groups
@@ -83,7 +85,7 @@ def _curve(run: Result, metric: str, prefix: str, clock: str) -> Any:
 
 
 def _styles(results: Results, scores: dict[str, float]) -> dict[str, dict[str, Any]]:
-    """The best first. A method keeps its colour from figure to figure, and beyond ten the rest are grey."""
+    """Each method's line style, the best first. It is the same in every figure, and grey beyond the tenth."""
     ranked = sorted(scores, key=lambda method: -scores[method])
     palette: Sequence[str] = results.methods if len(results.methods) <= MOST_CURVES else ranked[:MOST_CURVES]
     return {

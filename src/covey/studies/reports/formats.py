@@ -72,7 +72,7 @@ class Table(NamedTuple):
         return list(zip(self.header, self.rows[0], strict=True))
 
     def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-        header = [name + " (95% interval)" * isinstance(cell, Estimate) for name, cell in self._columns]
+        header = [name + (" (95% interval)" if isinstance(cell, Estimate) else "") for name, cell in self._columns]
         places = [_decimal_places(column) for column in zip(*self.rows, strict=True)]
         shown = [header, *(list(map(_shown, row, places)) for row in self.rows)]
         lines = [[escape(one_line(cell)) for cell in row] for row in shown]
@@ -117,7 +117,7 @@ def _shown(cell: Any, places: int) -> str:
 
 
 def _for_spreadsheets(cell: Any) -> Any:
-    """They run a cell that starts like a formula."""
+    """Escape a cell that starts like a formula, which a spreadsheet would run."""
     if isinstance(cell, str):
-        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + one_line(cell)
+        return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(cell)
     return "" if math.isnan(cell) else cell

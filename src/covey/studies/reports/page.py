@@ -83,9 +83,9 @@ def report(
                 for each, kind in zip(names, ("methods", "tasks"), strict=True)
             )
         ),
-        summary=", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items()) + ".",
+        summary=", ".join(f"{count} {kind}{('s' if count > 1 else '')}" for kind, count in counts.items()) + ".",
         contents=" ".join(f'<a href="#s{i}">{title}</a>' for i, title in enumerate(sections)),
-        body=f'<ul class="warnings">{cautions}</ul>' * bool(cautions)
+        body=(f'<ul class="warnings">{cautions}</ul>' if cautions else "")
         + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
     )
     write_file(page, text)
@@ -102,7 +102,7 @@ class _Writer:
     written: list[str] = field(default_factory=list)
 
     def remove_stale_files(self) -> None:
-        """Those that the last report wrote and this one did not, unless somebody has changed them since."""
+        """Remove the files that the last report wrote and this one did not, unless they have been changed since."""
         with contextlib.suppress(OSError, ValueError, AttributeError):
             earlier = json.loads((self.folder / _WRITTEN).read_bytes())
             for path in self.folder.iterdir():
@@ -115,8 +115,8 @@ class _Writer:
         results = self.results
         sides = {run.final["against"] for run in results.runs if run.final.get("against")}
         about = "Each run's last policy, on episodes that its training never saw."
-        about += f" A return is the {UNIT}, for the first side that learned." * (results.metric == "return")
-        about += f" Self-play is scored against {' and '.join(sorted(sides))}, on both sides." * bool(sides)
+        about += f" A return is the {UNIT}, for the first side that learned." if results.metric == "return" else ""
+        about += f" Self-play is scored against {' and '.join(sorted(sides))}, on both sides." if sides else ""
         yield "Final scores", self._table("final", final_table(results), f"{about} {_INTERVALS}")
         about = "On each task, the worst run in this report scores 0 and the best 1."
         yield "Over all tasks", self._table("overall", overall_table(results), about)
@@ -145,7 +145,7 @@ class _Writer:
         for suffix, write in (("csv", Table.as_csv), ("md", Table.as_markdown), ("tex", Table.as_latex)):
             write_file(self.folder / f"{name}.{suffix}", write(table))
             self.written.append(f"{name}.{suffix}")
-        return f"<p>{escape(about)}</p>" * bool(about) + table.as_html()
+        return (f"<p>{escape(about)}</p>" if about else "") + table.as_html()
 
     def _figure(self, name: str, figure: Figure, about: str) -> str:
         with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
@@ -158,7 +158,7 @@ class _Writer:
         return f'<img class="figure" alt="{escape(about)}" src="{source}">'
 
     def _replays(self, most: int) -> str:
-        """The run of middling score, for the best method of each task first."""
+        """A replay of each method's median run, starting with the best method of each task."""
         results, chosen = self.results, list[tuple[int, Result]]()
         for group in results.groups.values():
             middles = [sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in group.values()]
@@ -173,7 +173,7 @@ class _Writer:
                 failures.setdefault(str(error), []).append(f"{run.method} on {run.task}")
         shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(films)}</div>'
         causes = [escape(f"There is none for {first_few(names)}. {cause}") for cause, names in failures.items()]
-        return shown * bool(films) + "".join(f"<p>{cause}</p>" for cause in causes)
+        return (shown if films else "") + "".join(f"<p>{cause}</p>" for cause in causes)
 
     def _settings(self) -> Iterator[str]:
         for task, group in self.results.groups.items():

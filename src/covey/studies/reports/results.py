@@ -52,7 +52,7 @@ class Results:
 
     @cached_property
     def groups(self) -> dict[str, dict[str, list[Result]]]:
-        """By task, and then by method."""
+        """The runs, by task and then by method."""
         groups: dict[str, dict[str, list[Result]]] = {}
         for run in self.runs:
             groups.setdefault(run.task, {}).setdefault(run.method, []).append(run)
@@ -143,7 +143,7 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
         raise InputError(
             f"No run has finished: {first_few(unfinished)}. Continue with `covey resume`, or the same study."
         )
-    notes += [f"Left out, as failed or unfinished: {first_few(unfinished)}."] * bool(unfinished)
+    notes += [f"Left out, as failed or unfinished: {first_few(unfinished)}."] if unfinished else []
     notes += assign_labels(runs)
     results = Results(
         sorted(runs, key=lambda run: (run.task, run.method, run.seed)), metric, list(dict.fromkeys(notes))
@@ -154,7 +154,7 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
 
 
 def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
-    """With their records, if they are a study's. Of a search, only the check counts."""
+    """The runs under `path`, each with its record if it is a study's. In a search, only the final check counts."""
     path = path.resolve()
     if (path / "config.toml").is_file() and ((path / "metrics.jsonl").exists() or (path / "checkpoints").exists()):
         records = read_manifest(path.parents[2]) if len(path.parents) > 2 else {}
@@ -178,7 +178,7 @@ def _final(
     episodes: int,
     notes: list[str],
 ) -> dict[str, Any] | None:
-    """The run's final score, or what stands in for it, of which `notes` are then told."""
+    """The run's final score, or a stand-in for it, which is then explained in `notes`."""
     stored = read_final_score(folder.path)
     stored = stored if stored and stored["steps"] == steps else None
     if stored and episodes <= max(stored["episodes"], DEFAULT_EPISODES):

@@ -1,4 +1,4 @@
-"""Statistics over the runs of a method, as Agarwal et al. 2021 recommend, with intervals mended for few seeds.
+"""Statistics over the runs of a method, as Agarwal et al. 2021 recommend, with intervals corrected for few seeds.
 
 Scores come as an array for each task, with runs on its first axis.
 """
@@ -18,7 +18,7 @@ _Z = float(stats.norm.ppf(1 - _TAIL))
 
 
 class Estimate(NamedTuple):
-    """With a 95% interval, which is NaN where there are too few runs for one."""
+    """A value with a 95% interval, which is NaN where there are too few runs for one."""
 
     value: Any
     low: Any

@@ -38,7 +38,7 @@ from covey.training.jax_settings import in_32_bits
 
 _STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
 _FRESH = 1_000_000  # how far the check's seeds lie from the search's
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_POLLS = 0.5
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,12 @@ def tune(
     with in_32_bits():
         plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), SettingsLayer(), encoder)
     if metric != "return" and metric not in (
-        known := plan.evaluation_assignment.env.metrics + ("wins",) * plan.settings.self_play
+        known := plan.evaluation_assignment.env.metrics + (("wins",) if plan.settings.self_play else ())
     ):
         raise InputError(f"This task reports no {metric!r}. Choose --metric from: {', '.join(['return', *known])}.")
-    prefixes = {f"{team.name}." * isinstance(plan.players, dict): algo for team, algo in plan.assignment.learners}
+    prefixes = {
+        (f"{team.name}." if isinstance(plan.players, dict) else ""): algo for team, algo in plan.assignment.learners
+    }
     space = make_space(prefixes, search, [plain_key(key) for key in flattened(given.algo)])
     (base,) = make_cells(
         {"algos": [algo], "envs": [env], "seeds": 1, **given.run, "algo": given.algo, "env": given.env}
@@ -146,14 +148,14 @@ class _Search:
         """Gives the best trial's number and settings."""
         self._load(prune)
         say(self.quiet, "Searching " + "; ".join(f"{name} {dimension}" for name, dimension in self.space.items()) + ".")
-        look = 0.0
+        next_poll = 0.0
         while len(self.executor) or self._wants(trials):
             while len(self.executor) < self.executor.slots() and self._wants(trials):
                 self._ask()
             for job, job_outcome in self.executor.outcomes():
                 self._tell(job, job_outcome)
-            if time.monotonic() > look:
-                look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            if time.monotonic() > next_poll:
+                next_poll = time.monotonic() + _SECONDS_BETWEEN_POLLS
                 for job, trial in self._open.values():
                     if job.folder not in self._pruned and self._report(job, trial) and trial.should_prune():
                         self._pruned.add(job.folder)

@@ -19,7 +19,8 @@ class Collector(ABC):
         """Compile an iteration, and give the bytes of working memory that it needs beyond the state."""
 
     @abstractmethod
-    def start(self) -> RunState: ...
+    def start(self) -> RunState:
+        """The state of a new run, with every environment reset."""
 
     @abstractmethod
     def advance(
@@ -27,7 +28,8 @@ class Collector(ABC):
     ) -> tuple[RunState, Stats | None]:
         """Run whole iterations until `steps` more are taken, but at most `iterations`. Their stats are stacked.
 
-        `state` is used up, unless this raises or gives no stats, which it does when interrupted before one is whole.
+        The buffers of `state` are donated, unless this raises or gives no stats. It gives none if it is interrupted
+        before one iteration is whole.
         """
 
     def snapshot(self) -> dict[str, NDArray[Any]]:

@@ -24,7 +24,7 @@ from covey.training.seeds import derive_key, derive_seed
 
 
 class ActionLog(NamedTuple):
-    """How each environment got to where it is. It cannot be saved, but its episode can be played again."""
+    """The actions that led each environment to where it is. An environment cannot be saved, but it can be replayed."""
 
     episodes: NDArray[np.int64]  # which episode it is in
     times: NDArray[np.int64]  # how many steps it has taken in it
@@ -158,7 +158,7 @@ class HostedCollector(Collector):
         discrete, continuous = (np.pad(array, [(1, 0)] + [(0, 0)] * 3) for array in action_log[2:])
         for t in range(len(discrete)):
             going = (starts < t) & ~pool.rows.step.last
-            if spec.masked:  # an environment that has gone astray may refuse the recorded action
+            if spec.masked:  # an environment that has diverged may refuse the recorded action
                 legal = np.take_along_axis(pool.rows.step.mask, discrete[t][..., None], -1)
                 going &= (legal[..., 0].all(-1) | ~pool.rows.step.acting).all(-1)
                 starts = np.where((starts < t) & ~going, len(discrete), starts)

@@ -44,7 +44,7 @@ class Sight(NamedTuple):
 
 
 class Features(NamedTuple):
-    """With `mirror`, left and right change places, so that blue sees the war as red does."""
+    """With `mirror`, left and right change places, so that blue sees the field as red does."""
 
     view: str
     minimap: bool
@@ -72,7 +72,7 @@ class Features(NamedTuple):
             image = xp.stack(planes, axis=-1).astype(np.float32)
             return Observation(xp.concatenate(rest, axis=1).astype(np.float32), (image,))
         near, far = sight.cells[:, :NEAR_CELLS], sight.cells[:, NEAR_CELLS:].reshape(count, _SECTORS, -1)
-        # A weak enemy is the brighter, since it is the one to strike.
+        # A weak enemy gets a larger value, since it is the one to attack.
         parts = [xp.maximum(near, 0) / 2, xp.where(near < 0, 1.5 + near / 2, 0)]
         counts = xp.where(far < 0, 1 << _COUNT_BITS, (far > 0) & (far < WALL)).sum(-1)  # enemies and friends in one sum
         parts += [(counts & (1 << _COUNT_BITS) - 1) / 4, (counts >> _COUNT_BITS) / 4]

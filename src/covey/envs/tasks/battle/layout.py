@@ -1,5 +1,7 @@
 """The fixed facts of the battle: its actions, its window and where the armies start."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,11 +26,13 @@ def _mirrored(offsets: NDArray[np.int_]) -> NDArray[np.int_]:
     return np.array([offsets.tolist().index([-x, y]) for x, y in offsets.tolist()])
 
 
-MIRRORED = np.concatenate([_mirrored(MOVES), len(MOVES) + _mirrored(ATTACKS)])  # each action, with left for right
+MIRRORED = np.concatenate(
+    [_mirrored(MOVES), len(MOVES) + _mirrored(ATTACKS)]
+)  # each action, with left and right exchanged
 
 
 def starting_cells(size: int) -> NDArray[np.int32]:
-    """As [agent, (x, y)], red first."""
+    """Where the agents start, as [agent, (x, y)], with red's first."""
     side = 2 * (size // 5)
     top = (size - side) // 2
 
@@ -42,4 +46,4 @@ def starting_cells(size: int) -> NDArray[np.int32]:
 
 def bin_size(size: int) -> int:
     """The cells along a side of one entry of the minimap."""
-    return -(-size // WINDOW)
+    return math.ceil(size / WINDOW)

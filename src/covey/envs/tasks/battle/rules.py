@@ -1,5 +1,6 @@
 """One step of the battle. The original resolves agents one at a time; sweeping until nothing changes gives the same."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _SMALLEST_BANDED_MAP, _BAND_MARGIN = 100, 4
 
 
 class Armies(NamedTuple):
-    """Red's agents, then blue's."""
+    """All agents of both armies, with red's first."""
 
     cells: Int[Array, "agent 2"]  # x, y
     hp: Float[Array, " agent"]
@@ -81,11 +82,11 @@ def move(armies: Armies, actions: Int[Array, " agent"], size: int) -> Armies:
 
 
 def _move_turns(x: Int[Array, " agent"], size: int) -> Int[Array, " agent"]:
-    """By id; but on a large map the original first moves those deep inside each of its vertical bands."""
+    """The order of the moves: by id, but on a large map MAgent2 first moves those deep inside its vertical bands."""
     ids = jnp.arange(len(x))
     if size < _SMALLEST_BANDED_MAP:
         return ids
-    width = -(-size // (16 if size > 1000 else 8))
+    width = math.ceil(size / (16 if size > 1000 else 8))
     band, inside = jnp.divmod(x, width)
     return jnp.where((inside >= _BAND_MARGIN) & (inside <= width - _BAND_MARGIN), band, 16) * len(x) + ids
 

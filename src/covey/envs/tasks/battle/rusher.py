@@ -34,7 +34,7 @@ class Rusher(Script):
 
     def play(self, team: Team, step: TimeStep) -> Action:
         assert step.state is not None
-        bodies, swapped = jnp.split(step.state.vector, [3 * team.env.size])  # self-play adds whether seats are swapped
+        bodies, swapped = jnp.split(step.state.vector, [3 * team.env.size])  # self-play adds whether sides are swapped
         blue = swapped.any() != (team.slots[0] > 0)
         cells = bodies.reshape(2, team.size, 3)[..., :2].astype(jnp.int32)
         own, theirs = jnp.where(blue, cells[::-1] * np.array([[[-1, 1]]]), cells)

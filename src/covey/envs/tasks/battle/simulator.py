@@ -93,7 +93,7 @@ class BattleSimulator(Task):
         return random_below(key, (count,), 2**30 >> count.bit_length()) * count + jnp.arange(count)
 
     def fight(self, field: BattleState, actions: Int[Array, " agent"], ranks: Int[Array, " agent"]) -> BattleState:
-        """`ranks` order the attacks."""
+        """The state after one step of attacks and moves. The attacks are made in the order of their `ranks`."""
         armies, blows = attack(field.armies, actions, ranks, self.map_size)
         # Summed in float32 in the original's order, so that they agree to the bit.
         options = (self.step_reward, self.attack_penalty, self.dead_penalty, self.attack_opponent_reward)
@@ -104,7 +104,7 @@ class BattleSimulator(Task):
         return BattleState(move(armies, actions, self.map_size), field.armies.alive, actions, rewards, field.left - 1)
 
     def outcome(self, field: BattleState) -> dict[str, Any]:
-        """All of a step but what is seen."""
+        """The arguments of `timestep`, apart from the observations and the state."""
         fallen = (~field.armies.alive).reshape(2, -1)
         return {
             "reward": field.rewards[0],
@@ -144,12 +144,12 @@ class BattleSimulator(Task):
         local *= IN_SIGHT[None, ..., None]
         (maps, bins), observations = self.minimaps(field), []
         here = jax.nn.one_hot(bins[:, 1], WINDOW)[:, :, None] * jax.nn.one_hot(bins[:, 0], WINDOW)[:, None]
-        constants = jnp.concatenate([self.extras(field), *[armies.cells / size] * self.minimap_mode], 1)
+        constants = jnp.concatenate([self.extras(field), *([armies.cells / size] if self.minimap_mode else [])], 1)
         for side, place in enumerate(self.spec.slices):
             planes = [local[place, ..., :1]]
             for army in (side, 1 - side):
                 planes.append(local[place, ..., 1 + 2 * army : 3 + 2 * army])
-                planes += [(maps[None, army] + here[place])[..., None]] * self.minimap_mode
+                planes += [(maps[None, army] + here[place])[..., None]] if self.minimap_mode else []
             planes.append(jnp.tile(constants[place, None, None], (1, WINDOW, WINDOW, 1)))
             observations.append(Observation(jnp.zeros((count // 2, 0)), (jnp.concatenate(planes, -1),)))
         state = Observation(jnp.zeros(0), (grid.swapaxes(0, 1),))

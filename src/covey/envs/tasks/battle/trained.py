@@ -1,4 +1,4 @@
-"""The battle as policies meet it: a chosen view, with blue's mirrored so that one policy can play either side."""
+"""The battle as policies are trained on it: a chosen view, mirrored for blue so that one policy plays either side."""
 
 import dataclasses
 import math
@@ -53,7 +53,7 @@ class TrainedBattle(Env):
         side = min(math.ceil(math.sqrt(count / _MELEE_DENSITY)), battle.map_size - 2)
         coin, shifts, ranks = jnp.split(jax.random.uniform(key, (5 + side * side,)), [1, 5])
         mixed = jnp.stack(jnp.divmod(jax.lax.top_k(ranks, count)[1], side), 1) + (battle.map_size - side) // 2
-        # Or a policy would learn one way for the ranks to meet, and lose to any other.
+        # The armies are shifted at random, or a policy would learn one way for them to meet, and lose to any other.
         shifts = (3 * shifts.reshape(2, 2)).astype(jnp.int32) + np.array([[0, -1], [-2, -1]])
         cells = select(coin[0] < battle.melee, mixed, shifts.repeat(count // 2, 0) + battle.start)
         field = battle.deployed(cells, min(battle.training_cycles, battle.max_cycles))

@@ -51,7 +51,7 @@ class BattleWrapper(TaskWrapper):
         for side, sight in sights.items():
             vectors, images = self._features(sight, mirror=bool(side))
             for i, agent in enumerate(names[side]):
-                parts = [vectors[i]] * bool(vectors.size) + [image[i] for image in images]
+                parts = ([vectors[i]] if vectors.size else []) + [image[i] for image in images]
                 seen[agent], infos[agent] = parts[0] if len(parts) == 1 else tuple(parts), {}
                 if self._features.minimap:
                     infos[agent]["position"] = cell = np.rint(sight.places[i] * self._size)
@@ -81,8 +81,9 @@ class BattleWrapper(TaskWrapper):
         _, minimap, extras = self._features
         shapes = [self._shape(True), self._shape(extras)]
         if strange := [agent for agent in agents if np.shape(observations[agent]) not in shapes]:
+            with_extras = ", extra_features=True" if extras else ""
             raise InputError(
-                f"This policy takes MAgent2's battle with minimap_mode={minimap}{', extra_features=True' * extras}, "
+                f"This policy takes MAgent2's battle with minimap_mode={minimap}{with_extras}, "
                 f"whose observations have shape {min(shapes)}, but {strange[0]!r} has one of shape "
                 f"{np.shape(observations[strange[0]])}."
             )

@@ -1,1 +1,1 @@
-"""Compiled twins of the mpe2 particle tasks: the same agent names, options, observations, actions and rewards."""
+"""Compiled copies of the mpe2 particle tasks: the same agent names, options, observations, actions and rewards."""

@@ -64,7 +64,7 @@ def relative_positions(start: int, **counts: int) -> tuple[EntitySpec, ...]:
 
 
 def with_features(kind: EntitySpec, start: int, width: int) -> EntitySpec:
-    """With further features for each entity, elsewhere in the observation."""
+    """This kind of entity with further features, which lie elsewhere in the observation."""
     return dataclasses.replace(kind, blocks=(*kind.blocks, (start, width)))
 
 
@@ -92,7 +92,7 @@ class ParticleTask(Task):
 
     @abstractmethod
     def colours(self, world: World) -> tuple[list[Colour], list[Colour]]:
-        """Of the agents, and of the landmarks."""
+        """The colours of the agents, and of the landmarks."""
 
     def metrics(self, world: World) -> dict[str, Array]:
         return {}
