@@ -26,8 +26,8 @@ def monte_carlo(temperature: float) -> np.ndarray:
     random = np.random.default_rng(0)
     spins, colours = random.choice([-1, 1], (EPISODES, SIZE, SIZE)), np.indices((SIZE, SIZE)).sum(0) % 2
     for half in range(2 * SWEEPS):
-        gather_around = sum(np.roll(spins, shift, axis) for axis in (1, 2) for shift in (1, -1))
-        flips = random.random(spins.shape) < np.exp(-2 * COUPLING * spins * gather_around / temperature)
+        around = sum(np.roll(spins, shift, axis) for axis in (1, 2) for shift in (1, -1))
+        flips = random.random(spins.shape) < np.exp(-2 * COUPLING * spins * around / temperature)
         spins = np.where(flips & (colours == half % 2), -spins, spins)
     return abs(spins.mean((1, 2)))
 

@@ -73,9 +73,9 @@ class Qatten(EpsilonSettings, OffPolicy):
         return [Objective(self.loss)]
 
     def loss(self, weights, target, batch):
-        now, following = batch.now, batch.following
+        current, following = batch.current, batch.next
         q = weights.q_network(batch)  # [time + 1, sequence, agent, head, choice]
-        q_total = weights.mixer(chosen_values(q[:-1], now.actions.discrete, now.steps), now.state)
+        q_total = weights.mixer(chosen_values(q[:-1], current.actions.discrete, current.steps), current.state)
 
         best = greedy_actions(batch.team, q[1:], following.steps)  # double Q-learning: the online network chooses
         next_utilities = chosen_values(target.q_network(following), best, following.steps)

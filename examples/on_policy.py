@@ -42,7 +42,7 @@ class AWR(OnPolicy):
         advantages = returns - values[:-1]
         advantages /= jnp.sqrt(masked_mean(advantages**2, valid)) + 1e-8
         weights = jnp.exp(jnp.minimum(advantages / self.temperature, 3))
-        return batch.now.replace(targets={"returns": returns, "weights": weights, "valid": valid}), None
+        return batch.current.replace(targets={"returns": returns, "weights": weights, "valid": valid}), None
 
     def objectives(self):
         return [Objective(self.critic_loss, "critic"), Objective(self.actor_loss, "actor")]

@@ -1,4 +1,4 @@
-"""An algorithm of your own: PQN (Gallici et al. 2025), Q-learning with no replay and no target network.
+"""An algorithm with no driver: PQN (Gallici et al. 2025), Q-learning with no replay and no target network.
 
 Each agent learns from its own reward. Run as a script, it trains on `spread`.
 """
@@ -61,7 +61,7 @@ class PQN(LayerSettings, OptimiserSettings, Algorithm[State]):
     td_lambda: float = setting(0.5, "λ of the targets.", low=0, high=1)
     epochs: int = setting(4, "Gradient steps on each rollout.", low=1)
 
-    def fitted(self, team, shape, steps, memory):
+    def adapt_to_task(self, team, shape, steps, memory):
         if team.dims or team.env.turn_based:
             raise covey.InputError("pqn needs discrete actions, all taken at once. Use mappo here.")
         return self
@@ -85,12 +85,12 @@ class PQN(LayerSettings, OptimiserSettings, Algorithm[State]):
             taken = jnp.take_along_axis(values, actions.discrete[..., None], -1).sum((-2, -1))
             return masked_mean(jnp.where(transitions.valid, taken - targets, 0) ** 2, transitions.valid)
 
-        def descend(carry, _):
+        def step(carry, _):
             error, gradients = jax.value_and_grad(loss)(carry[0])
-            return self.descend(*carry, gradients, self.learning_rate(progress))[:2], error
+            return self.apply_gradients(*carry, gradients, self.learning_rate(progress))[:2], error
 
         carry = state.policy.network, state.optimiser
-        (network, optimiser), errors = jax.lax.scan(descend, carry, length=self.epochs)
+        (network, optimiser), errors = jax.lax.scan(step, carry, length=self.epochs)
         policy = EpsilonGreedy(network, normaliser.update(steps), state.policy.epsilon, team)
         return State(policy, optimiser), {"td_loss": errors.mean()}
 

@@ -24,11 +24,11 @@ class OnnxPolicy:
 
     def reset(self) -> None:
         """Call it before each episode."""
-        self.memory = {tensor["name"]: zeros(tensor) for tensor in self.about["inputs"] if tensor["kind"] == "memory"}
+        self.memory = {port["name"]: zeros(port) for port in self.about["inputs"] if port["kind"] == "memory"}
 
     def act(self, observations: dict, infos: dict | None = None) -> dict:
-        inputs = {tensor["name"]: self.fill(tensor, observations, infos or {}) for tensor in self.about["inputs"]}
-        names = [tensor["name"] for tensor in self.about["outputs"]]
+        inputs = {port["name"]: self.fill(port, observations, infos or {}) for port in self.about["inputs"]}
+        names = [port["name"] for port in self.about["outputs"]]
         self.outputs = dict(zip(names, self.session.run(names, inputs), strict=True))
         self.memory = {name: self.outputs.get(f"next_{name}", old) for name, old in self.memory.items()}
         actions = {}
@@ -41,14 +41,14 @@ class OnnxPolicy:
                 actions[agent] = parts[0] if len(parts) == 1 else tuple(parts)
         return actions
 
-    def fill(self, tensor: dict, observations: dict, infos: dict) -> np.ndarray:
-        name, kind, array = tensor["name"], tensor["kind"], zeros(tensor)
+    def fill(self, port: dict, observations: dict, infos: dict) -> np.ndarray:
+        name, kind, array = port["name"], port["kind"], zeros(port)
         if kind == "memory":
             return self.memory[name]
         if kind == "noise":
             draw = {"gumbel": self.random.gumbel, "normal": self.random.normal}.get(name, self.random.uniform)
             return draw(size=array.shape).astype(array.dtype)
-        for row, agent in enumerate(self.roles[tensor["role"]]["agents"] if tensor["role"] else self.agents):
+        for row, agent in enumerate(self.roles[port["role"]]["agents"] if port["role"] else self.agents):
             if agent not in observations:
                 continue
             seen, info = observations[agent], infos.get(agent, {})
@@ -75,8 +75,8 @@ def heads_of(mask: object) -> list:
     return [] if mask is None else [mask]
 
 
-def zeros(tensor: dict) -> np.ndarray:
-    return np.zeros(tensor["shape"], tensor["dtype"])
+def zeros(port: dict) -> np.ndarray:
+    return np.zeros(port["shape"], port["dtype"])
 
 
 if __name__ == "__main__":

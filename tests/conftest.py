@@ -13,8 +13,6 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 os.environ.pop("DISPLAY", None)
 
-REPEATED_RUNS = ("test_both_collectors_agree", "test_garbage_in_dead_and_padded_slots_changes_nothing")
-
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
@@ -26,7 +24,7 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of the tests that compile a second run for each algorithm, these are quick for MAPPO alone."""
+    """The collectors know no algorithm, so comparing them is quick for MAPPO alone, and slow for the others."""
     for item in items:
-        if item.originalname in REPEATED_RUNS and "[mappo" not in item.name:
+        if item.originalname == "test_both_collectors_agree" and "[mappo" not in item.name:
             item.add_marker(pytest.mark.slow)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from support.algorithms import EVERY_ALGORITHM
+from support.algorithms import EVERY_ALGORITHM_IN_CI
 from support.compiled import Course
 from support.runs import assert_same_run, covey_process, play, stop_at, weights
 
@@ -22,7 +22,7 @@ def train(case, out, env=Course, garbage=False, algo=None, **settings):
     return covey.train(case.name, env, out=out, algo_options=small, env_options=options, **settings)
 
 
-@pytest.fixture(scope="module", params=EVERY_ALGORITHM)
+@pytest.fixture(scope="module", params=EVERY_ALGORITHM_IN_CI)
 def trained(request, tmp_path_factory):
     compilations, at_reports = [], []
 

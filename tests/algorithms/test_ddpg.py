@@ -47,7 +47,7 @@ def learner():
 
 def test_targets_follow_the_paper(learner):
     """Each actor on its own next observation, the lower of the critics, and no value after a death."""
-    (actor, critic), following, noise = learner.weights, learner.batch.following, learner.noise
+    (actor, critic), following, noise = learner.weights, learner.batch.next, learner.noise
 
     @jax.jit
     def next_values():
@@ -117,7 +117,7 @@ def test_only_target_networks_make_targets_and_they_move_once_an_update(learner)
 
 
 def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(learner):
-    output, gumbel = index((learner.weights.actor(learner.batch.now), learner.noise.gumbel), (0, 0))
+    output, gumbel = index((learner.weights.actor(learner.batch.current), learner.noise.gumbel), (0, 0))
     steps = index(learner.batch.steps, (0, 0))
 
     def heads(logits):

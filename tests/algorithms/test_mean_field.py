@@ -97,7 +97,7 @@ def test_mfq_plays_and_bootstraps_by_the_softmax(greedy):
 def test_the_temperature_follows_its_marks():
     algorithm = covey.MFQ(temperature=(1, 0.2, 0.1), temperature_at=(0, 0.8, 1))
     found = [
-        algorithm.scheduled_temperature(Progress(jnp.float32(steps), jnp.float32(100))) for steps in (0, 40, 90, 120)
+        algorithm.exploration_temperature(Progress(jnp.float32(steps), jnp.float32(100))) for steps in (0, 40, 90, 120)
     ]
     assert found == pytest.approx([1, 0.6, 0.15, 0.1])
     with pytest.raises(covey.InputError, match="a rising one for each"):

@@ -243,7 +243,13 @@ def test_the_older_names_still_work():
 
 def test_no_built_in_method_overrides_anothers_mathematics():
     describing = {"adapt_to_task", "fitted", "notes", "warnings", "reads_state", "reads_links", "gru_depth"}
-    describing |= {"initial_statistics", "_idle_settings", "_require_suitable", "_schedule_metrics", "_policy_links"}
+    describing |= {
+        "initial_statistics",
+        "_ineffective_settings",
+        "_require_suitable",
+        "_schedule_metrics",
+        "_policy_links",
+    }
     for kind in {base for name in ALGORITHMS for base in algorithm_class(name).__mro__}:
         for name, method in vars(kind).items():
             inherited = getattr(super(kind, kind), name, None) if inspect.isfunction(method) else None
@@ -270,6 +276,9 @@ class Flat(Typo):
 class Unreduced(covey.MAPPO):
     name = "unreduced"
     def extra_losses(self, weights, target, batch): return {"term": weights.critic(batch)}
+class Ahead(covey.MAPPO):
+    name = "ahead"
+    def extra_losses(self, weights, target, batch): return {"term": weights.critic(batch.next).sum()}
 class Short(covey.MAPPO):
     name = "short"
     def training_rewards(self, rollout, progress): return rollout.steps.reward[1:]
@@ -286,6 +295,7 @@ class Short(covey.MAPPO):
         ("bad.py:Wide", "is not an algorithm"),
         ("bad.py:Unfinished", "Define networks, objectives, policy"),
         ("bad.py:Unreduced", "'term' has shape .* masked_mean"),
+        ("bad.py:Ahead", "gets no next steps"),
         ("bad.py:Short", "training_rewards must give the shape"),
         ("qmix --algo.mixer bad.py:Wide", r"gave an array of shape \(2,\)"),
         ("qmix --algo.mixer linear", "Unknown mixer 'linear'.*file.py:Class"),

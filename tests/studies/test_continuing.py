@@ -91,15 +91,15 @@ def test_an_ablation_that_changes_nothing_is_warned_of(finished, caplog):
     assert warning in covey.report(study, replays=0).warnings
 
 
-@pytest.mark.parametrize("job_outcome", [b'{"op_code":7,"wor', b'{"op_code":7,"wor{"op_code":0}\n{"op_c'])
-def test_a_search_continues_after_a_line_of_its_journal_was_cut(job_outcome, monkeypatch):
+@pytest.mark.parametrize("ending", [b'{"op_code":7,"wor', b'{"op_code":7,"wor{"op_code":0}\n{"op_c'])
+def test_a_search_continues_after_a_line_of_its_journal_was_cut(ending, monkeypatch):
     def no_symlinks(*arguments):
         raise OSError("A required privilege is not held by the client")
 
     monkeypatch.setattr("os.symlink", no_symlinks)  # as on Windows
     search = shutil.copytree(STORED / "format-1" / "search", Path("search"))
     with (search / "optuna.journal").open("ab") as journal:
-        journal.write(job_outcome)
+        journal.write(ending)
     assert covey.tune(out=search, trials=2, **SEARCH).trials == {"finished": 2, "pruned": 0, "failed": 0}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -16,6 +17,7 @@ from support.runs import assert_same_run, covey_command, flags, start_covey, wai
 from support.studies import SMALL, crawling, write_project
 
 import covey
+from covey.storage.folder import RunFolder
 from covey.studies.executors import local
 from covey.studies.executors.settings import ExecutorSettings
 
@@ -152,17 +154,35 @@ def test_a_cluster_that_loses_a_node_gives_the_weights_of_this_machine(plain, cl
     assert covey.evaluate(runs[0], episodes=2).mean_return > 0
 
 
+@pytest.mark.ci
+def test_a_node_is_sent_the_files_of_an_algorithm_a_network_and_an_encoder(cluster):
+    examples = Path(__file__).parents[2] / "examples"
+    for folder, name in (("methods", "off_policy.py"), ("networks", "network.py"), ("encoders", "network.py")):
+        Path(folder).mkdir()
+        shutil.copy(examples / name, folder)
+    where = "import pathlib\nassert pathlib.Path(__file__).parents[1] == pathlib.Path.cwd()\n"
+    for file in Path().glob("*/*.py"):  # a node that imported the original, and not its own copy, would fail
+        file.write_text(where + file.read_text())
+    settings = {"algo_options": {"critic_network": "networks/network.py:MinimalGRU"}, "seeds": 1, "steps": 500}
+    settings |= {"encoder": "encoders/network.py:FourierFeatures", "episodes": 2, "ray": cluster.address}
+    done = covey.study("methods/off_policy.py:Qatten", "matrix", out="study", quiet=True, **settings)
+    assert done.failures == {}
+    config = RunFolder(done.runs[0]).read_config()
+    assert config["origins"]["all"] == f"{Path('methods/off_policy.py').resolve()}:Qatten"
+    assert covey.evaluate(done.runs[0], episodes=2).episodes == 2
+
+
 @pytest.mark.slow
 def test_a_study_runs_through_rays_client(plain, tmp_path):
     from ray.cluster_utils import Cluster
 
     with socket.create_server(("127.0.0.1", 0)) as free:
-        tensor = free.getsockname()[1]
+        port = free.getsockname()[1]
     head = {"num_cpus": 1, "object_store_memory": 10**8, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args=head | {"ray_client_server_port": tensor})
+    cluster = Cluster(initialize_head=True, head_node_args=head | {"ray_client_server_port": port})
     try:
-        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", tensor)) == 0)
-        options = {"ship": ["project/pay.txt"], "ray": f"ray://127.0.0.1:{tensor}"}
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+        options = {"ship": ["project/pay.txt"], "ray": f"ray://127.0.0.1:{port}"}
         done = covey.study(envs=[write_project(tmp_path / "project")], seeds=1, out="study", **SETTINGS, **options)
     finally:
         cluster.shutdown()

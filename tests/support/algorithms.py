@@ -16,7 +16,7 @@ TALKING = ACTOR_CRITIC | {"rollout_steps": 64, "lr": 5e-3, "target_every": 5}
 class Case:
     name: str
     small: dict = field(repr=False)  # settings for tiny tasks
-    leads_family: bool = False  # if so it is in `make test`, and otherwise in `make test-all`
+    leads_family: bool = False  # if so it is in `make test`
     continuous: bool = True
     memory: str = "optional"  # or "always"
     probe_steps: int = 120_000
@@ -43,6 +43,9 @@ CASES = [
 ]
 EVERY_ALGORITHM = [
     pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES
+]
+EVERY_ALGORITHM_IN_CI = [
+    pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [pytest.mark.ci]) for case in CASES
 ]
 MAPPO_AND_SLOWLY_THE_REST = [
     pytest.param(case, id=case.name, marks=[pytest.mark.slow] * (case.name != "mappo")) for case in CASES

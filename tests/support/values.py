@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import covey
-from covey.algorithms.communicating import Communicating
+from covey.algorithms.communicating import CommunicatingQLearning
 from covey.algorithms.maddpg import DDPG
 from covey.algorithms.q_learning import QLearning
 from covey.algorithms.qmix import mix
@@ -46,7 +46,7 @@ def first_values(algorithm, state, step):
         return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), q_star=True)[0]
 
     def values(state):
-        if isinstance(algorithm, Communicating):
+        if isinstance(algorithm, CommunicatingQLearning):
             network, moments = state.weights, state.statistics.message_moments
             q = network.forward(network.initial_memory(), step, state.normaliser(step), moments).q
             return q[:, 0, 0] * state.reward_scale.value

@@ -1,7 +1,7 @@
 """What PPO and SEAC share: an actor, a critic of state values, and generalised advantage estimates."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,6 +21,7 @@ from covey.rl.exploration import TeamNoiseSettings, with_team_noise
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.optimisers import linear_schedule
 from covey.rl.returns import Transitions, lambda_returns, team_transitions
+from covey.rl.rewards import opposed_sides_warnings
 from covey.rl.state import LearnerState
 from covey.rl.value_critic import CriticInput, ValueCritic
 
@@ -42,7 +43,7 @@ class Targets(NamedTuple):
     returns: Float[Array, "... agent"]  # in the rewards' own units
     advantages: Float[Array, "... agent"]
     valid: Bool[Array, "... agent"]  # a valid transition of the agent's own
-    shared: Bool[Array, "... agent"] | None = None  # SEAC's: a valid transition of another agent's
+    valid_for_others: Bool[Array, "... agent"] | None = None  # SEAC's: a transition of another agent's
 
 
 class ActorCritic(TeamNoiseSettings, OnPolicy):
@@ -130,12 +131,17 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         advantages = returns - values
         return ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
 
+    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
+        return opposed_sides_warnings(self.name, team) if self.share_rewards else []
+
     def _actor_lr_factors(self, actor: Actor) -> Any:
         factors = jax.tree.map(lambda _: 1.0, actor)
         return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self._std_lr_factor, actor.log_stds))
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        return super()._idle_settings(team) | ({} if team.dims else {"initial_std": "without continuous actions"})
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        return super()._ineffective_settings(team) | (
+            {} if team.dims else {"initial_std": "without continuous actions"}
+        )
 
 
 class A2CDefaults(Settings):

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from covey.core.errors import InputError
+from covey.core.settings import was_chosen
 from covey.core.team import Team
 from covey.nn.settings import NETWORKS, ArchitectureSettings
 from covey.nn.user_network import network_class
@@ -13,7 +14,7 @@ _ALL_LINKS = ("can_send", "neighbours", "positions")
 
 def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
     """Refuse networks that the task cannot support, and turn off the inputs that would tie them to its sizes."""
-    kinds, given = _kinds(settings), settings.given()
+    kinds = _kinds(settings)
     if settings.cell != "gru" and not settings.gru_depth():
         raise InputError(f"cell = {settings.cell} does nothing without memory. Add --algo.recurrent.")
     if "attention" in kinds and not _has_entities(team):
@@ -34,9 +35,9 @@ def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
     if settings.network not in NETWORKS and getattr(settings, "encoder", None):
         raise InputError("A network of your own reads the observations itself. Put the encoder inside it.")
     changes: dict[str, Any] = {}
-    if settings.network != "mlp" and "agent_ids" not in given:
+    if settings.network != "mlp" and not was_chosen(settings, "agent_ids"):
         changes["agent_ids"] = False
-    if settings.network != "mlp" and team.has_entity_actions and "previous_action" not in given:
+    if settings.network != "mlp" and team.has_entity_actions and not was_chosen(settings, "previous_action"):
         changes["previous_action"] = False  # it has an entry for each entity
     return settings.replace(**changes)
 
@@ -47,10 +48,6 @@ def reads_entities(settings: ArchitectureSettings) -> bool:
 
 def has_own_network(settings: ArchitectureSettings) -> bool:
     return not _kinds(settings) <= set(NETWORKS)
-
-
-def any_network_communicates(settings: ArchitectureSettings) -> bool:
-    return communicates(settings) or communicates(settings.for_critic())
 
 
 def communicates(settings: ArchitectureSettings) -> bool:
@@ -85,20 +82,23 @@ def notes(settings: ArchitectureSettings, team: Team) -> list[str]:
     return found
 
 
-def idle_settings(settings: ArchitectureSettings, team: Team) -> dict[str, str]:
-    kinds, idle = _kinds(settings), dict[str, str]()
+def ineffective_settings(settings: ArchitectureSettings, team: Team) -> dict[str, str]:
+    kinds, ineffective = _kinds(settings), dict[str, str]()
     if not has_own_network(settings):  # a user's network may read any setting
         if kinds == {"mlp"}:
-            idle |= dict.fromkeys(("attention_width", "attention_heads"), "without --algo.network attention or graph")
+            ineffective |= dict.fromkeys(
+                ("attention_width", "attention_heads"), "without --algo.network attention or graph"
+            )
         if kinds == {"mlp"} or not _has_entities(team):
-            idle["attention_layers"] = "without attention over entities"
+            ineffective["attention_layers"] = "without attention over entities"
         if "graph" not in kinds:
-            idle |= dict.fromkeys(("graph_layers", "graph_radius"), "without --algo.network graph")
+            ineffective |= dict.fromkeys(("graph_layers", "graph_radius"), "without --algo.network graph")
         if not settings.share_weights:
-            idle["agent_ids"] = "without shared weights"
+            ineffective["agent_ids"] = "without shared weights"
     elif not kinds & set(NETWORKS):
-        idle["share_weights"] = "with a network of your own"
-    return idle
+        built_in_only = ("share_weights", "agent_ids", "recurrent", "cell", "gru_layers")
+        ineffective |= dict.fromkeys(built_in_only, "with a network of your own, unless that reads it")
+    return ineffective
 
 
 def _kinds(settings: ArchitectureSettings) -> set[Any]:

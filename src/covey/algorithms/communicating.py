@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from covey.algorithms.architecture import communicates
 from covey.algorithms.learner import Objective
 from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics
@@ -51,9 +52,10 @@ class Targets(NamedTuple):
     next_message_value: Float[Array, "time env agent"]  # RIAL's, of the best message
     next_sends: Bool[Array, "time env agent"]
     dropout: Float[Array, "time env agent hidden"] | None
+    message_moments: Moments | None = None  # those that the acting policy had, repeated for each row and environment
 
 
-class Communicating(EpsilonSettings, OnPolicy):
+class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     """A method defines its channel, the level of the channel's noise, and its loss."""
 
     search_space = MappingProxyType(
@@ -146,14 +148,16 @@ class Communicating(EpsilonSettings, OnPolicy):
             kept = jax.random.bernoulli(dropout_key, 1 - self.dropout, (*steps.alive.shape, self.hidden[-1]))
             dropout = kept[:-1] / (1 - self.dropout)
         on_next_rows = index((best_values, outputs.message_outputs.max(-1), layout.senders(steps)), slice(1, None))
-        now = batch.now.replace(targets=Targets(batch.transitions, *on_next_rows, dropout))
-        if moments is not None:  # the loss still gets the old ones, which the acting policy had
-            moments = moments.update(now.hidden.message, now.hidden.sent, _MESSAGE_DECAY)
-        return now, Statistics(index(memories, -1), moments)
+        rows = batch.transitions.valid.shape[:2]
+        repeated = jax.tree.map(lambda x: jnp.broadcast_to(x, (*rows, *x.shape)), moments)
+        current = batch.current.replace(targets=Targets(batch.transitions, *on_next_rows, dropout, repeated))
+        if moments is not None:
+            moments = moments.update(current.hidden.message, current.hidden.sent, _MESSAGE_DECAY)
+        return current, Statistics(index(memories, -1), moments)
 
     def unroll(self, weights: CommunicatingNetwork, batch: Batch) -> Outputs:
         """Repeat the rollout with the online network, from the memory and the noise that it was played with."""
-        moments, dropout = batch.statistics.message_moments, batch.targets.dropout
+        moments, dropout = index(batch.targets.message_moments, (0, 0)), batch.targets.dropout
         return weights.unroll(first_row(batch.hidden), batch, batch.extras, moments, dropout)[1]
 
     def returns(self, batch: Batch, next_values: Array, is_greedy: Array) -> Float[Array, "time env agent"]:
@@ -187,6 +191,11 @@ class Communicating(EpsilonSettings, OnPolicy):
             raise InputError(
                 f"A message of {self.bits} bits would take more than {_WIDEST_MESSAGE:,} outputs. Lower --algo.bits, "
                 "or use dial's narrow channel, which has one for each bit."
+            )
+        if self.cut_channel and communicates(self):
+            raise InputError(
+                "cut_channel is the baseline without communication, but this network passes messages of its own. "
+                "Leave one out."
             )
         if shape.length < 2:
             raise InputError(

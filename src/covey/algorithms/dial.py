@@ -5,7 +5,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.algorithms.communicating import Communicating
+from covey.algorithms.communicating import CommunicatingQLearning
 from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.settings import setting
@@ -18,7 +18,7 @@ from covey.rl.losses import td_loss
 from covey.rl.optimisers import linear_schedule
 
 
-class DIAL(Communicating):
+class DIAL(CommunicatingQLearning):
     """Differentiable inter-agent learning: a listener's gradient reaches the speaker through a noisy channel."""
 
     name = "dial"
@@ -41,11 +41,8 @@ class DIAL(Communicating):
 
     def loss(self, weights: CommunicatingNetwork, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """(Q(u) − y)² + c·m². Messages have no loss of their own: they learn from their listeners' errors."""
-        outputs, actions, senders = (
-            self.unroll(weights, batch),
-            batch.actions.discrete,
-            weights.layout.senders(batch.steps),
-        )
+        outputs, actions = self.unroll(weights, batch), batch.actions.discrete
+        senders = weights.layout.senders(batch.steps)
         is_greedy = (greedy_actions(batch.team, outputs.q, batch.steps) == actions).all(-1)
         values = chosen_values(outputs.q, actions, batch.steps)
         returns = self.returns(batch, batch.targets.next_action_value, is_greedy)

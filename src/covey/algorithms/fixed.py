@@ -52,10 +52,13 @@ class Trained(NamedTuple):
         return self.policy if self.member is None else self.policy.members()[self.member]
 
     @property
+    def has_mlp(self) -> bool:
+        return not isinstance(self.algorithm, ArchitectureSettings) or self.algorithm.network == "mlp"
+
+    @property
     def reads_entities(self) -> bool:
         """Whether its network reads entities as such, so that it may take another number of them."""
-        is_set = isinstance(self.algorithm, ArchitectureSettings) and self.algorithm.network != "mlp"
-        return is_set and any(role.observation.entities for role in self.team.roles)
+        return not self.has_mlp and any(role.observation.entities for role in self.team.roles)
 
     @property
     def links(self) -> tuple[str, ...]:

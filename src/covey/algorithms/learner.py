@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -21,6 +21,7 @@ from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
+from covey.nn.distributions import action_features, with_acted_flag
 from covey.nn.many_roles import with_roles_padded
 from covey.nn.settings import ArchitectureSettings
 from covey.rl.batch import Batch, Critic
@@ -52,9 +53,26 @@ class Objective:
     every: int = 1
 
 
+class Trainable(NamedTuple):
+    """The part of the state that a gradient step changes."""
+
+    weights: Any
+    target: Any
+    optimisers: dict[str, Any]
+    updates: Array | None
+
+    @classmethod
+    def of(cls, state: LearnerState) -> Self:
+        return cls(state.weights, state.target, state.optimisers, state.updates)
+
+    def into(self, state: LearnerState) -> LearnerState:
+        return state.replace(**self._asdict())
+
+
 class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     """The base of `OnPolicy` and `OffPolicy`."""
 
+    # These are stored names, which `storage/stored_names.toml` gives to the fields of the state.
     learned = ("weights", "target", "reader", "statistics/returns", "scale/moments", "scale/largest")
 
     gamma: float = setting(0.99, "The discount γ; by default lower if hosted episodes are short.", low=0, high=1)
@@ -64,6 +82,11 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     )
     target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
     tau: float = setting(1.0, "The share of the way that the target then moves: 1 is a hard copy.", above=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.team_reward not in ("own", "mean", "sum"):  # a subclass may have declared it as plain text
+            raise InputError(f"team_reward must be one of own, mean, sum, not {self.team_reward!r}.")
 
     # What a method defines, beside `policy`.
 
@@ -110,9 +133,9 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         """Raise `InputError` if the method cannot train on this task. It must be quick, since `covey list` calls it."""
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
         """The settings that do nothing here, each with the reason, so that a user who gave one can be told."""
-        return architecture.idle_settings(self, team)
+        return architecture.ineffective_settings(self, team)
 
     def _schedule_metrics(self, progress: Progress) -> Metrics:
         """The present values of the method's schedules, for the log."""
@@ -147,14 +170,14 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     ) -> tuple[LearnerState, Batch, Metrics]:
         """The team's rollout as one batch, which has a row for each step. Also updates the rewards' statistics."""
         team, metrics = state.team, Metrics()
-        rollout = team.view_rollout(rollout)
-        rewards = jnp.asarray(self.training_rewards(rollout, progress), jnp.float32)
-        if rewards.shape != rollout.steps.reward.shape:
+        own = team.view_rollout(rollout)
+        rewards = jnp.asarray(self.training_rewards(own, progress), jnp.float32)
+        if rewards.shape != own.steps.reward.shape:
             raise InputError(
-                f"training_rewards must give the shape of rollout.steps.reward, {rollout.steps.reward.shape}, and not "
+                f"training_rewards must give the shape of rollout.steps.reward, {own.steps.reward.shape}, and not "
                 f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
             )
-        steps = with_roles_padded(team, rollout.steps._replace(reward=rewards))
+        steps = with_roles_padded(team, own.steps._replace(reward=rewards))
         if state.reward_agreement is not None:
             agreement = state.reward_agreement.update(steps)
             state = state.replace(reward_agreement=agreement)
@@ -164,9 +187,12 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         if state.reward_scale is not None:
             state = state.replace(reward_scale=state.reward_scale.update(self._transitions(steps), self.gamma))
 
-        batch = self._as_batch(team, rollout._replace(steps=steps))
+        batch = self._as_batch(team, own._replace(steps=steps))
+        critic = getattr(state.weights, "critic", None)
+        if isinstance(critic, Critic) and critic.reads_rival_actions and team.rivals:
+            batch = batch.replace(rival_actions=_actions_of(team.rivals, rollout))
         if critic := _recurrent_critic(state.weights):
-            acted_on = self._normalised(state, batch).now.replace(critic_hidden=index(state.critic_hidden, None))
+            acted_on = self._normalised(state, batch).current.replace(critic_hidden=index(state.critic_hidden, None))
             hidden = critic.hidden_states(acted_on)
             state, batch = state.replace(critic_hidden=index(hidden, -1)), batch.replace(critic_hidden=hidden)
         return state, batch, metrics
@@ -174,7 +200,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def _as_batch(self, team: Team, rollout: Rollout) -> Batch:
         """The last step has no action, so the arrays that go with actions repeat their last row there."""
         steps, extras = rollout.steps, rollout.extras[team.name]
-        extras = extras if isinstance(extras, Extras) else Extras(None, None, other=extras)
+        extras = extras if isinstance(extras, Extras) else Extras(None, None, policy_data=extras)
         actions = rollout.actions._replace(discrete=rollout.actions.discrete * steps.acting[:-1, ..., None])
         previous = extras.previous
         if previous is not None:
@@ -182,9 +208,9 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
             after = jax.vmap(functools.partial(ActionInputs.of(self).after, team))
             final = zero_unless(~before.last, after(before, previous[-1], index(actions, -1)))
             previous = jnp.concatenate([previous, final[None]])
-        recorded = (actions, extras.log_prob, extras.other, extras.hidden)
-        actions, log_probs, other, hidden = concatenate([recorded, index(recorded, slice(-1, None))])
-        return Batch(team, steps, actions, log_probs, previous, other, hidden)
+        recorded = (actions, extras.log_prob, extras.policy_data, extras.hidden)
+        actions, log_probs, policy_data, hidden = concatenate([recorded, index(recorded, slice(-1, None))])
+        return Batch(team, steps, actions, log_probs, previous, policy_data, hidden)
 
     def _normalised(self, state: LearnerState, batch: Batch) -> Batch:
         observations = state.normaliser(batch.steps)
@@ -218,26 +244,28 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         steps = blank_step(team.env, (shape.length + 1, shape.envs))
         return Rollout(steps, blank_action(team.env, shape), {team.name: extras})
 
-    def _gradient_step(self, trained: "Trainable", batch: Batch) -> tuple["Trainable", Metrics]:
+    def _gradient_step(self, trained: Trainable, batch: Batch) -> tuple[Trainable, Metrics]:
         """Apply each objective in turn, and then move the target network if that is due."""
         weights, target, optimisers, updates = trained
         number = None if updates is None else updates + 1
         optimisers, metrics = dict(optimisers), Metrics()
-        for objective in self.objectives():
+        for place, objective in enumerate(self.objectives()):
             name = objective.part or _ALL
-            apply = functools.partial(self._apply_objective, objective, target, batch)
+            apply = functools.partial(self._apply_objective, objective, target, batch, place == 0)
             if number is None or objective.every == 1:
                 weights, optimisers[name], own_metrics = apply(weights, optimisers[name])
             else:
                 due = number % objective.every == 0
                 weights, optimisers[name], own_metrics = _only_if(due, apply, weights, optimisers[name])
-            metrics = own_metrics | metrics
+            for repeated in metrics.keys() & own_metrics.keys():
+                raise InputError(f"Two of {self.name}'s losses have a metric named {repeated!r}. Rename one.")
+            metrics |= own_metrics
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
-        return (weights, target, optimisers, None if number is None else number % self._period()), metrics
+        return Trainable(weights, target, optimisers, None if number is None else number % self._period()), metrics
 
     def _apply_objective(
-        self, objective: Objective, target: Any, batch: Batch, weights: Any, optimiser: Any
+        self, objective: Objective, target: Any, batch: Batch, logs_terms: bool, weights: Any, optimiser: Any
     ) -> tuple[Any, Any, Metrics]:
         def total_loss(part: Any) -> tuple[Array, Metrics]:
             whole = _with_part(weights, objective.part, part)
@@ -246,7 +274,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
             for name, term in terms.items():
                 if jnp.shape(term):
                     raise InputError(f"The loss term {name!r} has shape {term.shape}. Average it with masked_mean.")
-            return sum(terms.values(), loss), {**terms, **metrics}
+            return sum(terms.values(), loss), {**metrics, **(terms if logs_terms else {})}
 
         part, factor = _part(weights, objective.part), objective.lr_factor
         gradients, metrics = jax.grad(total_loss, has_aux=True)(part)
@@ -261,25 +289,19 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         return min(max(self.target_every, 1) * math.prod(each.every for each in self.objectives()), MOST_COUNTED)
 
 
-Trainable: TypeAlias = tuple[Any, Any, dict[str, Any], Array | None]
-"""What a gradient step changes: the weights, the target weights, the optimisers and the count of updates."""
-
-
-def trainable(state: LearnerState) -> Trainable:
-    return state.weights, state.target, state.optimisers, state.updates
-
-
-def with_trainable(state: LearnerState, trained: Trainable) -> LearnerState:
-    weights, target, optimisers, updates = trained
-    return state.replace(weights=weights, target=target, optimisers=optimisers, updates=updates)
-
-
 def _only_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, Metrics]:
     """Apply an objective if it is `due`. Its metrics count only the steps on which it is."""
     apply = jax.jit(apply, inline=True)  # so that it is traced once
     idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2])
     weights, optimiser, metrics = jax.lax.cond(due, apply, lambda *same: (*same, idle), weights, optimiser)
     return weights, optimiser, {name: Tally(value, due.astype(jnp.int32)) for name, value in metrics.items()}
+
+
+def _actions_of(rivals: Team, rollout: Rollout) -> Float[Array, "time+1 env size"]:
+    """Other teams' actions, end to end as a critic reads them. Nobody has acted on the last step."""
+    steps, actions, _ = rivals.view_rollout(rollout)
+    features = with_acted_flag(action_features(rivals, actions), steps.acting[:-1])
+    return jnp.pad(features.reshape(*features.shape[:2], -1), ((0, 1), (0, 0), (0, 0)))
 
 
 def _part(weights: Any, name: str | None) -> Any:

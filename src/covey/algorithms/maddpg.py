@@ -14,7 +14,7 @@ from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean, split_key
 from covey.core.errors import InputError
 from covey.core.limits import MOST_COPIES, MOST_COUNTED
-from covey.core.settings import fixed, setting
+from covey.core.settings import fixed, setting, was_chosen
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
 from covey.nn.distributions import ActionNoise
@@ -36,7 +36,7 @@ class Weights(NamedTuple):
 
 
 class DDPG(OffPolicy):
-    """The critics are centralised if the method `reads_state`."""
+    """The base of IDDPG, MADDPG and MATD3. The critics are centralised if the method `reads_state`."""
 
     search_space = MappingProxyType(
         {
@@ -47,7 +47,6 @@ class DDPG(OffPolicy):
             "gamma": [0.9, 0.95, 0.99],
         }
     )
-    _reads_rival_actions = True
 
     team_reward: Any = fixed("own")
     target_every: int = 1
@@ -88,13 +87,13 @@ class DDPG(OffPolicy):
     def critic_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """Eq. 6: (Q_i(x, a_1, …, a_N) − y_i)², for each critic."""
         valid, targets = batch.transitions.valid, self.critic_targets(target, batch)
-        values = weights.critic(batch.now)
+        values = weights.critic(batch.current)
         loss = sum((td_loss(each, targets, valid) for each in values), jnp.zeros(()))
         return loss, {"critic_loss": loss, "value": batch.reward_scale * masked_mean(self._as_values(values[0]), valid)}
 
     def critic_targets(self, target: Weights, batch: Batch) -> Float[Array, "time sequence agent"]:
         """y_i = r_i + γ·Q_i⁻(x′, μ_1⁻(o_1′), …, μ_N⁻(o_N′)). Other teams' next actions are those that were recorded."""
-        following, noise = batch.following, index(self._noise(batch), 0)
+        following, noise = batch.next, index(self._noise(batch), 0)
         smoothing = self.target_noise * noise.normal.clip(-_TARGET_NOISE_LIMIT, _TARGET_NOISE_LIMIT)
         actions = target.actor(following).differentiable_features(noise.gumbel, self.temperature, smoothing)
         next_values = self._as_values(target.critic(following, actions, actions).min(0))
@@ -103,17 +102,17 @@ class DDPG(OffPolicy):
 
     def actor_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """Eq. 5: −Q_i(x, a_1, …, μ_i(o_i), …, a_N). An ensemble's member learns from its own episodes alone."""
-        now, output = batch.now, weights.actor(batch.now)
-        values = weights.critic.first(
-            now, output.differentiable_features(self._noise(batch).gumbel[1], self.temperature)
+        current, output = batch.current, weights.actor(batch.current)
+        values = weights.critic.first_critic_values(
+            current, output.differentiable_features(self._noise(batch).gumbel[1], self.temperature)
         )
-        acted = batch.transitions.valid & now.steps.acting
+        acted = batch.transitions.valid & current.steps.acting
         loss = deterministic_policy_loss(values, output.mean_square(), acted, self.logit_penalty)
         return loss, {"actor_loss": loss}
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         changes: dict[str, Any] = {}
-        if (self.recurrent or has_own_network(self)) and "sequence_length" not in self.given():
+        if (self.recurrent or has_own_network(self)) and not was_chosen(self, "sequence_length"):
             changes["sequence_length"] = _RECURRENT_SEQUENCE_LENGTH
         # A critic that ignores the entities' order could not tell which of them an action is aimed at.
         if team.has_entity_actions and self.critic_network in ("attention", "graph"):
@@ -136,10 +135,10 @@ class DDPG(OffPolicy):
         share = linear_schedule(1, self.exploration_end, progress, self.exploration_over)
         return self.noise * share, jnp.where(progress.steps < float(self.warmup_steps), 1, self.epsilon * share)
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        idle = super()._idle_settings(team)
-        idle |= {} if team.dims else dict.fromkeys(("noise", "target_noise"), "without continuous actions")
-        return idle | ({} if team.heads else {"temperature": "without discrete actions"})
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super()._ineffective_settings(team)
+        ineffective |= {} if team.dims else dict.fromkeys(("noise", "target_noise"), "without continuous actions")
+        return ineffective | ({} if team.heads else {"temperature": "without discrete actions"})
 
     def _schedule_metrics(self, progress: Progress) -> Metrics:
         noise, epsilon = self._exploration(progress)

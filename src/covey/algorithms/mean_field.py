@@ -13,7 +13,7 @@ from covey.algorithms.learner import Objective
 from covey.algorithms.ppo import SNAC
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import IQL
-from covey.core.algorithm import Metrics, Policy
+from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.errors import InputError
 from covey.core.settings import fixed, setting
@@ -21,17 +21,15 @@ from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.rl.action_values import boltzmann_values, chosen_values, greedy_actions
 from covey.rl.batch import Batch
-from covey.rl.exploration import with_team_noise
 from covey.rl.losses import td_loss
 from covey.rl.memory import MeanFieldSettings
-from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
 
 _SEARCH_SPACE = {"lr": "3e-4..1e-2", "gamma": [0.8, 0.9, 0.95]}
 
 
-@IQL.register
+@IQL.register  # so that `isinstance` holds; nothing is inherited
 class MFQ(MeanFieldSettings, QLearning):
     """Mean-field Q-learning: Q(o, a, ā), with Boltzmann exploration and targets."""
 
@@ -61,38 +59,33 @@ class MFQ(MeanFieldSettings, QLearning):
     def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
         return Weights(QNetwork(team, self, jax.random.split(key)[0]), mixer=None)
 
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        epsilon, temperature = self.epsilon_at(progress), self.scheduled_temperature(progress)
-        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, epsilon, temperature)
-        return with_team_noise(policy, self.team_noise)
+    def exploration_temperature(self, progress: Progress) -> Float[Array, ""]:
+        marks = self.temperature_at or np.linspace(0, 1, len(self.temperature))
+        return jnp.interp(progress.fraction, jnp.array(marks), jnp.array(self.temperature))
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """(Q(o, a, ā) − y)², with y = r + γ·Σ_a′ π(a′ | o′, ā′)·Q⁻(o′, a′, ā′), and π ∝ exp(Q / T)."""
-        team, now, following = batch.team, batch.now, batch.following
+        team, current, following = batch.team, batch.current, batch.next
         q, next_q = self.online_utilities(weights.q_network, batch)
         next_target_q = target.q_network(following)
         preferences = next_q if self.double_q else next_target_q
         best = greedy_actions(team, preferences, following.steps)
         next_values = chosen_values(next_target_q, best, following.steps)
         if not self.greedy_target:
-            temperature = self.scheduled_temperature(batch.progress)
+            temperature = self.exploration_temperature(batch.progress)
             expected = boltzmann_values(next_target_q, preferences, team.legal(following.steps), temperature)
             next_values = jnp.where(following.steps.acting, expected, next_values)  # a waiting agent has no choice
 
-        values, valid = chosen_values(q, now.actions.discrete, now.steps), batch.transitions.valid
+        values, valid = chosen_values(q, current.actions.discrete, current.steps), batch.transitions.valid
         targets = q_lambda_returns(batch.transitions, next_values, self.gamma, self.traces(following, best))
         loss = td_loss(values, targets, valid)
         return loss, {"td_loss": loss, "q_total": batch.reward_scale * masked_mean(values, valid)}
 
-    def scheduled_temperature(self, progress: Progress) -> Float[Array, ""]:
-        marks = self.temperature_at or np.linspace(0, 1, len(self.temperature))
-        return jnp.interp(progress.fraction, jnp.array(marks), jnp.array(self.temperature))
-
     def _schedule_metrics(self, progress: Progress) -> Metrics:
-        return super()._schedule_metrics(progress) | {"temperature": self.scheduled_temperature(progress)}
+        return super()._schedule_metrics(progress) | {"temperature": self.exploration_temperature(progress)}
 
 
 class MFAC(MeanFieldSettings, SNAC):

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms import architecture
-from covey.algorithms.learner import Learner, Trainable, trainable, with_trainable
+from covey.algorithms.learner import Learner, Trainable
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.arrays import index, size_in_bytes
 from covey.core.errors import InputError, show_bytes
 from covey.core.settings import setting
 from covey.core.steps import Links, Progress, Rollout, RolloutShape
 from covey.core.team import Team
-from covey.nn.distributions import action_features, with_acted_flag
 from covey.rl.batch import Batch, for_storage
+from covey.rl.memory import ActionInputs
 from covey.rl.replay import Replay, capacity
 from covey.rl.state import LearnerState
 
@@ -33,8 +33,8 @@ class OffPolicy(Learner):
     environment steps, and moves the target network.
     """
 
-    _uses_batch_key: ClassVar[bool] = True  # splitting a key that no loss uses would only lengthen the compiling
-    _reads_rival_actions: ClassVar[bool] = False
+    # How a gradient step derives its two keys. Stored runs depend on it, so each family keeps its own way.
+    _splits_sample_key: ClassVar[bool] = True
 
     rollout_steps: int = 256
     lr_end: float = 0.1
@@ -92,8 +92,8 @@ class OffPolicy(Learner):
     ) -> tuple[LearnerState, Metrics]:
         state, whole, metrics = self._read_rollout(state, rollout, progress, self.reward_clip)
         assert state.replay is not None and state.update_fraction is not None
-        replay, carried = state.replay.add(self._for_replay(whole, rollout)), state.update_fraction
-        state = self._update_normalisers(state.replace(replay=replay), whole.now.steps)
+        replay, carried = state.replay.add(self._for_replay(whole)), state.update_fraction
+        state = self._update_normalisers(state.replace(replay=replay), whole.current.steps)
 
         taken = (~rollout.steps.last[:-1]).sum()
         after_warmup = (progress.steps + taken - self.warmup_steps).clip(0, taken)
@@ -102,31 +102,29 @@ class OffPolicy(Learner):
         due = due.astype(jnp.int32)
 
         def step(number: Array, trained: Trainable) -> tuple[Trainable, Metrics]:
-            sample_key, batch_key = jax.random.fold_in(key, number), None
-            if self._uses_batch_key:
-                sample_key, batch_key = jax.random.split(sample_key)
+            step_key = jax.random.fold_in(key, number)
+            sample_key, batch_key = jax.random.split(step_key)
+            sample_key = sample_key if self._splits_sample_key else step_key
             batch = replay.sample(sample_key, self.batch_steps // self.sequence_length, self.sequence_length)
             batch = self._with_transitions(self._normalised(state, _in_precision(batch, jnp.float32)))
             return self._gradient_step(trained, batch.replace(progress=progress, key=batch_key))
 
-        trained, totals = _repeat(step, due, trainable(state))
+        trained, totals = _repeat(step, due, Trainable.of(state))
         metrics |= totals | self._schedule_metrics(progress)
         metrics |= {"lr": self.learning_rate(progress), "updates_per_step": Tally(due, taken)}
-        return with_trainable(state, trained).replace(update_fraction=fraction), metrics
+        return trained.into(state).replace(update_fraction=fraction), metrics
 
-    def _for_replay(self, whole: Batch, rollout: Rollout) -> Batch:
+    def _for_replay(self, whole: Batch) -> Batch:
         """The rows of a rollout that replay keeps, without what no loss reads."""
-        batch, rivals = for_storage(whole.now), whole.team.rivals
+        batch = for_storage(whole.current)
+        # The mean action was worked out as the agents acted, so its links need not be kept.
+        reads_links = len(self.reads_links()) > len(ActionInputs.of(self).links)
         steps = batch.steps._replace(
             metrics={},
-            links=batch.steps.links if architecture.any_network_communicates(self) else Links(),
+            links=batch.steps.links if reads_links else Links(),
             state=batch.steps.state if self.reads_state() else None,
         )
         batch = batch.replace(steps=steps)
-        if rivals and self._reads_rival_actions and self.reads_state():
-            rival_steps, actions, _ = rivals.view_rollout(rollout)
-            features = with_acted_flag(action_features(rivals, actions), rival_steps.acting[:-1])
-            batch = batch.replace(rival_actions=features.reshape(*steps.first.shape, -1))
         # Covey's own cells keep their states within the range of 16-bit floats, but a user's network may not.
         return batch if architecture.has_own_network(self) else _in_precision(batch, jnp.float16)
 
@@ -134,7 +132,7 @@ class OffPolicy(Learner):
         """One blank step of one environment, as replay keeps it."""
         rollout = self._blank_rollout(state, shape._replace(length=1))
         whole = self._read_rollout(state, rollout, Progress(jnp.zeros(()), jnp.ones(())))[1]
-        return index(self._for_replay(whole, rollout), (0, 0))
+        return index(self._for_replay(whole), (0, 0))
 
     def _replay_size(self, step_bytes: int, shape: RolloutShape, steps: int, memory: int) -> int:
         """The size that was given, or else the largest default that the budget and the memory allow."""

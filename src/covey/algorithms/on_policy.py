@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms.architecture import adapt_architecture, has_own_network
-from covey.algorithms.learner import Learner, Trainable, trainable, with_trainable
+from covey.algorithms.learner import Learner, Trainable
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.errors import InputError
 from covey.core.settings import fixed, setting
@@ -19,6 +19,8 @@ from covey.core.team import Team
 from covey.rl.batch import Batch
 from covey.rl.minibatches import chunk, even_length, minibatch_indices
 from covey.rl.state import LearnerState
+
+_PREPARE_KEY, _FIRST_BATCH_KEY = 2, 3  # what is folded into an update's key
 
 
 class OnPolicy(Learner):
@@ -47,7 +49,8 @@ class OnPolicy(Learner):
         """Work out what stays fixed while a rollout is trained on, such as returns and advantages.
 
         `batch` is the whole rollout, with the step after its last action. Give back the rows to train on, usually as
-        `batch.now.replace(targets=...)`, and the method's new `statistics`, or None if it keeps none.
+        `batch.current.replace(targets=...)`, and the method's new `statistics`, or None if it keeps none. The losses
+        get both.
         """
 
     def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Any:
@@ -68,7 +71,12 @@ class OnPolicy(Learner):
         if self.window == 1:
             return state
         start = Progress(jnp.zeros(()), jnp.ones(()))
-        sequences = jax.eval_shape(lambda: self._sequences(state, self._blank_rollout(state, shape), start, key)[1])
+
+        def one_rollout() -> Batch:
+            read, whole, _ = self._read_rollout(state, self._blank_rollout(state, shape), start)
+            return self._prepared_sequences(read, whole, start, key)[1]
+
+        sequences = jax.eval_shape(one_rollout)
         return state.replace(window=jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), sequences))
 
     def update(
@@ -79,54 +87,54 @@ class OnPolicy(Learner):
         progress: Progress,
         key: PRNGKeyArray,
     ) -> tuple[LearnerState, Metrics]:
-        # The method has the key to itself unless the driver needs it for minibatches.
-        method_key = jax.random.fold_in(key, 2) if self.minibatches > 1 or self.window > 1 else key
-        state, sequences, prepared, whole, metrics = self._sequences(state, rollout, progress, method_key)
+        # The driver's minibatches use the first two keys that `key` gives. If it needs none, the method has them.
+        needs_keys = self.minibatches > 1 or self.window > 1
+        prepare_key = jax.random.fold_in(key, _PREPARE_KEY) if needs_keys else key
+        state, whole, metrics = self._read_rollout(state, rollout, progress)
+        state, sequences = self._prepared_sequences(state, whole, progress, prepare_key)
         state, sequences, indices = self._minibatches(state, sequences, key)
 
         def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
             number, chosen = numbered
             batch = jax.tree.map(lambda array: array[chosen].swapaxes(0, 1), sequences)
-            batch = self._normalised(state, batch).replace(
-                statistics=prepared.statistics, progress=progress, key=jax.random.fold_in(key, 3 + number)
-            )
+            batch_key = jax.random.fold_in(key, _FIRST_BATCH_KEY + number)
+            batch = self._normalised(state, batch)
+            batch = batch.replace(statistics=state.statistics, progress=progress, key=batch_key, _is_minibatch=True)
             return self._gradient_step(trained, batch)
 
-        trained, by_step = jax.lax.scan(step, trainable(state), (jnp.arange(len(indices)), indices))
+        trained, by_step = jax.lax.scan(step, Trainable.of(state), (jnp.arange(len(indices)), indices))
         for name, values in by_step.items():
             metrics[name] = jax.tree.map(jnp.sum, values) if isinstance(values, Tally) else values.mean(0)
         # The normalisers move last, so that the losses read the observations exactly as the acting policy did.
-        steps = whole.steps if self._normalises_last_step else whole.now.steps
-        state = self._update_normalisers(with_trainable(state, trained), steps)
+        steps = whole.steps if self._normalises_last_step else whole.current.steps
+        state = self._update_normalisers(trained.into(state), steps)
         return state, metrics | self._schedule_metrics(progress) | {"lr": self.learning_rate(progress)}
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        idle = super()._idle_settings(team)
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super()._ineffective_settings(team)
         if self.window == 1:
-            idle["window_draws"] = "unless --algo.window is above 1"
+            ineffective["window_draws"] = "unless --algo.window is above 1"
         if not self.recurrent and not has_own_network(self):
-            idle["sequence_length"] = "without --algo.recurrent"
-        return idle
+            ineffective["sequence_length"] = "without --algo.recurrent"
+        return ineffective
 
-    def _sequences(
-        self, state: LearnerState, rollout: Rollout, progress: Progress, key: PRNGKeyArray
-    ) -> tuple[LearnerState, Batch, Batch, Batch, Metrics]:
-        """The new state; the rollout as sequences, as `prepare` left it, and as it arrived; and some metrics."""
-        state, whole, metrics = self._read_rollout(state, rollout, progress)
+    def _prepared_sequences(
+        self, state: LearnerState, whole: Batch, progress: Progress, key: PRNGKeyArray
+    ) -> tuple[LearnerState, Batch]:
+        """Let the method `prepare` a rollout, and cut the rows that it gives into sequences."""
         whole = self._with_transitions(self._normalised(state, whole))
-        prepared, statistics = self.prepare(
-            state, whole.replace(statistics=state.statistics, progress=progress, key=key)
-        )
-        rows = len(rollout.actions.discrete)
+        whole = whole.replace(statistics=state.statistics, progress=progress, key=key)
+        prepared, statistics = self.prepare(state, whole)
+        rows, envs = whole.transitions.valid.shape[:2]
         if any(len(array) != rows for array in jax.tree.leaves((prepared.steps, prepared.targets))):
             raise InputError(
                 f"prepare must give steps and targets with one row for each of the rollout's {rows} actions. Start "
-                "from batch.now, which leaves out the last step."
+                "from batch.current, which leaves out the last step."
             )
         has_memory = bool(jax.tree.leaves((prepared.hidden, prepared.critic_hidden))) or self.recurrent
-        self._require_enough_sequences(RolloutShape(*rollout.actions.discrete.shape[:2]), has_memory)
+        self._require_enough_sequences(RolloutShape(rows, envs), has_memory)
         sequences = chunk(prepared, self._chunk_length(rows, has_memory))
-        return state.replace(statistics=statistics), sequences, prepared, whole, metrics
+        return state.replace(statistics=statistics), sequences
 
     def _chunk_length(self, rows: int, has_memory: bool) -> int:
         return even_length(rows, self.sequence_length) if has_memory else 1
@@ -148,9 +156,11 @@ class OnPolicy(Learner):
         window = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), fresh, state.window)
         filled = jnp.minimum(state.window_filled + 1, self.window)
         older = jax.random.randint(window_key, (self.epochs, self.window_draws), 1, filled) % filled
-        rollouts = jnp.pad(older, ((0, 0), (1, 0)))  # each epoch has the newest, number 0, and the older ones
-        candidates = (count * rollouts[..., None] + jnp.arange(count)[None, None]).reshape(self.epochs, -1)
-        chosen = minibatch_indices(candidates.shape[1], self.epochs, self.minibatches, minibatch_key)
-        indices = jnp.take_along_axis(candidates, chosen.reshape(self.epochs, -1), 1).reshape(chosen.shape)
+        # Each epoch trains on the newest rollout, which is number 0, and on the older ones that were drawn for it.
+        rollouts = jnp.pad(older, ((0, 0), (1, 0)))
+        first_sequences = count * rollouts
+        by_epoch = (first_sequences[..., None] + jnp.arange(count)[None, None]).reshape(self.epochs, -1)
+        places = minibatch_indices(by_epoch.shape[1], self.epochs, self.minibatches, minibatch_key)
+        indices = jnp.take_along_axis(by_epoch, places.reshape(self.epochs, -1), 1).reshape(places.shape)
         sequences = jax.tree.map(lambda array: array.reshape(self.window * count, *array.shape[2:]), window)
         return state.replace(window=window, window_filled=filled), sequences, indices

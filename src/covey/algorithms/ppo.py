@@ -1,4 +1,8 @@
-"""PPO (Schulman et al. 2017) for teams, as IPPO and MAPPO (Yu et al. 2022), and advantage actor-critic."""
+"""PPO (Schulman et al. 2017) for teams, as IPPO and MAPPO (Yu et al. 2022), and advantage actor-critic.
+
+For each rollout, the on-policy driver calls `prepare` once, to fix the returns and the advantages. On each minibatch it
+then takes a step on `critic_loss` and one on `actor_loss`. The networks and the settings are in `actor_critic.py`.
+"""
 
 from typing import Any, Literal, Self
 
@@ -25,17 +29,14 @@ class PPO(ActorCritic):
         return Statistics(ValueNormaliser.start(team))
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
-        team, now = batch.team, batch.now
+        team, current = batch.team, batch.current
         normalised_values = state.weights.critic(batch)
         values = state.statistics.returns.restore(team, normalised_values)
         returns, transitions, normaliser = self.estimate_returns(batch, values, state.statistics.returns)
-        acted = transitions.valid & now.steps.acting
+        acted = transitions.valid & current.steps.acting
         advantages = self.estimate_advantages(team, returns, values[:-1], acted, normaliser)
-        targets, statistics = (
-            Targets(normalised_values[:-1], returns, advantages, transitions.valid),
-            Statistics(normaliser),
-        )
-        return now.replace(targets=targets, statistics=statistics), statistics
+        targets = Targets(normalised_values[:-1], returns, advantages, transitions.valid)
+        return current.replace(targets=targets), Statistics(normaliser)
 
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
         """−min(ρA, clip(ρ)·A) − c·H(π)."""

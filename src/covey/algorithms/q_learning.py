@@ -1,5 +1,6 @@
-"""What the Q-learners with replay share: their settings, and the choice of the next action."""
+"""What the Q-learners with replay share: their settings, their policy, and the parts of their targets."""
 
+from abc import abstractmethod
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -8,15 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from covey.algorithms.off_policy import OffPolicy
-from covey.core.algorithm import Metrics
+from covey.core.algorithm import Metrics, Policy
 from covey.core.settings import setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
 from covey.nn.mixers import Mixer
 from covey.rl.action_values import ActionValues, require_discrete
 from covey.rl.batch import Batch
-from covey.rl.exploration import EpsilonSettings, TeamNoiseSettings
-from covey.rl.q_network import QNetwork
+from covey.rl.exploration import EpsilonSettings, TeamNoiseSettings, with_team_noise
+from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.state import LearnerState
 
 
 class Weights(NamedTuple):
@@ -37,7 +39,7 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
             "gamma": [0.9, 0.95, 0.99],
         }
     )
-    _uses_batch_key = False
+    _splits_sample_key = False
 
     max_grad_norm: float = 10.0
     td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
@@ -46,10 +48,19 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     )
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
 
+    @abstractmethod
+    def exploration_temperature(self, progress: Progress) -> Float[Array, ""] | None:
+        """The temperature of the softmax from which agents draw their actions, or None if they take the best."""
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        epsilon, temperature = self.epsilon_at(progress), self.exploration_temperature(progress)
+        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, epsilon, temperature)
+        return with_team_noise(policy, self.team_noise)
+
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
-        """The online network's utilities on `batch.now` and on `batch.following`."""
+        """The online network's utilities on `batch.current` and on `batch.next`."""
         if self.sequence_length == 1:  # two passes, so that no gradient is computed for the second row
-            return q_network(batch.now), jax.lax.stop_gradient(q_network)(batch.following)
+            return q_network(batch.current), jax.lax.stop_gradient(q_network)(batch.next)
         q = q_network(batch)
         return q[:-1], q[1:]
 
@@ -63,11 +74,11 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        idle = super()._idle_settings(team)
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super()._ineffective_settings(team)
         if self.sequence_length == 1:
-            idle |= dict.fromkeys(("td_lambda", "cut_traces"), "unless --algo.sequence-length is above 1")
-        return idle
+            ineffective |= dict.fromkeys(("td_lambda", "cut_traces"), "unless --algo.sequence-length is above 1")
+        return ineffective
 
     def _schedule_metrics(self, progress: Progress) -> Metrics:
         return {"epsilon": self.epsilon_at(progress)}

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms.learner import Objective
 from covey.algorithms.q_learning import QLearning, Weights
-from covey.core.algorithm import Metrics, Policy
+from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.conversion import NameOrClass
 from covey.core.limits import MOST_WIDTH
@@ -20,11 +20,9 @@ from covey.core.user_code import require_name_or_code
 from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UserMixer
 from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
 from covey.rl.batch import Batch
-from covey.rl.exploration import with_team_noise
 from covey.rl.losses import qmix_loss
 from covey.rl.normalisers import StateNormaliser
-from covey.rl.q_network import EpsilonGreedy, QNetwork
-from covey.rl.state import LearnerState
+from covey.rl.q_network import QNetwork
 
 _TEAM_REWARD = "How the rewards of those who took part in a step are joined."
 
@@ -42,21 +40,20 @@ class ValueFactorisation(QLearning):
         q_key, mixer_key = jax.random.split(key)
         return Weights(QNetwork(team, self, q_key), self.make_mixer(team, mixer_key))
 
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, self.epsilon_at(progress))
-        return with_team_noise(policy, self.team_noise)
+    def exploration_temperature(self, progress: Progress) -> None:
+        return None
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """(Q_tot(τ, u, s) − y)², with y = r + γ·Q_tot⁻(τ′, u′, s′), and u′ each agent's own best action."""
-        now, following = batch.now, batch.following
+        current, following = batch.current, batch.next
         q, next_q = self.online_utilities(weights.q_network, batch)
         next_target_q = target.q_network(following)
         best = greedy_actions(batch.team, next_q if self.double_q else next_target_q, following.steps)
 
-        q_total = mix(weights.mixer, q, now.actions.discrete, now)
+        q_total = mix(weights.mixer, q, current.actions.discrete, current)
         next_q_total = mix(target.mixer, next_target_q, best, following)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, self.traces(following, best))
         return loss, {"td_loss": loss, "q_total": batch.reward_scale * masked_mean(q_total, batch.transitions.valid)}
@@ -114,7 +111,7 @@ def configured_mixer(settings: MixerSettings, team: Team, key: PRNGKeyArray) -> 
     return UserMixer(settings.mixer, team.size, state, key)
 
 
-def idle_mixer_settings(settings: MixerSettings) -> dict[str, str]:
+def ineffective_mixer_settings(settings: MixerSettings) -> dict[str, str]:
     is_built_in = settings.mixer == "monotonic"
     return {} if is_built_in else dict.fromkeys(("mixer_width", "hyper_width"), "with a mixer of your own")
 
@@ -130,5 +127,5 @@ class QMIX(MixerSettings, ValueFactorisation):
     def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
         return configured_mixer(self, team, key)
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        return super()._idle_settings(team) | idle_mixer_settings(self)
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        return super()._ineffective_settings(team) | ineffective_mixer_settings(self)

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.algorithms.communicating import Communicating
+from covey.algorithms.communicating import CommunicatingQLearning
 from covey.core.algorithm import Metrics
 from covey.core.settings import setting
 from covey.core.steps import Progress
@@ -16,7 +16,7 @@ from covey.rl.communication import CommunicatingNetwork
 from covey.rl.losses import td_loss
 
 
-class RIAL(Communicating):
+class RIAL(CommunicatingQLearning):
     """Reinforced inter-agent learning: a message is a second action, with values of its own."""
 
     name = "rial"

@@ -24,7 +24,7 @@ from covey.rl.state import LearnerState
 from covey.rl.value_critic import CriticInput
 
 
-@IAC.register
+@IAC.register  # so that `isinstance` holds; nothing is inherited
 class SEAC(A2CDefaults, ActorCritic):
     """IAC in which each agent also learns from the experience of the others in its role."""
 
@@ -42,32 +42,37 @@ class SEAC(A2CDefaults, ActorCritic):
         return Statistics(ValueNormaliser.start(team), hidden)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
-        """Each agent's returns are its own. Its advantages on another's data come from its own critic."""
+        """On agent k's data, agent i's advantage is k's λ-return less i's value.
+
+        The paper bootstraps that return from i's critic. Here it comes from k's, whose policy made the data.
+        """
         (actor, critic), team, envs = state.weights, batch.team, batch.steps.first.shape[1]
         copies = self._copies(team)
         # Each network needs a hidden state of its own on each other agent's trajectory.
         actor_start, critic_start = state.statistics.hidden
         shared = _with_shared_experience(batch, copies).replace(critic_hidden=index(critic_start, None))
-        now = shared.now.replace(critic_hidden=shared.critic_hidden)
-        actor_hidden = actor.unroll(actor_start, now.steps, now.observations, now.previous_actions)[0]
-        critic_hidden = critic.hidden_states(now)
+        current = shared.current.replace(critic_hidden=shared.critic_hidden)
+        actor_hidden = actor.unroll(actor_start, current.steps, current.observations, current.previous_actions)[0]
+        critic_hidden = critic.hidden_states(current)
 
         normalised_values = critic(shared)
         values = state.statistics.returns.restore(team, normalised_values)
         returns, transitions, normaliser = self.estimate_returns(batch, values[:, :envs], state.statistics.returns)
         returns = _rotated_copies(team, copies, returns)
         own, others = _own_and_others(team, copies, transitions.valid)
-        advantages = self.estimate_advantages(team, returns, values[:-1], (own | others) & now.steps.acting, normaliser)
+        advantages = self.estimate_advantages(
+            team, returns, values[:-1], (own | others) & current.steps.acting, normaliser
+        )
 
         statistics = Statistics(normaliser, index((actor_hidden, critic_hidden), -1))
         targets = Targets(normalised_values[:-1], returns, advantages, own, others)
-        rows = now.replace(targets=targets, statistics=statistics, hidden=actor_hidden, critic_hidden=critic_hidden)
+        rows = current.replace(targets=targets, hidden=actor_hidden, critic_hidden=critic_hidden)
         return rows, statistics
 
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        """Eq. 4: the policy gradient on an agent's own data, plus λ times the importance-weighted one on others'."""
+        """The policy gradient on an agent's own data, plus λ times the importance-weighted one on others' (eq. 4)."""
         assert batch.log_probs is not None
-        own, others = batch.targets.valid & batch.steps.acting, batch.targets.shared & batch.steps.acting
+        own, others = batch.targets.valid & batch.steps.acting, batch.targets.valid_for_others & batch.steps.acting
         distribution = weights.actor(batch)
         log_probs = distribution.log_prob(batch.actions)
         own_loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, own, self.clip)
@@ -82,10 +87,10 @@ class SEAC(A2CDefaults, ActorCritic):
         return loss - self.entropy_weight(batch.progress) * entropy, metrics
 
     def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        """Eq. 5: the error on an agent's own data, plus λ times the importance-weighted error on others'."""
+        """The error on an agent's own data, plus λ times the importance-weighted error on others' (eq. 5)."""
         assert batch.log_probs is not None
         targets, normaliser = batch.targets, batch.statistics.returns
-        own, others = targets.valid, targets.shared
+        own, others = targets.valid, targets.valid_for_others
         values, returns = weights.critic(batch), normaliser.normalise(batch.team, targets.returns)
         ratio = probability_ratio(weights.actor(batch).log_prob(batch.actions), batch.log_probs, batch.steps.acting)
         own_loss = value_loss(values, returns, own, targets.old_values, self.value_clip)
@@ -112,16 +117,10 @@ def _with_shared_experience(batch: Batch, copies: int) -> Batch:
     In copy s, the slot of a role's agent i holds the data of its agent i + s. Copy 0 is the rollout itself.
     """
     team, steps = batch.team, batch.steps
-    by_agent = (
-        steps.mask,
-        steps.alive,
-        steps.acting,
-        steps.links,
-        batch.actions,
-        batch.log_probs,
-        batch.previous_actions,
-    )
-    mask, alive, acting, links, actions, log_probs, previous_actions = _rotated_copies(team, copies, by_agent)
+    by_agent = {name: getattr(steps, name) for name in ("mask", "reward", "alive", "acting", "terminated")}
+    by_agent, links = _rotated_copies(team, copies, (by_agent, steps.links))
+    recorded = (batch.actions, batch.log_probs, batch.previous_actions)
+    actions, log_probs, previous_actions = _rotated_copies(team, copies, recorded)
     if links.neighbours is not None:  # they name slots, and the agents have moved to others
         new_slots = [jnp.append(np.argsort(_sources(team, shift)), -1) for shift in range(copies)]
         parts = jnp.split(links.neighbours, copies, 1)
@@ -129,9 +128,7 @@ def _with_shared_experience(batch: Batch, copies: int) -> Batch:
             neighbours=jnp.concatenate([slots[part] for slots, part in zip(new_slots, parts, strict=True)], 1)
         )
     raw, normalised = (_rotated_observations(team, copies, each) for each in (steps.observations, batch.observations))
-    steps = concatenate([steps] * copies, 1)._replace(
-        observations=raw, mask=mask, alive=alive, acting=acting, links=links
-    )
+    steps = concatenate([steps] * copies, 1)._replace(observations=raw, links=links, **by_agent)
     return batch.replace(
         steps=steps, observations=normalised, actions=actions, log_probs=log_probs, previous_actions=previous_actions
     )
@@ -146,7 +143,7 @@ def _own_and_others(team: Team, copies: int, valid: Bool[Array, "time env agent"
 
 
 def _rotated_copies(team: Team, copies: int, tree: Tree) -> Tree:
-    """For arrays of [time, env, agent, ...]."""
+    """Append copies along the environment axis of [time, env, agent, ...], with each role's agents rotated."""
     rotated = [index(tree, (slice(None), slice(None), _sources(team, shift))) for shift in range(1, copies)]
     return concatenate([tree, *rotated], 1)
 

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.algorithms.learner import Objective
 from covey.algorithms.q_learning import QLearning, Weights
-from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, idle_mixer_settings, mix
-from covey.core.algorithm import Metrics, Policy
+from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, ineffective_mixer_settings, mix
+from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
@@ -19,13 +19,11 @@ from covey.core.team import Team
 from covey.nn.inputs import Hidden
 from covey.nn.mixers import UnrestrictedMixer
 from covey.rl.action_values import ActionValues, greedy_actions
-from covey.rl.batch import Batch, Critic, first_row
-from covey.rl.exploration import with_team_noise
+from covey.rl.batch import Batch, Critic
 from covey.rl.losses import central_weights, optimistic_weights, td_loss
 from covey.rl.normalisers import StateNormaliser
-from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
 
 
 class QStar(Critic):
@@ -44,11 +42,11 @@ class QStar(Critic):
         return self._unroll(batch)[0]
 
     def _unroll(self, batch: Batch) -> tuple[Hidden, ActionValues]:
-        hidden = first_row(batch.critic_hidden)
+        hidden = self.start_of(batch)
         return self.q_network.unroll(hidden, batch.steps, batch.observations, batch.previous_actions)
 
 
-@QMIX.register
+@QMIX.register  # so that `isinstance` holds; nothing is inherited
 class WeightedQMIX(MixerSettings, QLearning):
     """QMIX that fits the best joint actions first, and takes its targets from an unrestricted Q*."""
 
@@ -58,8 +56,8 @@ class WeightedQMIX(MixerSettings, QLearning):
     )
 
     @abstractmethod
-    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
-        """w(s, u) for each joint action in `now`, which is 1 or α. `q` and `q_total` are the online networks'."""
+    def weighting(self, target: Weights, current: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+        """w(s, u) for each joint action in `current`, which is 1 or α. `q` and `q_total` are the online networks'."""
 
     def reads_state(self) -> bool:
         return True
@@ -71,25 +69,24 @@ class WeightedQMIX(MixerSettings, QLearning):
         q_star = QStar(QNetwork(team, self.for_critic(), star_q_key), star_mixer)
         return Weights(QNetwork(team, self, q_key), configured_mixer(self, team, mixer_key), q_star)
 
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, self.epsilon_at(progress))
-        return with_team_noise(policy, self.team_noise)
+    def exploration_temperature(self, progress: Progress) -> None:
+        return None
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """w·(Q_tot(s, u) − y)² + (Q*(s, u) − y)², with y = r + γ·Q*⁻(s′, u′), and u′ greedy for Q_tot."""
-        now, following, valid = batch.now, batch.following, batch.transitions.valid
+        current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
         best = greedy_actions(batch.team, next_q if self.double_q else target.q_network(following), following.steps)
         next_q_star = target.critic(following, best)
         targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
 
-        q_total = mix(weights.mixer, q, now.actions.discrete, now)
-        weighting = self.weighting(target, now, q, q_total, targets)
+        q_total = mix(weights.mixer, q, current.actions.discrete, current)
+        weighting = self.weighting(target, current, q, q_total, targets)
         loss = td_loss(q_total, targets, valid, weighting)
-        central_loss = td_loss(weights.critic(now, now.actions.discrete), targets, valid)
+        central_loss = td_loss(weights.critic(current, current.actions.discrete), targets, valid)
         return loss + central_loss, {
             "td_loss": loss,
             "central_loss": central_loss,
@@ -97,8 +94,8 @@ class WeightedQMIX(MixerSettings, QLearning):
             "q_total": batch.reward_scale * masked_mean(q_total, valid),
         }
 
-    def _idle_settings(self, team: Team) -> dict[str, str]:
-        return super()._idle_settings(team) | idle_mixer_settings(self)
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        return super()._ineffective_settings(team) | ineffective_mixer_settings(self)
 
 
 class CWQMIX(WeightedQMIX):
@@ -106,10 +103,10 @@ class CWQMIX(WeightedQMIX):
 
     name = "cw-qmix"
 
-    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
-        best = greedy_actions(now.team, q, now.steps)
-        is_greedy = (best == now.actions.discrete).all((-2, -1))  # an agent that did not act counts as matching
-        return central_weights(is_greedy, target.critic(now, best), targets, self.alpha)
+    def weighting(self, target: Weights, current: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+        best = greedy_actions(current.team, q, current.steps)
+        is_greedy = (best == current.actions.discrete).all((-2, -1))  # an agent that did not act counts as matching
+        return central_weights(is_greedy, target.critic(current, best), targets, self.alpha)
 
 
 class OWQMIX(WeightedQMIX):
@@ -117,5 +114,5 @@ class OWQMIX(WeightedQMIX):
 
     name = "ow-qmix"
 
-    def weighting(self, target: Weights, now: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
+    def weighting(self, target: Weights, current: Batch, q: ActionValues, q_total: Array, targets: Array) -> Array:
         return optimistic_weights(q_total, targets, self.alpha)

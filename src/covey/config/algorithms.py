@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from covey.algorithms.learner import Learner
 from covey.config.environments import EnvSource
 from covey.config.layers import SettingsLayer
 from covey.config.teams import Player
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, warn_once
-from covey.core.settings import plain_key
+from covey.core.settings import plain_key, was_chosen
 from covey.core.team import Team
 from covey.registry import algorithm_class
 from covey.storage.migrations import with_later_settings
@@ -62,14 +63,15 @@ def for_budget(algorithm: Algorithm[Any], steps: int) -> Algorithm[Any]:
 def for_episodes(algorithm: Algorithm[Any], source: EnvSource) -> Algorithm[Any]:
     """With a short time limit, the default discount leaves agents no reason to hurry, and greedy play dithers."""
     lengths, default = source.probe.lengths if source.probe else (), algorithm.values().get("gamma")
-    if default is None or "gamma" in algorithm.given() or len(lengths) < 2 or len(set(lengths)) > 1:
+    is_chosen = was_chosen(algorithm, "gamma") if isinstance(algorithm, Learner) else "gamma" in algorithm.given()
+    if default is None or is_chosen or len(lengths) < 2 or len(set(lengths)) > 1:
         return algorithm
     return algorithm.replace(gamma=min(default, max(_LOWEST_GAMMA, round(1 - _HORIZONS_AN_EPISODE / lengths[0], 3))))
 
 
-def warn_of_idle_settings(asked: Algorithm[Any], settled: Algorithm[Any], team: Team) -> None:
+def warn_of_ineffective_settings(asked: Algorithm[Any], settled: Algorithm[Any], team: Team) -> None:
     """Tell the user of each setting that they changed, in `asked`, and that does nothing in this run."""
-    idle = settled._idle_settings(team) if hasattr(settled, "_idle_settings") else {}
+    ineffective = settled._ineffective_settings(team) if isinstance(settled, Learner) else {}
     for name, value in asked.given().items():
-        if name in idle and value != asked.options()[name].default:
-            warn_once(f"--algo.{name.replace('_', '-')} does nothing {idle[name]}.")
+        if name in ineffective and value != asked.options()[name].default:
+            warn_once(f"--algo.{name.replace('_', '-')} does nothing {ineffective[name]}.")

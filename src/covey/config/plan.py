@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.config.algorithms import choose_algorithm, for_budget, for_episodes, warn_of_idle_settings
+from covey.config.algorithms import choose_algorithm, for_budget, for_episodes, warn_of_ineffective_settings
 from covey.config.environments import EnvLike, EnvSource, open_source, overridden
 from covey.config.layers import SettingsLayer, show_players
 from covey.config.presets import preset_for
@@ -124,10 +124,12 @@ def make_plan(
     if source.probe:
         run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[not source.probe.lengths]}
     for name, algorithm in chosen.items():
-        preset = preset_for(type(algorithm), source.name if presets else "", {**situation, **algorithm.values()})
+        inherited = warm.architecture(algorithm, name) if warm else {}
+        known = {**situation, **algorithm.values(), **inherited, **algorithm.given()}
+        preset = preset_for(type(algorithm), source.name if presets else "", known)
         if "replay_steps" in preset.algo:  # unlike the user's own size, it gives way to the budget and to memory
             preset.algo["replay_ceiling"] = preset.algo.pop("replay_steps")
-        values = preset.algo | (warm.architecture(algorithm, name) if warm else {}) | algorithm.given()
+        values = preset.algo | inherited | algorithm.given()
         own_encoder = encoder or algorithm.encoder or (warm.encoder() if warm else None)
         chosen[name] = type(algorithm)(**values).replace(encoder=own_encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
@@ -152,7 +154,7 @@ def make_plan(
             require_no_opponent_settings(settings)
             assignment = _adapted_to_task(TeamAssignment(source.spec, members), source, settings)
         for team, algorithm in assignment.learners if presets and "format" not in config.records else ():
-            warn_of_idle_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
+            warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
         origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
         return Plan(source, assignment, settings, label, origins, _digests(source, chosen), warm)
 

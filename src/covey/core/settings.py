@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
 from covey.core.errors import unknown
+from covey.core.origins import is_built_in
 
 
 def setting(
@@ -84,6 +85,13 @@ class Settings:
     def replace(self, **changes: Any) -> Self:
         """A copy with these settings changed."""
         return type(self)(**(self.given() | changes))
+
+
+def was_chosen(settings: Settings, name: str) -> bool:
+    """Whether the user gave this setting, or declared its default in a subclass."""
+    return name in settings.given() or any(
+        name in vars(base) for base in type(settings).__mro__ if not is_built_in(base)
+    )
 
 
 def offered_options(kind: type[Settings]) -> list[Option]:

@@ -107,8 +107,12 @@ def find_imported(name: str) -> Any:
     file, attribute = split_file(name)
     if file is None:
         module_name, _, attribute = name.partition(":")
-        return getattr(sys.modules.get(module_name), attribute, None)
-    return getattr(next(reversed(_modules_of(file)), None), attribute, None)
+        found: Any = sys.modules.get(module_name)
+    else:
+        found = next(reversed(_modules_of(file)), None)
+    for part in attribute.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def prepare_import(name: str, run: Path | None) -> str:

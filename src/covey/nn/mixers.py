@@ -44,7 +44,8 @@ class SumMixer(Mixer):
 class MonotonicMixer(Mixer):
     """QMIX's mixer (Rashid et al. 2018): Q_tot = |w₂(s)| · ELU(|W₁(s)| q + b₁(s)) + V(s).
 
-    Q_tot never falls when a utility rises. It starts out close to the sum of the utilities, and leaves that slowly.
+    Q_tot never falls when a utility rises. Here each weight is |1 + 0.1·f(s)| and the second layer is a mean, so it
+    starts out close to ELU(Σ q), and leaves that slowly.
     `width` is that of the hidden layer, and `hyper_width` that of the hypernetworks which give its weights.
     """
 

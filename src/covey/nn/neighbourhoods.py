@@ -12,18 +12,15 @@ _LARGEST_DENSE_TEAM = 128  # up to here, one product over all pairs is quicker t
 
 
 def mean_action(team: Team, step: TimeStep, actions: Float[Array, "agent size"], radius: float) -> Array:
-    """Over the team-mates that acted, never oneself, and zeros if there are none.
+    """For each agent, the mean action of the team-mates that acted, without its own. It is 0 if there are none.
 
     They are those within `radius` if it is set and there are positions; else the step's neighbours; else all.
     """
     counted = zero_unless(step.acting, jnp.concatenate([actions, jnp.ones((team.size, 1))], 1))
     positions, neighbours = step.links.positions if radius else None, step.links.neighbours
-    reach, grid = int(radius), team.env.links.grid
-    if positions is not None and grid and team.size > _LARGEST_DENSE_TEAM:
-        cells, square = positions.astype(jnp.int32), np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-        ids = jnp.zeros((grid, grid), jnp.int32).at[jnp.where(step.acting, cells[:, 1], grid), cells[:, 0]]
-        disc = square[np.square(square).sum(1) <= radius**2].astype(np.int32)
-        positions, neighbours = None, gather_around(ids.set(jnp.arange(team.size) + 1, mode="drop"), cells, disc) - 1
+    if positions is not None and team.env.links.grid and team.size > _LARGEST_DENSE_TEAM:
+        neighbours = _neighbours_on_grid(positions, step.acting, team.env.links.grid, radius)
+        positions = None
     if positions is not None:
         near = jnp.asarray(sum(jnp.square(axis[:, None] - axis[None]) for axis in positions.T)) <= radius**2
         totals = (near & ~jnp.eye(team.size, dtype=bool)).astype(counted.dtype) @ counted
@@ -33,3 +30,14 @@ def mean_action(team: Team, step: TimeStep, actions: Float[Array, "agent size"],
     else:
         totals = counted.sum(0, keepdims=True) - counted
     return totals[:, :-1] / jnp.maximum(totals[:, -1:], 1)
+
+
+def _neighbours_on_grid(positions: Array, acting: Array, side: int, radius: float) -> Array:
+    """For each agent, the acting agent in each cell within `radius` of it, or −1 where there is none."""
+    cells, reach = positions.astype(jnp.int32), int(radius)
+    square = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
+    disc = square[np.square(square).sum(1) <= radius**2].astype(np.int32)
+    rows = jnp.where(acting, cells[:, 1], side)  # a row beyond the grid is dropped
+    numbers = jnp.arange(len(cells)) + 1  # 0 is an empty cell
+    grid = jnp.zeros((side, side), jnp.int32).at[rows, cells[:, 0]].set(numbers, mode="drop")
+    return gather_around(grid, cells, disc) - 1

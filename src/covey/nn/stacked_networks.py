@@ -78,8 +78,11 @@ def _for_padded_inputs(roles: StackedRoles) -> RoleNetwork:
     """A role's first layer reads its observation and then the extra inputs, but here the padding lies between them."""
     networks, sizes = roles.tree, np.array(roles.grid.sizes)[:, None]
     weight = networks.layers[0].weight
-    inputs, extra = np.arange(weight.shape[-2])[None], weight.shape[-2] - sizes.max()
-    rows = np.select([inputs < sizes, inputs < sizes.max()], [inputs, inputs + extra], inputs - sizes.max() + sizes)
+    inputs, widest = np.arange(weight.shape[-2])[None], sizes.max()
+    extra = weight.shape[-2] - widest
+    # For each role and padded input, the row of the weights to use. Padding reads zeros, so it gets the unused rows.
+    is_observation, is_padding = inputs < sizes, (inputs >= sizes) & (inputs < widest)
+    rows = np.select([is_observation, is_padding], [inputs, inputs + extra], default=inputs - widest + sizes)
     rows = rows.reshape(len(rows), *[1] * (weight.ndim - 3), -1, 1)
     networks = eqx.tree_at(lambda n: n.layers[0].weight, networks, jnp.take_along_axis(weight, rows, -2))
     if networks.agent_embeddings is not None:  # a role of one agent has no ids

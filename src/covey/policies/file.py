@@ -104,6 +104,11 @@ class PolicyFile:
     def reads_entities(self) -> bool:
         return any(_trained(frozen).reads_entities for _, frozen in self.members)
 
+    @property
+    def has_fixed_neighbours(self) -> bool:
+        """Whether the length of the lists of neighbours may be built into some weights, as into DIAL's MLP."""
+        return any(_trained(frozen).has_mlp and _trained(frozen).links for _, frozen in self.members)
+
     def teams_in(self, spec: EnvSpec) -> list[Team]:
         """Its teams in an environment that may have more or fewer agents in each role."""
         teams = tuple(Side(team.name, team.agents) for team, _ in self.members)

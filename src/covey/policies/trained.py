@@ -129,8 +129,8 @@ class TrainedPolicy:
         file, trained, roles = self._file, self._file.adapter.spec, adapter.spec.roles
         wanted = [name for _, frozen in file.members for name in frozen.reads_links()]
         links, sides = dataclasses.replace(trained.links.only(wanted), grid=0), sides_like(trained, Roster(roles))
-        if links.neighbours == trained.size:  # there was room for every agent, and there still is
-            links = dataclasses.replace(links, neighbours=max(adapter.spec.size, trained.size))
+        if links.neighbours and not file.has_fixed_neighbours:  # room for every agent
+            links = dataclasses.replace(links, neighbours=max(adapter.spec.size, links.neighbours))
         adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
         self._members = tuple(AssignedTeam(team, self._playing(team)) for team in file.teams_in(adapter.spec))
         self._adapter, self._spec, self._row = adapter, adapter.spec, Rows(adapter.spec, ()).step

@@ -60,7 +60,9 @@ class WarmStart:
         learners = [team for team, _ in self.file.members if team.name in self.file.learners]
         team = next((team for team in learners if team.name == side), learners[0])
         saved = self.file.playing(team).trained.algorithm.values()
-        return {name: saved[name] for name in _POLICY_SETTINGS if name in saved.keys() & algorithm.options()}
+        return {
+            name: saved[name] for name in ArchitectureSettings.options() if name in saved.keys() & algorithm.options()
+        }
 
     def encoder(self) -> EncoderFactory | None:
         """The saved policy's own encoder, which the new run takes unless it is given one."""

@@ -11,7 +11,7 @@ from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import RoleGrid, StackedRoles
 from covey.nn.networks import TeamNetwork
 from covey.nn.settings import NetworkSettings
-from covey.rl.agent_network import AgentNetwork
+from covey.rl.agent_network import AgentNetwork, forward_one_step, initial_memory
 from covey.rl.memory import ActionInputs, Extras, Memory
 from covey.rl.normalisers import TeamNormaliser
 
@@ -36,10 +36,8 @@ class Actor(AgentNetwork[ActionDistribution]):
             encoder=getattr(settings, "encoder", None),
             scores_actions=True,
         )
-        copies, log_std = (
-            [1 if settings.share_weights else len(role.agents) for role in team.roles],
-            jnp.log(initial_std),
-        )
+        log_std = jnp.log(initial_std)
+        copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
         if grid := RoleGrid.of(team):
             stacked = jnp.full((len(copies), max(copies), team.dims), log_std, jnp.float32)
             self.log_stds = StackedRoles(stacked, grid, tuple(((count, team.dims),) for count in copies))
@@ -68,14 +66,14 @@ class ActorPolicy(Policy):
     normaliser: TeamNormaliser
 
     def initial_memory(self) -> Memory:
-        return self.actor.initial_memory()
+        return initial_memory(self.actor)
 
     def noise(self, key: PRNGKeyArray) -> ActionNoise:
         return ActionNoise.draw(self.actor.team, key)
 
     def act(self, memory: Memory, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
         memory = memory.reset_if_first(step)
-        hidden, distribution = self.actor.step(memory, step, self.normaliser)
+        hidden, distribution = forward_one_step(self.actor, memory, step, self.normaliser)
         action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
         extras = Extras(memory.hidden, memory.previous_actions, distribution.log_prob(action))
         return memory.advanced(self.actor.team, self.actor.action_inputs, step, hidden, action), action, extras

@@ -4,9 +4,11 @@ from abc import abstractmethod
 from typing import Generic, TypeVar
 
 import equinox as eqx
+import jax
 from jaxtyping import Array
 
 from covey.core.arrays import index
+from covey.core.errors import InputError
 from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team
 from covey.nn.inputs import Hidden
@@ -34,13 +36,23 @@ class AgentNetwork(eqx.Module, Generic[Outputs]):
 
     def __call__(self, batch: Batch) -> Outputs:
         """The outputs on every row of a batch."""
+        lacks_hidden = batch.hidden is None and jax.tree.leaves(self.network.initial_hidden())
+        if lacks_hidden or (batch.previous_actions is None and self.action_inputs.size(self.team)):
+            raise InputError(
+                "This network needs the memory that ActorPolicy and EpsilonGreedy record as they act. With a policy of "
+                "your own, turn off recurrent and previous_action, or call `unroll` with what you keep in its extras."
+            )
         return self.unroll(first_row(batch.hidden), batch.steps, batch.observations, batch.previous_actions)[1]
 
-    def initial_memory(self) -> Memory:
-        return Memory.start(self.network.initial_hidden(), self.team, self.action_inputs)
 
-    def step(self, memory: Memory, step: TimeStep, normaliser: TeamNormaliser) -> tuple[Hidden, Outputs]:
-        """For a policy: the new hidden state and the outputs, on one step of one environment."""
-        step = with_roles_padded(self.team, step)
-        row = index((step, normaliser(step), memory.previous_actions), None)
-        return index(self.unroll(memory.hidden, *row), -1)
+def initial_memory(agents: AgentNetwork[Outputs]) -> Memory:
+    return Memory.start(agents.network.initial_hidden(), agents.team, agents.action_inputs)
+
+
+def forward_one_step(
+    agents: AgentNetwork[Outputs], memory: Memory, step: TimeStep, normaliser: TeamNormaliser
+) -> tuple[Hidden, Outputs]:
+    """The new hidden state and the outputs, on one step of one environment."""
+    step = with_roles_padded(agents.team, step)
+    row = index((step, normaliser(step), memory.previous_actions), None)
+    return index(agents.unroll(memory.hidden, *row), -1)

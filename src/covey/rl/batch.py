@@ -32,9 +32,10 @@ _KEPT = (
 class Batch(eqx.Module):
     """Sequences of a team's experience. Arrays are [time, sequence, agent, ...], and a sequence may cross episodes.
 
-    An off-policy loss, and `OnPolicy.prepare`, get one more row than there are `transitions`. `now` and `following`
-    are then the rows from which, and to which, the transitions lead. An on-policy loss gets only rows that were acted
-    on, with whatever `prepare` put into `targets`.
+    An off-policy loss, and `OnPolicy.prepare`, get one more row than there are `transitions`. `current` and `next`
+    are then the rows from which, and to which, the transitions lead. In `prepare`, no action has been taken on the
+    last row, so its `actions`, `log_probs`, `extras` and `hidden` are only placeholders. An on-policy loss has no
+    `transitions`, `current` or `next`. It gets rows that were acted on, with whatever `prepare` put into `targets`.
 
     Attributes:
         team: The team whose experience this is.
@@ -45,7 +46,7 @@ class Batch(eqx.Module):
         extras: What a policy of your own returned beside its actions.
         hidden: The hidden state of the policy's network before each row. Networks start from the first.
         critic_hidden: The same for a recurrent critic.
-        rival_actions: Other teams' actions, for the centralised critics of the MADDPG family.
+        rival_actions: Other teams' actions, if the critic is a centralised `QCritic`.
         targets: Any tree of arrays with a row for each step.
         observations: The normalised observations, one for each role.
         transitions: The rewards, scaled if `normalise_rewards` is on, and where values go on. They are each agent's
@@ -74,6 +75,7 @@ class Batch(eqx.Module):
     statistics: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]
+    _is_minibatch: bool = eqx.field(default=False, static=True)  # of the on-policy driver
 
     @property
     def state(self) -> Observation:
@@ -88,12 +90,12 @@ class Batch(eqx.Module):
         return self.steps.acting & ~self.steps.last[..., None]
 
     @property
-    def now(self) -> Self:
+    def current(self) -> Self:
         """All rows but the last."""
         return self._map_rows(lambda rows: rows[:-1])
 
     @property
-    def following(self) -> Self:
+    def next(self) -> Self:
         """All rows but the first."""
         return self._map_rows(lambda rows: rows[1:])
 
@@ -102,12 +104,17 @@ class Batch(eqx.Module):
         return dataclasses.replace(self, **changes)
 
     def _map_rows(self, function: Callable[[Array], Array]) -> Self:
+        if self._is_minibatch:
+            raise InputError(
+                "An on-policy loss gets no next steps, since a minibatch's sequences may be one row long. Take what "
+                "you need from them in `prepare`, and put it into the batch's targets."
+            )
         names = (*_KEPT, "observations", "_state")
         return self.replace(**{name: jax.tree.map(function, getattr(self, name)) for name in names})
 
 
 def for_storage(batch: Batch) -> Batch:
-    """Without the fields that are worked out afresh each time that it is used."""
+    """Drop the fields that a driver works out afresh each time."""
     return Batch(batch.team, **{name: getattr(batch, name) for name in _KEPT})
 
 
@@ -120,6 +127,19 @@ class Critic(eqx.Module):
 
     The driver then runs it over each rollout as that arrives, and keeps its hidden states in `Batch.critic_hidden`.
     """
+
+    @property
+    def reads_rival_actions(self) -> bool:
+        return False
+
+    def start_of(self, batch: Batch) -> Hidden:
+        """The hidden state from which it runs over a batch."""
+        if batch.critic_hidden is None and jax.tree.leaves(self.initial_hidden(())):
+            raise InputError(
+                "A critic with memory must be the field `critic` of the weights, so that the driver keeps its hidden "
+                "states. Move it there, or build it from settings.replace(recurrent=False)."
+            )
+        return self.initial_hidden(()) if batch.critic_hidden is None else first_row(batch.critic_hidden)
 
     @abstractmethod
     def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:

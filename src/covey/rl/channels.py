@@ -24,7 +24,7 @@ class Channel(ABC):
 
     @property
     def width(self) -> int:
-        """Of a message, and of the outputs behind it."""
+        """The number of entries in a message, and of the outputs behind it."""
         return 2**self.bits if self.one_hot else self.bits
 
     @abstractmethod

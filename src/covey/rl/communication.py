@@ -183,7 +183,7 @@ class CommunicatingPolicy(Policy):
         return (
             self.network.next_memory(memory, step, outputs, action, message),
             action,
-            Extras(memory, None, other=draw),
+            Extras(memory, None, policy_data=draw),
         )
 
     def messages(self, memory: CommunicationMemory) -> Messages:

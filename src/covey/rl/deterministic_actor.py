@@ -148,7 +148,11 @@ class NoisyPolicy(Policy):
         if mode == "explore":
             action = select(noise.coins < self.epsilon, noise.action.uniform(team, step), action)
         advanced = agents.advanced(team, self.actor.action_inputs, step, hidden, action)
-        return EnsembleMemory(member, advanced), action, Extras(agents.hidden, agents.previous_actions, other=member)
+        return (
+            EnsembleMemory(member, advanced),
+            action,
+            Extras(agents.hidden, agents.previous_actions, policy_data=member),
+        )
 
     def members(self) -> tuple[Policy, ...]:
         if len(self.actor.members) == 1:

@@ -97,7 +97,7 @@ class Extras(NamedTuple):
     hidden: Hidden  # before the step
     previous: Array | None  # the previous actions that the agents read
     log_prob: Float[Array, " agent"] | None = None
-    other: Any = None
+    policy_data: Any = None  # whatever else the method needs, which becomes `Batch.extras`
 
 
 def with_waiting_flag(steps: TimeStep, *others: Array | None) -> Float[Array, "... agent extra"]:

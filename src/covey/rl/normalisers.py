@@ -209,7 +209,9 @@ def _update_stacked(roles: StackedRoles, values: Any, valid: Bool[Array, "... ag
 def _by_role(steps: TimeStep) -> list[tuple[Observation, Array]]:
     pairs, start = [], 0
     for observation in steps.observations:
-        pairs.append((observation, steps.alive[..., start : (start := start + observation.vector.shape[-2])]))
+        stop = start + observation.vector.shape[-2]
+        pairs.append((observation, steps.alive[..., start:stop]))
+        start = stop
     return pairs
 
 

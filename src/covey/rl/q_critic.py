@@ -17,7 +17,7 @@ from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import split_by_role
 from covey.nn.networks import TeamNetwork, mlp_settings
 from covey.nn.settings import ArchitectureSettings
-from covey.rl.batch import Batch, Critic, first_row
+from covey.rl.batch import Batch, Critic
 from covey.rl.memory import ActionInputs
 
 _EMBEDDING_WIDTH = 16
@@ -63,7 +63,7 @@ class ActionValueNetwork(eqx.Module):
         self.q_head, self.sides = None, team.side_numbers
         if centralised:
             shared, rivals, embeddings = team.state, team.rivals, ObservationSpec(2 * width)
-            if shared and rivals and getattr(settings, "_reads_rival_actions", False):
+            if shared and rivals:
                 shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
             one_layer = mlp_settings(settings, embeddings).replace(hidden=settings.hidden[-1:], recurrent=False)
             self.q_head = TeamNetwork(
@@ -88,8 +88,9 @@ class ActionValueNetwork(eqx.Module):
         of_team_mates = (embeddings.sum(-2, keepdims=True) - embeddings) / team_mates**0.5
         joined = split_by_role(jnp.concatenate([own_embeddings, of_team_mates], -1), observations)
         _, head = self.q_head.unroll(None, Inputs(joined, steps.first, steps.acting, None, _shared_input(batch)))
-        sides = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)
-        of_allies = embeddings[..., 0] @ sides @ sides.T - embeddings[..., 0]
+        on_side = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)  # [agent, side]
+        side_totals = embeddings[..., 0] @ on_side
+        of_allies = side_totals @ on_side.T - embeddings[..., 0]
         return (own_embeddings + head)[..., 0] + of_allies * min(1, _MOST_ALLIES / team_mates)
 
     def read_history(self, batch: Batch, hidden: Hidden) -> tuple[Hidden, Array]:
@@ -101,8 +102,9 @@ class ActionValueNetwork(eqx.Module):
 class QCritic(Critic):
     """MADDPG's action values Q_i for every agent i, from one critic or from several independent ones, as in TD3.
 
-    A `centralised` critic also reads the team-mates' observations and actions, and the state. `settings` is the
-    algorithm. `keys` has a key for each critic.
+    A `centralised` critic also reads the team-mates' observations and actions, and the state. It must then be the
+    field `critic` of the weights, in an algorithm that `reads_state`. `settings` is the algorithm, and `keys` has a
+    key for each critic.
     """
 
     critics: tuple[ActionValueNetwork, ...]
@@ -122,22 +124,24 @@ class QCritic(Critic):
         """
         taken = action_features(batch.team, batch.actions)
         own, others = (taken if actions is None else actions for actions in (own, others))
-        pairs = zip(self.critics, self._starts(batch), strict=True)
+        pairs = zip(self.critics, self.start_of(batch), strict=True)
         return jnp.stack([critic(batch, hidden, own, others) for critic, hidden in pairs])
 
-    def first(self, batch: Batch, own: Array) -> Float[Array, "time sequence agent"]:
+    def first_critic_values(self, batch: Batch, own: Array) -> Float[Array, "time sequence agent"]:
         """The first critic's values of each agent's `own` action, while its team-mates take the batch's."""
-        return self.critics[0](batch, self._starts(batch)[0], own, action_features(batch.team, batch.actions))
+        return self.critics[0](batch, self.start_of(batch)[0], own, action_features(batch.team, batch.actions))
 
     def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
-        return tuple(critic.history and critic.history.initial_hidden(batch) for critic in self.critics)
+        histories = (critic.history for critic in self.critics)
+        return tuple(None if history is None else history.initial_hidden(batch) for history in histories)
 
     def hidden_states(self, batch: Batch) -> Hidden:
-        pairs = zip(self.critics, self._starts(batch), strict=True)
+        pairs = zip(self.critics, self.start_of(batch), strict=True)
         return tuple(critic.read_history(batch, hidden)[0] for critic, hidden in pairs)
 
-    def _starts(self, batch: Batch) -> tuple[Hidden, ...]:
-        return first_row(batch.critic_hidden) or (None,) * len(self.critics)
+    @property
+    def reads_rival_actions(self) -> bool:
+        return self.critics[0].q_head is not None
 
 
 def _observing(team: Team, spec: ObservationSpec) -> Roster:
@@ -147,7 +151,7 @@ def _observing(team: Team, spec: ObservationSpec) -> Roster:
 
 def _shared_input(batch: Batch) -> Observation | None:
     """The state and the other teams' actions. If the team's own observations are all that there is, it is None."""
-    if batch.steps.state is None:
+    if batch.team.state is None:
         return None
     if batch.rival_actions is None:
         return batch.state

@@ -13,7 +13,7 @@ from covey.nn.inputs import Hidden, Inputs
 from covey.nn.networks import TeamNetwork
 from covey.nn.settings import NetworkSettings
 from covey.rl.action_values import ActionValues, greedy_actions, require_discrete
-from covey.rl.agent_network import AgentNetwork
+from covey.rl.agent_network import AgentNetwork, forward_one_step, initial_memory
 from covey.rl.exploration import EpsilonNoise
 from covey.rl.memory import ActionInputs, Extras, Memory, with_waiting_flag
 from covey.rl.normalisers import TeamNormaliser
@@ -66,7 +66,7 @@ class EpsilonGreedy(Policy):
     temperature: Float[Array, ""] | None = None
 
     def initial_memory(self) -> Memory:
-        return self.q_network.initial_memory()
+        return initial_memory(self.q_network)
 
     def noise(self, key: PRNGKeyArray) -> EpsilonNoise | BoltzmannNoise:
         uniform = EpsilonNoise.draw(self.q_network.team.real_choices.shape, key)
@@ -78,7 +78,7 @@ class EpsilonGreedy(Policy):
         self, memory: Memory, step: TimeStep, noise: EpsilonNoise | BoltzmannNoise, mode: Mode
     ) -> tuple[Memory, Action, Extras]:
         team, memory = self.q_network.team, memory.reset_if_first(step)
-        hidden, q = self.q_network.step(memory, step, self.normaliser)
+        hidden, q = forward_one_step(self.q_network, memory, step, self.normaliser)
         if mode != "greedy":
             coin, random_scores = noise
             if self.temperature is not None:

@@ -80,10 +80,17 @@ def share_unequal(steps: TimeStep) -> Float[Array, ""]:
     return masked_mean(differs.astype(jnp.float32), ~steps.last[:-1])
 
 
+def opposed_sides_warnings(algorithm: str, team: Team) -> list[str]:
+    sides = [side.name for side in team.env.sides if set(side.agents) & set(team.agents)]
+    if len(sides) < 2:
+        return []
+    return [f"{algorithm} trains {' and '.join(sides)} toward one reward. {_ADVICE_FOR_OPPONENTS}"]
+
+
 def team_reward_warnings(algorithm: str, joined_by: str, team: Team, metrics: Mapping[str, float]) -> list[str]:
     """What is amiss in training these agents on one reward, which is the mean or the sum of theirs."""
-    if len(sides := [side.name for side in team.env.sides if set(side.agents) & set(team.agents)]) > 1:
-        return [f"{algorithm} trains {' and '.join(sides)} toward one reward. {_ADVICE_FOR_OPPONENTS}"]
+    if opposed := opposed_sides_warnings(algorithm, team):
+        return opposed
     joined = f"{algorithm} trains them all on the {joined_by} of their rewards (--algo.team-reward)."
     if metrics["reward_correlation"] < _OPPOSED_CORRELATION and metrics["steps"] >= _STEPS_BEFORE_WARNING:
         return [f"The agents' rewards are opposed: what one gains, others lose. But {joined} {_ADVICE_FOR_OPPONENTS}"]

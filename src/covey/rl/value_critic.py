@@ -12,7 +12,7 @@ from covey.core.team import Team
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.networks import TeamNetwork, mlp_settings
 from covey.nn.settings import ArchitectureSettings
-from covey.rl.batch import Batch, Critic, first_row
+from covey.rl.batch import Batch, Critic
 from covey.rl.memory import ActionInputs, with_waiting_flag
 from covey.rl.normalisers import StateNormaliser
 
@@ -69,4 +69,4 @@ class ValueCritic(Critic):
             extra = with_waiting_flag(steps, batch.previous_actions if self.reads_actions else None)
             state = batch.state if self.reads == "both" else None
             inputs = Inputs(batch.observations, steps.first, steps.acting, extra, state)
-        return self.network.unroll(first_row(batch.critic_hidden), inputs, steps.links)
+        return self.network.unroll(self.start_of(batch), inputs, steps.links)

@@ -157,33 +157,33 @@ class _Remote:
 
 
 def _connect(ray: Any, address: str) -> None:
-    host, _, tensor = address.removeprefix("ray://").rpartition(":")
+    host, _, port = address.removeprefix("ray://").rpartition(":")
     is_client = address.startswith("ray://")
     if is_client:
         import_extra("grpc", "ray")  # which comes with ray[client]
     with _blaming(address):
-        if tensor.isdigit():
-            _is_listening(host.strip("[]"), tensor)
+        if port.isdigit():
+            _require_listening(host.strip("[]"), port)
         elif address not in ("auto", "local"):
             raise ValueError("an address is HOST:PORT, ray://HOST:PORT, or auto")
-        if address in (f"localhost:{tensor}", f"127.0.0.1:{tensor}"):
-            _require_outside_address(ray, tensor)
+        if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
+            _require_outside_address(ray, port)
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
 
 
-def _require_outside_address(ray: Any, tensor: str) -> None:
+def _require_outside_address(ray: Any, port: str) -> None:
     try:
-        _is_listening(ray.util.get_node_ip_address(), tensor)  # which Ray puts in place of a loopback address
+        _require_listening(ray.util.get_node_ip_address(), port)  # which Ray puts in place of a loopback address
     except OSError:
         raise InputError(
-            f"The Ray cluster on port {tensor} listens on loopback alone, where Ray will not look for it. Set "
+            f"The Ray cluster on port {port} listens on loopback alone, where Ray will not look for it. Set "
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which keeps Ray on loopback on any system."
         ) from None
 
 
-def _is_listening(host: str, tensor: str) -> None:
+def _require_listening(host: str, port: str) -> None:
     """This is checked first because, where nothing listens, Ray itself would try for many minutes."""
-    socket.create_connection((host, int(tensor)), _SECONDS_TO_CONNECT).close()
+    socket.create_connection((host, int(port)), _SECONDS_TO_CONNECT).close()
 
 
 @contextlib.contextmanager

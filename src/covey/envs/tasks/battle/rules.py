@@ -45,15 +45,14 @@ def attack(
     ids, half = jnp.arange(len(actions)), len(actions) // 2
     grid, direction = on_grid(armies, ids, jnp.full((size, size), -1)), actions - len(MOVES)
     x, y = armies.cells.T
-    gather_around = grid[
-        y[:, None] - ATTACKS[None, :, 1], x[:, None] - ATTACKS[None, :, 0]
-    ]  # who could strike each way
-    aims = (gather_around >= 0) & (direction[gather_around] == np.arange(len(ATTACKS))[None]) & armies.alive[:, None]
-    aims &= (gather_around < half) != (ids < half)[:, None]
-    turns, survivable = ranks[gather_around], (armies.hp // _DAMAGE).astype(jnp.int32)
+    # Who could strike each agent from each direction.
+    neighbours = grid[y[:, None] - ATTACKS[None, :, 1], x[:, None] - ATTACKS[None, :, 0]]
+    aims = (neighbours >= 0) & (direction[neighbours] == np.arange(len(ATTACKS))[None]) & armies.alive[:, None]
+    aims &= (neighbours < half) != (ids < half)[:, None]
+    turns, survivable = ranks[neighbours], (armies.hp // _DAMAGE).astype(jnp.int32)
 
     def death_turns(deaths: Array) -> Array:
-        lands = aims & (deaths[gather_around] > turns)
+        lands = aims & (deaths[neighbours] > turns)
         earlier = (lands[:, None] & (turns[:, None] < turns[..., None])).sum(-1)
         return jnp.where(lands & (earlier == survivable[:, None]), turns, _NEVER).min(1)
 
@@ -61,7 +60,7 @@ def attack(
     made, reach = armies.alive & (direction >= 0) & (deaths > ranks), jnp.asarray(ATTACKS)[direction.clip(0)]
     victims = grid[y + reach[:, 1], x + reach[:, 0]]
     at_enemy = made & (victims >= 0) & ((victims < half) != (ids < half))
-    hp = armies.hp - _DAMAGE * (aims & (deaths[gather_around] > turns)).sum(1)
+    hp = armies.hp - _DAMAGE * (aims & (deaths[neighbours] > turns)).sum(1)
     survivors = Armies(armies.cells, jnp.minimum(hp + _HEALING, FULL_HP), armies.alive & (deaths == _NEVER))
     return survivors, AttackResults(made, at_enemy & (ranks < deaths[victims]), at_enemy & (ranks == deaths[victims]))
 
