@@ -1,0 +1,38 @@
+"""MAPPO on `spread` with attention and with the MLP: the steps to a return of −10, and play with six agents.
+
+Both train for the same budget. The MLP also trains for its own preset's, over which its learning rate falls more
+slowly. The runs go to the folder given, or to runs/attention, and a second call continues them.
+"""
+
+import sys
+
+import covey
+from covey.storage.folder import RunFolder
+
+TARGET, SEEDS = -10, 3
+OUT = sys.argv[1] if len(sys.argv) > 1 else "runs/attention"
+PARTS = [
+    {"algo": {"network": "attention"}, "grid": {"steps": ["1M"]}},
+    {"algo": {"network": "mlp"}, "grid": {"steps": ["1M", "7M"]}},
+]
+
+study = covey.study(
+    ["mappo"],
+    ["spread"],
+    seeds=SEEDS,
+    out=OUT,
+    config={"part": PARTS},
+    eval_every=50_000,
+    eval_episodes=256,
+    episodes=1000,
+)
+for run in sorted(study.runs):
+    rows = RunFolder(run).read_metrics()
+    reached = next((f"{row['steps'] / 1e6:.2f}M" for row in rows if row.get("eval/return", -1e9) >= TARGET), "no point")
+    line = f"{run.parent.name} {run.name}: {rows[-1]['seconds']:.0f} s in all; reaches {TARGET} at {reached}"
+    for agents in (3, 6) if "attention" in run.parent.name else (3,):
+        real = covey.evaluate(run, "mpe2.simple_spread_v4", env_options={"N": agents}, episodes=200)
+        line += f"; {real.mean_return:.1f} with {agents} agents in mpe2"
+    print(line)
+random = covey.evaluate("random", "mpe2.simple_spread_v4", env_options={"N": 6}, episodes=200)
+print(f"Random play with 6 agents: {random.mean_return:.1f}")
