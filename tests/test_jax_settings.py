@@ -48,6 +48,7 @@ def test_a_cache_entry_without_its_time_does_not_stop_later_ones(monkeypatch, tm
         pytest.param("dial", "switch", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.ci
 def test_64_bit_mode_trains_the_same_run(algo, env):
     in_64_bits = os.environ | {"JAX_ENABLE_X64": "1"}
     result = covey_process(

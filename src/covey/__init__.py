@@ -11,7 +11,8 @@ from covey.core.errors import InputError, RunError
 if TYPE_CHECKING:
     from covey.algorithms.dial import DIAL
     from covey.algorithms.maddpg import IDDPG, MADDPG, MATD3
-    from covey.algorithms.mean_field import MFAC, MFQ
+    from covey.algorithms.mfac import MFAC
+    from covey.algorithms.mfq import MFQ
     from covey.algorithms.ppo import IAC, IPPO, MAPPO, SNAC
     from covey.algorithms.qmix import IQL, QMIX, VDN
     from covey.algorithms.rial import RIAL
@@ -35,7 +36,8 @@ else:
         {
             "algorithms.dial": ["DIAL"],
             "algorithms.maddpg": ["IDDPG", "MADDPG", "MATD3"],
-            "algorithms.mean_field": ["MFAC", "MFQ"],
+            "algorithms.mfac": ["MFAC"],
+            "algorithms.mfq": ["MFQ"],
             "algorithms.ppo": ["IAC", "IPPO", "MAPPO", "SNAC"],
             "algorithms.qmix": ["IQL", "QMIX", "VDN"],
             "algorithms.rial": ["RIAL"],

@@ -1,6 +1,6 @@
 """The pieces that algorithms are built from. `docs/api.md` describes each."""
 
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.off_policy import OffPolicy
 from covey.algorithms.on_policy import OnPolicy
 from covey.core.arrays import masked_mean
@@ -15,6 +15,7 @@ from covey.rl.action_values import chosen_values, greedy_actions
 from covey.rl.actor import Actor, ActorPolicy
 from covey.rl.batch import Batch
 from covey.rl.exploration import EpsilonSettings
+from covey.rl.gradient_step import GradientStep, ValueErrors
 from covey.rl.losses import ppo_policy_loss, qmix_loss, td_loss, value_loss
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser, ValueNormaliser
 from covey.rl.optimisers import OptimiserSettings, linear_schedule, update_target
@@ -34,6 +35,7 @@ __all__ = [
     "Batch",
     "EpsilonGreedy",
     "EpsilonSettings",
+    "GradientStep",
     "Inputs",
     "LayerSettings",
     "LearnerState",
@@ -53,6 +55,7 @@ __all__ = [
     "TeamNormaliser",
     "Transitions",
     "ValueCritic",
+    "ValueErrors",
     "ValueNormaliser",
     "agent_transitions",
     "chosen_values",

@@ -34,8 +34,8 @@ ALGORITHMS = {
     "ow-qmix": "weighted_qmix.OWQMIX",
     "rial": "rial.RIAL",
     "dial": "dial.DIAL",
-    "mfq": "mean_field.MFQ",
-    "mfac": "mean_field.MFAC",
+    "mfq": "mfq.MFQ",
+    "mfac": "mfac.MFAC",
 }
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
 WRAPPERS = {"battle": "battle.wrapper.BattleWrapper"}

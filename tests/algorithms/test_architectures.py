@@ -33,8 +33,10 @@ def train(name, env, steps, options, **settings):
 
 
 def families(first, *others):
-    """The first is in `make test`."""
-    return pytest.mark.parametrize("name", [first, *(pytest.param(name, marks=slow) for name in others)])
+    """The first is in CI."""
+    return pytest.mark.parametrize(
+        "name", [pytest.param(first, marks=ci), *(pytest.param(name, marks=slow) for name in others)]
+    )
 
 
 @families("mappo", "iql", "maddpg", "dial")
@@ -105,7 +107,7 @@ NETWORKS = {
     "graph": {"network": "graph", "graph_radius": 1.0},
     "own": {"network": f"{EXAMPLES / 'network.py'}:MinimalGRU"},
 }
-IN_CI = [("mappo", "graph"), ("cw-qmix", "attention"), ("maddpg", "lstm"), ("dial", "own")]
+IN_CI = [("mappo", "graph"), ("maddpg", "lstm")]
 
 
 @pytest.mark.parametrize(
@@ -118,13 +120,14 @@ IN_CI = [("mappo", "graph"), ("cw-qmix", "attention"), ("maddpg", "lstm"), ("dia
 )
 def test_a_network_resumes_exactly_and_exports(name, network):
     options = CASE[name].remembering(network == "lstm") | NETWORKS[network] | {"hidden": (8, 8)}
+    options |= {"sequence_length": 8} if name == "cw-qmix" else {}  # its preset has single transitions
     task = {"positions": True, "num_good": 2, "max_cycles": 10}
     settings = {"env_options": task, "eval_episodes": 2}
     whole = train(name, "tag", 600, options, **settings)
     halted = train(name, "tag", 600, options, callbacks=[stop_at(300)], **settings)
     assert_same_run(covey.resume(halted, quiet=True), whole)
     shake(whole)
-    assert compare(covey.load(whole), exported(whole), covey.to_pettingzoo("tag", **task)) > 2
+    assert compare(covey.load(whole), exported(whole), covey.to_pettingzoo("tag", **task), episodes=6) > 2
     if network == "graph":
         with pytest.raises(covey.InputError, match="one agent cannot run alone"):
             covey.export(whole, "one.onnx", agent="agent_0")
@@ -191,8 +194,9 @@ class Stacked(Nearest):
         return {agent: {"offset": rows, "kind": np.ones(len(rows), int)} for agent, rows in self.targets.items()}
 
 
-@ci
-@pytest.mark.parametrize(("env", "name"), [(Boxes, "targets"), (Stacked, "observation:4")])
+@pytest.mark.parametrize(
+    ("env", "name"), [pytest.param(Boxes, "targets", marks=ci), pytest.param(Stacked, "observation:4", marks=slow)]
+)
 def test_boxes_and_stacked_sequences_are_entities_too_and_padding_is_never_aimed_at(env, name):
     settings = {"entities": [name], "entity_actions": name.partition(":")[0]}
     run = train("ippo", env, 15_000, {"network": "attention"}, workers=2, **settings)

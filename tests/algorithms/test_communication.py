@@ -122,7 +122,7 @@ def test_rials_targets(average, action_targets, message_targets, monkeypatch):
     targets = Targets(transitions, column(2.0, 3, 7), column(6.0, 9, 9), column(True, False, False), None)
     action, messages = Action(jnp.zeros((3, 1, 1, 1), int), None), jnp.tile(jnp.array([1.0, 0]), (3, 1, 1, 1))
     batch = Batch(team, steps, action, extras=messages, targets=targets, reward_scale=1.0)
-    outputs = Outputs(None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)))
+    outputs = Outputs(None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)), jnp.ones((3, 1, 1, 2), bool))
     monkeypatch.setattr(covey.RIAL, "unroll", lambda *_: outputs)
     _, losses = algorithm.loss(network, None, batch)
     assert losses["td_loss"] == pytest.approx(np.square(action_targets).sum() / 3)

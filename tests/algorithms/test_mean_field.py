@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Bandit
+from support.exporting import compare, exported
 from support.values import first_values, train_with_state
 
 import covey
@@ -14,7 +15,7 @@ from covey.core.steps import Links, Progress
 from covey.envs.tasks.crowds import GaussianSqueeze, Ising
 from covey.nn.neighbourhoods import mean_action
 
-slow = pytest.mark.slow
+ci, slow = pytest.mark.ci, pytest.mark.slow
 CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}
 
 
@@ -73,6 +74,62 @@ def test_only_the_mean_action_carries_the_rumour(name, solves):
     options |= {"update_every": 8, "batch_steps": 32} if "q" in name else {}
     score = covey.train(name, Rumour, steps=12_000, algo_options=options, quiet=True).evaluation.mean_return
     assert score == 1 if solves else score < 0.5
+
+
+class Whisper(Env):
+    """One step. Three agents are made to play a cue, and the fourth, who sees nothing, is paid for playing it too."""
+
+    spec = Rumour.spec
+
+    def reset(self, key):
+        cue = jax.random.randint(key, (), 0, 3)
+        mask = jnp.tile(jax.nn.one_hot(cue, 3, dtype=bool), (4, 1)).at[3].set(True)
+        return cue, self.timestep([jnp.zeros((4, 3))], mask=mask)
+
+    def step(self, cue, actions, key):
+        reward = (actions.discrete[3, 0] == cue) * jnp.array([0, 0, 0, 4.0])
+        return cue, self.timestep([jnp.zeros((4, 3))], reward=reward, mask=jnp.ones((4, 3), bool), terminal=True)
+
+
+@pytest.mark.parametrize(
+    ("iterations", "solves"), [pytest.param(1, True, marks=ci), pytest.param(0, False, marks=slow)]
+)
+def test_only_iterations_find_the_mean_action_of_the_same_step(iterations, solves):
+    options = CROWD | {"agent_ids": True, "update_every": 8, "batch_steps": 32}
+    algorithm = covey.MFQ(**options, mean_action="same", iterations=iterations)
+    run = covey.train(algorithm, Whisper, steps=6000, eval_episodes=64, quiet=True)
+    assert run.evaluation.mean_return == 1 if solves else run.evaluation.mean_return < 0.5
+    if solves:
+        assert compare(covey.load(run), exported(run), covey.to_pettingzoo(Whisper()), episodes=12) == 3
+        with pytest.raises(covey.InputError, match="one agent cannot run alone"):
+            covey.export(run, "one.onnx", agent="agent_3")
+
+
+QUICK_REPLAY = {"update_every": 4, "batch_steps": 16, "warmup_steps": 32, "temperature": (10.0,)}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "exact"),
+    [
+        (covey.MFQ(**CROWD, **QUICK_REPLAY, mean_action="same"), True),
+        (covey.MFAC(**CROWD, action_critic=True, entropy_coef=10.0, entropy_end=1.0), True),
+        pytest.param(covey.MFQ(**CROWD, **QUICK_REPLAY), False, marks=slow),
+        pytest.param(covey.MFAC(**CROWD, entropy_coef=10.0, entropy_end=1.0), False, marks=slow),
+    ],
+    ids=["mfq", "mfac", "mfq of the previous step", "mfac of states"],
+)
+def test_the_papers_values_explain_a_pay_that_depends_on_the_same_steps_actions(algorithm, exact):
+    """Spins that are redrawn at random on every step are paid for agreeing, which the step before cannot foretell."""
+    run = covey.train(algorithm, lambda: Ising(size=4, update_share=1.0), steps=10_000, eval_episodes=1, quiet=True)
+    loss = run.metrics[-1].get("td_loss") or run.metrics[-1]["critic_loss"]
+    assert loss < 0.02 if exact else loss > 0.3
+
+
+def test_settings_that_do_not_go_together_are_refused():
+    with pytest.raises(covey.InputError, match=r"need --algo\.mean-action same"):
+        covey.MFQ(iterations=2)
+    with pytest.raises(covey.InputError, match="needs discrete actions"):
+        covey.train(covey.MFAC(action_critic=True), "spread", env_options={"continuous_actions": True})
 
 
 class Repeated(Bandit):

@@ -102,6 +102,7 @@ def test_a_failed_replay_does_not_lose_the_run(caplog):
         covey.watch(run, "replay.gif", type("Wordy", (Toy,), {"render": lambda self: "text"}))
 
 
+@pytest.mark.ci
 def test_a_killed_run_resumes_bit_for_bit_whatever_the_workers_and_hash_seed(tmp_path, monkeypatch):
     command = [
         "train",

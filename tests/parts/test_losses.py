@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from covey.parts import Transitions, ppo_policy_loss, qmix_loss, td_loss, update_target, value_loss
-from covey.rl.action_values import boltzmann_values
+from covey.rl.action_values import boltzmann_policy
 from covey.rl.losses import (
     approximate_kl,
     central_weights,
     deterministic_policy_loss,
+    munchausen_terms,
     optimistic_weights,
     shared_experience_loss,
 )
@@ -92,9 +93,16 @@ def test_the_deterministic_policy_loss():
     assert deterministic_policy_loss(values, squares, MASK, 0.5) == -3 + 0.5
 
 
-def test_a_boltzmann_value_leaves_out_illegal_actions():
+def test_a_boltzmann_policy_leaves_out_illegal_actions():
     q, legal = jnp.array([[2 * np.log(3), 0, 100]]), jnp.array([[True, True, False]])
-    assert boltzmann_values(q, q, legal, 2.0) == pytest.approx(0.75 * 2 * np.log(3))
+    assert boltzmann_policy(q, legal, 2.0)[0].tolist() == pytest.approx([0.75, 0.25, 0])
+
+
+def test_munchausens_bonus_is_a_clipped_log_probability_and_its_next_value_gains_an_entropy():
+    policy = jnp.array([[[0.5, 0.5, 0]], [[0.99, 0.01, 0]], [[1.0, 0, 0]]])
+    bonus, entropy = munchausen_terms(policy, policy, jnp.array([[0], [1], [2]]), 0.5)
+    assert bonus.tolist() == pytest.approx([-0.34657, -1, -1], abs=1e-5)
+    assert entropy.tolist() == pytest.approx([0.34657, 0.02800, 0], abs=1e-5)
 
 
 def test_the_root_of_a_value_has_an_inverse():

@@ -39,6 +39,7 @@ def scores(rows, present, **settings):
 
 
 @pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.ci
 def test_permuting_entities_permutes_their_actions_and_nothing_else(depth):
     rows, order = RANDOM.normal(size=(4, 3)), [2, 0, 3, 1]
     before, after = (scores(each, [1] * 4, attention_layers=depth) for each in (rows, rows[order]))
@@ -69,6 +70,7 @@ def test_entities_that_overlap_or_overrun_are_refused():
 
 
 @pytest.mark.parametrize("name", [name for name, path in TASKS.items() if path.startswith("particles")])
+@pytest.mark.ci
 def test_a_particle_tasks_entities_are_where_it_says(name):
     task = task_class(name)(**{"num_good": 2} if name == "tag" else {})
     world, _ = task.reset(jax.random.key(0))
@@ -124,6 +126,7 @@ SIDES = (Side("a", ("agent_0", "agent_3")), Side("b", ("agent_1", "agent_2")))
         (LINE, {"graph_radius": 1, "env": {"links": LinkSpec(positions=2)}}, [0, 1, 2]),  # one is at distance 0
     ],
 )
+@pytest.mark.ci
 def test_messages_follow_the_graph(links, options, expected):
     assert heard_by_the_first(links, **options) == expected
 
@@ -150,6 +153,7 @@ def test_an_lstm_follows_its_equations():
     np.testing.assert_allclose(outputs[-1, 0], hidden, atol=1e-6)
 
 
+@pytest.mark.ci
 def test_other_devices_compute_the_same_with_none_of_the_cpu_forms(monkeypatch):
     image = covey.core.ImageSpec((20, 17, 2), "float32")
     role = dataclasses.replace(

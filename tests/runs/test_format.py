@@ -176,6 +176,7 @@ def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeyp
         covey.load(run)
 
 
+@pytest.mark.ci
 def test_a_warm_start_takes_the_critic_from_a_checkpoint_of_format_1(capfd):
     source = STORED / "format-1" / "unshared-mappo"
     options = {"algo_options": {"lr": 1e-30, "minibatches": 1}, "env_options": {"continuous_actions": True}}

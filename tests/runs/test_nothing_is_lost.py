@@ -128,6 +128,7 @@ def test_a_line_that_is_no_row_of_metrics_is_named(halted, capfd):
         assert (status, "metrics.jsonl is 12" in err, "Delete that line" in err) == (2, True, True)
 
 
+@pytest.mark.ci
 def test_the_command_resumes_with_the_threads_that_a_run_had_and_python_says_that_it_cannot(caplog, monkeypatch):
     """On this task, one thread and two give other weights."""
     monkeypatch.delenv("PJRT_NPROC", raising=False)
@@ -148,6 +149,7 @@ def test_the_command_resumes_with_the_threads_that_a_run_had_and_python_says_tha
     assert "threads was 1 and is now 2. Nothing learned is lost. To repeat it exactly, set PJRT_NPROC=1" in caplog.text
 
 
+@pytest.mark.ci
 def test_a_second_sigterm_ends_a_hung_environment_with_a_checkpoint(halted):
     process, saved = start_covey("resume", halted, "--steps=1B"), checkpoints(halted)[-1]
     wait_for(lambda: checkpoints(halted)[-1] != saved, process)

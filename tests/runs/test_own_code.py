@@ -83,7 +83,7 @@ def test_every_command_finds_an_algorithm_a_network_a_mixer_and_an_encoder(capfd
     script = """
 import sys
 from covey.cli import main
-for line in ["eval RUN --episodes 2", "watch RUN", "resume RUN --steps 1200", "export RUN", "report RUN --replays 1"]:
+for line in ["eval RUN --episodes 2", "watch RUN", "resume RUN --steps 3000", "export RUN", "report RUN --replays 1"]:
     assert main(line.replace("RUN", "../runs/a").split()) == 0, line
 """
     result = subprocess.run([sys.executable, "-c", script], cwd="elsewhere", capture_output=True, text=True)
@@ -96,6 +96,7 @@ for line in ["eval RUN --episodes 2", "watch RUN", "resume RUN --steps 1200", "e
     assert "cannot be" not in Path("elsewhere/report.html").read_text()
 
 
+@pytest.mark.ci
 def test_load_imports_nothing_and_a_lost_file_can_be_put_into_the_run_folder():
     options = SMALL | {"network": "mine/network.py:MinimalGRU", "minibatches": 2}
     run = train("mappo", "matrix", 128, options).path.resolve()
@@ -195,7 +196,9 @@ def test_training_rewards_change_what_is_learned_and_not_the_score():
     assert run.metrics[-1]["return"] > 1
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=ci) for name in ("vdn", "matd3", "rial")])
+@pytest.mark.parametrize(
+    "name", [pytest.param("vdn", marks=ci), *(pytest.param(n, marks=slow) for n in ("matd3", "rial"))]
+)
 def test_both_extension_points_reach_every_family(name):
     class Variant(algorithm_class(name)):
         decay: float = setting(0.0, "The weight of the squared weights.")

@@ -12,9 +12,14 @@ import covey
 from covey.storage.files import FORMAT
 
 
-def stored(names):
+def stored(names, quick=None):
+    """The folders of these names, in every format. Given `quick`, the others are left to CI."""
     folders = sorted(folder for name in names for folder in STORED.glob(f"format-*/{name}"))
-    return pytest.mark.parametrize("folder", folders, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+    marks = {folder: [pytest.mark.ci] if quick and folder.name not in quick else [] for folder in folders}
+    return pytest.mark.parametrize(
+        "folder",
+        [pytest.param(folder, marks=marks[folder], id=f"{folder.parent.name}-{folder.name}") for folder in folders],
+    )
 
 
 def test_the_present_format_has_everything_stored():
@@ -30,7 +35,7 @@ def test_a_stored_policy_acts_as_it_did(folder):
     assert covey.load(f"{folder}@best", encoder=RUNS[folder.name].encoder).steps > 0
 
 
-@stored([*RUNS, "study", "search"])
+@stored([*RUNS, "study", "search"], quick=["mappo", "ow-qmix"])
 def test_what_was_stored_continues_to_the_values_that_its_release_gave(folder, caplog):
     expected = json.loads(expected_path(folder).read_text())
     found = continued(Path(shutil.copytree(folder, folder.name)))

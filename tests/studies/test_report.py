@@ -116,7 +116,7 @@ def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
             assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * pictures
             assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert NASTY in page.locator("td").all_inner_texts()
-        page.get_by_text("vdn on spread").click()
+        page.get_by_text("vdn on spread", exact=True).click()
         assert "rollout_steps" in page.locator("details[open] pre").inner_text()
         assert ([url for url in requests if not url.startswith(("data:", "file:"))], complaints) == ([], [])
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+ci, slow = pytest.mark.ci, pytest.mark.slow
+
 ACTOR_CRITIC = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 128, "lr": 3e-3, "gamma": 0.99}
 # The returns' running moments wander with so few steps a rollout, and the critic needs a learning rate to follow them.
 SHORT_ROLLOUTS = ACTOR_CRITIC | {"rollout_steps": 64, "lr_end": 0.05}
@@ -16,7 +18,7 @@ TALKING = ACTOR_CRITIC | {"rollout_steps": 64, "lr": 5e-3, "target_every": 5}
 class Case:
     name: str
     small: dict = field(repr=False)  # settings for tiny tasks
-    leads_family: bool = False  # if so it is in `make test`
+    leads_family: bool = False  # if so, CI runs its probes as well as its contracts
     continuous: bool = True
     memory: str = "optional"  # or "always"
     probe_steps: int = 120_000
@@ -42,11 +44,8 @@ CASES = [
     Case("rial", TALKING, continuous=False, memory="always"),
 ]
 EVERY_ALGORITHM = [
-    pytest.param(case, id=case.name, marks=[] if case.leads_family else [pytest.mark.slow]) for case in CASES
+    pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci if case.leads_family else slow])
+    for case in CASES
 ]
-EVERY_ALGORITHM_IN_CI = [
-    pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [pytest.mark.ci]) for case in CASES
-]
-MAPPO_AND_SLOWLY_THE_REST = [
-    pytest.param(case, id=case.name, marks=[pytest.mark.slow] * (case.name != "mappo")) for case in CASES
-]
+EVERY_ALGORITHM_IN_CI = [pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci]) for case in CASES]
+MAPPO_AND_SLOWLY_THE_REST = [pytest.param(case, id=case.name, marks=[slow] * (case.name != "mappo")) for case in CASES]

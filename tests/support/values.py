@@ -12,7 +12,7 @@ from covey.algorithms.qmix import mix
 from covey.core import Action
 from covey.core.arrays import index
 from covey.core.env import blank_action
-from covey.parts import Batch
+from covey.parts import Batch, chosen_values
 from covey.rl.memory import ActionInputs
 
 
@@ -34,7 +34,8 @@ def joint_values(algorithm, state, step, choices, q_star=False):
     def values(state, choices):
         batch, (q_network, mixer, critic) = first_batch(algorithm, state, step, choices), state.weights
         chosen = batch.actions.discrete
-        found = critic(batch, chosen) if q_star and critic else mix(mixer, q_network(batch), chosen, batch)
+        utilities = chosen_values(q_network(batch), chosen, batch.steps)
+        found = critic(batch, chosen) if q_star and critic else mix(mixer, utilities, batch)
         return (found * batch.reward_scale).ravel()
 
     return jax.jit(jax.vmap(values, (None, 0)))(state, choices)

@@ -1,4 +1,4 @@
-"""What PPO and SEAC share: an actor, a critic of state values, and generalised advantage estimates."""
+"""What PPO, SEAC and MF-AC share: an actor, a critic, and generalised advantage estimates."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,28 +9,28 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics, Policy
 from covey.core.settings import Settings, fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.rl.actor import Actor, ActorPolicy
-from covey.rl.batch import Batch
+from covey.rl.batch import Batch, Critic
 from covey.rl.exploration import TeamNoiseSettings, with_team_noise
+from covey.rl.gradient_step import LossMetrics
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.optimisers import linear_schedule
 from covey.rl.returns import Transitions, lambda_returns, team_transitions
 from covey.rl.rewards import opposed_sides_warnings
 from covey.rl.state import LearnerState
-from covey.rl.value_critic import CriticInput, ValueCritic
 
 _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
 
 
 class Weights(NamedTuple):
     actor: Actor
-    critic: ValueCritic
+    critic: Any  # a `ValueCritic`, unless it is MF-AC's critic of action values
 
 
 class Statistics(NamedTuple):
@@ -44,10 +44,11 @@ class Targets(NamedTuple):
     advantages: Float[Array, "... agent"]
     valid: Bool[Array, "... agent"]  # a valid transition of the agent's own
     valid_for_others: Bool[Array, "... agent"] | None = None  # SEAC's: a transition of another agent's
+    critic_inputs: Float[Array, "... agent size"] | None = None  # MF-AC's: the actions that its action critic reads
 
 
 class ActorCritic(TeamNoiseSettings, OnPolicy):
-    """A method defines what its critic reads, `prepare`, and the two losses."""
+    """A method defines its critic, `prepare`, and the two losses."""
 
     search_space = MappingProxyType(
         {
@@ -77,24 +78,21 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
 
     @abstractmethod
-    def critic_input(self) -> CriticInput:
-        """What the critic reads."""
+    def make_critic(self, team: Team, key: PRNGKeyArray) -> Critic:
+        """The critic's first weights."""
 
     @abstractmethod
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
         """The actor's loss on a minibatch, and its metrics."""
 
     @abstractmethod
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
         """The critic's loss on a minibatch, and its metrics."""
-
-    def reads_state(self) -> bool:
-        return self.critic_input() != "observation"
 
     def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
         actor_key, critic_key = jax.random.split(key)
         actor = Actor(team, self, actor_key, self.initial_std)
-        return Weights(actor, ValueCritic(team, self, critic_key, self.critic_input()))
+        return Weights(actor, self.make_critic(team, critic_key))
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), self.team_noise)

@@ -1,5 +1,6 @@
 """What RIAL and DIAL share: recurrent Q-learning with no replay, through a rollout of the whole team."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from types import MappingProxyType
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.algorithms.architecture import communicates
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean
@@ -31,6 +32,7 @@ from covey.rl.communication import (
     Outputs,
 )
 from covey.rl.exploration import EpsilonSettings
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.normalisers import Moments
 from covey.rl.returns import Transitions, q_lambda_returns
 from covey.rl.state import LearnerState
@@ -101,7 +103,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
         """The noise level that the channel's `draw` takes at this point of the run: an ε, or a σ."""
 
     @abstractmethod
-    def loss(self, weights: CommunicatingNetwork, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(self, weights: CommunicatingNetwork, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """The loss on a whole rollout, and its metrics."""
 
     def gru_depth(self) -> int:
@@ -147,7 +149,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
         if self.dropout:
             kept = jax.random.bernoulli(dropout_key, 1 - self.dropout, (*steps.alive.shape, self.hidden[-1]))
             dropout = kept[:-1] / (1 - self.dropout)
-        on_next_rows = index((best_values, outputs.message_outputs.max(-1), layout.senders(steps)), slice(1, None))
+        on_next_rows = index((best_values, outputs.message_scores.max(-1), layout.senders(steps)), slice(1, None))
         rows = batch.transitions.valid.shape[:2]
         repeated = jax.tree.map(lambda x: jnp.broadcast_to(x, (*rows, *x.shape)), moments)
         current = batch.current.replace(targets=Targets(batch.transitions, *on_next_rows, dropout, repeated))
@@ -165,10 +167,14 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
         next_is_greedy = jnp.concatenate([is_greedy[1:], is_greedy[-1:]])
         return q_lambda_returns(batch.targets.transitions, next_values, self.gamma, self.td_lambda * next_is_greedy)
 
-    def value_metrics(self, batch: Batch, values: Array, outputs: Outputs, senders: Array) -> Metrics:
+    def value_metrics(
+        self, batch: Batch, values: Array, returns: Array, outputs: Outputs, senders: Array
+    ) -> LossMetrics:
+        valid = batch.targets.transitions.valid
         return {
-            "value": batch.reward_scale * masked_mean(values, batch.targets.transitions.valid),
+            "value": batch.reward_scale * masked_mean(values, valid),
             "message_size": masked_mean(jnp.abs(outputs.message_outputs).mean(-1), senders),
+            "errors": ValueErrors(values, returns - values, valid),
         }
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
@@ -191,6 +197,17 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
             raise InputError(
                 f"A message of {self.bits} bits would take more than {_WIDEST_MESSAGE:,} outputs. Lower --algo.bits, "
                 "or use dial's narrow channel, which has one for each bit."
+            )
+        messages = 0 if self.cut_channel else team.env.links.messages
+        if messages and not self.make_channel().one_hot:
+            raise InputError(
+                "This task says which messages are legal, and bits that are sent one by one cannot keep to that. Add "
+                "--algo.channel wide."
+            )
+        if messages > 2**self.bits:
+            raise InputError(
+                f"This task has {messages} messages, and the channel has room for {2**self.bits}. Give --algo.bits "
+                f"{math.ceil(math.log2(messages))}."
             )
         if self.cut_channel and communicates(self):
             raise InputError(

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.algorithms.communicating import CommunicatingQLearning
-from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.settings import setting
 from covey.core.steps import Progress
@@ -14,6 +13,7 @@ from covey.rl.action_values import chosen_values, greedy_actions
 from covey.rl.batch import Batch
 from covey.rl.channels import Channel, NoisyChannel
 from covey.rl.communication import CommunicatingNetwork
+from covey.rl.gradient_step import LossMetrics
 from covey.rl.losses import td_loss
 from covey.rl.optimisers import linear_schedule
 
@@ -39,7 +39,7 @@ class DIAL(CommunicatingQLearning):
         since_hold = progress._replace(steps=progress.steps - self.sigma_hold * progress.total)
         return self.sigma * linear_schedule(self.sigma_start, 1, since_hold, over=0.5)
 
-    def loss(self, weights: CommunicatingNetwork, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(self, weights: CommunicatingNetwork, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q(u) − y)² + c·m². Messages have no loss of their own: they learn from their listeners' errors."""
         outputs, actions = self.unroll(weights, batch), batch.actions.discrete
         senders = weights.layout.senders(batch.steps)
@@ -48,5 +48,5 @@ class DIAL(CommunicatingQLearning):
         returns = self.returns(batch, batch.targets.next_action_value, is_greedy)
         loss = td_loss(values, returns, batch.targets.transitions.valid)
         penalty = self.message_penalty * masked_mean(jnp.square(outputs.message_outputs).mean(-1), senders)
-        metrics = self.value_metrics(batch, values, outputs, senders)
+        metrics = self.value_metrics(batch, values, returns, outputs, senders)
         return loss + penalty, metrics | {"td_loss": loss, "message_loss": penalty}

@@ -3,17 +3,16 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms import architecture
-from covey.core.algorithm import Algorithm, Metrics, Tally
+from covey.algorithms.objectives import Objective, apply_if, as_numbers, part_of, with_part
+from covey.core.algorithm import Algorithm, Metrics
 from covey.core.arrays import concatenate, index, zero_unless
 from covey.core.env import blank_action, blank_step
 from covey.core.errors import InputError
@@ -25,6 +24,7 @@ from covey.nn.distributions import action_features, with_acted_flag
 from covey.nn.many_roles import with_roles_padded
 from covey.nn.settings import ArchitectureSettings
 from covey.rl.batch import Batch, Critic
+from covey.rl.gradient_step import GradientStep, LossMetrics, ValueErrors
 from covey.rl.memory import ActionInputs, Extras
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.rl.optimisers import OptimiserSettings, update_target
@@ -32,25 +32,7 @@ from covey.rl.returns import Transitions, agent_transitions, team_transitions
 from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal, team_reward_warnings
 from covey.rl.state import LearnerState
 
-Loss: TypeAlias = Callable[[Any, Any, Batch], tuple[Array, Metrics]]
 _ALL = "all"  # the name of the optimiser of an objective that trains all the weights
-
-
-@dataclass(frozen=True)
-class Objective:
-    """A loss, and the weights that it trains, with an optimiser of their own.
-
-    Attributes:
-        loss: Takes the weights, the target weights and a `Batch`. Gives a number to minimise, and metrics by name.
-        part: The name of the field of the weights that it trains, or None for all of them.
-        lr_factor: A factor on the learning rate. It may also be a function from the part to a tree of factors.
-        every: It is applied on every so many gradient steps.
-    """
-
-    loss: Loss
-    part: str | None = None
-    lr_factor: float | Callable[[Any], Any] = 1.0
-    every: int = 1
 
 
 class Trainable(NamedTuple):
@@ -114,6 +96,17 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         """
         return rollout.steps.reward
 
+    def before_gradient_step(self, weights: Any, target: Any, batch: Batch) -> Batch:
+        """The batch that the next gradient step is to train on, by default the one that the driver drew."""
+        return batch
+
+    def after_gradient_step(self, step: GradientStep) -> Mapping[str, Float[Array, ""]]:
+        """Numbers to log about a gradient step, by name. By default there are none.
+
+        Like the losses, it is compiled. To hand its arrays to ordinary Python, use `jax.debug.callback`.
+        """
+        return {}
+
     # What the rest of Covey asks of an algorithm.
 
     def reads_links(self) -> tuple[str, ...]:
@@ -129,6 +122,10 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def _policy_links(self) -> tuple[str, ...]:
         """The links that the policy needs when it acts. A critic may need more."""
         return (*ActionInputs.of(self).links, *architecture.links_read(self))
+
+    def _communicates(self) -> bool:
+        """Whether an agent's action depends on what its team-mates observe on the same step."""
+        return architecture.communicates(self)
 
     def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         """Raise `InputError` if the method cannot train on this task. It must be quick, since `covey list` calls it."""
@@ -156,7 +153,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
             state_normaliser=StateNormaliser.start(
                 team.state if self.reads_state() else None, self.normalise_observations
             ),
-            optimisers={each.part or _ALL: self.start_optimiser(_part(weights, each.part)) for each in objectives},
+            optimisers={each.part or _ALL: self.start_optimiser(part_of(weights, each.part)) for each in objectives},
             updates=jnp.zeros((), jnp.int32) if self.target_every or self._period() > 1 else None,
             reward_scale=RewardScale.start((shape.envs, 1 if is_team else team.size))
             if self.normalise_rewards
@@ -248,7 +245,10 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         """Apply each objective in turn, and then move the target network if that is due."""
         weights, target, optimisers, updates = trained
         number = None if updates is None else updates + 1
-        optimisers, metrics = dict(optimisers), Metrics()
+        optimisers, metrics = dict(optimisers), dict[str, Any]()
+        batch = self.before_gradient_step(weights, target, batch)
+        if not isinstance(batch, Batch):
+            raise InputError("before_gradient_step must return a batch. To leave it as it is, end with `return batch`.")
         for place, objective in enumerate(self.objectives()):
             name = objective.part or _ALL
             apply = functools.partial(self._apply_objective, objective, target, batch, place == 0)
@@ -256,45 +256,40 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
                 weights, optimisers[name], own_metrics = apply(weights, optimisers[name])
             else:
                 due = number % objective.every == 0
-                weights, optimisers[name], own_metrics = _only_if(due, apply, weights, optimisers[name])
-            for repeated in metrics.keys() & own_metrics.keys():
-                raise InputError(f"Two of {self.name}'s losses have a metric named {repeated!r}. Rename one.")
-            metrics |= own_metrics
+                weights, optimisers[name], own_metrics = apply_if(due, apply, weights, optimisers[name])
+            metrics = self._joined(metrics, own_metrics)
+        errors = metrics.pop("errors") if isinstance(metrics.get("errors"), ValueErrors) else None
+        step = GradientStep(batch, trained.weights, weights, target, errors)
+        metrics = self._joined(metrics, as_numbers(self.after_gradient_step(step) or {}))
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
         return Trainable(weights, target, optimisers, None if number is None else number % self._period()), metrics
 
+    def _joined(self, metrics: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+        for repeated in metrics.keys() & more.keys():
+            raise InputError(f"Two of {self.name}'s metrics are named {repeated!r}. Rename one.")
+        return {**metrics, **more}
+
     def _apply_objective(
         self, objective: Objective, target: Any, batch: Batch, logs_terms: bool, weights: Any, optimiser: Any
-    ) -> tuple[Any, Any, Metrics]:
-        def total_loss(part: Any) -> tuple[Array, Metrics]:
-            whole = _with_part(weights, objective.part, part)
+    ) -> tuple[Any, Any, LossMetrics]:
+        def total_loss(part: Any) -> tuple[Array, LossMetrics]:
+            whole = with_part(weights, objective.part, part)
             loss, metrics = objective.loss(whole, target, batch)
-            terms = dict(self.extra_losses(whole, target, batch))
-            for name, term in terms.items():
-                if jnp.shape(term):
-                    raise InputError(f"The loss term {name!r} has shape {term.shape}. Average it with masked_mean.")
+            terms = as_numbers(self.extra_losses(whole, target, batch))
             return sum(terms.values(), loss), {**metrics, **(terms if logs_terms else {})}
 
-        part, factor = _part(weights, objective.part), objective.lr_factor
+        part, factor = part_of(weights, objective.part), objective.lr_factor
         gradients, metrics = jax.grad(total_loss, has_aux=True)(part)
         lr = self.learning_rate(batch.progress)
         rates = jax.tree.map(lambda each: lr * each, factor(part) if callable(factor) else factor)
         part, optimiser, norm = self.apply_gradients(part, optimiser, gradients, rates)
         metrics["grad_norm" if objective.part is None else f"{objective.part}_grad_norm"] = norm
-        return _with_part(weights, objective.part, part), optimiser, metrics
+        return with_part(weights, objective.part, part), optimiser, metrics
 
     def _period(self) -> int:
         """A number of gradient steps after which the target's moves and the objectives' turns all repeat."""
         return min(max(self.target_every, 1) * math.prod(each.every for each in self.objectives()), MOST_COUNTED)
-
-
-def _only_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, Metrics]:
-    """Apply an objective if it is `due`. Its metrics count only the steps on which it is."""
-    apply = jax.jit(apply, inline=True)  # so that it is traced once
-    idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2])
-    weights, optimiser, metrics = jax.lax.cond(due, apply, lambda *same: (*same, idle), weights, optimiser)
-    return weights, optimiser, {name: Tally(value, due.astype(jnp.int32)) for name, value in metrics.items()}
 
 
 def _actions_of(rivals: Team, rollout: Rollout) -> Float[Array, "time+1 env size"]:
@@ -302,16 +297,6 @@ def _actions_of(rivals: Team, rollout: Rollout) -> Float[Array, "time+1 env size
     steps, actions, _ = rivals.view_rollout(rollout)
     features = with_acted_flag(action_features(rivals, actions), steps.acting[:-1])
     return jnp.pad(features.reshape(*features.shape[:2], -1), ((0, 1), (0, 0), (0, 0)))
-
-
-def _part(weights: Any, name: str | None) -> Any:
-    if name is not None and not hasattr(weights, name):
-        raise InputError(f"An objective trains {name!r}, but the weights that `networks` gave have no such field.")
-    return weights if name is None else getattr(weights, name)
-
-
-def _with_part(weights: Any, name: str | None, part: Any) -> Any:
-    return part if name is None else eqx.tree_at(lambda whole: getattr(whole, name), weights, part)
 
 
 def _recurrent_critic(weights: Any) -> Critic | None:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms.architecture import has_own_network
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.off_policy import OffPolicy
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean, split_key
@@ -20,6 +20,7 @@ from covey.core.team import Team
 from covey.nn.distributions import ActionNoise
 from covey.rl.batch import Batch
 from covey.rl.deterministic_actor import DeterministicActor, NoisyPolicy
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import deterministic_policy_loss, td_loss
 from covey.rl.optimisers import linear_schedule
 from covey.rl.q_critic import QCritic
@@ -84,12 +85,16 @@ class DDPG(OffPolicy):
             Objective(self.actor_loss, "actor", every=self.actor_every),
         ]
 
-    def critic_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
+    def critic_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """Eq. 6: (Q_i(x, a_1, …, a_N) − y_i)², for each critic."""
         valid, targets = batch.transitions.valid, self.critic_targets(target, batch)
         values = weights.critic(batch.current)
         loss = sum((td_loss(each, targets, valid) for each in values), jnp.zeros(()))
-        return loss, {"critic_loss": loss, "value": batch.reward_scale * masked_mean(self._as_values(values[0]), valid)}
+        return loss, {
+            "critic_loss": loss,
+            "value": batch.reward_scale * masked_mean(self._as_values(values[0]), valid),
+            "errors": ValueErrors(values[0], targets - values[0], valid),
+        }
 
     def critic_targets(self, target: Weights, batch: Batch) -> Float[Array, "time sequence agent"]:
         """y_i = r_i + γ·Q_i⁻(x′, μ_1⁻(o_1′), …, μ_N⁻(o_N′)). Other teams' next actions are those that were recorded."""

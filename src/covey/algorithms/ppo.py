@@ -4,9 +4,10 @@ For each rollout, the on-policy driver calls `prepare` once, to fix the returns 
 then takes a step on `critic_loss` and one on `actor_loss`. The networks and the settings are in `actor_critic.py`.
 """
 
+from abc import abstractmethod
 from typing import Any, Literal, Self
 
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.core.algorithm import Metrics
@@ -15,15 +16,27 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
+from covey.rl.actor import Actor
 from covey.rl.batch import Batch
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import approximate_kl, ppo_policy_loss, value_loss
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.state import LearnerState
-from covey.rl.value_critic import CriticInput
+from covey.rl.value_critic import CriticInput, ValueCritic
 
 
 class PPO(ActorCritic):
     """The methods below differ only in their settings, and in what their critic reads."""
+
+    @abstractmethod
+    def critic_input(self) -> CriticInput:
+        """What the critic reads."""
+
+    def reads_state(self) -> bool:
+        return self.critic_input() != "observation"
+
+    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
+        return ValueCritic(team, self, key, self.critic_input())
 
     def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Statistics:
         return Statistics(ValueNormaliser.start(team))
@@ -39,26 +52,36 @@ class PPO(ActorCritic):
         return current.replace(targets=targets), Statistics(normaliser)
 
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        """−min(ρA, clip(ρ)·A) − c·H(π)."""
-        assert batch.log_probs is not None
-        acted = batch.targets.valid & batch.steps.acting
-        distribution = weights.actor(batch)
-        log_probs = distribution.log_prob(batch.actions)
-        loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, self.clip)
-        entropy = masked_mean(distribution.entropy(), acted)
-        metrics: Metrics = {
-            "actor_loss": loss,
-            "entropy": entropy,
-            "kl": approximate_kl(log_probs, batch.log_probs, acted),
-        }
-        return loss - self.entropy_weight(batch.progress) * entropy, metrics
+        return ppo_actor_loss(weights.actor, batch, self.clip, self.entropy_weight(batch.progress))
 
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        """Huber(V − R), in the units of the normalised returns."""
-        targets, normaliser = batch.targets, batch.statistics.returns
-        values, returns = weights.critic(batch), normaliser.normalise(batch.team, targets.returns)
-        loss = value_loss(values, returns, targets.valid, targets.old_values, self.value_clip)
-        return loss, {"critic_loss": loss, "value": masked_mean(normaliser.restore(batch.team, values), targets.valid)}
+    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
+        return ppo_critic_loss(weights.critic(batch), batch, self.value_clip)
+
+
+def ppo_actor_loss(actor: Actor, batch: Batch, clip: float, entropy_weight: Array) -> tuple[Array, Metrics]:
+    """−min(ρA, clip(ρ)·A) − c·H(π)."""
+    assert batch.log_probs is not None
+    acted = batch.targets.valid & batch.steps.acting
+    distribution = actor(batch)
+    log_probs = distribution.log_prob(batch.actions)
+    loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, clip)
+    entropy = masked_mean(distribution.entropy(), acted)
+    metrics: Metrics = {"actor_loss": loss, "entropy": entropy, "kl": approximate_kl(log_probs, batch.log_probs, acted)}
+    return loss - entropy_weight * entropy, metrics
+
+
+def ppo_critic_loss(
+    values: Float[Array, "time sequence agent"], batch: Batch, clip: float
+) -> tuple[Array, LossMetrics]:
+    """Huber(V − R), in the units of the normalised returns."""
+    targets, normaliser = batch.targets, batch.statistics.returns
+    returns = normaliser.normalise(batch.team, targets.returns)
+    loss = value_loss(values, returns, targets.valid, targets.old_values, clip)
+    return loss, {
+        "critic_loss": loss,
+        "value": masked_mean(normaliser.restore(batch.team, values), targets.valid),
+        "errors": ValueErrors(values, returns - values, targets.valid),
+    }
 
 
 class IPPO(PPO):

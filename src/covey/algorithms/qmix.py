@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
-from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.conversion import NameOrClass
 from covey.core.limits import MOST_WIDTH
@@ -18,11 +17,13 @@ from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.core.user_code import require_name_or_code
 from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UserMixer
-from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.rl.action_values import chosen_values, greedy_actions
 from covey.rl.batch import Batch
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import qmix_loss
 from covey.rl.normalisers import StateNormaliser
 from covey.rl.q_network import QNetwork
+from covey.rl.returns import q_lambda_returns
 
 _TEAM_REWARD = "How the rewards of those who took part in a step are joined."
 
@@ -46,22 +47,29 @@ class ValueFactorisation(QLearning):
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
-    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q_tot(τ, u, s) − y)², with y = r + γ·Q_tot⁻(τ′, u′, s′), and u′ each agent's own best action."""
-        current, following = batch.current, batch.next
+        current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
         next_target_q = target.q_network(following)
         best = greedy_actions(batch.team, next_q if self.double_q else next_target_q, following.steps)
 
-        q_total = mix(weights.mixer, q, current.actions.discrete, current)
-        next_q_total = mix(target.mixer, next_target_q, best, following)
-        loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, self.traces(following, best))
-        return loss, {"td_loss": loss, "q_total": batch.reward_scale * masked_mean(q_total, batch.transitions.valid)}
+        utilities = chosen_values(q, current.actions.discrete, current.steps)
+        q_total = mix(weights.mixer, utilities, current)
+        next_q_total = mix(target.mixer, chosen_values(next_target_q, best, following.steps), following)
+        traces = self.traces(following, best)
+        loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
+
+        td_errors = q_lambda_returns(batch.transitions, next_q_total, self.gamma, traces) - q_total
+        return loss, {
+            "td_loss": loss,
+            "q_total": batch.reward_scale * masked_mean(q_total, valid),
+            "errors": ValueErrors(utilities, td_errors, valid),
+        }
 
 
-def mix(mixer: Mixer | None, q: ActionValues, choices: Array, batch: Batch) -> Array:
-    """Q_tot of these choices, or with no mixer each agent's own value."""
-    utilities = chosen_values(q, choices, batch.steps)
+def mix(mixer: Mixer | None, utilities: Float[Array, "time sequence agent"], batch: Batch) -> Array:
+    """Q_tot of these utilities, or with no mixer each agent's own value."""
     if mixer is None:
         return utilities
     return mixer(utilities) if isinstance(mixer, SumMixer) else mixer(utilities, batch.state)

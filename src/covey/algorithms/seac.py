@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
@@ -18,10 +18,11 @@ from covey.core.steps import Observation, RolloutShape
 from covey.core.team import Team
 from covey.nn.many_roles import PaddedObservations
 from covey.rl.batch import Batch
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import approximate_kl, ppo_policy_loss, probability_ratio, shared_experience_loss, value_loss
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.state import LearnerState
-from covey.rl.value_critic import CriticInput
+from covey.rl.value_critic import ValueCritic
 
 
 @IAC.register  # so that `isinstance` holds; nothing is inherited
@@ -33,8 +34,8 @@ class SEAC(A2CDefaults, ActorCritic):
 
     borrow: float = setting(1.0, "λ, the weight of the other agents' experience.", low=0)
 
-    def critic_input(self) -> CriticInput:
-        return "observation"
+    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
+        return ValueCritic(team, self, key)
 
     def initial_statistics(self, weights: Weights, team: Team, shape: RolloutShape) -> Statistics:
         batch = (shape.envs * self._copies(team),)
@@ -86,7 +87,7 @@ class SEAC(A2CDefaults, ActorCritic):
         }
         return loss - self.entropy_weight(batch.progress) * entropy, metrics
 
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
         """The error on an agent's own data, plus λ times the importance-weighted error on others' (eq. 5)."""
         assert batch.log_probs is not None
         targets, normaliser = batch.targets, batch.statistics.returns
@@ -96,7 +97,11 @@ class SEAC(A2CDefaults, ActorCritic):
         own_loss = value_loss(values, returns, own, targets.old_values, self.value_clip)
         others_loss = value_loss(values, returns, others, targets.old_values, self.value_clip, weights=ratio)
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
-        return loss, {"critic_loss": loss, "value": masked_mean(normaliser.restore(batch.team, values), own)}
+        return loss, {
+            "critic_loss": loss,
+            "value": masked_mean(normaliser.restore(batch.team, values), own),
+            "errors": ValueErrors(values, returns - values, own | others, jnp.where(own, 1, self.borrow * ratio)),
+        }
 
     def _copies(self, team: Team) -> int:
         return max(len(role.agents) for role in team.roles) if self.borrow else 1

@@ -7,43 +7,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.learner import Objective
+from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, ineffective_mixer_settings, mix
-from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.nn.inputs import Hidden
 from covey.nn.mixers import UnrestrictedMixer
-from covey.rl.action_values import ActionValues, greedy_actions
-from covey.rl.batch import Batch, Critic
+from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.rl.batch import Batch
+from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import central_weights, optimistic_weights, td_loss
 from covey.rl.normalisers import StateNormaliser
-from covey.rl.q_network import QNetwork
+from covey.rl.q_network import ActionValueCritic, QNetwork
 from covey.rl.returns import q_lambda_returns
 
 
-class QStar(Critic):
+class QStar(ActionValueCritic):
     """Q*(s, τ, u): agent networks of its own, under a mixer that need not be monotonic."""
 
-    q_network: QNetwork
     mixer: UnrestrictedMixer
 
     def __call__(self, batch: Batch, choices: Int[Array, "time sequence agent head"]) -> Float[Array, "time sequence"]:
-        return mix(self.mixer, self._unroll(batch)[1], choices, batch)
-
-    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
-        return self.q_network.network.initial_hidden(batch)
-
-    def hidden_states(self, batch: Batch) -> Hidden:
-        return self._unroll(batch)[0]
-
-    def _unroll(self, batch: Batch) -> tuple[Hidden, ActionValues]:
-        hidden = self.start_of(batch)
-        return self.q_network.unroll(hidden, batch.steps, batch.observations, batch.previous_actions)
+        return mix(self.mixer, chosen_values(self.action_values(batch), choices, batch.steps), batch)
 
 
 @QMIX.register  # so that `isinstance` holds; nothing is inherited
@@ -75,7 +63,7 @@ class WeightedQMIX(MixerSettings, QLearning):
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
-    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """w·(Q_tot(s, u) − y)² + (Q*(s, u) − y)², with y = r + γ·Q*⁻(s′, u′), and u′ greedy for Q_tot."""
         current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
@@ -83,7 +71,8 @@ class WeightedQMIX(MixerSettings, QLearning):
         next_q_star = target.critic(following, best)
         targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
 
-        q_total = mix(weights.mixer, q, current.actions.discrete, current)
+        utilities = chosen_values(q, current.actions.discrete, current.steps)
+        q_total = mix(weights.mixer, utilities, current)
         weighting = self.weighting(target, current, q, q_total, targets)
         loss = td_loss(q_total, targets, valid, weighting)
         central_loss = td_loss(weights.critic(current, current.actions.discrete), targets, valid)
@@ -92,6 +81,7 @@ class WeightedQMIX(MixerSettings, QLearning):
             "central_loss": central_loss,
             "down_weighted": masked_mean((weighting < 1).astype(jnp.float32), valid),
             "q_total": batch.reward_scale * masked_mean(q_total, valid),
+            "errors": ValueErrors(utilities, targets - q_total, valid, weighting),
         }
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:

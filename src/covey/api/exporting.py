@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from covey.algorithms.architecture import communicates
+from covey.algorithms.learner import Learner
 from covey.config.teams import as_policy
 from covey.core.arrays import is_key
 from covey.core.conversion import as_path
@@ -15,7 +15,6 @@ from covey.core.origins import is_built_in
 from covey.core.team import Team
 from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
-from covey.nn.settings import ArchitectureSettings
 from covey.policies.trained import TrainedPolicy, require_ensemble
 from covey.storage.files import write_file
 from covey.training.jax_settings import covey_jax_settings
@@ -85,9 +84,9 @@ def _signature(
     spec = adapter.with_spec(links=adapter.spec.links.only(frozen.reads_links())).spec
     team = Team.of(spec, team.name, team.agents)
     acting, algorithm = frozen.policy_for(team), frozen.trained.algorithm
-    if agent is not None and isinstance(algorithm, ArchitectureSettings) and communicates(algorithm):
+    if agent is not None and isinstance(algorithm, Learner) and algorithm._communicates():
         raise InputError(
-            "This policy's network passes messages between agents within each step, so one agent cannot run alone. "
+            "This policy passes messages between agents within each step, so one agent cannot run alone. "
             "Export the whole team, by leaving out --agent."
         )
     if agent is not None and acting.messages(acting.initial_memory()) is None:

@@ -111,18 +111,25 @@ class LinkSpec:
     neighbours: int = 0
     positions: int = 0
     grid: int = 0  # if positions are distinct cells of a square grid, its side, which speeds the search for neighbours
+    messages: int = 0  # if `can_send` is a mask over the messages that an agent may send, their number
+
+    def __post_init__(self) -> None:
+        if self.messages and not self.can_send:
+            raise InputError("A LinkSpec's messages are given through can_send, so it needs can_send=True as well.")
 
     def __bool__(self) -> bool:
         return bool(self.arrays(0))
 
     def only(self, names: Collection[str]) -> "LinkSpec":
         dropped: dict[str, Any] = {name: 0 for name in self.arrays(0) if name not in names}
+        if "can_send" in dropped:
+            dropped["messages"] = 0
         return dataclasses.replace(self, **dropped)
 
     def arrays(self, agents: int) -> dict[str, tuple[Any, tuple[int, ...]]]:
         """The type and shape of each that is given."""
         every = {
-            "can_send": (np.bool_, (agents,)),
+            "can_send": (np.bool_, (agents, self.messages) if self.messages else (agents,)),
             "neighbours": (np.int32, (agents, self.neighbours)),
             "positions": (np.float32, (agents, self.positions)),
         }

@@ -28,9 +28,16 @@ class Action(NamedTuple):
 class Links(NamedTuple):
     """How agents are connected, for algorithms that pass messages or average over neighbours."""
 
-    can_send: Bool[Array, " agent"] | None = None  # by default all can
+    can_send: Bool[Array, "agent ..."] | None = None  # a flag, or one for each message; by default all can
     neighbours: Int[Array, "agent most"] | None = None  # whom each hears, padded with −1; by default all others
     positions: Float[Array, "agent axis"] | None = None
+
+
+def senders(links: Links, acting: Bool[Array, "... agent"]) -> Bool[Array, "... agent"]:
+    """The agents that act, and that may send some message."""
+    if links.can_send is None:
+        return acting
+    return acting & (links.can_send if links.can_send.ndim == acting.ndim else links.can_send.any(-1))
 
 
 class TimeStep(NamedTuple):

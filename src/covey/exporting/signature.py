@@ -29,7 +29,7 @@ _MEANINGS = {
     "image": "A picture, as height × width × channel",
     "present": "Who acts on this step",
     "action_mask": "The legal choices, by head",
-    "can_send": "Who may speak",
+    "can_send": "Who may speak, or which messages each may send",
     "neighbours": "Whom each hears, as places in the team, padded with -1",
     "positions": "Where each is",
     "hidden": "The recurrent state",

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.arrays import index, with_leading_axes, zero_unless
 from covey.core.errors import InputError
-from covey.core.steps import Links
+from covey.core.steps import Links, senders
 from covey.core.team import Team
 from covey.nn.attention import attention_weights, split_heads, weighted_values
 from covey.nn.layers import Dense
@@ -88,7 +88,7 @@ class Graph(eqx.Module):
     ) -> Float[Array, "... agent features"]:
         if links is None:
             raise InputError("A graph network needs to know who hears whom. Call it with links=steps.links.")
-        sends = acting if links.can_send is None else acting & links.can_send
+        sends = senders(links, acting)
         sides, agents = np.array(self.sides), np.arange(len(self.sides))
         if links.neighbours is not None and not self.radius:
             neighbours = links.neighbours.clip(0)

@@ -55,6 +55,11 @@ class TeamNetwork(eqx.Module):
         else:
             self.body = RoleNetworks(blueprint, key)
 
+    @property
+    def roles(self) -> Any:
+        """The weights of each role, in Covey's own architectures."""
+        return getattr(self.body, "roles", None)
+
     def initial_hidden(self, batch: tuple[int, ...] = ()) -> Hidden:
         """The hidden state at the start of an episode, with these leading axes. It is None without memory."""
         return jax.tree.map(lambda x: jnp.zeros((*batch, *x.shape), x.dtype), self.body.initial_hidden())

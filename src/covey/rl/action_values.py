@@ -36,8 +36,12 @@ def chosen_values(
     return jnp.where(chosen, q, 0).sum((-2, -1))
 
 
-def boltzmann_values(
-    q: ActionValues, preferences: ActionValues, legal: Array, temperature: Array | float
-) -> Float[Array, "... agent"]:
-    """MF-Q's state value (Yang et al. 2018, eq. 10): Σ_a π(a) · Q(a), with π ∝ exp(preferences / T) where legal."""
-    return (jax.nn.softmax(mask_illegal(preferences / temperature, legal)) * q).sum((-2, -1))
+def boltzmann_policy(q: ActionValues, legal: Array, temperature: Array | float) -> ActionValues:
+    """π ∝ exp(Q / T) over each head's legal choices."""
+    return jax.nn.softmax(mask_illegal(q / temperature, legal))
+
+
+def expected_values(q: ActionValues, probabilities: ActionValues, steps: TimeStep) -> Float[Array, "... agent"]:
+    """The state value Σ_a π(a)·Q(a) (Yang et al. 2018, eq. 10). A waiting agent has no choice, and that of choice 0."""
+    of_waiting = chosen_values(q, jnp.zeros(q.shape[:-1], jnp.int32), steps)
+    return jnp.where(steps.acting, (probabilities * q).sum((-2, -1)), of_waiting)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from covey.nn.distributions import mask_illegal
 from covey.rl.exploration import EpsilonNoise
 
 Vectors: TypeAlias = Float[Array, "... agent width"]
@@ -32,8 +33,8 @@ class Channel(ABC):
         """The randomness for one step, from which `draw` is made."""
 
     @abstractmethod
-    def draw(self, outputs: Vectors, noise: Any, level: Array) -> Vectors:
-        """The random part of a message in training, at this noise level. The rollout keeps it."""
+    def draw(self, outputs: Vectors, legal: Array, noise: Any, level: Array) -> Vectors:
+        """The random part of a `legal` message in training, at this noise level. The rollout keeps it."""
 
     @abstractmethod
     def send(self, outputs: Vectors, draw: Vectors) -> Vectors:
@@ -62,8 +63,8 @@ class EpsilonGreedyChannel(Channel):
     def noise(self, agents: int, key: PRNGKeyArray) -> EpsilonNoise:
         return EpsilonNoise.draw((agents, 1, self.width), key)
 
-    def draw(self, outputs: Vectors, noise: EpsilonNoise, level: Array) -> Vectors:
-        return self.rounded(noise.applied_to(outputs[:, None], level)[:, 0])
+    def draw(self, outputs: Vectors, legal: Array, noise: EpsilonNoise, level: Array) -> Vectors:
+        return self.rounded(mask_illegal(noise.applied_to(outputs[:, None], level)[:, 0], legal))
 
     def send(self, outputs: Vectors, draw: Vectors) -> Vectors:
         return draw
@@ -87,7 +88,7 @@ class NoisyChannel(Channel):
     def noise(self, agents: int, key: PRNGKeyArray) -> Vectors:
         return jax.random.normal(key, (agents, self.width))
 
-    def draw(self, outputs: Vectors, noise: Vectors, level: Array) -> Vectors:
+    def draw(self, outputs: Vectors, legal: Array, noise: Vectors, level: Array) -> Vectors:
         return level * noise
 
     def send(self, outputs: Vectors, draw: Vectors) -> Vectors:

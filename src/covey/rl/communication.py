@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.algorithm import Messages, Mode, Policy
 from covey.core.arrays import select, zero_unless
-from covey.core.steps import Action, Observation, TimeStep
+from covey.core.steps import Action, Observation, TimeStep, senders
 from covey.core.team import Team
-from covey.nn.distributions import action_features, split_outputs
+from covey.nn.distributions import action_features, mask_illegal, split_outputs
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import with_roles_padded
 from covey.nn.networks import TeamNetwork
@@ -39,6 +39,12 @@ class Outputs(NamedTuple):
     hidden: Hidden
     q: ActionValues
     message_outputs: Vectors
+    legal_messages: Bool[Array, "... agent width"]
+
+    @property
+    def message_scores(self) -> Vectors:
+        """The outputs from which a message is made, in which an illegal one can never win."""
+        return mask_illegal(self.message_outputs, self.legal_messages)
 
 
 class MessageLayout(NamedTuple):
@@ -65,8 +71,14 @@ class MessageLayout(NamedTuple):
         return self.team.action_size * self.reads_own_action + self.channel.width * self.reads_own_message
 
     def senders(self, steps: TimeStep) -> Bool[Array, "... agent"]:
-        may_send = True if steps.links.can_send is None else steps.links.can_send
-        return steps.acting & may_send & (not self.silent)
+        return senders(steps.links, steps.acting) & (not self.silent)
+
+    def legal_messages(self, step: TimeStep) -> Bool[Array, "agent width"]:
+        """Where the task names the legal messages, any further ones that the channel has room for are illegal."""
+        can_send, width = step.links.can_send, self.channel.width
+        if self.silent or can_send is None or can_send.ndim == 1:
+            return jnp.ones((self.team.size, width), bool)
+        return jnp.pad(can_send, ((0, 0), (0, width - can_send.shape[1])))
 
     def inbox(self, memory: CommunicationMemory, step: TimeStep, moments: Moments | None) -> Float[Array, "agent size"]:
         """A slot for each neighbour, or else for each other agent in cyclic order. Silence reads as 0.
@@ -115,7 +127,8 @@ class CommunicatingNetwork(eqx.Module):
         extra = with_waiting_flag(step, memory.previous, self.layout.inbox(memory, step, moments))
         inputs = Inputs(observations, step.first, step.acting, extra, None, dropout)
         hidden, outputs = self.network.step(memory.hidden, inputs, step.links)
-        return Outputs(hidden, split_outputs(team, outputs[:, : team.action_size])[0], outputs[:, team.action_size :])
+        q, message_outputs = split_outputs(team, outputs[:, : team.action_size])[0], outputs[:, team.action_size :]
+        return Outputs(hidden, q, message_outputs, self.layout.legal_messages(step))
 
     def next_memory(
         self, memory: CommunicationMemory, step: TimeStep, outputs: Outputs, action: Action, message: Vectors
@@ -143,7 +156,7 @@ class CommunicatingNetwork(eqx.Module):
         def advance(memory: CommunicationMemory, row: Any) -> tuple[CommunicationMemory, Any]:
             step, observations, action, draw, dropout = row
             outputs = self.forward(memory, step, observations, moments, dropout)
-            message = self.layout.channel.send(outputs.message_outputs, draw)
+            message = self.layout.channel.send(outputs.message_scores, draw)
             return self.next_memory(memory, step, outputs, action, message), (memory, outputs)
 
         rows = (batch.steps, batch.observations, batch.actions, draws, dropout)
@@ -175,11 +188,11 @@ class CommunicatingPolicy(Policy):
         outputs = self.network.forward(memory, step, self.normaliser(step), self.message_moments)
         q = outputs.q if mode == "greedy" else noise[0].applied_to(outputs.q, self.epsilon)
         action = Action(greedy_actions(team, q, step), jnp.zeros((team.size, 0)))
-        draw = channel.draw(outputs.message_outputs, noise[1], self.channel_noise)
+        draw = channel.draw(outputs.message_outputs, outputs.legal_messages, noise[1], self.channel_noise)
         if mode == "explore":
-            message = channel.send(outputs.message_outputs, draw)
+            message = channel.send(outputs.message_scores, draw)
         else:
-            message = channel.discretise(outputs.message_outputs)
+            message = channel.discretise(outputs.message_scores)
         return (
             self.network.next_memory(memory, step, outputs, action, message),
             action,

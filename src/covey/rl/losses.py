@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from covey.core.arrays import masked_mean
 from covey.rl.returns import Transitions, q_lambda_returns
@@ -119,6 +119,21 @@ def central_weights(
     û is the joint action that is greedy for Q_tot.
     """
     return jnp.where(is_greedy | (targets > greedy_q_star), 1, alpha)
+
+
+def munchausen_terms(
+    policy: Float[Array, "*batch head choice"],
+    next_policy: Float[Array, "*batch head choice"],
+    choices: Int[Array, "*batch head"],
+    temperature: Float[Array, ""] | float,
+) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
+    """What Munchausen DQN (Vieillard et al. 2020) adds to the reward, and to the next value.
+
+    They are T·log π(a), cut off at −1, and T·H(π′). With them, each new softmax policy stays near the one before it.
+    """
+    chosen = jnp.take_along_axis(policy, choices[..., None], -1)[..., 0]
+    bonus = (temperature * jnp.log(chosen).sum(-1)).clip(-1)
+    return bonus, temperature * jax.scipy.special.entr(next_policy).sum((-2, -1))
 
 
 def deterministic_policy_loss(

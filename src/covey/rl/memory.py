@@ -21,6 +21,9 @@ class MeanFieldSettings(Settings):
     agent_ids: bool = False
     radius: float = setting(0.0, "Average over team-mates this near, where there are positions; 0 for all.", low=0)
 
+    def reads_mean_action(self) -> bool:
+        return True
+
 
 class ActionInputs(NamedTuple):
     """What an agent reads of the step on which it last acted: its `own` action, and its neighbours' `mean` action."""
@@ -31,7 +34,7 @@ class ActionInputs(NamedTuple):
 
     @classmethod
     def of(cls, settings: NetworkSettings) -> Self:
-        if isinstance(settings, MeanFieldSettings):
+        if isinstance(settings, MeanFieldSettings) and settings.reads_mean_action():
             return cls(settings.previous_action, mean=True, radius=settings.radius)
         return cls(settings.previous_action)
 

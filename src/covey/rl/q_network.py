@@ -14,6 +14,7 @@ from covey.nn.networks import TeamNetwork
 from covey.nn.settings import NetworkSettings
 from covey.rl.action_values import ActionValues, greedy_actions, require_discrete
 from covey.rl.agent_network import AgentNetwork, forward_one_step, initial_memory
+from covey.rl.batch import Batch, Critic
 from covey.rl.exploration import EpsilonNoise
 from covey.rl.memory import ActionInputs, Extras, Memory, with_waiting_flag
 from covey.rl.normalisers import TeamNormaliser
@@ -25,7 +26,7 @@ class QNetwork(AgentNetwork[ActionValues]):
     Called on a `Batch`, it gives an array of [time, sequence, agent, head, choice]. `settings` is the algorithm.
     """
 
-    def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray) -> None:
+    def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, gain: float = 0.1) -> None:
         require_discrete(getattr(settings, "name", "Q-learning"), team)
         self.team, self.action_inputs = team, ActionInputs.of(settings)
         self.network = TeamNetwork(
@@ -34,7 +35,7 @@ class QNetwork(AgentNetwork[ActionValues]):
             key,
             outputs=team.action_size,
             extra=1 + self.action_inputs.size(team),
-            gain=0.1,
+            gain=gain,
             encoder=getattr(settings, "encoder", None),
             scores_actions=True,
         )
@@ -45,6 +46,24 @@ class QNetwork(AgentNetwork[ActionValues]):
         inputs = Inputs(observations, steps.first, steps.acting, with_waiting_flag(steps, previous_actions))
         hidden, outputs = self.network.unroll(hidden, inputs, steps.links)
         return hidden, split_outputs(self.team, outputs)[0]
+
+
+class ActionValueCritic(Critic):
+    """A Q-network that is used only in training, and so has hidden states of its own."""
+
+    q_network: QNetwork
+
+    def action_values(self, batch: Batch) -> ActionValues:
+        return self._unroll(batch)[1]
+
+    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
+        return self.q_network.network.initial_hidden(batch)
+
+    def hidden_states(self, batch: Batch) -> Hidden:
+        return self._unroll(batch)[0]
+
+    def _unroll(self, batch: Batch) -> tuple[Hidden, ActionValues]:
+        return self.q_network.unroll(self.start_of(batch), batch.steps, batch.observations, batch.previous_actions)
 
 
 class BoltzmannNoise(NamedTuple):

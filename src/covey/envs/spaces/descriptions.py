@@ -54,7 +54,8 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
         return {"kind": "sequence", "shape": [0], "dtype": "float32", "item": item}
     raise InputError(
         f"{space!r:.80} has no fixed size, or is not a Gymnasium space. Use Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or a Tuple or Dict of those. An observation may also have a Sequence."
+        "MultiBinary, or a Tuple or Dict of those; pad anything else to its greatest size. An observation may also "
+        "have a Sequence."
     )
 
 

@@ -5,18 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import warn_once
+from covey.core.errors import InputError, warn_once
 from covey.core.specs import LinkSpec
 from covey.core.steps import Links
 from covey.envs.spaces.codecs import mismatch
 from covey.envs.spaces.naming import agent_name
 
 _KEYS = {"can_send": "can_send", "neighbours": "neighbours", "positions": "position"}
-_EXPECTED = {
-    "can_send": "true or false",
-    "neighbours": "a list of at most {} agents",
-    "positions": "{} finite coordinates",
-}
 
 
 class LinkDetector:
@@ -32,13 +27,19 @@ class LinkDetector:
                 sizes.add(self._size(name, _entry(info, name)))
 
     def spec(self) -> LinkSpec:
+        if len(sizes := self._sizes["can_send"] - {0}) > 1:
+            raise InputError(
+                f"The infos' 'can_send' has {' or '.join(map(str, sorted(sizes)))} entries. Give every agent a single "
+                "flag, or every agent a flag for each message."
+            )
         for name in ("can_send", "neighbours"):
             if len(self._sizes[name]) > 1:
                 warn_once(
                     f"Only some infos have {name!r}, so it is ignored. Give it for all who act, from the reset on."
                 )
         found = {name: next(iter(sizes)) if len(sizes) == 1 else 0 for name, sizes in self._sizes.items()}
-        return LinkSpec(bool(found["can_send"]), found["neighbours"], found["positions"])
+        messages = found["can_send"] if found["can_send"] > 1 else 0
+        return LinkSpec(bool(found["can_send"]), found["neighbours"], found["positions"], messages=messages)
 
     def _size(self, name: str, value: Any) -> int:
         if name == "neighbours":
@@ -47,7 +48,7 @@ class LinkDetector:
             array = np.asarray(value)
         except ValueError:
             return 0
-        return array.size if array.dtype.kind in "biuf" and (name == "positions" or array.size == 1) else 0
+        return array.size if array.dtype.kind in "biuf" else 0
 
 
 def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], acting: bool) -> None:
@@ -60,7 +61,13 @@ def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], act
             array[agent] = _as_row(name, value, array.shape[1:], places)
         except (KeyError, TypeError, ValueError):
             got = "no such entry" if value is None else f"{value!r:.60}"
-            raise mismatch("info", (_KEYS[name],), _EXPECTED[name].format(array.shape[-1]), got) from None
+            raise mismatch("info", (_KEYS[name],), _expected(name, array.shape[1:]), got) from None
+
+
+def _expected(name: str, shape: tuple[int, ...]) -> str:
+    if name == "can_send":
+        return f"true or false for each of {shape[0]} messages" if shape else "true or false"
+    return f"a list of at most {shape[0]} agents" if name == "neighbours" else f"{shape[0]} finite coordinates"
 
 
 def _as_row(name: str, value: Any, shape: tuple[int, ...], places: Mapping[str, int]) -> Any:

@@ -1,0 +1,65 @@
+"""A loss, together with the weights that it trains."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from covey.core.algorithm import Tally
+from covey.core.errors import InputError
+from covey.rl.batch import Batch
+from covey.rl.gradient_step import LossMetrics, ValueErrors
+
+Loss: TypeAlias = Callable[[Any, Any, Batch], tuple[Array, Mapping[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss, and the weights that it trains, with an optimiser of their own.
+
+    Attributes:
+        loss: Takes the weights, the target weights and a `Batch`. Gives a number to minimise, and metrics by name.
+        part: The name of the field of the weights that it trains, or None for all of them.
+        lr_factor: A factor on the learning rate. It may also be a function from the part to a tree of factors.
+        every: It is applied on every so many gradient steps.
+    """
+
+    loss: Loss
+    part: str | None = None
+    lr_factor: float | Callable[[Any], Any] = 1.0
+    every: int = 1
+
+
+def part_of(weights: Any, name: str | None) -> Any:
+    if name is not None and not hasattr(weights, name):
+        raise InputError(f"An objective trains {name!r}, but the weights that `networks` gave have no such field.")
+    return weights if name is None else getattr(weights, name)
+
+
+def with_part(weights: Any, name: str | None, part: Any) -> Any:
+    return part if name is None else eqx.tree_at(lambda whole: getattr(whole, name), weights, part)
+
+
+def apply_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, LossMetrics]:
+    """Apply an objective if it is `due`. Its metrics count only the steps on which it is."""
+    apply = jax.jit(apply, inline=True)  # so that it is traced once
+    idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2])
+    weights, optimiser, metrics = jax.lax.cond(due, apply, lambda *same: (*same, idle), weights, optimiser)
+    count = due.astype(jnp.int32)
+    return (
+        weights,
+        optimiser,
+        {name: each if isinstance(each, ValueErrors) else Tally(each, count) for name, each in metrics.items()},
+    )
+
+
+def as_numbers(named: Mapping[str, Array]) -> dict[str, Array]:
+    """Check that each of a user's loss terms or metrics is a single number."""
+    for name, value in named.items():
+        if jnp.shape(value):
+            raise InputError(f"{name!r} has shape {value.shape}, and must be one number. Average it with masked_mean.")
+    return {name: jnp.asarray(value, jnp.float32) for name, value in named.items()}
