@@ -19,6 +19,7 @@ TASKS = tomllib.loads((HERE / "tasks.toml").read_text("utf-8"))
 FAMILIES = {
     "actor-critic": "Actor-critic",
     "value-factorisation": "Value factorisation",
+    "stag-hunt-paper": "Weighted QMIX at its paper's learning speed",
     "maddpg": "MADDPG",
     "communication": "Communication",
     "mean-field": "Mean field",

@@ -101,7 +101,7 @@ def test_a_boltzmann_policy_leaves_out_illegal_actions():
 def test_munchausens_bonus_is_a_clipped_log_probability_and_its_next_value_gains_an_entropy():
     policy = jnp.array([[[0.5, 0.5, 0]], [[0.99, 0.01, 0]], [[1.0, 0, 0]]])
     bonus, entropy = munchausen_terms(policy, policy, jnp.array([[0], [1], [2]]), 0.5)
-    assert bonus.tolist() == pytest.approx([-0.34657, -1, -1], abs=1e-5)
+    assert bonus.tolist() == pytest.approx([-0.34657, -2.30259, -15], abs=1e-5)
     assert entropy.tolist() == pytest.approx([0.34657, 0.02800, 0], abs=1e-5)
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.algorithms.objectives import Objective
@@ -21,7 +22,7 @@ from covey.rl.exploration import TeamNoiseSettings, with_team_noise
 from covey.rl.gradient_step import LossMetrics
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.optimisers import linear_schedule
-from covey.rl.returns import Transitions, lambda_returns, team_transitions
+from covey.rl.returns import Transitions, lambda_returns, signed_root, signed_square, team_transitions
 from covey.rl.rewards import opposed_sides_warnings
 from covey.rl.state import LearnerState
 
@@ -74,6 +75,10 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", low=0.01, high=5
     )
     normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
+    bootstrap_moments: bool = setting(
+        True, "Take those moments from the returns as the critic bootstraps them, and not from the rewards alone."
+    )
+    root_values: bool = setting(False, "Have critics learn the signed square root of a value: it is finer near 0.")
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
 
@@ -95,7 +100,7 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         return Weights(actor, self.make_critic(team, critic_key))
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), self.team_noise)
+        return with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), self, progress)
 
     def objectives(self) -> Sequence[Objective]:
         # The critic comes first, because SEAC's weighs its errors by the actor as it was before this step.
@@ -110,15 +115,21 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def estimate_returns(
         self, batch: Batch, values: Float[Array, "time+1 env agent"], normaliser: ValueNormaliser
     ) -> tuple[Array, Transitions, ValueNormaliser]:
-        """A rollout's λ-returns, the transitions behind them, and the normaliser with those returns counted."""
+        """A rollout's λ-returns, the transitions behind them, and the normaliser with those returns counted.
+
+        With `root_values`, both the `values` and the returns are signed square roots.
+        """
         transitions = batch.transitions
         if self.share_rewards:
             of_team = team_transitions(batch.steps)
             transitions = jax.tree.map(lambda x: x[..., None].repeat(batch.team.size, -1), of_team)
-        returns = lambda_returns(transitions, values, self.gamma, self.gae_lambda)
-        if self.normalise_values:
-            normaliser = normaliser.update(batch.team, returns, transitions.valid, _RETURN_DECAY)
-        return returns, transitions, normaliser
+        returns = self._returns(transitions, values, self.gae_lambda)
+        if not self.normalise_values:
+            return returns, transitions, normaliser
+        counted = returns
+        if not self.bootstrap_moments:  # the rollout's discounted rewards, and after them the mean return
+            counted = self._returns(transitions, normaliser.restore(batch.team, jnp.zeros_like(values)), traces=1.0)
+        return returns, transitions, normaliser.update(batch.team, counted, transitions.valid, _RETURN_DECAY)
 
     def estimate_advantages(
         self, team: Team, returns: Array, values: Array, mask: Array, normaliser: ValueNormaliser
@@ -132,14 +143,24 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         return opposed_sides_warnings(self.name, team) if self.share_rewards else []
 
+    def _returns(self, transitions: Transitions, values: Array, traces: float) -> Float[Array, "time env agent"]:
+        if self.root_values:
+            return signed_root(lambda_returns(transitions, signed_square(values), self.gamma, traces))
+        return lambda_returns(transitions, values, self.gamma, traces)
+
     def _actor_lr_factors(self, actor: Actor) -> Any:
         factors = jax.tree.map(lambda _: 1.0, actor)
         return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self._std_lr_factor, actor.log_stds))
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | (
-            {} if team.dims else {"initial_std": "without continuous actions"}
-        )
+        ineffective = super()._ineffective_settings(team)
+        if not self.team_noise:
+            ineffective["team_noise_end"] = "without --algo.team-noise"
+        if not team.dims:
+            ineffective["initial_std"] = "without continuous actions"
+        if not self.normalise_values:
+            ineffective["bootstrap_moments"] = "without normalise_values"
+        return ineffective
 
 
 class A2CDefaults(Settings):
@@ -152,7 +173,9 @@ class A2CDefaults(Settings):
     minibatches: int = 1
     clip: float = 0.0
     share_weights: bool = False
-    # With PPO's choices here, a critic that takes one step a rollout diverges if episodes end at a short time limit.
     lr: float = 3e-4
-    momentum: float = 0.0
+    # A value at a time limit is read but never trained, and a critic that takes one step a rollout can feed on it in
+    # two ways. `layer_norm` keeps features from growing as an episode's states spread out, and moments that come from
+    # the rewards alone keep the critic's guesses from widening the scale in which it makes them.
     layer_norm: bool = True
+    bootstrap_moments: bool = False

@@ -55,7 +55,7 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         epsilon, temperature = self.epsilon_at(progress), self.exploration_temperature(progress)
         policy = EpsilonGreedy(state.weights.q_network, state.normaliser, epsilon, temperature)
-        return with_team_noise(self._acting(policy), self.team_noise)
+        return with_team_noise(self._acting(policy), self, progress)
 
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
         """The online network's utilities on `batch.current` and on `batch.next`."""
@@ -80,6 +80,8 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
         ineffective = super()._ineffective_settings(team)
+        if not self.team_noise:
+            ineffective["team_noise_end"] = "without --algo.team-noise"
         if self.sequence_length == 1:
             ineffective |= dict.fromkeys(("td_lambda", "cut_traces"), "unless --algo.sequence-length is above 1")
         return ineffective

@@ -48,10 +48,20 @@ class TeamNoiseSettings(Settings):
     team_noise: float = setting(
         0.0, "The share of training steps on which a random part of the team uses one random draw.", low=0, high=1
     )
+    team_noise_end: float = setting(
+        1.0,
+        "The largest share of the team in that part: 1 for a fifth of the run, and soon after this.",
+        low=0,
+        high=1,
+    )
 
 
-def with_team_noise(policy: Policy, share: float) -> Policy:
-    return CorrelatedExploration(policy, share) if share else policy
+def with_team_noise(policy: Policy, settings: TeamNoiseSettings, progress: Progress) -> Policy:
+    if not settings.team_noise:
+        return policy
+    end = settings.team_noise_end
+    largest_part = None if end == 1 else jnp.interp(progress.fraction, jnp.array([0.2, 0.3]), jnp.array([1, end]))
+    return CorrelatedExploration(policy, settings.team_noise, largest_part)
 
 
 class CorrelatedExploration(Policy):
@@ -63,6 +73,7 @@ class CorrelatedExploration(Policy):
 
     policy: Policy
     share: float = eqx.field(static=True)
+    largest_part: Float[Array, ""] | None = None  # as a share of the team, by default all of it
 
     def initial_memory(self) -> Any:
         return self.policy.initial_memory()
@@ -73,6 +84,8 @@ class CorrelatedExploration(Policy):
         own = self.policy.noise(own_key)
         draws = jax.random.uniform(sharing_key, (2 + len(jax.tree.leaves(own)[0]),))
         is_shared_step, sharing_fraction = draws[0] < self.share, draws[1]
+        if self.largest_part is not None:
+            sharing_fraction *= self.largest_part
         return own, is_shared_step & (draws[2:] < sharing_fraction)
 
     def act(self, memory: Any, step: TimeStep, noise: tuple[Any, Array], mode: Mode) -> tuple[Any, Action, Any]:

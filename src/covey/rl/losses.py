@@ -9,6 +9,7 @@ from covey.core.arrays import masked_mean
 from covey.rl.returns import Transitions, q_lambda_returns
 
 _LARGEST_LOG_RATIO = 20.0
+_LEAST_LOG_PROBABILITY = -30.0
 _HUBER_DELTA = 10.0
 
 
@@ -129,10 +130,11 @@ def munchausen_terms(
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
     """What Munchausen DQN (Vieillard et al. 2020) adds to the reward, and to the next value.
 
-    They are T·log π(a), cut off at −1, and T·H(π′). With them, each new softmax policy stays near the one before it.
+    They are T·log π(a), with the logarithm cut off at −30, and T·H(π′). With them, each new softmax policy stays near
+    the one before it.
     """
     chosen = jnp.take_along_axis(policy, choices[..., None], -1)[..., 0]
-    bonus = (temperature * jnp.log(chosen).sum(-1)).clip(-1)
+    bonus = temperature * jnp.log(chosen).sum(-1).clip(_LEAST_LOG_PROBABILITY)
     return bonus, temperature * jax.scipy.special.entr(next_policy).sum((-2, -1))
 
 
