@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Bandit, Course, Sacrifice
-from support.runs import stop_at
 from support.updates import assert_options_matter, updates
 
 import covey
@@ -104,6 +103,8 @@ CHANGES = {
     "gae_lambda": 0.0,
     "gamma": 0.5,
     "normalise_values": False,
+    "bootstrap_moments": False,
+    "root_values": True,
     "normalise_advantages": False,
     "normalise_observations": False,
     "initial_std": 0.1,
@@ -165,7 +166,20 @@ def test_a_teams_centralised_critic_sees_its_opponents_too():
     assert run.metrics[-1]["critic_loss"] < 0.01
 
 
-def test_a_one_step_critic_stays_bounded_under_a_short_time_limit():
-    """From a factory, which has no preset."""
-    run = covey.train("iac", lambda: Spread(), steps=1_000_000, callbacks=[stop_at(150_000)], quiet=True)
-    assert max(abs(row["value"]) for row in run.metrics) < 1000  # random play is worth about −100
+@pytest.mark.parametrize(
+    ("options", "is_bounded"),
+    [
+        ({}, True),
+        pytest.param({"layer_norm": False}, True, marks=pytest.mark.slow),
+        pytest.param({"layer_norm": False, "bootstrap_moments": True}, False, marks=pytest.mark.slow),
+    ],
+)
+def test_a_one_step_critic_stays_bounded_under_a_short_time_limit(options, is_bounded):
+    """From a factory, which has no preset. Random play is worth about −100."""
+
+    def stop(status):
+        if status.steps >= 150_000 or abs(status.metrics["value"]) > 1000:
+            status.stop()
+
+    run = covey.train("iac", lambda: Spread(), steps=1_000_000, algo_options=options, callbacks=[stop], quiet=True)
+    assert all(-200 < row["value"] < 0 for row in run.metrics) == is_bounded

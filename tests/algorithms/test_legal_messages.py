@@ -4,11 +4,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 from support.exporting import compare, exported, shake
-from support.updates import updates
 
 import covey
 from covey.core import ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role
-from covey.parts import masked_mean
 
 SMALL = {"hidden": (16, 16), "num_envs": 16, "rollout_steps": 96, "bits": 2, "lr": 1e-2, "gamma": 0.9}
 CHANNELS = [covey.RIAL(**SMALL), pytest.param(covey.DIAL(**SMALL, channel="wide"), marks=pytest.mark.ci)]
@@ -44,22 +42,17 @@ class Censored(Env):
 
 @pytest.mark.parametrize("algorithm", CHANNELS, ids=["rial", "dial"])
 def test_training_sends_no_illegal_message_even_when_it_explores(algorithm):
-    class Watched(type(algorithm)):
-        def after_gradient_step(self, step):
-            memory, can_send = step.batch.hidden, step.batch.steps.links.can_send
-            legal = jnp.pad(can_send[:-1], [(0, 0)] * 3 + [(0, 1)])
-            sent = memory.sent[1:] & ~step.batch.steps.first[1:, :, None]
-            return {
-                "illegal": (memory.message[1:] * ~legal).sum(),
-                "sent": masked_mean(memory.message[1:].sum(-1), sent),
-            }
+    def count(update):
+        steps, memory = update.rollout.steps, update.rollout.extras["all"].hidden  # a row's is from the row before
+        legal = jnp.pad(steps.links.can_send[:-2], [(0, 0)] * 3 + [(0, 1)])
+        return {"illegal": (memory.message[1:] * ~legal).sum(), "legal": (memory.message[1:] * legal).sum()}
 
-    _, metrics = updates(Watched(**algorithm.given(), epsilon=1.0), Censored())
-    assert not metrics["illegal"].any()
-    assert metrics["sent"] == pytest.approx([1] * 4)
+    run = covey.train(algorithm.replace(epsilon=1.0), Censored, steps=600, hook=count, eval_episodes=1, quiet=True)
+    assert {row["hook/illegal"] for row in run.metrics} == {0}
+    assert run.metrics[0]["hook/legal"] == pytest.approx(32)  # two episodes in each environment
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", CHANNELS, ids=["rial", "dial"])
 def test_a_protocol_of_legal_messages_is_learned_from_the_infos_and_exported(algorithm):
     def make():
@@ -67,6 +60,7 @@ def test_a_protocol_of_legal_messages_is_learned_from_the_infos_and_exported(alg
 
     run = covey.train(algorithm.replace(epsilon=0.5), Censored, steps=100_000, quiet=True)
     assert covey.evaluate(run, make, episodes=100).mean_return == 1
+    assert compare(covey.load(run), exported(run), make(), episodes=20) == 2
     policy, env = covey.load(shake(run)), make()
     for seed in range(20):
         observations, infos = env.reset(seed=seed)
@@ -75,7 +69,6 @@ def test_a_protocol_of_legal_messages_is_learned_from_the_infos_and_exported(alg
         high, low = policy.messages["agent_0"].bits
         assert [*infos["agent_0"]["can_send"], False][2 * high + low]
         assert list(policy.messages) == ["agent_0"]
-    assert compare(policy, exported(run), env, episodes=20) == 2
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ QUICK_REPLAY = {"update_every": 4, "batch_steps": 16, "warmup_steps": 32, "tempe
     ("algorithm", "exact"),
     [
         (covey.MFQ(**CROWD, **QUICK_REPLAY, mean_action="same"), True),
-        (covey.MFAC(**CROWD, action_critic=True, entropy_coef=10.0, entropy_end=1.0), True),
+        pytest.param(covey.MFAC(**CROWD, action_critic=True, entropy_coef=10.0, entropy_end=1.0), True, marks=ci),
         pytest.param(covey.MFQ(**CROWD, **QUICK_REPLAY), False, marks=slow),
         pytest.param(covey.MFAC(**CROWD, entropy_coef=10.0, entropy_end=1.0), False, marks=slow),
     ],
@@ -178,12 +178,31 @@ def test_the_squeeze_pays_by_its_formula_and_uniform_play_gets_nothing_from_a_th
     assert (pay(np.arange(1000) % 10) == 0).all()
 
 
-@pytest.mark.parametrize(("noise", "solves"), [(0.8, True), pytest.param(0.0, False, marks=slow)])
+@pytest.mark.parametrize(("noise", "solves"), [(1.0, True), pytest.param(0.0, False, marks=slow)])
 def test_a_large_crowd_learns_only_by_exploring_together(noise, solves):
     run = covey.train(
         "mfac", "gaussian-squeeze", env_options={"agents": 500}, algo_options={"team_noise": noise}, quiet=True
     )
     assert run.evaluation.mean_return > 3800 if solves else run.evaluation.mean_return < 1
+
+
+@slow
+@pytest.mark.parametrize(("munchausen", "settles"), [(0.98, True), (0.0, False)])
+def test_a_thousand_agents_settle_on_a_mixture_only_with_munchausens_term(munchausen, settles):
+    options = {"munchausen": munchausen} | ({} if settles else {"temperature": (0.3, 0.03, 0.01)})
+    run = covey.train("mfq", "gaussian-squeeze", env_options={"agents": 1000}, algo_options=options, quiet=True)
+    assert (run.evaluation.mean_return > 0.9 * 4230) == settles
+
+
+def test_the_part_of_a_team_that_explores_together_shrinks():
+    algorithm, team = covey.MFAC(team_noise=1.0, team_noise_end=0.2, hidden=(2,)), Team.of(crowd(200))
+    state = jax.eval_shape(lambda: algorithm.init(team, algorithm.rollout_shape, jax.random.key(0)))
+
+    def largest_part(steps):
+        policy = algorithm.policy(state, Progress(jnp.float32(steps), jnp.float32(100)))
+        return jax.vmap(policy.noise)(jax.random.split(jax.random.key(0), 100))[1].mean(1).max()
+
+    assert [largest_part(10), largest_part(50)] == pytest.approx([1, 0.2], abs=0.07)
 
 
 def test_a_spin_is_paid_for_agreeing_with_its_four_neighbours_on_a_torus():

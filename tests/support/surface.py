@@ -71,12 +71,18 @@ def breaks(released, present):
 def _keeps_parameters(old, new):
     """Positional ones stay in their places, every default stays, and whatever is added is optional."""
     old_positional, new_positional = ([name for name, kind, _ in each if kind == "positional"] for each in (old, new))
+    new = [next((before for before in old if _only_gained_fields(before, each)), each) for each in new]
     added = [parameter for parameter in new if parameter not in old]
     return (
         new_positional[: len(old_positional)] == old_positional
         and all(parameter in new for parameter in old)
         and all(default != "required" for _, _, default in added)
     )
+
+
+def _only_gained_fields(old, new):
+    """Whether a parameter's default is a dataclass that is as it was, but for further fields at its end."""
+    return old[:2] == new[:2] and "=" in old[2] and new[2].startswith(old[2].removesuffix(")") + ", ")
 
 
 _KEEPS = {
