@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.compiled import Bandit
+from support.compiled import Bandit, Course
 from support.exporting import compare, exported
+from support.updates import updates
 from support.values import first_values, train_with_state
 
 import covey
@@ -17,6 +18,8 @@ from covey.nn.neighbourhoods import mean_action
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}
+TINY = {"hidden": (8,), "num_envs": 3, "rollout_steps": 24}
+TINY_REPLAY = TINY | {"replay_steps": 96, "warmup_steps": 1, "batch_steps": 16, "update_every": 8}
 
 
 def crowd(count, **links):
@@ -123,6 +126,20 @@ def test_the_papers_values_explain_a_pay_that_depends_on_the_same_steps_actions(
     run = covey.train(algorithm, lambda: Ising(size=4, update_share=1.0), steps=10_000, eval_episodes=1, quiet=True)
     loss = run.metrics[-1].get("td_loss") or run.metrics[-1]["critic_loss"]
     assert loss < 0.02 if exact else loss > 0.3
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        pytest.param(covey.MFQ(**TINY_REPLAY, mean_action="same", iterations=1, munchausen=0.9), marks=ci),
+        pytest.param(covey.MFAC(**TINY, action_critic=True, recurrent=True), marks=slow),
+    ],
+    ids=["mfq", "mfac"],
+)
+def test_garbage_in_dead_slots_changes_nothing_in_the_papers_forms(algorithm):
+    clean, dirty = (updates(algorithm, Course(garbage))[0].weights for garbage in (False, True))
+    assert all(np.isfinite(array).all() for array in jax.tree.leaves(clean))
+    jax.tree.map(np.testing.assert_array_equal, dirty, clean)
 
 
 def test_settings_that_do_not_go_together_are_refused():

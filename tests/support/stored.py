@@ -22,6 +22,7 @@ BUDGET = 400
 _TINY = {"hidden": (8,), "num_envs": 2, "rollout_steps": 20, "lr": 0.02}
 _REPLAY = _TINY | {"replay_steps": 60, "warmup_steps": 20, "batch_steps": 8, "update_every": 10}
 _UNSHARED = {"recurrent": True, "share_weights": False}
+_NARROW = {"recurrent": True, "attention_width": 4, "attention_heads": 2, "lr": 3e-3}
 _SMALL_BATTLE = {"map_size": 12, "max_cycles": 10}
 _SHORT = {"steps": BUDGET, "report_every": 100, "eval_every": 100, "eval_episodes": 1, "quiet": True}
 
@@ -69,6 +70,12 @@ RUNS = {
         {"continuous": True},
     ),
     "own-algorithm": Recipe(own.Reinforce, "switch", _TINY | {"lr": 3e-3}, encoder=own.Encoder),
+    # From format 2 on:
+    "attention": Recipe("ippo", "spread", _TINY | _NARROW | {"network": "attention", "cell": "lstm", "minibatches": 1}),
+    "graph": Recipe("maddpg", "spread", _REPLAY | _NARROW | {"network": "graph", "sequence_length": 4, "lr": 1e-3}),
+    "action-critic": Recipe(
+        "mfac", "spread", _TINY | {"action_critic": True, "team_noise": 0.5, "team_noise_end": 0.5, "lr": 3e-3}
+    ),
 }
 _MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}
 STUDY = {"algos": ["ippo"], "envs": ["support.hosted:Toy"], "seeds": 2, **_MANY}

@@ -41,7 +41,7 @@ class Statistics(NamedTuple):
 
 class Targets(NamedTuple):
     old_values: Float[Array, "... agent"]  # in normalised units, as the critic gave them
-    returns: Float[Array, "... agent"]  # in the rewards' own units
+    returns: Float[Array, "... agent"]  # in the rewards' own units, or with `root_values` their roots
     advantages: Float[Array, "... agent"]
     valid: Bool[Array, "... agent"]  # a valid transition of the agent's own
     valid_for_others: Bool[Array, "... agent"] | None = None  # SEAC's: a transition of another agent's
@@ -139,6 +139,11 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
             return normaliser.normalise(team, returns) - normaliser.normalise(team, values)
         advantages = returns - values
         return ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
+
+    def in_reward_units(self, batch: Batch, outputs: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
+        """The values that a critic's outputs stand for."""
+        values: Array = batch.statistics.returns.restore(batch.team, outputs)
+        return signed_square(values) if self.root_values else values
 
     def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         return opposed_sides_warnings(self.name, team) if self.share_rewards else []

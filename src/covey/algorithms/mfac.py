@@ -70,13 +70,12 @@ class MFAC(MeanFieldSettings, A2CDefaults, ActorCritic):
         return expected_values(q, jnp.exp(weights.actor(batch).log_probs), batch.steps)
 
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        return ppo_actor_loss(weights.actor, batch, self.clip, self.entropy_weight(batch.progress))
+        return ppo_actor_loss(self, weights.actor, batch)
 
     def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
         if not self.action_critic:
-            return ppo_critic_loss(weights.critic(batch), batch, self.value_clip)
-        values = _values_of_actions(weights.critic, batch, batch.targets.critic_inputs)
-        return ppo_critic_loss(values, batch, self.value_clip)
+            return ppo_critic_loss(self, weights.critic(batch), batch)
+        return ppo_critic_loss(self, _values_of_actions(weights.critic, batch, batch.targets.critic_inputs), batch)
 
     def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         if self.action_critic and team.dims:

@@ -95,8 +95,8 @@ class MFQ(MeanFieldSettings, QLearning):
         team, current, following = batch.team, batch.current, batch.next
         q, next_q = self.online_utilities(weights.q_network, batch)
         if self.mean_action == "same":
-            inputs = same_step_inputs(batch, on_first_steps=self.iterations > 0)
-            q = weights.q_network(current.replace(previous_actions=inputs))
+            current = current.replace(previous_actions=same_step_inputs(batch, on_first_steps=self.iterations > 0))
+            q = weights.q_network(current)
         values = chosen_values(q, current.actions.discrete, current.steps)
 
         temperature, next_target_q = self.exploration_temperature(batch.progress), target.q_network(following)
@@ -132,13 +132,14 @@ class MFQ(MeanFieldSettings, QLearning):
     def _communicates(self) -> bool:
         return self.iterations > 0 or super()._communicates()
 
-    def _acting(self, policy: EpsilonGreedy) -> Policy:
+    def _wrap_policy(self, policy: EpsilonGreedy) -> Policy:
         return FixedPointPolicy(policy, self.iterations) if self.iterations else policy
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | (
-            {} if self.reads_mean_action() else {"radius": "without a mean action"}
-        )
+        ineffective = super()._ineffective_settings(team)
+        if not self.reads_mean_action():
+            ineffective["radius"] = "without a mean action"
+        return ineffective
 
     def _schedule_metrics(self, progress: Progress) -> Metrics:
         return super()._schedule_metrics(progress) | {"temperature": self.exploration_temperature(progress)}

@@ -7,7 +7,7 @@ then takes a step on `critic_loss` and one on `actor_loss`. The networks and the
 from abc import abstractmethod
 from typing import Any, Literal, Self
 
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.core.algorithm import Metrics
@@ -52,34 +52,32 @@ class PPO(ActorCritic):
         return current.replace(targets=targets), Statistics(normaliser)
 
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        return ppo_actor_loss(weights.actor, batch, self.clip, self.entropy_weight(batch.progress))
+        return ppo_actor_loss(self, weights.actor, batch)
 
     def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
-        return ppo_critic_loss(weights.critic(batch), batch, self.value_clip)
+        return ppo_critic_loss(self, weights.critic(batch), batch)
 
 
-def ppo_actor_loss(actor: Actor, batch: Batch, clip: float, entropy_weight: Array) -> tuple[Array, Metrics]:
+def ppo_actor_loss(method: ActorCritic, actor: Actor, batch: Batch) -> tuple[Array, Metrics]:
     """−min(ρA, clip(ρ)·A) − c·H(π)."""
     assert batch.log_probs is not None
     acted = batch.targets.valid & batch.steps.acting
     distribution = actor(batch)
     log_probs = distribution.log_prob(batch.actions)
-    loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, clip)
+    loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, method.clip)
     entropy = masked_mean(distribution.entropy(), acted)
     metrics: Metrics = {"actor_loss": loss, "entropy": entropy, "kl": approximate_kl(log_probs, batch.log_probs, acted)}
-    return loss - entropy_weight * entropy, metrics
+    return loss - method.entropy_weight(batch.progress) * entropy, metrics
 
 
-def ppo_critic_loss(
-    values: Float[Array, "time sequence agent"], batch: Batch, clip: float
-) -> tuple[Array, LossMetrics]:
+def ppo_critic_loss(method: ActorCritic, values: Array, batch: Batch) -> tuple[Array, LossMetrics]:
     """Huber(V − R), in the units of the normalised returns."""
-    targets, normaliser = batch.targets, batch.statistics.returns
-    returns = normaliser.normalise(batch.team, targets.returns)
-    loss = value_loss(values, returns, targets.valid, targets.old_values, clip)
+    targets = batch.targets
+    returns = batch.statistics.returns.normalise(batch.team, targets.returns)
+    loss = value_loss(values, returns, targets.valid, targets.old_values, method.value_clip)
     return loss, {
         "critic_loss": loss,
-        "value": masked_mean(normaliser.restore(batch.team, values), targets.valid),
+        "value": masked_mean(method.in_reward_units(batch, values), targets.valid),
         "errors": ValueErrors(values, returns - values, targets.valid),
     }
 

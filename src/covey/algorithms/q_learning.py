@@ -55,7 +55,7 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         epsilon, temperature = self.epsilon_at(progress), self.exploration_temperature(progress)
         policy = EpsilonGreedy(state.weights.q_network, state.normaliser, epsilon, temperature)
-        return with_team_noise(self._acting(policy), self, progress)
+        return with_team_noise(self._wrap_policy(policy), self, progress)
 
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
         """The online network's utilities on `batch.current` and on `batch.next`."""
@@ -71,7 +71,7 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
             is_greedy = is_greedy.all(-1)
         return self.td_lambda * (is_greedy if self.cut_traces else jnp.ones_like(is_greedy))
 
-    def _acting(self, policy: EpsilonGreedy) -> Policy:
+    def _wrap_policy(self, policy: EpsilonGreedy) -> Policy:
         """A method may put a step of its own before the choice of actions."""
         return policy
 

@@ -99,7 +99,7 @@ class SEAC(A2CDefaults, ActorCritic):
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
         return loss, {
             "critic_loss": loss,
-            "value": masked_mean(normaliser.restore(batch.team, values), own),
+            "value": masked_mean(self.in_reward_units(batch, values), own),
             "errors": ValueErrors(values, returns - values, own | others, jnp.where(own, 1, self.borrow * ratio)),
         }
 
