@@ -248,6 +248,7 @@ def test_no_built_in_method_overrides_anothers_mathematics():
     describing = {"adapt_to_task", "fitted", "notes", "warnings", "reads_state", "reads_links", "gru_depth"}
     describing |= {
         "initial_statistics",
+        "reads_mean_action",
         "_ineffective_settings",
         "_require_suitable",
         "_schedule_metrics",
