@@ -22,7 +22,6 @@ from covey.config.plan import make_plan
 from covey.core import Action, Links, Side, Team
 from covey.core.arrays import index
 from covey.core.env import blank_step
-from covey.envs.hosted import start_game
 from covey.envs.probe import random_play
 from covey.envs.tasks.digits import ColourDigit
 from covey.envs.tasks.switch import Switch
@@ -238,7 +237,7 @@ def test_links_are_read_only_where_they_are_whole_and_wanted(caplog):
             return given if outcome is None else (*outcome[:4], given)
 
         plan = make_plan("dial", lambda: Linked(change), SettingsLayer(), SettingsLayer())
-        list(itertools.islice(random_play(plan.source.env, start_game(Linked(change)), seed=0), 12))
+        list(itertools.islice(random_play(plan.source.env, plan.source.env.start_game(Linked(change)), seed=0), 12))
         return list(plan.assignment.env.links.arrays(0))
 
     assert links(lambda agent: {"position": "left", "neighbors": 3}) == []

@@ -87,16 +87,18 @@ import pathlib, sys, time
 sys.path.insert(0, {str(SUPPORT.parent)!r})
 import numpy as np
 from support.hosted import Toy
-from covey.envs.adapters.games import as_game
+from covey.envs.adapters.dialects import recognise
 from covey.envs.workers.pools import open_pool
-from covey.envs.probe import read_spaces
+from covey.envs.probe import PlayRequest, read_spaces
 
 class Stuck(Toy):
     def reset(self, seed=None, options=None):
         pathlib.Path(f"stuck{{seed}}").touch()
         time.sleep(1000)
 
-open_pool(read_spaces(Stuck, as_game(Toy()), 0, (), 0), 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
+dialect = recognise(Toy())
+env = read_spaces(Stuck, dialect, dialect.open(Toy()), PlayRequest())
+open_pool(env, 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
 """)
     trainer = subprocess.Popen([sys.executable, "script.py"], stderr=subprocess.PIPE)
     wait_for(lambda: len(list(tmp_path.glob("stuck*"))) == 2, trainer)

@@ -123,12 +123,14 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         if self.share_rewards:
             of_team = team_transitions(batch.steps)
             transitions = jax.tree.map(lambda x: x[..., None].repeat(batch.team.size, -1), of_team)
-        returns = self._returns(transitions, values, self.gae_lambda)
+        returns = self._returns(batch, transitions, values, self.gae_lambda)
         if not self.normalise_values:
             return returns, transitions, normaliser
         counted = returns
         if not self.bootstrap_moments:  # the rollout's discounted rewards, and after them the mean return
-            counted = self._returns(transitions, normaliser.restore(batch.team, jnp.zeros_like(values)), traces=1.0)
+            counted = self._returns(
+                batch, transitions, normaliser.restore(batch.team, jnp.zeros_like(values)), traces=1.0
+            )
         return returns, transitions, normaliser.update(batch.team, counted, transitions.valid, _RETURN_DECAY)
 
     def estimate_advantages(
@@ -148,10 +150,14 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         return opposed_sides_warnings(self.name, team) if self.share_rewards else []
 
-    def _returns(self, transitions: Transitions, values: Array, traces: float) -> Float[Array, "time env agent"]:
-        if self.root_values:
-            return signed_root(lambda_returns(transitions, signed_square(values), self.gamma, traces))
-        return lambda_returns(transitions, values, self.gamma, traces)
+    def _returns(
+        self, batch: Batch, transitions: Transitions, values: Array, traces: float
+    ) -> Float[Array, "time env agent"]:
+        values = signed_square(values) if self.root_values else values
+        if not batch.team.env.observes_waiting:
+            values = values.at[1:].set(self._after_waiting(batch, transitions, values[1:]))
+        returns = lambda_returns(transitions, values, self.gamma, traces)
+        return signed_root(returns) if self.root_values else returns
 
     def _actor_lr_factors(self, actor: Actor) -> Any:
         factors = jax.tree.map(lambda _: 1.0, actor)

@@ -165,6 +165,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     def returns(self, batch: Batch, next_values: Array, is_greedy: Array) -> Float[Array, "time env agent"]:
         """y = r + γ·`next_values`, or its λ form, whose traces end where an agent explored."""
         next_is_greedy = jnp.concatenate([is_greedy[1:], is_greedy[-1:]])
+        next_values = self._after_waiting(batch, batch.targets.transitions, next_values)
         return q_lambda_returns(batch.targets.transitions, next_values, self.gamma, self.td_lambda * next_is_greedy)
 
     def value_metrics(

@@ -28,7 +28,7 @@ from covey.rl.gradient_step import GradientStep, LossMetrics, ValueErrors
 from covey.rl.memory import ActionInputs, Extras
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.rl.optimisers import OptimiserSettings, update_target
-from covey.rl.returns import Transitions, agent_transitions, team_transitions
+from covey.rl.returns import Transitions, agent_transitions, team_transitions, values_after_waiting
 from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal, team_reward_warnings
 from covey.rl.state import LearnerState
 
@@ -218,6 +218,13 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def _with_transitions(self, batch: Batch) -> Batch:
         transitions = self._transitions(batch.steps)
         return batch.replace(transitions=transitions._replace(rewards=transitions.rewards / batch.reward_scale))
+
+    def _after_waiting(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
+        """Each agent's next values, past the steps on which it waits unobserved."""
+        if batch.team.env.observes_waiting or self.team_reward != "own":  # a team's value reads whoever is to move
+            return next_values
+        waits = (batch.steps.alive & ~batch.steps.acting)[: len(next_values)]
+        return values_after_waiting(transitions, next_values, waits, self.gamma)
 
     def _transitions(self, steps: TimeStep) -> Transitions:
         if self.team_reward == "own":

@@ -102,6 +102,7 @@ class DDPG(OffPolicy):
         smoothing = self.target_noise * noise.normal.clip(-_TARGET_NOISE_LIMIT, _TARGET_NOISE_LIMIT)
         actions = target.actor(following).differentiable_features(noise.gumbel, self.temperature, smoothing)
         next_values = self._as_values(target.critic(following, actions, actions).min(0))
+        next_values = self._after_waiting(batch, batch.transitions, next_values)
         returns = one_step_returns(batch.transitions, next_values, self.gamma)
         return signed_root(returns) if self.root_values else returns
 

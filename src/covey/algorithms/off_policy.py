@@ -14,7 +14,7 @@ from covey.algorithms.learner import Learner, Trainable
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.arrays import index, size_in_bytes
 from covey.core.errors import InputError, show_bytes
-from covey.core.settings import setting
+from covey.core.settings import setting, was_chosen
 from covey.core.steps import Links, Progress, Rollout, RolloutShape
 from covey.core.team import Team
 from covey.rl.batch import Batch, for_storage
@@ -23,6 +23,7 @@ from covey.rl.replay import Replay, capacity
 from covey.rl.state import LearnerState
 
 _DEFAULT_REPLAY_STEPS, _DEFAULT_WARMUP = 200_000, 2000
+_ROUNDS_A_SEQUENCE = 8
 
 
 class OffPolicy(Learner):
@@ -54,6 +55,7 @@ class OffPolicy(Learner):
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self._require_suitable(team, shape)
+        self = self._for_waiting(team)
         adapted = architecture.adapt_architecture(self, team)
         row = jax.eval_shape(lambda: adapted._replay_row(adapted._initial_state(team, shape, jax.random.key(0)), shape))
         if self.sequence_length == 1 and jax.tree.leaves((row.hidden, row.critic_hidden)):
@@ -113,6 +115,20 @@ class OffPolicy(Learner):
         metrics |= totals | self._schedule_metrics(progress)
         metrics |= {"lr": self.learning_rate(progress), "updates_per_step": Tally(due, taken)}
         return trained.into(state).replace(update_fraction=fraction), metrics
+
+    def _for_waiting(self, team: Team) -> Self:
+        """Where agents wait unobserved, a sequence must reach from one of an agent's turns to the next."""
+        if team.env.observes_waiting or self.team_reward != "own":
+            return self
+        if not was_chosen(self, "sequence_length"):
+            length = max(self.sequence_length, _ROUNDS_A_SEQUENCE * team.env.size)
+            return self.replace(sequence_length=min(length, self.batch_steps))
+        if self.sequence_length == 1:
+            raise InputError(
+                "Agents wait for their turns here, so one step does not show what an action brought about. Raise "
+                "--algo.sequence-length, or leave it out."
+            )
+        return self
 
     def _for_replay(self, whole: Batch) -> Batch:
         """The rows of a rollout that replay keeps, without what no loss reads."""

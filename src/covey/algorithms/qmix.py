@@ -57,6 +57,7 @@ class ValueFactorisation(QLearning):
         utilities = chosen_values(q, current.actions.discrete, current.steps)
         q_total = mix(weights.mixer, utilities, current)
         next_q_total = mix(target.mixer, chosen_values(next_target_q, best, following.steps), following)
+        next_q_total = self._after_waiting(batch, batch.transitions, next_q_total)
         traces = self.traces(following, best)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
 

@@ -1,4 +1,4 @@
-"""`covey check`: what an environment is like, and where it breaks the contract."""
+"""`covey check`: what an environment is like, what would keep it from being learned, and how to train on it."""
 
 import itertools
 import time
@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from covey.algorithms.learner import Learner
+from covey.api.advice import recommended_algorithms, suits_self_play
 from covey.api.evaluation import evaluate_random
 from covey.config.environments import EnvLike, EnvSource, open_source
-from covey.core.errors import InputError, RunError
-from covey.core.specs import LONGEST_EPISODE, EnvSpec
-from covey.core.team import Team
-from covey.envs.adapters.games import Game
-from covey.envs.adapters.jaxmarl import JaxMarlEnv
-from covey.envs.hosted import HostedEnv, build, close_game, keeping_global_random, start_game
+from covey.config.teams import advice_for_opponents, opposed_sides
+from covey.core.errors import InputError, RunError, first_few
+from covey.core.specs import LONGEST_EPISODE
+from covey.envs.adapters.game import Game
+from covey.envs.hosted import HostedEnv, close_game, keeping_global_random
 from covey.envs.inspection import Inspector
-from covey.envs.probe import random_play
-from covey.registry import ALGORITHMS, algorithm_class
+from covey.envs.play_record import PlayRecord
+from covey.envs.probe import Watcher, random_play
+from covey.envs.spaces.naming import sides_from_patterns
+from covey.training.cgroups import usable_cores
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import EpisodeTotals, Evaluation
 from covey.training.settings import EnvSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun
 _SEEDING_STEPS = 50
+_SECONDS_LOOKING, _SECONDS_PLAYING, _SECONDS_SEEDING = 6.0, 10.0, 6.0  # at most, in each part of the check
+_SLOW_STEP = 1e-3  # seconds, from which workers are advised
+_USUAL_TIME_LIMIT = 100
+_NO_REWARD = (
+    "Nobody was paid in random play. If rewards are that rare, see --shaping; if not, check how they are given."
+)
 
 
 @dataclass
@@ -34,66 +41,131 @@ class Findings:
     facts: dict[str, str] = field(default_factory=dict)
     random_play: Evaluation | None = None
     notes: list[str] = field(default_factory=list)
-    violations: list[str] = field(default_factory=list)
-
-
-def refusals(spec: EnvSpec) -> dict[str, str | None]:
-    """For each algorithm, why it cannot train on this environment with its defaults, or None if it can."""
-    reasons: dict[str, str | None] = dict.fromkeys(ALGORITHMS)
-    for name in ALGORITHMS:
-        algorithm = algorithm_class(name)()
-        try:
-            assert isinstance(algorithm, Learner)
-            algorithm._require_suitable(Team.of(spec), algorithm.rollout_shape)
-        except InputError as error:
-            reasons[name] = str(error)
-    return reasons
+    violations: list[str] = field(default_factory=list)  # for which training would fail, or be wrong
+    algorithms: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # to train with, beyond those that were given
 
 
 @covey_jax_settings()
 def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episodes: int) -> Findings:
-    findings, inspectors = Findings(), []
+    findings, inspectors = Findings(), list[Inspector]()
 
     def inspected(game: Game) -> Game:
-        inspectors.append(Inspector(game))
-        return inspectors[-1]
+        inspectors[:] = [Inspector(game)]  # an earlier trial had not yet found how the game is to be played
+        return inspectors[0]
 
-    fatal = None
+    fatal, clock = None, _Clock(_SECONDS_LOOKING)
     try:
-        findings.source = source = open_source(env, options, settings, inspected)
+        source = open_source(env, options, settings, Watcher(inspected, clock.is_out))
+        if opposed := opposed_sides(source):
+            source = source.with_sides(sides_from_patterns(opposed, source.spec.agents))
+        findings.source = source
         if isinstance(source.env, HostedEnv):
-            game = start_game(build(source.env.factory))
+            inspectors.append(game := Inspector(source.env.start_game()))
             try:
                 with keeping_global_random():
-                    _play_hosted(source, source.env, inspected(game), episodes, findings)
+                    _play_hosted(source, source.env, game, episodes, findings)
             finally:
-                close_game(game)
+                close_game(game.game)
         else:
             _play_compiled(source, episodes, findings)
+        if source.is_zero_sum and len(source.spec.sides) > 1:
+            findings.notes.append(advice_for_opponents(source.spec))
+            findings.settings |= {"self_play": True} if suits_self_play(source.spec) else {}
     except (InputError, RunError) as error:
         if not inspectors and findings.source is None:
             raise
         fatal = str(error).removesuffix(" `covey check` lists every breach.")
     violations = {key: text for inspector in reversed(inspectors) for key, text in inspector.violations.items()}
-    findings.violations = sorted(violations.values())
+    findings.violations += sorted(violations.values())
     if fatal and not any(text.partition(" (step")[0] in fatal for text in findings.violations):
         findings.violations.append(fatal)
     findings.notes += {key: text for inspector in inspectors for key, text in inspector.notes.items()}.values()
     return findings
 
 
+class _Clock:
+    """It starts when it is first read."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._deadline = seconds, 0.0
+
+    def is_out(self) -> bool:
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        return time.monotonic() > self._deadline
+
+
 def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None:
-    began = time.perf_counter()
-    findings.random_play = evaluate_random(source, max(episodes, 100), "check")
+    began, suite = time.perf_counter(), getattr(getattr(source.env, "env", None), "kind", None)
+    findings.random_play = played = evaluate_random(source, max(episodes, 100), "check")
     findings.facts = {
-        "interface": "compiled with JAX",
+        "interface": f"{suite}, compiled with JAX" if suite else "compiled with JAX",
         "masks": "yes" if source.spec.masked else "none",
         "state": str(source.spec.state or "absent, so the joined observations stand in"),
-        "speed": f"{time.perf_counter() - began:.1f} s to compile and play {findings.random_play.episodes} episodes",
+        "speed": f"{time.perf_counter() - began:.1f} s to compile and play {played.episodes} episodes",
         "seeding": "works: the environment is a pure function of its key",
     }
-    if isinstance(getattr(source.env, "env", None), JaxMarlEnv) and not source.settings.time_limit:
-        findings.notes += _time_limit_notes(findings.random_play.lengths.values, terminated=True)
+    findings.algorithms = recommended_algorithms(source.spec, is_paid_alike=not played.roles)
+    if source.env.shaping:
+        findings.notes.append(f"Training adds the info's {source.env.shaping!r} to the rewards, and fades it out.")
+    elif not any(score.values.any() for score in played.teams.values()):
+        findings.notes.append(_NO_REWARD)
+
+
+def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: int, findings: Findings) -> None:
+    assert source.probe is not None
+    finished, terminal, running = [], [], None
+    record, clock = PlayRecord(env.spec), _Clock(_SECONDS_PLAYING)
+    for instance, row in random_play(env, game, seed=1):
+        step = row._replace(**{name: getattr(row, name)[None] for name in ("reward", "alive", "first")})
+        running = (running or EpisodeTotals.start(step)).add(step)
+        record.add(instance, row)
+        if row.last:
+            finished.append((running, {name: float(value) for name, value in row.metrics.items()}))
+            terminal.append(bool(row.terminal))
+        is_endless = instance.time >= LONGEST_EPISODE - 1 and not env.time_limit
+        if (row.last and (len(finished) == episodes or game.steps >= _MOST_STEPS)) or is_endless or clock.is_out():
+            break
+    findings.facts = {
+        "interface": game.kind,
+        "masks": "yes" if game.masked else "none",
+        "state": source.probe.state,
+        "links": ", ".join(env.spec.links.arrays(0)) or "none",
+        "speed": f"{game.steps / game.seconds:,.{0 if game.steps > 10 * game.seconds else 2}f} steps/s",
+    }
+    if game.seconds > _SLOW_STEP * game.steps and usable_cores() > 1 and not env.is_vector:
+        findings.settings["workers"] = min(usable_cores(), 8)
+    findings.notes += dict.fromkeys([*source.probe.notes, *record.dropped_rewards_note()])
+    findings.settings |= {"keep_dead": True} if any("--keep-dead" in note for note in findings.notes) else {}
+    findings.algorithms = recommended_algorithms(env.spec, record.is_paid_alike)
+    _note_what_cannot_be_learned(record, bool(finished), findings)
+    if finished:
+        played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
+        metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
+        findings.random_play = Evaluation.of(env.spec, played, metrics, sampled=True)
+        findings.notes += _time_limit_notes(played.length, np.array(terminal))
+        findings.notes += [f"No info had the entry {name!r}." for name, x in metrics.items() if np.isnan(x).all()]
+    elif not env.time_limit:
+        findings.notes.append(f"No episode ended in {game.steps:,} steps. If none ever does, set a --time-limit.")
+        findings.settings |= {"time_limit": _USUAL_TIME_LIMIT} if game.steps >= _MOST_STEPS else {}
+    findings.facts["seeding"] = _seeding(env, game)
+
+
+def _note_what_cannot_be_learned(record: PlayRecord, has_episodes: bool, findings: Findings) -> None:
+    idle = first_few(list(map(repr, record.idle_agents))) if has_episodes else ""
+    if idle and not record.paid.any():
+        findings.violations.append(
+            f"There is nothing to learn: {idle} never had a turn, and nobody was paid. Check that step() passes the "
+            "turn on, and gives its rewards."
+        )
+    elif idle:
+        findings.notes.append(f"{idle} never had a turn. Check that step() passes the turn on.")
+    elif not record.paid.any():
+        findings.notes.append(_NO_REWARD)
+    elif not record.rewards_vary:
+        findings.notes.append("The rewards were the same on every step, so only an episode's length can matter.")
+    if not record.observations_vary:
+        findings.notes.append("No agent's observation ever changed, so each can learn only one way to act.")
 
 
 def _time_limit_notes(lengths: Any, terminated: Any) -> list[str]:
@@ -107,42 +179,24 @@ def _time_limit_notes(lengths: Any, terminated: Any) -> list[str]:
     ]
 
 
-def _play_hosted(source: EnvSource, env: HostedEnv, game: Any, episodes: int, findings: Findings) -> None:
-    assert source.probe is not None
-    finished, terminal, running = [], [], None
-    for _, row in random_play(env, game, seed=1):
-        step = row._replace(**{name: getattr(row, name)[None] for name in ("reward", "alive", "first")})
-        running = (running or EpisodeTotals.start(step)).add(step)
-        if row.last:
-            finished.append((running, {name: float(value) for name, value in row.metrics.items()}))
-            terminal.append(bool(row.terminal))
-            if len(finished) == episodes or game.steps >= _MOST_STEPS:
-                break
-    played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
-    metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
-    findings.random_play = Evaluation.of(env.spec, played, metrics, sampled=True)
-    findings.facts = {
-        "interface": game.kind,
-        "masks": "yes" if game.masked else "none",
-        "state": source.probe.state,
-        "links": ", ".join(env.spec.links.arrays(0)) or "none",
-        "speed": f"{game.steps / game.seconds:,.0f} steps/s",
-        "seeding": _seeding(env, game),
-    }
-    findings.notes += _time_limit_notes(played.length, np.array(terminal))
-    if played.length.max() == LONGEST_EPISODE and not env.time_limit:
-        findings.notes.append("An episode did not end by itself. Give it a length with --time-limit.")
-    findings.notes += [f"No info had the entry {name!r}." for name, values in metrics.items() if np.isnan(values).all()]
+def _seeding(env: HostedEnv, game: Inspector) -> str:
+    steps = int(np.clip(_SECONDS_SEEDING / 3 * game.steps / game.seconds, 2, _SEEDING_STEPS))
 
-
-def _seeding(env: HostedEnv, game: Game) -> str:
-    def trace(seed: int) -> list[bytes]:
-        rows = itertools.islice(random_play(env, game, seed), _SEEDING_STEPS)
+    def trace(first_episode: int) -> list[bytes]:
+        rows = itertools.islice(random_play(env, game, 2, first_episode), steps)
         return [
             row.reward.tobytes() + b"".join(a.tobytes() for o in row.observations for a in (o.vector, *o.images))
             for _, row in rows
         ]
 
-    if trace(2) != trace(2):
-        return "DOES NOT WORK: the same seed and actions gave different episodes, so runs will not repeat"
+    cause = "" if game.innermost.takes_seed else "reset() takes no seed, and "
+    if (first := trace(0)) != trace(0):
+        return (
+            f"DOES NOT WORK: {cause}the same seed and actions gave different episodes. Runs will not repeat, and a "
+            "resumed run starts fresh episodes"
+        )
+    if first == trace(1):
+        return (
+            "has no effect: every seed gave the same episode. Unless the task has no chance in it, use reset()'s seed"
+        )
     return "works" + (", by seeding the global generators that it draws from" if env.uses_global_random else "")

@@ -166,11 +166,14 @@ def open_for(
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
     inherited |= {name: trained[name] for name in ("entities", "entity_actions")}
+    inherited["observe_waiting"] = trained.get("observe_waiting", True)
     is_same = env is None or is_same_environment(env, trained["name"])
     if is_same:
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
+        inherited["keep_dead"] = trained.get("keep_dead", False)
         options = overridden(with_later_options(trained["name"], trained["options"]), options)
-    env = announced_environment(trained["name"], policy._file.folder) if env is None else env
+    if env is None:
+        env = announced_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))
     source = open_source(env, options, EnvSettings(**inherited | given), wrapper=adapter.wrapper)
     source = source.with_roles(with_trained_entities(policy._file, source.spec))
     if is_same and trained["digest"] and source.digest not in (None, trained["digest"]):

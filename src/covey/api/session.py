@@ -22,8 +22,8 @@ from covey.policies.file import PolicyFile
 from covey.policies.warm_start import WarmStart
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
-from covey.storage.migrations import migrate_arrays, migrate_config
-from covey.storage.trees import from_arrays, from_record, to_arrays, to_record
+from covey.storage.migrations import migrate_arrays, migrate_config, with_missing_masks
+from covey.storage.trees import from_arrays, from_record, named_leaves, to_arrays, to_record
 from covey.storage.videos import write_video
 from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
@@ -84,6 +84,8 @@ class Session:
         self._display.say(f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}. Compiling.")
         if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.assignment.learners):
             self._display.say(f"Global state: {plan.source.probe.state}.")
+        for note in plan.notes:
+            self._display.say(note)
         for team, algorithm in plan.assignment.learners:
             for note in algorithm.notes(team, plan.assignment.shape):
                 self._display.say(note)
@@ -166,6 +168,9 @@ class Session:
             "info": settings.info,
             "entities": settings.entities,
             "entity_actions": settings.entity_actions,
+            "observe_waiting": settings.observe_waiting,
+            "keep_dead": settings.keep_dead,
+            "import_folder": source.import_folder,
             "digest": self._plan.digests.get("environment"),
         }
         PolicyFile.of(source.adapter, self._plan.assignment, policies, environment, steps).write(
@@ -212,7 +217,10 @@ class Session:
                 f"The run has taken {statistics.steps:,} steps already. --steps is the new total, so give more."
             )
         try:
-            state: RunState = from_arrays(template, migrate_arrays(arrays, about["format"], template, "state"), "state")
+            arrays = migrate_arrays(arrays, about["format"], template, "state")
+            if about["format"] == 1:
+                arrays = with_missing_masks(arrays, named_leaves(template, "state"))
+            state: RunState = from_arrays(template, arrays, "state")
         except InputError as error:
             changes = ", ".join(changed_settings(before, self._plan.config()))
             cause = (

@@ -110,7 +110,8 @@ def resume(
         players = _stored_players(folder, config, encoder)
         arguments = SettingsLayer(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
         stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
-        env = announced_environment(config["environment"], folder.path) if env is None else env
+        if env is None:
+            env = announced_environment(config["environment"], folder.path, config.get("import_folder", ""))
         plan = make_plan(players, env, stored, arguments, presets=False)
         settings = plan.settings.replace(encoder=config.get("encoder", ""))
         digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
@@ -125,8 +126,8 @@ def resume(
 def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     """Score random play on the episodes of the last evaluation, and draw the learning curve."""
     plan, curve = run._plan, run.path / "curve.png"
-    episodes, stream = plan.settings.eval_episodes, validation_stream(plan.settings.seed)
     assert run.evaluation is not None
+    episodes, stream = run.evaluation.episodes, validation_stream(plan.settings.seed)
     scores = {
         "trained": run.evaluation,
         "random play": evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment),

@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.api.checking import check, refusals
+from covey.api.advice import refusals
+from covey.api.checking import check
 from covey.api.evaluation import evaluate, watch
 from covey.api.exporting import export
 from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
+from covey.cli.values import literal
 from covey.config.presets import preset_for
 from covey.core.errors import log
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
@@ -77,25 +80,37 @@ def check_command(arguments: Arguments) -> Result:
     findings = check(arguments.words[0], arguments.env, EnvSettings(**arguments.flags), episodes)
     sections = []
     if findings.source:
-        spec, reasons = findings.source.spec, refusals(findings.source.spec)
+        spec = findings.source.spec
         rows = [["teams", "; ".join(f"{side.name}: {_some(side.agents)}" for side in spec.sides)]]
         rows += [
             [f"role {r.name}", f"{_some(r.agents)}: sees {r.observation}, acts with {r.action}"] for r in spec.roles
         ]
         rows += [[name, fact] for name, fact in findings.facts.items()]
-        rows.append(["algorithms", " ".join(name for name, reason in reasons.items() if reason is None)])
-        sections.append(table(rows))
-        by_reason: dict[str, list[str]] = {}
-        for name, reason in reasons.items():
-            if reason:
-                by_reason.setdefault(reason.replace(name, "it", 1), []).append(name)
-        findings.notes += [f"Not {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+        sections.append(table([*rows, ["algorithms", " ".join(findings.algorithms)]]))
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
     for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
         sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] if entries else []
-    sections += ["No breach of the contract was seen."] if not findings.violations else []
-    return Result("\n\n".join(sections), 2 if findings.violations else 0)
+    if findings.violations:
+        return Result("\n\n".join(sections), 2)
+    words = ["covey", "train", findings.algorithms[0], arguments.words[0], *_as_words("env.", arguments.env)]
+    command = shlex.join([*words, *_as_words("", arguments.flags | findings.settings)])
+    return Result("\n\n".join([*sections, f"No breach of the contract was seen. To train:\n\n{command}"]))
+
+
+def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:
+    """The flags that give these settings, or with the prefix "env." these options."""
+    words = []
+    for name, value in values.items():
+        if prefix:
+            is_plain = isinstance(value, str) and re.match(r"[^\W\d]", value) and literal(name, value) == value
+            words += [f"--{prefix}{name}", value if is_plain else repr(value)]
+        elif isinstance(value, bool):
+            words.append(f"--{'' if value else 'no-'}{name.replace('_', '-')}")
+        else:
+            entries = value if isinstance(value, tuple | list) else [value]
+            words += [f"--{name.replace('_', '-')}", *map(str, entries)]
+    return words
 
 
 def list_command(arguments: Arguments) -> Result:

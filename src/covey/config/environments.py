@@ -7,6 +7,7 @@ import inspect
 import numbers
 import os
 import re
+import sys
 import types
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -17,17 +18,20 @@ from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.core.limits import require_sizes
-from covey.core.origins import FROM_PYTHON, code_digest
+from covey.core.origins import FOLDERS_OF_RUNS, FROM_PYTHON, code_digest, import_folder
 from covey.core.settings import plain_key
 from covey.core.specs import LONGEST_EPISODE, EnvSpec, Role, Side
 from covey.core.user_code import explain, prepare_import
-from covey.envs.adapters.games import Game
+from covey.core.vector_env import VectorEnv
 from covey.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
+from covey.envs.adapters.jumanji import JumanjiEnv, is_jumanji
+from covey.envs.adapters.pgx import PgxEnv, is_pgx
+from covey.envs.adapters.suite import SuiteEnv, SuiteRequest
 from covey.envs.adapters.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.compiled import CompiledEnv
 from covey.envs.factories import Factory, find_module, is_registry_id, lasting_name
-from covey.envs.hosted import HostedEnv, build, close_game, start_game
-from covey.envs.probe import Probe, probe
+from covey.envs.hosted import HostedEnv, build, close_env
+from covey.envs.probe import PlayRequest, Probe, Watcher, probe
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
@@ -43,9 +47,8 @@ from covey.training.settings import EnvSettings
 
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
-_Wrap: TypeAlias = Callable[[Game], Game]
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
-_EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps")
+_EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,19 @@ class EnvSource:
     @property
     def spec(self) -> EnvSpec:
         return self.adapter.spec
+
+    @property
+    def import_folder(self) -> str:
+        """The folder from which a module of the user's was imported by its name, so that it can be found again."""
+        module = sys.modules.get(self.name.partition(":")[0])
+        return import_folder(module) if module and self.name not in TASKS else ""
+
+    @property
+    def is_zero_sum(self) -> bool:
+        """Whether what some agents gain, the others lose, as far as that is known."""
+        if self.probe:
+            return self.probe.is_zero_sum
+        return isinstance(getattr(self.env, "env", None), PgxEnv) and self.spec.size > 1
 
     @property
     def label(self) -> str:
@@ -116,8 +132,14 @@ def source_name(env: EnvLike) -> str:
     return name or FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
 
 
-def announced_environment(name: str, run: Path | None) -> str:
-    """The environment that a run names. If that is code of the user's, say that it is about to be imported."""
+def announced_environment(name: str, run: Path | None, folder: str) -> str:
+    """The environment that a run names. If that is code of the user's, say that it is about to be imported.
+
+    `folder` is the run's record of `EnvSource.import_folder`.
+    """
+    if folder and folder not in sys.path:
+        sys.path += [str(Path.cwd()), folder]  # a module in the working folder still comes first
+        FOLDERS_OF_RUNS.add(folder)
     return name if name in TASKS or is_registry_id(name) else prepare_import(name, run)
 
 
@@ -140,7 +162,7 @@ def with_later_options(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def is_same_environment(env: EnvLike, name: str) -> bool:
     """Whether `env` is the task or factory that a run calls `name`, even if its file has moved."""
-    if isinstance(env, Env) or _is_built_jaxmarl(env):
+    if isinstance(env, Env) or _suite_of(env):
         return False  # it has its own options
     return short_name(source_name(env)) == short_name(name)
 
@@ -153,8 +175,11 @@ def short_name(name: str) -> str:
     return re.split(r"[/\\]", name.removeprefix(FROM_PYTHON))[-1]
 
 
-def _is_built_jaxmarl(env: object) -> bool:
-    return is_jaxmarl(env) and not isinstance(env, type)
+def _suite_of(env: object) -> Callable[[Any, SuiteRequest], SuiteEnv] | None:
+    """The adapter for a compiled environment of another package's, if `env` is one that has been built."""
+    if isinstance(env, type | types.ModuleType):
+        return None
+    return JaxMarlEnv if is_jaxmarl(env) else JumanjiEnv if is_jumanji(env) else PgxEnv if is_pgx(env) else None
 
 
 def make_task(name: str, options: Mapping[str, Any]) -> Task:
@@ -166,10 +191,10 @@ def open_source(
     env: EnvLike,
     options: Mapping[str, Any],
     settings: EnvSettings,
-    wrap: _Wrap = lambda game: game,
+    watcher: Watcher | None = None,
     wrapper: Mapping[str, Any] | None = None,
 ) -> EnvSource:
-    """Build the environment once and, if it is hosted, play it briefly, through `wrap`, to learn its ways.
+    """Build the environment once and, if it is hosted, play it briefly to learn its ways.
 
     `wrapper` is that of a saved policy which is to play it.
     """
@@ -186,7 +211,7 @@ def open_source(
     if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
         source = _compiled(name, task.values(), task.as_trained(), settings)
-    elif isinstance(given, Env) or _is_built_jaxmarl(env):
+    elif isinstance(given, Env) or _suite_of(env):
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
         source = _compiled(name, {}, env, settings)
@@ -194,12 +219,14 @@ def open_source(
         factory = Factory(given, Factory(given).spelled(options))
         stored = {key: value if is_storable(value) else NOT_STORED for key, value in factory.options.items()}
         built = _built(factory)
-        if isinstance(built, Env) or is_jaxmarl(built):
+        if isinstance(built, Env) or _suite_of(built):
             source = _compiled(name, stored, built, settings)
         elif through := make_wrapper(wrapper):
-            source = _hosted(name, stored, WrappedFactory(factory, through), WrappedEnv(built, through), settings, wrap)
+            source = _hosted(
+                name, stored, WrappedFactory(factory, through), WrappedEnv(built, through), settings, watcher
+            )
         else:
-            source = _hosted(name, stored, factory, built, settings, wrap)
+            source = _hosted(name, stored, factory, built, settings, watcher)
     source = dataclasses.replace(source, digest=source_digest(env))
     return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
 
@@ -207,7 +234,7 @@ def open_source(
 def _as_source(env: Any) -> str | Callable[..., Any] | Env:
     if isinstance(env, os.PathLike | types.ModuleType):
         return env.__name__ if isinstance(env, types.ModuleType) else os.fspath(env)
-    if isinstance(env, str | Env) or callable(env) or is_jaxmarl(env):
+    if isinstance(env, str | Env) or callable(env) or _suite_of(env):
         source: str | Callable[..., Any] | Env = env
         return source
     raise InputError(
@@ -230,9 +257,15 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
         raise InputError(
             "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
         )
-    longest = _longest_episode(env, options)
-    if not isinstance(env, Env):
-        env = JaxMarlEnv(env, settings.info, EntityRequest.parse(settings.entities, settings.entity_actions))
+    if settings.keep_dead:
+        raise InputError("--keep-dead is for hosted environments. This one is compiled: leave it out.")
+    longest, shaping = _longest_episode(env, options), _named_shaping(settings)
+    if suite := None if isinstance(env, Env) else _suite_of(env):
+        entities = EntityRequest.parse(settings.entities, settings.entity_actions)
+        env = suite(env, SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting))
+        shaping = env.shaping
+    elif shaping and shaping not in env.spec.metrics:
+        raise unknown("--shaping entry", shaping, env.spec.metrics, "In a compiled task, it names one of the metrics.")
     elif settings.entities or settings.entity_actions:
         raise InputError("A compiled environment declares its entities in its spec. Leave out --entities.")
     elif missing := set(settings.info) - set(env.spec.metrics):
@@ -242,9 +275,14 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
     require_sizes(env.spec)
     if name not in TASKS and is_x64_asked_for():
         warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
-    adapter = env.adapter if isinstance(env, JaxMarlEnv) else Adapter.for_spec(env.spec)
+    adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
-    return EnvSource(name, options, settings, adapter, CompiledEnv(env, env.spec, settings.time_limit, longest))
+    compiled = CompiledEnv(env, env.spec, settings.time_limit, longest, shaping)
+    return EnvSource(name, options, settings, adapter, compiled)
+
+
+def _named_shaping(settings: EnvSettings) -> str:
+    return "" if settings.shaping in ("auto", "none") else settings.shaping
 
 
 def _longest_episode(env: Any, options: Mapping[str, Any]) -> int:
@@ -254,17 +292,30 @@ def _longest_episode(env: Any, options: Mapping[str, Any]) -> int:
 
 
 def _hosted(
-    name: str, options: Mapping[str, Any], factory: Callable[..., Any], built: Any, settings: EnvSettings, wrap: _Wrap
+    name: str,
+    options: Mapping[str, Any],
+    factory: Callable[..., Any],
+    built: Any,
+    settings: EnvSettings,
+    watcher: Watcher | None,
 ) -> EnvSource:
-    entities = EntityRequest.parse(settings.entities, settings.entity_actions)
-    game = start_game(built)
     try:
-        info = tuple(
-            dict.fromkeys(settings.info + (factory.wrapper.metrics if isinstance(factory, WrappedFactory) else ()))
+        if isinstance(built, VectorEnv) and (settings.workers > 1 or settings.image_size or settings.keep_dead):
+            raise InputError("--workers, --image-size and --keep-dead are not for a batched simulator. Leave them out.")
+        measured = factory.wrapper.metrics if isinstance(factory, WrappedFactory) else ()
+        request = PlayRequest(
+            time_limit=settings.time_limit,
+            info=tuple(dict.fromkeys(settings.info + measured)),
+            image_size=settings.image_size,
+            use_state=settings.state,
+            entities=EntityRequest.parse(settings.entities, settings.entity_actions),
+            shaping=_named_shaping(settings),
+            observe_waiting=settings.observe_waiting,
+            keep_dead=settings.keep_dead,
         )
-        found = probe(factory, wrap(game), settings.time_limit, info, settings.image_size, settings.state, entities)
+        found = probe(factory, built, request, watcher or Watcher())
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every breach.") from violation
     finally:
-        close_game(game)
+        close_env(built)
     return EnvSource(name, options, settings, found.env.adapter, found.env, found)

@@ -18,7 +18,17 @@ from covey.storage.migrations import migrate_config, with_later_settings
 from covey.training.settings import RunSettings
 
 # A run's config has these beside its settings.
-RECORDS = ("format", "algorithm", "environment", "origins", "encoders", "digests", "machine", "versions")
+RECORDS = (
+    "format",
+    "algorithm",
+    "environment",
+    "import_folder",
+    "origins",
+    "encoders",
+    "digests",
+    "machine",
+    "versions",
+)
 
 
 def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:

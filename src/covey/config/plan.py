@@ -8,7 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.config.algorithms import choose_algorithm, for_budget, for_episodes, warn_of_ineffective_settings
+from covey.config.algorithms import (
+    choose_algorithm,
+    for_budget,
+    for_source,
+    looks_past_waiting,
+    warn_of_ineffective_settings,
+)
 from covey.config.environments import EnvLike, EnvSource, open_source, overridden
 from covey.config.layers import SettingsLayer, show_players
 from covey.config.presets import preset_for
@@ -18,13 +24,23 @@ from covey.config.self_play import (
     self_play_assignment,
     with_opponent,
 )
-from covey.config.teams import Player, Players, as_policy, by_side, is_saved, split_into_teams
+from covey.config.teams import (
+    Player,
+    Players,
+    advice_for_opponents,
+    as_policy,
+    by_side,
+    is_saved,
+    opposed_sides,
+    split_into_teams,
+)
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, log, unknown
 from covey.core.limits import MOST_COMPILED_ENVS, MOST_HOSTED_ENVS, require_at_most
 from covey.core.origins import code_digest, importable_name, origin_of
 from covey.core.settings import plain_key
 from covey.core.user_code import CodeName, load_code, names_code
+from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.spaces.rows import row_size
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
@@ -37,6 +53,8 @@ from covey.training.settings import RunSettings
 
 _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
+_VECTOR_EVAL_EPISODES = 64
+_FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,7 @@ class Plan:
             "format": FORMAT,
             "algorithm": self.players,
             "environment": self.source.name,
+            **({"import_folder": folder} if (folder := self.source.import_folder) else {}),
             **self.settings.values(),
             "algo": values if isinstance(self.players, dict) else next(iter(values.values())),
             "env": dict(self.source.options),
@@ -76,6 +95,20 @@ class Plan:
     def evaluation_assignment(self) -> TeamAssignment:
         """The teams that play in evaluations. In self-play, the learner then meets a fixed opponent."""
         return against_fixed_opponent(self.assignment, self.source) if self.assignment.side_swap else self.assignment
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the environment is played."""
+        source = self.source
+        notes = list(source.probe.notes) if source.probe else []
+        if source.env.shaping:
+            notes.append(
+                f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
+                "the run. Scores do not include it."
+            )
+        if source.is_zero_sum and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
+            notes.append(advice_for_opponents(source.spec))
+        return notes
 
     @property
     def title(self) -> str:
@@ -112,17 +145,18 @@ def make_plan(
             )
     explicit, as_asked = {**config.run, **arguments.run}, dict(chosen)
     explicit["encoder"], encoder = _chosen_encoder(encoder, explicit.get("encoder", ""))
-    source, teams = split_into_teams(
-        open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit)), sides
-    )
+    if not all(map(looks_past_waiting, chosen.values())):
+        explicit = {"observe_waiting": True} | explicit
+    source = open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit))
+    if presets and not sides and not RunSettings(**explicit).self_play and (opposed := opposed_sides(source)):
+        source, explicit["teams"] = source.with_sides(sides_from_patterns(opposed, source.spec.agents)), opposed
+    source, teams = split_into_teams(source, sides)
 
     asked = RunSettings(**explicit)
     situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path)} if warm else {}
-    run: dict[str, Any] = {}
-    if source.probe:
-        run = {"steps": _HOSTED_STEPS, "eval_episodes": _HOSTED_EVAL_EPISODES[not source.probe.lengths]}
+    run = _defaults_for(source)
     for name, algorithm in chosen.items():
         inherited = warm.architecture(algorithm, name) if warm else {}
         known = {**situation, **algorithm.values(), **inherited, **algorithm.given()}
@@ -134,7 +168,9 @@ def make_plan(
         chosen[name] = type(algorithm)(**values).replace(encoder=own_encoder)
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
-    chosen = {name: for_episodes(for_budget(algo, settings.steps), source) for name, algo in chosen.items()}
+    if "eval_episodes" not in explicit and "final_episodes" not in explicit:
+        settings = settings.replace(final_episodes=_final_episodes(source, settings))
+    chosen = {name: for_source(for_budget(algo, settings.steps), source) for name, algo in chosen.items()}
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
     saved = {name: as_policy(player, encoder) for name, player in named.items() if name not in chosen}
@@ -157,6 +193,22 @@ def make_plan(
             warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
         origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
         return Plan(source, assignment, settings, label, origins, _digests(source, chosen), warm)
+
+
+def _defaults_for(source: EnvSource) -> dict[str, Any]:
+    if not source.probe:
+        return {}
+    episodes = _VECTOR_EVAL_EPISODES if source.probe.env.is_vector else _HOSTED_EVAL_EPISODES[not source.probe.lengths]
+    return {"steps": _HOSTED_STEPS, "eval_episodes": episodes}
+
+
+def _final_episodes(source: EnvSource, settings: RunSettings) -> int:
+    """A few short games say little, so the last score takes more, for at most a tenth of the steps of training."""
+    if source.probe and source.probe.lengths:
+        steps, lengths = min(_FINAL_STEPS, settings.steps // 10), source.probe.lengths
+        episodes = min(steps * len(lengths) // max(sum(lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
+        return episodes if episodes > settings.eval_episodes else 0
+    return _MOST_FINAL_EPISODES if source.is_zero_sum and not source.probe else 0
 
 
 def _chosen_encoder(argument: EncoderFactory | str | None, setting: Any) -> tuple[str, EncoderFactory | None]:

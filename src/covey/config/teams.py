@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, unknown
+from covey.core.specs import EnvSpec
 from covey.core.team import Team
 from covey.core.user_code import names_code
 from covey.envs.spaces.naming import default_sides
@@ -17,6 +18,8 @@ from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
 Players: TypeAlias = Player | Mapping[str, Player]
+
+_MOST_LONE_SIDES = 10
 
 
 def by_side(players: Players) -> dict[str, Player] | None:
@@ -65,6 +68,23 @@ def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedP
     if not isinstance(player, str | os.PathLike) or is_code(player):
         raise InputError(f"Expected a run folder or a loaded policy, but got {player!r:.60}.")
     return load_with_imports(player, encoder)
+
+
+def opposed_sides(source: EnvSource) -> tuple[str, ...]:
+    """`--teams` for a game whose rewards cancel, so that its return is not shown as 0. For any other, nothing."""
+    agents = source.spec.agents
+    if not source.is_zero_sum or len(source.spec.sides) > 1 or not all(re.fullmatch(r"[\w. -]+", a) for a in agents):
+        return ()
+    names = tuple(side.name for side in default_sides(agents))
+    return names if len(names) > 1 else agents if len(agents) <= _MOST_LONE_SIDES else ()
+
+
+def advice_for_opponents(spec: EnvSpec) -> str:
+    teams = ",".join(f"{side.name}=mappo" for side in spec.sides)
+    return (
+        "The rewards cancel, so each side's return is shown apart. Train one policy against its past selves with "
+        f"--self-play, or one for each side, as in {teams}. --teams says who is on which side."
+    )
 
 
 def split_into_teams(source: EnvSource, names: Mapping[str, object] | None) -> tuple[EnvSource, list[Team]]:

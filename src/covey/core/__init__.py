@@ -6,6 +6,7 @@ from covey._startup import lazy_names
 from covey.core.settings import Settings, setting
 from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Links, Observation, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.vector_env import VectorEnv
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
@@ -47,5 +48,6 @@ __all__ = [
     "Side",
     "Team",
     "TimeStep",
+    "VectorEnv",
     "setting",
 ]

@@ -13,8 +13,10 @@ from typing import Any
 
 BUILT_IN, UNKNOWN = "covey", "unknown"  # origins of an algorithm, beside the names that `origin_of` gives
 FROM_PYTHON = "python:"  # marks a name that cannot bring the code back
+IMPORTED_BY_PATH = "__covey_imported_by_path__"  # an attribute of a module that Covey made from a file
 # On a cluster's node, this variable has the folder under which the job's files lie, with their original paths.
 SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"
+FOLDERS_OF_RUNS: set[str] = set()  # those that are on the path because a run names them
 # These names meant Covey's own classes in the first release, and always will. A name that Covey has taken since then
 # may have been a user's first.
 FIRST_BUILT_IN_NAMES = (
@@ -35,11 +37,25 @@ def importable_name(thing: Any) -> str | None:
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
         return None
     file = _own_file(module)
-    if file is None or module.__package__:
+    if file is None or (module.__package__ and IMPORTED_BY_PATH not in vars(module)):
         return f"{module.__name__}:{name}"
-    if SHIPPED_ROOT in os.environ and file.is_relative_to(root := Path(os.environ[SHIPPED_ROOT]).resolve()):
-        file = file.anchor / file.relative_to(root)
-    return f"{file}:{name}"
+    return f"{_unshipped(file)}:{name}"
+
+
+def import_folder(module: ModuleType) -> str:
+    """The working folder, if that is where a module of the user's was found by its name, and otherwise nothing."""
+    file = _own_file(module)
+    if file is None or IMPORTED_BY_PATH in vars(module):
+        return ""
+    root = file.resolve().parents[module.__name__.count(".") + (file.name == "__init__.py")]
+    return str(_unshipped(root)) if root == Path.cwd().resolve() or str(root) in FOLDERS_OF_RUNS else ""
+
+
+def _unshipped(path: Path) -> Path:
+    """On a cluster's node, where the original of a copy lies."""
+    if SHIPPED_ROOT in os.environ and path.is_relative_to(root := Path(os.environ[SHIPPED_ROOT]).resolve()):
+        return path.anchor / path.relative_to(root)
+    return path
 
 
 def origin_of(thing: Any) -> str:

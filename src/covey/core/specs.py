@@ -253,7 +253,8 @@ class EnvSpec(Roster):
     """All that an algorithm may know of an environment before it runs.
 
     With no `state`, critics and mixers read the joined observations. With no `sides`, all agents are on one.
-    `masked` says that steps carry an action mask, and `metrics` names the numbers that they report.
+    `masked` says that steps carry an action mask, and `metrics` names the numbers that they report. Without
+    `observes_waiting`, an agent that is alive but not acting sees nothing, so learners look past those steps.
     """
 
     state: ObservationSpec | None = None
@@ -262,6 +263,7 @@ class EnvSpec(Roster):
     turn_based: bool = False
     metrics: tuple[str, ...] = ()
     links: LinkSpec = LinkSpec()
+    observes_waiting: bool = True
 
     def __post_init__(self) -> None:
         if not self.roles or not all(role.agents for role in self.roles):
@@ -300,4 +302,5 @@ class EnvSpec(Roster):
             turn_based=data["turn_based"],
             metrics=tuple(data["metrics"]),
             links=LinkSpec(**data["links"]),
+            observes_waiting=data.get("observes_waiting", True),
         )

@@ -16,10 +16,10 @@ from types import ModuleType
 from typing import Any, Self
 
 from covey.core.errors import USER_CODE_ERRORS, InputError, log, refuse_escapes, unknown
-from covey.core.origins import FROM_PYTHON, SHIPPED_ROOT, importable_name
+from covey.core.origins import FROM_PYTHON, IMPORTED_BY_PATH, SHIPPED_ROOT, importable_name
 
 _PACKAGE = str(Path(__file__).parents[1])
-_IMPORTED_BY_PATH = "__covey_imported_by_path__"
+_MOST_LEVELS_UP = 5
 _given_in_python: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
@@ -141,6 +141,10 @@ def import_module(name: str) -> ModuleType:
             return importlib.import_module(name)
     except USER_CODE_ERRORS as error:
         is_missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "?")
+        package, _, last = name.rpartition(".")
+        if is_missing and isinstance(alias := getattr(sys.modules.get(package), last, None), ModuleType):
+            return alias  # a package may offer a module that lies deeper under a short name
+        is_missing = is_missing and name.partition(".")[0] not in sys.modules
         advice = " Is it installed?" if is_missing else ""
         raise InputError(f"Cannot import {name}: {explain(error)}{advice}") from error
 
@@ -155,20 +159,49 @@ def import_file(path: Path) -> ModuleType:
             "folder; an environment's new place can also be given with --env."
         )
     path = path.resolve()
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
+    folders = _package_folders(path)
+    package = "".join(f"{folder.name}." for folder in folders)
+    name = f"{package}{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        if str(path.parent) not in sys.path:
-            sys.path.insert(0, str(path.parent))  # as when the file is run, so that it finds its neighbours
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        setattr(sys.modules[name], _IMPORTED_BY_PATH, True)
+        # Its own folder, as when the file is run, and before that the one from which its package is imported.
+        for folder in [path.parent, *(outermost.parent for outermost in folders[:1])]:
+            if str(folder) not in sys.path:
+                sys.path.insert(0, str(folder))
         try:
-            spec.loader.exec_module(sys.modules[name])
+            _execute(path, name)
         except USER_CODE_ERRORS as error:
-            del sys.modules[name]
             raise InputError(f"Cannot import {path}: {explain(error)}") from error
     return sys.modules[name]
+
+
+def _package_folders(path: Path) -> list[Path]:
+    """The packages that a file lies in, from the outermost. They have an `__init__.py`, or its imports imply them."""
+    dots = re.findall(rb"^\s*from\s+(\.+)", path.read_bytes(), re.MULTILINE)
+    implied, folders = max(map(len, dots), default=0), list[Path]()
+    for folder in path.parents[:-1]:
+        if "." in folder.name or (len(folders) >= implied and not (folder / "__init__.py").exists()):
+            break
+        folders.insert(0, folder)
+    return folders
+
+
+def _execute(path: Path, name: str) -> None:
+    """Run a file as a module. What it imports from its project's root is looked for in the folders above it."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    setattr(module, IMPORTED_BY_PATH, True)
+    try:
+        spec.loader.exec_module(module)
+    except USER_CODE_ERRORS as error:
+        del sys.modules[name]
+        missing = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+        above = [folder for folder in path.parents[1:_MOST_LEVELS_UP] if str(folder) not in sys.path]
+        roots = [folder for folder in above if (folder / missing).is_dir() or (folder / f"{missing}.py").is_file()]
+        if not missing or not roots:
+            raise
+        sys.path.append(str(roots[0]))
+        _execute(path, name)
 
 
 def explain(error: BaseException) -> str:
@@ -203,4 +236,4 @@ def _modules_of(file: Path) -> list[ModuleType]:
 
 def _imported_normally(file: Path) -> ModuleType | None:
     """If the program imported a file itself, its classes are used, and not a second copy of them."""
-    return next((module for module in _modules_of(file) if _IMPORTED_BY_PATH not in vars(module)), None)
+    return next((module for module in _modules_of(file) if IMPORTED_BY_PATH not in vars(module)), None)

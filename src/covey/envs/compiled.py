@@ -13,6 +13,7 @@ from covey.core.env import Env, blank_action
 from covey.core.limits import MOST_COUNTED
 from covey.core.specs import LONGEST_EPISODE, EnvSpec
 from covey.core.steps import Action, TimeStep
+from covey.envs.adapters.suite import SuiteEnv
 
 
 class World(NamedTuple):
@@ -26,6 +27,7 @@ class CompiledEnv:
     spec: EnvSpec  # the environment's own, but for the sides
     time_limit: int = 0
     longest_episode: int = LONGEST_EPISODE  # where there is no time limit
+    shaping: str = ""  # the info entry, or the metric, that is added to training rewards
 
     def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
         state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
@@ -39,6 +41,8 @@ class CompiledEnv:
         state, step = self._step(world.state, actions._replace(continuous=self.spec.to_bounds(actions.continuous)), key)
         time = world.time + 1
         cut = time >= min(self.time_limit or self.longest_episode, MOST_COUNTED)
+        if isinstance(self.env, SuiteEnv):
+            cut |= step.terminal & self.env.is_time_limit(state, time)
         alive = jnp.where(cut & step.terminal, before.alive, step.alive)
         step = step._replace(
             alive=alive,
@@ -48,6 +52,14 @@ class CompiledEnv:
             terminal=step.terminal & ~cut,
         )
         return World(jax.tree.map(_cast, state, self._stepped_state), time), self._cleaned(step)
+
+    def shaping_rewards(self, world: World, step: TimeStep) -> Array | None:
+        """Each agent's, for arriving at this step."""
+        if not self.shaping:
+            return None
+        if isinstance(self.env, SuiteEnv):
+            return self.env.shaping_rewards(world.state)
+        return jnp.full(self.spec.size, step.metrics[self.shaping])
 
     def _cleaned(self, step: TimeStep) -> TimeStep:
         spec, mask = self.spec, step.mask

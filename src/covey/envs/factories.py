@@ -1,6 +1,7 @@
 """From the name of an outside environment to a function that builds it."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import importlib.util
@@ -15,8 +16,21 @@ from covey.core.errors import InputError, unknown
 from covey.core.origins import importable_name
 from covey.core.settings import plain_key
 from covey.core.user_code import absolute_name, import_file, import_module, split_file
+from covey.core.vector_env import VectorEnv
+from covey.envs.adapters.old_pettingzoo import restore_agent_selector
+from covey.envs.adapters.vmas import VMAS, is_vmas
 
 _USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
+_SUITES = ("jaxmarl", "jumanji", "pgx", "openspiel", "vmas")  # each has an adapter with a function `make`
+_SCHEMES = ("pettingzoo", "gymnasium", *_SUITES)
+_CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict", "env_context", "env_params", "params")
+
+
+class EnvConfig(dict[str, Any]):
+    """The one dict that an RLlib environment is built from, with the attributes that RLlib gives it."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = False
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,15 @@ class Factory:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, **more: Any) -> Any:
-        return self.function(**{**self.options, **more})
+        options = {**self.options, **more}
+        if name := self._config_name:
+            config = options.get(name, {} if self._is_required(name) else None)
+            options |= {name: EnvConfig(copy.deepcopy(config))} if type(config) is dict else {}
+        if self._is_batched:
+            options.setdefault("num_envs", 1)
+        restore_agent_selector()  # by now the environment's file has been imported
+        env = self.function(**options)
+        return VMAS(env) if is_vmas(env) else env
 
     def __getstate__(self) -> dict[str, Any]:
         return {"source": self.source, "options": self.options}
@@ -36,6 +58,21 @@ class Factory:
     def function(self) -> Callable[..., Any]:
         """Found once, so that editing the file does not change a run that is under way."""
         return find_function(self.source) if isinstance(self.source, str) else self.source
+
+    @functools.cached_property
+    def _config_name(self) -> str:
+        """The first parameter, if it is a dict of settings in RLlib's manner."""
+        first = next(iter(self.parameters()[0]), "")
+        return first if first in _CONFIG_NAMES else ""
+
+    @functools.cached_property
+    def _is_batched(self) -> bool:
+        is_vector_env = isinstance(self.function, type) and issubclass(self.function, VectorEnv)
+        return is_vector_env or self._is_required("num_envs")
+
+    def _is_required(self, name: str) -> bool:
+        parameter = self.parameters()[0].get(name)
+        return parameter is not None and parameter.default is parameter.empty
 
     def parameters(self) -> tuple[dict[str, inspect.Parameter], bool]:
         """The options that the function names, and whether it takes others too."""
@@ -48,8 +85,14 @@ class Factory:
         return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
     def spelled(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """`options` under the function's own names."""
+        """`options` under the function's own names. If all that it takes is a config dict, they go into that."""
         named, takes_others = self.parameters()
+        if self._is_batched and "num_envs" in map(plain_key, options):
+            raise InputError("Covey chooses how many environments a batch has. Set that with --algo.num-envs.")
+        if list(named) == [name := self._config_name] and not takes_others:
+            loose = {key.replace("-", "_"): value for key, value in options.items() if plain_key(key) != name}
+            config: Any = next((value for key, value in options.items() if plain_key(key) == name), {})
+            options = {name: {**config, **loose}} if loose and isinstance(config, Mapping) else options
         names = {plain_key(name): name for name in named}
         for key in options:
             if plain_key(key) not in names and not takes_others:
@@ -78,13 +121,14 @@ def lasting_name(source: str | Callable[..., Any]) -> str | None:
 
 def is_registry_id(name: str) -> bool:
     """Whether it is an id in a package's registry, such as gymnasium:ID."""
-    return name.partition(":")[0] in _SCHEMES
+    scheme, _, rest = name.partition(":")
+    return scheme in _SCHEMES and not (scheme in _SUITES and rest in _USUAL_FACTORIES)  # pgx:make is a function
 
 
 def find_module(name: str) -> ModuleType | None:
     """The module or the file in which a name's factory stands. An id in a registry has none."""
     file, scheme = split_file(name)[0], name.partition(":")[0]
-    if scheme in _SCHEMES:
+    if is_registry_id(name):
         return None
     return import_file(file) if file else import_module(scheme)
 
@@ -92,7 +136,7 @@ def find_module(name: str) -> ModuleType | None:
 def find_function(name: str) -> Callable[..., Any]:
     scheme, _, rest = name.partition(":")
     if (module := find_module(name)) is None:
-        return functools.partial(_SCHEMES[scheme], rest)
+        return functools.partial(_scheme_function(scheme), rest)
     file, factory = split_file(name)
     factory = factory if file else rest
     callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
@@ -131,8 +175,8 @@ def _gymnasium(env_id: str, /, **options: Any) -> Any:
         raise InputError(f"{error} If a package registers it, name that too: gymnasium:PACKAGE:{env_id}") from error
 
 
-def _jaxmarl(env_id: str, /, **options: Any) -> Any:
-    return importlib.import_module("covey.envs.adapters.jaxmarl").make(env_id, **options)
-
-
-_SCHEMES: dict[str, Callable[..., Any]] = {"pettingzoo": _pettingzoo, "gymnasium": _gymnasium, "jaxmarl": _jaxmarl}
+def _scheme_function(scheme: str) -> Callable[..., Any]:
+    if scheme in _SUITES:
+        make: Callable[..., Any] = importlib.import_module(f"covey.envs.adapters.{scheme}").make
+        return make
+    return _pettingzoo if scheme == "pettingzoo" else _gymnasium

@@ -1,4 +1,4 @@
-"""Watches a hosted environment play, and writes down each breach of the contract."""
+"""Watches a hosted environment play, and writes down each breach of the contract and each harmless habit."""
 
 import contextlib
 import time
@@ -7,53 +7,63 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.adapters.games import Game, Outcome, ParallelGame
-from covey.envs.spaces.codecs import mismatch
+from covey.envs.adapters.dicts import DictGame
+from covey.envs.adapters.game import Game, GameWrapper, Outcome
+from covey.envs.spaces.codecs import as_array, mismatch, squeezed
 from covey.envs.spaces.descriptions import MASK_KEY, Path
 from covey.envs.spaces.entities import sequence_items
 from covey.envs.spaces.mapping import find_mask
 
+_MASK_NAMES = (
+    "avail_actions",
+    "available_actions",
+    "action_masks",
+    "legal_actions",
+    "legal_moves",
+    "valid_actions",
+    "mask",
+)
 
-class Inspector(Game):
-    """Wraps a game. A fault is recorded once for each agent and key, at its first sight."""
+
+class Inspector(GameWrapper):
+    """Wraps a game. A fault is recorded once for each agent and key, at its first sight.
+
+    A violation is what would make training fail or go wrong. Anything else is a note.
+    """
 
     def __init__(self, game: Game) -> None:
-        super().__init__(game.env)
-        self._game, self.kind, self.turn_based = game, game.kind, game.turn_based
+        super().__init__(game)
         self.violations: dict[tuple[Any, ...], str] = {}
         self.notes: dict[str, str] = {}
         self.steps, self.seconds = 0, 0.0  # in the environment's own code
         self.masked = False
         self._seed = self._time = 0
         self._gone: set[Hashable] = set()
+        self._stray_choices: dict[tuple[Hashable, Path], float] = {}  # the first value seen outside a discrete space
 
     def reset(self, seed: int) -> Outcome:
         self._seed, self._time, self._gone = seed, 0, set()
         began = time.perf_counter()
-        outcome = self._game.reset(seed)
+        outcome = self.game.reset(seed)
         self.seconds += time.perf_counter() - began
         self._inspect_observations(outcome)
         return outcome
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         acted, began = list(actions), time.perf_counter()
-        outcome = self._game.step(actions)
+        outcome = self.game.step(actions)
         self.seconds += time.perf_counter() - began
         self.steps += 1
         self._time += 1
         self._inspect_observations(outcome)
-        if isinstance(self._game, ParallelGame):
+        if isinstance(self.innermost, DictGame):
             self._inspect_signals(outcome, acted)
         return outcome
 
-    def possible_agents(self) -> list[Hashable]:
-        return self._game.possible_agents()
-
-    def spaces(self, agent: Hashable) -> tuple[Any, Any]:
-        return self._game.spaces(agent)
-
-    def state(self) -> Any:
-        return self._game.state()
+    def _note(
+        self, topic: str, agent: Hashable, what: str, path: Path, expected: object, actual: object, so: str
+    ) -> None:
+        self.notes.setdefault(topic, f"{mismatch(f'agent {agent!r}, {what}', path, expected, actual)}. {so}")
 
     def _record(self, agent: Hashable, what: str, path: Path, expected: object, actual: object) -> None:
         violation = mismatch(f"agent {agent!r}, {what}", path, expected, actual)
@@ -65,53 +75,78 @@ class Inspector(Game):
         known = set(self.possible_agents())
         for agent in known.intersection(outcome.movers, outcome.agents):
             if (observation := outcome.observations.get(agent)) is None:
+                if agent in outcome.observations and not self._time:
+                    self.notes.setdefault("none", f"The first observation of {agent!r} is None. It is read as zeros.")
                 continue
             if (mask := find_mask(observation, outcome.infos.get(agent))) is not None:
                 self.masked = True
-                if isinstance(mask, np.ndarray) and not mask.any() and not _ended(outcome, agent):
-                    self._record(agent, MASK_KEY, (), "at least one legal action", "all zeros")
-            for path, space, value in _pairs(self.spaces(agent)[0], observation, ()):
-                self._inspect_value(agent, path, space, value)
+                if isinstance(mask, np.ndarray) and not mask.any() and not outcome.has_ended(agent):
+                    self._note("mask", agent, MASK_KEY, (), "a legal action", "all zeros", "All count as legal then.")
+            else:
+                self._look_for_other_masks(observation, outcome.infos.get(agent))
+            if hasattr(space := self.spaces(agent)[0], "sample"):  # and not one that was taken from the values
+                for path, part, value in _pairs(space, observation, ()):
+                    self._inspect_value(agent, path, part, value)
+
+    def _look_for_other_masks(self, observation: Any, info: Any) -> None:
+        places = {"observation's": observation, "info's": info}
+        found = [
+            f"The {where} {name!r}"
+            for where, held in places.items()
+            if isinstance(held, Mapping)
+            for name in _MASK_NAMES
+            if name in held
+        ]
+        found += [
+            f"The environment's {name}()" for name in ("action_masks", "get_action_mask") if hasattr(self.env, name)
+        ]
+        if found:
+            self.notes.setdefault(
+                "other mask",
+                f"{found[0]} looks like an action mask, but is not used as one. For that, give it as {MASK_KEY!r} in "
+                "the observation or in the info.",
+            )
 
     def _inspect_value(self, agent: Hashable, path: Path, space: Any, value: Any) -> None:
         try:
-            array = np.asarray(value, float)
+            array = as_array(value).astype(float)
         except (TypeError, ValueError):
             array = None
         if array is None or value is None:
             return self._record(agent, "observation", path, space, f"{value!r:.60}")
-        if array.shape != space.shape and not array.size == np.prod(space.shape) == 1:
+        if squeezed(array.shape) != squeezed(space.shape):
             return self._record(agent, "observation", path, f"shape {space.shape}", f"shape {array.shape}")
+        if array.shape != space.shape and array.size > 1:
+            shapes = f"shape {space.shape}", f"shape {array.shape}"
+            self._note("shape", agent, "observation", path, *shapes, "It is reshaped.")
         low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in _bounds(space))
         flat = array.astype(np.float32).ravel()
-        if len(bad := np.flatnonzero(~(np.isfinite(flat) & (low <= flat) & (flat <= high)))):
+        if len(bad := np.flatnonzero(~np.isfinite(flat))):
+            self._record(agent, "observation", path, "finite numbers", f"{flat[bad[0]]:g} at index {bad[0]}")
+        elif len(bad := np.flatnonzero((flat < low) | (flat > high))):
             i = bad[0]
-            expected = f"{low[i]:g} to {high[i]:g}" if np.isfinite(flat[i]) else "finite numbers"
-            self._record(agent, "observation", path, expected, f"{flat[i]:g} at index {i}")
+            expected, actual = f"{low[i]:g} to {high[i]:g}", f"{flat[i]:g} at index {i}"
+            if hasattr(space, "low") or type(space).__name__ == "MultiBinary":
+                self._note("bounds", agent, "observation", path, expected, actual, "Training does not use the bounds.")
+            elif self._stray_choices.setdefault((agent, (*path, i)), flat[i]) == flat[i]:
+                self._note("range", agent, "observation", path, expected, actual, "It is read as all zeros.")
+            else:  # the policy could not tell the two apart
+                self._record(agent, "observation", path, expected, actual)
         elif isinstance(value, np.ndarray) and value.ndim and not np.can_cast(value.dtype, space.dtype):
-            note = mismatch(f"agent {agent!r}, observation", path, f"dtype {space.dtype}", value.dtype)
-            self.notes.setdefault("dtype", f"{note}. It is converted.")
+            self._note("dtype", agent, "observation", path, f"dtype {space.dtype}", value.dtype, "It is converted.")
         return None
 
     def _inspect_signals(self, outcome: Outcome, acted: list[Hashable]) -> None:
         for agent in acted:
-            for name in ("observations", "rewards", "terminations", "truncations"):
-                if agent not in (values := getattr(outcome, name)):
-                    self._record(agent, name, (), "an entry for every agent that acted", f"keys {list(values)!r:.80}")
-            if agent not in outcome.agents and not _ended(outcome, agent):
-                self._record(agent, "agents", (), "a termination or truncation as it leaves", "neither")
-        for agent in outcome.agents:
-            if _ended(outcome, agent):
-                self.notes.setdefault("listed", f"Agent {agent!r} stays in `agents` after its end. It counts as gone.")
-            elif agent in self._gone:
-                self.notes.setdefault(
-                    "revived", f"Agent {agent!r} comes back after its end. It counts as joining anew."
-                )
-        self._gone |= {agent for agent in acted if _ended(outcome, agent)}
-
-
-def _ended(outcome: Outcome, agent: Hashable) -> bool:
-    return bool(outcome.terminations.get(agent) or outcome.truncations.get(agent))
+            if agent not in outcome.rewards and not self.turn_based:
+                held = f"keys {list(outcome.rewards)!r:.80}"
+                self._note("reward", agent, "rewards", (), "an entry", held, "A missing reward counts as 0.")
+            if agent not in outcome.agents and not outcome.has_ended(agent) and agent not in self._gone:
+                self.notes.setdefault("left", f"Agent {agent!r} leaves `agents` with no flag. It counts as terminated.")
+        playing = [agent for agent in outcome.agents if not outcome.has_ended(agent)]
+        for agent in self._gone.intersection(playing):
+            self.notes.setdefault("revived", f"Agent {agent!r} comes back after its end. It counts as joining anew.")
+        self._gone |= {agent for agent in acted if outcome.has_ended(agent)}
 
 
 def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:

@@ -1,25 +1,57 @@
-"""A first look at a hosted environment: its spaces, and what only playing it shows."""
+"""A first look at a hosted environment: its dialect, its spaces, and what only playing it shows."""
 
 import dataclasses
+import itertools
 import random
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
+from covey.core.errors import USER_CODE_ERRORS, InputError, first_few, log, unknown, warn_once
 from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
-from covey.envs.adapters.games import Game
-from covey.envs.hosted import HostedEnv, Instance, keeping_global_random, seed_global_random, user_failure
+from covey.core.specs import LinkSpec
+from covey.envs.adapters.aec import TurnGame
+from covey.envs.adapters.dialects import Dialect, recognise
+from covey.envs.adapters.game import Game
+from covey.envs.hosted import HostedEnv, keeping_global_random, seed_global_random, user_failure
+from covey.envs.instance import Instance
+from covey.envs.play_record import PlayRecord
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import LinkDetector
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.rows import Rows
+from covey.envs.trial import TraitsFound, Trial
 
 _STEPS, _EPISODES = 200, 3
+_MOST_TRIALS = 200
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+@dataclass(frozen=True)
+class PlayRequest:
+    """How the user wants the environment played."""
+
+    time_limit: int = 0
+    info: tuple[str, ...] = ()
+    image_size: int = 0
+    use_state: bool = True
+    entities: EntityRequest = NO_ENTITIES
+    shaping: str = ""
+    observe_waiting: bool = False
+    keep_dead: bool = False
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """How `covey check` sees the first look, and cuts it short if the environment is slow."""
+
+    wrap: Callable[[Game], Game] = lambda game: game
+    is_out_of_time: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)
@@ -27,87 +59,140 @@ class Probe:
     env: HostedEnv
     kind: str
     state: str  # what became of state(), in words
-    lengths: tuple[int, ...]  # of the episodes that ended in the time given
+    lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
+    is_zero_sum: bool
+    notes: tuple[str, ...]  # on where it is not played as it is declared
 
 
-def probe(
-    factory: Callable[..., Any],
-    game: Game,
-    time_limit: int,
-    info: tuple[str, ...],
-    image_size: int,
-    use_state: bool,
-    entities: EntityRequest = NO_ENTITIES,
-) -> Probe:
-    """Play `game`, which the factory built, briefly and at random."""
+def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
+    """Play `built`, which the factory gave, briefly and at random. Each new trait that it shows starts that afresh."""
     with keeping_global_random():
-        env = read_spaces(factory, game, time_limit, info, image_size, entities)
-        seed_global_random(0)
-        links = LinkDetector(env.spec.size)
-        untouched = _global_random_state()
-        states, lengths, keys = StateDetector(image_size, use_state), list[int](), set[str]()
-        for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
-            keys.update(
-                str(key) for info in instance.outcome.infos.values() if isinstance(info, Mapping) for key in info
-            )
+        try:
+            dialect = recognise(built)
+        except InputError:
+            raise
+        except USER_CODE_ERRORS as error:
+            raise user_failure(error, "in its first reset") from error
+        dialect = dataclasses.replace(dialect, keep_dead=request.keep_dead)
+        dialect = dialect.with_traits(observe_waiting=request.observe_waiting)
+        for _ in range(_MOST_TRIALS):
+            try:
+                return _try(factory, dialect, Trial(dialect.open(built, is_on_trial=True)), request, watcher)
+            except TraitsFound as found:
+                dialect = dialect.with_traits(**found.traits)
+    raise ContractError("New agents or new shapes of observation keep appearing. List all in possible_agents.")
+
+
+def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: PlayRequest, watcher: Watcher) -> Probe:
+    game = watcher.wrap(trial)
+    env = read_spaces(factory, dialect, game, request)
+    seed_global_random(0)
+    links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
+    states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
+    for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
+        infos = instance.outcome.infos
+        keys.update(str(key) for info in (infos, *infos.values()) if isinstance(info, Mapping) for key in info)
+        record.add(instance, row)
+        if len(lengths) < _EPISODES:
             states.observe(game, row)
-            links.observe(instance.outcome.infos.get(agent) for agent in instance.outcome.movers)
+            links.observe(infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
-            if len(lengths) == _EPISODES or steps == _STEPS:
-                break
-        uses_global_random = _global_random_state() != untouched
-    for name in set(env.spec.metrics) - keys if lengths else ():
-        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {len(lengths)} random episodes.")
+        # While the rewards cancel, further episodes are needed to tell a zero-sum game from chance.
+        if (len(lengths) == _EPISODES and not record.rewards_cancel) or steps == _STEPS or watcher.is_out_of_time():
+            break
+    trial.finish()
+    _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
-    adapter = env.adapter.with_spec(state=space and ObservationCodec(space, image_size).spec, links=links.spec())
+    adapter = env.adapter.with_spec(
+        state=space and ObservationCodec(space, request.image_size).spec,
+        links=LinkSpec() if env.is_vector else links.spec(),
+    )
+    uses_global_random = _global_random_state() != untouched
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    return Probe(env, game.kind, result, tuple(lengths))
+    notes = (*_notes_on_traits(game), *record.dropped_rewards_note())
+    return Probe(env, game.kind, result, tuple(lengths), record.is_zero_sum, notes)
 
 
-def read_spaces(
-    factory: Callable[..., Any],
-    game: Game,
-    time_limit: int,
-    info: tuple[str, ...],
-    image_size: int,
-    entities: EntityRequest = NO_ENTITIES,
-) -> HostedEnv:
+def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:
+    for name in set(env.spec.metrics) - keys if episodes else ():
+        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes.")
+    if env.shaping and env.shaping not in keys:
+        raise InputError(
+            f"{unknown('--shaping entry', env.shaping, sorted(keys))} No info had it in random play. Give it on every "
+            "step, as 0 where nothing is earned."
+        )
+
+
+def _notes_on_traits(game: Game) -> list[str]:
+    traits, notes = game.traits, []
+    misdeclared = [
+        a for a in game.possible_agents() if game.declared_spaces(a)[0] is not None and traits.observed_spaces
+    ]
+    if misdeclared := [agent for agent in misdeclared if isinstance(game.spaces(agent)[0], dict)]:
+        declared, found = game.declared_spaces(misdeclared[0])[0], ObservationCodec(game.spaces(misdeclared[0])[0])
+        notes.append(
+            f"The observations of {first_few(list(map(repr, misdeclared)))} do not follow the declared space, "
+            f"{declared!r:.80}. They are read as they come, as {found.spec}."
+        )
+    if traits.takes_turns and isinstance(game.innermost, TurnGame):
+        notes.append(
+            "The metadata says is_parallelizable, but the agents do not all move at once, so the game is played in "
+            "turns."
+        )
+    elif traits.takes_turns:
+        notes.append("Some steps have no observation for an agent that is still there. It then waits, with no action.")
+    if traits.respawns:
+        notes.append("An agent plays on after its termination flag, so a flag counts only once the agent has left.")
+    if not traits.accumulates_rewards:
+        notes.append("last() never reported a reward, but `rewards` had some, so those are used.")
+    return notes
+
+
+def read_spaces(factory: Callable[..., Any], dialect: Dialect, game: Game, request: PlayRequest) -> HostedEnv:
     try:
         game.reset(0)  # some environments have no agents or spaces until then
+    except InputError:
+        raise
     except USER_CODE_ERRORS as error:
-        if isinstance(error, TypeError) and "'seed'" in str(error):
-            raise InputError(
-                "The environment's reset() takes no seed. Define reset(self, seed=None, options=None)."
-            ) from error
         raise user_failure(error, "in its first reset") from error
     spaces: dict[Hashable, tuple[Space, Space]] = {}
     require_at_most("The number of agents", len(game.possible_agents()), MOST_AGENTS)
     for agent in game.possible_agents():
         observation, action = game.spaces(agent)
+        if observation is None:
+            raise InputError(
+                f"The environment gives no observation_space for {agent!r}. Define observation_space(agent)."
+            )
         try:
             spaces[agent] = describe(observation, action=False), describe(action, action=True)
         except InputError as error:
             raise InputError(f"A space of agent {agent!r} cannot be used: {error}") from None
     if not spaces:
         raise ContractError("The environment has no agents after reset(). Set possible_agents and agents.")
-    names = tuple(entry.removesuffix(":sum") for entry in info)
+    names = tuple(entry.removesuffix(":sum") for entry in request.info)
     if len(set(names)) < len(names):
-        raise InputError(f"--info names an entry twice, in {list(info)}. Give each once.")
-    adapter = Adapter.for_spaces(spaces, image_size, entities).with_spec(turn_based=game.turn_based, metrics=names)
+        raise InputError(f"--info names an entry twice, in {list(request.info)}. Give each once.")
+    adapter = Adapter.for_spaces(spaces, request.image_size, request.entities)
+    adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
     require_sizes(adapter.spec)
-    return HostedEnv(factory, adapter, time_limit=time_limit, info=info)
+    return HostedEnv(factory, dialect, adapter, None, request.time_limit, request.info, request.shaping)
 
 
-def random_play(env: HostedEnv, game: Game, seed: int) -> Iterator[tuple[Instance, Any]]:
-    """Endless uniformly random legal play. Yields the instance and its row after every reset and step."""
-    spec, generator = env.spec, np.random.default_rng(seed)
-    row = Rows(spec, ()).step
-    instance = Instance(env, game, row)
+def random_play(env: HostedEnv, game: Game, seed: int, first_episode: int = 0) -> Iterator[tuple[Instance, Any]]:
+    """Endless uniformly random legal play. Yields the instance and its row after every reset and step.
+
+    `first_episode` shifts the episodes' seeds, and leaves the draws of the actions as they are.
+    """
+    spec, generator, rows = env.spec, np.random.default_rng(seed), Rows(env.spec, ())
+    instance, row, reported = Instance(env, game, rows.step, rows.shaping), rows.step, time.monotonic()
     row.last[...] = True
-    while True:
+    for steps in itertools.count():
+        if time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
+            log.warning(f"Still playing the environment at random: {steps:,} steps so far.")
+            reported = time.monotonic()
         try:
             if row.last:
-                instance.reset(int(generator.integers(2**31 - 1)))
+                instance.reset((int(generator.integers(2**31 - 1)) + first_episode) % 2**31)
             else:
                 scores = np.where(
                     spec.real_choices if row.mask is None else row.mask, generator.random(spec.real_choices.shape), -1

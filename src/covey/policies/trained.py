@@ -15,9 +15,10 @@ from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.errors import InputError, unknown
 from covey.core.specs import Roster
 from covey.core.team import Team
+from covey.envs.adapters.jumanji import agent_views
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import MASK_KEY
-from covey.envs.spaces.mapping import Adapter, Slot
+from covey.envs.spaces.mapping import Adapter, Slot, find_mask
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.policies.file import PolicyFile
@@ -82,24 +83,39 @@ class TrainedPolicy:
         self._key = derive_key("act", secrets.randbits(64) if seed is None else seed)
         self._time = 0
 
-    def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Mapping[Any, Any] | None = None) -> Any:
+    def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Any = None) -> Any:
         """An action for each agent in `observations`. Masks are read from there or from `infos`.
 
         Give all who are to act in one call, and leave out those who have just died. An agent that is left out keeps its
-        memory, and is silent. A Gymnasium tuple of observations gives a tuple of actions.
+        memory, and is silent. A list or a tuple of observations gives one of actions, and `infos` may then be a list of
+        infos or of masks. A Jumanji observation gives an array.
         """
+        if self._adapter.suite == "jumanji" and hasattr(observations, "action_mask"):
+            with in_32_bits():
+                views = list(np.asarray(agent_views(observations)))
+            return np.array(self.act(views, np.asarray(observations.action_mask)))
         if not isinstance(observations, Mapping):
-            if not isinstance(observations, tuple | list) or len(observations) != len(self.agents):
-                raise InputError(f"act() takes a dict of observations by agent, such as {{{self.agents[0]!r}: ...}}.")
-            masks = (infos or {}).get(MASK_KEY)
-            masks = [masks] * len(observations) if masks is None or len(observations) == 1 else masks
-            names = [f"agent_{i}" for i in range(len(observations))]
-            own_infos = {name: {MASK_KEY: mask} for name, mask in zip(names, masks, strict=True)}
-            return tuple(self.act(dict(zip(names, observations, strict=True)), own_infos).values())
+            return self._act_on_list(observations, infos)
         if self._wrapper:
             seen, infos = self._wrapper.observe(observations)
             return self._wrapper.act(self._act(seen or observations, infos))
         return self._act(observations, infos)
+
+    def _act_on_list(self, observations: Any, infos: Any) -> Any:
+        is_list = isinstance(observations, tuple | list) or (isinstance(observations, np.ndarray) and observations.ndim)
+        if not is_list or len(observations) != len(self.agents):
+            raise InputError(
+                f"act() takes a dict of observations by agent, such as {{{self.agents[0]!r}: ...}}, or a list of "
+                f"{len(self.agents)}."
+            )
+        names = [f"agent_{i}" for i in range(len(observations))]
+        if isinstance(infos, Mapping) and (masks := infos.get(MASK_KEY)) is not None:
+            infos = [masks] if len(names) == 1 else masks
+        if not isinstance(infos, Mapping | None):
+            own = [each if isinstance(each, Mapping) else {MASK_KEY: each} for each in infos]
+            infos = dict(zip(names, own, strict=True))
+        actions = self.act(dict(zip(names, observations, strict=True)), infos).values()
+        return tuple(actions) if isinstance(observations, tuple) else list(actions)
 
     @in_32_bits()
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -194,11 +210,18 @@ class TrainedPolicy:
         try:
             for agent, slot in slots.items():
                 slot.write(observations[agent], infos.get(agent), acting=True)
+            if self._adapter.waits_by_last_choice:
+                self._find_who_waits(slots, observations, infos)
             if not all(np.isfinite(array).all() for array in float_arrays(row)):
                 for slot in slots.values():
                     slot.require_finite()
         except ContractError as violation:
             raise InputError(f"This does not fit the policy: {violation}.") from None
+
+    def _find_who_waits(self, slots: Iterable[Any], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        if any(find_mask(observations[agent], infos.get(agent)) is None for agent in slots):
+            raise InputError("This policy needs each agent's legal moves, as infos={agent: {'action_mask': mask}}.")
+        self._row.acting[:] &= self._row.mask[:, 0, :-1].any(-1)
 
     @cached_property
     def _compiled(self) -> _Compiled:

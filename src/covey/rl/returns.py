@@ -69,6 +69,27 @@ def q_lambda_returns(
     return lambda_returns(transitions, values, gamma, traces)
 
 
+def values_after_waiting(
+    transitions: Transitions,
+    next_values: Float[Array, "time ..."],
+    waits: Bool[Array, "time ..."],
+    gamma: float,
+) -> Float[Array, "time ..."]:
+    """`next_values`, with that of a row on which an agent waits replaced by what follows: r + γ · V, up to its turn.
+
+    An agent that waits unobserved has no value that could tell what its last action has brought about. Only where a
+    sequence ends in a wait is that row's own value kept. `waits` is for the rows from which the transitions lead.
+    """
+
+    def step_back(later: Array, row: tuple[Transitions, Array, Array]) -> tuple[Array, Array]:
+        following, value, is_waiting = row
+        value = jnp.where(is_waiting & following.valid, one_step_returns(following, later, gamma), value)
+        return value, value
+
+    rows = (jax.tree.map(lambda x: x[1:], transitions), next_values[:-1], waits[1:])
+    return jnp.concatenate([jax.lax.scan(step_back, next_values[-1], rows, reverse=True)[1], next_values[-1:]])
+
+
 def one_step_returns(
     transitions: Transitions, next_values: Float[Array, "time ..."], gamma: float
 ) -> Float[Array, "time ..."]:

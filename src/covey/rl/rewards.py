@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from covey.core.arrays import masked_mean
+from covey.core.arrays import masked_mean, with_leading_axes
 from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.rl.normalisers import Moments
@@ -60,9 +60,13 @@ class RewardAgreement(NamedTuple):
         return cls(Moments.start(3 * agents))
 
     def update(self, steps: TimeStep) -> "RewardAgreement":
-        own = steps.reward[1:]
+        """Only steps on which an agent acted along with others count. The rest are filled in with the mean."""
+        own, acted = steps.reward[1:], steps.acting[:-1]
         total = jnp.broadcast_to(own.sum(-1, keepdims=True), own.shape)
-        return RewardAgreement(self.moments.update(jnp.concatenate([own, total - own, total], -1), ~steps.last[:-1]))
+        counts = jnp.concatenate([acted & (acted.sum(-1, keepdims=True) > 1)] * 3, -1)
+        values = jnp.concatenate([own, total - own, total], -1)
+        values = jnp.where(counts, values, with_leading_axes(self.moments.mean, values))
+        return RewardAgreement(self.moments.update(values, ~steps.last[:-1]))
 
     @property
     def least_correlation(self) -> Float[Array, ""]:
@@ -75,7 +79,7 @@ class RewardAgreement(NamedTuple):
 
 def share_unequal(steps: TimeStep) -> Float[Array, ""]:
     """The share of steps on which the agents that took part were not all paid alike."""
-    present, rewards = steps.alive[1:] | steps.terminated[1:], steps.reward[1:]
+    present, rewards = steps.alive[:-1], steps.reward[1:]
     differs = jnp.where(present, rewards, -jnp.inf).max(-1) > jnp.where(present, rewards, jnp.inf).min(-1)
     return masked_mean(differs.astype(jnp.float32), ~steps.last[:-1])
 

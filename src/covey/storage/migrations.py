@@ -7,6 +7,8 @@ was resumed by a later release holds files of both.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from covey.core.settings import Settings
 from covey.storage import format_1
 from covey.storage.files import FORMAT, Arrays
@@ -15,8 +17,14 @@ from covey.storage.files import FORMAT, Arrays
 # the behaviour from before it existed. A run records every setting, so one that lacks such a setting is older than it,
 # and takes this value in place of the default.
 LATER_SETTINGS: dict[str, dict[str, Any]] = {
-    "EnvSettings": {"entities": (), "entity_actions": ""},
-    "RunSettings": {"encoder": ""},
+    "EnvSettings": {
+        "entities": (),
+        "entity_actions": "",
+        "shaping": "none",
+        "observe_waiting": True,
+        "keep_dead": False,
+    },
+    "RunSettings": {"encoder": "", "final_episodes": 0},
     "ArchitectureSettings": {
         "network": "mlp",
         "critic_network": "auto",
@@ -65,6 +73,12 @@ def migrate_arrays(arrays: Arrays, number: int, template: Any, prefix: str) -> A
     for step in _steps_from(number):
         arrays = step.arrays(arrays, template, prefix)
     return arrays
+
+
+def with_missing_masks(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:
+    """The first release played Hanabi without its masks, so such a checkpoint has none. All was legal in its steps."""
+    missing = {name: like for name, like in wanted.items() if name.endswith("/mask") and name not in arrays}
+    return arrays | {name: np.ones(like.shape, like.dtype) for name, like in missing.items()}
 
 
 def with_later_settings(kind: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:

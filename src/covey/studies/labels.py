@@ -17,7 +17,7 @@ from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
 from covey.training.settings import RunSettings
 
 _NOT_THE_METHOD = (*WITHOUT_EFFECT, *RECORDS, "seed", "env", "algo", "keep_at", "watch_every")
-_ONLY_THE_CURVE = ("report_every", "eval_every", "eval_episodes")
+_ONLY_THE_CURVE = ("report_every", "eval_every", "eval_episodes", "final_episodes")
 
 
 @dataclass

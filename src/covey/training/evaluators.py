@@ -16,9 +16,11 @@ from covey.core.arrays import index, select
 from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
 from covey.core.steps import TimeStep
 from covey.envs.compiled import CompiledEnv, World
-from covey.envs.hosted import HostedEnv, Instance, close_game, start_game, user_failure, warn_of_cut
+from covey.envs.hosted import HostedEnv, close_game, user_failure, warn_of_cut
+from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, row_size
-from covey.envs.workers.pools import REST, STEP, Pool, open_pool
+from covey.envs.workers.base import REST, STEP, Pool
+from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import waiting_for_environment
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
 from covey.training.devices import jit
@@ -27,7 +29,7 @@ from covey.training.scores import EpisodeTotals, Evaluation
 from covey.training.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
-_HOSTED_BATCH = 8
+_HOSTED_BATCH, _VECTOR_BATCH = 8, 128
 
 
 class Evaluator(ABC):
@@ -136,7 +138,7 @@ class HostedEvaluator(Evaluator):
     ) -> None:
         super().__init__(assignment)
         self._env, self._workers, self._timeout = env, workers, timeout
-        self._most = min(most, _HOSTED_BATCH)
+        self._most = min(most, _VECTOR_BATCH if env.is_vector else _HOSTED_BATCH)
         self._pool: Pool | None = None
         self._filmed: Instance | None = None
         self._filmed_rows = Rows(env.spec, (1,))
@@ -145,7 +147,7 @@ class HostedEvaluator(Evaluator):
 
     def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         if self._filmed is None:
-            game = start_game(build_for_filming(self._env.factory))
+            game = self._env.start_game(build_for_filming(self._env.factory))
             self._filmed = Instance(self._env, game, self._filmed_rows.view(0))
         filmed, step = self._filmed, self._filmed_rows.step
         memories, keys = self._memories(policies, (1,)), self._key(stream, episode)[None]

@@ -40,6 +40,7 @@ def take_picture(env: Any) -> NDArray[np.uint8]:
     """A copy, since some environments draw every frame into one array."""
     render = getattr(getattr(env, "unwrapped", env), "render", env.render)
     frame = render(mode="rgb_array") if "mode" in inspect.signature(render).parameters else env.render()
+    frame = frame[0] if isinstance(frame, list) and frame and np.ndim(frame[0]) == 3 else frame  # one for each viewer
     if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
         raise InputError(
             f"render() gave {frame!r:.60}. With render_mode='rgb_array' it must give a height×width×3 array."

@@ -21,6 +21,7 @@ from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, 
 from covey.training.scores import EpisodeTotals, groups
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
+_SHAPING_OVER = 0.5  # the share of a run over which shaping rewards fade out
 _WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run
 
 
@@ -117,15 +118,22 @@ class Iteration:
         actions = jax.vmap(jax.vmap(side_swap.actions), (0, None))(rollout.actions, self._swapped)
         return Rollout(steps, actions, rollout.extras)
 
-    def learn(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, Stats]:
+    def learn(
+        self, state: RunState, rollout: Rollout, total: Array, shaping: Array | None = None
+    ) -> tuple[RunState, Stats]:
+        """`shaping` has a reward for each step and agent. The learners get it, and the scores do not."""
         progress = state.progress(total)
         policies = self.assignment.policies(state.learners, progress)
         scales, latest = (
             (_magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
             index(rollout.steps, -1),
         )
-        rollout = self._with_sides_swapped(rollout)
+        played, rollout = rollout, self._with_sides_swapped(rollout)
         running, sums = self._episode_sums(state.running, rollout.steps)
+        if shaping is not None:
+            weight = (1 - progress.fraction / _SHAPING_OVER).clip(0)
+            rollout = self._with_sides_swapped(_with_added_rewards(played, weight * shaping))
+            sums["shaping",] = jnp.stack([weight, 1])[None]
         learners, faults = dict(state.learners), {}
         keys = split_key(state.key(UPDATE), len(learners))
         for (team, algorithm), key in zip(self.assignment.members, keys, strict=True):
@@ -161,6 +169,12 @@ class Iteration:
         for name, values in steps.metrics.items():
             sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
         return running, sums
+
+
+def _with_added_rewards(rollout: Rollout, rewards: Array) -> Rollout:
+    steps = rollout.steps
+    is_paid = (steps.alive | steps.terminated) & ~steps.first[..., None]
+    return rollout._replace(steps=steps._replace(reward=steps.reward + jnp.where(is_paid, rewards, 0)))
 
 
 def _magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:

@@ -121,9 +121,10 @@ class Loop:
 
     def _evaluate(self) -> dict[str, float]:
         statistics, policies, stream = self.statistics, self.policies(), validation_stream(self.settings.seed)
-        self.evaluation = evaluation = self.evaluator.evaluate(
-            policies, self.settings.eval_episodes, stream, self.interrupted
-        )
+        episodes = self.settings.eval_episodes
+        if statistics.steps >= self.settings.steps:
+            episodes = self.settings.final_episodes or episodes
+        self.evaluation = evaluation = self.evaluator.evaluate(policies, episodes, stream, self.interrupted)
         statistics.evaluated_steps, statistics.evaluation_cost = statistics.steps, int(evaluation.lengths.values.sum())
         score = evaluation.teams[self.assignment.scored_side].mean
         if statistics.best is None or score > statistics.best:

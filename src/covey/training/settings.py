@@ -21,6 +21,14 @@ class EnvSettings(Settings):
     )
     entity_actions: str = setting("", "The entities at which the action's last choices are aimed, one at each.")
     state: bool = setting(True, "Use a hosted environment's state() if it works; --no-state joins the observations.")
+    shaping: str = setting(
+        "auto",
+        "An info entry that is added to training rewards, and fades out by half-time; auto is Overcooked's, or none.",
+    )
+    observe_waiting: bool = setting(False, "In a turn-based game, observe the players who wait too.")
+    keep_dead: bool = setting(
+        False, "Keep an agent that has ended until the episode does, so that it can still be paid."
+    )
     workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 
@@ -51,6 +59,12 @@ class RunSettings(EnvSettings):
     )
     eval_episodes: int = setting(
         128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1, high=MOST_EPISODES
+    )
+    final_episodes: int = setting(
+        0,
+        "Episodes in the last evaluation; 0 for as many as in the others. By default more if they are short.",
+        low=0,
+        high=MOST_EPISODES,
     )
     checkpoint_every: int = setting(0, "Steps between checkpoints; 0 for every 30 s, or 20 times a save's time.", low=0)
     keep_at: tuple[StepCount, ...] = setting((), "Steps at which to keep the policy, as RUN@STEP.", low=1)

@@ -1,6 +1,8 @@
 """JaxMARL's environments, kept on the compiled path."""
 
 import contextlib
+import dataclasses
+import numbers
 import sys
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -9,45 +11,56 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import NDArray
 
-from covey.core.env import Env
-from covey.core.errors import InputError, unknown
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Observation, TimeStep
+from covey.core.errors import InputError, import_extra, unknown
+from covey.core.steps import Action, TimeStep
 from covey.core.user_code import import_module
-from covey.envs.spaces import descriptions
-from covey.envs.spaces.codecs import ObservationCodec, channels_last
-from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
-from covey.envs.spaces.mapping import Adapter
-from covey.envs.spaces.naming import agent_names
+from covey.envs.adapters.jaxmarl_pictures import draw, is_a
+from covey.envs.adapters.suite import SuiteEnv, SuiteRequest, describe_shapes
+from covey.envs.spaces.arrays import encode_arrays
+from covey.envs.spaces.codecs import ObservationCodec
+from covey.envs.spaces.descriptions import Space, describe
 
 _STATE_KEY = "world_state"
+_OVERCOOKED_SHAPING = "shaped_reward"
 
 
 def make(env_id: str, /, **options: Any) -> Any:
     with contextlib.redirect_stdout(sys.stderr):
-        registered = import_module("jaxmarl").registered_envs
-    smax = import_module("jaxmarl.environments.smax.smax_env")
-    if env_id not in registered:
-        raise unknown("JaxMARL environment", env_id, registered)
+        jaxmarl = import_extra("jaxmarl", "jaxmarl")
+    if env_id not in jaxmarl.registered_envs:
+        raise unknown("JaxMARL environment", env_id, jaxmarl.registered_envs)
+    if env_id.startswith("storm"):
+        raise InputError("STORM gives its values as arrays, unlike JaxMARL's other environments, and is not supported.")
     if "SMAX" in env_id and isinstance(name := options.get("scenario"), str):
-        if name not in smax.MAP_NAME_TO_SCENARIO:
-            raise unknown("SMAX scenario", name, smax.MAP_NAME_TO_SCENARIO)
-        options["scenario"] = smax.map_name_to_scenario(name)
-    return import_module("jaxmarl").make(env_id, **options)
+        smax = import_module("jaxmarl.environments.smax.smax_env")
+        options["scenario"] = _named("SMAX scenario", name, smax.MAP_NAME_TO_SCENARIO)
+    if env_id.startswith("overcooked") and isinstance(name := options.get("layout"), str):
+        layouts = import_module(f"jaxmarl.environments.{env_id}.layouts")
+        options["layout"] = _named("layout", name, getattr(layouts, f"{env_id}_layouts"))
+    return jaxmarl.make(env_id, **options)
+
+
+def _named(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise unknown(what, name, known)
+    return known[name]
 
 
 def is_jaxmarl(env: Any) -> bool:
     return callable(getattr(env, "step_env", None))
 
 
-class JaxMarlEnv(Env):
+class JaxMarlEnv(SuiteEnv):
     """An agent that is done stops acting, but collects its team's reward to the end, as JaxMARL pays it.
 
     Shapes are taken from the values, which some of its environments declare wrongly.
     """
 
-    def __init__(self, env: Any, info: tuple[str, ...] = (), entities: EntityRequest = NO_ENTITIES) -> None:
+    kind = "JaxMARL"
+
+    def __init__(self, env: Any, request: SuiteRequest) -> None:
         if not hasattr(type(env), "step_env"):
             raise InputError(
                 f"{type(env).__name__} is a wrapper whose step() resets by itself, so it would be bypassed. Pass the "
@@ -55,70 +68,101 @@ class JaxMarlEnv(Env):
             )
         self._env = env
         observations, state = jax.eval_shape(env.reset, jax.random.key(0))
-        examples = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._by_agent(observations))
-        described: dict[Hashable, tuple[descriptions.Space, descriptions.Space]] = {
+        spaces: dict[Hashable, tuple[Space, Space]] = {
             agent: (
-                descriptions.describe_value(examples[agent]),
-                descriptions.describe(env.action_space(agent), action=True),
+                describe_shapes(self._by_agent(observations)[agent]),
+                describe(env.action_space(agent), action=True),
             )
             for agent in env.agents
         }
-        self._state_space = descriptions.describe_value(examples[_STATE_KEY]) if _STATE_KEY in examples else None
-        adapter = Adapter.for_spaces(described, entities=entities)
-        self._ids = {name: agent for agent, name in agent_names(env.agents).items()}
+        if request.shaping == "auto" and is_a(env, "Overcooked", "OvercookedV2"):
+            request = dataclasses.replace(request, shaping=_OVERCOOKED_SHAPING)
+        super().__init__(spaces, request)
+        self._state_space = describe_shapes(observations[_STATE_KEY]) if _STATE_KEY in observations else None
         self._is_smax = hasattr(env, "num_allies") and hasattr(env, "won_battle_bonus")
-        self._info = {entry.removesuffix(":sum"): entry.endswith(":sum") for entry in info}
-        self.adapter = adapter.with_spec(
+        self._report(["won"] if self._is_smax else [])
+        self._mask_method, self._ignores_masks = self._find_masks(state)
+        takes_turns = is_a(env, "HanabiEnv")
+        self.adapter = dataclasses.replace(self.adapter, waits_by_last_choice=takes_turns).with_spec(
             state=self._state_space and ObservationCodec(self._state_space).spec,
-            masked=adapter.spec.heads == 1 and self._has_masks(state),
-            metrics=tuple(dict.fromkeys([*self._info, *(["won"] if self._is_smax else [])])),
+            masked=self._mask_method is not None,
+            turn_based=takes_turns,
         )
-
-    @property
-    def spec(self) -> EnvSpec:
-        return self.adapter.spec
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         observations, state = self._env.reset(key)
-        metrics = dict.fromkeys(self.spec.metrics, jnp.zeros(()))
-        return (state, metrics), self._timestep(observations, state, metrics=metrics)
+        totals = self._first_totals()
+        return (state, totals), self._timestep(observations, state, totals, acting=True)
 
     def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         inner, before = state
-        joint = {}
-        for role, space, place in zip(self.spec.roles, self.adapter.action_spaces, self.spec.slices, strict=True):
-            for slot, name in enumerate(role.agents, place.start):
-                joint[self._ids[name]] = _decode(space, actions.discrete[slot], actions.continuous[slot])
-        observations, inner, rewards, dones, info = self._env.step_env(key, inner, joint)
+        observations, inner, rewards, dones, info = self._env.step_env(key, inner, self._decoded(actions))
         if self._is_smax:
-            allies, enemies = jnp.split(getattr(inner, "state", inner).unit_alive, [self._env.num_allies])
-            info = {**info, "won": allies.any() & ~enemies.any()}
-        metrics = {}
-        for name in self.spec.metrics:
-            if name not in info:
-                raise unknown("--info entry", name, info)
-            value = jnp.stack(jax.tree.leaves(info[name])).astype(jnp.float32).mean()
-            metrics[name] = value + before[name] if self._info.get(name) else value
-        return (inner, metrics), self._timestep(
+            allies, enemies = self._sides_alive(inner)
+            info = {**info, "won": allies & ~enemies}
+        totals = self._next_totals(before, info)
+        return (inner, totals), self._timestep(
             observations,
             inner,
-            reward=self._stacked(rewards),
-            acting=~self._stacked(dones).astype(bool),
+            totals,
+            acting=~self._by_slot(self._by_agent(dones)).astype(bool),
+            reward=self._by_slot(self._by_agent(rewards)),
             terminal=dones["__all__"],
-            metrics=metrics,
         )
 
-    def _timestep(self, observations: Any, state: Any, **signals: Any) -> TimeStep:
-        observations, spec, mask = self._by_agent(observations), self.spec, None
-        by_role = [
-            jax.tree.map(lambda *x: jnp.stack(x), *(_encode(space, observations[self._ids[a]]) for a in role.agents))
-            for role, space in zip(spec.roles, self.adapter.observation_spaces, strict=True)
-        ]
-        if spec.masked:
-            legal = [self._env.get_avail_actions(state)[self._ids[name]].ravel() for name in spec.agents]
-            mask = jnp.stack([jnp.pad(row, (0, spec.choices - len(row))) for row in legal])
-        world = _encode(self._state_space, observations[_STATE_KEY]) if self._state_space else None
-        return self.timestep(by_role, mask=mask, state=world, **signals)
+    def is_time_limit(self, state: Any, time: Array) -> Array | bool:
+        """JaxMARL has one flag for both kinds of ending. In the switch riddle, the deadline is part of the game."""
+        limit = getattr(self._env, "max_steps", None)
+        if not isinstance(limit, numbers.Integral) or is_a(self._env, "SwitchRiddle"):
+            return False
+        is_undecided = jnp.logical_and(*self._sides_alive(state[0])) if self._is_smax else True
+        return (time >= int(limit)) & is_undecided
+
+    def render(self, state: Any) -> NDArray[np.uint8] | None:
+        return draw(self._env, state[0])
+
+    def _sides_alive(self, inner: Any) -> tuple[Array, Array]:
+        allies, enemies = jnp.split(getattr(inner, "state", inner).unit_alive, [self._env.num_allies])
+        return allies.any(), enemies.any()
+
+    def _timestep(self, observations: Any, state: Any, totals: Any, acting: Any, **signals: Any) -> TimeStep:
+        observations, mask = self._by_agent(observations), self._mask(state)
+        if mask is not None and self.adapter.waits_by_last_choice:
+            acting &= mask[:, :-1].any(-1)
+        world = encode_arrays(self._state_space, observations[_STATE_KEY], (), jnp) if self._state_space else None
+        metrics = self._metrics(totals)
+        return self.timestep(
+            self._encoded(observations), mask=mask, state=world, acting=acting, metrics=metrics, **signals
+        )
+
+    def _mask(self, state: Any) -> Array | None:
+        if self._mask_method is None:
+            return None
+        if self._ignores_masks:
+            return jnp.asarray(self.spec.real_choices[:, 0])
+        masks = self._mask_method(state)
+        rows = [masks[agent].ravel() for agent in self._ids]
+        return jnp.stack([jnp.pad(row, (0, self.spec.choices - len(row))) for row in rows]) > 0
+
+    def _find_masks(self, state: Any) -> tuple[Any, bool]:
+        """The method that gives the legal actions, if any, and whether it is a stand-in that must be ignored."""
+        for name in ("get_avail_actions", "get_legal_moves") if self.spec.heads == 1 else ():
+            try:
+                masks = jax.eval_shape(method := getattr(self._env, name), state)
+            except (NotImplementedError, AttributeError):
+                continue
+            counts = self.spec.real_choices[:, 0].sum(-1)
+            wrong = [(a, count) for a, count in zip(self._ids, counts, strict=True) if masks[a].size != count]
+            if not wrong:
+                return method, False
+            # JaxNav's is two ones, however many actions there are.
+            if all(np.all(mask) for mask in method(self._env.reset(jax.random.key(0))[1]).values()):
+                return method, True
+            raise InputError(
+                f"{name}() gives {masks[wrong[0][0]].size} entries for {wrong[0][0]!r}, who has {wrong[0][1]} actions. "
+                "Give one for each action."
+            )
+        return None, False
 
     def _by_agent(self, values: Any) -> Mapping[Any, Any]:
         if not isinstance(values, Mapping) or not all(agent in values for agent in self._env.agents):
@@ -126,35 +170,3 @@ class JaxMarlEnv(Env):
                 f"{type(self._env).__name__} does not give its values as a dict by agent, as JaxMARL's do."
             )
         return values
-
-    def _stacked(self, values: Any) -> Array:
-        return jnp.stack([jnp.reshape(self._by_agent(values)[self._ids[name]], ()) for name in self.spec.agents])
-
-    def _has_masks(self, state: Any) -> bool:
-        try:
-            jax.eval_shape(self._env.get_avail_actions, state)
-        except (NotImplementedError, AttributeError):
-            return False
-        return True
-
-
-def _encode(space: descriptions.Space, value: Any) -> Observation:
-    vectors, images = [jnp.zeros(0)], []
-    for path, leaf in descriptions.leaves(space):
-        array = descriptions.follow(value, path)
-        if "entities" not in leaf and ObservationCodec(leaf).spec.images:
-            images.append(channels_last(array, leaf))
-        else:
-            vectors.append(array.ravel())
-    return Observation(jnp.concatenate(vectors), tuple(images))
-
-
-def _decode(space: descriptions.Space, discrete: Array, continuous: Array) -> Any:
-    values, head, dim = [], 0, 0
-    for _, leaf in descriptions.leaves(space):
-        if leaf["kind"] == "box":
-            value = continuous[dim : (dim := dim + descriptions.size(leaf))]
-        else:
-            value = discrete[head : (head := head + descriptions.size(leaf))] + np.array(leaf["starts"])
-        values.append(value.reshape(leaf["shape"]))
-    return descriptions.assemble(space, iter(values))

@@ -1,5 +1,6 @@
 """The mapping between values in a space and a policy's arrays."""
 
+import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -114,14 +115,14 @@ class ObservationCodec:
     def _array(self, value: Any, path: Path, leaf: Space) -> NDArray[Any]:
         value, shape = self._entry(value, path), tuple(leaf["shape"])
         try:
-            array = np.asarray(value)
+            array = as_array(value)
         except ValueError:
             array = np.asarray(None)
         if array.dtype.kind not in "biuf":
             raise mismatch(self._what, path, f"numbers of shape {shape}", f"{value!r:.60}")
-        if array.shape != shape and not array.size == size(leaf) == 1:
+        if array.shape != shape and squeezed(array.shape) != squeezed(shape):
             raise mismatch(self._what, path, f"shape {shape}", f"shape {array.shape}")
-        return array
+        return array.reshape(shape)
 
     def _one_hot(self, array: NDArray[Any], path: Path, leaf: Space, out: NDArray[np.float32]) -> None:
         out[:] = offset = 0
@@ -136,10 +137,26 @@ class ObservationCodec:
             offset += count
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    """A member of an enum stands for its value."""
+    array = np.asarray(value)
+    if array.dtype == object and array.size and all(isinstance(item, enum.Enum) for item in array.flat):
+        return np.reshape([item.value for item in array.flat], array.shape)
+    return array
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1 make no difference to how an array is read."""
+    return [side for side in shape if side != 1]
+
+
 def channels_last(image: AnyArray, leaf: Space) -> AnyArray:
-    shape = leaf["shape"]
+    """`image` may have leading axes beyond the leaf's shape."""
+    shape, batch = leaf["shape"], image.ndim - len(leaf["shape"])
     leading = len(shape) == 3 and shape[0] <= _MOST_LEADING_CHANNELS and shape[0] < shape[2] and "image" not in leaf
-    turned: AnyArray = image.transpose(1, 2, 0) if leading else image.reshape(*shape[:2], -1)
+    if leading:
+        image = image.transpose(*range(batch), batch + 1, batch + 2, batch)
+    turned: AnyArray = image.reshape(*image.shape[: batch + 2], -1)
     return turned
 
 
@@ -175,7 +192,7 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         self._leaves = list(leaves(space))
-        is_one_choice = space["kind"] == "discrete" and not space["shape"] and "array" not in space  # the usual case
+        is_one_choice = space["kind"] == "discrete" and not space["shape"] and not {"array", "one_hot"} & space.keys()
         self._first_choice: int | None = space["starts"][0] if is_one_choice else None
         self.spec = ActionSpec(
             *(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
@@ -192,6 +209,9 @@ class ActionCodec:
                 vector = continuous[dim : (dim := dim + size(leaf))].astype(float)
                 vector = vector if np.dtype(leaf["dtype"]).kind == "f" else vector.round()
                 values.append(vector.clip(leaf["low"], leaf["high"]).astype(leaf["dtype"]).reshape(leaf["shape"]))
+            elif "one_hot" in leaf:
+                pairs = zip(leaf["counts"], discrete[head : (head := head + size(leaf))], strict=True)
+                values.append(np.concatenate([np.eye(count)[choice] for count, choice in pairs]))
             elif leaf["shape"] or "array" in leaf:
                 chosen = np.add(discrete[head : (head := head + size(leaf))], leaf["starts"])
                 values.append(chosen.astype(leaf["dtype"]).reshape(leaf["shape"]))

@@ -2,7 +2,7 @@
 
 A description is one of:
     {"kind": "box", "shape", "dtype"}, with "low" and "high" for actions
-    {"kind": "discrete" or "binary", "shape", "dtype", "counts", "starts"}
+    {"kind": "discrete" or "binary", "shape", "dtype", "counts", "starts"}, with "one_hot" if an action has that form
     {"kind": "tuple" or "dict", "keys", "items"}
     {"kind": "sequence", "shape", "dtype", "item"}, which `entities.py` gives its greatest length
 """
@@ -39,7 +39,9 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
         items = [describe(item, action=action, depth=depth + 1) for item in space.spaces]
         return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
     if "Discrete" in kinds:
-        return _discrete("discrete", space.n, getattr(space, "start", 0), space.dtype)
+        return _discrete("discrete", space.n, getattr(space, "start", 0), getattr(space, "dtype", np.int64))
+    if "MultiDiscrete" in kinds and hasattr(space, "num_discrete_space"):  # the first Gym's, which has bounds
+        return _discrete("discrete", space.high - space.low + 1, space.low, np.int64)
     if "MultiDiscrete" in kinds:
         counts = space.nvec if hasattr(space, "nvec") else space.num_categories
         return _discrete("discrete", counts, getattr(space, "start", 0), space.dtype)
@@ -60,10 +62,11 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
 
 
 def describe_value(value: Any) -> Space:
-    """The space of an example, for a `state()` that declares none."""
+    """The space of an example, where none is declared or the values do not follow it."""
     if isinstance(value, Mapping):
         return {"kind": "dict", "keys": list(value), "items": [describe_value(item) for item in value.values()]}
-    if isinstance(value, tuple) and not all(map(np.isscalar, value)):
+    is_ragged = isinstance(value, list) and len({np.shape(item) for item in value}) > 1
+    if is_ragged or (isinstance(value, tuple) and not all(map(np.isscalar, value))):
         return {"kind": "tuple", "keys": list(range(len(value))), "items": [describe_value(item) for item in value]}
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":

@@ -26,6 +26,8 @@ class Adapter:
     action_spaces: tuple[Space, ...]
     image_size: int = 0
     wrapper: Mapping[str, Any] | None = None  # the name and arguments of one that comes before the spaces
+    waits_by_last_choice: bool = False  # as in Hanabi, a player who is not to move has only its last choice left
+    suite: str = ""  # where `act` takes a suite's own observations, its name
 
     @classmethod
     def for_spec(cls, spec: EnvSpec) -> Self:
@@ -61,12 +63,14 @@ class Adapter:
 
     def to_json(self) -> dict[str, Any]:
         spaces = {"observation_spaces": self.observation_spaces, "action_spaces": self.action_spaces}
-        return {"spec": self.spec.to_json(), **spaces, "image_size": self.image_size, "lens": self.wrapper}
+        suite = {"waits_by_last_choice": self.waits_by_last_choice, "suite": self.suite}
+        return {"spec": self.spec.to_json(), **spaces, "image_size": self.image_size, "lens": self.wrapper, **suite}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         spaces = tuple(data["observation_spaces"]), tuple(data["action_spaces"])
-        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"])
+        suite = {name: data[name] for name in ("waits_by_last_choice", "suite") if name in data}
+        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"], **suite)
 
     @cached_property
     def codecs(self) -> list[tuple[ObservationCodec, ActionCodec]]:
@@ -98,9 +102,12 @@ class Slot:
             self._targets = present, self._mask[0, : self.action.spec.choices[0]]
 
     def write(self, observation: Any, info: Any, acting: bool) -> None:
-        """Copy in an observation, the mask that comes in it or in the info, and the info's links."""
+        """Copy in an observation, the mask that comes in it or in the info, and the info's links. None is all zeros."""
         try:
-            self.observation.encode(observation, self._vector, self._images)
+            if observation is None:
+                self.clear()
+            else:
+                self.observation.encode(observation, self._vector, self._images)
             if self._links is not None:
                 read_links(info, self._links, self.index, self._places, acting)
             if self._mask is None:
@@ -131,6 +138,12 @@ class Slot:
                 links[self.index] = 0
         if self._mask is not None:
             self._mask[...] = self._unmasked
+
+    def wait(self) -> None:
+        """An agent that waits unobserved sees zeros, and has only its first choice, which is ignored."""
+        self.clear()
+        if self._mask is not None:
+            self._mask[:, 1:], self._has_mask = False, True
 
     def require_finite(self) -> None:
         try:

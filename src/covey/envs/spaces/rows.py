@@ -17,6 +17,7 @@ class Rows:
         self._spec, self._layout = spec, np.dtype(_fields(spec), align=True)
         self.bytes = np.zeros((*batch, self._layout.itemsize), np.uint8)
         self.step = self.view(...)
+        self.shaping: NDArray[np.float32] = self.bytes.view(self._layout)[..., 0]["shaping"]  # rewards, by agent
         if self.step.mask is not None:
             self.step.mask[...] = spec.real_choices
 
@@ -49,7 +50,8 @@ def _fields(spec: EnvSpec) -> list[tuple[str, Any, tuple[int, ...]]]:
     for name, shape, agents in observed + ([] if spec.state is None else [("state", spec.state, ())]):
         fields.append((name, np.float32, (*agents, shape.size)))
         fields += [(f"{name}/{i}", image.dtype, (*agents, *image.shape)) for i, image in enumerate(shape.images)]
-    fields += [("reward", np.float32, (spec.size,)), ("metrics", np.float32, (len(spec.metrics),))]
+    fields += [(name, np.float32, (spec.size,)) for name in ("reward", "shaping")]
+    fields.append(("metrics", np.float32, (len(spec.metrics),)))
     fields += [("mask", bool, (spec.size, spec.heads, spec.choices))] if spec.masked else []
     fields += [(name, *layout) for name, layout in spec.links.arrays(spec.size).items()]
     fields += [(name, bool, (spec.size,)) for name in ("alive", "acting", "terminated")]

@@ -15,7 +15,7 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role
 from covey.core.steps import Action, Observation, TimeStep
-from covey.envs.tasks.canvas import Canvas
+from covey.envs.canvas import Canvas
 from covey.envs.tasks.mnist import read_digits
 from covey.envs.tasks.task import Task
 

@@ -14,7 +14,7 @@ from covey.core.limits import MOST_AGENTS, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
-from covey.envs.tasks.canvas import Canvas
+from covey.envs.canvas import Canvas
 from covey.envs.tasks.task import Task
 
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0), (0, 0)])  # right, down, left, up, stay, catch

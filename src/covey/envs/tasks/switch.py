@@ -12,7 +12,7 @@ from covey.core.arrays import random_below
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
-from covey.envs.tasks.canvas import Canvas
+from covey.envs.canvas import Canvas
 from covey.envs.tasks.task import Task
 
 _TELL = 1

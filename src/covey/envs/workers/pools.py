@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import time
-from abc import ABC, abstractmethod
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,30 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
-from covey.envs.hosted import HostedEnv, Instance, build, close_game, start_game, user_failure
+from covey.envs.hosted import HostedEnv, close_game, user_failure
+from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, float_arrays
-
-# A command is one of these, or a seed to reset with.
-STEP, REST = -1, -2
+from covey.envs.workers.base import REST, STEP, Pool
+from covey.envs.workers.vector import VectorPool
 
 _SECONDS_TO_CLOSE = 3.0
 _SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
 
 
-class Pool(ABC):
-    rows: Rows
-
-    @abstractmethod
-    def advance(
-        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
-        """Carry out one command for each instance, and leave the results in `rows`."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 def open_pool(env: HostedEnv, count: int, workers: int, timeout: float) -> Pool:
+    if env.is_vector:
+        return VectorPool(env, count)
     return LocalPool(env, count) if workers == 1 else WorkerPool(env, count, min(workers, count), timeout)
 
 
@@ -49,7 +37,7 @@ class LocalPool(Pool):
         self.instances: list[Instance] = []
         try:
             for i in range(count):
-                self.instances.append(Instance(env, start_game(build(env.factory)), self.rows.view(i)))
+                self.instances.append(Instance(env, env.start_game(), self.rows.view(i), self.rows.shaping[i]))
         except USER_CODE_ERRORS as error:
             self.close()
             if isinstance(error, InputError):

@@ -31,6 +31,7 @@ class FileBundle(NamedTuple):
         roots, files = [Path.cwd(), Path(sys.path[0]).resolve()], set[Path]()
         for file in _named_files(job):
             roots.insert(0, file.parent)
+            roots[:0] = [folder for folder in file.parents[1:] if str(folder) in sys.path]  # that of its package
             files |= {file, *file.parent.glob("*.py")}
         files |= {*_own_modules(roots), *(find_policy(reference)[1] for reference in _saved(job))}
         for path in (Path(name).expanduser() for name in extra):

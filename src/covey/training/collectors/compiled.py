@@ -79,19 +79,20 @@ class CompiledCollector(Collector):
 
     def _one_iteration(self, state: RunState, total: Array) -> tuple[RunState, Stats]:
         policies, noises = self._iteration.prepare(state, total)
-        shape = self._iteration.assignment.shape
+        shape, shaping_of = self._iteration.assignment.shape, jax.vmap(self._env.shaping_rewards)
 
         def play(carry: tuple[World, TimeStep, ByTeam], row: tuple[ByTeam, Array]) -> tuple[Any, Any]:
             (worlds, step, memories), (noise, keys) = carry, row
             memories, actions, extras = self._iteration.act(policies, memories, step, noise)
             worlds, step = self._step_or_reset(worlds, step, actions, keys)
-            return (worlds, step, memories), (step, actions, extras)
+            return (worlds, step, memories), (step, actions, extras, shaping_of(worlds, step))
 
         keys = jax.random.split(state.key(ENVIRONMENT), shape)
         carry = (state.worlds, state.step, state.memories)
-        (worlds, _, memories), (steps, actions, extras) = jax.lax.scan(play, carry, (noises, keys))
+        (worlds, _, memories), (steps, actions, extras, shaping) = jax.lax.scan(play, carry, (noises, keys))
         rollout = Rollout(concatenate([index(state.step, None), steps]), actions, extras)
-        return self._iteration.learn(state._replace(worlds=worlds, memories=memories), rollout, total)
+        shaping = concatenate([index(shaping_of(state.worlds, state.step), None), shaping])
+        return self._iteration.learn(state._replace(worlds=worlds, memories=memories), rollout, total, shaping)
 
     def _step_or_reset(self, worlds: World, step: TimeStep, actions: Action, keys: Array) -> tuple[World, TimeStep]:
         stepped = jax.vmap(self._env.step)(worlds, step, actions, keys)

@@ -15,7 +15,8 @@ from covey.core.errors import log
 from covey.core.steps import Rollout
 from covey.envs.hosted import HostedEnv
 from covey.envs.spaces.rows import Rows
-from covey.envs.workers.pools import REST, STEP, Pool, open_pool
+from covey.envs.workers.base import REST, STEP, Pool
+from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.training.collectors.base import Collector
 from covey.training.devices import jit
@@ -61,7 +62,8 @@ class HostedCollector(Collector):
             compiled = [background.submit(lowered.compile) for lowered in (prepare, lowered_act)]
             self._moves = _over_time(lowered_act.out_info[1:], self._shape.length)
             rollout = Rollout(_over_time(state.step, self._shape.length + 1), *self._moves)
-            self._learn = jit(self._iteration.learn, donate_argnums=0).lower(state, rollout, total).compile()
+            shaping = rollout.steps.reward if self._env.shaping else None
+            self._learn = jit(self._iteration.learn, donate_argnums=0).lower(state, rollout, total, shaping).compile()
             self._start, self._prepare, self._act = (future.result() for future in (start, *compiled))
         analysis: Any = self._learn.memory_analysis()
         return int(analysis.temp_size_in_bytes) + 2 * size_in_bytes(rollout)
@@ -105,9 +107,8 @@ class HostedCollector(Collector):
                 return state, None
             rows.bytes[t + 1] = pool.rows.bytes
 
-        state, stats = self._learn(
-            state._replace(memories=memories), Rollout(rows.step, actions, extras), np.float32(total)
-        )
+        rollout, shaping = Rollout(rows.step, actions, extras), rows.shaping if self._env.shaping else None
+        state, stats = self._learn(state._replace(memories=memories), rollout, np.float32(total), shaping)
         history: list[Any] = [np.concatenate(pair) for pair in zip(self._action_log[2:], actions, strict=True)]
         self._action_log = ActionLog(episodes, times, *(array[len(array) - times.max() :] for array in history))
         return state, index(jax.device_get(stats), None)

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from covey.core.limits import MOST_AGENTS
 from covey.core.settings import setting
 from covey.core.specs import EntitySpec
-from covey.envs.tasks.canvas import Colour
+from covey.envs.canvas import Colour
 from covey.envs.tasks.particles.physics import Body, distances, length
 from covey.envs.tasks.particles.world import AgentKind, ParticleTask, World, others, relative_positions, with_features
 

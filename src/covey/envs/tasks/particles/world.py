@@ -15,7 +15,7 @@ from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, TimeStep
-from covey.envs.tasks.canvas import Canvas, Colour
+from covey.envs.canvas import Canvas, Colour
 from covey.envs.tasks.particles.physics import Body, advance
 from covey.envs.tasks.task import Task
 

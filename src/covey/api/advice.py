@@ -1,0 +1,41 @@
+"""Which algorithms suit an environment."""
+
+from covey.algorithms.learner import Learner
+from covey.core.errors import InputError
+from covey.core.specs import EnvSpec
+from covey.core.team import Team
+from covey.registry import ALGORITHMS, algorithm_class
+from covey.training.side_swap import are_alike
+
+_MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
+
+
+def refusals(spec: EnvSpec) -> dict[str, str | None]:
+    """For each algorithm, why it cannot train on this environment with its defaults, or None if it can."""
+    reasons: dict[str, str | None] = dict.fromkeys(ALGORITHMS)
+    for name in ALGORITHMS:
+        algorithm = algorithm_class(name)()
+        try:
+            assert isinstance(algorithm, Learner)
+            algorithm._require_suitable(Team.of(spec), algorithm.rollout_shape)
+        except InputError as error:
+            reasons[name] = str(error)
+    return reasons
+
+
+def recommended_algorithms(spec: EnvSpec, is_paid_alike: bool) -> list[str]:
+    """A few that fit, with the one to try first at the front."""
+    if spec.size > _MOST_FOR_A_CENTRAL_CRITIC:
+        names = ["ippo", "mfac", "mfq"]
+    elif spec.size == 1:
+        names = ["ippo", "iddpg" if spec.dims else "iql"]
+    elif spec.dims:
+        names = ["mappo", "ippo", "matd3"]
+    else:
+        names = ["mappo", "ippo", "qmix" if is_paid_alike and len(spec.sides) == 1 else "iql"]
+    reasons = refusals(spec)
+    return [name for name in names if reasons[name] is None]
+
+
+def suits_self_play(spec: EnvSpec) -> bool:
+    return len(spec.sides) == 2 and are_alike(*(Team.of(spec, side.name, side.agents) for side in spec.sides))

@@ -1,0 +1,233 @@
+"""PettingZoo's turn-based interface (AEC), of any age, played as its `agent_iter` loop plays it."""
+
+import contextlib
+import copy
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from covey.core.errors import warn_once
+from covey.envs.adapters.dicts import spaces_by_agent
+from covey.envs.adapters.game import ByAgent, Game, Outcome, Traits
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.mapping import find_mask
+
+_NATURE = "env"  # the name under which an environment takes turns of its own
+
+
+def aec_game(env: Any, traits: Traits) -> Game:
+    is_parallel = getattr(env, "metadata", {}).get("is_parallelizable") and not traits.takes_turns
+    return CycleGame(env, traits) if is_parallel else TurnGame(env, traits)
+
+
+class TurnGame(Game):
+    """One step is one turn. The steps that only remove a finished agent are taken unseen.
+
+    Between two of its turns, a player is paid exactly what `last()` then reports. But it is paid as that sum grows, so
+    that a reward follows the move that earned it at once.
+    """
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        self._paid: dict[Hashable, Any] = {}  # to each player since its last turn
+        self._has_accumulated = False
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return (
+            "PettingZoo turn-based (AEC)" if hasattr(self.env, "terminations") else "PettingZoo AEC (old, with dones)"
+        )
+
+    @property
+    def turn_based(self) -> bool:
+        return True
+
+    @property
+    def observes_waiting(self) -> bool:
+        return self.traits.observe_waiting
+
+    def reset(self, seed: int) -> Outcome:
+        self.reset_env(seed)
+        self._paid = {}
+        return self._until_next_turn({})
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        rewards: dict[Hashable, Any] = {}
+        self._move(actions[self.env.agent_selection], rewards)
+        return self._until_next_turn(rewards)
+
+    def possible_agents(self) -> list[Hashable]:
+        return [agent for agent in getattr(self.env, "possible_agents", None) or self.env.agents if agent != _NATURE]
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        return spaces_by_agent(self.env, agent)
+
+    def _until_next_turn(self, rewards: dict[Hashable, Any]) -> Outcome:
+        env = self.env
+        observations: dict[Hashable, Any] = {}
+        terminations: dict[Hashable, Any] = {}
+        truncations: dict[Hashable, Any] = {}
+        infos: dict[Hashable, Any] = {}
+        outcome = Outcome(observations, rewards, terminations, truncations, infos, [], [])
+        for _ in range(10 * len(env.agents) + 1000):
+            terminations |= env.terminations if hasattr(env, "terminations") else env.dones
+            truncations |= getattr(env, "truncations", {})
+            infos |= getattr(env, "infos", {})
+            players = [agent for agent in env.agents if agent != _NATURE]
+            playing = [agent for agent in players if not outcome.has_ended(agent)]
+            mover = env.agent_selection
+            if self.observes_waiting:
+                # Copied at once, since observe() may fill one buffer for everybody.
+                others = [agent for agent in players if not terminations.get(agent)]
+                observations |= {agent: copy.deepcopy(env.observe(agent)) for agent in others}
+            if not playing:
+                self._take_last_turns(observations, rewards)
+                return outcome._replace(movers=[mover])
+            if mover in playing:
+                self._look(observations, rewards)
+                return self._with_players(outcome, players, playing)._replace(movers=[mover])
+            if mover != _NATURE:
+                self._look_at_finished(observations, rewards)
+            self._move(None, rewards)
+        raise ContractError(f"agent_selection: expected a live agent, got {env.agent_selection!r} again and again")
+
+    def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
+        """A player that has ended is told so on its next turn. Until then it can still be paid."""
+        if self.observes_waiting:
+            return outcome._replace(agents=playing)
+        told = [{a: flag for a, flag in flags.items() if a not in players} for flags in outcome[2:4]]
+        return outcome._replace(terminations=told[0], truncations=told[1], agents=players)
+
+    def _move(self, action: Any, rewards: dict[Hashable, Any]) -> None:
+        env, mover = self.env, self.env.agent_selection
+        env.step(action)
+        self._paid[mover] = 0
+        pending = getattr(env, "_cumulative_rewards", None)
+        if self.traits.accumulates_rewards and (pending is not None or self.traits.last_works):
+            for agent, total in (pending or {}).items():
+                self._pay(agent, total, rewards)
+        elif action is not None or mover == _NATURE:
+            for agent, reward in env.rewards.items():
+                rewards[agent] = rewards.get(agent, 0) + reward
+        if self.traits.accumulates_rewards and pending is not None and not self._has_accumulated:
+            self._note_unaccumulated(pending)
+
+    def _note_unaccumulated(self, pending: ByAgent) -> None:
+        """Some environments fill `rewards` alone, since their authors' loops read that, and never `last()`."""
+        self._has_accumulated = any(map(np.any, pending.values()))
+        if self._has_accumulated:
+            self.found.pop("accumulates_rewards", None)
+        elif any(map(np.any, getattr(self.env, "rewards", {}).values())):
+            self.found["accumulates_rewards"] = False
+            if not self.is_on_trial:
+                warn_once(
+                    "The environment's `rewards` has a reward that last() does not report, so it is not counted. Call "
+                    "self._accumulate_rewards() at the end of step()."
+                )
+
+    def _pay(self, agent: Hashable, total: Any, rewards: dict[Hashable, Any]) -> None:
+        rewards[agent] = rewards.get(agent, 0) + total - self._paid.get(agent, 0)
+        self._paid[agent] = copy.copy(total)
+
+    def _look(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+        """Take what `last()` has for the agent whose turn it is."""
+        env, agent = self.env, self.env.agent_selection
+        if not self.traits.last_works:
+            observation = observations[agent] if agent in observations else env.observe(agent)
+        else:
+            try:
+                observation, reward, *_ = env.last()
+            except (AttributeError, NotImplementedError):
+                self.found["last_works"] = False  # as with an old environment on a new base class
+                raise
+            if self.traits.accumulates_rewards:
+                self._pay(agent, reward, rewards)
+        observations.setdefault(agent, observation)
+
+    def _look_at_finished(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+        """Nothing promises that a finished agent can be observed."""
+        agent = self.env.agent_selection
+        with contextlib.suppress(Exception):
+            self._look(observations, rewards)
+            observations[agent] = copy.deepcopy(observations[agent])
+
+    def _take_last_turns(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+        """Each finished agent has a last turn. Many environments cannot take it, as their authors' loops just stop."""
+        env = self.env
+        with contextlib.suppress(Exception):
+            while (agent := env.agent_selection) in env.agents:
+                self._look_at_finished(observations, rewards)
+                if self.observes_waiting:
+                    break
+                env.step(None)
+                if agent in env.agents:
+                    break
+
+
+class CycleGame(TurnGame):
+    """One step is a turn of every agent, for a game whose metadata says `is_parallelizable`.
+
+    That is often copied from a template, so a trial checks that nobody's view changes before its own turn has come.
+    """
+
+    kind = "PettingZoo AEC, with simultaneous moves"
+    _shown: Outcome
+
+    @property
+    def turn_based(self) -> bool:
+        return False
+
+    @property
+    def observes_waiting(self) -> bool:
+        return False
+
+    def reset(self, seed: int) -> Outcome:
+        return self._for_all(super().reset(seed))
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        waiting, outcome = dict(actions), self._shown
+        totals: dict[Hashable, Any] = {}
+        endings: tuple[dict[Hashable, Any], dict[Hashable, Any]] = ({}, {})
+        while outcome.agents and (mover := self.env.agent_selection) in waiting:
+            if self._verifies and not _is_same_view(outcome, self._shown, mover):
+                self.found["takes_turns"] = True
+            outcome = super().step({mover: waiting.pop(mover)})
+            totals |= {agent: totals.get(agent, 0) + reward for agent, reward in outcome.rewards.items()}
+            for merged, flags in zip(endings, (outcome.terminations, outcome.truncations), strict=True):
+                merged |= flags
+        if waiting and self._verifies:
+            self.found["takes_turns"] = True
+        return self._for_all(outcome._replace(rewards=totals, terminations=endings[0], truncations=endings[1]))
+
+    @property
+    def _verifies(self) -> bool:
+        return self.is_on_trial and not self.traits.observe_waiting
+
+    def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
+        return outcome._replace(agents=playing)
+
+    def _for_all(self, outcome: Outcome) -> Outcome:
+        observations = copy.deepcopy(dict(outcome.observations))
+        try:
+            for agent in outcome.agents:
+                if agent not in observations:
+                    observations[agent] = copy.deepcopy(self.env.observe(agent))
+        except Exception:
+            self.found["takes_turns"] = True
+            raise
+        masks = [find_mask(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents]
+        if self._verifies and any(isinstance(mask, np.ndarray) and not mask.any() for mask in masks):
+            self.found["takes_turns"] = True
+        infos = {a: copy.copy(info) for a, info in outcome.infos.items()} if self._verifies else outcome.infos
+        self._shown = outcome._replace(observations=observations, infos=infos, movers=outcome.agents)
+        return self._shown
+
+
+def _is_same_view(first: Outcome, second: Outcome, agent: Hashable) -> bool:
+    views = [(o.observations[agent], find_mask(o.observations[agent], o.infos.get(agent))) for o in (first, second)]
+    try:
+        np.testing.assert_equal(views[0], views[1])
+    except (AssertionError, ValueError):
+        return False
+    return True

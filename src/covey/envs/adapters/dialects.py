@@ -1,0 +1,112 @@
+"""Telling the kinds of hosted environment apart by what they have, and not by what they inherit from."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.core.vector_env import VectorEnv
+from covey.envs.adapters.aec import aec_game
+from covey.envs.adapters.dicts import DictGame, is_id_list
+from covey.envs.adapters.game import Game, Traits
+from covey.envs.adapters.keep_dead import KeepDead
+from covey.envs.adapters.lists import ListGame, count_by_spaces, space_list, split_reset
+from covey.envs.adapters.openspiel import OpenSpielGame
+from covey.envs.adapters.pymarl import PyMARLGame
+from covey.envs.adapters.vector import OneOfVector
+
+_COUNT_NAMES = ("n_agents", "num_agents", "agent_num", "n")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How every instance of an environment is played."""
+
+    adapter: Callable[[Any, Traits], Game]
+    traits: Traits
+    keep_dead: bool = False
+
+    def open(self, env: Any, is_on_trial: bool = False) -> Game:
+        game = self.adapter(env, self.traits)
+        game.is_on_trial = is_on_trial
+        return KeepDead(game) if self.keep_dead else game
+
+    def with_traits(self, **traits: Any) -> Self:
+        return dataclasses.replace(self, traits=dataclasses.replace(self.traits, **traits))
+
+
+def recognise(env: Any) -> Dialect:
+    """Where the spaces do not tell, the environment is reset once, and may be stepped once."""
+    if isinstance(env, VectorEnv):
+        return Dialect(OneOfVector, Traits())
+    if _has(env, "new_initial_state"):
+        return Dialect(OpenSpielGame, Traits())
+    if not _has(env, "reset", "step"):
+        raise InputError(
+            f"The factory returned {env!r:.60}, which has no reset() and step(). It must return an environment of one "
+            "of the kinds in docs/environments.md."
+        )
+    if _has(env, "observe", "last"):
+        return Dialect(aec_game, Traits())
+    action_space = getattr(env, "action_space", None)
+    if count_by_spaces(env):
+        return Dialect(ListGame, Traits())
+    is_by_agent = callable(action_space) or isinstance(action_space, dict) or getattr(env, "action_spaces", None)
+    if not is_by_agent and _has(env, "get_obs") and (_has(env, "get_env_info") or _has(env, "get_total_actions")):
+        return Dialect(PyMARLGame, Traits())
+    if is_by_agent or (action_space is None and _has(env, "get_action_space")):
+        return Dialect(DictGame, Traits())
+    if not hasattr(action_space, "sample"):
+        raise InputError(
+            "The environment does not say what its actions are. Give it an action_space: a list with a Gymnasium "
+            "space for each agent if step() takes a list, or a method action_space(agent) if it takes a dict."
+        )
+    return _by_first_observation(env)
+
+
+def _by_first_observation(env: Any) -> Dialect:
+    """With one action space, there may be one agent, or several that share it, or an entry for each."""
+    observation = split_reset(ListGame(env, Traits()).reset_env(0))[0]
+    if isinstance(observation, Mapping) and _has_agents_for_keys(env, observation):
+        return Dialect(DictGame, Traits())
+    return Dialect(ListGame, Traits(agent_count=_count_by_values(env, observation)))
+
+
+def _has_agents_for_keys(env: Any, observation: Mapping[Any, Any]) -> bool:
+    for name in ("possible_agents", "agents", "_agent_ids"):
+        if is_id_list(ids := getattr(env, name, None)) and any(agent in observation for agent in ids or ()):
+            return True
+    seen, done = (getattr(getattr(env, name, None), "spaces", None) for name in ("observation_space", "action_space"))
+    if not isinstance(seen, Mapping):
+        return "observation" not in observation
+    if not any(key in seen for key in observation):
+        return True
+    if not isinstance(done, Mapping) or not all(key in done for key in observation):
+        return False
+    # One agent may have the same keys in both of its spaces, so it is the rewards that tell.
+    with contextlib.suppress(Exception):
+        return isinstance(env.step({key: done[key].sample() for key in observation})[1], Mapping)
+    return True
+
+
+def _count_by_values(env: Any, observation: Any) -> int:
+    """The number of agents that share the spaces and get a list of observations, or 0 if there is just one agent."""
+    space = getattr(env, "observation_space", None)
+    if not isinstance(observation, list | tuple | np.ndarray) or space_list(space) is not None:
+        return 0
+    shape = getattr(space, "shape", None)
+    with contextlib.suppress(ValueError):  # the entries may have unlike shapes
+        if not np.ndim(observation) or np.shape(observation) == shape:
+            return 0
+    agents, count = getattr(getattr(env, "unwrapped", env), "agents", None), len(observation)
+    counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in _COUNT_NAMES]
+    is_counted = count in [len(agents) if isinstance(agents, list | tuple) else None, *counts]
+    return count if is_counted or (count > 1 and shape and np.shape(observation[0]) == shape) else 0
+
+
+def _has(env: Any, *methods: str) -> bool:
+    return all(callable(getattr(env, name, None)) for name in methods)

@@ -1,0 +1,165 @@
+"""The one interface behind which every kind of hosted environment is played."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.descriptions import Space
+from covey.envs.spaces.naming import agent_name
+
+ByAgent = Mapping[Any, Any]
+EVERYBODY = "__all__"  # the key of a flag that ends the episode
+
+# Where a step gives one flag for both kinds of ending, these entries of the info mark a time limit.
+_TIME_LIMIT_KEYS = ("TimeLimit.truncated", "episode_limit", "bad_transition")
+
+
+class Outcome(NamedTuple):
+    observations: ByAgent
+    rewards: ByAgent
+    terminations: ByAgent
+    truncations: ByAgent
+    infos: ByAgent
+    agents: list[Hashable]  # those that the environment still lists
+    movers: list[Hashable]  # those whose actions it wants next
+
+    def is_terminated(self, agent: Hashable) -> bool:
+        return bool(self.terminations.get(agent) or self.terminations.get(EVERYBODY))
+
+    def is_truncated(self, agent: Hashable) -> bool:
+        return bool(self.truncations.get(agent) or self.truncations.get(EVERYBODY))
+
+    def has_ended(self, agent: Hashable) -> bool:
+        return self.is_terminated(agent) or self.is_truncated(agent)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What only playing an environment shows. A trial finds them once, and every instance is then played by them."""
+
+    agent_count: int = 0  # of an environment that has one space for all, and gives lists
+    unlisted_agents: tuple[Hashable, ...] = ()  # those that appeared without having been declared
+    observed_spaces: tuple[tuple[str, Space], ...] = ()  # by agent, where the values do not follow the declared space
+    takes_turns: bool = False  # though its interface, or its metadata, is that of simultaneous moves
+    respawns: bool = False  # an agent plays on after its termination flag
+    last_works: bool = True  # AEC's last()
+    accumulates_rewards: bool = True  # for AEC's last()
+    observe_waiting: bool = False  # this one is the user's choice
+
+
+class Game(ABC):
+    """An environment in one dialect. While it is on trial, it notes in `found` the traits that it turns out to have."""
+
+    kind: str
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        self.env, self.traits = env, traits
+        self.found: dict[str, Any] = {}
+        self.is_on_trial = False
+        self.takes_seed = True
+
+    @property
+    def turn_based(self) -> bool:
+        return False
+
+    @property
+    def observes_waiting(self) -> bool:
+        """Whether an agent that is present but not to act still gets an observation."""
+        return True
+
+    @property
+    def innermost(self) -> "Game":
+        """The game inside any wrappers."""
+        return self
+
+    @abstractmethod
+    def reset(self, seed: int) -> Outcome: ...
+
+    @abstractmethod
+    def step(self, actions: dict[Hashable, Any]) -> Outcome: ...
+
+    @abstractmethod
+    def possible_agents(self) -> list[Hashable]:
+        """Every agent that can appear. Call it only after a reset."""
+
+    @abstractmethod
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        """The agent's observation and action spaces. The first is None if the environment declares none."""
+
+    def spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        """The spaces by which the agent is played."""
+        observation, action = self.declared_spaces(agent)
+        return dict(self.traits.observed_spaces).get(agent_name(agent) or "", observation), action
+
+    def state(self) -> Any:
+        return self.env.state()
+
+    def reset_env(self, seed: int) -> Any:
+        """Call reset() with the seed or, in the older manner, call seed() first if there is one."""
+        if self.takes_seed:
+            try:
+                return self.env.reset(seed=seed)
+            except TypeError as error:
+                if "unexpected keyword argument 'seed'" not in str(error):
+                    raise
+                self.takes_seed = False
+        # Gym's own seed() only warns, other base classes leave it unimplemented, and SMAC's takes no argument.
+        with contextlib.suppress(AttributeError, NotImplementedError, TypeError):
+            if self.env.seed.__qualname__ != "Env.seed" or self.env.seed.__module__ != "gym.core":
+                self.env.seed(seed)
+        return self.env.reset()
+
+
+class GameWrapper(Game):
+    """A game that passes everything on to another."""
+
+    def __init__(self, game: Game) -> None:
+        super().__init__(game.env, game.traits)
+        self.game, self.found = game, game.found
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.game.kind
+
+    @property
+    def turn_based(self) -> bool:
+        return self.game.turn_based
+
+    @property
+    def observes_waiting(self) -> bool:
+        return self.game.observes_waiting
+
+    @property
+    def innermost(self) -> Game:
+        return self.game.innermost
+
+    def possible_agents(self) -> list[Hashable]:
+        return self.game.possible_agents()
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        return self.game.declared_spaces(agent)
+
+    def state(self) -> Any:
+        return self.game.state()
+
+
+def marks_time_limit(info: Any) -> bool:
+    return isinstance(info, Mapping) and any(bool(info.get(key)) for key in _TIME_LIMIT_KEYS)
+
+
+def find_method(env: Any, name: str) -> Any:
+    """A method of the environment or of the one inside its wrappers, or None."""
+    method = getattr(env, name, None) or getattr(getattr(env, "unwrapped", None), name, None)
+    return method if callable(method) else None
+
+
+def wrong_result(method: str, expected: str, result: Any) -> ContractError:
+    got = f"{len(result)} values" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
+    return ContractError(f"{method}(): expected {expected}, got {got}")
+
+
+def numbered_agents(count: int) -> list[Hashable]:
+    return [f"agent_{i}" for i in range(count)]

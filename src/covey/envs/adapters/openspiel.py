@@ -1,0 +1,93 @@
+"""OpenSpiel's games, with their chance moves drawn from the episode's seed."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from covey.core.errors import InputError, import_extra, unknown
+from covey.envs.adapters.game import Game, Outcome, Traits
+from covey.envs.spaces.descriptions import MASK_KEY
+
+
+def make(name: str, /, **parameters: Any) -> Any:
+    """`name` may have the parameters in it, as in leduc_poker(players=3)."""
+    pyspiel = import_extra("pyspiel", "openspiel")
+    games = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    if (short_name := name.partition("(")[0]) not in games:
+        raise unknown("OpenSpiel game", short_name, games)
+    for key in parameters.keys() - games[short_name].parameter_specification.keys():
+        raise unknown(f"parameter of {short_name}", key, games[short_name].parameter_specification)
+    written = pyspiel.game_parameters_from_string(name)
+    written.pop("name")
+    return pyspiel.load_game(short_name, written | parameters)
+
+
+class OpenSpielGame(Game):
+    """A player sees its information state where the game has a tensor for that, and otherwise its observation."""
+
+    kind = "OpenSpiel"
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        about = env.get_type()
+        self._has_information_state = about.provides_information_state_tensor
+        if not self._has_information_state and not about.provides_observation_tensor:
+            raise InputError(f"OpenSpiel has no tensor for what a player of {about.short_name} sees. Choose another.")
+        if about.dynamics.name == "MEAN_FIELD":
+            raise InputError(f"{about.short_name} is a mean-field game, which has no players to step. Choose another.")
+        self._is_sequential: bool = about.dynamics.name == "SEQUENTIAL"
+        self._players: list[Hashable] = [f"player_{i}" for i in range(env.num_players())]
+
+    @property
+    def turn_based(self) -> bool:
+        return self._is_sequential
+
+    @property
+    def observes_waiting(self) -> bool:
+        return self.traits.observe_waiting or not self._is_sequential
+
+    def reset(self, seed: int) -> Outcome:
+        self._generator, self._state = np.random.default_rng(seed), self.env.new_initial_state()
+        self._returns = np.zeros(len(self._players))
+        return self._until_next_turn()
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        if self._state.is_simultaneous_node():
+            self._state.apply_actions([actions.get(player, 0) for player in self._players])
+        else:
+            self._state.apply_action(actions[self._players[self._state.current_player()]])
+        return self._until_next_turn()
+
+    def possible_agents(self) -> list[Hashable]:
+        return self._players
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        game = self.env
+        size = game.information_state_tensor_size() if self._has_information_state else game.observation_tensor_size()
+        return Box(-np.inf, np.inf, (size,), np.float32), Discrete(game.num_distinct_actions())
+
+    def state(self) -> Any:
+        raise NotImplementedError
+
+    def _until_next_turn(self) -> Outcome:
+        state, players = self._state, self._players
+        while state.is_chance_node():
+            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(outcomes[self._generator.choice(len(outcomes), p=np.divide(chances, sum(chances)))])
+        before, self._returns = self._returns, np.array(state.returns())
+        rewards = dict(zip(players, self._returns - before, strict=True))
+        if state.is_terminal():
+            return Outcome({}, rewards, dict.fromkeys(players, True), {}, {}, [], [])
+        numbers = range(len(players))
+        moving = [i for i in numbers if state.legal_actions(i)]
+        observed = numbers if self.observes_waiting else moving
+        observations = {players[i]: self._observation(i) for i in observed}
+        return Outcome(observations, rewards, {}, {}, {}, players, [players[i] for i in moving])
+
+    def _observation(self, player: int) -> dict[str, Any]:
+        state, mask = self._state, np.zeros(self.env.num_distinct_actions(), bool)
+        mask[state.legal_actions(player)] = True
+        tensor = state.information_state_tensor if self._has_information_state else state.observation_tensor
+        return {"observation": np.array(tensor(player), np.float32), MASK_KEY: mask}

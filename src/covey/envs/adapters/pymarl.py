@@ -1,0 +1,90 @@
+"""The interface of PyMARL and SMAC, in which methods give the observations, the state and the legal actions."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from covey.core.errors import InputError
+from covey.envs.adapters.game import Game, Outcome, find_method, marks_time_limit, numbered_agents, wrong_result
+from covey.envs.adapters.lists import one_each
+from covey.envs.spaces.descriptions import MASK_KEY
+
+_STEP_VALUES = "3 values (reward, terminated, info), or 5 (observations, reward, terminated, truncated, info)"
+
+
+class PyMARLGame(Game):
+    """The agents are `agent_0` and so on. An ending is a time limit if the info says `episode_limit`, as in PyMARL."""
+
+    kind = "PyMARL or SMAC"
+    _time = 0
+
+    def reset(self, seed: int) -> Outcome:
+        self.reset_env(seed)
+        self._time = 0
+        return self._outcome({}, {}, {}, {})
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        result = self.env.step([actions[agent] for agent in self._agents])
+        self._time += 1
+        if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
+            raise wrong_result("step", _STEP_VALUES, result)
+        reward, *flags, info = result if len(result) == 3 else result[1:]
+        ended, info = all(one_each("terminated", flags[0], self._agents).values()), info or {}
+        truncated = bool(flags[1]) if len(flags) == 2 else ended and marks_time_limit(info)
+        terminated = ended and not marks_time_limit(info)
+        truncated |= 0 < self._sizes.get("episode_limit", 0) <= self._time
+        rewards = one_each("reward", reward, self._agents)
+        terminations, truncations = dict.fromkeys(self._agents, terminated), dict.fromkeys(self._agents, truncated)
+        return self._outcome(rewards, terminations, truncations, info)
+
+    def possible_agents(self) -> list[Hashable]:
+        return self._agents
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        """The size of the observations is taken from their values."""
+        return None, Discrete(self._sizes["n_actions"])
+
+    def state(self) -> Any:
+        if (get_state := find_method(self.env, "get_state")) is None:
+            raise NotImplementedError
+        return get_state()
+
+    @cached_property
+    def _sizes(self) -> Mapping[str, Any]:
+        """Some environments know these only after a reset."""
+        env = self.env
+        sizes = {name: getattr(env, name, None) for name in ("n_agents", "n_actions", "episode_limit")}
+        if get_env_info := find_method(env, "get_env_info"):
+            sizes |= get_env_info()
+        elif get_total_actions := find_method(env, "get_total_actions"):
+            sizes["n_actions"] = get_total_actions()
+        sizes = {name: size for name, size in sizes.items() if size is not None}
+        if missing := {"n_agents", "n_actions"} - sizes.keys():
+            raise InputError(f"This looks like a PyMARL environment, but get_env_info() gives no {min(missing)!r}.")
+        return sizes
+
+    @cached_property
+    def _agents(self) -> list[Hashable]:
+        return numbered_agents(self._sizes["n_agents"])
+
+    def _outcome(self, rewards: Any, terminations: Any, truncations: Any, info: Any) -> Outcome:
+        agents, info = self._agents, info if isinstance(info, Mapping) else {}
+        if any(terminations.values()):  # nothing promises observations after the end
+            return Outcome({}, rewards, terminations, truncations, dict.fromkeys(agents, info), agents, agents)
+        observations = dict(zip(agents, self.env.get_obs(), strict=False))
+        infos = {agent: {**info, MASK_KEY: mask} for agent, mask in zip(agents, self._masks(), strict=False)}
+        return Outcome(observations, rewards, terminations, truncations, infos, agents, agents)
+
+    def _masks(self) -> Any:
+        """An environment may have either method, and inherit the other as a stub."""
+        for name in ("get_avail_actions", "get_avail_agent_actions"):
+            if method := find_method(self.env, name):
+                try:
+                    masks = method() if name == "get_avail_actions" else list(map(method, range(len(self._agents))))
+                except NotImplementedError:
+                    continue
+                if masks is not None:
+                    return masks
+        return [None] * len(self._agents)

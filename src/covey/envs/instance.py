@@ -1,0 +1,218 @@
+"""One live hosted environment, and how its steps become rows."""
+
+import contextlib
+import math
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.core.specs import LONGEST_EPISODE
+from covey.envs.adapters.game import Game, Outcome
+from covey.envs.hosted import HostedEnv, seed_global_random, warn_of_cut
+from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
+from covey.envs.spaces.mapping import Slot
+from covey.envs.spaces.naming import agent_names
+
+
+class Instance:
+    """One live environment, which writes each step into its `row`, and each agent's shaping reward into `shaping`."""
+
+    def __init__(self, env: HostedEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
+        self.game, self.seed, self.time = game, 0, 0
+        self._env, self._row, self._shaping = env, row, shaping if env.shaping else None
+        self._named_slots = env.adapter.slots(row)
+        self._slots: dict[Hashable, Slot] = {}
+        self._state = None
+        if env.spec.state and env.state_space:
+            self._state = ObservationCodec(env.state_space, env.adapter.image_size, "state()")
+        self._steady = False  # all who are listed act, and nobody has just left
+        self._playing: set[Hashable] = set()
+        self._shown: set[Hashable] = set()  # those whose slots hold an observation
+        self._have_moved: set[Hashable] = set()  # those who have been asked to act in this episode
+
+    def reset(self, seed: int) -> None:
+        self.seed, self.time = seed, 0
+        self._seed_globals()
+        self.outcome = self.game.reset(seed)
+        if not self._slots or not self._slots.keys() >= set(self.outcome.agents):
+            names = agent_names(self.game.possible_agents()).items()
+            self._slots = {agent: self._named_slots[name] for agent, name in names if name in self._named_slots}
+        if not self.outcome.agents:
+            raise ContractError("agents: expected at least one after reset(), got none")
+        for slot in self._named_slots.values():
+            slot.clear()
+        self._playing, self._shown, self._have_moved = set(), set(), set()
+        for value in self._row.metrics.values():
+            value[...] = np.nan
+        self._write()
+        self._write_shaping(())
+
+    def step(self, discrete: Any, continuous: NDArray[np.float32]) -> None:
+        self.time += 1
+        self._seed_globals()
+        actions = {agent: self._slots[agent].decode(discrete, continuous) for agent in self.outcome.movers}
+        listed, self.outcome = self.outcome.agents, self.game.step(actions)
+        if self._is_uneventful(listed):
+            self._row.first[...] = False
+            self._write_agents(listed, listed)
+        else:
+            self._write()
+        self._write_shaping(actions)
+
+    def require_finite(self) -> None:
+        for slot in self._named_slots.values():
+            slot.require_finite()
+            if not math.isfinite(reward := self._row.reward[slot.index]):
+                raise mismatch(f"agent {slot.name!r}, reward", (), "a finite number", reward)
+        if self._state:
+            self._state.require_finite(*self._row.state)
+
+    @property
+    def place(self) -> str:
+        return f"at step {self.time} of the episode with seed {self.seed}"
+
+    def _seed_globals(self) -> None:
+        # Seeded anew on every call, so that environments in one process cannot draw each other's numbers.
+        if self._env.uses_global_random:
+            seed_global_random(self.seed * 1_000_003 + self.time)
+
+    def _is_uneventful(self, listed: list[Hashable]) -> bool:
+        """Whether all who were there act on, as on most steps. Who is where then need not be worked out again."""
+        outcome = self.outcome
+        return (
+            self._steady
+            and outcome.agents == listed == outcome.movers
+            and self.time < (self._env.time_limit or LONGEST_EPISODE)
+            and not any(outcome.terminations.values())
+            and not any(outcome.truncations.values())
+        )
+
+    def _write(self) -> None:
+        row, outcome = self._row, self.outcome
+        terminated, truncated = self._endings()
+        playing = {agent for agent in outcome.agents if not outcome.has_ended(agent)}
+        if self.time >= (self._env.time_limit or LONGEST_EPISODE):
+            if not self._env.time_limit:
+                warn_of_cut(LONGEST_EPISODE)
+            if not playing and not truncated:  # the environment's own limit, reported as a termination
+                terminated, truncated = set(), terminated
+            playing, truncated = set(), truncated | (playing & self._playing)
+        alive, movers = playing | truncated, playing.intersection(outcome.movers)
+
+        row.reward[:] = row.alive[:] = row.acting[:] = row.terminated[:] = 0
+        for agent in terminated:
+            row.reward[self._slot(agent).index], row.terminated[self._slot(agent).index] = _reward(outcome, agent), True
+        # One that is cut off is shown as if it were to act, so that its value can be bootstrapped.
+        if self._env.spec.observes_waiting:
+            acting = alive.intersection(outcome.movers) if self.game.turn_based else alive
+            shown = alive
+        else:
+            acting = shown = movers | {agent for agent in truncated if outcome.observations.get(agent) is not None}
+        for agent in alive:
+            slot = self._slot(agent)
+            row.alive[slot.index], row.acting[slot.index] = True, agent in acting
+            if agent not in shown:
+                slot.wait()
+                row.reward[slot.index] = _reward(outcome, agent)
+        for agent in self._shown - alive:
+            self._slots[agent].clear()
+        self._playing, self._shown = playing, alive
+        is_simultaneous = not self.game.turn_based and len(movers) == len(playing) == len(outcome.agents)
+        self._steady = is_simultaneous and not (terminated or truncated)
+        row.first[...], row.last[...], row.terminal[...] = self.time == 0, not playing, not alive
+        self._write_agents(shown, movers, newcomers=movers - self._have_moved)
+        self._have_moved |= movers
+
+    def _write_agents(
+        self, alive: Collection[Hashable], movers: Collection[Hashable], newcomers: Collection[Hashable] = ()
+    ) -> None:
+        outcome, rewards = self.outcome, self._row.reward
+        for agent in alive:
+            slot, moves = self._slots[agent], movers is alive or agent in movers
+            rewards[slot.index] = _reward(outcome, agent)
+            if (observation := outcome.observations.get(agent)) is not None:
+                slot.write(observation, outcome.infos.get(agent), moves)
+            elif agent in newcomers and agent in outcome.observations:  # nothing has happened yet for it to see
+                slot.write(None, outcome.infos.get(agent), moves)
+            elif moves:
+                raise mismatch(f"agent {agent!r}, observation", (), "one for every agent that is to act", "none")
+        if self._state:
+            self._write_state(self._state, over=not self._playing)
+        if self._env.info:
+            self._write_metrics()
+
+    def _endings(self) -> tuple[set[Hashable], set[Hashable]]:
+        """Who was terminated, and who truncated. Termination wins, and covers an agent that left without a word."""
+        outcome, terminated, truncated = self.outcome, set(), set()
+        listed = set(outcome.agents)
+        for agent in self._playing:
+            if outcome.is_truncated(agent) and not outcome.terminations.get(agent):
+                truncated.add(agent)
+            elif outcome.is_terminated(agent) or agent not in listed:
+                terminated.add(agent)
+        return terminated, truncated
+
+    def _slot(self, agent: Hashable) -> Slot:
+        if agent not in self._slots:
+            known = f"one of possible_agents {list(self._slots)!r:.200}"
+            raise ContractError(f"agents: expected {known}, got {agent!r}. List every agent that can appear there")
+        return self._slots[agent]
+
+    def _write_state(self, codec: ObservationCodec, over: bool) -> None:
+        if self._row.terminal:
+            return
+        arrays = (self._row.state.vector, *self._row.state.images)
+        before = [array.copy() for array in arrays if over]
+        try:
+            codec.encode(self.game.state(), *self._row.state)
+            if over:
+                codec.require_finite(*self._row.state)
+        except Exception as error:
+            if not over:
+                error.add_note("To train on the joined observations in place of state(), use --no-state.")
+                raise
+            for array, earlier in zip(arrays, before, strict=True):
+                array[...] = earlier  # nothing promises a state after the last step
+
+    def _write_shaping(self, moved: Collection[Hashable]) -> None:
+        """Only those who have just moved are paid, because a waiting player's info stays as it was."""
+        if self._shaping is not None:
+            self._shaping[:] = 0
+            for agent in moved:
+                reward = _shaping_reward(self.outcome, self._env.shaping, agent, list(self._slots))
+                self._shaping[self._slots[agent].index] = reward
+
+    def _write_metrics(self) -> None:
+        for entry, total in zip(self._env.info, self._row.metrics.values(), strict=True):
+            key, infos = entry.removesuffix(":sum"), self.outcome.infos
+            values = [info[key] for info in (infos, *infos.values()) if isinstance(info, Mapping) and key in info]
+            if values:
+                try:
+                    value = np.mean(np.asarray(values, float))
+                except (TypeError, ValueError):
+                    raise mismatch("info", (key,), "a number", f"{values[0]!r:.60}") from None
+                total[...] = value + (np.nan_to_num(total) if key != entry else 0)
+
+
+def _shaping_reward(outcome: Outcome, key: str, agent: Hashable, everybody: list[Hashable]) -> float:
+    """The entry is in the agent's own info, or in the common one. It is a number, or has one for each agent."""
+    own = outcome.infos.get(agent)
+    value = own[key] if isinstance(own, Mapping) and key in own else outcome.infos.get(key, 0.0)
+    with contextlib.suppress(LookupError, TypeError, ValueError):
+        if isinstance(value, Mapping):
+            value = value[agent]
+        elif np.size(value) == len(everybody):
+            value = np.ravel(value)[everybody.index(agent)]
+        if math.isfinite(reward := float(np.asarray(value).item())):
+            return reward
+    raise mismatch("info", (key,), "a finite number, or one for each agent", f"{value!r:.60}")
+
+
+def _reward(outcome: Outcome, agent: Hashable) -> float:
+    reward = outcome.rewards.get(agent, 0.0)
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise mismatch(f"agent {agent!r}, reward", (), "one number", f"{reward!r:.60}") from None
