@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 test-ci: $(VENV)/.dev
 	$(PYTEST) -m "ci and not slow"
 
-test-all: $(VENV)/.dev
+test-all: $(VENV)/.outside
 	$(PYTEST)
 
 lint: $(VENV)/.dev
@@ -42,9 +42,10 @@ reproduce: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/peers/race.py
 
-# Needs uv.
+# Needs uv. VMAS is left out, since it brings PyTorch.
+EXTRAS := jaxmarl jumanji onnx openspiel pgx ray tensorboard tune video wandb
 lock:
-	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 --no-header --no-annotate \
+	uv pip compile pyproject.toml $(addprefix --extra=,$(EXTRAS)) --group dev --universal --python-version 3.11 --no-header --no-annotate \
 		--quiet --output-file requirements-dev.txt
 
 $(BIN)/python:
@@ -53,6 +54,11 @@ $(BIN)/python:
 
 $(VENV)/.covey: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
+	@touch $@
+
+$(VENV)/.outside: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --group outside
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python

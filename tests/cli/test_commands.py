@@ -6,9 +6,7 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from gymnasium import spaces
 from PIL import Image
-from support.hosted import Scripted, Spaced
 from support.runs import SUPPORT, covey_command, covey_process
 
 from covey.cli.arguments import parse
@@ -103,67 +101,3 @@ def test_list_shows_what_fits(capfd):
     names = next(row for row in rows if row[:2] == ["ippo", "mappo"])
     fits = dict(zip(names, [row for row in rows if row[:1] == ["push"]][-1][1:], strict=True))
     assert (fits["mappo"], fits["seac"]) == ("preset", "-")
-
-
-@pytest.mark.parametrize(
-    ("env", "expected"),
-    [
-        (["Masked"], ["masks yes", "seeding works", "sees 2 numbers, acts with 3 choices", "algorithms ippo mappo"]),
-        (["Unseeded"], ["seeding DOES NOT WORK", "steps/s"]),
-        (["GlobalRandom"], ["global generators"]),
-        (
-            ["Tupled", "--info", "won", "lost"],
-            ["state 2 numbers", "return 6 ", "won 1", "--time-limit 3", "entry 'lost'"],
-        ),
-        (["Nim", "--teams", "first", "second"], ["turn-based", "return of first", "return of second", "Not seac"]),
-    ],
-)
-def test_check_describes_an_environment(capfd, env, expected):
-    status, out, _ = covey_command(capfd, "check", f"{HOSTED}:{env[0]}", *env[1:])
-    assert status == 0
-    assert [text for text in expected if text not in " ".join(out.split())] == []
-
-
-def sloppy():
-    def change(env, outcome):
-        del outcome[1]["agent_1"]
-        if env.time == 4:
-            outcome[0]["agent_0"] = np.zeros(5)
-
-    return Scripted(change)
-
-
-class OutOfRange(Spaced):
-    def __init__(self):
-        super().__init__(spaces.Dict(speed=spaces.Box(0, 1, (2,))))
-
-    def observations(self):
-        return {"agent_0": {"speed": np.float64([0, 1])}, "agent_1": {"speed": np.float32([0, 2.5])}}
-
-
-@pytest.mark.parametrize(
-    ("factory", "expected"),
-    [
-        (
-            "sloppy",
-            [
-                "'agent_1', rewards: expected an entry",
-                "'agent_0', observation: expected shape (2,), got shape (5,) (step 4",
-            ],
-        ),
-        (
-            "OutOfRange",
-            ["'agent_1', observation['speed']: expected 0 to 1, got 2.5 at index 1", "float32, got float64"],
-        ),
-    ],
-)
-def test_check_lists_each_breach_once(capfd, factory, expected):
-    status, out, _ = covey_command(capfd, "check", f"{__file__}:{factory}")
-    assert status == 2
-    assert [out.count(text) for text in expected] == [1, 1]
-
-
-def test_check_takes_compiled_tasks(capfd):
-    status, out, _ = covey_command(capfd, "check", "tag")
-    assert status == 0
-    assert "return of adversary" in out

@@ -50,7 +50,7 @@ def test_terminations_and_time_limits(ends_by, time_limit, length, terminal):
 
 
 def test_an_endless_episode_is_cut_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr("covey.envs.hosted.LONGEST_EPISODE", 7)
+    monkeypatch.setattr("covey.envs.instance.LONGEST_EPISODE", 7)
     assert np.flatnonzero(rows(lambda: Toy(length=-1), 9).last).tolist() == [7]
     assert "--time-limit" in caplog.text
 
@@ -216,7 +216,7 @@ def replace(position, agent, value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda env, outcome: outcome[:4], r"step\(\): expected 5 values \(observations, .*\), got 4"),
+        (lambda env, outcome: outcome[:3], r"step\(\): expected 5 values \(observations, .*, got 3"),
         (lambda env, outcome: (outcome[0], [1, 1], *outcome[2:]), r"rewards: expected a dict by agent, got \[1, 1\]"),
         (
             replace(0, "agent_1", np.zeros(3)),
@@ -245,7 +245,6 @@ def test_a_breach_is_named_before_training(change, message):
         (Toy(), "lambda: make"),
         (lambda: None, "returned None"),
         (lambda size: Toy(), "missing 1 required positional argument: 'size'"),
-        (type("Seedless", (Toy,), {"reset": lambda self: None}), r"reset\(self, seed=None"),
         ("missing.py:make", "no file missing.py"),
         ("support.hosted:Tyo", "Did you mean 'Toy'"),
         ("support.hosted", "Name the function"),

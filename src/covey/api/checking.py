@@ -15,6 +15,7 @@ from covey.config.teams import advice_for_opponents, opposed_sides
 from covey.core.errors import InputError, RunError, first_few
 from covey.core.specs import LONGEST_EPISODE
 from covey.envs.adapters.game import Game
+from covey.envs.adapters.openspiel import OpenSpielGame
 from covey.envs.hosted import HostedEnv, close_game, keeping_global_random
 from covey.envs.inspection import Inspector
 from covey.envs.play_record import PlayRecord
@@ -31,7 +32,7 @@ _SECONDS_LOOKING, _SECONDS_PLAYING, _SECONDS_SEEDING = 6.0, 10.0, 6.0  # at most
 _SLOW_STEP = 1e-3  # seconds, from which workers are advised
 _USUAL_TIME_LIMIT = 100
 _NO_REWARD = (
-    "Nobody was paid in random play. If rewards are that rare, see --shaping; if not, check how they are given."
+    "Nobody earned anything in random play. If rewards are that rare, see --shaping. If not, check how they are given."
 )
 
 
@@ -143,7 +144,8 @@ def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: i
         played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
         metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
         findings.random_play = Evaluation.of(env.spec, played, metrics, sampled=True)
-        findings.notes += _time_limit_notes(played.length, np.array(terminal))
+        if not isinstance(game.innermost, OpenSpielGame):  # its games have no time limits
+            findings.notes += _time_limit_notes(played.length, np.array(terminal))
         findings.notes += [f"No info had the entry {name!r}." for name, x in metrics.items() if np.isnan(x).all()]
     elif not env.time_limit:
         findings.notes.append(f"No episode ended in {game.steps:,} steps. If none ever does, set a --time-limit.")

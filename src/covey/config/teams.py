@@ -81,9 +81,10 @@ def opposed_sides(source: EnvSource) -> tuple[str, ...]:
 
 def advice_for_opponents(spec: EnvSpec) -> str:
     teams = ",".join(f"{side.name}=mappo" for side in spec.sides)
+    self_play = "one policy against its past selves with --self-play, or " if len(spec.sides) == 2 else ""
     return (
-        "The rewards cancel, so each side's return is shown apart. Train one policy against its past selves with "
-        f"--self-play, or one for each side, as in {teams}. --teams says who is on which side."
+        f"The rewards cancel, so each side's return is shown apart. Train {self_play}a policy for each side, as in "
+        f"{teams}. --teams says who is on which side."
     )
 
 

@@ -4,8 +4,6 @@ import json
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
-
 from covey.core.errors import InputError
 from covey.envs.adapters.game import Game, GameWrapper, Outcome
 from covey.envs.spaces.codecs import as_array, squeezed

@@ -1,0 +1,95 @@
+"""Environments that depart from their interface in ordinary ways are played as their authors meant."""
+
+import numpy as np
+import pytest
+from support import habits
+from support.algorithms import CASES
+from support.dialects import ROUNDS, Parallel
+from support.rows import rows, source
+from support.runs import covey_command
+
+import covey
+
+SMALL = {case.name: case.small for case in reversed(CASES)}
+
+
+def train(env, algo="mappo", steps=6000, **settings):
+    return covey.train(algo, env, steps=steps, algo_options=SMALL[algo], **{"quiet": True} | settings)
+
+
+@pytest.mark.parametrize("env", [habits.ExtraAxis, habits.Misdeclared, habits.Enums, habits.TooNarrow, habits.Reborn])
+def test_a_habit_changes_nothing_in_the_rows(env):
+    ours, plain = rows(env, 12), rows(Parallel, 12)
+    assert (ours.observations[0].vector == plain.observations[0].vector).all()
+    for name in ("reward", "alive", "acting", "terminated", "last", "terminal"):
+        assert (getattr(ours, name) == getattr(plain, name)).all(), name
+
+
+def test_a_first_observation_of_none_is_zeros():
+    steps = rows(habits.BlankStart, 3)
+    assert steps.observations[0].vector.any((1, 2)).tolist() == [False, True, True]
+    assert steps.acting.all()
+
+
+def test_an_agent_that_sits_out_waits():
+    steps = rows(habits.Resting, ROUNDS + 1)
+    assert steps.alive.all()
+    assert steps.acting[:, 1].tolist() == [True, False, True, False, True]
+    assert not source(habits.Resting).spec.observes_waiting
+
+
+def test_a_reward_after_an_agent_has_left_counts_only_with_keep_dead():
+    assert "--keep-dead" in source(habits.Bequest).probe.notes[0]
+    assert not source(habits.Bequest, keep_dead=True).probe.notes
+    dropped, kept = (rows(habits.Bequest, 50, keep_dead=keep) for keep in (False, True))
+    assert not dropped.reward[:, 0].any()
+    assert kept.reward.any()
+    assert (kept.reward[:, 0] == dropped.reward[:, 1]).all()
+    assert kept.acting[:5, 0].tolist() == [True, False, False, False, False]
+    assert not kept.terminated.any()
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(
+    ("env", "settings", "best"),
+    [
+        pytest.param(habits.Misdeclared, {}, ROUNDS, marks=pytest.mark.slow),
+        pytest.param(habits.Reborn, {}, ROUNDS, marks=pytest.mark.slow),
+        (habits.Resting, {}, 0.75 * ROUNDS),
+        (habits.Bequest, {"keep_dead": True}, ROUNDS),
+    ],
+)
+def test_the_best_return_is_reached(env, settings, best):
+    run = train(env, **settings)
+    assert run.evaluation.mean_return == best
+    assert covey.evaluate(run, env, episodes=4).mean_return == best
+
+
+def test_a_cooperative_relay_is_not_taken_for_a_contest(caplog):
+    run = train(habits.Relay, "qmix", steps=3000)
+    assert [row["reward_correlation"] for row in run.metrics[-3:]] == [0, 0, 0]
+    assert not caplog.text
+
+
+@pytest.mark.ci
+def test_a_zero_sum_game_shows_each_side_and_short_games_are_scored_over_many(capfd):
+    status, out, err = covey_command(capfd, "train", "mappo", "support.habits:Duel", "--steps=6k", "--out=run")
+    assert status == 0
+    assert "--self-play" in err
+    assert [line.split()[2:4] for line in out.splitlines() if "return of" in line] == [["ann_0", "4"], ["ann_1", "-4"]]
+    assert f"Means of {6000 // 10 // (2 * ROUNDS) // 2 * 2} greedy episodes" in out
+    assert list(covey.evaluate("run", episodes=2).teams) == ["ann_0", "ann_1"]
+
+
+def test_rewards_that_cancel_by_chance_are_not_a_zero_sum_game():
+    class Signed(Parallel):
+        episodes = 0
+
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            self.episodes += self.round == 1
+            return observations, dict(zip(rewards, [1, -1 if self.episodes <= 5 else 1], strict=True)), *rest
+
+    assert not source(Signed).is_zero_sum
+    assert source(habits.Duel).is_zero_sum
+    assert np.abs(rows(habits.Duel, 20).reward.sum(1)).max() == 0

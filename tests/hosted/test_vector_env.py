@@ -1,0 +1,108 @@
+"""A batched simulator is stepped in one call, and gives the rows that its single instances would."""
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support.algorithms import CASES
+from support.rows import source
+from support.runs import assert_same_run, stop_at
+
+import covey
+from covey.core import VectorEnv
+from covey.envs.workers.base import REST, STEP
+from covey.envs.workers.pools import LocalPool, open_pool
+
+QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
+
+
+class Counting(VectorEnv):
+    """Each agent names a number that it sees. An episode with an odd seed is terminated early."""
+
+    possible_agents = ("near_0", "far_0", "near_1")
+    calls = 0
+
+    def __init__(self, num_envs):
+        self.seeds, self.times = np.zeros((2, num_envs), int)
+
+    def observation_space(self, agent):
+        return spaces.Dict(number=spaces.Discrete(3), action_mask=spaces.MultiBinary(3))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def numbers(self, agent):
+        return (self.seeds // 2 + self.times**2 + self.possible_agents.index(agent)) % 3
+
+    def observations(self):
+        numbers = {agent: self.numbers(agent) for agent in self.possible_agents}
+        return {a: {"number": n, "action_mask": np.eye(3)[(n + 1) % 3] == 0} for a, n in numbers.items()}
+
+    def reset(self, indices, seeds):
+        self.seeds[indices], self.times[indices] = seeds, 0
+        return self.observations()
+
+    def step(self, actions):
+        Counting.calls += 1
+        rewards = {agent: (actions[agent] == self.numbers(agent)).astype(float) for agent in self.possible_agents}
+        self.times += 1
+        infos = {agent: {"hit": reward, "time": self.times} for agent, reward in rewards.items()}
+        return self.observations(), rewards, (self.seeds % 2 == 1) & (self.times == 2), self.times == 4, infos
+
+    def state(self):
+        return self.times[:, None]
+
+    def render(self):
+        return np.full((16, 16, 3), 40 * self.times[0], np.uint8)
+
+
+@pytest.mark.parametrize("time_limit", [0, 2, 3])
+def test_a_batch_gives_the_rows_of_single_instances(time_limit):
+    env = source(Counting, info=("hit:sum", "time"), shaping="hit", time_limit=time_limit).env
+    batch, singles, generator = open_pool(env, 4, 1, 1), LocalPool(env, 4), np.random.default_rng(0)
+    commands = np.array([2, 3, 4, REST])
+    for time in range(14):
+        discrete = generator.integers(3, size=(4, 3, 1))
+        for pool in (batch, singles):
+            pool.advance(commands, discrete, np.zeros((4, 3, 0), np.float32))
+        ours, theirs = (jax.tree.leaves((p.rows.step._replace(state=None), p.rows.shaping)) for p in (batch, singles))
+        for first, second in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(first, second, rtol=1e-6)
+        going = ~batch.rows.step.terminal
+        assert (batch.rows.step.state.vector[going] == singles.rows.step.state.vector[going]).all()
+        commands = np.where(batch.rows.step.last | (commands == REST), 5 * time + np.arange(4), STEP)
+    assert batch.rows.step.reward.shape == (4, 3)
+
+
+@pytest.mark.ci
+def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_filmed():
+    Counting.calls = 0
+    whole = covey.train("mappo", Counting, steps=6000, out="whole", **QUICK)
+    assert whole.evaluation.mean_return == whole.evaluation.lengths.mean
+    assert Counting.calls < 6000 / 2
+    covey.train("mappo", Counting, steps=6000, out="stopped", callbacks=[stop_at(5000)], **QUICK)
+    covey.resume("stopped", env=Counting, quiet=True)
+    assert_same_run("whole", "stopped")
+    assert covey.watch(whole, "replay.gif", Counting).exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "message"),
+    [({"num_envs": 4}, {}, "--algo.num-envs"), ({}, {"workers": 2}, "not for a batched simulator")],
+)
+def test_what_does_not_apply_is_refused(options, settings, message):
+    with pytest.raises(covey.InputError, match=message):
+        source(Counting, options, **settings)
+
+
+def test_a_number_that_is_not_finite_is_named():
+    class Late(Counting):
+        def step(self, actions):
+            outcome = super().step(actions)
+            outcome[1]["far_0"][3:] = np.nan
+            return outcome
+
+    pool, actions = open_pool(source(Late).env, 4, 1, 1), (np.zeros((4, 3, 1), int), np.zeros((4, 3, 0)))
+    pool.advance(np.arange(4) + 10, *actions)
+    with pytest.raises(covey.RunError, match="finite.*at step 1 of the episode with seed 13"):
+        pool.advance(np.full(4, STEP), *actions)
