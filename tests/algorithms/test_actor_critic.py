@@ -54,6 +54,18 @@ def test_seac_learns_from_another_agents_experience_and_iac_does_not(algorithm, 
     assert (policy.act({"agent_0": cues[1], "agent_1": cues[0]}) == {"agent_0": 1, "agent_1": 0}) == learns_both
 
 
+def test_seac_truncates_importance_weights_and_keeps_their_gradient():
+    behaviour = jnp.log(jnp.array([0.1, 0.8]))
+
+    def ratios(log_probs, largest_ratio):
+        return jnp.exp(log_probs - covey.SEAC(largest_ratio=largest_ratio)._truncating(log_probs, behaviour))
+
+    own = jnp.log(jnp.array([0.4, 0.4]))
+    assert ratios(own, 0) == pytest.approx([4, 0.5])
+    assert ratios(own, 2) == pytest.approx([2, 0.5])
+    assert jax.grad(lambda log_probs: ratios(log_probs, 1).sum())(own) == pytest.approx([1, 0.5])
+
+
 def test_only_a_centralised_critic_sees_what_other_agents_see():
     def final_loss(algorithm):
         return train(algorithm, Secret).metrics[-1]["critic_loss"]

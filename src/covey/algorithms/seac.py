@@ -1,5 +1,6 @@
 """Shared experience actor-critic (Christianos et al. 2020)."""
 
+import math
 from typing import Any
 
 import jax
@@ -33,6 +34,7 @@ class SEAC(A2CDefaults, ActorCritic):
     _not_offered = ("share_weights", "agent_ids")
 
     borrow: float = setting(1.0, "λ, the weight of the other agents' experience.", low=0)
+    largest_ratio: float = setting(1.0, "The importance weight at which others' experience is truncated; 0 for none.", low=0)
 
     def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
         return ValueCritic(team, self, key)
@@ -77,7 +79,8 @@ class SEAC(A2CDefaults, ActorCritic):
         distribution = weights.actor(batch)
         log_probs = distribution.log_prob(batch.actions)
         own_loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, own, self.clip)
-        others_loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, others, self.clip)
+        behaviour = self._truncating(log_probs, batch.log_probs)
+        others_loss = ppo_policy_loss(log_probs, behaviour, batch.targets.advantages, others, self.clip)
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
         entropy = masked_mean(distribution.entropy(), own)
         metrics: Metrics = {
@@ -93,7 +96,8 @@ class SEAC(A2CDefaults, ActorCritic):
         targets, normaliser = batch.targets, batch.statistics.returns
         own, others = targets.valid, targets.valid_for_others
         values, returns = weights.critic(batch), normaliser.normalise(batch.team, targets.returns)
-        ratio = probability_ratio(weights.actor(batch).log_prob(batch.actions), batch.log_probs, batch.steps.acting)
+        log_probs = weights.actor(batch).log_prob(batch.actions)
+        ratio = probability_ratio(log_probs, self._truncating(log_probs, batch.log_probs), batch.steps.acting)
         own_loss = value_loss(values, returns, own, targets.old_values, self.value_clip)
         others_loss = value_loss(values, returns, others, targets.old_values, self.value_clip, weights=ratio)
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
@@ -102,6 +106,12 @@ class SEAC(A2CDefaults, ActorCritic):
             "value": masked_mean(self.in_reward_units(batch, values), own),
             "errors": ValueErrors(values, returns - values, own | others, jnp.where(own, 1, self.borrow * ratio)),
         }
+
+    def _truncating(self, log_probs: Array, behaviour: Array) -> Array:
+        """The behaviour's log-probabilities, raised so that no ratio exceeds `largest_ratio` (Espeholt et al. 2018)."""
+        if not self.largest_ratio:
+            return behaviour
+        return jnp.maximum(behaviour, jax.lax.stop_gradient(log_probs) - math.log(self.largest_ratio))
 
     def _copies(self, team: Team) -> int:
         return max(len(role.agents) for role in team.roles) if self.borrow else 1
