@@ -1,5 +1,6 @@
 """Every command and example in the docs runs, a page in order, on a small budget."""
 
+import os
 import re
 import runpy
 import shlex
@@ -7,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.runs import covey_process
 
 from covey.api import training
 from covey.cli import main
@@ -59,6 +61,17 @@ def test_a_page_runs(page):
             if line.startswith("covey "):
                 assert main(shlex.split(line, comments=True)[1:]) == 0, line
     assert list(Path().glob("runs/*/policy.safetensors")) or "covey train" not in page.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", re.findall(r"\| `covey (train .*)` \|", (ROOT / "docs" / "suites.md").read_text()))
+def test_the_command_for_an_outside_environment_trains(command):
+    """In a process of its own, since these packages register environments and change settings as they are imported."""
+    small = ["--steps=256", "--eval-episodes=2", "--algo.num-envs=2", "--out=run"]
+    words = re.sub(r" --steps \S+", "", command).split()
+    done = covey_process(*words, *small, env=os.environ | {"JAX_NUMPY_RANK_PROMOTION": "allow"})
+    assert done.returncode == 0, done.stderr
+    assert Path("run", "policy.safetensors").exists()
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from covey.parts import (
     team_transitions,
 )
 from covey.rl.normalisers import Moments
+from covey.rl.returns import Transitions, values_after_waiting
 
 
 def roles(*actions):
@@ -54,6 +55,15 @@ def test_the_team_goes_on_after_a_death_and_its_reward_keeps_its_scale(steps):
     assert valid.tolist() == [1, 1, 1, 0, 1]
     assert rewards.tolist() == [1.5, -3, 1, 0, 4]
     assert continues.tolist() == [1, 1, 1, 1, 0]
+
+
+def test_the_value_of_a_wait_is_what_follows_it_up_to_the_next_turn():
+    """The agent acts on rows 0 and 3. Its episode ends after row 4, and the sequence ends in a wait."""
+    valid, rewards = jnp.array([1, 1, 1, 1, 1, 0, 1], bool), jnp.array([1, 2, 4, 8, 16, 0, 32.0])
+    transitions = Transitions(valid, rewards, continues=jnp.arange(7) != 4)
+    waits = jnp.array([0, 1, 1, 0, 1, 0, 0], bool)
+    values = values_after_waiting(transitions, jnp.array([-1, -2, 40, -3, -4, 50, 60.0]), waits, gamma=0.5)
+    assert values.tolist() == [2 + 0.5 * (4 + 0.5 * 40), 4 + 0.5 * 40, 40, 16, -4, 50, 60]
 
 
 def test_a_mean_of_nothing_is_zero():
