@@ -27,7 +27,7 @@ def sized(choices=2, size=2):
 
 def nested(depth):
     env = Spaced()
-    env.observations = dict
+    env.observations = lambda: dict.fromkeys(env.possible_agents, {})
     for _ in range(depth):
         env.seen = spaces.Dict(k=env.seen)
     return env

@@ -253,6 +253,7 @@ def test_no_built_in_method_overrides_anothers_mathematics():
         "_require_suitable",
         "_schedule_metrics",
         "_policy_links",
+        "_communicates",
     }
     for kind in {base for name in ALGORITHMS for base in algorithm_class(name).__mro__}:
         for name, method in vars(kind).items():

@@ -71,10 +71,12 @@ RUNS = {
     ),
     "own-algorithm": Recipe(own.Reinforce, "switch", _TINY | {"lr": 3e-3}, encoder=own.Encoder),
     # From format 2 on:
-    "attention": Recipe("ippo", "spread", _TINY | _NARROW | {"network": "attention", "cell": "lstm", "minibatches": 1}),
+    "attention": Recipe(
+        "ippo", "spread", _TINY | _NARROW | {"network": "attention", "cell": "lstm", "minibatches": 1, "lr": 1e-4}
+    ),
     "graph": Recipe("maddpg", "spread", _REPLAY | _NARROW | {"network": "graph", "sequence_length": 4, "lr": 1e-3}),
     "action-critic": Recipe(
-        "mfac", "spread", _TINY | {"action_critic": True, "team_noise": 0.5, "team_noise_end": 0.5, "lr": 3e-3}
+        "mfac", "spread", _TINY | {"action_critic": True, "team_noise": 0.5, "team_noise_end": 0.5, "lr": 1e-4}
     ),
 }
 _MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}

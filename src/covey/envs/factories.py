@@ -47,7 +47,7 @@ class Factory:
             options |= {name: EnvConfig(copy.deepcopy(config))} if type(config) is dict else {}
         if self._is_batched:
             options.setdefault("num_envs", 1)
-        restore_agent_selector()  # by now the environment's file has been imported
+        restore_agent_selector()
         env = self.function(**options)
         return VMAS(env) if is_vmas(env) else env
 

@@ -1,6 +1,6 @@
 """Environments written for PettingZoo 1.24 or earlier, on a later one."""
 
-import sys
+import importlib
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +18,6 @@ class _SelectorModule(ModuleType):
 
 def restore_agent_selector() -> None:
     """`from pettingzoo.utils import agent_selector` used to give a class. Let the module that it gives be called."""
-    module = sys.modules.get("pettingzoo.utils.agent_selector")
+    module = importlib.import_module("pettingzoo.utils.agent_selector")
     if type(module) is ModuleType and hasattr(module, "AgentSelector"):
         module.__class__ = _SelectorModule
