@@ -28,3 +28,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.originalname == "test_both_collectors_agree" and "[mappo" not in item.name:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """The stored runs' own algorithm has HAPPO's name, and a program's own class wins. Most tests mean the built-in."""
+    from support import own
+
+    own.Reinforce.name = "reinforce"
+
+
+@pytest.fixture
+def users_happo(monkeypatch):
+    from support import own
+
+    monkeypatch.setattr(own.Reinforce, "name", "happo")

@@ -88,13 +88,13 @@ def test_the_protocol_is_drawn():
 
 @pytest.mark.slow
 def test_the_example_algorithm_learns_and_uses_public_names_alone():
-    from pqn import PQN
+    from hysteretic import Hysteretic
     from support.compiled import Bandit
 
     import covey
 
-    assert covey.train(PQN(rollout_steps=64), Bandit, quiet=True).evaluation.mean_return == 1
-    assert re.findall(r"from (covey\S*)", Path("examples/pqn.py").read_text()) == ["covey.core", "covey.parts"]
+    assert covey.train(Hysteretic(rollout_steps=64), Bandit, quiet=True).evaluation.mean_return == 1
+    assert re.findall(r"from (covey\S*)", Path("examples/hysteretic.py").read_text()) == ["covey.core", "covey.parts"]
 
 
 def test_the_settings_tables_are_those_of_the_classes():

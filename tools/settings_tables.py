@@ -8,10 +8,11 @@ from covey.studies.design import show_setting
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
-    "actor-critic.md": ("ippo", "mappo", "iac", "snac", "seac"),
-    "maddpg.md": ("iddpg", "maddpg", "matd3"),
-    "value-factorisation.md": ("iql", "vdn", "qmix", "cw-qmix", "ow-qmix"),
+    "actor-critic.md": ("ippo", "mappo", "iac", "snac", "seac", "happo", "mat", "coma"),
+    "maddpg.md": ("iddpg", "maddpg", "matd3", "facmac", "isac", "masac"),
+    "value-factorisation.md": ("iql", "vdn", "qmix", "cw-qmix", "ow-qmix", "qplex", "pqn"),
     "communication.md": ("rial", "dial"),
+    "messages.md": ("commnet", "ic3net", "tarmac"),
     "mean-field.md": ("mfq", "mfac"),
 }
 HEADING = "\n## Settings\n"

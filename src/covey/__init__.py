@@ -9,13 +9,21 @@ from covey._startup import lazy_names
 from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from covey.algorithms.coma import COMA
+    from covey.algorithms.commnet import CommNet, IC3Net, TarMAC
     from covey.algorithms.dial import DIAL
+    from covey.algorithms.facmac import FACMAC
+    from covey.algorithms.happo import HAPPO
     from covey.algorithms.maddpg import IDDPG, MADDPG, MATD3
+    from covey.algorithms.mat import MAT
     from covey.algorithms.mfac import MFAC
     from covey.algorithms.mfq import MFQ
     from covey.algorithms.ppo import IAC, IPPO, MAPPO, SNAC
+    from covey.algorithms.pqn import PQN
     from covey.algorithms.qmix import IQL, QMIX, VDN
+    from covey.algorithms.qplex import QPLEX
     from covey.algorithms.rial import RIAL
+    from covey.algorithms.sac import ISAC, MASAC
     from covey.algorithms.seac import SEAC
     from covey.algorithms.weighted_qmix import CWQMIX, OWQMIX
     from covey.api.evaluation import evaluate, watch
@@ -43,6 +51,14 @@ else:
             "algorithms.rial": ["RIAL"],
             "algorithms.seac": ["SEAC"],
             "algorithms.weighted_qmix": ["CWQMIX", "OWQMIX"],
+            "algorithms.coma": ["COMA"],
+            "algorithms.commnet": ["CommNet", "IC3Net", "TarMAC"],
+            "algorithms.facmac": ["FACMAC"],
+            "algorithms.happo": ["HAPPO"],
+            "algorithms.mat": ["MAT"],
+            "algorithms.pqn": ["PQN"],
+            "algorithms.qplex": ["QPLEX"],
+            "algorithms.sac": ["ISAC", "MASAC"],
             "api.pettingzoo": ["to_pettingzoo"],
             "api.evaluation": ["evaluate", "watch"],
             "api.exporting": ["export"],
@@ -59,31 +75,42 @@ else:
     )
 
 __all__ = [
+    "COMA",
     "CWQMIX",
     "DIAL",
+    "FACMAC",
+    "HAPPO",
     "IAC",
     "IDDPG",
     "IPPO",
     "IQL",
+    "ISAC",
     "MADDPG",
     "MAPPO",
+    "MASAC",
+    "MAT",
     "MATD3",
     "MFAC",
     "MFQ",
     "OWQMIX",
+    "PQN",
     "QMIX",
+    "QPLEX",
     "RIAL",
     "SEAC",
     "SNAC",
     "VDN",
     "Arena",
+    "CommNet",
     "Evaluation",
+    "IC3Net",
     "InputError",
     "Report",
     "Run",
     "RunError",
     "Status",
     "Study",
+    "TarMAC",
     "TrainedPolicy",
     "Tuning",
     "Update",

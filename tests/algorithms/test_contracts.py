@@ -11,6 +11,7 @@ from support.compiled import Course
 from support.runs import assert_same_run, covey_process, play, stop_at, weights
 
 import covey
+from covey.registry import algorithm_class
 
 STEPS = 1200
 
@@ -84,7 +85,9 @@ def test_the_loaded_policy_acts_as_the_trained_one_did(trained):
 
 
 def test_an_action_depends_only_on_what_the_agent_sees(trained):
-    talks = trained.case.name in ("rial", "dial")
+    if trained.case.name == "mat":
+        pytest.skip("It acts centrally.")
+    talks = "cut_channel" in algorithm_class(trained.case.name).options()
     run = train(trained.case, "cut", algo={"cut_channel": True}) if talks else trained.run
     policy, generator = covey.load(run), np.random.default_rng(0)
     arrays = policy._compiled.weights  # shaken, since so short a run may end in one action whatever it sees

@@ -33,7 +33,9 @@ def train(case, out, recurrent):
         step = Probes().show(jnp.int32(Probes.KINDS.index(kind)), jnp.int32(0), jnp.int32(0), jnp.zeros(2))
         return first_values(algorithm, states[-1], step).tolist()
 
-    return SimpleNamespace(values=values, recalled=run.evaluation.metrics["recalled"].mean)
+    return SimpleNamespace(
+        values=values, shares=algorithm.values().get("share_rewards"), recalled=run.evaluation.metrics["recalled"].mean
+    )
 
 
 @pytest.fixture(scope="module", params=EVERY_ALGORITHM)
@@ -58,8 +60,9 @@ def plain(case, tmp_path_factory):
 )
 def test_values(plain, kind, expected):
     values = plain.values(kind)
-    if len(values) == 1:  # the team's: the dying agent's −1 is averaged with a 0, and the survivor's 1 with nothing
-        expected = [GAMMA**3 - GAMMA / 2] if kind == "death" else expected[:1]
+    if len(values) == 1 or plain.shares:
+        # The value is the team's: the dying agent's −1 is averaged with a 0, and the survivor's 1 with nothing.
+        expected = ([GAMMA**3 - GAMMA / 2] if kind == "death" else expected[:1]) * len(values)
     assert values == pytest.approx(expected, abs=0.06, rel=0.02)
 
 

@@ -43,7 +43,11 @@ def test_a_dialect_agrees_with_its_own_loop(dialect, play_seed):
 
 
 @pytest.mark.parametrize(
-    "dialect", [pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow) for each in EVERY_DIALECT]
+    "dialect",
+    [
+        pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow)
+        for each in EVERY_DIALECT
+    ],
 )
 def test_a_dialect_is_learned_and_the_policy_plays_in_its_own_loop(dialect):
     run = covey.train("mappo", dialect, steps=6000, **QUICK)

@@ -156,8 +156,8 @@ def test_a_setting_that_a_run_lacks_takes_its_older_value_and_not_its_default(mo
     assert (new["algo"]["momentum"], new["eval_episodes"], new["env"]["local_ratio"]) == (0.9, 128, 0.5)
 
 
-def test_a_later_built_in_does_not_take_over_a_users_name(monkeypatch):
-    monkeypatch.setitem(registry.ALGORITHMS, "happo", "ppo.MAPPO")
+def test_a_later_built_in_does_not_take_over_a_users_name(users_happo):
+    assert own.Reinforce.name in registry.ALGORITHMS
     run = shutil.copytree(STORED / "format-1" / "own-algorithm", "run")
     assert isinstance(covey.load(run, encoder=own.Encoder)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
     assert covey.resume(run, encoder=own.Encoder, quiet=True).metrics[-1]["policy_loss"]

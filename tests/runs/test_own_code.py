@@ -42,10 +42,10 @@ def train(algo, env, steps, options, **settings):
     return covey.train(algo, env, steps=steps, algo_options=options, eval_episodes=64, quiet=True, **settings)
 
 
-@pytest.mark.parametrize("name", ["loss_term", "mixer", "network", "off_policy", "on_policy", "pqn"])
+@pytest.mark.parametrize("name", ["loss_term", "mixer", "network", "off_policy", "on_policy", "hysteretic"])
 def test_an_example_is_short_and_uses_public_names_alone(name):
     text = (EXAMPLES / f"{name}.py").read_text()
-    assert len(text.splitlines()) < 100 or name == "pqn"
+    assert len(text.splitlines()) < 100 or name == "hysteretic"
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("covey"):
             assert {alias.name for alias in node.names} <= set(sys.modules[node.module].__all__)

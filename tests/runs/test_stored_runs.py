@@ -11,6 +11,8 @@ from support.stored import RUNS, STORED, actions_of, continued, expected_path
 import covey
 from covey.storage.files import FORMAT
 
+pytestmark = pytest.mark.usefixtures("users_happo")
+
 
 def stored(names, quick=None):
     """The folders of these names, in every format. Given `quick`, the others are left to CI."""

@@ -42,6 +42,12 @@ CASES = [
     Case("mfq", Q_LEARNING | {"agent_ids": True, "sequence_length": 8}, continuous=False, probe_steps=50_000),
     Case("mfac", ACTOR_CRITIC | {"rollout_steps": 64, "agent_ids": True}),
     Case("rial", TALKING, continuous=False, memory="always"),
+    *(Case(name, ACTOR_CRITIC | {"minibatches": 2}) for name in ("happo", "mat")),
+    Case("coma", SHORT_ROLLOUTS | {"lr": 1.5e-3}, continuous=False),
+    *(Case(name, DDPG, probe_steps=50_000) for name in ("facmac", "isac", "masac")),
+    Case("qplex", Q_LEARNING, continuous=False, probe_steps=50_000),
+    Case("pqn", ACTOR_CRITIC | {"minibatches": 2}, continuous=False),
+    *(Case(name, ACTOR_CRITIC | {"minibatches": 2}, memory="always") for name in ("commnet", "ic3net", "tarmac")),
 ]
 EVERY_ALGORITHM = [
     pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci if case.leads_family else slow])

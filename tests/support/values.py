@@ -9,6 +9,8 @@ from covey.algorithms.communicating import CommunicatingQLearning
 from covey.algorithms.maddpg import DDPG
 from covey.algorithms.q_learning import QLearning
 from covey.algorithms.qmix import mix
+from covey.algorithms.qplex import duplex_value
+from covey.algorithms.sac import SAC
 from covey.core import Action
 from covey.core.arrays import index
 from covey.core.env import blank_action
@@ -43,7 +45,7 @@ def joint_values(algorithm, state, step, choices, q_star=False):
 
 def first_values(algorithm, state, step):
     """On the first step of an episode, for any family: a value for each agent, or one for the team."""
-    if isinstance(algorithm, QLearning):
+    if isinstance(algorithm, QLearning) and algorithm.name != "qplex":
         return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), q_star=True)[0]
 
     def values(state):
@@ -52,6 +54,18 @@ def first_values(algorithm, state, step):
             q = network.forward(network.initial_memory(), step, state.normaliser(step), moments).q
             return q[:, 0, 0] * state.reward_scale.value
         batch = first_batch(algorithm, state, step)
+        critic, chosen = getattr(state.weights, "critic", None), batch.actions.discrete
+        if algorithm.name == "qplex":
+            q_total = duplex_value(state.weights.mixer, state.weights.q_network(batch), chosen, batch)
+            return q_total[0] * batch.reward_scale
+        if algorithm.name == "pqn":
+            return chosen_values(state.weights(batch), chosen, batch.steps).sum(-1)[0] * batch.reward_scale
+        if algorithm.name == "facmac":
+            return critic(batch, None)[0] * batch.reward_scale
+        if isinstance(algorithm, SAC):
+            return critic(batch)[0].of(chosen)[0, 0] * batch.reward_scale
+        if algorithm.name == "coma":
+            return state.statistics.returns.restore(state.team, critic(batch)[0].of(chosen))[0, 0]
         if isinstance(algorithm, DDPG):
             return state.weights.critic(batch)[0, 0, 0] * batch.reward_scale
         return state.statistics.returns.restore(state.team, state.weights.critic(batch))[0, 0]

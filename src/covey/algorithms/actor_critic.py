@@ -1,4 +1,4 @@
-"""What PPO, SEAC and MF-AC share: an actor, a critic, and generalised advantage estimates."""
+"""What the on-policy actor-critic methods share: an actor, a critic, and generalised advantage estimates."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -30,8 +30,8 @@ _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollo
 
 
 class Weights(NamedTuple):
-    actor: Actor
-    critic: Any  # a `ValueCritic`, unless it is MF-AC's critic of action values
+    actor: Any  # an `Actor`, unless the method has its own, as MAT does
+    critic: Any  # a `ValueCritic`, unless the method has one of action values, as COMA does
 
 
 class Statistics(NamedTuple):
@@ -60,6 +60,8 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
             "hidden": ["64,64", "128,128"],
         }
     )
+    _actor_class: ClassVar[Any] = Actor
+    _policy_class: ClassVar[Any] = ActorPolicy
     _std_lr_factor: ClassVar[float] = 1.0  # on the learning rate of continuous actions' log standard deviation
 
     lr: float = 2e-3
@@ -96,11 +98,11 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
 
     def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
         actor_key, critic_key = jax.random.split(key)
-        actor = Actor(team, self, actor_key, self.initial_std)
+        actor = self._actor_class(team, self, actor_key, self.initial_std)
         return Weights(actor, self.make_critic(team, critic_key))
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), self, progress)
+        return with_team_noise(self._policy_class(state.weights.actor, state.normaliser), self, progress)
 
     def objectives(self) -> Sequence[Objective]:
         # The critic comes first, because SEAC's weighs its errors by the actor as it was before this step.

@@ -42,6 +42,19 @@ def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
     return settings.replace(**changes)
 
 
+def with_critic_of_actions(settings: Chosen, team: Team) -> Chosen:
+    """A critic that ignores the entities' order could not tell which of them an action is aimed at."""
+    if not team.has_entity_actions:
+        return settings
+    if settings.critic_network in ("attention", "graph"):
+        raise InputError(
+            "With actions that are aimed at entities, the critic must be an MLP. Leave critic_network out."
+        )
+    if settings.critic_network == "auto" and settings.network in ("attention", "graph"):
+        return settings.replace(critic_network="mlp")
+    return settings
+
+
 def reads_entities(settings: ArchitectureSettings) -> bool:
     return _kinds(settings) != {"mlp"}
 

@@ -248,7 +248,9 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         steps = blank_step(team.env, (shape.length + 1, shape.envs))
         return Rollout(steps, blank_action(team.env, shape), {team.name: extras})
 
-    def _gradient_step(self, trained: Trainable, batch: Batch) -> tuple[Trainable, Metrics]:
+    def _gradient_step(
+        self, trained: Trainable, batch: Batch, objectives: Sequence[Objective]
+    ) -> tuple[Trainable, Metrics]:
         """Apply each objective in turn, and then move the target network if that is due."""
         weights, target, optimisers, updates = trained
         number = None if updates is None else updates + 1
@@ -256,7 +258,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         batch = self.before_gradient_step(weights, target, batch)
         if not isinstance(batch, Batch):
             raise InputError("before_gradient_step must return a batch. To leave it as it is, end with `return batch`.")
-        for place, objective in enumerate(self.objectives()):
+        for place, objective in enumerate(objectives):
             name = objective.part or _ALL
             apply = functools.partial(self._apply_objective, objective, target, batch, place == 0)
             if number is None or objective.every == 1:

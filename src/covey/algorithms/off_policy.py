@@ -109,7 +109,7 @@ class OffPolicy(Learner):
             sample_key = sample_key if self._splits_sample_key else step_key
             batch = replay.sample(sample_key, self.batch_steps // self.sequence_length, self.sequence_length)
             batch = self._with_transitions(self._normalised(state, _in_precision(batch, jnp.float32)))
-            return self._gradient_step(trained, batch.replace(progress=progress, key=batch_key))
+            return self._gradient_step(trained, batch.replace(progress=progress, key=batch_key), self.objectives())
 
         trained, totals = _repeat(step, due, Trainable.of(state))
         metrics |= totals | self._schedule_metrics(progress)

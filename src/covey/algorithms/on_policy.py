@@ -1,8 +1,9 @@
 """The on-policy driver: fix a rollout's targets once, and then take gradient steps on minibatches of it."""
 
+import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.algorithms.architecture import adapt_architecture, has_own_network
 from covey.algorithms.learner import Learner, Trainable
+from covey.algorithms.objectives import Objective
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.errors import InputError
 from covey.core.settings import fixed, setting
@@ -20,7 +22,57 @@ from covey.rl.batch import Batch
 from covey.rl.minibatches import chunk, even_length, minibatch_indices
 from covey.rl.state import LearnerState
 
-_PREPARE_KEY, _FIRST_BATCH_KEY = 2, 3  # what is folded into an update's key
+_PREPARE_KEY, _FIRST_BATCH_KEY, _SPARE_KEY = 2, 3, 2**31 - 1  # what is folded into an update's key
+
+
+@dataclasses.dataclass(frozen=True)
+class Epochs:
+    """A prepared rollout, and the minibatches in which it is to be trained on."""
+
+    method: Learner
+    state: LearnerState
+    sequences: Batch  # as [sequence, time, ...]
+    indices: Array  # a row for each gradient step
+    progress: Progress
+    key: PRNGKeyArray
+
+    @property
+    def spare_key(self) -> PRNGKeyArray:
+        """A key that no batch has."""
+        return jax.random.fold_in(self.key, _SPARE_KEY)
+
+    def with_targets(self, targets: Any) -> Self:
+        return dataclasses.replace(self, sequences=self.sequences.replace(targets=targets))
+
+    def batch(self, chosen: Array | slice) -> Batch:
+        """These sequences, as a loss reads them."""
+        batch = jax.tree.map(lambda array: array[chosen].swapaxes(0, 1), self.sequences)
+        batch = self.method._normalised(self.state, batch)
+        return batch.replace(statistics=self.state.statistics, progress=self.progress, _is_minibatch=True)
+
+    def run(self, trained: Trainable, objectives: Sequence[Objective]) -> tuple[Trainable, Metrics]:
+        """Take a gradient step with these objectives on each minibatch."""
+
+        def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
+            number, chosen = numbered
+            batch = self.batch(chosen).replace(key=jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number))
+            return self.method._gradient_step(trained, batch, objectives)
+
+        trained, by_step = jax.lax.scan(step, trained, (jnp.arange(len(self.indices)), self.indices))
+        return trained, over_steps(by_step)
+
+
+def over_steps(by_step: Metrics) -> Metrics:
+    """Metrics with a leading axis, as one value each."""
+    return {
+        name: jax.tree.map(jnp.sum, values) if isinstance(values, Tally) else values.mean(0)
+        for name, values in by_step.items()
+    }
+
+
+def update_together(method: "OnPolicy", epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
+    """Apply all of a method's objectives to each minibatch, for all agents at once."""
+    return epochs.run(trained, method.objectives())
 
 
 class OnPolicy(Learner):
@@ -33,6 +85,7 @@ class OnPolicy(Learner):
 
     # A rollout's last step is also the first of the next. This says whether the normalisers count it both times.
     _normalises_last_step: ClassVar[bool] = True
+    _update_scheme: ClassVar[Callable[..., tuple[Trainable, Metrics]]] = staticmethod(update_together)
 
     target_every: int = fixed(0)
     tau: float = fixed(1.0)
@@ -93,18 +146,9 @@ class OnPolicy(Learner):
         state, whole, metrics = self._read_rollout(state, rollout, progress)
         state, sequences = self._prepared_sequences(state, whole, progress, prepare_key)
         state, sequences, indices = self._minibatches(state, sequences, key)
-
-        def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
-            number, chosen = numbered
-            batch = jax.tree.map(lambda array: array[chosen].swapaxes(0, 1), sequences)
-            batch_key = jax.random.fold_in(key, _FIRST_BATCH_KEY + number)
-            batch = self._normalised(state, batch)
-            batch = batch.replace(statistics=state.statistics, progress=progress, key=batch_key, _is_minibatch=True)
-            return self._gradient_step(trained, batch)
-
-        trained, by_step = jax.lax.scan(step, Trainable.of(state), (jnp.arange(len(indices)), indices))
-        for name, values in by_step.items():
-            metrics[name] = jax.tree.map(jnp.sum, values) if isinstance(values, Tally) else values.mean(0)
+        epochs = Epochs(self, state, sequences, indices, progress, key)
+        trained, of_steps = self._update_scheme(self, epochs, Trainable.of(state))
+        metrics |= of_steps
         # The normalisers move last, so that the losses read the observations exactly as the acting policy did.
         steps = whole.steps if self._normalises_last_step else whole.current.steps
         state = self._update_normalisers(trained.into(state), steps)

@@ -5,7 +5,8 @@ then takes a step on `critic_loss` and one on `actor_loss`. The networks and the
 """
 
 from abc import abstractmethod
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal
 
 from jaxtyping import Array, PRNGKeyArray
 
@@ -16,7 +17,6 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.rl.actor import Actor
 from covey.rl.batch import Batch
 from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import approximate_kl, ppo_policy_loss, value_loss
@@ -25,8 +25,8 @@ from covey.rl.state import LearnerState
 from covey.rl.value_critic import CriticInput, ValueCritic
 
 
-class PPO(ActorCritic):
-    """The methods below differ only in their settings, and in what their critic reads."""
+class StateValueActorCritic(ActorCritic):
+    """Advantages from a critic of state values. A method says what that reads, and defines the actor's loss."""
 
     @abstractmethod
     def critic_input(self) -> CriticInput:
@@ -51,14 +51,18 @@ class PPO(ActorCritic):
         targets = Targets(normalised_values[:-1], returns, advantages, transitions.valid)
         return current.replace(targets=targets), Statistics(normaliser)
 
-    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        return ppo_actor_loss(self, weights.actor, batch)
-
     def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
         return ppo_critic_loss(self, weights.critic(batch), batch)
 
 
-def ppo_actor_loss(method: ActorCritic, actor: Actor, batch: Batch) -> tuple[Array, Metrics]:
+class PPO(StateValueActorCritic):
+    """The methods below differ only in their settings, and in what their critic reads."""
+
+    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        return ppo_actor_loss(self, weights.actor, batch)
+
+
+def ppo_actor_loss(method: ActorCritic, actor: Callable[[Batch], Any], batch: Batch) -> tuple[Array, Metrics]:
     """−min(ρA, clip(ρ)·A) − c·H(π)."""
     assert batch.log_probs is not None
     acted = batch.targets.valid & batch.steps.acting
@@ -91,10 +95,8 @@ class IPPO(PPO):
         return "observation"
 
 
-class MAPPO(PPO):
-    """PPO with a centralised critic, which sees the global state."""
-
-    name = "mappo"
+class CentralCritic(StateValueActorCritic):
+    """A critic that sees the global state."""
 
     critic: Literal["agent", "team"] = setting(
         "agent", "agent: a pass for each agent, on the state and its own observation. team: one pass, on the state."
@@ -103,13 +105,18 @@ class MAPPO(PPO):
     def critic_input(self) -> CriticInput:
         return "both" if self.critic == "agent" else "state"
 
-    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         if self.critic == "team" and self.critic_network not in ("auto", "mlp"):
             raise InputError(
                 f"A team critic reads only the state, with an MLP. For {self.critic_network} in the critic, add "
                 "--algo.critic agent."
             )
-        return super().adapt_to_task(team, shape, steps, memory)
+
+
+class MAPPO(CentralCritic, PPO):
+    """PPO with a centralised critic, which sees the global state."""
+
+    name = "mappo"
 
 
 class IAC(A2CDefaults, PPO):

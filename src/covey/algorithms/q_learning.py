@@ -13,7 +13,6 @@ from covey.core.algorithm import Metrics, Policy
 from covey.core.settings import setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.nn.mixers import Mixer
 from covey.rl.action_values import ActionValues, require_discrete
 from covey.rl.batch import Batch
 from covey.rl.exploration import EpsilonSettings, TeamNoiseSettings, with_team_noise
@@ -23,12 +22,12 @@ from covey.rl.state import LearnerState
 
 class Weights(NamedTuple):
     q_network: QNetwork
-    mixer: Mixer | None  # None where each agent learns a value of its own
+    mixer: Any  # a `Mixer`, or QPLEX's own; None where each agent learns a value of its own
     critic: Any = None  # Weighted QMIX's Q*
 
 
 class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
-    """The base of IQL, VDN, QMIX, Weighted QMIX and MF-Q."""
+    """The base of IQL, VDN, QMIX, Weighted QMIX, QPLEX and MF-Q."""
 
     search_space = MappingProxyType(
         {

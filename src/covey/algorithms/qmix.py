@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -16,7 +16,7 @@ from covey.core.settings import Settings, fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.core.user_code import require_name_or_code
-from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UserMixer
+from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
 from covey.rl.action_values import chosen_values, greedy_actions
 from covey.rl.batch import Batch
 from covey.rl.gradient_step import LossMetrics, ValueErrors
@@ -25,7 +25,7 @@ from covey.rl.normalisers import StateNormaliser
 from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
 
-_TEAM_REWARD = "How the rewards of those who took part in a step are joined."
+TEAM_REWARD = "How the rewards of those who took part in a step are joined."
 
 
 class ValueFactorisation(QLearning):
@@ -92,16 +92,18 @@ class VDN(ValueFactorisation):
 
     name = "vdn"
 
-    team_reward: Literal["mean", "sum"] = setting("mean", _TEAM_REWARD)
+    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
 
     def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
         return SumMixer()
 
 
 class MixerSettings(Settings):
-    """The settings that QMIX and Weighted QMIX share."""
+    """The settings that QMIX, Weighted QMIX and FACMAC share."""
 
-    team_reward: Literal["mean", "sum"] = setting("mean", _TEAM_REWARD)
+    _mixers: ClassVar[tuple[str, ...]] = ("monotonic",)  # the built-in ones that the method can use
+
+    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
     mixer: NameOrClass = setting("monotonic", "monotonic, which is QMIX's own, or file.py:Class.")
     mixer_width: int = setting(32, "The width of the mixing network's hidden layer.", low=1, high=MOST_WIDTH)
     hyper_width: int = setting(
@@ -110,19 +112,25 @@ class MixerSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_name_or_code("mixer", self.mixer, ["monotonic"])
+        require_name_or_code("mixer", self.mixer, self._mixers)
 
 
 def configured_mixer(settings: MixerSettings, team: Team, key: PRNGKeyArray) -> Mixer:
     state = StateNormaliser.spec(team)
     if settings.mixer == "monotonic":
         return MonotonicMixer(team.size, state, key, settings.mixer_width, settings.hyper_width)
+    if settings.mixer == "sum":
+        return SumMixer()
+    if settings.mixer == "unrestricted":
+        return UnrestrictedMixer(team.size, state, key, (settings.hyper_width, settings.mixer_width))
     return UserMixer(settings.mixer, team.size, state, key)
 
 
 def ineffective_mixer_settings(settings: MixerSettings) -> dict[str, str]:
-    is_built_in = settings.mixer == "monotonic"
-    return {} if is_built_in else dict.fromkeys(("mixer_width", "hyper_width"), "with a mixer of your own")
+    if settings.mixer in ("monotonic", "unrestricted"):
+        return {}
+    reason = "with a sum for the mixer" if settings.mixer == "sum" else "with a mixer of your own"
+    return dict.fromkeys(("mixer_width", "hyper_width"), reason)
 
 
 class QMIX(MixerSettings, ValueFactorisation):

@@ -4,7 +4,7 @@ from covey.algorithms.learner import Learner
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
-from covey.registry import ALGORITHMS, algorithm_class
+from covey.registry import ALGORITHMS, built_in_algorithm
 from covey.training.side_swap import are_alike
 
 _MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
@@ -14,10 +14,10 @@ def refusals(spec: EnvSpec) -> dict[str, str | None]:
     """For each algorithm, why it cannot train on this environment with its defaults, or None if it can."""
     reasons: dict[str, str | None] = dict.fromkeys(ALGORITHMS)
     for name in ALGORITHMS:
-        algorithm = algorithm_class(name)()
+        algorithm = built_in_algorithm(name)
+        assert algorithm is not None and issubclass(algorithm, Learner)
         try:
-            assert isinstance(algorithm, Learner)
-            algorithm._require_suitable(Team.of(spec), algorithm.rollout_shape)
+            algorithm()._require_suitable(Team.of(spec), algorithm().rollout_shape)
         except InputError as error:
             reasons[name] = str(error)
     return reasons

@@ -47,6 +47,7 @@ def export(
         "team_agents": signature.team.agents if agent is None else _chosen_team(policy, team, agent).agents,
         "actions": "greedy" if signature.mode == "greedy" else "sampled",
         "steps": policy.steps,
+        "acts_centrally": _acts_centrally(policy, signature.team),
         "roles": [signature.describe(role) for role in signature.roles],
         "inputs": [tensor._asdict() for tensor in signature.inputs if tensor.name in used],
         "outputs": [tensor._asdict() for tensor in signature.outputs()],
@@ -73,6 +74,12 @@ def _chosen_team(policy: TrainedPolicy, name: str | None, agent: str | None) -> 
     return homes[agent]
 
 
+def _acts_centrally(policy: TrainedPolicy, team: Team) -> bool:
+    """Whether an agent's action depends on what its team-mates observe on the same step."""
+    algorithm = policy._playing(team, None, None).trained.algorithm
+    return isinstance(algorithm, Learner) and algorithm._communicates()
+
+
 def _signature(
     policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | None, member: int | None
 ) -> ExportSignature:
@@ -83,11 +90,11 @@ def _signature(
         raise InputError(f"Team {team.name!r} played by {frozen.trained.algorithm.name}, and has no weights to export.")
     spec = adapter.with_spec(links=adapter.spec.links.only(frozen.reads_links())).spec
     team = Team.of(spec, team.name, team.agents)
-    acting, algorithm = frozen.policy_for(team), frozen.trained.algorithm
-    if agent is not None and isinstance(algorithm, Learner) and algorithm._communicates():
+    acting = frozen.policy_for(team)
+    if agent is not None and _acts_centrally(policy, team):
         raise InputError(
-            "This policy passes messages between agents within each step, so one agent cannot run alone. "
-            "Export the whole team, by leaving out --agent."
+            "This policy acts centrally, or passes messages between agents within each step, so one agent cannot run "
+            "alone. Export the whole team, by leaving out --agent."
         )
     if agent is not None and acting.messages(acting.initial_memory()) is None:
         alone = Team.of(spec, team.name, [agent])

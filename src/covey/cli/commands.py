@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from covey.storage.folder import RunFolder
 from covey.training.devices import THREADS_VARIABLE, xla_threads
 from covey.training.scores import UNIT, Evaluation, Score
 from covey.training.settings import EnvSettings
+
+_FIRST_CHOICES = ("mappo", "qmix", "pqn", "masac", "tarmac", "mfac")
 
 
 def train_command(arguments: Arguments) -> Result:
@@ -86,7 +88,10 @@ def check_command(arguments: Arguments) -> Result:
             [f"role {r.name}", f"{_some(r.agents)}: sees {r.observation}, acts with {r.action}"] for r in spec.roles
         ]
         rows += [[name, fact] for name, fact in findings.facts.items()]
-        sections.append(table([*rows, ["algorithms", " ".join(findings.algorithms)]]))
+        rows.append(["algorithms", " ".join(findings.algorithms)])
+        if spec.size > 1 and len(spec.sides) == 1 and not spec.turn_based:
+            rows.append(["", "or mat, which acts centrally: each agent then needs all of the team's observations"])
+        sections.append(table(rows))
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
     for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
@@ -114,25 +119,26 @@ def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:
 
 
 def list_command(arguments: Arguments) -> Result:
-    algorithms, scripts = (
-        [[name, summary(algorithm_class(name))] for name in names] for names in (ALGORITHMS, SCRIPTS)
-    )
-    tasks = [[name, summary(task_class(name))] for name in TASKS]
-    fits = [["", *ALGORITHMS]]
-    for task in TASKS:
-        reasons = refusals(task_class(task)().as_trained().spec)
-        fits.append(
-            [
-                task,
-                *(
-                    "-" if reasons[a] else "preset" if any(preset_for(algorithm_class(a), task, {})) else "yes"
-                    for a in ALGORITHMS
-                ),
-            ]
-        )
-    legend = "What fits what, with default options (preset: with settings of its own; -: refused)"
-    sections = {"Algorithms": algorithms, "Tasks": tasks, "Scripts": scripts, legend: fits}
+    def described(names: Iterable[str]) -> list[list[str]]:
+        return [[name, summary(algorithm_class(name))] for name in names]
+
+    tuned = {task: [a for a in ALGORITHMS if any(preset_for(algorithm_class(a), task, {}))] for task in TASKS}
+    reasons = {task: refusals(task_class(task)().as_trained().spec) for task in TASKS}
+    refused = {task: [name for name, reason in own.items() if reason] for task, own in reasons.items()}
+    sections = {
+        "Algorithms to start with": described(_FIRST_CHOICES),
+        "Other algorithms": described(name for name in ALGORITHMS if name not in _FIRST_CHOICES),
+        "Tasks": [[name, summary(task_class(name))] for name in TASKS],
+        "Scripts": described(SCRIPTS),
+        "Algorithms with a preset": [[task, _among_algorithms(names)] for task, names in tuned.items() if names],
+        "Refused, with default options": [[task, " ".join(names)] for task, names in refused.items() if names],
+    }
     return Result("\n\n".join(f"{heading}\n{table(rows)}" for heading, rows in sections.items()))
+
+
+def _among_algorithms(names: list[str]) -> str:
+    others = [name for name in ALGORITHMS if name not in names]
+    return " ".join(names) if len(names) <= len(others) else f"all but {' '.join(others)}"
 
 
 def _trained(run: Run) -> Result:

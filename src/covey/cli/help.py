@@ -19,7 +19,7 @@ _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
     f"where a team may also be a saved run, or a script: {' '.join(SCRIPTS)}.",
     "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
-    "gymnasium:ID or jaxmarl:ID.",
+    "gymnasium:ID, jaxmarl:ID, jumanji:ID, pgx:ID, openspiel:NAME or vmas:SCENARIO.",
     "DIR": "A run, a study, a search, or a folder that holds some.",
     "FILE": "A TOML file with algos, envs, seeds, out, a [grid], and whatever a config takes. Flags override it.",
     "RUN": "A run folder. To play its policies: also RUN@best, RUN@STEP, random, a script, or one for each team, as in "

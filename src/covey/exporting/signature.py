@@ -33,6 +33,7 @@ _MEANINGS = {
     "neighbours": "Whom each hears, as places in the team, padded with -1",
     "positions": "Where each is",
     "hidden": "The recurrent state",
+    "silent": "Whether the agent has closed its gate",
     "previous_action": "The agent's last action",
     "previous": "The agent's last action, and any message of its own",
     "mean_action": "The mean of the neighbours' last actions, each one-hot",

@@ -45,6 +45,21 @@ def within_bounds(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[
     return vector.clip(*(with_leading_axes(jnp.asarray(bound), vector) for bound in team.unit_bounds))
 
 
+def squashed(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
+    """The vector, squashed by tanh toward each bound that exists."""
+    return jnp.where(_is_unbounded(team, vector), vector, jnp.tanh(vector))
+
+
+def squashing_log_slope(team: Roster, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
+    """The logarithm of the derivative of `squashed`. This form of log(1 − tanh² u) stays finite for a large u."""
+    return jnp.where(_is_unbounded(team, vector), 0, 2 * (math.log(2) - vector - jax.nn.softplus(-2 * vector)))
+
+
+def _is_unbounded(team: Roster, vector: Array) -> Bool[Array, "... agent dim"]:
+    no_low, no_high = (with_leading_axes(jnp.isinf(bound), vector) for bound in team.unit_bounds)
+    return jnp.where(vector > 0, no_high, no_low)
+
+
 class ActionNoise(NamedTuple):
     """Enough randomness to draw any action: Gumbel noise for the heads, and normal noise for the vector."""
 
@@ -99,9 +114,13 @@ class ActionDistribution(NamedTuple):
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
         """Each agent's log-probability of its whole action."""
         taken = jax.nn.one_hot(action.discrete, self.log_probs.shape[-1], dtype=bool)
-        z = (action.continuous - self.mean) * jnp.exp(-self.log_std)
-        gaussian = (-0.5 * z**2 - self.log_std - _HALF_LOG_TAU) * self.real_dims
+        gaussian = self.log_densities(action.continuous) * self.real_dims
         return jnp.where(taken, self.log_probs, 0).sum((-2, -1)) + gaussian.sum(-1)
+
+    def log_densities(self, vector: Float[Array, "... agent dim"]) -> Float[Array, "... agent dim"]:
+        """The Gaussian's log-density in each dimension."""
+        z = (vector - self.mean) * jnp.exp(-self.log_std)
+        return -0.5 * z**2 - self.log_std - _HALF_LOG_TAU
 
     def entropy(self) -> Float[Array, "... agent"]:
         """Each agent's entropy, summed over its heads and dimensions."""

@@ -92,6 +92,51 @@ class UnrestrictedMixer(Mixer):
         return (self.joint_value(jnp.concatenate([utilities, features], -1)) + self.state_value(features))[..., 0]
 
 
+class DuplexMixer(eqx.Module):
+    """QPLEX's mixer (Wang et al. 2021, eqs. 7 to 11). It also reads each agent's best utility, and the joint action.
+
+    With q_i = |w_i(s)|·Q_i + b_i(s), and A_i ≤ 0 its shortfall from the agent's best, Q_tot is `duplex_total` for
+    λ_i = Σ_k |c_k(s)|·sigmoid(u_ki(s))·sigmoid(z_ki(s, a)). It starts out near VDN's sum.
+    """
+
+    encoder: Callable[[Observation], Array]
+    transformation: MLP  # w, and the sum of the b
+    state_terms: MLP  # c and u
+    action_terms: MLP  # z
+
+    def __init__(
+        self, agents: int, action_size: int, state: ObservationSpec, key: PRNGKeyArray, heads: int, width: int
+    ) -> None:
+        keys = jax.random.split(key, 4)
+        self.encoder, features = make_encoder(state, keys[0])
+        self.transformation = MLP((features, width, agents + 1), keys[1], gain=0.1)
+        self.state_terms = MLP((features, width, heads * (agents + 1)), keys[2], gain=0.1)
+        self.action_terms = MLP((features + agents * action_size, width, width, heads * agents), keys[3], gain=0.1)
+
+    def __call__(
+        self,
+        utilities: Float[Array, "... agent"],
+        best_utilities: Float[Array, "... agent"],
+        joint_action: Float[Array, "... agent*action_size"],
+        state: Observation,
+    ) -> Float[Array, "..."]:
+        features, (*batch, agents) = self.encoder(state), utilities.shape
+        w, b = jnp.split(self.transformation(features), [agents], -1)
+        u, c = jnp.split(self.state_terms(features).reshape(*batch, -1, agents + 1), [agents], -1)
+        z = self.action_terms(jnp.concatenate([features, joint_action], -1)).reshape(u.shape)
+        weights = 4 * (jnp.abs(1 + c) * jax.nn.sigmoid(u) * jax.nn.sigmoid(z)).mean(-2)
+        scale = jnp.abs(1 + _HYPERNETWORK_SCALE * w)
+        return duplex_total(scale * utilities, scale * best_utilities, weights) + b[..., 0]
+
+
+def duplex_total(
+    utilities: Float[Array, "... agent"], best_utilities: Float[Array, "... agent"], weights: Float[Array, "... agent"]
+) -> Float[Array, "..."]:
+    """Q_tot = Σ q_i + Σ (λ_i − 1)·A_i, with no gradient through A. As λ > 0, each agent's own best action is best."""
+    advantages = jax.lax.stop_gradient(utilities - best_utilities)
+    return (utilities + (weights - 1) * advantages).sum(-1)
+
+
 class UserMixer(Mixer):
     """A user's mixer for one step, mapped over the batch axes."""
 

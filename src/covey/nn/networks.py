@@ -18,7 +18,7 @@ from covey.nn.graph import Graph
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import RoleGrid
 from covey.nn.role_network import Blueprint, RoleNetwork, hidden_shape, input_axes, make_role_network, unroll_role
-from covey.nn.settings import NETWORKS, ArchitectureSettings, LayerSettings, architecture_of
+from covey.nn.settings import NETWORKS, ArchitectureSettings, LayerSettings, architecture_of, only_architecture
 from covey.nn.stacked_networks import StackedNetworks
 from covey.nn.user_network import UserNetwork
 
@@ -126,6 +126,22 @@ class RoleNetworks(Body):
         ]
         return concatenate(results, axis)
 
+    def unroll_agent(self, hidden: Hidden, inputs: Inputs, agent: Array | int) -> Array:
+        """With separate weights and no graph: outputs for all agents, in which only this one's are sure to be right."""
+        axis, outputs = inputs.first.ndim, []
+        for network, observation, (start, stop) in zip(self.roles, inputs.observations, self.slices, strict=True):
+            member = jnp.clip(agent - start, 0, stop - start - 1)  # in another role, any one will do
+            seen = _take(observation, member, axis)
+            acting, extra = _take((inputs.acting, inputs.extra), start + member, axis)
+            own = Inputs((seen,), inputs.first, acting, extra, inputs.shared)
+            own_outputs = _take(network, member, 0)(_take(hidden, start + member, axis - 1), own)[1]
+            outputs.append(own_outputs[..., None, :].repeat(stop - start, -2))
+        return jnp.concatenate(outputs, axis)
+
+
+def _take(tree: Any, place: Array, axis: int) -> Any:
+    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, place, axis, keepdims=False), tree)
+
 
 def _agents(start: int, stop: int) -> Any:
     """An index for an array whose last two axes are agents and features."""
@@ -135,5 +151,4 @@ def _agents(start: int, stop: int) -> Any:
 def mlp_settings(settings: ArchitectureSettings, spec: ObservationSpec) -> ArchitectureSettings:
     """For a network that reads `spec` in place of the agents' observations, so has no entities and maybe no images."""
     convolutions = settings.convolutions if suits_full_convolutions(spec) else "strided"
-    values = {name: getattr(settings, name) for name in ArchitectureSettings.options()}
-    return ArchitectureSettings(**values).replace(network="mlp", convolutions=convolutions)
+    return only_architecture(settings).replace(network="mlp", convolutions=convolutions)

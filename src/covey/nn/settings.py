@@ -83,3 +83,8 @@ class ArchitectureSettings(NetworkSettings):
 def architecture_of(settings: LayerSettings) -> ArchitectureSettings:
     """Plainer settings stand for the default architecture, whatever other fields their own class has."""
     return settings if isinstance(settings, ArchitectureSettings) else ArchitectureSettings()
+
+
+def only_architecture(settings: ArchitectureSettings) -> ArchitectureSettings:
+    """An algorithm's choice of networks alone, in which even what the algorithm fixes can be replaced."""
+    return ArchitectureSettings(**{name: getattr(settings, name) for name in ArchitectureSettings.options()})

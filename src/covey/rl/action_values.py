@@ -32,8 +32,12 @@ def chosen_values(
     q: Float[Array, "... agent head choice"], choices: Int[Array, "... agent head"], steps: TimeStep
 ) -> Float[Array, "... agent"]:
     """Each agent's value of these choices, summed over the heads. An absent agent's value is 0."""
-    chosen = jax.nn.one_hot(choices, q.shape[-1], dtype=bool) & steps.alive[..., None, None]
-    return jnp.where(chosen, q, 0).sum((-2, -1))
+    return jnp.where(steps.alive, of_choices(q, choices), 0)
+
+
+def of_choices(q: Float[Array, "... head choice"], choices: Int[Array, "... head"]) -> Float[Array, "..."]:
+    """The value of these choices, summed over the heads."""
+    return jnp.where(jax.nn.one_hot(choices, q.shape[-1], dtype=bool), q, 0).sum((-2, -1))
 
 
 def boltzmann_policy(q: ActionValues, legal: Array, temperature: Array | float) -> ActionValues:

@@ -1,19 +1,24 @@
 """A stochastic actor, and the policy that it defines."""
 
+from typing import TypeAlias
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.algorithm import Mode, Policy
+from covey.core.errors import InputError
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
 from covey.nn.distributions import ActionDistribution, ActionNoise
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import RoleGrid, StackedRoles
 from covey.nn.networks import TeamNetwork
-from covey.nn.settings import NetworkSettings
+from covey.nn.settings import ArchitectureSettings, NetworkSettings
 from covey.rl.agent_network import AgentNetwork, forward_one_step, initial_memory
 from covey.rl.memory import ActionInputs, Extras, Memory
 from covey.rl.normalisers import TeamNormaliser
+
+LogStds: TypeAlias = tuple[Float[Array, "copies dim"], ...] | StackedRoles  # one for each role
 
 
 class Actor(AgentNetwork[ActionDistribution]):
@@ -22,7 +27,7 @@ class Actor(AgentNetwork[ActionDistribution]):
     Called on a `Batch`, it gives an `ActionDistribution`. `settings` is the algorithm.
     """
 
-    log_stds: tuple[Float[Array, "copies dim"], ...] | StackedRoles  # one for each role
+    log_stds: LogStds
 
     def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, initial_std: float = 0.6) -> None:
         self.team, self.action_inputs = team, ActionInputs.of(settings)
@@ -36,27 +41,40 @@ class Actor(AgentNetwork[ActionDistribution]):
             encoder=getattr(settings, "encoder", None),
             scores_actions=True,
         )
-        log_std = jnp.log(initial_std)
-        copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
-        if grid := RoleGrid.of(team):
-            stacked = jnp.full((len(copies), max(copies), team.dims), log_std, jnp.float32)
-            self.log_stds = StackedRoles(stacked, grid, tuple(((count, team.dims),) for count in copies))
-        else:
-            self.log_stds = tuple(jnp.full((count, team.dims), log_std, jnp.float32) for count in copies)
+        self.log_stds = initial_log_stds(team, settings, initial_std)
 
     def unroll(
         self, hidden: Hidden, steps: TimeStep, observations: tuple[Observation, ...], previous_actions: Array | None
     ) -> tuple[Hidden, ActionDistribution]:
         inputs = Inputs(observations, steps.first, steps.acting, previous_actions)
         hidden, outputs = self.network.unroll(hidden, inputs, steps.links)
-        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), self._log_std_by_agent())
+        log_stds = log_stds_by_agent(self.team, self.log_stds)
+        return hidden, ActionDistribution.of(self.team, outputs, self.team.legal(steps), log_stds)
 
-    def _log_std_by_agent(self) -> Float[Array, "agent dim"]:
-        if isinstance(self.log_stds, StackedRoles):
-            grid = self.log_stds.grid
-            return grid.to_agents(jnp.broadcast_to(self.log_stds.tree, (*grid.occupied.shape, self.team.dims)), 0)
-        shapes = [(len(role.agents), self.team.dims) for role in self.team.roles]
-        return jnp.concatenate(list(map(jnp.broadcast_to, self.log_stds, shapes)))
+
+def initial_log_stds(team: Team, settings: NetworkSettings, initial_std: float) -> LogStds:
+    log_std = jnp.log(initial_std)
+    copies = [1 if settings.share_weights else len(role.agents) for role in team.roles]
+    if grid := RoleGrid.of(team):
+        stacked = jnp.full((len(copies), max(copies), team.dims), log_std, jnp.float32)
+        return StackedRoles(stacked, grid, tuple(((count, team.dims),) for count in copies))
+    return tuple(jnp.full((count, team.dims), log_std, jnp.float32) for count in copies)
+
+
+def log_stds_by_agent(team: Team, log_stds: LogStds) -> Float[Array, "agent dim"]:
+    if isinstance(log_stds, StackedRoles):
+        grid = log_stds.grid
+        return grid.to_agents(jnp.broadcast_to(log_stds.tree, (*grid.occupied.shape, team.dims)), 0)
+    shapes = [(len(role.agents), team.dims) for role in team.roles]
+    return jnp.concatenate(list(map(jnp.broadcast_to, log_stds, shapes)))
+
+
+def require_no_entity_actions(algorithm: str, settings: ArchitectureSettings, team: Team) -> None:
+    """For an actor whose head comes after layers of its own, and so cannot score an action from an entity's token."""
+    if team.has_entity_actions and settings.network in ("attention", "graph"):
+        raise InputError(
+            f"{algorithm} cannot aim actions at entities whose order the network ignores. Use --algo.network mlp."
+        )
 
 
 class ActorPolicy(Policy):

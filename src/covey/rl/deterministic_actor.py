@@ -12,7 +12,7 @@ from covey.core.algorithm import Mode, Policy
 from covey.core.arrays import index, select, split_key, with_leading_axes
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.nn.distributions import ActionNoise, mask_illegal, split_outputs, within_bounds
+from covey.nn.distributions import ActionNoise, mask_illegal, split_outputs, squashed, within_bounds
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import with_roles_padded
 from covey.nn.networks import TeamNetwork
@@ -32,11 +32,8 @@ class ActorOutput(eqx.Module):
 
     def continuous(self, noise: Array | float = 0.0) -> Float[Array, "... agent dim"]:
         """The vector, squashed by tanh toward each bound that exists, with `noise` added."""
-        no_low, no_high = (with_leading_axes(jnp.isinf(bound), self.pre_tanh) for bound in self.team.unit_bounds)
-        is_unbounded = jnp.where(self.pre_tanh > 0, no_high, no_low)
-        squashed = jnp.where(is_unbounded, self.pre_tanh, jnp.tanh(self.pre_tanh))
-        real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), squashed)
-        return within_bounds(self.team, squashed + noise) * real_dims
+        real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), self.pre_tanh)
+        return within_bounds(self.team, squashed(self.team, self.pre_tanh) + noise) * real_dims
 
     def action(self, gumbel: Array | float = 0.0, noise: Array | float = 0.0) -> Action:
         return Action(mask_illegal(self.logits + gumbel, self.legal).argmax(-1), self.continuous(noise))

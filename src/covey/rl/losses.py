@@ -6,6 +6,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from covey.core.arrays import masked_mean
+from covey.rl.action_values import of_choices
 from covey.rl.returns import Transitions, q_lambda_returns
 
 _LARGEST_LOG_RATIO = 20.0
@@ -146,3 +147,52 @@ def deterministic_policy_loss(
 ) -> Float[Array, ""]:
     """MADDPG's actor loss (Lowe et al. 2017, eq. 5): mean(−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c · outputs²)."""
     return masked_mean(penalty * mean_square_outputs - values, mask)
+
+
+def facmac_policy_loss(
+    q_total: Float[Array, "*batch"],
+    mean_square_outputs: Float[Array, "*batch agent"],
+    acted: Bool[Array, "*batch agent"],
+    penalty: float,
+) -> Float[Array, ""]:
+    """FACMAC's actor loss (Peng et al. 2021, eq. 7): −mean Q_tot(τ, μ_1(τ_1), …, μ_N(τ_N), s) + c · mean outputs²."""
+    return penalty * masked_mean(mean_square_outputs, acted) - masked_mean(q_total, acted.any(-1))
+
+
+def counterfactual_advantages(
+    q: Float[Array, "*batch head choice"],
+    policy: Float[Array, "*batch head choice"],
+    choices: Int[Array, "*batch head"],
+) -> Float[Array, "*batch"]:
+    """COMA's advantage (Foerster et al. 2018, eq. 4): Q(s, u) − Σ_b π(b)·Q(s, (u_−i, b)), with no gradient.
+
+    An illegal choice has probability 0, so it has no part in the baseline.
+    """
+    return jax.lax.stop_gradient(of_choices(q, choices) - (policy * q).sum((-2, -1)))
+
+
+def soft_values(
+    expected_q: Float[Array, "*batch"],
+    entropies: Float[Array, "*batch part"],
+    temperatures: Float[Array, "*batch part"],
+) -> Float[Array, "*batch"]:
+    """SAC's soft value (Haarnoja et al. 2018, eq. 3): E[Q] + α·H(π), with an α for each part of the action."""
+    return expected_q + (temperatures * entropies).sum(-1)
+
+
+def target_entropies(
+    legal: Bool[Array, "*batch agent head choice"], real_dims: Bool[Array, "agent dim"], share: float, each_dim: float
+) -> Float[Array, "*batch agent 2"]:
+    """SAC's H̄: for the heads a `share` of the logarithm of the number of legal actions, and `each_dim` a dimension."""
+    of_heads = share * jnp.log(legal.sum(-1)).sum(-1)
+    return jnp.stack([of_heads, jnp.broadcast_to(each_dim * real_dims.sum(-1), of_heads.shape)], -1)
+
+
+def temperature_loss(
+    temperatures: Float[Array, "*batch part"],
+    entropies: Float[Array, "*batch part"],
+    targets: Float[Array, "*batch part"],
+    mask: Bool[Array, "*batch"],
+) -> Float[Array, ""]:
+    """The loss of SAC's temperature (Haarnoja et al. 2018, eq. 18): mean(α·(H(π) − H̄)). Only α gets a gradient."""
+    return masked_mean((temperatures * jax.lax.stop_gradient(entropies - targets)).sum(-1), mask)

@@ -42,8 +42,12 @@ class ActionValueNetwork(eqx.Module):
     embedding: TeamNetwork
     q_head: TeamNetwork | None
     sides: tuple[int, ...] = eqx.field(static=True)  # for each agent
+    choices: int = eqx.field(static=True)
 
-    def __init__(self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, centralised: bool) -> None:
+    def __init__(
+        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, centralised: bool, choices: int = 0
+    ) -> None:
+        """With `choices`, it has that many further outputs for each agent, which `with_choices` gives."""
         embedding_key, head_key = jax.random.split(key)
         encoder, settings = getattr(settings, "encoder", None), settings.for_critic()
         width, extra, previous = _EMBEDDING_WIDTH if centralised else 1, team.action_size + 1, ActionInputs.of(settings)
@@ -54,36 +58,41 @@ class ActionValueNetwork(eqx.Module):
                 team, settings, history_key, outputs=features.size, extra=previous.size(team), encoder=encoder
             )
             readers, plain = _observing(team, features), mlp_settings(settings, features).replace(recurrent=False)
-            self.embedding = TeamNetwork(readers, plain, embedding_key, outputs=width, extra=extra, gain=0.3)
+            self.embedding = TeamNetwork(readers, plain, embedding_key, outputs=width + choices, extra=extra, gain=0.3)
         else:
             self.history = None
             self.embedding = TeamNetwork(
-                team, settings, embedding_key, outputs=width, extra=extra, gain=0.3, encoder=encoder
+                team, settings, embedding_key, outputs=width + choices, extra=extra, gain=0.3, encoder=encoder
             )
-        self.q_head, self.sides = None, team.side_numbers
+        self.q_head, self.sides, self.choices = None, team.side_numbers, choices
         if centralised:
             shared, rivals, embeddings = team.state, team.rivals, ObservationSpec(2 * width)
             if shared and rivals:
                 shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
             one_layer = mlp_settings(settings, embeddings).replace(hidden=settings.hidden[-1:], recurrent=False)
             self.q_head = TeamNetwork(
-                _observing(team, embeddings), one_layer, head_key, outputs=1, shared=shared, gain=0
+                _observing(team, embeddings), one_layer, head_key, outputs=1 + choices, shared=shared, gain=0
             )
 
     def __call__(self, batch: Batch, hidden: Hidden, own: Array, others: Array) -> Float[Array, "time sequence agent"]:
         """Each agent's value of its `own` action, while its team-mates take theirs from `others`."""
+        return self.with_choices(batch, hidden, own, others)[0]
+
+    def with_choices(self, batch: Batch, hidden: Hidden, own: Array, others: Array) -> tuple[Array, Array]:
+        """The same, and each agent's further outputs."""
         steps, observations = batch.steps, batch.observations
         if self.history is not None:
             observations = split_by_role(self.read_history(batch, hidden)[1], observations)
 
-        def embed(actions: Array) -> Array:
+        def embed(actions: Array) -> list[Array]:
             inputs = Inputs(observations, steps.first, steps.acting, with_acted_flag(actions, steps.acting))
-            return zero_unless(steps.alive, self.embedding.unroll(None, inputs)[1])
+            outputs = zero_unless(steps.alive, self.embedding.unroll(None, inputs)[1])
+            return jnp.split(outputs, [outputs.shape[-1] - self.choices], -1)
 
-        own_embeddings = embed(own)
+        own_embeddings, by_choice = embed(own)
         if self.q_head is None:
-            return own_embeddings[..., 0]
-        embeddings = own_embeddings if others is own else embed(others)
+            return own_embeddings[..., 0], by_choice
+        embeddings = own_embeddings if others is own else embed(others)[0]
         team_mates = max(embeddings.shape[-2] - 1, 1)
         of_team_mates = (embeddings.sum(-2, keepdims=True) - embeddings) / team_mates**0.5
         joined = split_by_role(jnp.concatenate([own_embeddings, of_team_mates], -1), observations)
@@ -91,7 +100,8 @@ class ActionValueNetwork(eqx.Module):
         on_side = jax.nn.one_hot(jnp.asarray(self.sides), max(self.sides) + 1)  # [agent, side]
         side_totals = embeddings[..., 0] @ on_side
         of_allies = side_totals @ on_side.T - embeddings[..., 0]
-        return (own_embeddings + head)[..., 0] + of_allies * min(1, _MOST_ALLIES / team_mates)
+        values = own_embeddings[..., 0] + head[..., 0] + of_allies * min(1, _MOST_ALLIES / team_mates)
+        return values, by_choice + head[..., 1:]
 
     def read_history(self, batch: Batch, hidden: Hidden) -> tuple[Hidden, Array]:
         assert self.history is not None
@@ -99,15 +109,31 @@ class ActionValueNetwork(eqx.Module):
         return self.history.unroll(hidden, inputs, batch.steps.links)
 
 
-class QCritic(Critic):
+class ActionValueCritics(Critic):
+    """The hidden states of one or more independent critics."""
+
+    critics: tuple[ActionValueNetwork, ...]
+
+    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
+        histories = (critic.history for critic in self.critics)
+        return tuple(None if history is None else history.initial_hidden(batch) for history in histories)
+
+    def hidden_states(self, batch: Batch) -> Hidden:
+        pairs = zip(self.critics, self.start_of(batch), strict=True)
+        return tuple(critic.read_history(batch, hidden)[0] for critic, hidden in pairs)
+
+    @property
+    def reads_rival_actions(self) -> bool:
+        return self.critics[0].q_head is not None
+
+
+class QCritic(ActionValueCritics):
     """MADDPG's action values Q_i for every agent i, from one critic or from several independent ones, as in TD3.
 
     A `centralised` critic also reads the team-mates' observations and actions, and the state. It must then be the
     field `critic` of the weights, in an algorithm that `reads_state`. `settings` is the algorithm, and `keys` has a
     key for each critic.
     """
-
-    critics: tuple[ActionValueNetwork, ...]
 
     def __init__(
         self, team: Team, settings: ArchitectureSettings, keys: Sequence[PRNGKeyArray], centralised: bool = True
@@ -130,18 +156,6 @@ class QCritic(Critic):
     def first_critic_values(self, batch: Batch, own: Array) -> Float[Array, "time sequence agent"]:
         """The first critic's values of each agent's `own` action, while its team-mates take the batch's."""
         return self.critics[0](batch, self.start_of(batch)[0], own, action_features(batch.team, batch.actions))
-
-    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
-        histories = (critic.history for critic in self.critics)
-        return tuple(None if history is None else history.initial_hidden(batch) for history in histories)
-
-    def hidden_states(self, batch: Batch) -> Hidden:
-        pairs = zip(self.critics, self.start_of(batch), strict=True)
-        return tuple(critic.read_history(batch, hidden)[0] for critic, hidden in pairs)
-
-    @property
-    def reads_rival_actions(self) -> bool:
-        return self.critics[0].q_head is not None
 
 
 def _observing(team: Team, spec: ObservationSpec) -> Roster:

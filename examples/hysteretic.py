@@ -1,5 +1,6 @@
-"""An algorithm with no driver: PQN (Gallici et al. 2025), Q-learning with no replay and no target network.
+"""An algorithm with no driver: hysteretic Q-learning (Matignon et al. 2007), here with no replay.
 
+An agent learns less from a bad surprise than from a good one, since the cause may be a team-mate's exploration.
 Each agent learns from its own reward. Run as a script, it trains on `spread`.
 """
 
@@ -52,18 +53,19 @@ class State(NamedTuple):
     optimiser: Any
 
 
-class PQN(LayerSettings, OptimiserSettings, Algorithm[State]):
-    name = "pqn"
+class Hysteretic(LayerSettings, OptimiserSettings, Algorithm[State]):
+    name = "hysteretic"
 
     layer_norm: bool = True  # which is what makes a target network needless
     lr: float = 3e-3
     gamma: float = setting(0.9, "The discount.", low=0, high=1)
     td_lambda: float = setting(0.5, "λ of the targets.", low=0, high=1)
+    beta: float = setting(0.5, "The weight of a value that was too high.", above=0, high=1)
     epochs: int = setting(4, "Gradient steps on each rollout.", low=1)
 
     def adapt_to_task(self, team, shape, steps, memory):
         if team.dims or team.env.turn_based:
-            raise covey.InputError("pqn needs discrete actions, all taken at once. Use mappo here.")
+            raise covey.InputError("hysteretic needs discrete actions, all taken at once. Use mappo here.")
         return self
 
     def init(self, team, shape, key):
@@ -83,7 +85,8 @@ class PQN(LayerSettings, OptimiserSettings, Algorithm[State]):
         def loss(network):
             values = EpsilonGreedy(network, normaliser, state.policy.epsilon, team).values(steps)[:-1]
             taken = jnp.take_along_axis(values, actions.discrete[..., None], -1).sum((-2, -1))
-            return masked_mean(jnp.where(transitions.valid, taken - targets, 0) ** 2, transitions.valid)
+            errors = jnp.where(transitions.valid, targets - taken, 0)
+            return masked_mean(jnp.where(errors > 0, 1, self.beta) * errors**2, transitions.valid)
 
         def step(carry, _):
             error, gradients = jax.value_and_grad(loss)(carry[0])
@@ -96,5 +99,5 @@ class PQN(LayerSettings, OptimiserSettings, Algorithm[State]):
 
 
 if __name__ == "__main__":
-    run = covey.train(PQN(rollout_steps=512), "spread", steps=1_000_000)
+    run = covey.train(Hysteretic(rollout_steps=512), "spread", steps=1_000_000)
     print(covey.evaluate(run).mean_return)

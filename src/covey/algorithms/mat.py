@@ -1,0 +1,31 @@
+"""The multi-agent transformer (Wen et al. 2022). Its actor is in `rl/transformer_actor.py`."""
+
+from covey.algorithms.ppo import PPO, CentralCritic
+from covey.core.steps import RolloutShape
+from covey.core.team import Team
+from covey.rl.actor import require_no_entity_actions
+from covey.rl.transformer_actor import TransformerActor, TransformerPolicy, TransformerSettings
+
+
+class MAT(TransformerSettings, CentralCritic, PPO):
+    """PPO with a transformer that reads all observations, and picks the actions in turn. It acts centrally."""
+
+    name = "mat"
+    _actor_class, _policy_class = TransformerActor, TransformerPolicy
+
+    share_rewards: bool = True
+    lr: float = 1e-3
+
+    def notes(self, team: Team, shape: RolloutShape) -> list[str]:
+        central = (
+            "This policy acts centrally: each agent's action depends on all of the team's observations, and on the "
+            "actions of the agents before it."
+        )
+        return [central, *super().notes(team, shape)]
+
+    def _communicates(self) -> bool:
+        return True
+
+    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+        super()._require_suitable(team, shape)
+        require_no_entity_actions(self.name, self, team)

@@ -1,0 +1,88 @@
+"""PQN (Gallici et al. 2025): Q(λ) on fresh rollouts, with no replay and no target network."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from covey.algorithms.objectives import Objective
+from covey.algorithms.on_policy import OnPolicy
+from covey.core.algorithm import Metrics, Policy
+from covey.core.arrays import masked_mean
+from covey.core.settings import fixed, setting
+from covey.core.steps import Progress, RolloutShape
+from covey.core.team import Team
+from covey.rl.action_values import chosen_values, greedy_actions, require_discrete
+from covey.rl.batch import Batch
+from covey.rl.exploration import EpsilonSettings
+from covey.rl.gradient_step import LossMetrics, ValueErrors
+from covey.rl.losses import td_loss
+from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
+
+
+class Targets(NamedTuple):
+    returns: Float[Array, "time sequence *agent"]  # with no agent axis if the team has one value
+    valid: Bool[Array, "time sequence *agent"]
+
+
+class PQN(EpsilonSettings, OnPolicy):
+    """Q(λ) with layer normalisation in place of replay and a target network, summed as in VDN or independent."""
+
+    name = "pqn"
+    search_space = MappingProxyType(
+        {"lr": "3e-4..5e-3", "td_lambda": "0.2..0.9", "epsilon_over": "0.1..0.8", "gamma": [0.9, 0.95, 0.99]}
+    )
+
+    critic_network: Any = fixed("auto")
+    window: int = fixed(1)  # a stored rollout would keep its old targets
+    window_draws: int = fixed(1)
+    rollout_steps: int = 1024
+    lr: float = 2e-3
+    max_grad_norm: float = 10.0
+    layer_norm: bool = True
+    previous_action: bool = False
+    team_reward: Literal["own", "mean", "sum"] = setting(
+        "mean", "How the rewards of those who took part in a step are joined; in pqn, own for independent learners."
+    )
+    td_lambda: float = setting(0.6, "λ of the targets: 0 for one-step targets.", low=0, high=1)
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> QNetwork:
+        return QNetwork(team, self, key)
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return EpsilonGreedy(state.weights, state.normaliser, self.epsilon_at(progress))
+
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.loss)]
+
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, None]:
+        """G = r + γ·((1 − λ)·V′ + λ·G′), with V = Σ_i max q_i. Exploration does not cut the trace."""
+        q, steps = state.weights(batch), batch.steps
+        values = self._joined_values(chosen_values(q, greedy_actions(batch.team, q, steps), steps))
+        next_values = self._after_waiting(batch, batch.transitions, values[1:])
+        returns = q_lambda_returns(batch.transitions, next_values, self.gamma, self.td_lambda)
+        return batch.current.replace(targets=Targets(returns, batch.transitions.valid)), None
+
+    def loss(self, weights: QNetwork, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
+        """(Σ_i q_i(τ_i, u_i) − G)², or the same for each agent alone."""
+        returns, valid = batch.targets
+        utilities = chosen_values(weights(batch), batch.actions.discrete, batch.steps)
+        q_total = self._joined_values(utilities)
+        loss = td_loss(q_total, returns, valid)
+        return loss, {
+            "td_loss": loss,
+            "q_total": batch.reward_scale * masked_mean(q_total, valid),
+            "errors": ValueErrors(utilities, returns - q_total, valid),
+        }
+
+    def _joined_values(self, utilities: Float[Array, "... agent"]) -> Array:
+        return utilities if self.team_reward == "own" else utilities.sum(-1)
+
+    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+        require_discrete(self.name, team)
+
+    def _schedule_metrics(self, progress: Progress) -> Metrics:
+        return {"epsilon": self.epsilon_at(progress)}

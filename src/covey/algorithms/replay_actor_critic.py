@@ -1,0 +1,122 @@
+"""What the actor-critic methods with replay share: MADDPG, FACMAC and SAC."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from covey.algorithms.architecture import has_own_network, with_critic_of_actions
+from covey.algorithms.objectives import Objective
+from covey.algorithms.off_policy import OffPolicy
+from covey.core.algorithm import Metrics
+from covey.core.arrays import index
+from covey.core.limits import MOST_COPIES, MOST_COUNTED
+from covey.core.settings import setting, was_chosen
+from covey.core.steps import Progress, RolloutShape
+from covey.core.team import Team
+from covey.nn.distributions import ActionNoise
+from covey.rl.batch import Batch
+from covey.rl.deterministic_actor import ActorOutput, DeterministicActor, NoisyPolicy
+from covey.rl.gradient_step import LossMetrics
+from covey.rl.optimisers import linear_schedule
+from covey.rl.state import LearnerState
+
+_TARGET_NOISE_LIMIT = 2.5  # in standard deviations
+_RECURRENT_SEQUENCE_LENGTH = 8
+
+
+class ReplayActorCritic(OffPolicy):
+    """A critic of action values, with a target that follows it softly, and an actor that climbs it."""
+
+    target_every: int = 1
+    tau: float = 0.02
+    sequence_length: int = setting(1, "Steps in a row in each sample; by default 8 with memory.", low=1)
+    lr: float = setting(1e-3, "The actor's learning rate at the start.", above=0)
+    critic_lr: float = setting(2e-3, "The critic's learning rate at the start.", above=0)
+    actor_every: int = setting(1, "Updates of the critic for each of the actor.", low=1, high=MOST_COUNTED)
+
+    @abstractmethod
+    def critic_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
+        """The critic's loss on a sample from replay, and its metrics."""
+
+    @abstractmethod
+    def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """The actor's loss on the same sample, and its metrics."""
+
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        adapted = with_critic_of_actions(self, team)
+        if (self.recurrent or has_own_network(self)) and not was_chosen(self, "sequence_length"):
+            adapted = adapted.replace(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
+        return OffPolicy.adapt_to_task(adapted, team, shape, steps, memory)
+
+    def _noise(self, batch: Batch) -> ActionNoise:
+        """Two draws for each transition: one for the target's action, and one for the actor's."""
+        return ActionNoise.draw(batch.team, batch.key, (2, *batch.transitions.valid.shape[:2]))
+
+
+class Weights(NamedTuple):
+    actor: DeterministicActor
+    critic: Any
+
+
+class DeterministicActorCritic(ReplayActorCritic):
+    """The base of MADDPG and FACMAC, whose actors are deterministic, and explore by noise."""
+
+    search_space = MappingProxyType(
+        {
+            "lr": "1e-4..5e-3",
+            "critic_lr": "3e-4..1e-2",
+            "tau": "0.003..0.1",
+            "noise": "0.05..0.5",
+            "gamma": [0.9, 0.95, 0.99],
+        }
+    )
+
+    ensemble: int = setting(
+        1, "Policies in the team's ensemble, of which one is drawn for each episode.", low=1, high=MOST_COPIES
+    )
+    target_noise: float = setting(0.0, "The standard deviation of the noise on continuous target actions.", low=0)
+    logit_penalty: float = setting(1e-3, "The weight of the actor's squared outputs, which keeps them small.", low=0)
+    temperature: float = setting(1.0, "Of the Gumbel-softmax that gives discrete actions a gradient.", above=0)
+    noise: float = setting(0.4, "The first standard deviation of continuous exploration; the bounds are ±1.", low=0)
+    epsilon: float = setting(
+        0.2, "The first chance of a random action after the warm-up, which is all random.", low=0, high=1
+    )
+    exploration_end: float = setting(0.2, "The last noise and epsilon, as a share of the first.", low=0, high=1)
+    exploration_over: float = setting(0.8, "The share of the run over which they fall.", above=0)
+
+    def policy(self, state: LearnerState, progress: Progress) -> NoisyPolicy:
+        return NoisyPolicy(state.weights.actor, state.normaliser, *self._exploration(progress))
+
+    def objectives(self) -> Sequence[Objective]:
+        return [
+            Objective(self.critic_loss, "critic", lr_factor=self.critic_lr / self.lr),
+            Objective(self.actor_loss, "actor", every=self.actor_every),
+        ]
+
+    def _target_actions(self, target: Weights, batch: Batch) -> Array:
+        """μ⁻(o′) for every agent, as a critic reads actions."""
+        noise = index(self._noise(batch), 0)
+        smoothing = self.target_noise * noise.normal.clip(-_TARGET_NOISE_LIMIT, _TARGET_NOISE_LIMIT)
+        return target.actor(batch.next).differentiable_features(noise.gumbel, self.temperature, smoothing)
+
+    def _present_actions(self, output: ActorOutput, batch: Batch) -> Array:
+        """μ(o) for every agent, as a critic reads actions, and with a gradient."""
+        return output.differentiable_features(self._noise(batch).gumbel[1], self.temperature)
+
+    def _exploration(self, progress: Progress) -> tuple[Array, Array]:
+        """The standard deviation of the noise, and the chance of a random action."""
+        share = linear_schedule(1, self.exploration_end, progress, self.exploration_over)
+        return self.noise * share, jnp.where(progress.steps < float(self.warmup_steps), 1, self.epsilon * share)
+
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super()._ineffective_settings(team)
+        ineffective |= {} if team.dims else dict.fromkeys(("noise", "target_noise"), "without continuous actions")
+        return ineffective | ({} if team.heads else {"temperature": "without discrete actions"})
+
+    def _schedule_metrics(self, progress: Progress) -> Metrics:
+        noise, epsilon = self._exploration(progress)
+        return {"epsilon": epsilon, "noise": noise}
