@@ -95,13 +95,13 @@ def test_facmacs_policy_gradient_takes_no_action_from_replay(algorithm, reads_re
 
 def test_the_duplex_total_and_its_gradients():
     utilities, best, weights = jnp.array([1.0, 5.0]), jnp.array([3.0, 5.0]), jnp.array([4.0, 9.0])
-    value, gradients = jax.value_and_grad(duplex_total, (0, 1, 2))(utilities, best, weights)
-    assert value == 8 - 4 * 2
-    np.testing.assert_array_equal(gradients, [[1, 1], [0, 0], [-2, 0]])
+    value, gradients = jax.value_and_grad(duplex_total, (0, 1, 2, 3))(utilities, best, weights, jnp.full(2, 0.5))
+    assert value == 8 - 4 * 2 - 0.5
+    np.testing.assert_array_equal(gradients, [[1, 1], [0, 0], [-2, 0], [-1, 0]])
 
 
 def test_each_agents_best_action_is_best_for_the_duplex_mixer():
-    mixer = shaken(DuplexMixer(3, 3, ObservationSpec(2), KEY, heads=2, width=8))
+    mixer = shaken(DuplexMixer(3, 3, ObservationSpec(2), KEY, width=8))
     q, joint = np.random.default_rng(1).normal(size=(20, 3, 3)), np.array(list(np.ndindex(3, 3, 3)))
 
     def totals(q):

@@ -30,6 +30,11 @@ class COMA(A2CDefaults, ActorCritic):
     name = "coma"
 
     share_weights: bool = True
+    rollout_steps: int = 96
+    previous_action: bool = False
+    gamma: float = 0.95
+    gae_lambda: float = 0.3
+    entropy_coef: float = 0.03
     lr: float = 2e-3
     value_coef: float = 2.0
     # The advantages come from the critic alone. Standardised, an untrained critic's noise would steer the policy.

@@ -45,6 +45,7 @@ class FACMAC(MixerSettings, DeterministicActorCritic):
     name = "facmac"
     _mixers = ("monotonic", "sum", "unrestricted")
 
+    gamma: float = 0.95
     mixer: NameOrClass = setting("monotonic", "monotonic, which is QMIX's; sum; unrestricted; or file.py:Class.")
 
     def reads_state(self) -> bool:

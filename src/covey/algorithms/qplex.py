@@ -10,7 +10,7 @@ from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import TEAM_REWARD
 from covey.core.arrays import masked_mean
-from covey.core.limits import MOST_COPIES, MOST_WIDTH
+from covey.core.limits import MOST_WIDTH
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
@@ -29,9 +29,9 @@ class QPLEX(QLearning):
 
     name = "qplex"
 
+    gamma: float = 0.95
     critic_network: Any = fixed("auto")
     team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
-    mixer_heads: int = setting(4, "The terms that add up to an advantage's weight λ.", low=1, high=MOST_COPIES)
     hyper_width: int = setting(
         64, "The width of the networks that give the mixer's weights from the state.", low=1, high=MOST_WIDTH
     )
@@ -42,7 +42,7 @@ class QPLEX(QLearning):
     def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
         q_key, mixer_key = jax.random.split(key)
         state = StateNormaliser.spec(team)
-        mixer = DuplexMixer(team.size, team.action_size, state, mixer_key, self.mixer_heads, self.hyper_width)
+        mixer = DuplexMixer(team.size, team.action_size, state, mixer_key, self.hyper_width)
         return Weights(QNetwork(team, self, q_key), mixer)
 
     def exploration_temperature(self, progress: Progress) -> None:

@@ -93,25 +93,21 @@ class UnrestrictedMixer(Mixer):
 
 
 class DuplexMixer(eqx.Module):
-    """QPLEX's mixer (Wang et al. 2021, eqs. 7 to 11). It also reads each agent's best utility, and the joint action.
+    """QPLEX's mixer (Wang et al. 2021). It also reads each agent's best utility, and the joint action.
 
-    With q_i = |w_i(s)|·Q_i + b_i(s), and A_i ≤ 0 its shortfall from the agent's best, Q_tot is `duplex_total` for
-    λ_i = Σ_k |c_k(s)|·sigmoid(u_ki(s))·sigmoid(z_ki(s, a)). It starts out near VDN's sum.
+    Q_tot is `duplex_total` of q_i = |w_i(s)|·Q_i, plus b(s). It starts out near VDN's sum. Unlike in the paper, λ is
+    at least 1. A λ near 0 would cut the feedback from Q_tot to a utility, which would then drift without limit.
     """
 
     encoder: Callable[[Observation], Array]
-    transformation: MLP  # w, and the sum of the b
-    state_terms: MLP  # c and u
-    action_terms: MLP  # z
+    transformation: MLP  # w and b, from the state
+    weighting: MLP  # λ and the margins, from the state and the joint action
 
-    def __init__(
-        self, agents: int, action_size: int, state: ObservationSpec, key: PRNGKeyArray, heads: int, width: int
-    ) -> None:
-        keys = jax.random.split(key, 4)
+    def __init__(self, agents: int, action_size: int, state: ObservationSpec, key: PRNGKeyArray, width: int) -> None:
+        keys = jax.random.split(key, 3)
         self.encoder, features = make_encoder(state, keys[0])
         self.transformation = MLP((features, width, agents + 1), keys[1], gain=0.1)
-        self.state_terms = MLP((features, width, heads * (agents + 1)), keys[2], gain=0.1)
-        self.action_terms = MLP((features + agents * action_size, width, width, heads * agents), keys[3], gain=0.1)
+        self.weighting = MLP((features + agents * action_size, width, width, 2 * agents), keys[2], gain=0.1)
 
     def __call__(
         self,
@@ -120,21 +116,28 @@ class DuplexMixer(eqx.Module):
         joint_action: Float[Array, "... agent*action_size"],
         state: Observation,
     ) -> Float[Array, "..."]:
-        features, (*batch, agents) = self.encoder(state), utilities.shape
-        w, b = jnp.split(self.transformation(features), [agents], -1)
-        u, c = jnp.split(self.state_terms(features).reshape(*batch, -1, agents + 1), [agents], -1)
-        z = self.action_terms(jnp.concatenate([features, joint_action], -1)).reshape(u.shape)
-        weights = 4 * (jnp.abs(1 + c) * jax.nn.sigmoid(u) * jax.nn.sigmoid(z)).mean(-2)
+        features = self.encoder(state)
+        w, b = jnp.split(self.transformation(features), [utilities.shape[-1]], -1)
+        for_weights, for_margins = jnp.split(self.weighting(jnp.concatenate([features, joint_action], -1)), 2, -1)
+        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(for_margins - 4)  # near 1, and 0
         scale = jnp.abs(1 + _HYPERNETWORK_SCALE * w)
-        return duplex_total(scale * utilities, scale * best_utilities, weights) + b[..., 0]
+        return duplex_total(scale * utilities, scale * best_utilities, weights, margins) + b[..., 0]
 
 
 def duplex_total(
-    utilities: Float[Array, "... agent"], best_utilities: Float[Array, "... agent"], weights: Float[Array, "... agent"]
+    utilities: Float[Array, "... agent"],
+    best_utilities: Float[Array, "... agent"],
+    weights: Float[Array, "... agent"],
+    margins: Float[Array, "... agent"],
 ) -> Float[Array, "..."]:
-    """Q_tot = Σ q_i + Σ (λ_i − 1)·A_i, with no gradient through A. As λ > 0, each agent's own best action is best."""
+    """Q_tot = Σ q_i + Σ (λ_i − 1)·A_i − Σ m_i·[A_i < 0], where A_i = q_i − max q_i, and has no gradient.
+
+    As λ > 0 and m ≥ 0, each agent's own best action is best for the team. The paper has no margin m. It is a weight
+    of m / |A| that stays finite as A passes 0, so that an action can overtake the best while some of its joint
+    actions are still valued far lower.
+    """
     advantages = jax.lax.stop_gradient(utilities - best_utilities)
-    return (utilities + (weights - 1) * advantages).sum(-1)
+    return (utilities + (weights - 1) * advantages - margins * (advantages < 0)).sum(-1)
 
 
 class UserMixer(Mixer):
