@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pettingzoo
@@ -14,7 +15,9 @@ from support.rows import episode, rows, source, vectors
 from support.runs import assert_same_run, covey_process, stop_at
 
 import covey
+from covey.api.checking import check
 from covey.envs.factories import Factory
+from covey.training.settings import EnvSettings
 
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
 ONE_OF_EACH_KIND = (RLlibTurns, dialects.OneHotLists, dialects.PyMARL, dialects.OnlyLast)
@@ -43,7 +46,11 @@ def test_a_dialect_agrees_with_its_own_loop(dialect, play_seed):
 
 
 @pytest.mark.parametrize(
-    "dialect", [pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow) for each in EVERY_DIALECT]
+    "dialect",
+    [
+        pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow)
+        for each in EVERY_DIALECT
+    ],
 )
 def test_a_dialect_is_learned_and_the_policy_plays_in_its_own_loop(dialect):
     run = covey.train("mappo", dialect, steps=6000, **QUICK)
@@ -162,6 +169,63 @@ def test_the_first_gyms_multi_discrete_is_joined_one_hot_vectors():
             return [action[:3].argmax() for action in actions]
 
     assert source(Talking).spec.roles[0].action.choices == (3, 2)
+
+
+def test_the_first_gyms_boxes_have_no_dtype():
+    class Box:
+        low, high, shape = np.zeros(3), np.ones(3), (3,)
+
+    class Steering(Lists):
+        observation_space = action_space = [Box()] * 2
+
+        def read(self, actions):
+            assert all(action.dtype.kind == "f" for action in actions)
+            return [action.argmax() for action in actions]
+
+    findings = check(Steering, {}, EnvSettings(), episodes=2)
+    assert not findings.violations
+    assert findings.source.spec.roles[0].action.high == (1, 1, 1)
+
+
+class TakesArray(dialects.PyMARL):
+    def step(self, actions):
+        return super().step(actions.tolist())
+
+
+class TakesTensor(dialects.PyMARL):
+    def step(self, actions):
+        return super().step(actions.squeeze().cpu())
+
+
+class Tensor(list):
+    def squeeze(self):
+        return self
+
+    def cpu(self):
+        return list(self)
+
+
+@pytest.mark.parametrize("env", [TakesArray, TakesTensor])
+def test_a_pymarl_environment_gets_its_actions_in_the_form_that_it_uses(env, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(tensor=Tensor, Tensor=Tensor))
+    ours, plain = rows(env, 20), rows(dialects.PyMARL, 20)
+    assert plain.reward.any()
+    assert (ours.reward == plain.reward).all()
+
+
+def test_a_pymarl_environment_that_needs_pytorch_is_told_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises((covey.InputError, covey.RunError), match="PyTorch is not installed"):
+        source(TakesTensor)
+
+
+def test_a_pymarl_environments_own_attribute_error_is_reported():
+    class Faulty(dialects.PyMARL):
+        def step(self, actions):
+            return self.masks().shape
+
+    with pytest.raises(covey.RunError, match="'list' object has no attribute 'shape'"):
+        source(Faulty)
 
 
 def test_a_config_dict_takes_loose_options_and_nested_ones():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import habits
 from support.algorithms import CASES
-from support.dialects import ROUNDS, Parallel
+from support.dialects import ROUNDS, Parallel, named
 from support.rows import rows, source
 from support.runs import covey_command
 
@@ -93,3 +93,21 @@ def test_rewards_that_cancel_by_chance_are_not_a_zero_sum_game():
     assert not source(Signed).is_zero_sum
     assert source(habits.Duel).is_zero_sum
     assert np.abs(rows(habits.Duel, 20).reward.sum(1)).max() == 0
+
+
+def test_a_long_game_that_pays_only_at_its_end_is_seen_to_be_zero_sum():
+    class Siege(Parallel):
+        def step(self, actions):
+            self.round += 1
+            is_over = self.round == 400
+            return named(self.views()), named([is_over, -is_over]), named([is_over] * 2), named([False] * 2), {}
+
+    assert source(Siege).is_zero_sum
+
+
+def test_a_broken_state_is_reported_in_one_line():
+    class Wordy(Parallel):
+        def state(self):
+            raise ValueError("No map.\nHere is some advice.")
+
+    assert source(Wordy).probe.state == "unusable (ValueError: No map.), so the joined observations stand in"

@@ -132,7 +132,7 @@ class Inspector(GameWrapper):
                 self._note("range", agent, "observation", path, expected, actual, "It is read as all zeros.")
             else:  # the policy could not tell the two apart
                 self._record(agent, "observation", path, expected, actual)
-        elif isinstance(value, np.ndarray) and value.ndim and not np.can_cast(value.dtype, space.dtype):
+        elif hasattr(space, "dtype") and _is_narrowed(value, space.dtype):
             self._note("dtype", agent, "observation", path, f"dtype {space.dtype}", value.dtype, "It is converted.")
         return None
 
@@ -169,6 +169,10 @@ def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]
             item = None
         if key != MASK_KEY:
             yield from _pairs(part, item, (*path, key))
+
+
+def _is_narrowed(value: Any, dtype: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and not np.can_cast(value.dtype, dtype)
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:

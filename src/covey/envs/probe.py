@@ -28,6 +28,7 @@ from covey.envs.spaces.rows import Rows
 from covey.envs.trial import TraitsFound, Trial
 
 _STEPS, _EPISODES = 200, 3
+_STEPS_WITHOUT_REWARD = 1000
 _MOST_TRIALS = 200
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -98,7 +99,10 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
             links.observe(infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
         # While the rewards cancel, further episodes are needed to tell a zero-sum game from chance.
-        if (len(lengths) == _EPISODES and not record.rewards_cancel) or steps == _STEPS or watcher.is_out_of_time():
+        has_episodes = len(lengths) == _EPISODES
+        # A long game may pay only at its end, and until then nothing shows whether its agents are opponents.
+        most = _STEPS if has_episodes or record.paid.any() or env.spec.size == 1 else _STEPS_WITHOUT_REWARD
+        if (has_episodes and not record.rewards_cancel) or steps >= most or watcher.is_out_of_time():
             break
     trial.finish()
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
@@ -228,7 +232,8 @@ class StateDetector:
             absent = isinstance(error, NotImplementedError) or (
                 isinstance(error, AttributeError) and error.name == "state"
             )
-            self._fault = "absent" if absent else f"unusable ({type(error).__name__}: {error})"
+            first_line = str(error).partition("\n")[0]
+            self._fault = "absent" if absent else f"unusable ({type(error).__name__}: {first_line})"
         else:
             joined = np.concatenate([observation.vector.ravel() for observation in row.observations])
             self._only_observations &= not images and np.array_equal(vector, joined)

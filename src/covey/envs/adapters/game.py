@@ -4,7 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space
@@ -47,6 +47,7 @@ class Traits:
     respawns: bool = False  # an agent plays on after its termination flag
     last_works: bool = True  # AEC's last()
     accumulates_rewards: bool = True  # for AEC's last()
+    joint_action: Literal["list", "array", "tensor"] = "list"  # what a PyMARL environment's step() takes
     observe_waiting: bool = False  # this one is the user's choice
 
 

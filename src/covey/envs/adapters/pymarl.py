@@ -1,9 +1,11 @@
 """The interface of PyMARL and SMAC, in which methods give the observations, the state and the legal actions."""
 
+import importlib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from covey.core.errors import InputError
@@ -12,6 +14,7 @@ from covey.envs.adapters.lists import one_each
 from covey.envs.spaces.descriptions import MASK_KEY
 
 _STEP_VALUES = "3 values (reward, terminated, info), or 5 (observations, reward, terminated, truncated, info)"
+_TENSOR_METHODS = ("cpu", "detach", "numpy", "long", "int", "float", "to", "clone", "dim", "unsqueeze")
 
 
 class PyMARLGame(Game):
@@ -26,7 +29,7 @@ class PyMARLGame(Game):
         return self._outcome({}, {}, {}, {})
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        result = self.env.step([actions[agent] for agent in self._agents])
+        result = self._step_env([actions[agent] for agent in self._agents])
         self._time += 1
         if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
             raise wrong_result("step", _STEP_VALUES, result)
@@ -50,6 +53,23 @@ class PyMARLGame(Game):
         if (get_state := find_method(self.env, "get_state")) is None:
             raise NotImplementedError
         return get_state()
+
+    def _step_env(self, choices: list[int]) -> Any:
+        """SMAC's own loop gives a list, but PyMARL's runners give an array or a tensor, and some tasks count on that.
+
+        A trial finds out which from the attribute that step() misses.
+        """
+        form = self.traits.joint_action
+        joint = choices if form == "list" else np.array(choices, np.int64) if form == "array" else _tensor(choices)
+        try:
+            return self.env.step(joint)
+        except AttributeError as error:
+            if form != "tensor" and isinstance(error.obj, list | int | np.ndarray | np.integer):
+                if error.name in _TENSOR_METHODS:
+                    self.found["joint_action"] = "tensor"
+                elif hasattr(np.ndarray, error.name or ""):
+                    self.found["joint_action"] = "array"
+            raise
 
     @cached_property
     def _sizes(self) -> Mapping[str, Any]:
@@ -88,3 +108,14 @@ class PyMARLGame(Game):
                 if masks is not None:
                     return masks
         return [None] * len(self._agents)
+
+
+def _tensor(choices: list[int]) -> Any:
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError:
+        raise InputError(
+            "The environment's step() treats its actions as a PyTorch tensor, but PyTorch is not installed. Install "
+            "it, or let step() take a list."
+        ) from None
+    return torch.tensor(choices)

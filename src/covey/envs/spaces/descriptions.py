@@ -48,7 +48,8 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
     if "MultiBinary" in kinds:
         return _discrete("binary", np.full(space.shape, 2), 0, space.dtype) if action else box(space.shape, space.dtype)
     if "Box" in kinds:
-        return _action_box(space) if action else box(space.shape, space.dtype)
+        dtype = getattr(space, "dtype", np.float32)  # the first Gym's boxes have none, and hold floats
+        return _action_box(space, dtype) if action else box(space.shape, dtype)
     if "Sequence" in kinds and not action:
         item = describe(space.feature_space, action=False, depth=depth + 1)
         if any(leaf["kind"] == "sequence" for _, leaf in leaves(item)):
@@ -135,12 +136,12 @@ def size(leaf: Space) -> int:
     return int(math.prod(leaf["shape"]))
 
 
-def _action_box(space: Any) -> Space:
+def _action_box(space: Any, dtype: Any) -> Space:
     require_at_most("its number of dimensions", math.prod(space.shape), MOST_ACTION_SIZE)
     low, high = (np.broadcast_to(np.asarray(bound, float), space.shape) for bound in (space.low, space.high))
-    if np.dtype(space.dtype).kind != "f" and (high - low < _MOST_INTEGER_CHOICES).all():
-        return _discrete("discrete", high - low + 1, low, space.dtype) | {"array": True}
-    return box(space.shape, space.dtype) | {"low": low.ravel().tolist(), "high": high.ravel().tolist()}
+    if np.dtype(dtype).kind != "f" and (high - low < _MOST_INTEGER_CHOICES).all():
+        return _discrete("discrete", high - low + 1, low, dtype) | {"array": True}
+    return box(space.shape, dtype) | {"low": low.ravel().tolist(), "high": high.ravel().tolist()}
 
 
 def _discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
