@@ -28,3 +28,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.originalname == "test_both_collectors_agree" and "[mappo" not in item.name:
             item.add_marker(pytest.mark.slow)
+        # A file's tests share their runs, so one worker takes them all. Each algorithm's contracts have their own.
+        algorithm = item.callspec.id if item.path.name == "test_contracts.py" else ""
+        item.add_marker(pytest.mark.xdist_group(item.path.stem + algorithm))

@@ -32,14 +32,8 @@ def train(name, env, steps, options, **settings):
     return covey.train(name, env, steps=steps, algo_options=CASE[name].small | options, quiet=True, **settings)
 
 
-def families(first, *others):
-    """The first is in CI."""
-    return pytest.mark.parametrize(
-        "name", [pytest.param(first, marks=ci), *(pytest.param(name, marks=slow) for name in others)]
-    )
-
-
-@families("mappo", "iql", "maddpg", "dial")
+@slow
+@pytest.mark.parametrize("name", ["mappo", "iql", "maddpg", "dial"])
 def test_attention_points_at_the_nearest_of_more_targets_than_it_has_seen(name):
     run = train(name, NEAREST, 40_000, {"network": "attention"}, **POINTING)
     more = {"agents": 3, "fewest": 8, "most": 8}
@@ -76,7 +70,8 @@ class Relay(Env):
         return self.timestep([bits[:, None]], neighbours=(jnp.arange(4)[:, None] + 1) % 4, **outcome)
 
 
-@families("ippo", "iql", "iddpg", "rial", "seac", "mfq")
+@slow
+@pytest.mark.parametrize("name", ["ippo", "iql", "iddpg", "rial", "seac", "mfq"])
 def test_only_a_graph_passes_a_bit_within_a_step(name, capfd):
     options = CASE[name].small | {"network": "graph"}
     assert covey.train(name, Relay, steps=20_000, algo_options=options).evaluation.mean_return > 0.99
@@ -88,7 +83,7 @@ def test_only_a_graph_passes_a_bit_within_a_step(name, capfd):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        pytest.param("iddpg", {"cell": "lstm"}, marks=ci),
+        pytest.param("iddpg", {"cell": "lstm"}, marks=slow),
         pytest.param("mappo", {"cell": "lstm"}, marks=slow),
         pytest.param("ow-qmix", {"cell": "lstm"}, marks=slow),
         pytest.param("dial", {"cell": "lstm"}, marks=slow),
@@ -107,7 +102,7 @@ NETWORKS = {
     "graph": {"network": "graph", "graph_radius": 1.0},
     "own": {"network": f"{EXAMPLES / 'network.py'}:MinimalGRU"},
 }
-IN_CI = [("mappo", "graph"), ("maddpg", "lstm")]
+IN_CI = [("maddpg", "lstm")]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +128,8 @@ def test_a_network_resumes_exactly_and_exports(name, network):
             covey.export(whole, "one.onnx", agent="agent_0")
 
 
-@families("mappo", "qmix", "maddpg", "dial", "mfac")
+@slow
+@pytest.mark.parametrize("name", ["mappo", "qmix", "maddpg", "dial", "mfac"])
 def test_a_policy_of_the_particle_tasks_plays_any_number_here_and_in_the_real_mpe2(name):
     options = {"network": "graph" if name == "qmix" else "attention", "hidden": (8, 8), "sample": False}
     run = train(name, "spread", 300, options | ({"agent_ids": False} if name == "mfac" else {}), eval_episodes=2)
@@ -195,7 +191,7 @@ class Stacked(Nearest):
 
 
 @pytest.mark.parametrize(
-    ("env", "name"), [pytest.param(Boxes, "targets", marks=ci), pytest.param(Stacked, "observation:4", marks=slow)]
+    ("env", "name"), [pytest.param(Boxes, "targets", marks=slow), pytest.param(Stacked, "observation:4", marks=slow)]
 )
 def test_boxes_and_stacked_sequences_are_entities_too_and_padding_is_never_aimed_at(env, name):
     settings = {"entities": [name], "entity_actions": name.partition(":")[0]}

@@ -115,7 +115,7 @@ QUICK_REPLAY = {"update_every": 4, "batch_steps": 16, "warmup_steps": 32, "tempe
     ("algorithm", "exact"),
     [
         (covey.MFQ(**CROWD, **QUICK_REPLAY, mean_action="same"), True),
-        pytest.param(covey.MFAC(**CROWD, action_critic=True, entropy_coef=10.0, entropy_end=1.0), True, marks=ci),
+        pytest.param(covey.MFAC(**CROWD, action_critic=True, entropy_coef=10.0, entropy_end=1.0), True, marks=slow),
         pytest.param(covey.MFQ(**CROWD, **QUICK_REPLAY), False, marks=slow),
         pytest.param(covey.MFAC(**CROWD, entropy_coef=10.0, entropy_end=1.0), False, marks=slow),
     ],
@@ -131,7 +131,7 @@ def test_the_papers_values_explain_a_pay_that_depends_on_the_same_steps_actions(
 @pytest.mark.parametrize(
     "algorithm",
     [
-        pytest.param(covey.MFQ(**TINY_REPLAY, mean_action="same", iterations=1, munchausen=0.9), marks=ci),
+        pytest.param(covey.MFQ(**TINY_REPLAY, mean_action="same", iterations=1, munchausen=0.9), marks=slow),
         pytest.param(covey.MFAC(**TINY, action_critic=True, recurrent=True), marks=slow),
     ],
     ids=["mfq", "mfac"],

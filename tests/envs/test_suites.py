@@ -40,7 +40,7 @@ def compiled_episode(name, options=None, **settings):
     ("env_id", "options", "is_time_limit"),
     [
         pytest.param("MPE_simple_spread_v3", {}, True, marks=slow),
-        pytest.param("hanabi", {}, False, marks=ci),
+        pytest.param("hanabi", {}, False, marks=slow),
         pytest.param("overcooked", {"layout": "cramped_room"}, True, marks=ci),
         pytest.param("HeuristicEnemySMAX", {"scenario": "3m", "max_steps": 2}, True, marks=slow),
         pytest.param("HeuristicEnemySMAX", {"scenario": "3m"}, False, marks=slow),
@@ -117,7 +117,7 @@ def test_a_hanabi_policy_plays_in_jaxmarls_own_loop():
     ("env_id", "options", "is_time_limit"),
     [
         pytest.param("LevelBasedForaging-v0", {"grid_size": 6, "num_agents": 3, "time_limit": 9}, True, marks=ci),
-        pytest.param("Cleaner", {"num_rows": 5, "num_cols": 5, "time_limit": 6}, True, marks=ci),
+        pytest.param("Cleaner", {"num_rows": 5, "num_cols": 5, "time_limit": 6}, True, marks=slow),
         pytest.param("RobotWarehouse", {"shelf_rows": 1, "num_agents": 2, "time_limit": 6}, True, marks=slow),
         pytest.param("Connector", {"grid_size": 5, "num_agents": 3}, False, marks=slow),
     ],
@@ -247,7 +247,7 @@ def test_a_suite_is_filmed(name, options):
 
     with Image.open(covey.watch("random", "replay.gif", name, env_options=options, time_limit=8)) as film:
         assert film.n_frames > 2
-        assert len(np.unique(np.asarray(film.convert("RGB")))) > 3
+        assert len(film.convert("RGB").getcolors(2**24)) > 2
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_tuple_style_gymnasium(env_id):
     ("env_id", "options"),
     [("HeuristicEnemySMAX", {"scenario": "3m"}), pytest.param("overcooked", {"max_steps": 20}, marks=slow)],
 )
-@pytest.mark.ci
+@pytest.mark.slow
 def test_jaxmarl_stays_compiled(env_id, options):
     from covey.envs.adapters.jaxmarl import make
 

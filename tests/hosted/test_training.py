@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from PIL import Image
-from support.algorithms import CASES, EVERY_ALGORITHM, MAPPO_AND_SLOWLY_THE_REST
+from support.algorithms import CASES, EVERY_ALGORITHM
 from support.hosted import Comings, Faulty, Masked, Nim, Pictures, Scripted, Spaced, Toy, Unseeded
 from support.runs import (
     SUPPORT,
@@ -25,7 +25,7 @@ import covey
 from covey.registry import algorithm_class
 
 MAPPO = CASES[0]
-WITH_LONE_AGENTS = [case for case in MAPPO_AND_SLOWLY_THE_REST if case.id != "seac"]  # it needs like partners
+WITH_LONE_AGENTS = [case for case in EVERY_ALGORITHM if case.id != "seac"]  # it needs like partners
 
 
 def train(case, env, steps=6000, algo=None, **settings):
@@ -35,7 +35,7 @@ def train(case, env, steps=6000, algo=None, **settings):
     )
 
 
-@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
+@pytest.mark.parametrize("case", EVERY_ALGORITHM)
 @pytest.mark.parametrize(
     "options", [{"offset": 1000, "scale": 0.5, "pay": 1e6}, {"scale": 1e-5, "pay": 1e-5}], ids=["huge", "tiny"]
 )
@@ -63,7 +63,7 @@ def test_agents_that_come_and_go(case):
     assert run.evaluation.to_json()["roles"]["never"]["mean_return"] is None
 
 
-@pytest.mark.parametrize("case", [case for case in MAPPO_AND_SLOWLY_THE_REST if case.values[0].continuous])
+@pytest.mark.parametrize("case", [case for case in EVERY_ALGORITHM if case.values[0].continuous])
 def test_continuous_actions_find_an_optimum_low_in_each_range(case):
     best = np.array([0.2, -80, 2, 0.3, -0.6])
 

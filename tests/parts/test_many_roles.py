@@ -5,7 +5,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support.algorithms import MAPPO_AND_SLOWLY_THE_REST
+from support.algorithms import EVERY_ALGORITHM
 from support.hosted import Unlike
 from support.runs import assert_same_run, stop_at, weights
 
@@ -18,7 +18,7 @@ from covey.training.iteration import Iteration
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
+@pytest.mark.parametrize("case", EVERY_ALGORITHM)
 def test_padded_roles_learn_what_separate_ones_would(case, monkeypatch):
     settings = case.remembering(True) | {"hidden": (6, 5)}
     options = {"algo_options": settings, "env_options": {"continuous": case.continuous}, "eval_episodes": 1}

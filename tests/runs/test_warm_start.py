@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support.algorithms import MAPPO_AND_SLOWLY_THE_REST
+from support.algorithms import EVERY_ALGORITHM
 from support.compiled import Bandit
 from support.runs import assert_same_run, checkpoints, stop_at
 
@@ -17,7 +17,7 @@ def learned(run):
     return {name: x for name, x in arrays.items() if "/weights/" in name}
 
 
-@pytest.mark.parametrize("case", MAPPO_AND_SLOWLY_THE_REST)
+@pytest.mark.parametrize("case", EVERY_ALGORITHM)
 def test_a_run_starts_from_all_that_another_learned(case):
     first = covey.train(case.name, Bandit, steps=2000, algo_options=case.small, quiet=True)
     still = {k: v for k, v in case.small.items() if k != "hidden"} | {k: 1e-12 for k in case.small if k.endswith("lr")}

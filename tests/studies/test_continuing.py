@@ -83,7 +83,7 @@ def test_other_episodes_score_a_finished_study_again(finished):
     assert policy.stat().st_mtime_ns == trained_at
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_an_ablation_that_changes_nothing_is_warned_of(finished, caplog):
     study, env = finished
     covey.study(["ippo", covey.IPPO(previous_action=True), covey.IPPO(clip=0.1)], env, out=study, **SETTINGS)
@@ -93,7 +93,7 @@ def test_an_ablation_that_changes_nothing_is_warned_of(finished, caplog):
 
 
 @pytest.mark.parametrize("ending", [b'{"op_code":7,"wor', b'{"op_code":7,"wor{"op_code":0}\n{"op_c'])
-@pytest.mark.ci
+@pytest.mark.slow
 def test_a_search_continues_after_a_line_of_its_journal_was_cut(ending, monkeypatch):
     def no_symlinks(*arguments):
         raise OSError("A required privilege is not held by the client")
@@ -105,7 +105,7 @@ def test_a_search_continues_after_a_line_of_its_journal_was_cut(ending, monkeypa
     assert covey.tune(out=search, trials=2, **SEARCH).trials == {"finished": 2, "pruned": 0, "failed": 0}
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_a_full_disk_stops_a_search_and_the_same_command_continues_it(capfd):
     words = ["tune", "ippo", "support.hosted:Toy", "--out=search", "--trials=2", "--seeds=1", "--steps=100"]
     words += ["--search.lr=1e-3..1e-2", "--eval-episodes=1", *flags(SMALL)]

@@ -129,7 +129,7 @@ def cluster():
     cluster.shutdown()
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_node_gives_the_weights_of_this_machine(plain, cluster, tmp_path, caplog):
     brake, env, cell = tmp_path / "brake", write_project(tmp_path / "project"), plain.runs[0].parent
     options = {"env_options": {"brake": str(brake)}, "ship": ["project/pay.txt"], "ray": cluster.address}

@@ -36,7 +36,7 @@ def test_a_wrong_search_is_refused(capfd, words, message):
     assert (status, message in err, Path("search").exists()) == (2, True, False)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_the_winner_is_checked_on_fresh_seeds_and_written_as_a_config(capfd):
     words = ["tune", *BANDIT, "--steps=3000", "--trials=2", "--seeds=1", "--algo.lr=1e-7"]
     status, out, err = covey_command(capfd, *words, "--search.lr", "0.01..0.03")

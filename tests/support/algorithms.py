@@ -18,7 +18,6 @@ TALKING = ACTOR_CRITIC | {"rollout_steps": 64, "lr": 5e-3, "target_every": 5}
 class Case:
     name: str
     small: dict = field(repr=False)  # settings for tiny tasks
-    leads_family: bool = False  # if so, CI runs its probes as well as its contracts
     continuous: bool = True
     memory: str = "optional"  # or "always"
     probe_steps: int = 120_000
@@ -28,24 +27,20 @@ class Case:
 
 
 CASES = [
-    Case("mappo", ACTOR_CRITIC | {"minibatches": 2}, leads_family=True),
+    Case("mappo", ACTOR_CRITIC | {"minibatches": 2}),
     Case("ippo", ACTOR_CRITIC | {"minibatches": 2}),
     Case("iac", SHORT_ROLLOUTS),
     Case("snac", SHORT_ROLLOUTS),
     Case("seac", SHORT_ROLLOUTS | {"lr": 1.5e-3}),  # any higher, and one unclipped step can undo what it has learned
-    Case("cw-qmix", Q_LEARNING, leads_family=True, continuous=False, probe_steps=50_000),
+    Case("cw-qmix", Q_LEARNING, continuous=False, probe_steps=50_000),
     *(Case(name, Q_LEARNING, continuous=False, probe_steps=50_000) for name in ("iql", "vdn", "qmix", "ow-qmix")),
-    Case("maddpg", DDPG, leads_family=True, probe_steps=50_000),
+    Case("maddpg", DDPG, probe_steps=50_000),
     Case("matd3", DDPG | {"ensemble": 2}, probe_steps=50_000),
     Case("iddpg", DDPG, probe_steps=50_000),
-    Case("dial", TALKING, leads_family=True, continuous=False, memory="always"),
+    Case("dial", TALKING, continuous=False, memory="always"),
     Case("mfq", Q_LEARNING | {"agent_ids": True, "sequence_length": 8}, continuous=False, probe_steps=50_000),
     Case("mfac", ACTOR_CRITIC | {"rollout_steps": 64, "agent_ids": True}),
     Case("rial", TALKING, continuous=False, memory="always"),
 ]
-EVERY_ALGORITHM = [
-    pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci if case.leads_family else slow])
-    for case in CASES
-]
+EVERY_ALGORITHM = [pytest.param(case, id=case.name, marks=[slow] * (case.name != "mappo")) for case in CASES]
 EVERY_ALGORITHM_IN_CI = [pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci]) for case in CASES]
-MAPPO_AND_SLOWLY_THE_REST = [pytest.param(case, id=case.name, marks=[slow] * (case.name != "mappo")) for case in CASES]

@@ -34,7 +34,9 @@ class SEAC(A2CDefaults, ActorCritic):
     _not_offered = ("share_weights", "agent_ids")
 
     borrow: float = setting(1.0, "λ, the weight of the other agents' experience.", low=0)
-    largest_ratio: float = setting(1.0, "The importance weight at which others' experience is truncated; 0 for none.", low=0)
+    largest_ratio: float = setting(
+        1.0, "The importance weight at which others' experience is truncated; 0 for none.", low=0
+    )
 
     def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
         return ValueCritic(team, self, key)
