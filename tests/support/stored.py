@@ -21,6 +21,7 @@ STORED = Path(__file__).parents[1] / "stored"
 BUDGET = 400
 _TINY = {"hidden": (8,), "num_envs": 2, "rollout_steps": 20, "lr": 0.02}
 _REPLAY = _TINY | {"replay_steps": 60, "warmup_steps": 20, "batch_steps": 8, "update_every": 10}
+_SLOW = _REPLAY | {"lr": 1e-4}
 _UNSHARED = {"recurrent": True, "share_weights": False}
 _NARROW = {"recurrent": True, "attention_width": 4, "attention_heads": 2, "lr": 3e-3}
 _SMALL_BATTLE = {"map_size": 12, "max_cycles": 10}
@@ -77,6 +78,12 @@ RUNS = {
     "graph": Recipe("maddpg", "spread", _REPLAY | _NARROW | {"network": "graph", "sequence_length": 4, "lr": 1e-3}),
     "action-critic": Recipe(
         "mfac", "spread", _TINY | {"action_critic": True, "team_noise": 0.5, "team_noise_end": 0.5, "lr": 1e-4}
+    ),
+    "mat-and-masac": Recipe({"adversary": "masac", "agent": "mat"}, "adversary", _SLOW, {"continuous_actions": True}),
+    "qplex-and-pqn": Recipe({"adversary": "pqn", "agent": "qplex"}, "adversary", _SLOW | {"hyper_width": 4}),
+    "ic3net-and-coma": Recipe({"adversary": "coma", "agent": "ic3net"}, "adversary", _TINY | {"lr": 1e-4}),
+    "tarmac-and-facmac": Recipe(
+        {"adversary": "facmac", "agent": "tarmac"}, "adversary", _SLOW | {"hyper_width": 4, "mixer_width": 4}
     ),
 }
 _MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}
