@@ -93,7 +93,7 @@ def test_only_masacs_critic_reads_the_team_mates_actions(kind, is_centralised):
         return state.weights.critic(batch)[0].of(jnp.zeros((1, 1, 4, 1), int))[0, 0, 0]
 
     nobody, itself, another = map(first_agents_values, np.array([[0, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0]]))
-    assert itself == pytest.approx(nobody, abs=1e-6)
+    assert abs(itself - nobody) < 1e-6
     assert (abs(another - nobody) > 1e-4) == is_centralised
 
 

@@ -15,9 +15,14 @@ pytestmark = pytest.mark.usefixtures("users_happo")
 
 
 def stored(names, quick=None):
-    """The folders of these names, in every format. Given `quick`, the others are left to CI."""
+    """The folders of these names, in every format. Given `quick`, the others are left to CI, or if they are of
+    the present format, to the slow tests.
+    """
     folders = sorted(folder for name in names for folder in STORED.glob(f"format-*/{name}"))
-    marks = {folder: [pytest.mark.ci] if quick and folder.name not in quick else [] for folder in folders}
+    later = {
+        folder: pytest.mark.slow if folder.parent.name == f"format-{FORMAT}" else pytest.mark.ci for folder in folders
+    }
+    marks = {folder: [later[folder]] if quick and folder.name not in quick else [] for folder in folders}
     return pytest.mark.parametrize(
         "folder",
         [pytest.param(folder, marks=marks[folder], id=f"{folder.parent.name}-{folder.name}") for folder in folders],

@@ -24,8 +24,9 @@ from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import munchausen_terms, td_loss
 from covey.rl.mean_field import FixedPointPolicy, same_step_inputs
 from covey.rl.memory import MeanFieldSettings
-from covey.rl.q_network import EpsilonGreedy, QNetwork
+from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
 
 
 @IQL.register  # so that `isinstance` holds; nothing is inherited
@@ -84,6 +85,10 @@ class MFQ(MeanFieldSettings, QLearning):
         marks = self.temperature_at or np.linspace(0, 1, len(self.temperature))
         return jnp.interp(progress.fraction, jnp.array(marks), jnp.array(self.temperature))
 
+    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
+        policy = self.epsilon_greedy(state, progress, self.exploration_temperature(progress))
+        return FixedPointPolicy(policy, self.iterations) if self.iterations else policy
+
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
 
@@ -132,9 +137,6 @@ class MFQ(MeanFieldSettings, QLearning):
 
     def _communicates(self) -> bool:
         return self.iterations > 0 or super()._communicates()
-
-    def _wrap_policy(self, policy: EpsilonGreedy) -> Policy:
-        return FixedPointPolicy(policy, self.iterations) if self.iterations else policy
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
         ineffective = super()._ineffective_settings(team)

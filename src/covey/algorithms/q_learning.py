@@ -48,13 +48,16 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     double_q: bool = setting(True, "Let the online network, not the target, choose the next action.")
 
     @abstractmethod
-    def exploration_temperature(self, progress: Progress) -> Float[Array, ""] | None:
-        """The temperature of the softmax from which agents draw their actions, or None if they take the best."""
+    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
+        """How each agent chooses from its utilities, before any noise is shared within the team."""
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        epsilon, temperature = self.epsilon_at(progress), self.exploration_temperature(progress)
-        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, epsilon, temperature)
-        return with_team_noise(self._wrap_policy(policy), self, progress)
+        return with_team_noise(self.exploring_policy(state, progress), self, progress)
+
+    def epsilon_greedy(
+        self, state: LearnerState, progress: Progress, temperature: Array | None = None
+    ) -> EpsilonGreedy:
+        return EpsilonGreedy(state.weights.q_network, state.normaliser, self.epsilon_at(progress), temperature)
 
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
         """The online network's utilities on `batch.current` and on `batch.next`."""
@@ -69,10 +72,6 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
         if self.team_reward != "own":
             is_greedy = is_greedy.all(-1)
         return self.td_lambda * (is_greedy if self.cut_traces else jnp.ones_like(is_greedy))
-
-    def _wrap_policy(self, policy: EpsilonGreedy) -> Policy:
-        """A method may put a step of its own before the choice of actions."""
-        return policy
 
     def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
+from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
 from covey.core.conversion import NameOrClass
 from covey.core.limits import MOST_WIDTH
@@ -24,6 +25,7 @@ from covey.rl.losses import qmix_loss
 from covey.rl.normalisers import StateNormaliser
 from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
 
 TEAM_REWARD = "How the rewards of those who took part in a step are joined."
 
@@ -41,8 +43,8 @@ class ValueFactorisation(QLearning):
         q_key, mixer_key = jax.random.split(key)
         return Weights(QNetwork(team, self, q_key), self.make_mixer(team, mixer_key))
 
-    def exploration_temperature(self, progress: Progress) -> None:
-        return None
+    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.epsilon_greedy(state, progress)
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]

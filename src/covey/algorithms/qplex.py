@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import TEAM_REWARD
+from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import fixed, setting
@@ -22,6 +23,7 @@ from covey.rl.losses import qmix_loss
 from covey.rl.normalisers import StateNormaliser
 from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
 
 
 class QPLEX(QLearning):
@@ -45,8 +47,8 @@ class QPLEX(QLearning):
         mixer = DuplexMixer(team.size, team.action_size, state, mixer_key, self.hyper_width)
         return Weights(QNetwork(team, self, q_key), mixer)
 
-    def exploration_temperature(self, progress: Progress) -> None:
-        return None
+    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.epsilon_greedy(state, progress)
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, ineffective_mixer_settings, mix
+from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
@@ -23,6 +24,7 @@ from covey.rl.losses import central_weights, optimistic_weights, td_loss
 from covey.rl.normalisers import StateNormaliser
 from covey.rl.q_network import ActionValueCritic, QNetwork
 from covey.rl.returns import q_lambda_returns
+from covey.rl.state import LearnerState
 
 
 class QStar(ActionValueCritic):
@@ -57,8 +59,8 @@ class WeightedQMIX(MixerSettings, QLearning):
         q_star = QStar(QNetwork(team, self.for_critic(), star_q_key), star_mixer)
         return Weights(QNetwork(team, self, q_key), configured_mixer(self, team, mixer_key), q_star)
 
-    def exploration_temperature(self, progress: Progress) -> None:
-        return None
+    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.epsilon_greedy(state, progress)
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]

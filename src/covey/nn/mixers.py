@@ -119,7 +119,7 @@ class DuplexMixer(eqx.Module):
         features = self.encoder(state)
         w, b = jnp.split(self.transformation(features), [utilities.shape[-1]], -1)
         for_weights, for_margins = jnp.split(self.weighting(jnp.concatenate([features, joint_action], -1)), 2, -1)
-        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(for_margins - 4)  # near 1, and 0
+        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(4 * (for_margins - 1))  # near 1, and 0
         scale = jnp.abs(1 + _HYPERNETWORK_SCALE * w)
         return duplex_total(scale * utilities, scale * best_utilities, weights, margins) + b[..., 0]
 
