@@ -24,9 +24,10 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The collectors know no algorithm, so comparing them is quick for MAPPO alone, and slow for the others."""
+    """The collectors know no algorithm, and it is they that clean dead slots, so CI tests them with MAPPO alone."""
+    of_collectors = ("test_both_collectors_agree", "test_garbage_in_dead_and_padded_slots_changes_nothing")
     for item in items:
-        if item.originalname == "test_both_collectors_agree" and "[mappo" not in item.name:
+        if item.originalname in of_collectors and "[mappo" not in item.name:
             item.add_marker(pytest.mark.slow)
         # A file's tests share their runs, so one worker takes them all. Each algorithm's contracts have their own.
         algorithm = item.callspec.id if item.path.name == "test_contracts.py" else ""

@@ -24,28 +24,17 @@ def train(case, out, env=Course, garbage=False, algo=None, **settings):
 
 
 @pytest.fixture(scope="module", params=EVERY_ALGORITHM_IN_CI)
-def case(request):
-    """These runs spend nearly all of their time compiling, so only MAPPO's programs are fully optimised."""
-    is_quick = request.param.name != "mappo"
-    jax.config.update("jax_disable_most_optimizations", is_quick)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
-        yield request.param
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
-@pytest.fixture(scope="module")
-def trained(case, tmp_path_factory):
+def trained(request, tmp_path_factory):
     compilations, at_reports = [], []
 
     def count(event, seconds, **_):
         compilations.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
 
     jax.monitoring.register_event_duration_secs_listener(count)
-    out = tmp_path_factory.mktemp(case.name) / "run"
-    run = train(case, out, callbacks=[lambda report: at_reports.append(len(compilations))])
+    out = tmp_path_factory.mktemp(request.param.name) / "run"
+    run = train(request.param, out, callbacks=[lambda report: at_reports.append(len(compilations))])
     jax.monitoring.unregister_event_duration_listener(count)
-    return SimpleNamespace(case=case, run=run, at_reports=at_reports)
+    return SimpleNamespace(case=request.param, run=run, at_reports=at_reports)
 
 
 def test_nothing_compiles_after_the_first_report(trained):

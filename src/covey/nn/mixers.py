@@ -137,7 +137,8 @@ def duplex_total(
     actions are still valued far lower.
     """
     advantages = jax.lax.stop_gradient(utilities - best_utilities)
-    return (utilities + (weights - 1) * advantages - margins * (advantages < 0)).sum(-1)
+    falls_short = utilities < best_utilities  # a compiled difference of two equal products need not be exactly 0
+    return (utilities + (weights - 1) * advantages - margins * falls_short).sum(-1)
 
 
 class UserMixer(Mixer):
