@@ -1,6 +1,7 @@
 """Write docs/results.md and its pictures from results/seeds.csv."""
 
 import csv
+import math
 import statistics
 import tomllib
 from pathlib import Path
@@ -25,6 +26,7 @@ FAMILIES = {
     "mean-field": "Mean field",
     "outside": "Outside environments",
 }
+MOST_COLUMNS = 4  # of plots in a figure
 INTRODUCTION = """# Results
 
 `make reproduce` trains all of this as [studies](studies.md), and writes this page. It takes hours, and continues where
@@ -98,9 +100,12 @@ def table(task: str, methods: dict[str, list[Row]]) -> str:
 
 def curves(family: str) -> Figure:
     tasks = {task: methods for task, methods in grouped(family).items() if TASKS[task].get("drawn", True)}
-    figure = Figure(figsize=(3.6 * len(tasks), 3), layout="constrained")
+    rows = math.ceil(len(tasks) / MOST_COLUMNS)
+    columns = math.ceil(len(tasks) / rows)
+    figure = Figure(figsize=(3.6 * columns, 3 * rows), layout="constrained")
     names = sorted({method for methods in tasks.values() for method in methods})
-    for axes, (task, methods) in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks.items(), strict=True):
+    for place, (task, methods) in enumerate(tasks.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
         for method, runs in methods.items():
             line = bootstrap([np.array([run.curve.split() for run in runs], float)])
             steps = np.linspace(0, runs[0].steps, len(line.value))

@@ -1,5 +1,6 @@
 """The mathematics of HAPPO, MAT, COMA, SAC, FACMAC, QPLEX, PQN and the continuous messages, against literal values."""
 
+import dataclasses
 import math
 
 import jax
@@ -17,6 +18,7 @@ from covey.core.env import blank_action, blank_step
 from covey.nn.distributions import ActionDistribution, ActionNoise
 from covey.nn.messages import AttentionAggregator, MeanAggregator, who_hears_whom
 from covey.nn.mixers import DuplexMixer, duplex_total
+from covey.parts import Batch
 from covey.rl import losses
 from covey.rl.messaging_actor import GatedDistribution
 from covey.rl.soft_actor import SquashedDistribution
@@ -197,3 +199,34 @@ def test_a_closed_gate_silences_an_agent_without_making_it_deaf_and_a_slot_forge
     np.testing.assert_array_equal(slopes.any(-1), [[True, True], [False, True]])
     after = actor.exchange(state, jnp.ones((2, 4)), step._replace(acting=jnp.array([False, True])))[0]
     np.testing.assert_array_equal(after.cell.any(1), [False, True])
+
+
+def waiting_for_a_rival():
+    return Team.of(dataclasses.replace(Relay.spec, turn_based=True, observes_waiting=False), "first", ["agent_0"])
+
+
+def test_a_teams_value_passes_over_the_steps_on_which_a_rival_moves():
+    team = waiting_for_a_rival()
+    steps = team.view(blank_step(team.env, (4, 1)))
+    steps = steps._replace(alive=~steps.alive, acting=jnp.array([True, False, True, False]).reshape(4, 1, 1))
+    batch, algorithm = Batch(team, steps, None), covey.PQN(gamma=0.5)
+    next_values = algorithm._after_waiting(batch, algorithm._transitions(steps), jnp.array([[9.0], [4.0], [7.0]]))
+    assert next_values.ravel().tolist() == [2, 4, 7]
+
+
+@pytest.mark.parametrize("algorithm", [covey.MASAC(recurrent=True), covey.FACMAC(), covey.VDN()], ids=lambda a: a.name)
+def test_sequences_reach_over_several_turns(algorithm):
+    assert algorithm.adapt_to_task(waiting_for_a_rival(), RolloutShape(4, 2), 10**4, 10**9).sequence_length == 16
+
+
+@pytest.mark.parametrize("could_send", [False, True])
+def test_a_waiting_player_is_heard_only_if_it_could_send_on_its_turn(could_send):
+    team = Team.of(waiting_for_a_rival().env)
+    actor, turn = covey.CommNet(hidden=(4,)).networks(team, KEY).actor, jnp.array([True, False])
+    step = blank_step(team.env)._replace(alive=turn | True, acting=turn, links=Links(turn & could_send))
+
+    def seconds_output(features):
+        state = actor.exchange(actor.initial_hidden(), features, step)[0]
+        return actor.exchange(state, jnp.ones((2, 4)), step._replace(acting=~turn))[1][1].sum()
+
+    assert jax.jit(jax.grad(seconds_output))(jnp.ones((2, 4))).any() == could_send

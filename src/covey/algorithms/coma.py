@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
@@ -40,6 +39,8 @@ class COMA(A2CDefaults, ActorCritic):
     # The advantages come from the critic alone. Standardised, an untrained critic's noise would steer the policy.
     normalise_advantages: bool = fixed(False)
     initial_std: float = fixed(0.6)
+    team_noise: float = fixed(0.0)  # the baseline holds only if the agents draw their actions independently
+    team_noise_end: float = fixed(1.0)
 
     def reads_state(self) -> bool:
         return True
@@ -56,7 +57,9 @@ class COMA(A2CDefaults, ActorCritic):
         # Nobody has acted on the rollout's last step, so the team's actions there are drawn, and its rivals' repeated.
         drawn = index(distribution, slice(-1, None))
         drawn = drawn.sample(ActionNoise.draw(batch.team, batch.key, batch.steps.first[-1:].shape))
-        rivals = jax.tree.map(lambda rows: rows.at[-1].set(rows[-2]), batch.rival_actions)
+        rivals = batch.rival_actions
+        if rivals is not None and not batch.team.env.turn_based:  # in turns, no rival acts along with the team
+            rivals = rivals.at[-1].set(rivals[-2])
         completed = batch.replace(actions=concatenate([batch.current.actions, drawn]), rival_actions=rivals)
 
         (q,) = state.weights.critic(completed)

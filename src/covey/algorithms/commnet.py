@@ -69,6 +69,9 @@ class IC3Net(MessagingPPO):
     def has_gate(self) -> bool:
         return self.gate
 
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        return super()._ineffective_settings(team) | ({"gate": "with cut_channel"} if self.cut_channel else {})
+
 
 class TarMAC(MessagingPPO):
     """Each agent chooses whom to listen to, by attention over the others' hidden states."""

@@ -52,7 +52,9 @@ def update_in_turn(method: "HAPPO", epochs: Epochs, trained: Trainable) -> tuple
     (trained, factor), by_agent = jax.lax.scan(take_turn, (trained, jnp.ones(targets.valid.shape[:2])), order)
     trained, metrics = epochs.run(trained, [critic_objective])
     spread = masked_mean(jnp.abs(factor - 1), targets.valid.any(-1))
-    return trained, over_steps(by_agent) | metrics | {"factor_spread": spread}
+    # A user's hook logs under the same names in the actors' steps and in the critic's.
+    of_actors = {f"actor_{name}" if name in metrics else name: value for name, value in over_steps(by_agent).items()}
+    return trained, of_actors | metrics | {"factor_spread": spread}
 
 
 class HAPPO(CentralCritic):

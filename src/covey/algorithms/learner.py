@@ -220,11 +220,16 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         return batch.replace(transitions=transitions._replace(rewards=transitions.rewards / batch.reward_scale))
 
     def _after_waiting(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
-        """Each agent's next values, past the steps on which it waits unobserved."""
-        if batch.team.env.observes_waiting or self.team_reward != "own":  # a team's value reads whoever is to move
+        """Each agent's next values, or the team's, past the steps on which it waits unobserved."""
+        if not self._waits_unobserved(batch.team):
             return next_values
-        waits = (batch.steps.alive & ~batch.steps.acting)[: len(next_values)]
+        alive, acting = batch.steps.alive[: len(next_values)], batch.steps.acting[: len(next_values)]
+        waits = alive & ~acting if self.team_reward == "own" else alive.any(-1) & ~acting.any(-1)
         return values_after_waiting(transitions, next_values, waits, self.gamma)
+
+    def _waits_unobserved(self, team: Team) -> bool:
+        """A team's value reads whichever of its agents is to move, so it waits only for other teams."""
+        return not team.env.observes_waiting and (self.team_reward == "own" or team.rivals is not None)
 
     def _transitions(self, steps: TimeStep) -> Transitions:
         if self.team_reward == "own":

@@ -1,6 +1,9 @@
 """The multi-agent transformer (Wen et al. 2022). Its actor is in `rl/transformer_actor.py`."""
 
+from collections.abc import Mapping
+
 from covey.algorithms.ppo import PPO, CentralCritic
+from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
 from covey.rl.actor import require_no_entity_actions
@@ -15,6 +18,8 @@ class MAT(TransformerSettings, CentralCritic, PPO):
 
     share_rewards: bool = True
     lr: float = 1e-3
+    team_noise: float = fixed(0.0)  # an agent's noise must not depend on the actions that it reads
+    team_noise_end: float = fixed(1.0)
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         central = (
@@ -22,6 +27,14 @@ class MAT(TransformerSettings, CentralCritic, PPO):
             "actions of the agents before it."
         )
         return [central, *super().notes(team, shape)]
+
+    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
+        if len(set(team.side_numbers)) < 2:
+            return []
+        return [
+            "mat controls opposed sides as one team, so agents see their opponents' observations and actions. Give "
+            "each side an algorithm of its own (a=mat,b=mat), or use --self-play."
+        ]
 
     def _communicates(self) -> bool:
         return True

@@ -1,6 +1,5 @@
 """Mean-field Q-learning (Yang et al. 2018). Each agent also reads ā, the mean of its neighbours' actions."""
 
-from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -9,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import IQL
 from covey.core.algorithm import Metrics, Policy
@@ -88,9 +86,6 @@ class MFQ(MeanFieldSettings, QLearning):
     def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
         policy = self.epsilon_greedy(state, progress, self.exploration_temperature(progress))
         return FixedPointPolicy(policy, self.iterations) if self.iterations else policy
-
-    def objectives(self) -> Sequence[Objective]:
-        return [Objective(self.loss)]
 
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q(o, a, ā) − y)², with y = r + γ·Σ_a′ π(a′ | o′, ā′)·Q⁻(o′, a′, ā′), and π ∝ exp(Q / T).

@@ -118,7 +118,7 @@ class OffPolicy(Learner):
 
     def _for_waiting(self, team: Team) -> Self:
         """Where agents wait unobserved, a sequence must reach from one of an agent's turns to the next."""
-        if team.env.observes_waiting or self.team_reward != "own":
+        if not self._waits_unobserved(team):
             return self
         if not was_chosen(self, "sequence_length"):
             length = max(self.sequence_length, _ROUNDS_A_SEQUENCE * team.env.size)

@@ -1,6 +1,7 @@
 """What the Q-learners with replay share: their settings, their policy, and the parts of their targets."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from covey.algorithms.objectives import Objective
 from covey.algorithms.off_policy import OffPolicy
 from covey.core.algorithm import Metrics, Policy
 from covey.core.settings import setting
@@ -16,6 +18,7 @@ from covey.core.team import Team
 from covey.rl.action_values import ActionValues, require_discrete
 from covey.rl.batch import Batch
 from covey.rl.exploration import EpsilonSettings, TeamNoiseSettings, with_team_noise
+from covey.rl.gradient_step import LossMetrics
 from covey.rl.q_network import EpsilonGreedy, QNetwork
 from covey.rl.state import LearnerState
 
@@ -50,6 +53,13 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
     @abstractmethod
     def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
         """How each agent chooses from its utilities, before any noise is shared within the team."""
+
+    @abstractmethod
+    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
+        """The loss on a sample from replay, which trains all the weights, and its metrics."""
+
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.loss)]
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return with_team_noise(self.exploring_policy(state, progress), self, progress)

@@ -1,13 +1,11 @@
 """IQL (Tan 1993), VDN (Sunehag et al. 2018) and QMIX (Rashid et al. 2018), which differ only in their mixer."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
@@ -45,9 +43,6 @@ class ValueFactorisation(QLearning):
 
     def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
         return self.epsilon_greedy(state, progress)
-
-    def objectives(self) -> Sequence[Objective]:
-        return [Objective(self.loss)]
 
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q_tot(τ, u, s) − y)², with y = r + γ·Q_tot⁻(τ′, u′, s′), and u′ each agent's own best action."""

@@ -1,12 +1,10 @@
 """QPLEX (Wang et al. 2021)."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import TEAM_REWARD
 from covey.core.algorithm import Policy
@@ -50,9 +48,6 @@ class QPLEX(QLearning):
     def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
         return self.epsilon_greedy(state, progress)
 
-    def objectives(self) -> Sequence[Objective]:
-        return [Objective(self.loss)]
-
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """QMIX's loss with the duplex mixer. The target network takes advantages against its own best actions."""
         current, following, valid = batch.current, batch.next, batch.transitions.valid
@@ -62,6 +57,7 @@ class QPLEX(QLearning):
 
         q_total = duplex_value(weights.mixer, q, current.actions.discrete, current)
         next_q_total = duplex_value(target.mixer, next_target_q, best, following)
+        next_q_total = self._after_waiting(batch, batch.transitions, next_q_total)
         traces = self.traces(following, best)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
 

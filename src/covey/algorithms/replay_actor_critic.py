@@ -47,8 +47,8 @@ class ReplayActorCritic(OffPolicy):
         """The actor's loss on the same sample, and its metrics."""
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        adapted = with_critic_of_actions(self, team)
-        if (self.recurrent or has_own_network(self)) and not was_chosen(self, "sequence_length"):
+        adapted = with_critic_of_actions(self._for_waiting(team), team)
+        if (self.recurrent or has_own_network(self)) and not was_chosen(adapted, "sequence_length"):
             adapted = adapted.replace(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
         return OffPolicy.adapt_to_task(adapted, team, shape, steps, memory)
 

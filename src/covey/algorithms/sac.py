@@ -40,7 +40,7 @@ class SAC(ReplayActorCritic):
     twin_critics: bool = setting(True, "Train two critics, and take targets from the lower.")
     initial_alpha: float = setting(0.05, "The first temperature α, in the units of the scaled rewards.", above=0)
     alpha_lr: float = setting(1e-2, "The learning rate of log α at the start; 0 keeps α fixed.", low=0)
-    target_entropy: float = setting(-1.0, "The entropy to keep in each dimension of a continuous action.", high=0.69)
+    target_entropy: float = setting(-1.0, "The entropy to keep in each dimension of a continuous action.", high=0.6)
     target_entropy_share: float = setting(
         0.2, "The entropy to keep in discrete choices, as a share of the most that the legal ones allow.", low=0, high=1
     )
@@ -107,7 +107,11 @@ class SAC(ReplayActorCritic):
 
 
 def _lowest_expected(critics: list[ChoiceValues], policy: SquashedDistribution) -> Float[Array, "... agent"]:
-    return jnp.stack([q.expected(policy.probabilities) for q in critics]).min(0)
+    """E[min Q]. With several heads there are too many actions to compare one by one, and it is min E[Q]."""
+    if policy.team.heads != 1:
+        return jnp.stack([q.expected(policy.probabilities) for q in critics]).min(0)
+    lowest = jnp.stack([q.common[..., None, None] + q.by_choice for q in critics]).min(0)
+    return (policy.probabilities * lowest).sum((-2, -1))
 
 
 def _temperatures(weights: Weights, batch: Batch) -> Float[Array, "time sequence agent 2"]:

@@ -1,13 +1,11 @@
 """Weighted QMIX (Rashid et al. 2020)."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, ineffective_mixer_settings, mix
 from covey.core.algorithm import Policy
@@ -62,15 +60,12 @@ class WeightedQMIX(MixerSettings, QLearning):
     def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
         return self.epsilon_greedy(state, progress)
 
-    def objectives(self) -> Sequence[Objective]:
-        return [Objective(self.loss)]
-
     def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """w·(Q_tot(s, u) − y)² + (Q*(s, u) − y)², with y = r + γ·Q*⁻(s′, u′), and u′ greedy for Q_tot."""
         current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
         best = greedy_actions(batch.team, next_q if self.double_q else target.q_network(following), following.steps)
-        next_q_star = target.critic(following, best)
+        next_q_star = self._after_waiting(batch, batch.transitions, target.critic(following, best))
         targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
 
         utilities = chosen_values(q, current.actions.discrete, current.steps)

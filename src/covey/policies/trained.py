@@ -86,9 +86,10 @@ class TrainedPolicy:
     def act(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Any = None) -> Any:
         """An action for each agent in `observations`. Masks are read from there or from `infos`.
 
-        Give all who are to act in one call, and leave out those who have just died. An agent that is left out keeps its
-        memory, and is silent. A list or a tuple of observations gives one of actions, and `infos` may then be a list of
-        infos or of masks. A Jumanji observation gives an array.
+        Give all who are to act in one call, and leave out those who have just died. An agent that is left out is
+        silent. It keeps its memory, except in CommNet, IC3Net and TarMAC where agents act at once. A list or a tuple of
+        observations gives one of actions, and `infos` may then be a list of infos or of masks. A Jumanji observation
+        gives an array.
         """
         if self._adapter.suite == "jumanji" and hasattr(observations, "action_mask"):
             with in_32_bits():

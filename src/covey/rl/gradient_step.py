@@ -40,7 +40,7 @@ class GradientStep:
         previous_weights: The networks before the step.
         weights: The networks after it.
         target: The target networks that it used, or None.
-        errors: The values and TD errors under `previous_weights`. It is None if no loss of the method gives them.
+        errors: The values and TD errors under `previous_weights`. It is None if no loss of this step gives them.
     """
 
     batch: Batch

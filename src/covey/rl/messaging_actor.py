@@ -49,6 +49,7 @@ class MessageSettings(ArchitectureSettings):
 class MessagingState(NamedTuple):
     cell: Float[Array, "... agent state"]
     silent: Bool[Array, "... agent"] | None  # its gate, as it chose on its last step
+    may_send: Bool[Array, "... agent"] | None  # in a game of turns, whether it could on its last
     encoder: Hidden  # only a network of the user's own has memory here
 
 
@@ -98,7 +99,10 @@ class MessagingActor(eqx.Module):
     def initial_hidden(self) -> MessagingState:
         size, width = self.team.size, self.head.weight.shape[0]
         silent = None if self.gate is None else jnp.zeros(size, bool)
-        return MessagingState(jnp.zeros((size, self.cell.states * width)), silent, self.encoder.initial_hidden())
+        may_send = jnp.zeros(size, bool) if self.team.env.turn_based else None
+        return MessagingState(
+            jnp.zeros((size, self.cell.states * width)), silent, may_send, self.encoder.initial_hidden()
+        )
 
     def __call__(self, batch: Batch) -> ActionDistribution | GatedDistribution:
         """Replay a batch. The messages are worked out again, so gradients cross them, and the gates are as chosen."""
@@ -124,17 +128,20 @@ class MessagingActor(eqx.Module):
         self, state: MessagingState, features: Float[Array, "... agent width"], step: TimeStep
     ) -> tuple[MessagingState, Float[Array, "... agent width"]]:
         """One step's rounds of messages. Gives the new state, and each agent's h."""
-        # Whoever comes into a slot must not inherit its memory. A player who waits for its turn is not gone.
-        remembers = ~step.first[..., None] & (step.acting | self.team.env.turn_based)
-        cell, silent = zero_unless(remembers, (state.cell, state.silent))
-        # In a game of turns, what a waiting player last had to say is still heard.
-        speaks = senders(step.links, step.acting) | (~step.acting & self.team.env.turn_based)
+        cell, silent, may_send = zero_unless(self.remembers(step), (state.cell, state.silent, state.may_send))
+        speaks = senders(step.links, step.acting)
+        if may_send is not None:  # what a waiting player last had to say is still heard
+            speaks = may_send = jnp.where(step.acting, speaks, may_send)
         hears = who_hears_whom(self.team, step.links, speaks if silent is None else speaks & ~silent)
         width = features.shape[-1]
         for _ in range(self.rounds):
             x = features if self.aggregator is None else features + self.aggregator(cell[..., :width], hears)
             cell = self.cell(cell, x[None], jnp.zeros_like(step.first[None]), step.acting[None])[0][0]
-        return state._replace(cell=cell, silent=silent), cell[..., :width]
+        return state._replace(cell=cell, silent=silent, may_send=may_send), cell[..., :width]
+
+    def remembers(self, step: TimeStep) -> Bool[Array, "... agent"]:
+        """Whoever comes into a slot must not inherit its memory. A player who waits for its turn is not gone."""
+        return ~step.first[..., None] & (step.acting | self.team.env.turn_based)
 
     def with_gates(self, state: MessagingState, step: TimeStep, silent: Array | None) -> MessagingState:
         return state._replace(silent=select(step.acting, silent, state.silent))
@@ -168,6 +175,7 @@ class MessagingPolicy(Policy):
 
     def act(self, memory: Memory, step: TimeStep, noise: MessagingNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
         actor, memory, step = self.actor, memory.reset_if_first(step), with_roles_padded(self.actor.team, step)
+        memory = memory._replace(previous_action=zero_unless(actor.remembers(step), memory.previous_action))
         row = index((step, self.normaliser(step), memory.previous_actions), None)
         encoder_hidden, features = index(actor.encode(memory.hidden.encoder, *row), -1)
         state, outputs = actor.exchange(memory.hidden._replace(encoder=encoder_hidden), features, step)
