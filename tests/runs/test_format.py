@@ -129,7 +129,7 @@ def test_every_earlier_format_has_a_migration():
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if (STORED / "format-1" / name).exists()])
-def test_no_setting_of_an_old_run_is_left_to_a_default(name):
+def test_no_setting_of_an_old_run_is_left_to_a_default(name, users_happo):
     """If this fails, a setting was added: put the value that gives the old behaviour in `LATER_SETTINGS`."""
     config = RunFolder(STORED / "format-1" / name).read_config()
     stored = SettingsLayer.from_config(config)
