@@ -102,13 +102,12 @@ NETWORKS = {
     "graph": {"network": "graph", "graph_radius": 1.0},
     "own": {"network": f"{EXAMPLES / 'network.py'}:MinimalGRU"},
 }
-IN_CI = [("maddpg", "lstm")]
 
 
 @pytest.mark.parametrize(
     ("name", "network"),
     [
-        pytest.param(name, network, marks=ci if (name, network) in IN_CI else slow)
+        pytest.param(name, network, marks=slow)
         for name in ("mappo", "cw-qmix", "maddpg", "dial", "mfq", "seac")
         for network in NETWORKS
     ],

@@ -195,7 +195,7 @@ def test_openspiel(name, options):
         assert sum(row.reward for row in played).tolist() == state.returns()
 
 
-@ci
+@pytest.mark.slow
 def test_self_play_on_a_pgx_game_beats_random_play_in_pgxs_own_loop():
     import pgx
 

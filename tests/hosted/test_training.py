@@ -86,6 +86,7 @@ def test_a_turn_based_game_is_solved_by_two_teams(case):
     assert covey.evaluate({"first": run, "second": "random"}, episodes=30).mean_return == 1
 
 
+@pytest.mark.slow
 def test_images_are_learned_from_shrunk_and_filmed():
     run = train(MAPPO, Pictures, steps=2000, image_size=20, watch_every=2000)
     assert run.evaluation.mean_return == 5

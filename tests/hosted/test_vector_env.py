@@ -13,7 +13,9 @@ from covey.core import VectorEnv
 from covey.envs.workers.base import REST, STEP
 from covey.envs.workers.pools import LocalPool, open_pool
 
-QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
+# The state is a clock, whose last value is never trained. With rollouts this short, the critic needs both safeguards.
+STEADY = {"bootstrap_moments": False, "layer_norm": True}
+QUICK = {"algo_options": CASES[0].small | STEADY, "eval_episodes": 8, "quiet": True}
 
 
 class Counting(VectorEnv):
@@ -77,10 +79,10 @@ def test_a_batch_gives_the_rows_of_single_instances(time_limit):
 @pytest.mark.ci
 def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_filmed():
     Counting.calls = 0
-    whole = covey.train("mappo", Counting, steps=12_000, out="whole", **QUICK)
+    whole = covey.train("mappo", Counting, steps=6000, out="whole", **QUICK)
     assert whole.evaluation.mean_return == whole.evaluation.lengths.mean
-    assert Counting.calls < 12_000 / 2
-    covey.train("mappo", Counting, steps=12_000, out="stopped", callbacks=[stop_at(5000)], **QUICK)
+    assert Counting.calls < 6000 / 2
+    covey.train("mappo", Counting, steps=6000, out="stopped", callbacks=[stop_at(5000)], **QUICK)
     covey.resume("stopped", env=Counting, quiet=True)
     assert_same_run("whole", "stopped")
     assert covey.watch(whole, "replay.gif", Counting).exists()

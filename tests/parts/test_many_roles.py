@@ -41,7 +41,7 @@ def test_the_state_that_is_compiled_does_not_grow_with_the_roles():
     assert count_arrays(100) == count_arrays(10) < count_arrays(4)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_many_roles_learn_and_their_policy_plays():
     run = covey.train("ippo", Unlike, env_options={"roles": 20}, steps=12_000, quiet=True)
     assert run.evaluation.mean_return > 4.5

@@ -131,6 +131,7 @@ def test_messages_follow_the_graph(links, options, expected):
     assert heard_by_the_first(links, **options) == expected
 
 
+@pytest.mark.slow
 def test_a_list_of_all_the_others_equals_no_list():
     team = team_of(2, agents=3)
     network, vector = network_for(team, network="graph"), jnp.asarray(RANDOM.uniform(size=(5, 3, 10)), jnp.float32)

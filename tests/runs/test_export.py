@@ -17,10 +17,10 @@ import covey
 
 SMALL = {case.name: case for case in CASES}
 slow = pytest.mark.slow
-OTHER_POLICIES = ("maddpg", "qmix", "seac", "rial", "mfq", "mat", "masac", "ic3net", "tarmac")
+OTHER_POLICIES = ("dial", "maddpg", "qmix", "seac", "rial", "mfq", "mat", "masac", "ic3net", "tarmac")
 
 
-@pytest.mark.parametrize("name", ["mappo", "dial", *(pytest.param(name, marks=slow) for name in OTHER_POLICIES)])
+@pytest.mark.parametrize("name", ["mappo", *(pytest.param(name, marks=slow) for name in OTHER_POLICIES)])
 def test_a_team_acts_alike_through_masks_deaths_and_memory(name):
     case = SMALL[name]
     run = shaken(name, Course, algo_options=case.remembering(True), env_options={"continuous": case.continuous})

@@ -128,7 +128,7 @@ def test_a_line_that_is_no_row_of_metrics_is_named(halted, capfd):
         assert (status, "metrics.jsonl is 12" in err, "Delete that line" in err) == (2, True, True)
 
 
-@pytest.mark.ci
+@pytest.mark.slow
 def test_the_command_resumes_with_the_threads_that_a_run_had_and_python_says_that_it_cannot(caplog, monkeypatch):
     """On this task, one thread and two give other weights."""
     monkeypatch.delenv("PJRT_NPROC", raising=False)

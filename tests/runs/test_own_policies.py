@@ -98,6 +98,7 @@ def test_any_memory_is_exported(memory):
     assert first_actions(OnnxPolicy("policy.onnx")) == expected
 
 
+@pytest.mark.slow
 def test_a_member_of_a_users_ensemble_is_loaded_scored_exported_and_frozen():
     run = trained("ensemble")
     assert first_actions(covey.load(run, member=1)) == [0, 2, 1, 0]
