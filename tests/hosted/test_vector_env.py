@@ -13,9 +13,7 @@ from covey.core import VectorEnv
 from covey.envs.workers.base import REST, STEP
 from covey.envs.workers.pools import LocalPool, open_pool
 
-# The state is a clock, whose last value is never trained. With rollouts this short, the critic needs both safeguards.
-STEADY = {"bootstrap_moments": False, "layer_norm": True}
-QUICK = {"algo_options": CASES[0].small | STEADY, "eval_episodes": 8, "quiet": True}
+QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
 
 
 class Counting(VectorEnv):
@@ -86,6 +84,14 @@ def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_filmed(
     covey.resume("stopped", env=Counting, quiet=True)
     assert_same_run("whole", "stopped")
     assert covey.watch(whole, "replay.gif", Counting).exists()
+
+
+@pytest.mark.parametrize("is_clipped", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_critic_does_not_feed_on_its_guess_at_a_time_limit(is_clipped):
+    """The state is a clock, whose last value is never trained. No return is above 1 / (1 − γ)."""
+    options = {"clip_final_values": is_clipped, "gamma": 0.99}
+    run = covey.train("mappo", Counting, steps=25_000, algo_options=options, eval_episodes=8, quiet=True)
+    assert all(abs(row["value"]) < 100 for row in run.metrics) == is_clipped
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,14 @@ from covey.rl.exploration import TeamNoiseSettings, with_team_noise
 from covey.rl.gradient_step import LossMetrics
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.optimisers import linear_schedule
-from covey.rl.returns import Transitions, lambda_returns, signed_root, signed_square, team_transitions
+from covey.rl.returns import (
+    Transitions,
+    clip_final_values,
+    lambda_returns,
+    signed_root,
+    signed_square,
+    team_transitions,
+)
 from covey.rl.rewards import opposed_sides_warnings
 from covey.rl.state import LearnerState
 
@@ -80,6 +87,9 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     bootstrap_moments: bool = setting(
         True, "Take those moments from the returns as the critic bootstraps them, and not from the rewards alone."
     )
+    clip_final_values: bool = setting(
+        True, "Keep the value at a time limit, which is never trained, within the range of those that are."
+    )
     root_values: bool = setting(False, "Have critics learn the signed square root of a value: it is finer near 0.")
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
@@ -125,6 +135,8 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         if self.share_rewards:
             of_team = team_transitions(batch.steps)
             transitions = jax.tree.map(lambda x: x[..., None].repeat(batch.team.size, -1), of_team)
+        if self.clip_final_values:
+            values = clip_final_values(values, transitions.valid, batch.steps.last)
         returns = self._returns(batch, transitions, values, self.gae_lambda)
         if not self.normalise_values:
             return returns, transitions, normaliser

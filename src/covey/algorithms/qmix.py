@@ -1,10 +1,11 @@
 """IQL (Tan 1993), VDN (Sunehag et al. 2018) and QMIX (Rashid et al. 2018), which differ only in their mixer."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import jax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.algorithms.q_learning import QLearning, Weights
 from covey.core.algorithm import Policy
@@ -16,7 +17,7 @@ from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.core.user_code import require_name_or_code
 from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
-from covey.rl.action_values import chosen_values, greedy_actions
+from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
 from covey.rl.batch import Batch
 from covey.rl.gradient_step import LossMetrics, ValueErrors
 from covey.rl.losses import qmix_loss
@@ -28,13 +29,22 @@ from covey.rl.state import LearnerState
 TEAM_REWARD = "How the rewards of those who took part in a step are joined."
 
 
+def mixed_value(
+    mixer: Mixer | None, q: ActionValues, choices: Int[Array, "time sequence agent head"], batch: Batch
+) -> Array:
+    """Q_tot of these choices, from each agent's utility of its own."""
+    return mix(mixer, chosen_values(q, choices, batch.steps), batch)
+
+
 class ValueFactorisation(QLearning):
     """Each agent has utilities q_i(τ_i, u_i), and a mixer turns those of the chosen actions into Q_tot."""
+
+    _joint_value: ClassVar[Callable[..., Array]] = staticmethod(mixed_value)
 
     critic_network: Any = fixed("auto")
 
     @abstractmethod
-    def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer | None:
+    def make_mixer(self, team: Team, key: PRNGKeyArray) -> Any:
         """The mixer's first weights, or None if each agent is to learn a value of its own."""
 
     def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
@@ -51,9 +61,8 @@ class ValueFactorisation(QLearning):
         next_target_q = target.q_network(following)
         best = greedy_actions(batch.team, next_q if self.double_q else next_target_q, following.steps)
 
-        utilities = chosen_values(q, current.actions.discrete, current.steps)
-        q_total = mix(weights.mixer, utilities, current)
-        next_q_total = mix(target.mixer, chosen_values(next_target_q, best, following.steps), following)
+        q_total = self._joint_value(weights.mixer, q, current.actions.discrete, current)
+        next_q_total = self._joint_value(target.mixer, next_target_q, best, following)
         next_q_total = self._after_waiting(batch, batch.transitions, next_q_total)
         traces = self.traces(following, best)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
@@ -62,7 +71,7 @@ class ValueFactorisation(QLearning):
         return loss, {
             "td_loss": loss,
             "q_total": batch.reward_scale * masked_mean(q_total, valid),
-            "errors": ValueErrors(utilities, td_errors, valid),
+            "errors": ValueErrors(chosen_values(q, current.actions.discrete, current.steps), td_errors, valid),
         }
 
 

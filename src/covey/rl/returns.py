@@ -90,6 +90,20 @@ def values_after_waiting(
     return jnp.concatenate([jax.lax.scan(step_back, next_values[-1], rows, reverse=True)[1], next_values[-1:]])
 
 
+def clip_final_values(
+    values: Float[Array, "time+1 env agent"], valid: Bool[Array, "time env agent"], is_last: Bool[Array, "time+1 env"]
+) -> Float[Array, "time+1 env agent"]:
+    """`values`, with those on an episode's last step kept within the range of each agent's values on `valid` rows.
+
+    A value at a time limit is bootstrapped from, but never trained. If a critic may extrapolate there, each guess
+    raises the targets from which it makes the next, without bound. Within this range, the largest target is at most
+    the largest reward plus γ times the largest trained value.
+    """
+    lowest = values[:-1].min((0, 1), keepdims=True, where=valid, initial=jnp.inf)
+    highest = values[:-1].max((0, 1), keepdims=True, where=valid, initial=-jnp.inf)
+    return jnp.where(is_last[..., None] & (lowest <= highest), values.clip(lowest, highest), values)
+
+
 def one_step_returns(
     transitions: Transitions, next_values: Float[Array, "time ..."], gamma: float
 ) -> Float[Array, "time ..."]:

@@ -37,7 +37,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
     },
     "MixerSettings": {"mixer": "monotonic"},
     "DDPG": {"recurrent": False, "previous_action": False, "sequence_length": 1, "reward_clip": 0.0},
-    "ActorCritic": {"bootstrap_moments": True, "root_values": False},
+    "ActorCritic": {"bootstrap_moments": True, "clip_final_values": False, "root_values": False},
     "SEAC": {"largest_ratio": 0.0},
     "TeamNoiseSettings": {"team_noise_end": 1.0},
     "MFQ": {"mean_action": "previous", "iterations": 0, "munchausen": 0.0},
