@@ -183,7 +183,9 @@ def test_a_teams_centralised_critic_sees_its_opponents_too():
     [
         ({}, True),
         pytest.param({"layer_norm": False}, True, marks=pytest.mark.slow),
-        pytest.param({"layer_norm": False, "bootstrap_moments": True, "clip_final_values": False}, False, marks=pytest.mark.slow),
+        pytest.param(
+            {"layer_norm": False, "bootstrap_moments": True, "clip_final_values": False}, False, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_one_step_critic_stays_bounded_under_a_short_time_limit(options, is_bounded):

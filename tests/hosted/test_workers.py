@@ -1,13 +1,16 @@
 import contextlib
+import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from support.hosted import Faulty, GlobalRandom, Solitary, Toy
 from support.rows import source
-from support.runs import SUPPORT, wait_for
+from support.runs import SUPPORT, assert_same_run, wait_for
 
 import covey
 from covey.envs.workers.pools import STEP, open_pool
@@ -56,11 +59,11 @@ def test_workers_do_not_import_jax():
     [
         (
             "raise",
-            r"(?s)instance 0, at step 5 of the episode with seed 294000.*hosted.py.*ZeroDivisionError: the simulator",
+            r"(?s)instance (.), at step 5 of the episode with seed 29400\1.*hosted.py.*ZeroDivisionError: the simulator",
         ),
-        ("nan", "seed 294000: agent 'agent_1', observation: expected finite numbers, got nan"),
-        ("exit", "exited with status 3.*seed 294000 at step 5"),
-        ("hang", "no answer for 1 s.*--worker-timeout.*seed 294000 at step 5"),
+        ("nan", "seed 29400[01]: agent 'agent_1', observation: expected finite numbers, got nan"),
+        ("exit", "exited with status 3.*seed 29400[01] at step 5"),
+        ("hang", "no answer for 1 s.*--worker-timeout.*seed 29400[01] at step 5"),
     ],
 )
 def test_a_failing_worker_is_noticed(fault, message):
@@ -113,3 +116,32 @@ open_pool(env, 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
         return True
 
     wait_for(lambda: all(map(ended, workers)), seconds=20)
+
+
+@pytest.mark.ci
+def test_workers_that_run_ahead_of_each_other_give_the_same_run():
+    class Uneven(Toy):
+        def step(self, actions):
+            time.sleep(0.004 * (os.getpid() % 3))
+            return super().step(actions)
+
+    options = {"hidden": (8,), "num_envs": 5, "rollout_steps": 60, "recurrent": True}
+    settings = {"steps": 300, "eval_episodes": 2, "algo_options": options, "quiet": True}
+    assert_same_run(*(covey.train("ippo", Uneven, workers=count, out=str(count), **settings) for count in (1, 3)))
+
+
+def test_a_slow_worker_holds_up_no_other():
+    class Waiting(Toy):
+        def reset(self, seed=None, options=None):
+            while seed == 1 and not Path("go").exists():
+                time.sleep(0.01)
+            return super().reset(seed)
+
+    actions = np.zeros((1, 2, 1), np.int32), np.zeros((1, 2, 0), "f")
+    with contextlib.closing(open_pool(source(Waiting).env, 2, 2, 30)) as pool:
+        pool.start(0, np.array([1]), *actions)
+        for command in (2, STEP, STEP):
+            pool.start(1, np.array([command]), *actions)
+            assert pool.finished() == [1]
+        Path("go").touch()
+        assert pool.finished() == [0]

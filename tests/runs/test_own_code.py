@@ -254,6 +254,7 @@ def test_no_built_in_method_overrides_anothers_mathematics():
         "_schedule_metrics",
         "_policy_links",
         "_communicates",
+        "_on_one_of",
     }
     for kind in {base for name in ALGORITHMS for base in algorithm_class(name).__mro__}:
         for name, method in vars(kind).items():

@@ -14,6 +14,7 @@ from covey.algorithms.learner import Learner, Trainable
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.arrays import index, size_in_bytes
 from covey.core.errors import InputError, show_bytes
+from covey.core.parallel import own_key, sum_over_devices
 from covey.core.settings import setting, was_chosen
 from covey.core.steps import Links, Progress, Rollout, RolloutShape
 from covey.core.team import Team
@@ -97,7 +98,7 @@ class OffPolicy(Learner):
         replay, carried = state.replay.add(self._for_replay(whole)), state.update_fraction
         state = self._update_normalisers(state.replace(replay=replay), whole.current.steps)
 
-        taken = (~rollout.steps.last[:-1]).sum()
+        taken, key = sum_over_devices((~rollout.steps.last[:-1]).sum()), own_key(key)
         after_warmup = (progress.steps + taken - self.warmup_steps).clip(0, taken)
         earned = jnp.where(replay.filled > self.sequence_length, after_warmup / self.update_every, 0)
         due, fraction = jnp.divmod(carried + earned, 1)
@@ -115,6 +116,12 @@ class OffPolicy(Learner):
         metrics |= totals | self._schedule_metrics(progress)
         metrics |= {"lr": self.learning_rate(progress), "updates_per_step": Tally(due, taken)}
         return trained.into(state).replace(update_fraction=fraction), metrics
+
+    def _on_one_of(self, devices: int) -> Self:
+        sequences = math.ceil(self.batch_steps // self.sequence_length / devices)
+        return self.replace(
+            replay_steps=math.ceil(self.replay_steps / devices), batch_steps=sequences * self.sequence_length
+        )
 
     def _for_waiting(self, team: Team) -> Self:
         """Where agents wait unobserved, a sequence must reach from one of an agent's turns to the next."""

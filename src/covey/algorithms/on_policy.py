@@ -15,6 +15,7 @@ from covey.algorithms.learner import Learner, Trainable
 from covey.algorithms.objectives import Objective
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.errors import InputError
+from covey.core.parallel import own_key
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
@@ -38,7 +39,7 @@ class Epochs:
 
     @property
     def spare_key(self) -> PRNGKeyArray:
-        """A key that no batch has."""
+        """A key that no batch has, and that is the same on every device."""
         return jax.random.fold_in(self.key, _SPARE_KEY)
 
     def with_targets(self, targets: Any) -> Self:
@@ -55,7 +56,7 @@ class Epochs:
 
         def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
             number, chosen = numbered
-            batch = self.batch(chosen).replace(key=jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number))
+            batch = self.batch(chosen).replace(key=own_key(jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number)))
             return self.method._gradient_step(trained, batch, objectives)
 
         trained, by_step = jax.lax.scan(step, trained, (jnp.arange(len(self.indices)), self.indices))
@@ -144,7 +145,7 @@ class OnPolicy(Learner):
         needs_keys = self.minibatches > 1 or self.window > 1
         prepare_key = jax.random.fold_in(key, _PREPARE_KEY) if needs_keys else key
         state, whole, metrics = self._read_rollout(state, rollout, progress)
-        state, sequences = self._prepared_sequences(state, whole, progress, prepare_key)
+        state, sequences = self._prepared_sequences(state, whole, progress, own_key(prepare_key))
         state, sequences, indices = self._minibatches(state, sequences, key)
         epochs = Epochs(self, state, sequences, indices, progress, key)
         trained, of_steps = self._update_scheme(self, epochs, Trainable.of(state))
@@ -153,6 +154,9 @@ class OnPolicy(Learner):
         steps = whole.steps if self._normalises_last_step else whole.current.steps
         state = self._update_normalisers(trained.into(state), steps)
         return state, metrics | self._schedule_metrics(progress) | {"lr": self.learning_rate(progress)}
+
+    def _on_one_of(self, devices: int) -> Self:
+        return self
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
         ineffective = super()._ineffective_settings(team)

@@ -1,8 +1,6 @@
 """A training session connects the loop to a run folder, to callbacks and to signals."""
 
 import contextlib
-import signal
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -12,23 +10,28 @@ import numpy as np
 
 from covey._startup import without_garbage_collection
 from covey.api.display import Display
+from covey.api.interruptions import Interruptions
 from covey.config.changes import announce_changes, changed_settings
 from covey.config.plan import Plan
+from covey.config.trace_key import trace_key
 from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.envs.compiled import CompiledEnv
-from covey.envs.workers.signals import EnvironmentAbandoned, abandon_environment, handle_here, waiting_for_environment
+from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.policies.file import PolicyFile
-from covey.policies.warm_start import WarmStart
+from covey.policies.warm_start import InitialWeights, WarmStart
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
 from covey.storage.migrations import migrate_arrays, migrate_config, with_missing_masks
+from covey.storage.trace_cache import TraceFile
 from covey.storage.trees import from_arrays, from_record, named_leaves, to_arrays, to_record
 from covey.storage.videos import write_video
 from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.collectors.hosted import HostedCollector
+from covey.training.evaluators import Evaluator
+from covey.training.hosts import HostLost, LeadingCollector, follow, is_follower
 from covey.training.iteration import Hook, Iteration, RunState
 from covey.training.loop import Loop
 from covey.training.memory import claim_memory, require_memory
@@ -39,9 +42,14 @@ from covey.training.statistics import RunStatistics
 class Status:
     """What a callback sees: a row of `metrics`, as it goes to metrics.jsonl, and the algorithms' `state`."""
 
-    def __init__(self, metrics: Mapping[str, float], learners: Mapping[str, Any], stop: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        metrics: Mapping[str, float],
+        learners: Mapping[str, Any] | Callable[[], Mapping[str, Any]],
+        stop: Callable[[], None],
+    ) -> None:
         self.metrics, self.steps = metrics, int(metrics["steps"])
-        self._learners: Mapping[str, Any] | None = learners
+        self._learners: Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None = learners
         self._stop = stop
 
     @cached_property
@@ -49,7 +57,9 @@ class Status:
         """Each team's algorithm state, copied to NumPy when it is first read, which must be inside the callback."""
         if self._learners is None:
             raise InputError("Training has moved on. Read status.state inside the callback.")
-        copied: Mapping[str, Any] = jax.tree.map(np.array, self._learners)
+        copied: Mapping[str, Any] = jax.tree.map(
+            np.array, self._learners() if callable(self._learners) else self._learners
+        )
         return copied
 
     def stop(self) -> None:
@@ -65,10 +75,18 @@ Callback: TypeAlias = Callable[[Status], object]
 
 
 class Session:
-    def __init__(self, plan: Plan, callbacks: Sequence[Callback], hook: Hook | None, quiet: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        callbacks: Sequence[Callback],
+        hook: Hook | None,
+        quiet: bool,
+        interruptions: Interruptions | None = None,
+    ) -> None:
         self._plan, self._callbacks, self._hook = plan, callbacks, hook
         self._display = Display(plan.settings.steps, quiet)
-        self._stopping = self._signalled = False
+        self._stopping, self._interruptions = False, interruptions or Interruptions()
+        self._initial_weights: InitialWeights | None = None
         self._failure: Exception | None = None
         self._loggers: list[Logger] = []
         self._films = True
@@ -92,53 +110,60 @@ class Session:
         self._initial_weights = plan.warm_start and plan.warm_start.initial_weights(plan.assignment)
         for note in self._initial_weights.notes if self._initial_weights else ():
             self._display.say(note)
-        env, iteration = plan.source.env, Iteration(plan.assignment, self._hook)
-        self._collector: Collector
-        if isinstance(env, CompiledEnv):
-            self._collector = CompiledCollector(env, iteration, settings.seed)
-        else:
-            self._collector = HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
-        state_size = size_in_bytes(self._collector.template())
+        collector = self._make_collector()
+        state_size = size_in_bytes(collector.template())
         require_memory(2 * state_size)  # restoring a checkpoint holds it twice
-        claim_memory(state_size + max(state_size, self._collector.compile()))
+        claim_memory(state_size + max(state_size, collector.compile()), state_size)
+        self.use(collector, plan.evaluator())
+
+    def use(self, collector: Collector, evaluator: Evaluator) -> None:
+        """Take parts that are ready to run, in place of calling `compile`."""
+        self._collector, self._evaluator = collector, evaluator
 
     def run(self, folder: RunFolder, resuming: bool) -> tuple[int, Evaluation | None]:
         """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation."""
-        plan, self._folder = self._plan, folder
-        with contextlib.ExitStack() as stack:
-            self._evaluator = plan.source.evaluator(plan.evaluation_assignment, plan.assignment.shape.envs)
-            for resource in (self._collector, self._evaluator, self._display):
-                stack.callback(resource.close)
-            state, statistics = (resuming and self._restore()) or (self._first_state(), RunStatistics())
-            self._evaluator.open(plan.settings.eval_episodes)
-            stack.enter_context(self._catching_signals())
-            self._open_loggers(stack, statistics.steps)
-            folder.write_config(plan.config())
-            self._loggers.append(JsonLines(folder, statistics.steps))
-            loop = Loop(
-                plan.settings,
-                plan.assignment,
-                self._collector,
-                self._evaluator,
-                self,
-                state,
-                statistics,
-                lambda: self._stopping,
-            )
-            del state  # the loop donates its buffers
-            self._display.start()
-            try:
-                loop.run()
-            except RunError as error:
-                kept = f"\nThe last good checkpoint is kept in {folder.path}." if folder.policy_path().exists() else ""
-                raise type(error)(f"{error}{kept}") from error
+        with self.opened(folder, resuming) as loop:
+            loop.run()
+        statistics = loop.statistics
         if self._failure:
             raise self._failure
-        if self._signalled:
+        if self._interruptions.is_signalled:
             raise Interrupted(
                 f"Stopped at step {statistics.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}"
             )
         return statistics.steps, loop.evaluation if statistics.evaluated_steps == statistics.steps else None
+
+    def follow(self) -> int:
+        """On any host but the first, in place of `run`. A signal is left to the first, which saves the run."""
+        with self._interruptions.caught():
+            return follow(self._collector, self._description())
+
+    @contextlib.contextmanager
+    def opened(self, folder: RunFolder, resuming: bool) -> Iterator[Loop]:
+        """The run's loop, at its start or at its checkpoint."""
+        plan, self._folder = self._plan, folder
+        with contextlib.ExitStack() as stack:
+            for resource in (self._collector, self._evaluator, self._display):
+                stack.callback(resource.close)
+            try:
+                state, statistics = (resuming and self._restore()) or (self._first_state(), RunStatistics())
+                state = self._collector.place(state)
+                self._evaluator.open(plan.settings.eval_episodes)
+            except HostLost as error:
+                raise RunError(f"{error} See what it printed.") from error
+            stack.enter_context(self._interruptions.caught())
+            self._open_loggers(stack, statistics.steps)
+            folder.write_config(plan.config())
+            self._loggers.append(JsonLines(folder, statistics.steps))
+            parts = plan.settings, plan.assignment, self._collector, self._evaluator
+            loop = Loop(*parts, self, state, statistics, lambda: self._stopping or self._interruptions.is_signalled)
+            del state  # the loop donates its buffers
+            self._display.start()
+            try:
+                yield loop
+            except (RunError, HostLost) as error:
+                kept = f"\nThe last good checkpoint is kept in {folder.path}." if folder.policy_path().exists() else ""
+                raise (type(error) if isinstance(error, RunError) else RunError)(f"{error}{kept}") from error
 
     def progress(self, statistics: RunStatistics) -> None:
         self._display.progress(statistics.steps)
@@ -151,7 +176,7 @@ class Session:
             own = {name.removeprefix(self._plan.assignment.prefix(team)): value for name, value in metrics.items()}
             for message in algorithm.warnings(team, own):
                 warn_once(message)
-        status = Status(metrics, state.learners, self._stop)
+        status = Status(metrics, lambda: self._collector.whole(state).learners, self._stop)
         try:
             for callback in self._callbacks:
                 callback(status)
@@ -190,11 +215,32 @@ class Session:
             self._films = False
 
     def checkpoint(self, state: RunState, statistics: RunStatistics, policies: Policies) -> None:
-        arrays = to_arrays(state, "state") | to_arrays(self._collector.snapshot(), "collector")
+        arrays = to_arrays(self._collector.whole(state), "state") | to_arrays(self._collector.snapshot(), "collector")
         self._folder.save_checkpoint(
             statistics.steps, arrays, {"ledger": to_record(statistics), "config": self._plan.config()}
         )
         self.keep("last", policies, statistics.steps)
+
+    def _make_collector(self) -> Collector:
+        settings, env = self._plan.settings, self._plan.source.env
+        iteration = Iteration(self._plan.assignment, self._hook, settings.devices)
+        has_hosts = settings.devices > 1 and jax.process_count() > 1
+        if not isinstance(env, CompiledEnv):
+            if has_hosts:
+                raise InputError("Only a compiled environment can be split over hosts. Use --workers on one host.")
+            return HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
+        key = None if self._hook else trace_key(self._plan)
+        collector = CompiledCollector(env, iteration, settings.seed, TraceFile(key) if key else None)
+        return (
+            LeadingCollector(collector, self._description())
+            if has_hosts and not is_follower(settings.devices)
+            else collector
+        )
+
+    def _description(self) -> str:
+        """All that the hosts of one run must agree on."""
+        config = self._plan.config()
+        return repr([config[key] for key in ("algorithm", "algo", "env", "seed", "steps", "digests", "versions")])
 
     def _first_state(self) -> RunState:
         state, plan = self._collector.start(), self._plan
@@ -244,20 +290,3 @@ class Session:
 
     def _stop(self) -> None:
         self._stopping = True
-
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def on_signal(number: int) -> None:
-            if self._signalled and number == signal.SIGINT:
-                raise KeyboardInterrupt  # a second Ctrl-C does not wait
-            if self._signalled:
-                abandon_environment()  # schedulers often send SIGTERM twice, so the run is still saved
-            self._stopping = self._signalled = True
-
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: handle_here(number, on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """`train` and `resume`."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -22,10 +23,12 @@ from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
 from covey.storage.plots import draw_curve
 from covey.training.devices import on_device
+from covey.training.hosts import is_follower, join_hosts
 from covey.training.iteration import Hook
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
 from covey.training.scores import Evaluation
+from covey.training.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Run:
 
     path: Path
     steps: int
-    evaluation: Evaluation | None = field(repr=False)  # of the last policy; None if a callback stopped the run
+    evaluation: Evaluation | None = field(
+        repr=False
+    )  # of the last policy; None if a callback stopped the run, and on a helping host
     _plan: Plan = field(repr=False)
 
     @property
@@ -48,7 +53,6 @@ class Run:
     __str__ = __fspath__
 
 
-@covey_jax_settings()
 def train(
     algo: Players,
     env: EnvLike,
@@ -71,20 +75,24 @@ def train(
     from the task's preset, then from the defaults.
     """
     folder = None if out is None else RunFolder(as_path("out", out))
-    if folder:
-        folder.require_vacant()
+    stored = SettingsLayer.from_config(config)
     arguments = SettingsLayer(_given(settings), algo_options or {}, env_options or {})
-    plan = make_plan(algo, env, SettingsLayer.from_config(config), arguments, encoder)
-    with on_device(plan.settings.device):
-        session = Session(plan, callbacks, hook, quiet)
-        session.compile()
-        folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
-        with folder.locked():
-            folder.require_vacant()
-            return Run(folder.path, *session.run(folder, resuming=False), plan)
+    helps = _join_hosts({**stored.run, **arguments.run})
+    if folder and not helps:
+        folder.require_vacant()
+    with covey_jax_settings():
+        plan = make_plan(algo, env, stored, arguments, encoder)
+        with on_device(plan.settings.device):
+            session = Session(plan, callbacks, hook, quiet or helps)
+            session.compile()
+            if helps:
+                return Run(folder.path if folder else Path(), session.follow(), None, plan)
+            folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
+            with folder.locked():
+                folder.require_vacant()
+                return Run(folder.path, *session.run(folder, resuming=False), plan)
 
 
-@covey_jax_settings()
 def resume(
     run: str | os.PathLike[str],
     *,
@@ -104,22 +112,35 @@ def resume(
     cannot hold. Code of yours that the run names by its file or module is imported.
     """
     folder = RunFolder.existing(Path(run))
-    with folder.locked():
-        config = folder.read_config()
-        encoder = load_code(encoder) if isinstance(encoder, str) else encoder
-        players = _stored_players(folder, config, encoder)
-        arguments = SettingsLayer(_given({"steps": steps, "workers": workers, "device": device}), env=env_options or {})
-        stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
-        if env is None:
-            env = announced_environment(config["environment"], folder.path, config.get("import_folder", ""))
-        plan = make_plan(players, env, stored, arguments, presets=False)
-        settings = plan.settings.replace(encoder=config.get("encoder", ""))
-        digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
-        plan = dataclasses.replace(plan, players=config["algorithm"], settings=settings, digests=digests)
+    helps = _join_hosts(folder.read_config())
+    with covey_jax_settings(), contextlib.nullcontext() if helps else folder.locked():
+        plan = resumed_plan(folder, {"steps": steps, "workers": workers, "device": device}, env, env_options, encoder)
         with on_device(plan.settings.device):
-            session = Session(plan, callbacks, hook, quiet)
+            session = Session(plan, callbacks, hook, quiet or helps)
             session.compile()
+            if helps:
+                return Run(folder.path, session.follow(), None, plan)
             return Run(folder.path, *session.run(folder, resuming=True), plan)
+
+
+def resumed_plan(
+    folder: RunFolder,
+    settings: Mapping[str, Any],
+    env: EnvLike | None,
+    env_options: Mapping[str, Any] | None,
+    encoder: EncoderFactory | str | None,
+) -> Plan:
+    config = folder.read_config()
+    encoder = load_code(encoder) if isinstance(encoder, str) else encoder
+    players = _stored_players(folder, config, encoder)
+    arguments = SettingsLayer(_given(settings), env=env_options or {})
+    stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
+    if env is None:
+        env = announced_environment(config["environment"], folder.path, config.get("import_folder", ""))
+    plan = make_plan(players, env, stored, arguments, presets=False)
+    with_encoder = plan.settings.replace(encoder=config.get("encoder", ""))
+    digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
+    return dataclasses.replace(plan, players=config["algorithm"], settings=with_encoder, digests=digests)
 
 
 @covey_jax_settings()
@@ -128,10 +149,9 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     plan, curve = run._plan, run.path / "curve.png"
     assert run.evaluation is not None
     episodes, stream = run.evaluation.episodes, validation_stream(plan.settings.seed)
-    scores = {
-        "trained": run.evaluation,
-        "random play": evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment),
-    }
+    with on_device(plan.settings.device):
+        at_random = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
+    scores = {"trained": run.evaluation, "random play": at_random}
     draw_curve(
         curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}
     )
@@ -158,6 +178,13 @@ def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) 
     if isinstance(players, dict):
         return {team: player(team, name) for team, name in players.items()}
     return player("all", players)
+
+
+def _join_hosts(settings: Mapping[str, Any]) -> bool:
+    """Gives whether this process is to help another host, which has the folder."""
+    devices = RunSettings(devices=settings.get("devices", 1)).devices
+    join_hosts(devices)
+    return is_follower(devices)
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,10 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.api.advice import refusals
-from covey.api.checking import check
 from covey.api.evaluation import evaluate, watch
-from covey.api.exporting import export
 from covey.api.training import Run, resume, summarise, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
@@ -62,6 +59,8 @@ def watch_command(arguments: Arguments) -> Result:
 
 
 def export_command(arguments: Arguments) -> Result:
+    from covey.api.exporting import export
+
     flags: dict[str, Any] = {"out": "policy.onnx", **arguments.flags}
     about = export(arguments.words[0], **flags)
     rows = [
@@ -78,6 +77,8 @@ def export_command(arguments: Arguments) -> Result:
 
 
 def check_command(arguments: Arguments) -> Result:
+    from covey.api.checking import check
+
     episodes = arguments.flags.pop("episodes", 10)
     findings = check(arguments.words[0], arguments.env, EnvSettings(**arguments.flags), episodes)
     sections = []
@@ -119,6 +120,8 @@ def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:
 
 
 def list_command(arguments: Arguments) -> Result:
+    from covey.api.advice import refusals
+
     def described(names: Iterable[str]) -> list[list[str]]:
         return [[name, summary(algorithm_class(name))] for name in names]
 
@@ -142,6 +145,8 @@ def _among_algorithms(names: list[str]) -> str:
 
 
 def _trained(run: Run) -> Result:
+    if run.evaluation is None:
+        return Result("This host has done its part. The first one has the run.")
     scores, curve = summarise(run)
     lines = [f"Trained for {run.steps:,} steps.", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
     return Result("\n".join([*lines, f"Next:   covey watch {shlex.quote(str(run.path))}"]))

@@ -48,6 +48,7 @@ from covey.storage.files import FORMAT
 from covey.storage.folder import find_policy
 from covey.training.assignment import AssignedTeam, TeamAssignment
 from covey.training.devices import describe_machine, on_device
+from covey.training.evaluators import Evaluator
 from covey.training.memory import free_memory, require_memory
 from covey.training.settings import RunSettings
 
@@ -96,6 +97,9 @@ class Plan:
         """The teams that play in evaluations. In self-play, the learner then meets a fixed opponent."""
         return against_fixed_opponent(self.assignment, self.source) if self.assignment.side_swap else self.assignment
 
+    def evaluator(self) -> Evaluator:
+        return self.source.evaluator(self.evaluation_assignment, self.assignment.shape.envs)
+
     @property
     def notes(self) -> list[str]:
         """What the user should know of how the environment is played."""
@@ -129,6 +133,18 @@ def make_plan(
     presets: bool = True,
 ) -> Plan:
     """Without `presets`, the config is a resumed run's, which has been through them and through any warm start."""
+    with on_device(RunSettings(**{**config.run, **arguments.run}).device):
+        return _make_plan(players, env, config, arguments, encoder, presets)
+
+
+def _make_plan(
+    players: Players,
+    env: EnvLike,
+    config: SettingsLayer,
+    arguments: SettingsLayer,
+    encoder: EncoderFactory | str | None,
+    presets: bool,
+) -> Plan:
     sides = by_side(players)
     named: dict[str, Any] = sides or {"all": players}
     chosen = {
@@ -182,17 +198,16 @@ def make_plan(
     label = labels if sides else labels["all"]
     if presets:
         config.note_unused_names([show_players(label)], [source.name])
-    with on_device(settings.device):
-        if settings.self_play:
-            source, assignment = self_play_assignment(source, chosen, settings)
-            assignment = with_opponent(_adapted_to_task(assignment, source, settings), settings)
-        else:
-            require_no_opponent_settings(settings)
-            assignment = _adapted_to_task(TeamAssignment(source.spec, members), source, settings)
-        for team, algorithm in assignment.learners if presets and "format" not in config.records else ():
-            warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
-        origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
-        return Plan(source, assignment, settings, label, origins, _digests(source, chosen), warm)
+    if settings.self_play:
+        source, assignment = self_play_assignment(source, chosen, settings)
+        assignment = with_opponent(_adapted_to_task(assignment, source, settings), settings)
+    else:
+        require_no_opponent_settings(settings)
+        assignment = _adapted_to_task(TeamAssignment(source.spec, members), source, settings)
+    for team, algorithm in assignment.learners if presets and "format" not in config.records else ():
+        warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
+    origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
+    return Plan(source, assignment, settings, label, origins, _digests(source, chosen), warm)
 
 
 def _defaults_for(source: EnvSource) -> dict[str, Any]:
@@ -244,6 +259,12 @@ def _adapted_to_task(assignment: TeamAssignment, source: EnvSource, settings: Ru
     require_memory(row_size(assignment.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
     most = MOST_HOSTED_ENVS if source.probe else MOST_COMPILED_ENVS
     require_at_most("The number of environments", shape.envs, most, "Lower --algo.num-envs.")
+    if shape.envs % settings.devices:
+        even = math.ceil(shape.envs / settings.devices) * settings.devices
+        raise InputError(
+            f"{shape.envs} environments cannot be split evenly over {settings.devices} devices. Give --algo.num-envs "
+            f"{even}."
+        )
     share, members = free_memory() // len(assignment.learners), []
     for team, algorithm in assignment.members:
         if algorithm.learns and algorithm.rollout_shape != shape:

@@ -112,6 +112,13 @@ class Algorithm(Settings, ABC, Generic[State]):
 
     fitted = adapt_to_task
 
+    def _on_one_of(self, devices: int) -> Self | None:
+        """The settings with which each of several devices learns from its own environments, as in the two drivers.
+
+        With None, every device is given the whole rollout, and repeats the same update.
+        """
+        return None
+
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         """What the user should be told before anything is allocated."""
         return []

@@ -8,12 +8,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
+from covey.core.parallel import weighted_by_count
+
 Tree = TypeVar("Tree")
 
 
 def masked_mean(values: Float[Array, "..."], valid: Bool[Array, "..."]) -> Float[Array, ""]:
     """The mean of the valid entries, or 0 if there are none."""
-    return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
+    count = valid.sum()
+    return weighted_by_count(jnp.where(valid, values, 0).sum() / jnp.maximum(count, 1), count)
 
 
 def select(condition: Bool[Array, "..."], chosen: Tree, otherwise: Tree) -> Tree:

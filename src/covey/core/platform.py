@@ -7,7 +7,7 @@ import jax
 
 def current_device() -> Any:
     chosen = jax.default_device.value
-    return jax.devices(chosen)[0] if isinstance(chosen, str | None) else chosen
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 def on_cpu() -> bool:

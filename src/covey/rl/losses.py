@@ -6,6 +6,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from covey.core.arrays import masked_mean
+from covey.core.parallel import sum_over_devices
 from covey.rl.action_values import of_choices
 from covey.rl.returns import Transitions, q_lambda_returns
 
@@ -76,7 +77,9 @@ def shared_experience_loss(
 
     The two losses are means over `own` and `others`. The second becomes a sum over agents by the ratio of the counts.
     """
-    return own_loss + weight * others_loss * others.sum() / jnp.maximum(own.sum(), 1)
+    return own_loss + weight * others_loss * sum_over_devices(others.sum()) / jnp.maximum(
+        sum_over_devices(own.sum()), 1
+    )
 
 
 def td_loss(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core.arrays import with_leading_axes, zero_unless
+from covey.core.parallel import DEVICE_AXIS, is_data_parallel
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team, join_observations, joined_spec
@@ -40,17 +41,28 @@ class Moments(NamedTuple):
         axes = tuple(range(values.ndim - 1))
         values = values.astype(jnp.float32)
         added = valid.sum(dtype=jnp.float32) * (values[..., :1].size // valid.size)
-        count = decay * self.count + added
         mean = zero_unless(valid, values).sum(axes) / jnp.maximum(added, 1)
         deviations = zero_unless(valid, values - with_leading_axes(mean, values))
         error = deviations.sum(axes) / jnp.maximum(added, 1)  # what rounding left in the first pass
         variance = jnp.maximum(jnp.square(deviations).sum(axes) / jnp.maximum(added, 1) - error**2, 0)
-        share, shift = added / jnp.maximum(count, 1), mean + error - self.mean
+        added, mean, variance = _pooled_over_devices(Moments(added, mean + error, variance))
+        count = decay * self.count + added
+        share, shift = added / jnp.maximum(count, 1), mean - self.mean
         pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
         return Moments(count, self.mean + share * shift, pooled)
 
     def normalise(self, values: Float[Array, "... size"]) -> Float[Array, "... size"]:
         return (values - with_leading_axes(self.mean, values)) * with_leading_axes(1 / self.scale, values)
+
+
+def _pooled_over_devices(own: Moments) -> Moments:
+    if not is_data_parallel():
+        return own
+    rows = jax.lax.all_gather(jnp.concatenate([own.count[None], own.mean, own.variance]), DEVICE_AXIS)
+    counts, means, variances = jnp.split(rows, [1, 1 + len(own.mean)], 1)
+    shares = counts / jnp.maximum(counts.sum(), 1)
+    mean = (shares * means).sum(0)
+    return Moments(counts.sum(), mean, (shares * (variances + (means - mean[None]) ** 2)).sum(0))
 
 
 class ValueNormaliser(eqx.Module):

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from covey.core.arrays import Tree
 from covey.core.packing import FlatTree
+from covey.core.parallel import mean_over_devices
 from covey.core.settings import Settings, setting
 from covey.core.steps import Progress
 
@@ -54,6 +55,7 @@ class OptimiserSettings(Settings):
         """
         # One flat vector is a few kernels, where a tree is a few for every leaf.
         flat, unflatten = ravel_pytree(gradients)
+        flat = mean_over_devices(flat)
         norm = jnp.sqrt(jnp.square(flat).sum())
         if self.max_grad_norm:
             flat *= self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)

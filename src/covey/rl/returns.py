@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from covey.core.parallel import max_over_devices
 from covey.core.steps import TimeStep
 
 _ROOT_KNEE = 0.01  # below this, the signed root is linear
@@ -99,8 +100,9 @@ def clip_final_values(
     raises the targets from which it makes the next, without bound. Within this range, the largest target is at most
     the largest reward plus γ times the largest trained value.
     """
-    lowest = values[:-1].min((0, 1), keepdims=True, where=valid, initial=jnp.inf)
-    highest = values[:-1].max((0, 1), keepdims=True, where=valid, initial=-jnp.inf)
+    both_signs = jnp.stack([-values[:-1], values[:-1]])
+    extremes = max_over_devices(both_signs.max((1, 2), keepdims=True, where=valid[None], initial=-jnp.inf))
+    lowest, highest = -extremes[0], extremes[1]
     return jnp.where(is_last[..., None] & (lowest <= highest), values.clip(lowest, highest), values)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.arrays import masked_mean, with_leading_axes
+from covey.core.parallel import max_over_devices
 from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.rl.normalisers import Moments
@@ -46,7 +47,7 @@ class RewardScale(NamedTuple):
         # A team's transitions have no agent axis, and count as one agent's.
         transitions = jax.tree.map(lambda x: x.reshape(len(x), *self.sums.shape), transitions)
         sums, history = jax.lax.scan(add, self.sums, transitions)
-        largest = jnp.maximum(self.largest, jnp.abs(transitions.rewards).max())
+        largest = jnp.maximum(self.largest, max_over_devices(jnp.abs(transitions.rewards).max()))
         return RewardScale(sums, self.moments.update(history[..., None], transitions.valid), largest)
 
 

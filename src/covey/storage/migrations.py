@@ -24,7 +24,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "observe_waiting": True,
         "keep_dead": False,
     },
-    "RunSettings": {"encoder": "", "final_episodes": 0},
+    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1},
     "ArchitectureSettings": {
         "network": "mlp",
         "critic_network": "auto",

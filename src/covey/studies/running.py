@@ -59,8 +59,8 @@ def study(
 
     `algos` and `envs` are lists of what `train` takes, or mappings that name them. `grid` is like
     `{"algo.lr": [1e-3, 3e-3], "env.N": [3, 4]}`. `config` is a study file. `settings` are `train`'s, and `ray`, `jobs`,
-    `cpus`, `gpus`, `ship` and `episodes`. A second call continues what is unfinished. A run that fails stops no other,
-    and is listed in the result's `failures`.
+    `cpus`, `gpus`, `pack`, `ship` and `episodes`. A second call continues what is unfinished. A run that fails stops no
+    other, and is listed in the result's `failures`.
     """
     design = dict(config or {}) if isinstance(config, Mapping | None) else read_config_file(config)
     encoder, settings = with_named_encoder(encoder, settings)
@@ -74,7 +74,7 @@ def study(
     if not (out := design.pop("out", None)):
         raise InputError("A study needs a folder, in which it can be continued. Give one with --out.")
     path, cells = as_path("out", out), make_cells(design)
-    with working_in(path, where) as executor:
+    with working_in(path, where, [cell.config for cell in cells]) as executor:
         return run_cells(path, cells, executor, encoder, quiet)
 
 
@@ -114,25 +114,39 @@ def run_cells(
     episodes = executor.settings.episodes
     trained = [folder for folder in by_folder if read_final_score(folder)]
     compare_settings([folder for folder in trained if RunFolder(folder).config_path.exists()])
-    for folder, cell in by_folder.items():
-        if not is_scored(folder, episodes):
-            executor.submit(Job(folder, cell.algo, cell.env, cell.config, encoder, episodes))
-    done = len(cells) - len(executor)
+    unscored = {folder: cell for folder, cell in by_folder.items() if not is_scored(folder, episodes)}
+    for first, *others in _packs(unscored, executor.pack_size(len(unscored))):
+        cell, other_seeds = by_folder[first], tuple((by_folder[folder].seed, folder) for folder in others)
+        executor.submit(Job(first, cell.algo, cell.env, cell.config, encoder, episodes, other_seeds))
+    done = len(cells) - len(unscored)
     again = f" {len(trained) - done} will be scored again, on {episodes:,} episodes." if len(trained) > done else ""
     say(
         quiet,
         f"{len(cells)} runs, of which {len(trained)} have finished.{again} Running up to {executor.slots()} at a time.",
     )
     while len(executor):
-        for job, job_outcome in executor.outcomes():
-            cell, done = by_folder[job.folder], done + 1
-            if is_scored(job.folder, episodes):
-                outcome = f"return {final_value(read_final_score(job.folder) or {}, 'return'):.4g}"
-                compare_settings([job.folder])
+        ended = [(folder, outcome) for job, outcome in executor.outcomes() for folder in job.folders.values()]
+        for folder, job_outcome in ended:
+            cell, done = by_folder[folder], done + 1
+            if is_scored(folder, episodes):
+                outcome = f"return {final_value(read_final_score(folder) or {}, 'return'):.4g}"
+                compare_settings([folder])
             else:
-                failures[job.folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
+                failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
     return Study(path, tuple(folder for folder in by_folder if folder not in failures), failures)
+
+
+def _packs(cells: Mapping[Path, Cell], size: int) -> list[list[Path]]:
+    """The folders in groups of at most `size`, each of one method on one task, in the order of their first cells."""
+    packs: list[list[Path]] = []
+    filling: dict[Path, list[Path]] = {}
+    for folder in cells:
+        if folder.parent not in filling or len(filling[folder.parent]) == size:
+            filling[folder.parent] = []
+            packs.append(filling[folder.parent])
+        filling[folder.parent].append(folder)
+    return packs
 
 
 def say(quiet: bool, message: str) -> None:

@@ -1,6 +1,7 @@
 """The device that programs run on, how they are compiled for it, and what their numbers depend on."""
 
 import contextlib
+import functools
 import os
 import platform
 import re
@@ -10,12 +11,13 @@ from typing import Any
 
 import jax
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, warn_once
 from covey.core.platform import current_device, on_cpu
 from covey.nn import cpu
-from covey.training.cgroups import schedulable_cores
+from covey.training.cgroups import schedulable_cores, usable_cores
 
 THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes
+_DETERMINISM = "xla_gpu_deterministic_ops"  # without it, a GPU's sums differ from run to run, and resuming is not exact
 
 
 def describe_machine() -> dict[str, Any]:
@@ -50,6 +52,8 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for a whole program, with the compiler options that suit the device."""
     if on_cpu():
         options["compiler_options"] = cpu.compiler_options()
+    elif current_device().platform == "gpu" and _DETERMINISM not in os.environ.get("XLA_FLAGS", ""):
+        options["compiler_options"] = {_DETERMINISM: True}
     return jax.jit(function, **options)
 
 
@@ -57,10 +61,32 @@ def on_device(kind: str) -> contextlib.AbstractContextManager[object]:
     if kind == "auto":
         return contextlib.nullcontext()
     try:
-        device = jax.devices(kind)[0]
+        device = jax.local_devices(backend=kind)[0]
     except RuntimeError:
         raise InputError(
             f"JAX finds no {kind}. Install its build for one (jax[cuda13]), or use --device cpu."
         ) from None
     context: contextlib.AbstractContextManager[object] = jax.default_device(device)
     return context
+
+
+def find_devices(count: int) -> list[Any]:
+    """This many devices of the default one's kind, over all hosts. On a CPU they are cores."""
+    found = jax.devices(kind := current_device().platform)
+    if jax.process_count() > 1 and len(found) != count:
+        raise InputError(f"The {jax.process_count()} hosts have {len(found)} devices. Give --devices {len(found)}.")
+    if kind == "cpu" and count // jax.process_count() > usable_cores():
+        warn_once(f"Each device needs a core of its own, and there are only {usable_cores()}, so this will be slow.")
+    if len(found) >= count:
+        return found[:count]
+    if kind != "cpu":
+        raise InputError(f"JAX finds {len(found)} of the {count} devices. Lower --devices, or add --device cpu.")
+    return list(_cpu_client(count).devices())
+
+
+@functools.cache
+def _cpu_client(devices: int) -> Any:
+    """JAX fixes its own number of CPU devices when it first computes, which the user's program may have done."""
+    from jaxlib.xla_client import make_cpu_client
+
+    return make_cpu_client(num_devices=devices)

@@ -29,6 +29,16 @@ def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
             raise RunError(f"By step {steps:,}, {source} was not finite (NaN or infinite). {advice}")
 
 
+def require_agreement(stats: Stats) -> None:
+    for team, flags in (stats.has_diverged or {}).items():
+        if flags.any():
+            raise RunError(
+                f"The devices' copies of team {team!r} have come apart, because its method keeps a number that it "
+                "works out from one device's data. Keep running statistics in Moments or a ValueNormaliser, which "
+                "pool all devices, or leave out --devices."
+            )
+
+
 def warn_of_scales(stats: Stats, agents: Sequence[str], is_first: bool) -> None:
     """Rewards are judged on a run's first rollout alone, because a good policy may rightly earn the same each time."""
     if too_large := _too_large(stats, agents):

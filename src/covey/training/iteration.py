@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Tally
+from covey.core.algorithm import Algorithm, Metrics, Tally
 from covey.core.arrays import index, split_key
 from covey.core.errors import InputError
+from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
@@ -74,6 +75,7 @@ class Stats(NamedTuple):
     faults: dict[str, Array]  # for each of the algorithms' metrics, whether it is not finite
     magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
     reward_range: Array  # [(lowest, highest), agent]
+    has_diverged: dict[str, Array] | None = None  # for each team, whether the devices' copies of its state differ
 
     @property
     def failed(self) -> Array:
@@ -85,6 +87,7 @@ class Stats(NamedTuple):
 class Iteration:
     assignment: TeamAssignment
     hook: Hook | None = None
+    devices: int = 1  # with more, `prepare`, `act` and `learn` run inside a `shard_map`, on one device's environments
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
         learners = self.assignment.init(jax.random.fold_in(as_key(root_key), 0))
@@ -96,8 +99,12 @@ class Iteration:
     def prepare(self, state: RunState, total: Array) -> tuple[Policies, ByTeam]:
         """The policies for the next rollout, and all their noise."""
         policies = self.assignment.policies(state.learners, state.progress(total))
-        keys = jax.random.split(state.key(NOISE), self.assignment.shape)
+        keys = self.keys_by_step(state.key(NOISE))
         return policies, jax.vmap(jax.vmap(lambda key: draw_noise(policies, key)))(keys)
+
+    def keys_by_step(self, key: PRNGKeyArray) -> PRNGKeyArray:
+        """As [time, environment]. An environment gets the same keys whichever device it is on."""
+        return self._own_environments(jax.random.split(key, self.assignment.shape), axis=1)
 
     def act(
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
@@ -109,7 +116,13 @@ class Iteration:
 
     @property
     def _swapped(self) -> Array:
-        return jnp.arange(self.assignment.shape.envs) % 2 == 1
+        return self._own_environments(jnp.arange(self.assignment.shape.envs) % 2 == 1, axis=0)
+
+    def _own_environments(self, array: Array, axis: int) -> Array:
+        if self.devices == 1:
+            return array
+        count = self.assignment.shape.envs // self.devices
+        return jax.lax.dynamic_slice_in_dim(array, count * jax.lax.axis_index(DEVICE_AXIS), count, axis)
 
     def _with_sides_swapped(self, rollout: Rollout) -> Rollout:
         if (side_swap := self.assignment.side_swap) is None:
@@ -138,7 +151,7 @@ class Iteration:
         keys = split_key(state.key(UPDATE), len(learners))
         for (team, algorithm), key in zip(self.assignment.members, keys, strict=True):
             before = learners[team.name]
-            learners[team.name], metrics = algorithm.update(before, rollout, policies, progress, key)
+            learners[team.name], metrics = self._update(algorithm, before, rollout, policies, progress, key)
             for name, value in metrics.items():
                 faults[f"{algorithm.name}'s {name} (team {team.name!r})"] = ~jnp.isfinite(jnp.asarray(value)).all()
             if self.hook and algorithm.learns:
@@ -147,6 +160,7 @@ class Iteration:
             sums |= _as_sums(metrics, team, self.assignment.prefix(team))
 
         taken = (~rollout.steps.last[:-1]).sum()
+        taken = taken if self.devices == 1 else jax.lax.psum(taken, DEVICE_AXIS)
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
         state = state._replace(
             iteration=state.iteration + 1,
@@ -156,6 +170,14 @@ class Iteration:
             running=running,
         )
         return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults, *scales)
+
+    def _update(self, algorithm: Algorithm[Any], state: Any, rollout: Rollout, *rest: Any) -> tuple[Any, Metrics]:
+        if self.devices == 1:
+            return algorithm.update(state, rollout, *rest)
+        if (own := algorithm._on_one_of(self.devices)) is None:
+            return algorithm.update(state, jax.lax.all_gather(rollout, DEVICE_AXIS, axis=1, tiled=True), *rest)
+        with data_parallel():
+            return own.update(state, rollout, *rest)
 
     def _episode_sums(self, running: EpisodeTotals, steps: TimeStep) -> tuple[EpisodeTotals, Sums]:
         steps = index(steps, slice(1, None))

@@ -49,8 +49,15 @@ def covey_jax_settings() -> Iterator[None]:
 
 @contextlib.contextmanager
 def in_32_bits() -> Iterator[None]:
-    """Whatever JAX_ENABLE_X64 says, so that a run gives the same numbers and the same files with it as without."""
-    with jax.enable_x64(False) if jax.enable_x64.value else contextlib.nullcontext():
+    """Whatever JAX_ENABLE_X64 says, so that a run gives the same numbers and the same files with it as without.
+
+    An accelerator would multiply matrices in fewer bits, and is allowed to only if the user has set a precision.
+    """
+    with contextlib.ExitStack() as stack:
+        if jax.enable_x64.value:
+            stack.enter_context(jax.enable_x64(False))
+        if jax.default_matmul_precision.value is None and jax.default_backend() != "cpu":
+            stack.enter_context(jax.default_matmul_precision("float32"))
         yield
 
 

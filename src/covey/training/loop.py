@@ -14,7 +14,7 @@ from covey.core.errors import RunError
 from covey.core.steps import Progress
 from covey.training.assignment import Policies, TeamAssignment
 from covey.training.collectors.base import Collector
-from covey.training.diagnosis import require_finite, warn_of_scales
+from covey.training.diagnosis import require_agreement, require_finite, warn_of_scales
 from covey.training.evaluators import Evaluator
 from covey.training.iteration import RunState
 from covey.training.scores import Evaluation
@@ -49,32 +49,49 @@ class Loop:
 
     def run(self) -> None:
         """Train to the budget, or until interrupted, and end with a checkpoint."""
+        self.begin()
+        while not self.is_finished and not self.interrupted():
+            self.step()
+        self.end()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.statistics.steps >= self.settings.steps
+
+    def begin(self) -> None:
         self._clock = time.perf_counter() - self.statistics.seconds
         self._save_due = 0.0  # so that there is one from the first iteration on
-        iterations = 1
+        self._iterations = 1
         self._do_due_work()
-        while self.statistics.steps < self.settings.steps and not self.interrupted():
-            began, before = time.perf_counter(), self.statistics.steps
-            done = self._advance(iterations)
-            iterations = max(1, int(done * _SECONDS_BETWEEN_PAUSES / (time.perf_counter() - began)))
-            self._do_due_work()
-            every = self.settings.checkpoint_every
-            due = _crossed(every, before, self.statistics.steps) if every else time.perf_counter() >= self._save_due
-            if due and self.statistics.steps < self.settings.steps and not self.interrupted():
-                self._checkpoint()
+
+    def step(self) -> None:
+        """Train up to the next pause, and do what is then due."""
+        began, before = time.perf_counter(), self.statistics.steps
+        done = self._advance(self._iterations)
+        self._iterations = max(1, int(done * _SECONDS_BETWEEN_PAUSES / (time.perf_counter() - began)))
+        self._do_due_work()
+        every = self.settings.checkpoint_every
+        due = _crossed(every, before, self.statistics.steps) if every else time.perf_counter() >= self._save_due
+        if due and not self.is_finished and not self.interrupted():
+            self._checkpoint()
+
+    def end(self) -> None:
         self._checkpoint()
         if self.evaluation is None and not self.interrupted():  # resumed with nothing left to do
             self._evaluate()
 
     def policies(self) -> Policies:
         progress: Any = np.float32(self.statistics.steps), np.float32(self.settings.steps)
-        return self.assignment.policies(self.state.learners, Progress(*progress))
+        return self.collector.policies(self.state, Progress(*progress))
 
-    def _advance(self, iterations: int) -> int:
+    def steps_to_pause(self) -> int:
         settings, steps = self.settings, self.statistics.steps
         intervals = (self._report_every, settings.eval_every, settings.checkpoint_every, settings.watch_every)
         stops = [settings.steps, *settings.keep_at, *((steps // every + 1) * every for every in intervals if every)]
-        ahead = min(stop - steps for stop in stops if stop > steps)
+        return min(stop - steps for stop in stops if stop > steps)
+
+    def _advance(self, iterations: int) -> int:
+        settings, steps, ahead = self.settings, self.statistics.steps, self.steps_to_pause()
         try:
             self.state, stats = self.collector.advance(self.state, settings.steps, ahead, iterations, self.interrupted)
         except RunError:
@@ -83,6 +100,7 @@ class Loop:
         if stats is not None:
             self.statistics.add(stats)
             require_finite(stats, self.assignment.env.agents, self.statistics.steps)
+            require_agreement(stats)
             warn_of_scales(stats, self.assignment.env.agents, is_first=steps == 0)
         self.statistics.seconds = time.perf_counter() - self._clock
         self.recorder.progress(self.statistics)

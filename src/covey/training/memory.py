@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from covey.core.errors import InputError, show_bytes
-from covey.core.platform import current_device
+from covey.core.platform import current_device, on_cpu
 from covey.training.cgroups import free_host_memory
 
 
@@ -28,9 +28,10 @@ def sharing_memory(memory: int | None, ask: Callable[[int], None]) -> Iterator[N
         _SHARE.reset(token)
 
 
-def claim_memory(needed: int) -> None:
+def claim_memory(needed: int, state_size: int) -> None:
+    """`needed` is on the device. Beside an accelerator, the host only holds a copy of the state while that is saved."""
     require_memory(needed)
-    _SHARE.get().ask(needed)
+    _SHARE.get().ask(needed if on_cpu() else state_size)
 
 
 def free_memory() -> int:

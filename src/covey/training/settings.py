@@ -44,6 +44,9 @@ class RunSettings(EnvSettings):
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
+    devices: int = setting(
+        1, "GPUs, or CPU cores, over which to split the environments and replay.", low=1, high=MOST_COPIES
+    )
     self_play: bool = setting(False, "Train one policy, on both sides, against its own past versions.")
     opponent_pool: int = setting(
         1,

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
 
 from covey.core.errors import InputError, import_extra, unknown
 from covey.envs.adapters.game import Game, Outcome, Traits
@@ -64,6 +63,8 @@ class OpenSpielGame(Game):
         return self._players
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        from gymnasium.spaces import Box, Discrete
+
         game = self.env
         size = game.information_state_tensor_size() if self._has_information_state else game.observation_tensor_size()
         return Box(-np.inf, np.inf, (size,), np.float32), Discrete(game.num_distinct_actions())

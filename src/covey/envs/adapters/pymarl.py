@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from covey.core.errors import InputError
 from covey.envs.adapters.game import Game, Outcome, find_method, marks_time_limit, numbered_agents, wrong_result
@@ -46,6 +45,8 @@ class PyMARLGame(Game):
         return self._agents
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        from gymnasium.spaces import Discrete
+
         """The size of the observations is taken from their values."""
         return None, Discrete(self._sizes["n_actions"])
 

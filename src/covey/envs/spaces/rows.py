@@ -13,29 +13,38 @@ from covey.core.steps import Links, Observation, TimeStep
 class Rows:
     """A batch of steps. `bytes` has shape [*batch, row size], and `step` is a view of it."""
 
-    def __init__(self, spec: EnvSpec, batch: tuple[int, ...]) -> None:
-        self._spec, self._layout = spec, np.dtype(_fields(spec), align=True)
-        self.bytes = np.zeros((*batch, self._layout.itemsize), np.uint8)
+    def __init__(self, spec: EnvSpec, batch: tuple[int, ...], memory: NDArray[np.uint8] | None = None) -> None:
+        """`memory` is the `bytes` of other rows, or a block of their shape, which is left as it is."""
+        self._spec, self._layout = spec, row_layout(spec)
+        self.bytes = np.zeros((*batch, self._layout.itemsize), np.uint8) if memory is None else memory
         self.step = self.view(...)
         self.shaping: NDArray[np.float32] = self.bytes.view(self._layout)[..., 0]["shaping"]  # rewards, by agent
-        if self.step.mask is not None:
+        if self.step.mask is not None and memory is None:
             self.step.mask[...] = spec.real_choices
 
     def view(self, where: Any) -> Any:
         """A `TimeStep` of writable NumPy views of some of the rows."""
-        spec, rows = self._spec, self.bytes[where].view(self._layout)[..., 0]
+        return as_step(self._spec, self.bytes[where].view(self._layout)[..., 0])
 
-        def observation(name: str, shape: ObservationSpec) -> Observation:
-            return Observation(rows[name], tuple(rows[f"{name}/{i}"] for i in range(len(shape.images))))
 
-        return TimeStep(
-            observations=tuple(observation(f"role{i}", role.observation) for i, role in enumerate(spec.roles)),
-            mask=rows["mask"] if spec.masked else None,
-            state=None if spec.state is None else observation("state", spec.state),
-            metrics={name: rows["metrics"][..., i] for i, name in enumerate(spec.metrics)},
-            links=Links(**{name: rows[name] for name in spec.links.arrays(spec.size)}),
-            **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
-        )
+def as_step(spec: EnvSpec, rows: Any) -> Any:
+    """`rows` has an array for each field of `row_layout`."""
+
+    def observation(name: str, shape: ObservationSpec) -> Observation:
+        return Observation(rows[name], tuple(rows[f"{name}/{i}"] for i in range(len(shape.images))))
+
+    return TimeStep(
+        observations=tuple(observation(f"role{i}", role.observation) for i, role in enumerate(spec.roles)),
+        mask=rows["mask"] if spec.masked else None,
+        state=None if spec.state is None else observation("state", spec.state),
+        metrics={name: rows["metrics"][..., i] for i, name in enumerate(spec.metrics)},
+        links=Links(**{name: rows[name] for name in spec.links.arrays(spec.size)}),
+        **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
+    )
+
+
+def row_layout(spec: EnvSpec) -> np.dtype[Any]:
+    return np.dtype(_fields(spec), align=True)
 
 
 def row_size(spec: EnvSpec) -> int:

@@ -20,5 +20,20 @@ class Pool(ABC):
     ) -> None:
         """Carry out one command for each instance, and leave the results in `rows`."""
 
+    @property
+    def groups(self) -> list[slice]:
+        """The sets of instances that can be stepped independently of each other."""
+        return [slice(0, len(self.rows.bytes))]
+
+    def start(
+        self, group: int, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
+    ) -> None:
+        """Begin to `advance` one group. Its rows must not be read until `finished` has named it."""
+        self.advance(commands, discrete, continuous)
+
+    def finished(self) -> list[int]:
+        """Wait for at least one of the groups that were started, and give all that are done."""
+        return [0]
+
     @abstractmethod
     def close(self) -> None: ...

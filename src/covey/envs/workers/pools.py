@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import pickle
+import selectors
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ from covey.envs.hosted import HostedEnv, close_game, user_failure
 from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.workers.base import REST, STEP, Pool
+from covey.envs.workers.shared import SharedArrays
 from covey.envs.workers.vector import VectorPool
 
 _SECONDS_TO_CLOSE = 3.0
@@ -31,8 +34,10 @@ def open_pool(env: HostedEnv, count: int, workers: int, timeout: float) -> Pool:
 
 
 class LocalPool(Pool):
-    def __init__(self, env: HostedEnv, count: int, first_index: int = 0) -> None:
-        self.rows, self._first_index = Rows(env.spec, (count,)), first_index
+    def __init__(
+        self, env: HostedEnv, count: int, first_index: int = 0, memory: NDArray[np.uint8] | None = None
+    ) -> None:
+        self.rows, self._first_index = Rows(env.spec, (count,), memory), first_index
         self._floats = float_arrays(self.rows.step)
         self.instances: list[Instance] = []
         try:
@@ -69,7 +74,10 @@ class LocalPool(Pool):
 
 
 class WorkerPool(Pool):
-    """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard."""
+    """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard.
+
+    Steps and actions pass through shared memory. A worker's socket only wakes it, and brings back its errors.
+    """
 
     def __init__(self, env: HostedEnv, count: int, workers: int, timeout: float) -> None:
         import cloudpickle
@@ -83,55 +91,87 @@ class WorkerPool(Pool):
                 f"The environment's factory cannot be sent to a worker ({error}). Put it in a file and name it as "
                 "file.py:factory, or leave --workers at 1."
             ) from error
-        self.rows, self._timeout = Rows(env.spec, (count,)), timeout
-        self._episodes = np.zeros((count, 2), np.int64)  # seed and step, for when a worker cannot say
+        self._timeout, self._episodes = timeout, np.zeros((count, 2), np.int64)  # seed and step, for error messages
         self._workers: list[_Worker] = []
+        self._deadlines: dict[int, float] = {}  # of the workers that are busy
+        self._selector = selectors.DefaultSelector()
         try:
-            for share in np.array_split(np.arange(count), workers):
-                self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1)))
-            for worker in self._workers:
-                self._send(worker, (sys.path, description, worker.share))
-            for worker in self._workers:
-                self._receive(worker, timeout + _SECONDS_TO_START)
+            with tempfile.TemporaryFile() as file:
+                self._shared = SharedArrays(env.spec, count, file.fileno())
+                self._shared.rows[:] = Rows(env.spec, ()).bytes
+                self.rows = Rows(env.spec, (count,), self._shared.rows)
+                for number, share in enumerate(np.array_split(np.arange(count), workers)):
+                    self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), file.fileno()))
+                    self._selector.register(self._workers[-1].connection, selectors.EVENT_READ, number)
+            for number, worker in enumerate(self._workers):
+                self._wake(number, pickle.dumps((sys.path, description, count, worker.share)), _SECONDS_TO_START)
+            self._wait_for_all()
         except BaseException:
             self.close()
             raise
 
+    @property
+    def groups(self) -> list[slice]:
+        return [worker.share for worker in self._workers]
+
     def advance(
         self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
     ) -> None:
-        for worker in self._workers:  # as lists, which pickle far quicker than small arrays
-            self._send(worker, [array[worker.share].tolist() for array in (commands, discrete, continuous)])
-        self._episodes[:, 1] += commands == STEP
-        self._episodes[commands >= 0] = commands[commands >= 0, None] * [1, 0]
-        for worker in self._workers:
-            self._receive(worker, self._timeout)
+        self._wait_for_all()  # in case an interruption left some busy
+        for number, share in enumerate(self.groups):
+            self.start(number, commands[share], discrete[share], continuous[share])
+        self._wait_for_all()
+
+    def start(
+        self, group: int, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
+    ) -> None:
+        shared, share = self._shared, self._workers[group].share
+        shared.commands[share], shared.discrete[share], shared.continuous[share] = commands, discrete, continuous
+        self._wake(group, b"")
+        seeds, steps = self._episodes[share].T
+        seeds[:] = np.where(commands >= 0, commands, seeds)
+        steps[:] = np.where(commands >= 0, 0, steps + (commands == STEP))
+
+    def finished(self) -> list[int]:
+        while not (answered := [key.data for key, _ in self._selector.select(min(1.0, self._timeout))]):
+            for number, deadline in self._deadlines.items():
+                worker = self._workers[number]
+                if worker.has_ended():  # a child of a dead worker can hold its socket open
+                    raise self._ended(worker)
+                if time.monotonic() >= deadline:
+                    how = f"gave no answer for {self._timeout:g} s (if it is only slow, raise --worker-timeout)"
+                    raise self._lost(worker, how)
+        for number in answered:
+            try:
+                error = self._workers[number].connection.recv_bytes()
+            except (EOFError, OSError):
+                raise self._ended(self._workers[number]) from None
+            if error:
+                raise pickle.loads(error)
+            del self._deadlines[number]
+        return answered
 
     def close(self) -> None:
         for worker in self._workers:
             worker.connection.close()
+        self._selector.close()
         deadline = time.monotonic() + _SECONDS_TO_CLOSE
         while self._workers:
             self._workers.pop().end(deadline)
 
-    def _send(self, worker: "_Worker", message: Any) -> None:
+    def _wake(self, number: int, message: bytes, spare_seconds: float = 0.0) -> None:
+        self._deadlines[number] = time.monotonic() + self._timeout + spare_seconds
         with contextlib.suppress(OSError):  # a dead worker is reported when its answer is missed
-            worker.connection.send(message)
+            self._workers[number].connection.send_bytes(message)
 
-    def _receive(self, worker: "_Worker", timeout: float) -> None:
-        try:
-            if not worker.wait(timeout):
-                raise self._lost(
-                    worker, f"gave no answer for {timeout:g} s (if it is only slow, raise --worker-timeout)"
-                )
-            answer = worker.connection.recv_bytes()
-            if not answer:
-                raise worker.connection.recv()
-        except (EOFError, OSError):
-            status = worker.end(time.monotonic() + _SECONDS_TO_CLOSE)
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            raise self._lost(worker, how) from None
-        self.rows.bytes[worker.share].reshape(-1)[:] = np.frombuffer(answer, np.uint8)
+    def _wait_for_all(self) -> None:
+        while self._deadlines:
+            self.finished()
+
+    def _ended(self, worker: "_Worker") -> RunError:
+        status = worker.end(time.monotonic() + _SECONDS_TO_CLOSE)
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        return self._lost(worker, how)
 
     def _lost(self, worker: "_Worker", how: str) -> RunError:
         places = ", ".join(f"seed {seed} at step {step}" for seed, step in self._episodes[worker.share])
@@ -139,14 +179,14 @@ class WorkerPool(Pool):
 
 
 class _Worker:
-    def __init__(self, share: slice) -> None:
+    def __init__(self, share: slice, shared_file: int) -> None:
         ours, theirs = socket.socketpair()
         self.share, self.connection = share, Connection(ours.detach())
         with theirs:
             # In a session of its own, so that Ctrl-C reaches only the trainer, and its children can be ended with it.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "covey.envs.workers.process", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-m", "covey.envs.workers.process", str(theirs.fileno()), str(shared_file)],
+                pass_fds=[theirs.fileno(), shared_file],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,
@@ -158,15 +198,8 @@ class _Worker:
                 },
             )
 
-    def wait(self, timeout: float) -> bool:
-        """Whether an answer came in time. A child of a dead worker can hold its socket open, so look at both."""
-        deadline = time.monotonic() + timeout
-        while not self.connection.poll(min(1.0, timeout)):
-            if self._process.poll() is not None:
-                raise EOFError
-            if time.monotonic() >= deadline:
-                return False
-        return True
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def end(self, deadline: float) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""A worker process: a `LocalPool` that takes its commands from a socket."""
+"""A worker process: a `LocalPool` on the trainer's shared memory."""
 
 import contextlib
 import os
@@ -9,30 +9,29 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
-import numpy as np
-
 from covey.core.errors import InputError, RunError
 from covey.envs.hosted import user_failure
 from covey.envs.workers.pools import LocalPool
+from covey.envs.workers.shared import SharedArrays
 from covey.envs.workers.signals import handle_here
 
 
-def serve(connection: Connection) -> None:
-    """Answer each message with the rows' bytes, or with an empty message and then the error."""
-    sys.path[:], description, share = connection.recv()
+def serve(connection: Connection, shared_file: int) -> None:
+    """On each message, carry out the commands in the shared memory. The answer is empty, or is an error."""
+    sys.path[:], description, count, share = pickle.loads(connection.recv_bytes())
     try:
         try:
             env = pickle.loads(description)
         except Exception as error:
             raise user_failure(error, "while a worker imported it") from error
-        with contextlib.closing(LocalPool(env, share.stop - share.start, share.start)) as pool:
+        shared = SharedArrays(env.spec, count, shared_file)
+        with contextlib.closing(LocalPool(env, share.stop - share.start, share.start, shared.rows[share])) as pool:
             while True:
-                connection.send_bytes(pool.rows.bytes.reshape(-1).data)
-                commands, discrete, continuous = connection.recv()
-                pool.advance(np.array(commands), np.array(discrete), np.array(continuous, np.float32))
+                connection.send_bytes(b"")
+                connection.recv_bytes()
+                pool.advance(shared.commands[share], shared.discrete[share], shared.continuous[share])
     except (InputError, RunError) as error:
-        connection.send_bytes(b"")
-        connection.send(error)
+        connection.send_bytes(pickle.dumps(error))
 
 
 def _follow_parent(parent: int) -> None:
@@ -49,7 +48,7 @@ def main() -> None:
     handle_here(signal.SIGTERM, lambda number: None)
     threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
     time.sleep(0.05)  # a killed trainer's socket closes just before it is seen to be gone
     if os.getppid() != parent:
         os.killpg(0, signal.SIGKILL)  # it cannot end what the environments left running

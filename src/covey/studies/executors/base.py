@@ -41,6 +41,10 @@ class Executor(ABC):
     @abstractmethod
     def _start(self, job: Job) -> Attempt: ...
 
+    def pack_size(self, runs: int) -> int:
+        """The most seeds to give one job, when there are this many runs to do."""
+        return 1
+
     def threads_for(self, job: Job) -> int:
         """A run that has started keeps its number of threads, on which its rounding depends."""
         with contextlib.suppress(InputError):  # its own process will report a damaged config

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from covey.core.errors import InputError, import_extra
 from covey.storage.files import write_file
 from covey.studies.executors.base import Attempt, Executor
+from covey.studies.executors.gpus import memory_fraction
 from covey.studies.executors.jobs import Job, JobOutcome, JobProcess
 from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.executors.shipping import FileBundle, portable
@@ -41,14 +42,14 @@ class RayActor:
         self._process: JobProcess | None = None
 
     def start(
-        self, job: bytes, bundle: FileBundle, run: dict[str, bytes], threads: int, use_gpu: bool, version: str
+        self, job: bytes, bundle: FileBundle, run: dict[str, bytes], threads: int, gpus: float, version: str
     ) -> None:
         if (own := importlib.metadata.version("covey")) != version:
             raise InputError(f"A node has Covey {own}, and this machine {version}. Install one version on all.")
         _write(self._folder, run)
         self._stamps = _stamps(self._folder)
         cwd, variables = bundle.unpack(Path(self._scratch.name, "files"))
-        variables |= {} if use_gpu else {"JAX_PLATFORMS": "cpu"}
+        variables |= {"XLA_PYTHON_CLIENT_MEM_FRACTION": memory_fraction(gpus)} if gpus else {"JAX_PLATFORMS": "cpu"}
         self._process = JobProcess(job, self._folder, threads, None, cwd, variables)
 
     def next_poll(self, stop: bool) -> FolderChanges:
@@ -74,6 +75,8 @@ class RayActor:
 class RayExecutor(Executor):
     def __init__(self, settings: ExecutorSettings) -> None:
         super().__init__(settings)
+        if settings.pack > 1:
+            raise InputError("--pack is for this machine. On a cluster, let runs share a GPU, as with --gpus 0.2.")
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = ray = import_extra("ray", "ray")
         self._connected, self._counted = not ray.is_initialized(), (0.0, 0)
@@ -115,9 +118,7 @@ class _Remote:
         self._on_node = set(run)
         self._actor = ray.remote(RayActor).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote()
         version = importlib.metadata.version("covey")
-        self._answer = self._actor.start.remote(
-            portable(job).packed(), bundle, run, threads, bool(settings.gpus), version
-        )
+        self._answer = self._actor.start.remote(portable(job).packed(), bundle, run, threads, settings.gpus, version)
 
     def poll(self) -> JobOutcome | None:
         if not self._ray.wait([self._answer], timeout=0)[0]:

@@ -1,4 +1,4 @@
-"""What a job's own process does. `jobs.py` describes how it talks to its parent."""
+"""A job's own process. `jobs.py` describes how it talks to its parent."""
 
 import contextlib
 import dataclasses
@@ -9,14 +9,13 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from typing import IO, Any
+from typing import IO
 
 import psutil
 
 from covey.core.errors import InputError, RunError
 from covey.storage.files import CannotWrite
-from covey.studies.executors.jobs import STATUS_CANNOT_WRITE, STATUS_INTERRUPTED, Job
+from covey.studies.executors.jobs import STATUS_CANNOT_WRITE, STATUS_INTERRUPTED
 
 
 def main() -> None:
@@ -29,12 +28,16 @@ def main() -> None:
     threading.Thread(target=_listen, args=(from_parent, admitted), daemon=True).start()
 
     def wait_for_memory(needed: int) -> None:
-        print(needed + psutil.Process().memory_info().rss, file=to_parent, flush=True)
+        if not admitted.is_set():
+            print(needed + psutil.Process().memory_info().rss, file=to_parent, flush=True)
         admitted.wait()
 
     status = 0
     try:
-        _train_and_score(dataclasses.replace(pickle.loads(job), folder=folder), memory, wait_for_memory)
+        # This takes seconds to import, and the parent should not have to wait that long to send the job.
+        from covey.studies.executors.job_work import do_job
+
+        do_job(dataclasses.replace(pickle.loads(job), folder=folder), memory, wait_for_memory)
     except KeyboardInterrupt:
         status = STATUS_INTERRUPTED
     except Exception as error:
@@ -46,25 +49,6 @@ def main() -> None:
             os._exit(STATUS_CANNOT_WRITE)  # at once, since Python would change the status if it could not flush the log
         status = 1
     sys.exit(status)
-
-
-def _train_and_score(job: Job, memory: int | None, wait_for_memory: Callable[[int], None]) -> None:
-    # These take seconds to import, and the parent should not have to wait that long to send the job.
-    from covey.api.training import resume, train
-    from covey.storage.folder import RunFolder
-    from covey.studies.final_scores import final_score, read_final_score, write_final_score
-    from covey.training.memory import sharing_memory
-
-    folder, given = RunFolder(job.folder), {"env_options": job.config.get("env"), "encoder": job.encoder}
-    with sharing_memory(memory, wait_for_memory):
-        if read_final_score(job.folder):
-            wait_for_memory(0)  # it has been trained, and is only scored again
-        elif folder.config_path.exists():
-            machine: dict[str, Any] = {name: job.config.get(name) for name in ("workers", "device")}
-            resume(job.folder, env=job.env, quiet=True, **given, **machine)
-        else:
-            train(job.algo, job.env, out=job.folder, config=job.config, encoder=job.encoder, quiet=True)
-    write_final_score(job.folder, final_score(folder, job.episodes, job.env, **given))
 
 
 def _listen(from_parent: IO[bytes], admitted: threading.Event) -> None:

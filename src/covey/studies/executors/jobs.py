@@ -1,4 +1,4 @@
-"""A job, which is one run of a study, and the handle on the process that does it.
+"""A job, which is one run of a study or several seeds of it, and the handle on the process that does it.
 
 The job is sent to that process's stdin. The process answers with the bytes of memory that it needs, and waits for
 permission to train. When its stdin closes, by request or because its parent died, it saves a checkpoint and ends.
@@ -35,6 +35,11 @@ class Job:
     config: Mapping[str, Any]
     encoder: Any
     episodes: int  # of the final score
+    other_seeds: tuple[tuple[int, Path], ...] = ()  # of the same run, each with its folder, to train along with it
+
+    @property
+    def folders(self) -> dict[int, Path]:
+        return {self.config.get("seed", 0): self.folder, **dict(self.other_seeds)}
 
     @property
     def log(self) -> Path:

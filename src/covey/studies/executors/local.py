@@ -1,9 +1,12 @@
 """Running jobs as processes on this machine."""
 
+import math
 from collections.abc import Iterator
+from pathlib import Path
 
 from covey.core.errors import InputError
 from covey.studies.executors.base import Attempt, Executor
+from covey.studies.executors.gpus import least_used, runs_that_fit, variables_for, visible_gpus
 from covey.studies.executors.jobs import Job, JobOutcome, JobProcess
 from covey.studies.executors.settings import ExecutorSettings
 from covey.training.cgroups import free_host_memory, usable_cores
@@ -12,17 +15,30 @@ _BYTES_TO_START = 600 * 10**6
 
 
 class LocalExecutor(Executor):
-    """A process for each core. One that has compiled trains only once the memory that it needs is free."""
+    """A process for each core or GPU. One that has compiled trains only once the memory that it needs is free."""
 
-    def __init__(self, settings: ExecutorSettings) -> None:
-        super().__init__(settings)
-        if settings.gpus or settings.ship:
-            raise InputError("--gpus and --ship are for a cluster. Add --ray ADDRESS, or leave them out.")
+    def __init__(self, settings: ExecutorSettings, wants_gpu: bool = True, devices: int = 1) -> None:
+        """`devices` is the most that a run is split over."""
+        if settings.ship:
+            raise InputError("--ship is for a cluster. Add --ray ADDRESS, or leave it out.")
+        self._gpus, self._gpus_each = visible_gpus() if wants_gpu else [], settings.gpus or devices
+        if (settings.gpus or self._gpus) and not runs_that_fit(len(self._gpus), self._gpus_each):
+            raise InputError(
+                f"A run is to have {self._gpus_each:g} GPUs, and it can use {len(self._gpus)} here. Lower --gpus, "
+                "leave out --device cpu, or use a cluster with --ray ADDRESS."
+            )
+        super().__init__(settings if self._gpus else settings.replace(cpus=max(settings.cpus, devices)))
         self._memory = free_host_memory()
         self._processes: list[JobProcess] = []
+        self._gpus_of: dict[Path, list[str]] = {}
 
     def slots(self) -> int:
-        return self.settings.jobs or max(usable_cores() // self.settings.cpus, 1)
+        by_cores = max(usable_cores() // self.settings.cpus, 1)
+        by_gpus = runs_that_fit(len(self._gpus), self._gpus_each) or by_cores
+        return self.settings.jobs or min(by_cores, by_gpus)
+
+    def pack_size(self, runs: int) -> int:
+        return self.settings.pack or (math.ceil(runs / self.slots()) if self._gpus else 1)
 
     def outcomes(self) -> Iterator[tuple[Job, JobOutcome]]:
         yield from super().outcomes()
@@ -38,5 +54,12 @@ class LocalExecutor(Executor):
         return super()._has_room() and not (self._running and crowded)
 
     def _start(self, job: Job) -> Attempt:
-        self._processes.append(JobProcess(job.packed(), job.folder, self.threads_for(job), self._memory))
+        taken = [self._gpus_of[folder] for folder in self._running]
+        own = [] if job.config.get("device") == "cpu" else least_used(self._gpus, taken, self._gpus_each)
+        share = min(self._gpus_each, 1 / math.ceil(self.slots() * max(len(own), 1) / max(len(self._gpus), 1)))
+        self._gpus_of[job.folder] = own
+        variables = variables_for(own, share) if own or job.config.get("device") == "cpu" else {}
+        self._processes.append(
+            JobProcess(job.packed(), job.folder, self.threads_for(job), self._memory, None, variables)
+        )
         return self._processes[-1]

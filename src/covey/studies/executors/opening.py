@@ -3,8 +3,9 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from covey.core.errors import InputError
 from covey.storage.folder import RunFolder
@@ -14,8 +15,8 @@ from covey.studies.executors.settings import ExecutorSettings
 
 
 @contextlib.contextmanager
-def working_in(path: Path, settings: ExecutorSettings) -> Iterator[Executor]:
-    """An executor, while the folder is locked and SIGTERM acts as Ctrl-C does."""
+def working_in(path: Path, settings: ExecutorSettings, configs: Collection[Mapping[str, Any]]) -> Iterator[Executor]:
+    """An executor for runs with these `configs`, while the folder is locked and SIGTERM acts as Ctrl-C does."""
     if path.is_file() or RunFolder(path).config_path.exists():
         raise InputError(f"{path} is a file or a single run. Give a folder for many runs with --out.")
     with contextlib.ExitStack() as stack:
@@ -24,7 +25,8 @@ def working_in(path: Path, settings: ExecutorSettings) -> Iterator[Executor]:
 
             executor: Executor = stack.enter_context(contextlib.closing(RayExecutor(settings)))
         else:
-            executor = LocalExecutor(settings)
+            wants_gpu = any(config.get("device") != "cpu" for config in configs)
+            executor = LocalExecutor(settings, wants_gpu, max(config.get("devices", 1) for config in configs))
         stack.enter_context(RunFolder(path).locked())
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts with the first ignored

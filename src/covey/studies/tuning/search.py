@@ -87,8 +87,9 @@ def tune(
     given = SettingsLayer(
         {**stored.run, **run}, *map(overridden, (stored.algo, stored.env), (algo_options or {}, env_options or {}))
     )
+    on_this_cpu = SettingsLayer({"device": "cpu"})  # the GPUs are the trials', and may be on other machines
     with in_32_bits():
-        plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), SettingsLayer(), encoder)
+        plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), on_this_cpu, encoder)
     if metric != "return" and metric not in (
         known := plan.evaluation_assignment.env.metrics + (("wins",) if plan.settings.self_play else ())
     ):
@@ -103,7 +104,7 @@ def tune(
     base.config["steps"] = plan.settings.steps
     if (path / "best.toml").exists() and not (path / JOURNAL).exists():
         raise InputError(f"{path / 'best.toml'} is not from a search, and a search would replace it. Change --out.")
-    with working_in(path, where) as executor:
+    with working_in(path, where, [base.config]) as executor:
         require_same_dependencies(path, {"trials": environment_of(base) | method_of(base, encoder)})
         found = _Search(optuna, path, base, space, metric, plan.assignment.scored_side, executor, encoder, quiet)
         try:

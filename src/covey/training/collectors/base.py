@@ -1,15 +1,22 @@
 """The one part of the loop that knows where the environment runs."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
-from covey.training.iteration import RunState, Stats
+from covey.core.steps import Progress
+from covey.training.assignment import Policies
+from covey.training.devices import find_devices
+from covey.training.iteration import Iteration, RunState, Stats
+from covey.training.sharding import Sharding, own_copy
 
 
 class Collector(ABC):
+    """The loop only hands a state back to the collector that gave it, since that decides where its arrays are."""
+
     @abstractmethod
     def template(self) -> RunState:
         """The shapes of the run's state."""
@@ -32,6 +39,18 @@ class Collector(ABC):
         before one iteration is whole.
         """
 
+    def place(self, state: RunState) -> RunState:
+        """From a whole state on the default device to one that `advance` takes."""
+        return state
+
+    def whole(self, state: RunState) -> RunState:
+        """The inverse of `place`."""
+        return state
+
+    @abstractmethod
+    def policies(self, state: RunState, progress: Progress) -> Policies:
+        """Each team's, on the default device."""
+
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """What `restore` needs beyond the state."""
         return {}
@@ -41,3 +60,25 @@ class Collector(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+class RunCollector(Collector):
+    """The collector of a single run, on one device or on several."""
+
+    _iteration: Iteration
+
+    def place(self, state: RunState) -> RunState:
+        return self._sharding.place(state) if self._sharding else state
+
+    def whole(self, state: RunState) -> RunState:
+        return self._sharding.whole(state) if self._sharding else state
+
+    def policies(self, state: RunState, progress: Progress) -> Policies:
+        learners = self._sharding.learners(state) if self._sharding else state.learners
+        policies = self._iteration.assignment.policies(learners, progress)
+        return own_copy(policies) if self._sharding else policies
+
+    @functools.cached_property
+    def _sharding(self) -> Sharding | None:
+        count, assignment = self._iteration.devices, self._iteration.assignment
+        return Sharding(find_devices(count), assignment, self.template()) if count > 1 else None

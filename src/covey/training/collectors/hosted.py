@@ -1,5 +1,6 @@
 """Collection from hosted environments: a Python loop around one compiled call that acts in all of them."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -7,21 +8,25 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, UInt8
 from numpy.typing import NDArray
 
-from covey.core.arrays import index, size_in_bytes
+from covey.core.arrays import index, select, size_in_bytes
 from covey.core.env import blank_step
 from covey.core.errors import log
-from covey.core.steps import Rollout
+from covey.core.specs import EnvSpec
+from covey.core.steps import Rollout, TimeStep
 from covey.envs.hosted import HostedEnv
-from covey.envs.spaces.rows import Rows
+from covey.envs.spaces.rows import Rows, as_step, row_layout
 from covey.envs.workers.base import REST, STEP, Pool
 from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
-from covey.training.collectors.base import Collector
+from covey.training.assignment import ByTeam
+from covey.training.collectors.base import RunCollector
 from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats
 from covey.training.seeds import derive_key, derive_seed
+from covey.training.sharding import BY_ENVIRONMENT, BY_STEP, COPIED, own_copy
 
 
 class ActionLog(NamedTuple):
@@ -33,7 +38,7 @@ class ActionLog(NamedTuple):
     continuous: NDArray[np.float32]
 
 
-class HostedCollector(Collector):
+class HostedCollector(RunCollector):
     _action_log: ActionLog  # as of the last whole iteration
 
     def __init__(self, env: HostedEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
@@ -49,21 +54,32 @@ class HostedCollector(Collector):
         return template
 
     def compile(self) -> int:
-        state, total = self.template(), np.float32(1)
+        state, total, envs = self.template(), np.float32(1), self._shape.envs
+        acting = dataclasses.replace(self._iteration, devices=1)  # only learning is split over devices
         with ThreadPoolExecutor(1) as background:
             start = background.submit(self._traced_start.lower().compile)
-            prepare = jit(self._iteration.prepare).lower(state, total)
-            policies, noises = prepare.out_info
+            placed = self._sharding.template if self._sharding else state
+            prepare = jit(acting.prepare).lower(placed, total)
             # A list of arrays is much quicker to pass on every step than a tree of modules.
-            weights, structure = jax.tree.flatten(policies)
-            act = jit(lambda weights, *rest: self._iteration.act(jax.tree.unflatten(structure, weights), *rest))
-            noise = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noises)
-            lowered_act = act.lower(weights, state.memories, state.step, noise)
+            fixed, structure = jax.tree.flatten(jax.eval_shape(acting.prepare, state, total))
+
+            def act(fixed: list[Array], memories: ByTeam, row_bytes: Array, times: Array) -> tuple[ByTeam, Any]:
+                """Each environment is at its own time in the rollout. One whose time is −1 is busy, or has finished."""
+                policies, noises = jax.tree.unflatten(structure, fixed)
+                noise = jax.tree.map(lambda x: x[times, np.arange(envs)], noises)
+                later, *move = acting.act(policies, memories, _step_from_bytes(self._env.spec, row_bytes), noise)
+                return select(times >= 0, later, memories), move
+
+            row_bytes, times = Rows(self._env.spec, (envs,)).bytes, np.zeros(envs, np.int32)
+            lowered_act = jit(act).lower(fixed, state.memories, row_bytes, times)
             compiled = [background.submit(lowered.compile) for lowered in (prepare, lowered_act)]
-            self._moves = _over_time(lowered_act.out_info[1:], self._shape.length)
+            self._moves = _over_time(lowered_act.out_info[1], self._shape.length)
             rollout = Rollout(_over_time(state.step, self._shape.length + 1), *self._moves)
             shaping = rollout.steps.reward if self._env.shaping else None
-            self._learn = jit(self._iteration.learn, donate_argnums=0).lower(state, rollout, total, shaping).compile()
+            learn: Callable[..., Any] = self._learn_from
+            if self._sharding:
+                learn = self._sharding.split(learn, BY_ENVIRONMENT, BY_STEP, COPIED, BY_STEP)
+            self._learn = jit(learn, donate_argnums=0).lower(placed, state.memories, rollout, total, shaping).compile()
             self._start, self._prepare, self._act = (future.result() for future in (start, *compiled))
         analysis: Any = self._learn.memory_analysis()
         return int(analysis.temp_size_in_bytes) + 2 * size_in_bytes(rollout)
@@ -81,37 +97,25 @@ class HostedCollector(Collector):
     def advance(
         self, state: RunState, total: int, steps: int, iterations: int, interrupted: Callable[[], bool]
     ) -> tuple[RunState, Stats | None]:
-        assert self._pool is not None
-        pool, spec, length = self._pool, self._env.spec, self._shape.length
-        policies, noises = self._prepare(state, np.float32(total))
-        weights, noises, memories = jax.tree.leaves(policies), jax.device_get(noises), state.memories
-        rows = Rows(spec, (length + 1, self._shape.envs))
+        prepared, memories = self._prepare(state, np.float32(total)), state.memories
+        if self._sharding:
+            prepared, memories = own_copy((prepared, memories))
+        rows = Rows(self._env.spec, (self._shape.length + 1, self._shape.envs))
         actions, extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._moves)
-        records = jax.tree.leaves((actions, extras))
-        episodes, times = self._action_log.episodes.copy(), self._action_log.times
-        rows.bytes[0] = pool.rows.bytes
-        for t in range(length):
-            if interrupted():
-                return state, None
-            memories, *move = self._act(weights, memories, pool.rows.step, index(noises, t))
-            for record, value in zip(records, jax.tree.leaves(move), strict=True):
-                record[t] = value
-            ended = pool.rows.step.last
-            episodes += ended
-            times = np.where(ended, 0, times + 1)
-            commands = self._commands(ended, episodes, STEP)
-            try:
-                with waiting_for_environment():
-                    pool.advance(commands, actions.discrete[t], spec.to_bounds(actions.continuous[t]))
-            except EnvironmentAbandoned:
-                return state, None
-            rows.bytes[t + 1] = pool.rows.bytes
+        episodes = self._action_log.episodes.copy()
+        try:
+            memories = self._play(jax.tree.leaves(prepared), memories, rows, (actions, extras), episodes, interrupted)
+        except EnvironmentAbandoned:
+            return state, None
 
         rollout, shaping = Rollout(rows.step, actions, extras), rows.shaping if self._env.shaping else None
-        state, stats = self._learn(state._replace(memories=memories), rollout, np.float32(total), shaping)
+        state, (stats,) = self._learn(state, jax.device_get(memories), rollout, np.float32(total), shaping)
+        times = self._action_log.times
+        for ended in rows.step.last[:-1]:
+            times = np.where(ended, 0, times + 1)
         history: list[Any] = [np.concatenate(pair) for pair in zip(self._action_log[2:], actions, strict=True)]
         self._action_log = ActionLog(episodes, times, *(array[len(array) - times.max() :] for array in history))
-        return state, index(jax.device_get(stats), None)
+        return state, jax.device_get(stats)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         action_log = self._action_log
@@ -150,6 +154,55 @@ class HostedCollector(Collector):
         if self._pool is not None:
             self._pool.close()
 
+    def _play(
+        self,
+        fixed: list[Array],
+        memories: ByTeam,
+        rows: Rows,
+        moves: Any,
+        episodes: NDArray[np.int64],
+        interrupted: Callable[[], bool],
+    ) -> ByTeam:
+        """Fill `rows` and `moves` with a rollout, count the `episodes` that start, and give the memories at its end.
+
+        Each group of environments goes on as soon as it has stepped, so a slow one holds up no other. The policy is
+        always run on all environments, so that its rounding cannot depend on which are ready.
+        """
+        assert self._pool is not None
+        pool, spec, records = self._pool, self._env.spec, jax.tree.leaves(moves)
+        groups, actions, latest = pool.groups, moves[0], pool.rows.bytes.copy()
+        rows.bytes[0] = latest
+        reached, ready = [0] * len(groups), list(range(len(groups)))
+        while min(reached) < self._shape.length:
+            if interrupted():
+                raise EnvironmentAbandoned
+            if ready := [group for group in ready if reached[group] < self._shape.length]:
+                times = np.full(self._shape.envs, -1, np.int32)
+                for group in ready:
+                    times[groups[group]] = reached[group]
+                memories, move = self._act(fixed, memories, latest, times)
+                values = [np.asarray(value) for value in jax.tree.leaves(move)]
+            with waiting_for_environment():
+                for group in ready:
+                    t, own = reached[group], groups[group]
+                    for record, value in zip(records, values, strict=True):
+                        record[t, own] = value[own]
+                    ended = rows.step.last[t, own]
+                    episodes[own] += ended
+                    commands = self._commands(ended, episodes, STEP, own.start)
+                    pool.start(group, commands, actions.discrete[t, own], spec.to_bounds(actions.continuous[t, own]))
+                ready = pool.finished()
+            for group in ready:
+                reached[group] += 1
+                rows.bytes[reached[group], groups[group]] = latest[groups[group]] = pool.rows.bytes[groups[group]]
+        return memories
+
+    def _learn_from(
+        self, state: RunState, memories: ByTeam, rollout: Rollout, total: Array, shaping: Array | None
+    ) -> tuple[RunState, tuple[Stats]]:
+        state, stats = self._iteration.learn(state._replace(memories=memories), rollout, total, shaping)
+        return state, (index(stats, None),)
+
     def _replay(self, action_log: ActionLog) -> Pool:
         """Open the pool, and play each environment's current episode so that all arrive together."""
         self._action_log, spec = action_log, self._env.spec
@@ -167,11 +220,25 @@ class HostedCollector(Collector):
             pool.advance(commands, discrete[t], spec.to_bounds(continuous[t]))
         return pool
 
-    def _commands(self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any) -> NDArray[np.int64]:
+    def _commands(
+        self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any, first: int = 0
+    ) -> NDArray[np.int64]:
+        """`resetting` is for the environments from number `first` on."""
         commands = np.full(len(resetting), otherwise, np.int64)
-        for i in np.flatnonzero(resetting):
-            commands[i] = derive_seed(self._seed, "train", int(i), int(episodes[i]))
+        for i in resetting.nonzero()[0].tolist():
+            commands[i] = derive_seed(self._seed, "train", first + i, int(episodes[first + i]))
         return commands
+
+
+def _step_from_bytes(spec: EnvSpec, row_bytes: UInt8[Array, "env byte"]) -> TimeStep:
+    """Each array that is passed to a compiled call has a fixed cost, so a step travels as one."""
+    fields = {}
+    for name, (kind, offset, *_) in (row_layout(spec).fields or {}).items():
+        fields[name] = (
+            row_bytes[:, offset : offset + kind.itemsize].view(kind.base).reshape(len(row_bytes), *kind.shape)
+        )
+    step: TimeStep = as_step(spec, fields)
+    return step
 
 
 def _over_time(shapes: Any, length: int) -> Any:

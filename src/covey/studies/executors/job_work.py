@@ -1,0 +1,72 @@
+"""What a job does: train each of its seeds, together where that is possible, and score them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from covey.api.packing import can_pack, train_together
+from covey.api.training import resume, resumed_plan, train
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
+from covey.core.errors import InputError, RunError
+from covey.storage.files import CannotWrite
+from covey.storage.folder import RunFolder
+from covey.studies.executors.jobs import Job
+from covey.studies.final_scores import final_score, read_final_score, write_final_score
+from covey.training.devices import on_device
+from covey.training.jax_settings import covey_jax_settings
+from covey.training.memory import sharing_memory
+
+
+def do_job(job: Job, memory: int | None, wait_for_memory: Callable[[int], None]) -> None:
+    """A seed that fails stops no other. The first such error is raised at the end."""
+    folders = {seed: RunFolder(path) for seed, path in job.folders.items()}
+    untrained = {seed: folder for seed, folder in folders.items() if not read_final_score(folder.path)}
+    fresh = {seed: folder for seed, folder in untrained.items() if not folder.config_path.exists()}
+    started = {seed: folder for seed, folder in untrained.items() if seed not in fresh}
+    with sharing_memory(memory, wait_for_memory):
+        failures = _train(job, started, resuming=True) | _train(job, fresh, resuming=False)
+    wait_for_memory(0)
+    for seed, folder in folders.items():
+        if seed not in failures:
+            with on_device(job.config.get("device", "auto")):
+                score = final_score(folder, job.episodes, job.env, job.config.get("env"), job.encoder)
+            write_final_score(folder.path, score)
+    for error in failures.values():
+        raise error
+
+
+def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[int, Exception]:
+    machine: dict[str, Any] = {name: job.config.get(name) for name in ("workers", "device")}
+    if len(folders) > 1 and (not resuming or _differ_only_in_seed(folders)):
+        with covey_jax_settings():
+            if resuming:
+                plan = resumed_plan(next(iter(folders.values())), machine, job.env, job.config.get("env"), job.encoder)
+            else:
+                plan = make_plan(job.algo, job.env, SettingsLayer.from_config(job.config), SettingsLayer(), job.encoder)
+            if can_pack(plan):
+                with on_device(plan.settings.device):
+                    return train_together(plan, folders, resuming)
+    failures: dict[int, Exception] = {}
+    for seed, folder in folders.items():
+        try:
+            if resuming:
+                resume(
+                    folder.path,
+                    env=job.env,
+                    env_options=job.config.get("env"),
+                    encoder=job.encoder,
+                    quiet=True,
+                    **machine,
+                )
+            else:
+                train(job.algo, job.env, out=folder.path, config=job.config, encoder=job.encoder, seed=seed, quiet=True)
+        except CannotWrite:
+            raise
+        except (InputError, RunError) as error:
+            failures[seed] = error
+    return failures
+
+
+def _differ_only_in_seed(folders: Mapping[int, RunFolder]) -> bool:
+    first, *others = (folder.read_config() | {"seed": 0} for folder in folders.values())
+    return all(config == first for config in others)
