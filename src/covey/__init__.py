@@ -9,6 +9,7 @@ from covey._startup import lazy_names
 from covey.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from covey.algorithms.bc import BC
     from covey.algorithms.coma import COMA
     from covey.algorithms.commnet import CommNet, IC3Net, TarMAC
     from covey.algorithms.dial import DIAL
@@ -29,10 +30,12 @@ if TYPE_CHECKING:
     from covey.api.evaluation import evaluate, watch
     from covey.api.exporting import export
     from covey.api.pettingzoo import to_pettingzoo
+    from covey.api.recording import record, write_episodes
     from covey.api.session import Status
     from covey.api.training import Run, resume, train
     from covey.policies.trained import TrainedPolicy, load
     from covey.studies.arena.tournament import Arena, arena
+    from covey.studies.exploitability.responses import Exploitability, exploit
     from covey.studies.reports.page import Report, report
     from covey.studies.running import Study, study
     from covey.studies.tuning.search import Tuning, tune
@@ -42,6 +45,9 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "algorithms.bc": ["BC"],
+            "api.recording": ["record", "write_episodes"],
+            "studies.exploitability.responses": ["Exploitability", "exploit"],
             "algorithms.dial": ["DIAL"],
             "algorithms.maddpg": ["IDDPG", "MADDPG", "MATD3"],
             "algorithms.mfac": ["MFAC"],
@@ -75,6 +81,7 @@ else:
     )
 
 __all__ = [
+    "BC",
     "COMA",
     "CWQMIX",
     "DIAL",
@@ -103,6 +110,7 @@ __all__ = [
     "Arena",
     "CommNet",
     "Evaluation",
+    "Exploitability",
     "IC3Net",
     "InputError",
     "Report",
@@ -116,8 +124,10 @@ __all__ = [
     "Update",
     "arena",
     "evaluate",
+    "exploit",
     "export",
     "load",
+    "record",
     "report",
     "resume",
     "study",
@@ -125,6 +135,7 @@ __all__ = [
     "train",
     "tune",
     "watch",
+    "write_episodes",
 ]
 
 

@@ -47,6 +47,7 @@ ALGORITHMS = {
     "tarmac": "commnet.TarMAC",
     "mfq": "mfq.MFQ",
     "mfac": "mfac.MFAC",
+    "bc": "bc.BC",
 }
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
 WRAPPERS = {"battle": "battle.wrapper.BattleWrapper"}

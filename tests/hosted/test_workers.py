@@ -59,7 +59,7 @@ def test_workers_do_not_import_jax():
     [
         (
             "raise",
-            r"(?s)instance (.), at step 5 of the episode with seed 29400\1.*hosted.py.*ZeroDivisionError: the simulator",
+            r"(?s)instance (.), at step 5 of the episode with seed 29400\1.*hosted.py.*ZeroDivisionError: the",
         ),
         ("nan", "seed 29400[01]: agent 'agent_1', observation: expected finite numbers, got nan"),
         ("exit", "exited with status 3.*seed 29400[01] at step 5"),

@@ -255,6 +255,7 @@ def test_no_built_in_method_overrides_anothers_mathematics():
         "_policy_links",
         "_communicates",
         "_on_one_of",
+        "_value_scale",
     }
     for kind in {base for name in ALGORITHMS for base in algorithm_class(name).__mro__}:
         for name, method in vars(kind).items():

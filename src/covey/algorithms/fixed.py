@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from covey.algorithms.learner import Learner
-from covey.core.algorithm import Algorithm, Messages, Mode, Policy
+from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences
 from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.errors import InputError
@@ -31,6 +31,10 @@ class RandomPolicy(Policy):
     def act(self, memory: None, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[None, Action, None]:
         return None, noise.uniform(self.team, step), None
 
+    def _preferences(self, memory: None, step: TimeStep, noise: ActionNoise) -> Preferences | None:
+        legal = self.team.legal(step)
+        return None if self.team.dims else Preferences(legal / legal.sum(-1, keepdims=True))
+
 
 class Random(Fixed):
     """Uniformly random legal actions."""
@@ -46,6 +50,7 @@ class Trained(NamedTuple):
     team: Team
     policy: Policy  # of an ensemble, the whole
     member: int | None = None  # of an ensemble, the one that plays
+    value_scale: float | None = None  # that brings its action values to the rewards' units; format 1 has none
 
     @property
     def playing(self) -> Policy:
@@ -216,6 +221,10 @@ class SubsetPolicy(Policy):
         return np.array([self.whole.places[agent] for agent in self.part.agents])
 
     def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, None]:
+        memory, (discrete, continuous), _ = self.policy.act(memory, self._for_whole(step), noise, mode)
+        return memory, Action(discrete[self._slots, : self.part.heads], continuous[self._slots, : self.part.dims]), None
+
+    def _for_whole(self, step: TimeStep) -> TimeStep:
         whole, part, slots = self.whole, self.part, self._slots
         blank = whole.view(blank_step(whole.env))
         observations = list(blank.observations)
@@ -235,6 +244,4 @@ class SubsetPolicy(Policy):
             lambda own: jnp.zeros((whole.size, *own.shape[1:]), own.dtype).at[slots].set(own),
             renumbered(step.links, part, whole),
         )
-        step = step._replace(observations=tuple(observations), mask=mask, links=links, **by_agent)
-        memory, action, _ = self.policy.act(memory, step, noise, mode)
-        return memory, Action(action.discrete[slots, : part.heads], action.continuous[slots, : part.dims]), None
+        return step._replace(observations=tuple(observations), mask=mask, links=links, **by_agent)

@@ -119,6 +119,9 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
         return [] if self.team_reward == "own" else team_reward_warnings(self.name, self.team_reward, team, metrics)
 
+    def _value_scale(self, state: LearnerState) -> Array | float:
+        return 1.0 if state.reward_scale is None else state.reward_scale.value
+
     def _policy_links(self) -> tuple[str, ...]:
         """The links that the policy needs when it acts. A critic may need more."""
         return (*ActionInputs.of(self).links, *architecture.links_read(self))

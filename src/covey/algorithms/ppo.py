@@ -19,7 +19,7 @@ from covey.core.steps import RolloutShape
 from covey.core.team import Team
 from covey.rl.batch import Batch
 from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import approximate_kl, ppo_policy_loss, value_loss
+from covey.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
 from covey.rl.normalisers import ValueNormaliser
 from covey.rl.state import LearnerState
 from covey.rl.value_critic import CriticInput, ValueCritic
@@ -58,12 +58,20 @@ class StateValueActorCritic(ActorCritic):
 class PPO(StateValueActorCritic):
     """The methods below differ only in their settings, and in what their critic reads."""
 
+    kl_coef: float = setting(0.0, "The weight of KL(π ‖ π_old), which is magnetic mirror descent's penalty.", low=0)
+
     def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        return ppo_actor_loss(self, weights.actor, batch)
+        return ppo_actor_loss(self, weights.actor, batch, self.kl_coef)
+
+    def _ineffective_settings(self, team: Team) -> dict[str, str]:
+        is_one_step = self.epochs == self.minibatches == self.window == 1
+        return super()._ineffective_settings(team) | ({"kl_coef": "with one step a rollout"} if is_one_step else {})
 
 
-def ppo_actor_loss(method: ActorCritic, actor: Callable[[Batch], Any], batch: Batch) -> tuple[Array, Metrics]:
-    """−min(ρA, clip(ρ)·A) − c·H(π)."""
+def ppo_actor_loss(
+    method: ActorCritic, actor: Callable[[Batch], Any], batch: Batch, kl_coef: float = 0.0
+) -> tuple[Array, Metrics]:
+    """−min(ρA, clip(ρ)·A) − c·H(π) + c_KL·KL(π ‖ π_old)."""
     assert batch.log_probs is not None
     acted = batch.targets.valid & batch.steps.acting
     distribution = actor(batch)
@@ -71,6 +79,8 @@ def ppo_actor_loss(method: ActorCritic, actor: Callable[[Batch], Any], batch: Ba
     loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, method.clip)
     entropy = masked_mean(distribution.entropy(), acted)
     metrics: Metrics = {"actor_loss": loss, "entropy": entropy, "kl": approximate_kl(log_probs, batch.log_probs, acted)}
+    if kl_coef:
+        loss += kl_coef * mirror_descent_penalty(log_probs, batch.log_probs, acted)
     return loss - method.entropy_weight(batch.progress) * entropy, metrics
 
 

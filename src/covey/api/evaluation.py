@@ -133,13 +133,18 @@ class Match:
         }
 
     def _evaluator(self) -> Evaluator:
+        return self.opened()[1]
+
+    def opened(self, is_recorded: bool = False) -> tuple[EnvSource, Evaluator]:
+        """A recording keeps the state and the links, whether or not the players read them."""
         sides = by_side(self.players)
         named: dict[str, Any] = sides or {"all": self.players}
         rules = {side: rule for side, player in named.items() if (rule := as_script(player))}
         loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
         host = self.host or next(iter(loaded.values()), None)
         readers = [*rules.values(), *algorithms_of(loaded.values())]
-        source, teams = split_into_teams(open_for(host, self.env, self.options, self.settings).read_by(readers), sides)
+        source = open_for(host, self.env, self.options, self.settings)
+        source, teams = split_into_teams(source if is_recorded else source.read_by(readers), sides)
         if host and not sides:
             teams = host._file.teams_in(source.spec)
         if self.member is not None:
@@ -151,33 +156,48 @@ class Match:
                 return rules[side].adapt_to_task(team, rules[side].rollout_shape, 0, 0)
             return loaded[side]._playing(team, self.sample, self.member)
 
-        return source.evaluator(TeamAssignment(source.spec, tuple(AssignedTeam(team, playing(team)) for team in teams)))
+        members = tuple(AssignedTeam(team, playing(team)) for team in teams)
+        return source, source.evaluator(TeamAssignment(source.spec, members))
 
 
 def open_for(
     policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> EnvSource:
     """The environment, played as in training where it is the same one and nothing else is asked for."""
+    env, options, chosen = as_in_training(policy, env, options, settings)
+    if policy is None:
+        return open_source(env, options, EnvSettings(**chosen))
+    trained, adapter = policy._file.environment, policy._file.adapter
+    source = open_source(env, options, EnvSettings(**chosen), wrapper=adapter.wrapper)
+    source = source.with_roles(with_trained_entities(policy._file, source.spec))
+    if (
+        is_same_environment(env, trained["name"])
+        and trained["digest"]
+        and source.digest not in (None, trained["digest"])
+    ):
+        warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
+    if "teams" in chosen or len(adapter.spec.sides) == 1:
+        return source
+    return source.with_sides(sides_like(adapter.spec, source.spec) or source.spec.sides)
+
+
+def as_in_training(
+    policy: TrainedPolicy | None, env: EnvLike | None, options: Mapping[str, Any], settings: Mapping[str, Any]
+) -> tuple[EnvLike, Mapping[str, Any], dict[str, Any]]:
+    """The environment, its options and its `EnvSettings`, with the policy's own wherever none is given."""
     given = EnvSettings.spelled({name: value for name, value in settings.items() if value is not None})
     if policy is None:
         if env is None:
             raise InputError("Random or scripted play needs an environment. Name one with --env.")
-        return open_source(env, options, EnvSettings(**given))
+        return env, options, given
     trained, adapter = policy._file.environment, policy._file.adapter
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
     inherited |= {name: trained[name] for name in ("entities", "entity_actions")}
     inherited["observe_waiting"] = trained.get("observe_waiting", True)
-    is_same = env is None or is_same_environment(env, trained["name"])
-    if is_same:
+    if env is None or is_same_environment(env, trained["name"]):
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         inherited["keep_dead"] = trained.get("keep_dead", False)
         options = overridden(with_later_options(trained["name"], trained["options"]), options)
     if env is None:
         env = announced_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))
-    source = open_source(env, options, EnvSettings(**inherited | given), wrapper=adapter.wrapper)
-    source = source.with_roles(with_trained_entities(policy._file, source.spec))
-    if is_same and trained["digest"] and source.digest not in (None, trained["digest"]):
-        warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
-    if "teams" in given or len(adapter.spec.sides) == 1:
-        return source
-    return source.with_sides(sides_like(adapter.spec, source.spec) or source.spec.sides)
+    return env, options, inherited | given

@@ -21,7 +21,8 @@ from covey.training.memory import claim_memory, free_memory
 
 def can_pack(plan: Plan) -> bool:
     """Weights & Biases keeps one run to a process."""
-    return isinstance(plan.source.env, CompiledEnv) and plan.settings.devices == 1 and not plan.settings.wandb
+    settings = plan.settings
+    return isinstance(plan.source.env, CompiledEnv) and settings.devices == 1 and not (settings.wandb or settings.data)
 
 
 def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool) -> dict[int, Exception]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
@@ -16,6 +17,7 @@ from covey.config.plan import Plan
 from covey.config.trace_key import trace_key
 from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
+from covey.data.folder import episode_paths, read_episode
 from covey.envs.compiled import CompiledEnv
 from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.policies.file import PolicyFile
@@ -30,6 +32,7 @@ from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.collectors.hosted import HostedCollector
+from covey.training.collectors.recorded import RecordedCollector
 from covey.training.evaluators import Evaluator
 from covey.training.hosts import HostLost, LeadingCollector, follow, is_follower
 from covey.training.iteration import Hook, Iteration, RunState
@@ -105,9 +108,9 @@ class Session:
         for note in plan.notes:
             self._display.say(note)
         for team, algorithm in plan.assignment.learners:
-            for note in algorithm.notes(team, plan.assignment.shape):
+            for note in algorithm.notes(team, plan.assignment.learning_shape):
                 self._display.say(note)
-        self._initial_weights = plan.warm_start and plan.warm_start.initial_weights(plan.assignment)
+        self._initial_weights = plan.warm_start.initial_weights(plan.assignment) if plan.warm_start else None
         for note in self._initial_weights.notes if self._initial_weights else ():
             self._display.say(note)
         collector = self._make_collector()
@@ -157,6 +160,7 @@ class Session:
             self._loggers.append(JsonLines(folder, statistics.steps))
             parts = plan.settings, plan.assignment, self._collector, self._evaluator
             loop = Loop(*parts, self, state, statistics, lambda: self._stopping or self._interruptions.is_signalled)
+            self._loop = loop
             del state  # the loop donates its buffers
             self._display.start()
             try:
@@ -198,9 +202,9 @@ class Session:
             "import_folder": source.import_folder,
             "digest": self._plan.digests.get("environment"),
         }
-        PolicyFile.of(source.adapter, self._plan.assignment, policies, environment, steps).write(
-            self._folder.policy_path(label)
-        )
+        scales = self._collector.read(self._loop.state, self._plan.assignment.value_scales)
+        file = PolicyFile.of(source.adapter, self._plan.assignment, policies, environment, steps, scales)
+        file.write(self._folder.policy_path(label))
 
     def film(self, policies: Policies, steps: int) -> None:
         if not self._films:
@@ -225,9 +229,12 @@ class Session:
         settings, env = self._plan.settings, self._plan.source.env
         iteration = Iteration(self._plan.assignment, self._hook, settings.devices)
         has_hosts = settings.devices > 1 and jax.process_count() > 1
+        if has_hosts and (settings.data or not isinstance(env, CompiledEnv)):
+            raise InputError("Only play in a compiled environment can be split over hosts. Train this on one host.")
+        if settings.data:
+            paths, spec = episode_paths(Path(settings.data)), self._plan.source.spec
+            return RecordedCollector(lambda i: read_episode(paths[i], spec), len(paths), iteration, settings.seed)
         if not isinstance(env, CompiledEnv):
-            if has_hosts:
-                raise InputError("Only a compiled environment can be split over hosts. Use --workers on one host.")
             return HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
         key = None if self._hook else trace_key(self._plan)
         collector = CompiledCollector(env, iteration, settings.seed, TraceFile(key) if key else None)

@@ -15,7 +15,7 @@ from covey.cli.help import summary
 from covey.cli.text import table
 from covey.cli.values import literal
 from covey.config.presets import preset_for
-from covey.core.errors import log
+from covey.core.errors import InputError, log
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
 from covey.training.devices import THREADS_VARIABLE, xla_threads
@@ -56,6 +56,15 @@ def eval_command(arguments: Arguments) -> Result:
 def watch_command(arguments: Arguments) -> Result:
     flags: dict[str, Any] = {"out": "replay.gif", **arguments.flags}
     return Result(f"Replay: {watch(arguments.words[0], env_options=arguments.env, **flags)}")
+
+
+def record_command(arguments: Arguments) -> Result:
+    from covey.api.recording import record
+
+    if "out" not in arguments.flags:
+        raise InputError("The episodes need a folder. Give one with --out.")
+    path = record(arguments.words[0], env_options=arguments.env, **arguments.flags)
+    return Result(f"Episodes: {path}\nNext:     covey train bc ENV --data {shlex.quote(str(path))}")
 
 
 def export_command(arguments: Arguments) -> Result:

@@ -7,7 +7,7 @@ from typing import Any
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.text import table
-from covey.core.errors import InputError
+from covey.core.errors import InputError, first_few
 
 
 def study_command(arguments: Arguments) -> Result:
@@ -68,6 +68,9 @@ def arena_command(arguments: Arguments) -> Result:
     result = arena(arguments.words, env_options=arguments.env, **arguments.flags)
     if as_json:
         return Result(json.dumps(result.to_json()))
+    if result.cross_play:
+        heat_map = [f"Heat map: {out}" for out in [arguments.flags.get("out")] if out]
+        return Result("\n".join(_cross_play_lines(result.cross_play) + heat_map))
     rows = [["", "player", "rating (95%)", "wins", "draws", "losses", "return", "kills a game"]]
     for rank, (name, rating, (low, high), *counts, mean_return, kills) in enumerate(result.standings, 1):
         rated, killed = f"{rating:.0f} ({low:.0f} to {high:.0f})", "" if kills is None else f"{kills:.1f}"
@@ -76,3 +79,38 @@ def arena_command(arguments: Arguments) -> Result:
     lines = [table([row if rows[1][-1] else row[:-1] for row in rows])]
     lines.append(f"A game goes to the side with more {by}. Ratings are on Elo's scale. A return is the {UNIT}.")
     return Result("\n".join(lines + [f"Heat map and replays: {out}" for out in [arguments.flags.get("out")] if out]))
+
+
+def _cross_play_lines(found: Any) -> list[str]:
+    numbers = [str(number + 1) for number in range(len(found.names))]
+    rows = [[n, a, *(str(found.returns[a, b]) for b in found.names)] for n, a in zip(numbers, found.names, strict=True)]
+    first, second = (first_few(seat.agents) for seat in found.seats)
+    return [
+        table([["", "", *numbers], *rows]),
+        "",
+        table([["self-play", str(found.self_play)], ["cross-play", str(found.cross_play)], ["gap", str(found.gap)]]),
+        f"Each row's player has {first}, and each column's {second}. Returns are averaged over all agents, with 95% "
+        "intervals over episodes. For ratings, add --no-cross-play.",
+    ]
+
+
+def exploit_command(arguments: Arguments) -> Result:
+    from covey.studies.exploitability.responses import exploit
+
+    as_json = arguments.flags.pop("json", False)
+    found = exploit(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
+    if as_json:
+        return Result(json.dumps(found.to_json()))
+    rows = [["seat", "the policy's return", "a response's", "gain", "exact gain"]]
+    for name, seat in found.seats.items():
+        rows.append([name, str(seat.own), str(seat.response), str(seat.gain), f"{seat.exact_gain or 0:.4g}"])
+    lines = [
+        table([row[:-1] if found.exact is None else row for row in rows]),
+        "",
+        f"Exploitability, at least: {found.lower_bound}",
+        *([] if found.exact is None else [f"Exploitability, exactly:  {found.exact:.4g}"]),
+        f"That is the mean gain against the {'sampled' if found.sampled else 'greedy'} policy, over "
+        f"{len(found.lower_bound.values):,} episodes, with its 95% interval. It is a lower bound, because a response "
+        f"with more than {found.steps:,} steps may gain more.",
+    ]
+    return Result("\n".join(lines))

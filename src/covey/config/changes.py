@@ -35,9 +35,8 @@ def announce_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
         )
     for what in _differing(old.get("digests", {}), new["digests"]):
         name = f", {new['environment']}," if what == "environment" else ""
-        log.warning(
-            f"The code of the {what}{name} has changed since the checkpoint. The run goes on with the new code."
-        )
+        changed_thing = "data" if what == "data" else f"code of the {what}{name}"
+        log.warning(f"The {changed_thing} has changed since the checkpoint. The run goes on with it as it is now.")
     if not old.get("digests", {}).get("environment") and old["environment"] != new["environment"]:
         log.warning(f"The run was trained on {old['environment']}, and goes on with {new['environment']}.")
     before, now = _rounding(old), _rounding(new)

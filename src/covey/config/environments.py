@@ -48,6 +48,7 @@ from covey.training.settings import EnvSettings
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
+_GAMES_OF_HIDDEN_INFORMATION = r"poker|holdem|rummy|mahjong|\brps"  # in the names of Pgx and PettingZoo
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
 
 
@@ -77,6 +78,13 @@ class EnvSource:
         if self.probe:
             return self.probe.is_zero_sum
         return isinstance(getattr(self.env, "env", None), PgxEnv) and self.spec.size > 1
+
+    @property
+    def has_hidden_information(self) -> bool:
+        """Whether the game is known to hide cards or moves from its players."""
+        if self.probe and self.probe.has_hidden_information:
+            return True
+        return bool(re.match(r"(pgx|pettingzoo)\b", self.name) and re.search(_GAMES_OF_HIDDEN_INFORMATION, self.name))
 
     @property
     def label(self) -> str:

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from covey.config.algorithms import (
@@ -20,6 +21,7 @@ from covey.config.layers import SettingsLayer, show_players
 from covey.config.presets import preset_for
 from covey.config.self_play import (
     against_fixed_opponent,
+    default_opponent,
     require_no_opponent_settings,
     self_play_assignment,
     with_opponent,
@@ -35,11 +37,13 @@ from covey.config.teams import (
     split_into_teams,
 )
 from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.conversion import as_path
 from covey.core.errors import InputError, log, unknown
 from covey.core.limits import MOST_COMPILED_ENVS, MOST_HOSTED_ENVS, require_at_most
 from covey.core.origins import code_digest, importable_name, origin_of
 from covey.core.settings import plain_key
 from covey.core.user_code import CodeName, load_code, names_code
+from covey.data.folder import data_digest
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.spaces.rows import row_size
 from covey.policies.trained import algorithms_of
@@ -110,6 +114,8 @@ class Plan:
                 f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
                 "the run. Scores do not include it."
             )
+        if self.assignment.plays_itself:
+            notes.append("The current policy plays both seats, and learns from both (--opponent-pool 0).")
         if source.is_zero_sum and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
             notes.append(advice_for_opponents(source.spec))
         return notes
@@ -161,6 +167,7 @@ def _make_plan(
             )
     explicit, as_asked = {**config.run, **arguments.run}, dict(chosen)
     explicit["encoder"], encoder = _chosen_encoder(encoder, explicit.get("encoder", ""))
+    explicit |= _data_setting(chosen, bool(sides), RunSettings(**explicit))
     if not all(map(looks_past_waiting, chosen.values())):
         explicit = {"observe_waiting": True} | explicit
     source = open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit))
@@ -168,8 +175,11 @@ def _make_plan(
         source, explicit["teams"] = source.with_sides(sides_from_patterns(opposed, source.spec.agents)), opposed
     source, teams = split_into_teams(source, sides)
 
+    if presets and RunSettings(**explicit).self_play:
+        explicit |= default_opponent(source, explicit)
     asked = RunSettings(**explicit)
     situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
+    situation["opponent_pool"] = asked.opponent_pool
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path)} if warm else {}
     run = _defaults_for(source)
@@ -207,7 +217,7 @@ def _make_plan(
     for team, algorithm in assignment.learners if presets and "format" not in config.records else ():
         warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
     origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
-    return Plan(source, assignment, settings, label, origins, _digests(source, chosen), warm)
+    return Plan(source, assignment, settings, label, origins, _digests(source, chosen, settings.data), warm)
 
 
 def _defaults_for(source: EnvSource) -> dict[str, Any]:
@@ -236,8 +246,22 @@ def _chosen_encoder(argument: EncoderFactory | str | None, setting: Any) -> tupl
     return str(name), load_code(name) if name else None
 
 
-def _digests(source: EnvSource, chosen: Mapping[str, Algorithm[Any]]) -> dict[str, str]:
-    digests = {"environment": source.digest}
+def _data_setting(chosen: Mapping[str, Algorithm[Any]], has_teams: bool, asked: RunSettings) -> dict[str, str]:
+    """`data` as a path that holds from any folder, if the run learns from data."""
+    needs_data = any(algorithm._learns_from_data for algorithm in chosen.values())
+    if needs_data and (has_teams or asked.self_play):
+        raise InputError("bc clones all of the agents in the data. Name it alone, without teams or --self-play.")
+    if needs_data and not asked.data:
+        raise InputError("bc learns from recorded episodes. Give their folder with --data; `covey record` writes one.")
+    if asked.data and not needs_data:
+        raise InputError(
+            "Only bc learns from --data. To start from recorded play, train bc, and give its run as --init."
+        )
+    return {"data": str(as_path("data", asked.data).resolve())} if asked.data else {}
+
+
+def _digests(source: EnvSource, chosen: Mapping[str, Algorithm[Any]], data: str) -> dict[str, str]:
+    digests = {"environment": source.digest, "data": data and data_digest(Path(data))}
     for team, algorithm in chosen.items():
         of_team = "" if team == "all" else f" of team {team}"
         digests[f"algorithm{of_team}"] = code_digest(type(algorithm))
@@ -273,5 +297,7 @@ def _adapted_to_task(assignment: TeamAssignment, source: EnvSource, settings: Ru
                 f"Teams play the same rollouts, and the largest wins: team {team.name!r} gets {math.prod(shape):,} "
                 f"steps from {shape.envs} environments at a time, in place of its own settings."
             )
-        members.append(AssignedTeam(team, algorithm.adapt_to_task(team, shape, settings.steps, share)))
+        members.append(
+            AssignedTeam(team, algorithm.adapt_to_task(team, assignment.learning_shape, settings.steps, share))
+        )
     return TeamAssignment(assignment.env, tuple(members), assignment.side_swap)

@@ -13,7 +13,7 @@ from covey.envs.spaces.naming import default_sides
 from covey.registry import TASKS, algorithm_class, task_class
 from covey.training.assignment import AssignedTeam, TeamAssignment
 from covey.training.settings import RunSettings
-from covey.training.side_swap import LEARNER, OPPONENT, SideSwap
+from covey.training.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 _CHECKS = 100
 
@@ -21,21 +21,34 @@ _CHECKS = 100
 def self_play_assignment(
     source: EnvSource, chosen: Mapping[str, Algorithm[Any]], settings: RunSettings
 ) -> tuple[EnvSource, TeamAssignment]:
-    """The source with its two sides, and a team assignment that has only the learner."""
+    """The source with its two sides, and a team assignment that has no past version of the learner yet."""
     if list(chosen) != ["all"]:
         raise InputError("Self-play trains one algorithm for both sides. Name it alone, or leave out --self-play.")
     if chosen["all"].num_envs < 2:
         raise InputError("Self-play gives the learner each side in half of the environments. Raise --algo.num-envs.")
     if settings.opponent_pool > 1 and settings.opponent_tau != 1:
         raise InputError("--opponent-tau is for a single opponent, and a pool takes whole copies. Leave one out.")
+    if not settings.opponent_pool and (settings.opponent_tau != 1 or settings.opponent_every):
+        raise InputError("With --opponent-pool 0 there is no past version to move. Give --opponent-pool 1 or more.")
     if len(source.spec.sides) == 1:
         source = source.with_sides(default_sides(source.spec.agents))
     side_swap = SideSwap(source.spec)
     learner = AssignedTeam(Team.of(side_swap.spec, LEARNER, source.spec.sides[0].agents), chosen["all"])
-    return source, TeamAssignment(side_swap.spec, (learner,), side_swap)
+    opponent = AssignedTeam(Team.of(side_swap.spec, OPPONENT, source.spec.sides[1].agents), SamePolicy())
+    return source, TeamAssignment(
+        side_swap.spec, (learner,) if settings.opponent_pool else (learner, opponent), side_swap
+    )
+
+
+def default_opponent(source: EnvSource, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A learner that answers a lagging opponent goes round in circles wherever the best play is a mixture."""
+    has_chosen = any(name.startswith("opponent_") for name in given)
+    return {"opponent_pool": 0} if source.has_hidden_information and not has_chosen else {}
 
 
 def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:
+    if assignment.plays_itself:
+        return assignment
     (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _CHECKS, 1)
     opponent = Opponent(
         learner=learner.algorithm,

@@ -35,7 +35,7 @@ def trace_key(plan: Plan) -> str | None:
     if not is_own or not jax.config.values["jax_enable_compilation_cache"]:
         return None
     config = {key: value for key, value in plan.config().items() if key not in _NOT_IN_THE_PROGRAM}
-    fields = [[getattr(each, field.name) for field in dataclasses.fields(each)] for each in algorithms]  # type: ignore[arg-type]
+    fields = [[getattr(each, field.name) for field in dataclasses.fields(each)] for each in algorithms]
     versions = [getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES]
     jax_settings = sorted(jax.config.values.items())
     digest = hashlib.sha256(repr((config, fields, plan.assignment.env, versions, jax_settings)).encode())

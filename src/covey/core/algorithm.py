@@ -39,6 +39,16 @@ class Messages(NamedTuple):
     outputs: Float[Array, "agent width"]  # of the network, before noise and rounding
 
 
+class Preferences(NamedTuple):
+    """What a sampled action is drawn from. The vector is Gaussian, in units in which its bounds are ±1."""
+
+    probabilities: Float[Array, "agent head choice"]
+    mean: Float[Array, "agent dim"] | None = None
+    std: Float[Array, "agent dim"] | None = None
+    values: Float[Array, "agent head choice"] | None = None  # a Q-learner's, in the units in which it learns
+    is_squashed: Bool[Array, ""] | None = None  # given if tanh is applied to the Gaussian's draw
+
+
 class Policy(eqx.Module):
     """Weights, and the one function through which training, evaluation and deployment act."""
 
@@ -57,6 +67,10 @@ class Policy(eqx.Module):
         Memory starts afresh on a `first` step, and advances only for agents that are `acting`.
         """
 
+    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        """What `act` would sample from with these arguments, if the policy can say."""
+        return None
+
     def messages(self, memory: Any) -> Messages | None:
         """If its agents talk, what they said in the call of `act` that gave `memory`."""
         return None
@@ -71,6 +85,7 @@ class Algorithm(Settings, ABC, Generic[State]):
 
     name: ClassVar[str]
     learns: ClassVar[bool] = True
+    _learns_from_data: ClassVar[bool] = False  # from recorded episodes, and not from play
     learned: ClassVar[tuple[str, ...]] = ()  # paths in its state that a warm start takes from a checkpoint
     # What `covey tune` searches by default: a range as "LOW..HIGH", or a list of choices, for each setting.
     search_space: ClassVar[Mapping[str, Any]] = MappingProxyType({"lr": "1e-4..1e-2"})
@@ -111,6 +126,10 @@ class Algorithm(Settings, ABC, Generic[State]):
         return self
 
     fitted = adapt_to_task
+
+    def _value_scale(self, state: State) -> Array | float:
+        """What the values in its policy's preferences must be multiplied by, to be in the rewards' units."""
+        return 1.0
 
     def _on_one_of(self, devices: int) -> Self | None:
         """The settings with which each of several devices learns from its own environments, as in the two drivers.

@@ -234,6 +234,13 @@ class Roster:
         low, high = self.bounds
         return np.where(np.isfinite(low), np.float32(-1), low), np.where(np.isfinite(high), np.float32(1), high)
 
+    @cached_property
+    def centres_and_halves(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        low, high = self.bounds
+        start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        end = np.where(np.isfinite(high), high, start + 2)
+        return end / 2 + start / 2, end / 2 - start / 2
+
     def to_bounds(self, unit: AnyArray) -> AnyArray:
         """Map a policy's vector, for which −1 and 1 are the bounds, to the environment's own range.
 
@@ -241,10 +248,8 @@ class Roster:
         """
         if not unit.shape[-1]:
             return unit
-        low, high = self.bounds
-        start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
-        end = np.where(np.isfinite(high), high, start + 2)
-        scaled: AnyArray = (unit * (end / 2 - start / 2) + (end / 2 + start / 2)).clip(low, high)
+        centres, halves = self.centres_and_halves
+        scaled: AnyArray = (unit * halves + centres).clip(*self.bounds)
         return scaled
 
 

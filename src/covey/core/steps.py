@@ -73,6 +73,13 @@ class Rollout(NamedTuple):
     extras: dict[str, Any]  # what each team's policy returned beside its actions
 
 
+class Episode(NamedTuple):
+    """One environment's steps from a `first` to a `last`, and the actions between them, as policies write them."""
+
+    steps: TimeStep
+    actions: Action
+
+
 class RolloutShape(NamedTuple):
     """The number of actions that a rollout has in each environment, and the number of environments."""
 

@@ -63,6 +63,7 @@ class Probe:
     lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
     is_zero_sum: bool
     notes: tuple[str, ...]  # on where it is not played as it is declared
+    has_hidden_information: bool
 
 
 def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
@@ -114,7 +115,9 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     uses_global_random = _global_random_state() != untouched
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
     notes = (*_notes_on_traits(game), *record.dropped_rewards_note())
-    return Probe(env, game.kind, result, tuple(lengths), record.is_zero_sum, notes)
+    return Probe(
+        env, game.kind, result, tuple(lengths), record.is_zero_sum, notes, game.innermost.has_hidden_information
+    )
 
 
 def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:

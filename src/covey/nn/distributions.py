@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from covey.core.algorithm import Preferences
 from covey.core.arrays import with_leading_axes, zero_unless
 from covey.core.specs import Roster
 from covey.core.steps import Action, TimeStep
@@ -110,6 +111,9 @@ class ActionDistribution(NamedTuple):
     def mode(self) -> Action:
         """The likeliest action."""
         return Action(self.log_probs.argmax(-1), self.mean * self.real_dims)
+
+    def _preferences(self) -> Preferences:
+        return Preferences(jnp.exp(self.log_probs), self.mean, jnp.exp(self.log_std) * self.real_dims)
 
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
         """Each agent's log-probability of its whole action."""

@@ -40,13 +40,15 @@ class PolicyFile:
         policies: Policies,
         environment: Mapping[str, Any],
         steps: int,
+        value_scales: Mapping[str, Any],
     ) -> Self:
-        members = [
-            AssignedTeam(
-                team, algo if isinstance(algo, Frozen) else Frozen.of(Trained(algo, team, policies[team.name]))
-            )
-            for team, algo in (assignment.learners if assignment.side_swap else assignment.members)
-        ]
+        def frozen(team: Team, algorithm: Algorithm[Any]) -> Frozen:
+            if isinstance(algorithm, Frozen):
+                return algorithm
+            return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(value_scales.get(team.name, 1))))
+
+        playing = assignment.learners if assignment.side_swap else assignment.members
+        members = [AssignedTeam(team, frozen(team, algorithm)) for team, algorithm in playing]
         if assignment.side_swap:  # the learner plays both sides
             members = [
                 AssignedTeam(Team.of(adapter.spec, s.name, s.agents), members[0].algorithm) for s in adapter.spec.sides
@@ -58,7 +60,7 @@ class PolicyFile:
         arrays: Arrays = {}
         teams = []
         for i, (team, frozen) in enumerate(self.members):
-            algorithm, trained_as, policy, member = _trained(frozen)
+            algorithm, trained_as, policy, member, value_scale = _trained(frozen)
             arrays |= to_arrays(policy, f"team{i}")
             teams.append({
                 "name": team.name,
@@ -66,6 +68,7 @@ class PolicyFile:
                 "algorithm": algorithm.name,
                 "origin": origin_of(type(algorithm)),
                 "member": member,
+                "value_scale": value_scale,
                 "settings": algorithm.values(),
                 "encoder": algorithm.encoder and origin_of(algorithm.encoder),
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
@@ -96,7 +99,7 @@ class PolicyFile:
                 raise InputError(
                     f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
                 ) from None
-            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"]))
+            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"], entry.get("value_scale")))
             members.append(AssignedTeam(Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)
 

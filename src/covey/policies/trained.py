@@ -1,9 +1,10 @@
 """A trained policy that acts on PettingZoo's dictionaries, with no environment at hand."""
 
 import dataclasses
+import functools
 import os
 import secrets
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from covey.algorithms.fixed import Frozen
 from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.errors import InputError, unknown
+from covey.core.errors import InputError, unknown, warn_once
 from covey.core.specs import Roster
 from covey.core.team import Team
 from covey.envs.adapters.jumanji import agent_views
@@ -22,6 +23,7 @@ from covey.envs.spaces.mapping import Adapter, Slot, find_mask
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.policies.file import PolicyFile
+from covey.policies.preferences import probabilities_in, values_in
 from covey.policies.resizing import resized_adapter
 from covey.registry import make_wrapper
 from covey.storage.folder import find_policy
@@ -33,6 +35,7 @@ from covey.training.assignment import (
     TeamAssignment,
     act_in_evaluation,
     initial_memories,
+    preferences_in_evaluation,
 )
 from covey.training.devices import jit
 from covey.training.jax_settings import in_32_bits
@@ -42,6 +45,7 @@ from covey.training.side_swap import are_alike
 
 class _Compiled(NamedTuple):
     act: Any
+    preferences: Any
     weights: list[Any]
     first_memories: ByTeam
     assignment: TeamAssignment
@@ -91,18 +95,39 @@ class TrainedPolicy:
         observations gives one of actions, and `infos` may then be a list of infos or of masks. A Jumanji observation
         gives an array.
         """
+        return self._in_the_callers_form(self._act, observations, infos)
+
+    def probabilities(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Any = None) -> Any:
+        """For each agent, what a sampled `act` would now draw from. It takes the same arguments, and changes no memory.
+
+        A Discrete space gives an array with a probability for each choice, and a MultiDiscrete one a list of such
+        arrays. A Box gives a Gaussian's "mean" and "std" in the space's own units. A draw is then clipped to the bounds
+        or, if there is also a "tanh", squashed toward them. A Tuple or a Dict gives one of these for each entry. MAT's
+        are given the actions that the agents before would draw.
+        """
+        return self._in_the_callers_form(functools.partial(self._inspect, wants_values=False), observations, infos)
+
+    def values(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Any = None) -> Any:
+        """For each agent of a Q-learner, the value of each choice, arranged like `probabilities`.
+
+        They are in the units of the rewards that it was trained on, and an illegal choice has −∞. With a mixer, they
+        are the agent's utilities, which only the mixer turns into a value.
+        """
+        return self._in_the_callers_form(functools.partial(self._inspect, wants_values=True), observations, infos)
+
+    def _in_the_callers_form(self, by_agent: Callable[..., dict[Any, Any]], observations: Any, infos: Any) -> Any:
         if self._adapter.suite == "jumanji" and hasattr(observations, "action_mask"):
             with in_32_bits():
                 views = list(np.asarray(agent_views(observations)))
-            return np.array(self.act(views, np.asarray(observations.action_mask)))
+            return np.array(self._on_list(by_agent, views, np.asarray(observations.action_mask)))
         if not isinstance(observations, Mapping):
-            return self._act_on_list(observations, infos)
+            return self._on_list(by_agent, observations, infos)
         if self._wrapper:
             seen, infos = self._wrapper.observe(observations)
-            return self._wrapper.act(self._act(seen or observations, infos))
-        return self._act(observations, infos)
+            return by_agent(seen or observations, infos)
+        return by_agent(observations, infos)
 
-    def _act_on_list(self, observations: Any, infos: Any) -> Any:
+    def _on_list(self, by_agent: Callable[..., dict[Any, Any]], observations: Any, infos: Any) -> Any:
         is_list = isinstance(observations, tuple | list) or (isinstance(observations, np.ndarray) and observations.ndim)
         if not is_list or len(observations) != len(self.agents):
             raise InputError(
@@ -115,27 +140,61 @@ class TrainedPolicy:
         if not isinstance(infos, Mapping | None):
             own = [each if isinstance(each, Mapping) else {MASK_KEY: each} for each in infos]
             infos = dict(zip(names, own, strict=True))
-        actions = self.act(dict(zip(names, observations, strict=True)), infos).values()
-        return tuple(actions) if isinstance(observations, tuple) else list(actions)
+        results = self._in_the_callers_form(by_agent, dict(zip(names, observations, strict=True)), infos).values()
+        return tuple(results) if isinstance(observations, tuple) else list(results)
 
     @in_32_bits()
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        if not (slots := self._read(observations, infos)):
+            return {}
+        self._memories, (discrete, unit) = self._compiled.act(*self._arguments())
+        self._time += 1
+        choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
+        actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
+        return self._wrapper.act(actions) if self._wrapper else actions
+
+    @in_32_bits()
+    def _inspect(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None, wants_values: bool
+    ) -> dict[Any, Any]:
+        slots, found = self._read(observations, infos), {}
+        by_team = jax.device_get(self._compiled.preferences(*self._arguments()))
+        for agent, slot in slots.items():
+            team = next(team for team, _ in self._members if slot.name in team.places)
+            trained, preferences = self._file.playing(team).trained, by_team[team.name]
+            if preferences is None or (wants_values and preferences.values is None):
+                what = (
+                    "action values. Only a Q-learner's has" if wants_values else "probabilities. Covey's policies have"
+                )
+                raise InputError(f"The policy of {trained.algorithm.name} for {slot.name!r} gives no {what} them.")
+            if not wants_values:
+                found[agent] = probabilities_in(slot.action.space, team, slot.name, preferences)
+                continue
+            if trained.value_scale is None:
+                warn_once("This run did not record the scale of its rewards, so its values are right up to a factor.")
+            values = preferences.values[team.places[slot.name]] * (trained.value_scale or 1.0)
+            found[agent] = values_in(slot.action.space, values, self._row.mask[slot.index])
+        if wrapper := self._wrapper:  # which renumbers the choices
+            for agent, row in found.items():
+                found[agent] = row[np.argsort([wrapper.act({agent: choice})[agent] for choice in range(len(row))])]
+        return found
+
+    def _read(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Slot]:
+        """Write a step into the row, and give the slot of each agent in it."""
         if self._reads_entities:
             self._make_room_for_entities(observations)
         if not self._time:
             self._add_new_agents(observations)
         slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
-        if not slots:
-            if observations:
-                raise unknown("agent", next(iter(observations)), self.agents)
-            return {}
-        self._fill_row(slots, observations, infos or {})
-        act, weights, first_memories, *_ = self._compiled
-        memories = self._memories if self._time else first_memories
-        self._memories, (discrete, unit) = act(weights, memories, self._row, self._key, np.int32(self._time))
-        self._time += 1
-        choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
-        return {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
+        if observations and not slots:
+            raise unknown("agent", next(iter(observations)), self.agents)
+        if slots:
+            self._fill_row(slots, observations, infos or {})
+        return slots
+
+    def _arguments(self) -> tuple[Any, ...]:
+        memories = self._memories if self._time else self._compiled.first_memories
+        return self._compiled.weights, memories, self._row, self._key, np.int32(self._time)
 
     def __repr__(self) -> str:
         teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
@@ -184,6 +243,12 @@ class TrainedPolicy:
         trained = self._file.playing(team).trained.only(self._member if member is None else member)
         return Frozen.of(trained, self._sample if sample is None else sample)
 
+    def _has_probabilities(self) -> bool:
+        """Whether `probabilities` tells all that is random in its play. An ensemble also draws a member."""
+        with in_32_bits():
+            described = None not in self._compiled.preferences.eval_shape(*self._arguments()).values()
+            return described and not any(policy.members() for policy in self._compiled.policies.values())
+
     def _on_both_sides(self) -> "TrainedPolicy":
         """A run that trained one of two like sides plays both with that policy, and not with the one that it faced."""
         file, teams = self._file, [team for team, _ in self._file.members]
@@ -229,8 +294,14 @@ class TrainedPolicy:
         assignment = TeamAssignment(self._spec, self._members)
         policies = assignment.fixed_policies()
         weights, structure = jax.tree.flatten(policies)
-        act = jit(lambda weights, *rest: act_in_evaluation(assignment, jax.tree.unflatten(structure, weights), *rest))
-        return _Compiled(act, weights, jit(lambda all: initial_memories(all, ()))(policies), assignment, policies)
+
+        def on_list(function: Callable[..., Any]) -> Any:
+            return jit(lambda weights, *rest: function(assignment, jax.tree.unflatten(structure, weights), *rest))
+
+        functions = on_list(act_in_evaluation), on_list(preferences_in_evaluation)
+        return _Compiled(
+            *functions, weights, jit(lambda all: initial_memories(all, ()))(policies), assignment, policies
+        )
 
 
 def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:

@@ -116,7 +116,7 @@ class WarmStart:
                 raise InputError(f"The policy of --init has {name} = {theirs[name]}, not {ours[name]}. Leave that out.")
 
         def start() -> Any:
-            state = algorithm.init(team, assignment.shape, jax.random.key(0))
+            state = algorithm.init(team, assignment.learning_shape, jax.random.key(0))
             policy = algorithm.policy(state, jax.tree.map(jnp.asarray, _START))
             if list(map(jnp.shape, jax.tree.leaves(policy))) == list(map(jnp.shape, weights)):
                 # A target network starts as the very arrays of the trained one, so it is found too.

@@ -45,6 +45,13 @@ def boltzmann_policy(q: ActionValues, legal: Array, temperature: Array | float) 
     return jax.nn.softmax(mask_illegal(q / temperature, legal))
 
 
+def epsilon_greedy_policy(q: ActionValues, legal: Array, epsilon: Array, temperature: Array | None = None) -> Array:
+    """With chance ε a uniform legal choice, and otherwise the best, or given a `temperature` one from the softmax."""
+    best = jax.nn.one_hot(mask_illegal(q, legal).argmax(-1), q.shape[-1])
+    preferred = best if temperature is None else boltzmann_policy(q, legal, temperature)
+    return (1 - epsilon) * preferred + epsilon * legal / legal.sum(-1, keepdims=True)
+
+
 def expected_values(q: ActionValues, probabilities: ActionValues, steps: TimeStep) -> Float[Array, "... agent"]:
     """The state value Σ_a π(a)·Q(a) (Yang et al. 2018, eq. 10). A waiting agent has no choice, and that of choice 0."""
     of_waiting = chosen_values(q, jnp.zeros(q.shape[:-1], jnp.int32), steps)

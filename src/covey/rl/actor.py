@@ -5,7 +5,7 @@ from typing import TypeAlias
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.errors import InputError
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
@@ -95,3 +95,6 @@ class ActorPolicy(Policy):
         action = distribution.mode() if mode == "greedy" else distribution.sample(noise)
         extras = Extras(memory.hidden, memory.previous_actions, distribution.log_prob(action))
         return memory.advanced(self.actor.team, self.actor.action_inputs, step, hidden, action), action, extras
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: ActionNoise) -> Preferences:
+        return forward_one_step(self.actor, memory.reset_if_first(step), step, self.normaliser)[1]._preferences()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Messages, Mode, Policy
+from covey.core.algorithm import Messages, Mode, Policy, Preferences
 from covey.core.arrays import select, zero_unless
 from covey.core.steps import Action, Observation, TimeStep, senders
 from covey.core.team import Team
@@ -16,7 +16,7 @@ from covey.nn.distributions import action_features, mask_illegal, split_outputs
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.many_roles import with_roles_padded
 from covey.nn.networks import TeamNetwork
-from covey.rl.action_values import ActionValues, greedy_actions
+from covey.rl.action_values import ActionValues, epsilon_greedy_policy, greedy_actions
 from covey.rl.batch import Batch
 from covey.rl.channels import Channel, Vectors
 from covey.rl.exploration import EpsilonNoise
@@ -198,6 +198,11 @@ class CommunicatingPolicy(Policy):
             action,
             Extras(memory, None, policy_data=draw),
         )
+
+    def _preferences(self, memory: CommunicationMemory, step: TimeStep, noise: Any) -> Preferences:
+        step = with_roles_padded(team := self.network.layout.team, step)
+        q = self.network.forward(memory, step, self.normaliser(step), self.message_moments).q
+        return Preferences(epsilon_greedy_policy(q, team.legal(step), self.epsilon), values=q)
 
     def messages(self, memory: CommunicationMemory) -> Messages:
         return Messages(memory.sent, self.network.layout.channel.as_bits(memory.message), memory.message_outputs)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import index, select, split_key, with_leading_axes
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
@@ -134,10 +134,7 @@ class NoisyPolicy(Policy):
         self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise, mode: Mode
     ) -> tuple[EnsembleMemory, Action, Extras]:
         team, agents = self.actor.team, memory.agents.reset_if_first(step)
-        member = jnp.where(step.first, (noise.member * len(self.actor.members)).astype(jnp.int32), memory.member)
-        step = with_roles_padded(team, step)
-        row = index((step, self.normaliser(step), agents.previous_actions, member), None)
-        hidden, output = index(self.actor.unroll(agents.hidden, *row), -1)
+        member, hidden, output = self._forward(memory, step, noise)
         if mode == "greedy":
             action = output.action()
         else:
@@ -150,6 +147,21 @@ class NoisyPolicy(Policy):
             action,
             Extras(agents.hidden, agents.previous_actions, policy_data=member),
         )
+
+    def _preferences(self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise) -> Preferences:
+        output = self._forward(memory, step, noise)[2]
+        probabilities = jax.nn.softmax(mask_illegal(output.logits, output.legal))
+        return Preferences(probabilities, output.continuous(), self.sigma * self.actor.team.real_dims)
+
+    def _forward(
+        self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise
+    ) -> tuple[Int[Array, ""], Hidden, ActorOutput]:
+        """The member that plays, the new hidden state, and the outputs."""
+        agents = memory.agents.reset_if_first(step)
+        member = jnp.where(step.first, (noise.member * len(self.actor.members)).astype(jnp.int32), memory.member)
+        step = with_roles_padded(self.actor.team, step)
+        row = index((step, self.normaliser(step), agents.previous_actions, member), None)
+        return member, *index(self.actor.unroll(agents.hidden, *row), -1)
 
     def members(self) -> tuple[Policy, ...]:
         if len(self.actor.members) == 1:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import select
 from covey.core.settings import Settings, setting
 from covey.core.steps import Action, Progress, TimeStep
@@ -93,3 +93,6 @@ class CorrelatedExploration(Policy):
         if mode == "explore":
             own = select(sharing, jax.tree.map(lambda x: x[:1], own), own)
         return self.policy.act(memory, step, own, mode)
+
+    def _preferences(self, memory: Any, step: TimeStep, noise: tuple[Any, Array]) -> Preferences | None:
+        return self.policy._preferences(memory, step, noise[0])

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from covey.core.arrays import masked_mean
 from covey.core.parallel import sum_over_devices
+from covey.core.steps import Action
 from covey.rl.action_values import of_choices
 from covey.rl.returns import Transitions, q_lambda_returns
 
@@ -66,6 +67,17 @@ def approximate_kl(
     return masked_mean(probability_ratio(log_probs, old_log_probs, mask) - 1 - (log_probs - old_log_probs), mask)
 
 
+def mirror_descent_penalty(
+    log_probs: Float[Array, "*batch"], old_log_probs: Float[Array, "*batch"], mask: Bool[Array, "*batch"]
+) -> Float[Array, ""]:
+    """An estimate of KL(π ‖ π_old) from actions that π_old drew: mean(ρ·log ρ − ρ + 1).
+
+    With an entropy bonus, which is a uniform magnet, it makes PPO magnetic mirror descent (Sokota et al. 2023).
+    """
+    ratio = probability_ratio(log_probs, old_log_probs, mask)
+    return masked_mean(ratio * jnp.where(mask, log_probs - old_log_probs, 0) - ratio + 1, mask)
+
+
 def shared_experience_loss(
     own_loss: Float[Array, ""],
     others_loss: Float[Array, ""],
@@ -80,6 +92,16 @@ def shared_experience_loss(
     return own_loss + weight * others_loss * sum_over_devices(others.sum()) / jnp.maximum(
         sum_over_devices(own.sum()), 1
     )
+
+
+def cloning_errors(
+    log_probs: Float[Array, "*batch head choice"],
+    means: Float[Array, "*batch dim"],
+    actions: Action,
+    real_dims: Bool[Array, "*batch dim"],
+) -> Float[Array, "*batch"]:
+    """Behaviour cloning's loss for each action: −Σ log π(u) over the heads, plus Σ (μ − u)² over the dimensions."""
+    return (real_dims * (means - actions.continuous) ** 2).sum(-1) - of_choices(log_probs, actions.discrete)
 
 
 def td_loss(

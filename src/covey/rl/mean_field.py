@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import select
 from covey.core.steps import Action, TimeStep
 from covey.nn.neighbourhoods import mean_action
@@ -46,6 +46,13 @@ class FixedPointPolicy(Policy):
         return self.policy.noise(key)
 
     def act(self, memory: Memory, step: TimeStep, noise: Any, mode: Mode) -> tuple[Memory, Action, Extras]:
+        after, action, extras = self.policy.act(*self._with_expected_mean(memory, step), noise, mode)
+        return after, action, extras._replace(previous=memory.reset_if_first(step).previous_actions)
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: Any) -> Preferences:
+        return self.policy._preferences(*self._with_expected_mean(memory, step), noise)
+
+    def _with_expected_mean(self, memory: Memory, step: TimeStep) -> tuple[Memory, TimeStep]:
         q_network, temperature = self.policy.q_network, self.policy.temperature
         assert temperature is not None
         team, memory = q_network.team, memory.reset_if_first(step)
@@ -56,5 +63,4 @@ class FixedPointPolicy(Policy):
             probabilities = jax.lax.collapse(boltzmann_policy(q, team.legal(step), temperature), 1)
             mean = mean_action(team, step, probabilities, q_network.action_inputs.radius)
             expected = memory._replace(mean_action=select(step.acting, mean, memory.mean_action))
-        after, action, extras = self.policy.act(expected, step, noise, mode)
-        return after, action, extras._replace(previous=memory.previous_actions)
+        return expected, step

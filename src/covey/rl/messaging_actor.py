@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import index, select, zero_unless
 from covey.core.limits import MOST_COPIES
 from covey.core.settings import fixed, setting
@@ -174,12 +174,7 @@ class MessagingPolicy(Policy):
         return MessagingNoise(ActionNoise.draw(team, action_key), jax.random.uniform(gate_key, (team.size,)))
 
     def act(self, memory: Memory, step: TimeStep, noise: MessagingNoise, mode: Mode) -> tuple[Memory, Action, Extras]:
-        actor, memory, step = self.actor, memory.reset_if_first(step), with_roles_padded(self.actor.team, step)
-        memory = memory._replace(previous_action=zero_unless(actor.remembers(step), memory.previous_action))
-        row = index((step, self.normaliser(step), memory.previous_actions), None)
-        encoder_hidden, features = index(actor.encode(memory.hidden.encoder, *row), -1)
-        state, outputs = actor.exchange(memory.hidden._replace(encoder=encoder_hidden), features, step)
-
+        actor, (memory, state, outputs) = self.actor, self._forward(memory, step)
         distribution, silent = actor.distribution(outputs, step, None), None
         actions = distribution.actions if isinstance(distribution, GatedDistribution) else distribution
         action = actions.mode() if mode == "greedy" else actions.sample(noise.action)
@@ -190,3 +185,15 @@ class MessagingPolicy(Policy):
         extras = Extras(memory.hidden, memory.previous_actions, distribution.log_prob(action), silent)
         hidden = actor.with_gates(state, step, silent)
         return memory.advanced(actor.team, actor.action_inputs, step, hidden, action), action, extras
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: MessagingNoise) -> Preferences:
+        distribution = self.actor.distribution(self._forward(memory, step)[2], step, None)
+        return (distribution.actions if isinstance(distribution, GatedDistribution) else distribution)._preferences()
+
+    def _forward(self, memory: Memory, step: TimeStep) -> tuple[Memory, MessagingState, Array]:
+        """The memory that the step starts from, the state after its messages, and each agent's h."""
+        actor, memory, step = self.actor, memory.reset_if_first(step), with_roles_padded(self.actor.team, step)
+        memory = memory._replace(previous_action=zero_unless(actor.remembers(step), memory.previous_action))
+        row = index((step, self.normaliser(step), memory.previous_actions), None)
+        encoder_hidden, features = index(actor.encode(memory.hidden.encoder, *row), -1)
+        return memory, *actor.exchange(memory.hidden._replace(encoder=encoder_hidden), features, step)

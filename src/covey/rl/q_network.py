@@ -5,14 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
 from covey.nn.distributions import split_outputs
 from covey.nn.inputs import Hidden, Inputs
 from covey.nn.networks import TeamNetwork
 from covey.nn.settings import NetworkSettings
-from covey.rl.action_values import ActionValues, greedy_actions, require_discrete
+from covey.rl.action_values import ActionValues, epsilon_greedy_policy, greedy_actions, require_discrete
 from covey.rl.agent_network import AgentNetwork, forward_one_step, initial_memory
 from covey.rl.batch import Batch, Critic
 from covey.rl.exploration import EpsilonNoise
@@ -106,3 +106,8 @@ class EpsilonGreedy(Policy):
         action = Action(greedy_actions(team, q, step), jnp.zeros((team.size, 0)))
         extras = Extras(memory.hidden, memory.previous_actions)
         return memory.advanced(team, self.q_network.action_inputs, step, hidden, action), action, extras
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: EpsilonNoise | BoltzmannNoise) -> Preferences:
+        q = forward_one_step(self.q_network, memory.reset_if_first(step), step, self.normaliser)[1]
+        legal = self.q_network.team.legal(step)
+        return Preferences(epsilon_greedy_policy(q, legal, self.epsilon, self.temperature), values=q)

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import select
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
@@ -97,3 +97,7 @@ class SoftPolicy(Policy):
             action = select(self.warming_up > 0.5, noise.uniform(team, step), action)
         extras = Extras(memory.hidden, memory.previous_actions)
         return memory.advanced(team, self.actor.action_inputs, step, hidden, action), action, extras
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: ActionNoise) -> Preferences:
+        distribution = forward_one_step(self.actor, memory.reset_if_first(step), step, self.normaliser)[1]
+        return distribution.before_tanh._preferences()._replace(is_squashed=jnp.asarray(True))

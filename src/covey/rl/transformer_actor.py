@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy
+from covey.core.algorithm import Mode, Policy, Preferences
 from covey.core.arrays import select, zero_unless
 from covey.core.env import blank_action
 from covey.core.limits import MOST_COPIES
@@ -115,3 +115,8 @@ class TransformerPolicy(Policy):
         (action, log_probs), _ = jax.lax.scan(choose, nothing_yet, jnp.eye(team.size, dtype=bool))
         extras = Extras(memory.hidden, memory.previous_actions, log_probs)
         return memory.advanced(team, encoder.action_inputs, step, hidden, action), action, extras
+
+    def _preferences(self, memory: Memory, step: TimeStep, noise: ActionNoise) -> Preferences:
+        """Each agent's, given what those before it would draw with this noise."""
+        encoded = forward_one_step(self.actor.encoder, memory.reset_if_first(step), step, self.normaliser)[1]
+        return self.actor.decode(encoded, self.act(memory, step, noise, "sample")[1], step)._preferences()

@@ -24,7 +24,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "observe_waiting": True,
         "keep_dead": False,
     },
-    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1},
+    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1, "data": ""},
     "ArchitectureSettings": {
         "network": "mlp",
         "critic_network": "auto",
@@ -38,6 +38,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "MixerSettings": {"mixer": "monotonic"},
     "DDPG": {"recurrent": False, "previous_action": False, "sequence_length": 1, "reward_clip": 0.0},
     "ActorCritic": {"bootstrap_moments": True, "clip_final_values": False, "root_values": False},
+    "PPO": {"kl_coef": 0.0},
     "SEAC": {"largest_ratio": 0.0},
     "TeamNoiseSettings": {"team_noise_end": 1.0},
     "MFQ": {"mean_action": "previous", "iterations": 0, "munchausen": 0.0},

@@ -1,8 +1,8 @@
-"""A run's learning curve, and an arena's heat map."""
+"""A run's learning curve, and an arena's heat maps."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,19 +35,32 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
 
 def draw_heat_map(path: Path, names: Sequence[str], shares: NDArray[np.float64]) -> None:
     """The share of the points that each row's player took from each column's."""
+    cells = np.where(np.eye(len(names), dtype=bool), np.nan, shares)
+    labels = {"title": "Share of points, a draw counting half", "xlabel": "against"}
+    _draw_matrix(path, names, cells, "{:.0%}", labels, cmap="RdBu", vmin=-0.25, vmax=1.25)
+
+
+def draw_cross_play(path: Path, names: Sequence[str], returns: NDArray[np.float64]) -> None:
+    """The team's return, with the row's player in the first seat and the column's in the second."""
+    labels = {"title": "Return per agent", "xlabel": "second seat", "ylabel": "first seat"}
+    darkest = returns.max() + 0.6 * (np.ptp(returns) or 1)  # beyond every cell, so that black text stays legible
+    _draw_matrix(path, names, returns, "{:.3g}", labels, cmap="Blues", vmin=returns.min(), vmax=darkest)
+
+
+def _draw_matrix(
+    path: Path, names: Sequence[str], cells: NDArray[np.float64], form: str, labels: Mapping[str, str], **colours: Any
+) -> None:
     from matplotlib.figure import Figure
 
     count = len(names)
     figure = Figure(figsize=(3.5 + 0.7 * count, 1.6 + 0.6 * count), layout="constrained")
     axes = figure.subplots()
-    axes.imshow(np.where(np.eye(count, dtype=bool), np.nan, shares), cmap="RdBu", vmin=-0.25, vmax=1.25)
-    for row, column in itertools.permutations(range(count), 2):
-        axes.text(column, row, f"{shares[row, column]:.0%}", ha="center", va="center")
-    ranks = [str(rank + 1) for rank in range(count)]
-    axes.set_xticks(range(count), ranks)
-    axes.set_yticks(
-        range(count), [f"{name}  {rank}" for name, rank in zip(names, ranks, strict=True)], parse_math=False
-    )
-    axes.set(title="Share of points, a draw counting half", xlabel="against")
+    axes.imshow(cells, **colours)
+    for row, column in np.argwhere(np.isfinite(cells)):
+        axes.text(column, row, form.format(cells[row, column]), ha="center", va="center")
+    numbers = [str(number + 1) for number in range(count)]
+    axes.set_xticks(range(count), numbers)
+    axes.set_yticks(range(count), [f"{name}  {n}" for name, n in zip(names, numbers, strict=True)], parse_math=False)
+    axes.set(**labels)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=130, bbox_inches="tight")

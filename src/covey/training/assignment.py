@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Mode, Policy
+from covey.core.algorithm import Algorithm, Mode, Policy, Preferences
 from covey.core.arrays import concatenate, index, split_key, zero_unless
 from covey.core.fixed import Fixed
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.training.side_swap import SideSwap
+from covey.training.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 Policies: TypeAlias = Mapping[str, Policy]
 ByTeam: TypeAlias = dict[str, Any]
@@ -47,6 +47,16 @@ class TeamAssignment:
         return max((algorithm for _, algorithm in self.learners), key=lambda a: a.rollout_steps).rollout_shape
 
     @property
+    def plays_itself(self) -> bool:
+        """Whether the learner's current policy has both seats, and learns from both."""
+        return isinstance(self.members[-1].algorithm, SamePolicy)
+
+    @property
+    def learning_shape(self) -> RolloutShape:
+        """The shape of the rollouts that learners are given."""
+        return self.shape._replace(envs=2 * self.shape.envs) if self.plays_itself else self.shape
+
+    @property
     def scored_side(self) -> str:
         """The side whose return is the run's score: the first on which somebody learns."""
         learning = {agent for team, _ in self.learners for agent in team.agents}
@@ -58,10 +68,18 @@ class TeamAssignment:
 
     def init(self, key: PRNGKeyArray) -> ByTeam:
         keys = split_key(key, len(self.members))
-        return {team.name: algo.init(team, self.shape, k) for (team, algo), k in zip(self.members, keys, strict=True)}
+        return {
+            team.name: algo.init(team, self.learning_shape, k)
+            for (team, algo), k in zip(self.members, keys, strict=True)
+        }
 
     def policies(self, states: ByTeam, progress: Progress) -> dict[str, Policy]:
+        if self.plays_itself:
+            return dict.fromkeys((LEARNER, OPPONENT), self.members[0].algorithm.policy(states[LEARNER], progress))
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
+
+    def value_scales(self, states: ByTeam) -> dict[str, Any]:
+        return {team.name: algorithm._value_scale(states[team.name]) for team, algorithm in self.learners}
 
     def fixed_policies(self) -> dict[str, Policy]:
         key: Any = None
@@ -85,7 +103,8 @@ class TeamAssignment:
         new_memories, actions, extras = {}, [], {}
         for team, algorithm in self.members:
             name = team.name
-            mode: Mode = "explore" if training and algorithm.learns else "sample" if algorithm.sample else "greedy"
+            explores = training and (algorithm.learns or self.plays_itself)
+            mode: Mode = "explore" if explores else "sample" if algorithm.sample else "greedy"
             new_memories[name], action, extras[name] = policies[name].act(
                 memories[name], team.view(step), noises[name], mode
             )
@@ -107,8 +126,23 @@ def act_in_evaluation(
 
     In self-play, the lowest bit of the episode's key says whether the sides are swapped.
     """
-    noise = draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
+    noise = _evaluation_noise(policies, key_data, time)
     return assignment.act(policies, memories, step, noise, key_data[0] % 2 == 1, training=False)[:2]
+
+
+def preferences_in_evaluation(
+    assignment: TeamAssignment, policies: Policies, memories: ByTeam, step: TimeStep, key_data: Any, time: Any
+) -> dict[str, Preferences | None]:
+    """What each team would sample from in `act_in_evaluation`."""
+    noise = _evaluation_noise(policies, key_data, time)
+    return {
+        team.name: policies[team.name]._preferences(memories[team.name], team.view(step), noise[team.name])
+        for team, _ in assignment.members
+    }
+
+
+def _evaluation_noise(policies: Policies, key_data: Any, time: Any) -> ByTeam:
+    return draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
 
 
 def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from covey.core.arrays import index, select
 from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
-from covey.core.steps import TimeStep
+from covey.core.steps import Action, Episode, TimeStep
 from covey.envs.compiled import CompiledEnv, World
 from covey.envs.hosted import HostedEnv, close_game, user_failure, warn_of_cut
 from covey.envs.instance import Instance
-from covey.envs.spaces.rows import Rows, row_size
+from covey.envs.spaces.rows import Rows, blank_actions, row_size
 from covey.envs.workers.base import REST, STEP, Pool
 from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import waiting_for_environment
@@ -29,6 +29,7 @@ from covey.training.scores import EpisodeTotals, Evaluation
 from covey.training.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
+_RECORDED_BYTES, _RECORDED_BATCH = 2**18, 32  # fewer at once, since their whole episodes are held
 _HOSTED_BATCH, _VECTOR_BATCH = 8, 128
 
 
@@ -55,6 +56,21 @@ class Evaluator(ABC):
 
     def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         return self._frames({**policies, **self._fixed}, stream, episode)
+
+    def episodes(self, count: int, stream: str) -> Iterator[tuple[int, Episode]]:
+        """The episodes that `evaluate` would play, each with its number, as soon as it has ended."""
+        unfinished: dict[int, list[tuple[TimeStep, Action]]] = {}
+        for numbers, steps, actions in self._batch_steps(self._fixed, count, stream):
+            for i in np.flatnonzero(numbers >= 0):
+                number, row = int(numbers[i]), jax.tree.map(np.array, index((steps, actions), i))
+                unfinished.setdefault(number, []).append(row)
+                if steps.last[i]:
+                    own_steps, own_actions = jax.tree.map(lambda *rows: np.stack(rows), *unfinished.pop(number))
+                    yield number, Episode(own_steps, index(own_actions, slice(-1)))
+
+    @abstractmethod
+    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
+        """For each step of a batch: which episode each environment is in, or −1, what it shows, and what is done."""
 
     def _key(self, stream: str, episode: int) -> NDArray[np.uint32]:
         key = derive_key(stream, episode)
@@ -106,6 +122,19 @@ class CompiledEvaluator(Evaluator):
                 warn_of_cut(self._env.longest_episode)
             yield running, metrics
 
+    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
+        size = min(episodes, _RECORDED_BATCH, max(_RECORDED_BYTES // row_size(self._env.spec), 1))
+        start, turn = jit(jax.vmap(self._start, (None, 0))), jit(jax.vmap(self._acted_turn, (None, 0, 0, 0, 0)))
+        for first in range(0, episodes, size):
+            numbers = first + np.arange(size)
+            keys, is_going = np.stack([self._key(stream, int(number)) for number in numbers]), numbers < episodes
+            carry = start(policies, keys)
+            while is_going.any():
+                step = jax.device_get(carry[1])
+                actions, carry = turn(policies, keys, *carry)
+                yield np.where(is_going, numbers, -1), step, jax.device_get(actions)
+                is_going &= ~step.last
+
     def _episodes(self, policies: Policies, keys: Array) -> tuple[EpisodeTotals, dict[str, Array]]:
         def advance(
             carry: tuple[World, TimeStep, ByTeam, EpisodeTotals],
@@ -126,8 +155,14 @@ class CompiledEvaluator(Evaluator):
     def _turn(
         self, policies: Policies, key: Array, world: World, step: TimeStep, memories: ByTeam
     ) -> tuple[World, TimeStep, ByTeam]:
+        return self._acted_turn(policies, key, world, step, memories)[1]
+
+    def _acted_turn(
+        self, policies: Policies, key: Array, world: World, step: TimeStep, memories: ByTeam
+    ) -> tuple[Action, tuple[World, TimeStep, ByTeam]]:
         memories, actions = self._act(policies, memories, step, key, world.time)
-        return *self._env.step(world, step, actions, jax.random.fold_in(as_key(key), 2 * world.time + 2)), memories
+        world, step = self._env.step(world, step, actions, jax.random.fold_in(as_key(key), 2 * world.time + 2))
+        return actions, (world, step, memories)
 
 
 class HostedEvaluator(Evaluator):
@@ -179,29 +214,33 @@ class HostedEvaluator(Evaluator):
     def _play(
         self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
     ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
+        running, finished = None, dict[int, Any]()
+        for numbers, step, _ in self._batch_steps(policies, episodes, stream):
+            if interrupted():
+                raise KeyboardInterrupt
+            running = (running or EpisodeTotals.start(step)).add(step)
+            for i in np.flatnonzero(step.last & (numbers >= 0)):
+                finished[numbers[i]] = index((running, step.metrics), [i])
+        return (finished[number] for number in range(episodes))
+
+    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
         self.open(episodes)
         spec, pool = self._env.spec, self._pool
         assert pool is not None
         step, size = pool.rows.step, len(pool.rows.bytes)
         numbers, commands = np.zeros(size, int), np.zeros(size, np.int64)
         keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
-        actions: Any = (
-            np.zeros((size, spec.size, spec.heads), np.int32),
-            np.zeros((size, spec.size, spec.dims), np.float32),
-        )
-        memories, running = self._memories(policies, (size,)), EpisodeTotals.start(step)
-        waiting, finished = iter(range(episodes)), dict[int, Any]()
-        while len(finished) < episodes:
-            if interrupted():
-                raise KeyboardInterrupt
+        actions = blank_actions(spec, (size,))
+        memories, times = self._memories(policies, (size,)), np.zeros(size, np.int32)
+        waiting, ended = iter(range(episodes)), 0
+        while ended < episodes:
             commands[:] = np.where(free, REST, STEP)
             for i, number in zip(np.flatnonzero(free), waiting, strict=False):
                 numbers[i], keys[i], commands[i] = number, self._key(stream, number), derive_seed(stream, number)
             with waiting_for_environment():
                 pool.advance(commands, actions[0], spec.to_bounds(actions[1]))
-            running, free = running.add(step), step.last | (commands == REST)
-            for i in np.flatnonzero(step.last & (commands != REST)):
-                finished[numbers[i]] = index((running, step.metrics), [i])
-            memories, actions = self._act_in_all(policies, memories, step, keys, running.length)
+            is_playing, times = commands != REST, (times + 1) * ~step.first
+            free, ended = step.last | ~is_playing, ended + int((step.last & is_playing).sum())
+            memories, actions = self._act_in_all(policies, memories, step, keys, times)
             actions = jax.device_get(actions)
-        return (finished[number] for number in range(episodes))
+            yield np.where(is_playing, numbers, -1), step, actions

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from covey.core.arrays import is_key
 from covey.core.errors import InputError, RunError
-from covey.core.steps import Progress
-from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
-from covey.training.iteration import RunState, Stats
+from covey.training.iteration import RunState, Stats, steps_taken
+from covey.training.sharding import own_copy
 
 _ADDRESS, _COUNT, _NUMBER = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 _SECONDS_WITHOUT_HEARTBEAT = 30
@@ -61,7 +60,7 @@ class LeadingCollector(Collector):
     """The first host's. `settings` describes the run, so that the others can tell whether they were given the same."""
 
     def __init__(self, collector: Collector, settings: str) -> None:
-        self._collector, self._settings, self._steps, self._is_connected = collector, settings, 0, True
+        self._collector, self._settings, self._is_connected = collector, settings, True
 
     def template(self) -> RunState:
         return self._collector.template()
@@ -72,9 +71,8 @@ class LeadingCollector(Collector):
     def start(self) -> RunState:
         return self._collector.start()
 
-    def policies(self, state: RunState, progress: Progress) -> Policies:
-        self._steps = int(progress.steps)
-        return self._collector.policies(state, progress)
+    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
+        return self._collector.read(state, reader, *arguments)
 
     def place(self, state: RunState) -> RunState:
         self._together(lambda: None, _Order.COMPARE, zlib.crc32(self._settings.encode()))
@@ -96,7 +94,7 @@ class LeadingCollector(Collector):
 
     def close(self) -> None:
         if self._is_connected:
-            self._together(lambda: None, _Order.STOP, self._steps)
+            self._together(lambda: None, _Order.STOP)
 
     def _together(self, work: Callable[[], Any], order: _Order, *numbers: int) -> Any:
         try:
@@ -109,7 +107,7 @@ class LeadingCollector(Collector):
 
 def follow(collector: Collector, settings: str) -> int:
     """Compute with the first host until it stops, and give the steps that the run has then taken."""
-    state = collector.template()
+    state, is_placed = collector.template(), False
     try:
         while True:
             order, *numbers = _broadcast(np.zeros(4, np.int64)).tolist()
@@ -118,7 +116,10 @@ def follow(collector: Collector, settings: str) -> int:
                     "This host's settings or versions are not the first host's. Give every host the same command, "
                     "with --algo.replay-steps if their free memory differs."
                 )
+            if order == _Order.STOP and not is_placed:
+                raise RunError("The first host stopped before training began. See what it printed.")
             if order == _Order.PLACE:
+                is_placed = True
                 state = collector.place(_from_first_host(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), state)))
             elif order == _Order.ADVANCE:
                 total, steps, iterations = numbers
@@ -126,7 +127,7 @@ def follow(collector: Collector, settings: str) -> int:
             elif order == _Order.GATHER:
                 collector.whole(state)
             elif order == _Order.STOP:
-                return int(numbers[0])
+                return steps_taken(own_copy(state.steps))
     except InputError:
         raise
     except (jax.errors.JaxRuntimeError, ValueError) as error:
@@ -139,10 +140,9 @@ def _from_first_host(state: RunState) -> RunState:
     received = _broadcast(np.concatenate([array.reshape(-1).view(np.uint8) for array in arrays]))
     parts = np.split(received, np.cumsum([array.nbytes for array in arrays[:-1]]))
     arrays = [part.view(array.dtype).reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
-    pairs = zip(arrays, leaves, strict=True)
-    whole: RunState = structure.unflatten(
-        jax.random.wrap_key_data(x, dtype=y.dtype) if is_key(y) else x for x, y in pairs
-    )
+    pairs: Any = zip(arrays, leaves, strict=True)
+    restored = [jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array for array, like in pairs]
+    whole: RunState = jax.tree.unflatten(structure, restored)
     return whole
 
 

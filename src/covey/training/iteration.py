@@ -45,6 +45,11 @@ class RunState(NamedTuple):
         return Progress(self.steps[0] * float(_WORD) + self.steps[1], total)
 
 
+def steps_taken(words: Array) -> int:
+    """`RunState.steps` as one number."""
+    return int(words[0]) * _WORD + int(words[1])
+
+
 class Update(NamedTuple):
     """What a hook sees of one team's update. It runs inside the compiled loop, so must be pure."""
 
@@ -124,12 +129,13 @@ class Iteration:
         count = self.assignment.shape.envs // self.devices
         return jax.lax.dynamic_slice_in_dim(array, count * jax.lax.axis_index(DEVICE_AXIS), count, axis)
 
-    def _with_sides_swapped(self, rollout: Rollout) -> Rollout:
-        if (side_swap := self.assignment.side_swap) is None:
-            return rollout
-        steps = jax.vmap(jax.vmap(side_swap.step), (0, None))(rollout.steps, self._swapped)
-        actions = jax.vmap(jax.vmap(side_swap.actions), (0, None))(rollout.actions, self._swapped)
-        return Rollout(steps, actions, rollout.extras)
+    def _with_sides_swapped(self, played: Rollout) -> Rollout:
+        return self.assignment.side_swap.rollout(played, self._swapped) if self.assignment.side_swap else played
+
+    def _to_learn_from(self, played: Rollout) -> Rollout:
+        if self.assignment.side_swap and self.assignment.plays_itself:
+            return self.assignment.side_swap.from_both_seats(played, self._swapped)
+        return self._with_sides_swapped(played)
 
     def learn(
         self, state: RunState, rollout: Rollout, total: Array, shaping: Array | None = None
@@ -141,13 +147,13 @@ class Iteration:
             (_magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
             index(rollout.steps, -1),
         )
-        played, rollout = rollout, self._with_sides_swapped(rollout)
-        running, sums = self._episode_sums(state.running, rollout.steps)
+        played = rollout
+        running, sums = self._episode_sums(state.running, self._with_sides_swapped(played).steps)
         if shaping is not None:
             weight = (1 - progress.fraction / _SHAPING_OVER).clip(0)
-            rollout = self._with_sides_swapped(_with_added_rewards(played, weight * shaping))
+            rollout = _with_added_rewards(played, weight * shaping)
             sums["shaping",] = jnp.stack([weight, 1])[None]
-        learners, faults = dict(state.learners), {}
+        rollout, learners, faults = self._to_learn_from(rollout), dict(state.learners), {}
         keys = split_key(state.key(UPDATE), len(learners))
         for (team, algorithm), key in zip(self.assignment.members, keys, strict=True):
             before = learners[team.name]
@@ -159,7 +165,7 @@ class Iteration:
                 metrics = metrics | {f"hook/{name}": jnp.asarray(value) for name, value in self.hook(update).items()}
             sums |= _as_sums(metrics, team, self.assignment.prefix(team))
 
-        taken = (~rollout.steps.last[:-1]).sum()
+        taken = (~played.steps.last[:-1]).sum()
         taken = taken if self.devices == 1 else jax.lax.psum(taken, DEVICE_AXIS)
         steps = jnp.stack(jnp.divmod(state.steps[1] + taken, _WORD)).at[0].add(state.steps[0])
         state = state._replace(
@@ -169,7 +175,7 @@ class Iteration:
             step=latest,
             running=running,
         )
-        return state, Stats(taken, rollout.steps.last[1:].sum(), sums, faults, *scales)
+        return state, Stats(taken, played.steps.last[1:].sum(), sums, faults, *scales)
 
     def _update(self, algorithm: Algorithm[Any], state: Any, rollout: Rollout, *rest: Any) -> tuple[Any, Metrics]:
         if self.devices == 1:

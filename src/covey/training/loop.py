@@ -82,7 +82,8 @@ class Loop:
 
     def policies(self) -> Policies:
         progress: Any = np.float32(self.statistics.steps), np.float32(self.settings.steps)
-        return self.collector.policies(self.state, Progress(*progress))
+        policies: Policies = self.collector.read(self.state, self.assignment.policies, Progress(*progress))
+        return policies
 
     def steps_to_pause(self) -> int:
         settings, steps = self.settings, self.statistics.steps

@@ -68,6 +68,10 @@ class Score:
         half = float(stdtrit(count - 1, 0.975) * self.values.std(ddof=1) / math.sqrt(count))
         return self.mean - half, self.mean + half
 
+    def to_json(self, key: str = "mean") -> dict[str, Any]:
+        mean, *interval = (None if math.isnan(x) else x for x in (self.mean, *self.ci95))
+        return {key: mean, "ci95": interval}
+
     def __str__(self) -> str:
         low, high = self.ci95 if len(self.values) else (math.nan, math.nan)
         interval = f" ({low:.4g} to {high:.4g})" if low < high else ""
@@ -161,17 +165,12 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         """The means and the intervals, as `covey eval --json` prints them."""
-
-        def summary(score: Score, key: str) -> dict[str, Any]:
-            mean, *interval = (None if math.isnan(x) else x for x in (score.mean, *score.ci95))
-            return {key: mean, "ci95": interval}
-
-        teams = {name: summary(score, "mean_return") for name, score in self.teams.items()}
+        teams = {name: score.to_json("mean_return") for name, score in self.teams.items()}
         return next(iter(teams.values())) | {
             "episodes": self.episodes,
             "teams": teams,
-            "roles": {name: summary(score, "mean_return") for name, score in self.roles.items()},
-            "metrics": {name: summary(score, "mean") for name, score in self.metrics.items()},
+            "roles": {name: score.to_json("mean_return") for name, score in self.roles.items()},
+            "metrics": {name: score.to_json() for name, score in self.metrics.items()},
             "mean_length": self.lengths.mean,
             "actions": "sampled" if self.sampled else "greedy",
             "unit": UNIT,

@@ -42,6 +42,7 @@ class RunSettings(EnvSettings):
     )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
+    data: str = setting("", "A folder of recorded episodes, for bc to learn from.")
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     devices: int = setting(
@@ -50,8 +51,9 @@ class RunSettings(EnvSettings):
     self_play: bool = setting(False, "Train one policy, on both sides, against its own past versions.")
     opponent_pool: int = setting(
         1,
-        "Past versions that self-play keeps; 1 is a single opponent, which follows the learner when it wins.",
-        low=1,
+        "Past versions that self-play keeps. 1 is one that follows the learner when it wins. With 0, the default for "
+        "games of hidden information, the current policy plays both seats and learns from both.",
+        low=0,
         high=MOST_COPIES,
     )
     opponent_every: int = setting(0, "Steps between the opponent's checks of the learner; 0 for 100 a run.", low=0)

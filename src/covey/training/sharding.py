@@ -123,7 +123,7 @@ def _learner_specs(member: AssignedTeam, assignment: TeamAssignment, whole: Any,
     """An array is split along the axis that is shorter in a state for fewer environments, and otherwise copied."""
     if (own := member.algorithm._on_one_of(devices)) is None:
         return COPIED
-    shape = assignment.shape._replace(envs=assignment.shape.envs // devices)
+    shape = assignment.learning_shape._replace(envs=assignment.learning_shape.envs // devices)
     part = jax.eval_shape(lambda: own.init(member.team, shape, jax.random.key(0)))
 
     def spec(of_whole: Any, of_part: Any) -> PartitionSpec:

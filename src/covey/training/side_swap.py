@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,16 +10,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PRNGKeyArray
 
+from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.arrays import concatenate, select
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Side
-from covey.core.steps import Action, TimeStep
+from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
 from covey.training.scores import EpisodeTotals
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
+
+
+class SamePolicy(Algorithm[None]):
+    """The opponent where the learner's current policy plays both seats. It has no state and no policy of its own."""
+
+    name, learns = "same-policy", False
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> None:
+        return None
+
+    def policy(self, state: None, progress: Progress) -> Policy:
+        raise TypeError("The team assignment gives this team the learner's policy.")
+
+    def update(
+        self, state: None, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> tuple[None, Metrics]:
+        return None, {}
 
 
 def are_alike(*teams: Team) -> bool:
@@ -70,6 +89,17 @@ class SideSwap:
     def actions(self, actions: Action, swapped: Bool[Array, ""]) -> Action:
         """Swap the actions. The same function swaps them back."""
         return select(swapped, jax.tree.map(lambda x: x[self._partners], actions), actions)
+
+    def rollout(self, rollout: Rollout, swapped: Bool[Array, " env"]) -> Rollout:
+        steps = jax.vmap(jax.vmap(self.step), (0, None))(rollout.steps, swapped)
+        actions = jax.vmap(jax.vmap(self.actions), (0, None))(rollout.actions, swapped)
+        return Rollout(steps, actions, rollout.extras)
+
+    def from_both_seats(self, played: Rollout, swapped: Bool[Array, " env"]) -> Rollout:
+        """A rollout of twice as many environments, in the second half of which the learner has the opponent's seat."""
+        own = self.rollout(played, swapped)._replace(extras={LEARNER: played.extras[LEARNER]})
+        other = self.rollout(played, ~swapped)._replace(extras={LEARNER: played.extras[OPPONENT]})
+        return concatenate([own, other], axis=1)
 
     def episodes(self, episodes: EpisodeTotals, metrics: dict[str, Any]) -> tuple[EpisodeTotals, dict[str, Any]]:
         """Swap the results of finished episodes, of which the odd ones were played with the sides swapped."""

@@ -55,6 +55,7 @@ class Game(ABC):
     """An environment in one dialect. While it is on trial, it notes in `found` the traits that it turns out to have."""
 
     kind: str
+    has_hidden_information = False  # as far as the environment says
 
     def __init__(self, env: Any, traits: Traits) -> None:
         self.env, self.traits = env, traits

@@ -1,5 +1,7 @@
 """OpenSpiel's games, with their chance moves drawn from the episode's seed."""
 
+import bisect
+import itertools
 from collections.abc import Hashable
 from typing import Any
 
@@ -37,6 +39,7 @@ class OpenSpielGame(Game):
         if about.dynamics.name == "MEAN_FIELD":
             raise InputError(f"{about.short_name} is a mean-field game, which has no players to step. Choose another.")
         self._is_sequential: bool = about.dynamics.name == "SEQUENTIAL"
+        self.has_hidden_information = about.information.name != "PERFECT_INFORMATION" or not self._is_sequential
         self._players: list[Hashable] = [f"player_{i}" for i in range(env.num_players())]
 
     @property
@@ -76,7 +79,8 @@ class OpenSpielGame(Game):
         state, players = self._state, self._players
         while state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes(), strict=True)
-            state.apply_action(outcomes[self._generator.choice(len(outcomes), p=np.divide(chances, sum(chances)))])
+            ends = list(itertools.accumulate(chances))
+            state.apply_action(outcomes[bisect.bisect(ends, ends[-1] * self._generator.random())])
         before, self._returns = self._returns, np.array(state.returns())
         rewards = dict(zip(players, self._returns - before, strict=True))
         if state.is_terminal():
@@ -84,11 +88,15 @@ class OpenSpielGame(Game):
         numbers = range(len(players))
         moving = [i for i in numbers if state.legal_actions(i)]
         observed = numbers if self.observes_waiting else moving
-        observations = {players[i]: self._observation(i) for i in observed}
+        observations = {players[i]: observation_of(state, i, self._has_information_state) for i in observed}
         return Outcome(observations, rewards, {}, {}, {}, players, [players[i] for i in moving])
 
-    def _observation(self, player: int) -> dict[str, Any]:
-        state, mask = self._state, np.zeros(self.env.num_distinct_actions(), bool)
-        mask[state.legal_actions(player)] = True
-        tensor = state.information_state_tensor if self._has_information_state else state.observation_tensor
-        return {"observation": np.array(tensor(player), np.float32), MASK_KEY: mask}
+
+def observation_of(state: Any, player: int, has_information_state: bool | None = None) -> dict[str, Any]:
+    """What a policy is given. The caller may already know whether the game has a tensor of the information state."""
+    if has_information_state is None:
+        has_information_state = state.get_game().get_type().provides_information_state_tensor
+    mask = np.zeros(state.num_distinct_actions(), bool)
+    mask[state.legal_actions(player)] = True
+    tensor = state.information_state_tensor if has_information_state else state.observation_tensor
+    return {"observation": np.array(tensor(player), np.float32), MASK_KEY: mask}

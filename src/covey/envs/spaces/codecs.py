@@ -220,15 +220,20 @@ class ActionCodec:
                 head += 1
         return assemble(self.space, iter(values))
 
-    def encode(self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32]) -> None:
-        """The inverse of `decode`."""
+    def encode(
+        self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32], clips: bool = True
+    ) -> None:
+        """The inverse of `decode`. A vector beyond its bounds is clipped to them, or refused."""
         head = dim = 0
         for path, leaf in self._leaves:
             value = np.ravel(follow(action, path))
             if len(value) != size(leaf):
                 raise mismatch("action", path, f"shape {tuple(leaf['shape'])}", f"{len(value)} numbers")
             if leaf["kind"] == "box":
-                continuous[dim : (dim := dim + len(value))] = value.clip(leaf["low"], leaf["high"])
+                clipped = value.clip(leaf["low"], leaf["high"])
+                if not clips and not np.allclose(clipped, value):
+                    raise mismatch("action", path, f"numbers from {leaf['low']} to {leaf['high']}", value.tolist())
+                continuous[dim : (dim := dim + len(value))] = clipped
                 continue
             chosen = value - leaf["starts"]
             if ((chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0)).any():

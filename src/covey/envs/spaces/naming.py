@@ -68,6 +68,11 @@ def sides_from_patterns(entries: Sequence[str], agents: Sequence[str]) -> tuple[
     return tuple(sides)
 
 
+def as_patterns(sides: Iterable[Side]) -> tuple[str, ...]:
+    """The inverse of `sides_from_patterns`."""
+    return tuple(f"{side.name}={','.join(side.agents)}" for side in sides)
+
+
 def default_sides(agents: Sequence[str]) -> tuple[Side, ...]:
     """One each for exactly two agents, and otherwise one for each name prefix."""
     prefixes = [prefix(agent) for agent in agents]

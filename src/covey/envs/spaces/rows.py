@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.specs import EnvSpec, ObservationSpec
-from covey.core.steps import Links, Observation, TimeStep
+from covey.core.steps import Action, Links, Observation, TimeStep
 
 
 class Rows:
@@ -41,6 +41,13 @@ def as_step(spec: EnvSpec, rows: Any) -> Any:
         links=Links(**{name: rows[name] for name in spec.links.arrays(spec.size)}),
         **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
     )
+
+
+def blank_actions(spec: EnvSpec, batch: tuple[int, ...]) -> Any:
+    """An `Action` of NumPy zeros."""
+    discrete: Any = np.zeros((*batch, spec.size, spec.heads), np.int32)
+    continuous: Any = np.zeros((*batch, spec.size, spec.dims), np.float32)
+    return Action(discrete, continuous)
 
 
 def row_layout(spec: EnvSpec) -> np.dtype[Any]:

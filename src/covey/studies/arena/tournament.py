@@ -1,22 +1,30 @@
 """`arena`: a round robin of saved policies and scripts."""
 
+import dataclasses
 import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.api.evaluation import Match
+from covey.api.evaluation import Match, open_for
 from covey.config.environments import EnvLike
-from covey.config.teams import Player
+from covey.config.teams import Player, as_policy, as_script, is_saved
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, first_few, log
+from covey.envs.spaces.naming import as_patterns
+from covey.policies.trained import TrainedPolicy
 from covey.storage.files import write_file
-from covey.storage.plots import draw_heat_map
+from covey.storage.plots import draw_cross_play, draw_heat_map
+from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, team_return, two_seats
 from covey.studies.arena.ratings import fit_ratings
+from covey.studies.final_scores import read_final_score
+from covey.studies.manifest import read_manifest
+from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation
 
 
@@ -33,10 +41,15 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Arena:
-    """`games[a, b]` has the games in which a played the first side, and b the second."""
+    """`games[a, b]` has the games in which a played the first side, and b the second.
+
+    On a cooperative task, `cross_play` has the `matrix` of the team's returns, each as a score in `returns[a, b]`, and
+    the scores `self_play`, `cross_play` and their `gap`. Ratings then mean nothing.
+    """
 
     names: tuple[str, ...]
     games: Mapping[tuple[str, str], Evaluation]
+    cross_play: CrossPlay | None = None
 
     def outcomes(self, name: str, other: str) -> Any:
         """1, 0 or −1 for each game of `name` against `other`, on either side."""
@@ -64,15 +77,18 @@ class Arena:
         return sorted(rows, key=lambda row: -row.rating)
 
     def __repr__(self) -> str:
+        if found := self.cross_play:
+            return f"<Arena of {len(self.names)}: self-play {found.self_play}, cross-play {found.cross_play}>"
         return f"<Arena, by rating: {first_few([f'{row.name} {row.rating:.0f}' for row in self.standings], 8)}>"
 
     def to_json(self) -> dict[str, Any]:
         games = [{"players": pair, **found.with_outcomes().to_json()} for pair, found in self.games.items()]
-        return {"standings": [row._asdict() for row in self.standings], "games": games}
+        results = {"standings": [row._asdict() for row in self.standings], "games": games}
+        return results | (self.cross_play.to_json() if self.cross_play else {})
 
 
 def arena(
-    players: Sequence[Player] | Mapping[str, Player],
+    players: Sequence[Player] | Mapping[str, Player] | str | os.PathLike[str],
     env: EnvLike | None = None,
     *,
     episodes: int = 20,
@@ -80,29 +96,77 @@ def arena(
     sample: bool | None = None,
     out: str | os.PathLike[str] | None = None,
     env_options: Mapping[str, Any] | None = None,
+    cross_play: bool | None = None,
     **settings: Any,
 ) -> Arena:
     """Every player meets every other for `episodes` games on each side. A mapping gives them names.
 
-    A player is a run, a loaded policy, a script or "random". `env` is by default the first run's. With `out`, that
-    folder gets the results as JSON, a heat map, and a replay of each pair.
+    A player is a run, a loaded policy, a script or "random", and a study stands for its runs. `env` is by default the
+    first run's. With `out`, that folder gets the results as JSON, a heat map, and a replay of each pair of opponents.
+    The result is `cross_play` by default if the agents are on one side, and their returns rise and fall together.
     """
-    named = dict(players) if isinstance(players, Mapping) else {str(player): player for player in players}
-    if len(named) < max(len(players), 2):
-        raise InputError("An arena needs two or more players, each named once. Add a run, a script or random.")
-    folder = None if out is None else as_path("out", out)
-    matches = Match({}, env, env_options or {}, settings, sample).round_robin(named)
+    named, folder = _named(players), None if out is None else as_path("out", out)
+    entrants = {name: as_script(player) or as_policy(player)._on_both_sides() for name, player in named.items()}
+    host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
+    with covey_jax_settings():
+        source = open_for(host, env, env_options or {}, settings)
+    seats = two_seats(source.spec)
+    contest = Match({}, env, env_options or {}, settings | {"teams": as_patterns(seats)}, sample, host=host)
+    matches = contest.round_robin(entrants)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
-    if episodes > 1 and any(len(set(next(iter(g.teams.values())).values)) == 1 for g in result.games.values()):
+    if cross_play is None:
+        is_one_side = len(source.spec.sides) == 1 or bool(settings.get("teams"))
+        cross_play = is_one_side and not source.is_zero_sum and rise_and_fall_together(result.games)
+    if cross_play:
+        # A player with itself is one policy, within which messages and mean actions still pass.
+        alone = {
+            (name, name): dataclasses.replace(contest, players=own).score(episodes, seed)
+            for name, own in entrants.items()
+        }
+        returns = {pair: team_return(played, seats) for pair, played in {**result.games, **alone}.items()}
+        result = dataclasses.replace(result, cross_play=CrossPlay(result.names, seats, returns))
+    elif episodes > 1 and any(len(set(next(iter(g.teams.values())).values)) == 1 for g in result.games.values()):
         log.warning("Some pairs scored the same in every game. If they only repeat one game, vary it with --sample.")
     if folder is not None:
-        write_file(folder / "arena.json", json.dumps(result.to_json(), indent=1))
-        ranked = [row.name for row in result.standings]
-        order = [result.names.index(name) for name in ranked]
-        draw_heat_map(folder / "arena.png", ranked, result.points[np.ix_(order, order)] / (2 * episodes))
-        try:
-            for (i, first), (j, second) in itertools.combinations(enumerate(ranked, 1), 2):
-                matches[first, second].film(folder / f"{i}-v-{j}.gif", 1, seed)
-        except InputError as error:
-            log.warning(f"There are no replays. {error}")
+        _write(folder, result, matches, episodes, seed)
     return result
+
+
+def _named(players: Any) -> dict[str, Player]:
+    entries = list(players.items()) if isinstance(players, Mapping) else []
+    if not isinstance(players, Mapping):
+        for player in [players] if isinstance(players, str | os.PathLike) else players:
+            entries += _runs_of_study(player) or [(str(player), player)]
+    if len(named := dict(entries)) < max(len(entries), 2):
+        raise InputError("An arena needs two or more players, each named once. Add a run, a script or random.")
+    return named
+
+
+def _runs_of_study(player: Any) -> list[tuple[str, Path]]:
+    """Those that have finished, or nothing if `player` is no study's folder."""
+    if not isinstance(player, str | os.PathLike) or not is_saved(player) or not (cells := read_manifest(Path(player))):
+        return []
+    if len(tasks := {record["task"] for record in cells.values()}) > 1:
+        raise InputError(
+            f"{os.fspath(player)} has runs on {len(tasks)} tasks. Name those of one, as in "
+            f"{Path(player, min(cells).partition('/')[0], '*', 'seed-*')}."
+        )
+    runs = {f"{record['method']}, seed {record['seed']}": Path(player, name) for name, record in sorted(cells.items())}
+    if not (finished := [(name, run) for name, run in runs.items() if read_final_score(run)]):
+        raise InputError(f"No run of the study in {os.fspath(player)} has finished. Give its command again.")
+    return finished
+
+
+def _write(folder: Path, result: Arena, matches: Mapping[tuple[str, str], Match], episodes: int, seed: int) -> None:
+    write_file(folder / "arena.json", json.dumps(result.to_json(), indent=1))
+    if result.cross_play:
+        draw_cross_play(folder / "arena.png", result.names, result.cross_play.matrix)
+        return
+    ranked = [row.name for row in result.standings]
+    order = [result.names.index(name) for name in ranked]
+    draw_heat_map(folder / "arena.png", ranked, result.points[np.ix_(order, order)] / (2 * episodes))
+    try:
+        for (i, first), (j, second) in itertools.combinations(enumerate(ranked, 1), 2):
+            matches[first, second].film(folder / f"{i}-v-{j}.gif", 1, seed)
+    except InputError as error:
+        log.warning(f"There are no replays. {error}")

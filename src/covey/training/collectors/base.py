@@ -7,8 +7,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from covey.core.steps import Progress
-from covey.training.assignment import Policies
 from covey.training.devices import find_devices
 from covey.training.iteration import Iteration, RunState, Stats
 from covey.training.sharding import Sharding, own_copy
@@ -48,8 +46,8 @@ class Collector(ABC):
         return state
 
     @abstractmethod
-    def policies(self, state: RunState, progress: Progress) -> Policies:
-        """Each team's, on the default device."""
+    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
+        """`reader(learners, *arguments)`, on the default device. It is pure, and reads nothing of the environments."""
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """What `restore` needs beyond the state."""
@@ -73,10 +71,10 @@ class RunCollector(Collector):
     def whole(self, state: RunState) -> RunState:
         return self._sharding.whole(state) if self._sharding else state
 
-    def policies(self, state: RunState, progress: Progress) -> Policies:
-        learners = self._sharding.learners(state) if self._sharding else state.learners
-        policies = self._iteration.assignment.policies(learners, progress)
-        return own_copy(policies) if self._sharding else policies
+    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
+        if self._sharding:
+            return own_copy(reader(self._sharding.learners(state), *arguments))
+        return reader(state.learners, *arguments)
 
     @functools.cached_property
     def _sharding(self) -> Sharding | None:

@@ -17,7 +17,7 @@ from covey.core.errors import log
 from covey.core.specs import EnvSpec
 from covey.core.steps import Rollout, TimeStep
 from covey.envs.hosted import HostedEnv
-from covey.envs.spaces.rows import Rows, as_step, row_layout
+from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout
 from covey.envs.workers.base import REST, STEP, Pool
 from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
@@ -85,11 +85,8 @@ class HostedCollector(RunCollector):
         return int(analysis.temp_size_in_bytes) + 2 * size_in_bytes(rollout)
 
     def start(self) -> RunState:
-        spec, count = self._env.spec, self._shape.envs
-        actions = (
-            np.zeros((0, count, spec.size, spec.heads), np.int32),
-            np.zeros((0, count, spec.size, spec.dims), np.float32),
-        )
+        count = self._shape.envs
+        actions = blank_actions(self._env.spec, (0, count))
         pool = self._replay(ActionLog(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
         state: RunState = self._start(self._root_key, jax.tree.map(np.array, pool.rows.step), None)
         return state

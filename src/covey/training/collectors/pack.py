@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.core.arrays import index
-from covey.core.steps import Progress
 from covey.envs.compiled import CompiledEnv
-from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
 from covey.training.compiled_loop import MOST_ITERATIONS, MOST_STEPS, CompiledLoop
 from covey.training.devices import jit
@@ -37,7 +35,7 @@ class Pack:
         self._unread: dict[int, Stats] = {}
         self._put = jit(lambda all, one, i: jax.tree.map(lambda x, y: x.at[i].set(y), all, one), donate_argnums=0)
         self._take = jit(index)
-        self._policies = jit(lambda all, i, progress: iteration.assignment.policies(index(all, i), progress))
+        self._read = jit(lambda reader, all, i, *rest: reader(index(all, i), *rest), static_argnums=0)
 
     def compile(self) -> int:
         limits = np.float32(1), np.ones(len(self.seeds), np.int32), np.int32(1)
@@ -52,9 +50,8 @@ class Pack:
         state: RunState = self._take(self._states, self.seeds.index(seed))
         return state
 
-    def policies(self, seed: int, progress: Progress) -> Policies:
-        policies: Policies = self._policies(self._states.learners, self.seeds.index(seed), progress)
-        return policies
+    def read(self, seed: int, reader: Callable[..., Any], *arguments: Any) -> Any:
+        return self._read(reader, self._states.learners, self.seeds.index(seed), *arguments)
 
     def next_stats(self, seed: int, total: int, iterations: int) -> Stats:
         if seed not in self._unread:
@@ -99,8 +96,8 @@ class PackedCollector(Collector):
     def whole(self, state: RunState) -> RunState:
         return self._pack.take(self._seed)
 
-    def policies(self, state: RunState, progress: Progress) -> Policies:
-        return self._pack.policies(self._seed, progress)
+    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
+        return self._pack.read(self._seed, reader, *arguments)
 
     def advance(
         self, state: RunState, total: int, steps: int, iterations: int, interrupted: Callable[[], bool]

@@ -1,0 +1,70 @@
+"""Behaviour cloning (Pomerleau 1991): supervised learning of the actions in recorded episodes."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.algorithms.objectives import Objective
+from covey.algorithms.on_policy import OnPolicy
+from covey.core.algorithm import Metrics, Policy, Tally
+from covey.core.arrays import index, masked_mean
+from covey.core.settings import fixed, setting
+from covey.core.steps import Progress, RolloutShape
+from covey.core.team import Team
+from covey.nn.inputs import Hidden
+from covey.rl.actor import Actor, ActorPolicy
+from covey.rl.batch import Batch
+from covey.rl.losses import cloning_errors
+from covey.rl.state import LearnerState
+
+
+class BC(OnPolicy):
+    """Behaviour cloning: each agent learns to do what was done in the recorded episodes of --data."""
+
+    name = "bc"
+    search_space = MappingProxyType({"lr": "3e-4..1e-2", "hidden": ["64,64", "128,128"]})
+    _learns_from_data = True
+
+    num_envs: int = 30
+    rollout_steps: int = 960
+    epochs: int = 1
+    lr: float = 3e-3
+    initial_std: float = setting(
+        0.3, "Continuous actions' standard deviation when they are sampled; the bounds are at ±1.", low=0.01, high=5
+    )
+    previous_action: bool = fixed(False)  # a clone would learn to repeat it, in place of reading its observation
+    critic_network: Any = fixed("auto")
+    gamma: float = fixed(0.99)
+    normalise_rewards: bool = fixed(False)
+    team_reward: Any = fixed("own")
+    window: int = fixed(1)
+    window_draws: int = fixed(1)
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> Actor:
+        return Actor(team, self, key, self.initial_std)
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return ActorPolicy(state.weights, state.normaliser)
+
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.loss)]
+
+    def initial_statistics(self, weights: Actor, team: Team, shape: RolloutShape) -> Hidden:
+        return weights.network.initial_hidden((shape.envs,))
+
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Hidden]:
+        """Nobody played these steps, so the hidden states are worked out here, and carried to the next rollout."""
+        current = batch.current
+        hidden = state.weights.unroll(state.statistics, current.steps, current.observations, None)[0]
+        return current.replace(hidden=index(hidden, slice(-1))), index(hidden, -1)
+
+    def loss(self, weights: Actor, target: None, batch: Batch) -> tuple[Array, Metrics]:
+        """−log π(u) for the choices, and (μ − u)² for the vector. The batch's extras say which rows are held out."""
+        distribution = weights(batch)
+        errors = cloning_errors(distribution.log_probs, distribution.mean, batch.actions, distribution.real_dims)
+        held_out = batch.acted & batch.extras[..., None]
+        loss = masked_mean(errors, batch.acted & ~held_out)
+        return loss, {"loss": loss, "held_out_loss": Tally(jnp.where(held_out, errors, 0).sum(), held_out.sum())}

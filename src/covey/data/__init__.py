@@ -1,0 +1,1 @@
+"""Recorded episodes: their files, and the making of them from a user's logs."""
