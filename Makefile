@@ -40,6 +40,8 @@ reproduce: $(VENV)/.dev
 	$(BIN)/python benchmarks/reproduce.py $(FAMILY)
 
 bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/whole_machine.py
+	$(BIN)/python benchmarks/hosted_speed.py
 	$(BIN)/python benchmarks/peers/race.py
 
 # Needs uv. VMAS is left out, since it brings PyTorch.

@@ -116,7 +116,7 @@ def test_the_results_page_is_that_of_the_studies_and_their_rows():
         for cell in make_cells(take_executor_settings(read_toml(results["HERE"] / f"{family}.toml"))[1])
     }
     assert {row[:4] for row in results["read_rows"]()} <= cells
-    assert {method.split()[0] for _, _, method, _ in cells} == set(ALGORITHMS)
+    assert {method.split()[0] for _, _, method, _ in cells} == set(ALGORITHMS) - {"bc"}  # which needs data
 
 
 def test_the_example_environment_keeps_the_contract():

@@ -35,6 +35,7 @@ RESULTS = (
     "Arena",
     "Batch",
     "Evaluation",
+    "Exploitability",
     "LearnerState",
     "Report",
     "Run",

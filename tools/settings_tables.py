@@ -14,6 +14,7 @@ PAGES = {
     "communication.md": ("rial", "dial"),
     "messages.md": ("commnet", "ic3net", "tarmac"),
     "mean-field.md": ("mfq", "mfac"),
+    "data.md": ("bc",),
 }
 HEADING = "\n## Settings\n"
 INTRODUCTION = "Each is `--algo.NAME`, or an argument of the class. A task's preset may change a default: see `--help`."

@@ -1,10 +1,10 @@
-"""BenchMARL's MAPPO on spread, with 25-step episodes: `benchmarl_spread.py SEED [ours]`."""
+"""BenchMARL's MAPPO on spread, with 25-step episodes: `benchmarl_spread.py SEED [ours | navigation]`."""
 
 import sys
 
 import torch
 from benchmarl.algorithms import MappoConfig
-from benchmarl.environments import PettingZooTask
+from benchmarl.environments import PettingZooTask, VmasTask
 from benchmarl.experiment import Experiment, ExperimentConfig
 from benchmarl.experiment.callback import Callback
 from benchmarl.models import MlpConfig
@@ -15,9 +15,10 @@ class Tell(Callback):
         print("PROGRESS", self.experiment.total_frames, self.experiment.mean_return, flush=True)
 
 
-task = PettingZooTask.SIMPLE_SPREAD.get_from_yaml()
+task = (VmasTask.NAVIGATION if "navigation" in sys.argv else PettingZooTask.SIMPLE_SPREAD).get_from_yaml()
 config, algorithm, model = (kind.get_from_yaml() for kind in (ExperimentConfig, MappoConfig, MlpConfig))
-task.config["max_cycles"] = 25
+if "navigation" not in sys.argv:
+    task.config["max_cycles"] = 25
 config.render, config.loggers = False, ["csv"]
 if "ours" in sys.argv:
     config.prefer_continuous_actions, config.lr, config.gamma, config.clip_grad_val = False, 4e-3, 0.8, 0.5

@@ -1,4 +1,4 @@
-"""Covey in the race: `covey_spread.py SEED` is `covey train mappo spread`, and a name after it is of `EQUAL_WORK`."""
+"""Covey in the race: `covey_spread.py SEED [NAME [DEVICES]]`. With no NAME of `EQUAL_WORK`, it is `mappo spread`."""
 
 import sys
 
@@ -12,6 +12,9 @@ EQUAL_WORK = {
     "mappo": _PPO | {"recurrent": True, "hidden": (128, 128, 128), "sequence_length": 128, "critic": "agent"},
     "qmix": _SEQUENCES
     | {"recurrent": True, "hidden": (64,), "agent_ids": True, "replay_steps": 130_000, "hyper_width": 128},
+    # What BenchMARL ships for MAPPO, on VMAS's navigation.
+    "navigation": {"num_envs": 10, "rollout_steps": 6000, "epochs": 45, "minibatches": 15, "critic": "team"}
+    | {"hidden": (256, 256), "activation": "tanh", "previous_action": False},
 }
 
 
@@ -20,7 +23,7 @@ def tell(status: covey.Status) -> None:
 
 
 if __name__ == "__main__":
-    seed, *name = sys.argv[1:]
-    settings = {"algo_options": EQUAL_WORK[name[0]]} if name else {}
-    algo = name[0] if name else "mappo"
-    covey.train(algo, "spread", seed=int(seed), callbacks=[tell], report_every=10_000, quiet=True, **settings)
+    seed, name, devices = sys.argv[1:] + ["", "", "1"][len(sys.argv) - 1 :]
+    algo, env = ("mappo", "vmas:navigation") if name == "navigation" else (name or "mappo", "spread")
+    settings = {"seed": int(seed), "devices": int(devices), "report_every": 6000 if name == "navigation" else 10_000}
+    covey.train(algo, env, algo_options=EQUAL_WORK.get(name), callbacks=[tell], quiet=True, **settings)

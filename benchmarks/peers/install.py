@@ -11,7 +11,7 @@ PEERS = {
         "xuance==1.4.4 pyglet==1.5.15",
         "numpy<2 gymnasium<1.3 scipy pyyaml tensorboard wandb imageio opencv-python-headless",
     ),
-    "benchmarl": ("benchmarl==1.5.2", "torchrl>=0.10,<0.12 hydra-core"),
+    "benchmarl": ("benchmarl==1.5.2", "torchrl>=0.10,<0.12 hydra-core vmas"),
 }
 
 

@@ -83,7 +83,10 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=300, help="seconds for each process")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--also", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"))
-    parser.add_argument("--equal-work", action="store_true", help="run Covey at JaxMARL's sizes, and all to the limit")
+    parser.add_argument(
+        "--equal-work", nargs="+", choices=list(EQUAL_WORK), help="run Covey at a peer's sizes, and all to the limit"
+    )
+    parser.add_argument("--devices", nargs="+", default=["1"], help="Covey's, at equal work")
     arguments = parser.parse_args()
     own = [sys.executable, str(HERE / "covey_spread.py"), "{seed}"]
     racers = {"covey": own, "covey, warm cache": own}
@@ -91,7 +94,7 @@ def main() -> None:
         command = [str(python_for(peer)), str(HERE / f"{peer}_spread.py"), "{seed}"]
         racers |= {f"{peer}, as shipped": command, f"{peer}, our settings": [*command, "ours"]}
     if arguments.equal_work:
-        racers = {f"covey {name}": [*own, name] for name in EQUAL_WORK}
+        racers = {f"covey {name} on {n}": [*own, name, n] for name in arguments.equal_work for n in arguments.devices}
     racers |= {name: shlex.split(command) for name, command in arguments.also}
     laps: dict[str, list[Lap]] = {name: [] for name in racers}
     goal = math.inf if arguments.equal_work else GOAL

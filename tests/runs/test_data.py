@@ -14,7 +14,7 @@ import covey
 from covey.rl.losses import cloning_errors
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
-SMALL = {"algo_options": {"hidden": (16,), "num_envs": 10, "rollout_steps": 100, "lr": 0.01}, "quiet": True}
+SMALL = {"algo_options": {"hidden": (16,), "num_envs": 10, "rollout_steps": 100, "weight_decay": 0}, "quiet": True}
 
 
 def log_of(env, seed, choose):

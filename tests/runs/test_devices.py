@@ -56,7 +56,7 @@ def test_the_gradient_over_two_devices_is_that_over_one_though_their_counts_diff
 
 @ci
 def test_two_devices_train_as_one_does_on_a_task_with_deaths():
-    """With a single minibatch, both see the same data in every update. The task's large constant makes rounding grow."""
+    """With one minibatch, both see the same data in every update. The task's large constant makes rounding grow."""
     options = {"algo_options": ONE_STEP, "env_options": {"continuous": True}, **SHORT, "steps": 400}
     one, two = (covey.train("mappo", Course, devices=count, out=str(count), **options) for count in (1, 2))
     assert RunFolder(two.path).read_config()["devices"] == 2

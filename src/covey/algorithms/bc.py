@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
@@ -25,13 +26,16 @@ class BC(OnPolicy):
     """Behaviour cloning: each agent learns to do what was done in the recorded episodes of --data."""
 
     name = "bc"
-    search_space = MappingProxyType({"lr": "3e-4..1e-2", "hidden": ["64,64", "128,128"]})
+    search_space = MappingProxyType({"lr": "3e-4..1e-2", "weight_decay": "1e-6..1e-3"})
     _learns_from_data = True
 
     num_envs: int = 30
     rollout_steps: int = 960
     epochs: int = 1
-    lr: float = 3e-3
+    lr: float = 1e-2
+    hidden: tuple[int, ...] = (256, 128)
+    activation: Literal["relu", "tanh"] = "tanh"
+    weight_decay: float = setting(1e-4, "The weight of the sum of the squared weights in the loss.", low=0)
     initial_std: float = setting(
         0.3, "Continuous actions' standard deviation when they are sampled; the bounds are at ±1.", low=0.01, high=5
     )
@@ -67,4 +71,6 @@ class BC(OnPolicy):
         errors = cloning_errors(distribution.log_probs, distribution.mean, batch.actions, distribution.real_dims)
         held_out = batch.acted & batch.extras[..., None]
         loss = masked_mean(errors, batch.acted & ~held_out)
-        return loss, {"loss": loss, "held_out_loss": Tally(jnp.where(held_out, errors, 0).sum(), held_out.sum())}
+        penalty = sum(jnp.square(array).sum() for array in jax.tree.leaves(weights.network) if array.ndim > 1)
+        held_out_loss = Tally(jnp.where(held_out, errors, 0).sum(), held_out.sum())
+        return loss + self.weight_decay * penalty, {"loss": loss, "held_out_loss": held_out_loss}

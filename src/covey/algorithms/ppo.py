@@ -59,13 +59,33 @@ class PPO(StateValueActorCritic):
     """The methods below differ only in their settings, and in what their critic reads."""
 
     kl_coef: float = setting(0.0, "The weight of KL(π ‖ π_old), which is magnetic mirror descent's penalty.", low=0)
+    magnet_coef: float = setting(
+        0.0, "The weight of KL(π ‖ magnet), where the magnet is a slow copy of π. It damps cycles in a game.", low=0
+    )
+    magnet_rate: float = setting(0.01, "The share of the way to π that the magnet moves on each step.", above=0, high=1)
 
-    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        return ppo_actor_loss(self, weights.actor, batch, self.kl_coef)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.magnet_coef:  # the driver's target network is the magnet
+            object.__setattr__(self, "target_every", 1)
+            object.__setattr__(self, "tau", self.magnet_rate)
+
+    def actor_loss(self, weights: Weights, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """PPO's loss, with the regulariser of magnetic mirror descent (Sokota et al. 2023) if it has a weight."""
+        distribution = weights.actor(batch)
+        loss, metrics = ppo_actor_loss(self, lambda _: distribution, batch, self.kl_coef)
+        if not self.magnet_coef:
+            return loss, metrics
+        magnet_kl = masked_mean(distribution.kl_from(target.actor(batch)), batch.targets.valid & batch.steps.acting)
+        return loss + self.magnet_coef * magnet_kl, metrics | {"magnet_kl": magnet_kl}
 
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        is_one_step = self.epochs == self.minibatches == self.window == 1
-        return super()._ineffective_settings(team) | ({"kl_coef": "with one step a rollout"} if is_one_step else {})
+        ineffective = super()._ineffective_settings(team)
+        if self.epochs == self.minibatches == self.window == 1:
+            ineffective["kl_coef"] = "with one gradient step a rollout"
+        if not self.magnet_coef:
+            ineffective["magnet_rate"] = "without --algo.magnet-coef"
+        return ineffective
 
 
 def ppo_actor_loss(

@@ -85,14 +85,15 @@ class Instance:
             self._steady
             and outcome.agents == listed == outcome.movers
             and self.time < (self._env.time_limit or LONGEST_EPISODE)
-            and not any(outcome.terminations.values())
-            and not any(outcome.truncations.values())
+            and not outcome.has_flags
         )
 
     def _write(self) -> None:
         row, outcome = self._row, self.outcome
         terminated, truncated = self._endings()
-        playing = {agent for agent in outcome.agents if not outcome.has_ended(agent)}
+        playing = set(outcome.agents)
+        if outcome.has_flags:
+            playing = {agent for agent in playing if not outcome.has_ended(agent)}
         if self.time >= (self._env.time_limit or LONGEST_EPISODE):
             if not self._env.time_limit:
                 warn_of_cut(LONGEST_EPISODE)
@@ -101,7 +102,8 @@ class Instance:
             playing, truncated = set(), truncated | (playing & self._playing)
         alive, movers = playing | truncated, playing.intersection(outcome.movers)
 
-        row.reward[:] = row.alive[:] = row.acting[:] = row.terminated[:] = 0
+        for array in (row.reward, row.alive, row.acting, row.terminated):
+            array.fill(0)
         for agent in terminated:
             row.reward[self._slot(agent).index], row.terminated[self._slot(agent).index] = _reward(outcome, agent), True
         # One that is cut off is shown as if it were to act, so that its value can be bootstrapped.
@@ -147,6 +149,8 @@ class Instance:
         """Who was terminated, and who truncated. Termination wins, and covers an agent that left without a word."""
         outcome, terminated, truncated = self.outcome, set(), set()
         listed = set(outcome.agents)
+        if not outcome.has_flags:
+            return self._playing - listed, truncated
         for agent in self._playing:
             if outcome.is_truncated(agent) and not outcome.terminations.get(agent):
                 truncated.add(agent)

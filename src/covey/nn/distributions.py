@@ -126,6 +126,13 @@ class ActionDistribution(NamedTuple):
         z = (vector - self.mean) * jnp.exp(-self.log_std)
         return -0.5 * z**2 - self.log_std - _HALF_LOG_TAU
 
+    def kl_from(self, other: Self) -> Float[Array, "... agent"]:
+        """KL(self ‖ other) for each agent, exactly. Both must have the same legal choices."""
+        of_heads = jnp.exp(self.log_probs) * jnp.where(self.log_probs > _ILLEGAL, self.log_probs - other.log_probs, 0)
+        log_ratio, distance = self.log_std - other.log_std, (self.mean - other.mean) * jnp.exp(-other.log_std)
+        gaussian = ((jnp.exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio) * self.real_dims
+        return of_heads.sum((-2, -1)) + gaussian.sum(-1)
+
     def entropy(self) -> Float[Array, "... agent"]:
         """Each agent's entropy, summed over its heads and dimensions."""
         gaussian = (self.log_std + 0.5 + _HALF_LOG_TAU) * self.real_dims

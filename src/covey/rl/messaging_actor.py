@@ -63,6 +63,9 @@ class GatedDistribution(NamedTuple):
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
         return self.actions.log_prob(action) + jax.nn.log_sigmoid(jnp.where(self.silent, -1, 1) * self.open_logit)
 
+    def kl_from(self, other: "GatedDistribution") -> Float[Array, "... agent"]:
+        return self.actions.kl_from(other.actions)
+
     def entropy(self) -> Float[Array, "... agent"]:
         """The gate earns no bonus, which would only lose messages."""
         return self.actions.entropy()

@@ -26,6 +26,11 @@ class Outcome(NamedTuple):
     agents: list[Hashable]  # those that the environment still lists
     movers: list[Hashable]  # those whose actions it wants next
 
+    @property
+    def has_flags(self) -> bool:
+        """Whether any termination or truncation is set. On most steps none is."""
+        return any(self.terminations.values()) or any(self.truncations.values())
+
     def is_terminated(self, agent: Hashable) -> bool:
         return bool(self.terminations.get(agent) or self.terminations.get(EVERYBODY))
 

@@ -1,7 +1,6 @@
 """OpenSpiel's games, with their chance moves drawn from the episode's seed."""
 
-import bisect
-import itertools
+import random
 from collections.abc import Hashable
 from typing import Any
 
@@ -51,8 +50,8 @@ class OpenSpielGame(Game):
         return self.traits.observe_waiting or not self._is_sequential
 
     def reset(self, seed: int) -> Outcome:
-        self._generator, self._state = np.random.default_rng(seed), self.env.new_initial_state()
-        self._returns = np.zeros(len(self._players))
+        self._generator, self._state = random.Random(seed), self.env.new_initial_state()
+        self._returns = [0.0] * len(self._players)
         return self._until_next_turn()
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
@@ -79,10 +78,9 @@ class OpenSpielGame(Game):
         state, players = self._state, self._players
         while state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes(), strict=True)
-            ends = list(itertools.accumulate(chances))
-            state.apply_action(outcomes[bisect.bisect(ends, ends[-1] * self._generator.random())])
-        before, self._returns = self._returns, np.array(state.returns())
-        rewards = dict(zip(players, self._returns - before, strict=True))
+            state.apply_action(self._generator.choices(outcomes, chances)[0])
+        before, self._returns = self._returns, state.returns()
+        rewards = {player: now - then for player, now, then in zip(players, self._returns, before, strict=True)}
         if state.is_terminal():
             return Outcome({}, rewards, dict.fromkeys(players, True), {}, {}, [], [])
         numbers = range(len(players))
@@ -96,7 +94,6 @@ def observation_of(state: Any, player: int, has_information_state: bool | None =
     """What a policy is given. The caller may already know whether the game has a tensor of the information state."""
     if has_information_state is None:
         has_information_state = state.get_game().get_type().provides_information_state_tensor
-    mask = np.zeros(state.num_distinct_actions(), bool)
-    mask[state.legal_actions(player)] = True
+    mask = np.array(state.legal_actions_mask(player) or [0] * state.num_distinct_actions(), bool)
     tensor = state.information_state_tensor if has_information_state else state.observation_tensor
     return {"observation": np.array(tensor(player), np.float32), MASK_KEY: mask}

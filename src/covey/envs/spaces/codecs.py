@@ -65,11 +65,11 @@ class ObservationCodec:
 
     def encode(self, value: Any, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         """Copy `value` into `vector` and `images`."""
-        if type(value) is np.ndarray and value.shape == self._flat_shape and value.dtype.kind == "f":
-            vector[:] = value
-            return
         if type(value) is not np.ndarray and self.space["kind"] != "dict" and isinstance(value, Mapping):
             value = value.get("observation", value)  # beside a mask that the space does not declare
+        if type(value) is np.ndarray and value.shape == self._flat_shape and value.dtype.kind in "biuf":
+            vector[:] = value
+            return
         for path, leaf, place in self._parts:
             if leaf["kind"] == "sequence":
                 self._encode_sequence(self._entry(value, path), path, leaf, vector[place])
@@ -242,6 +242,10 @@ class ActionCodec:
 
     def read_mask(self, mask: Any, out: NDArray[np.bool_]) -> bool:
         """Write a mask into `out`, as [head, choice]. A head with nothing legal is opened, and gives False."""
+        is_usual = type(mask) is np.ndarray and self._first_choice is not None and mask.shape == self.spec.choices
+        if is_usual and mask.dtype.kind in "biu" and min(flags := mask.tolist()) >= 0 and any(flags):
+            out[0, : len(flags)] = mask
+            return True
         try:
             rows = self._mask_rows(mask)
         except (LookupError, TypeError, ValueError):

@@ -132,7 +132,7 @@ class Slot:
 
     def clear(self) -> None:
         for array in (self._vector, *self._images):
-            array[...] = 0
+            array.fill(0)
         for links in self._links or ():
             if links is not None:
                 links[self.index] = 0
