@@ -76,6 +76,9 @@ RUNS = {
         "ippo", "spread", _TINY | _NARROW | {"network": "attention", "cell": "lstm", "minibatches": 1, "lr": 1e-4}
     ),
     "graph": Recipe("maddpg", "spread", _REPLAY | _NARROW | {"network": "graph", "sequence_length": 4, "lr": 1e-3}),
+    "both-seats": Recipe(
+        "ippo", "support.hosted:Nim", _TINY | {"lr": 3e-3}, settings={"self_play": True, "opponent_pool": 0}
+    ),
     "action-critic": Recipe(
         "mfac", "spread", _TINY | {"action_critic": True, "team_noise": 0.5, "team_noise_end": 0.5, "lr": 1e-4}
     ),

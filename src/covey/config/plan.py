@@ -182,6 +182,7 @@ def _make_plan(
     situation["opponent_pool"] = asked.opponent_pool
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path)} if warm else {}
+    situation["starts_from_clone"] = bool(warm and warm.is_clone)
     run = _defaults_for(source)
     for name, algorithm in chosen.items():
         inherited = warm.architecture(algorithm, name) if warm else {}

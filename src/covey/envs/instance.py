@@ -147,7 +147,7 @@ class Instance:
 
     def _endings(self) -> tuple[set[Hashable], set[Hashable]]:
         """Who was terminated, and who truncated. Termination wins, and covers an agent that left without a word."""
-        outcome, terminated, truncated = self.outcome, set(), set()
+        outcome, terminated, truncated = self.outcome, set[Hashable](), set[Hashable]()
         listed = set(outcome.agents)
         if not outcome.has_flags:
             return self._playing - listed, truncated

@@ -59,10 +59,14 @@ class WarmStart:
         """The saved policy's network settings, which the new run takes in place of its defaults."""
         learners = [team for team, _ in self.file.members if team.name in self.file.learners]
         team = next((team for team in learners if team.name == side), learners[0])
-        saved = self.file.playing(team).trained.algorithm.values()
-        return {
-            name: saved[name] for name in ArchitectureSettings.options() if name in saved.keys() & algorithm.options()
-        }
+        saved = self.file.playing(team).trained.algorithm  # its fixed settings count too
+        shared = ArchitectureSettings.options().keys() & algorithm.options().keys()
+        return {name: getattr(saved, name) for name in sorted(shared) if hasattr(saved, name)}
+
+    @property
+    def is_clone(self) -> bool:
+        learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
+        return self.file.playing(learner).trained.algorithm._learns_from_data
 
     def encoder(self) -> EncoderFactory | None:
         """The saved policy's own encoder, which the new run takes unless it is given one."""
