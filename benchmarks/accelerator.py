@@ -54,6 +54,9 @@ def steps_a_second(envs: int, seeds: int, folder: Path) -> float:
 def measurements(folder: Path) -> Iterator[str]:
     deadline, rate = time.monotonic() + SECONDS, float("inf")
     for algo, env in FAMILIES.items():
+        if time.monotonic() > deadline:
+            yield f"{algo} on {env}: left out for want of time"
+            continue
         is_exact = resumes_exactly(algo, env, folder / algo)
         yield f"{algo} on {env}: trains, and {'resumes exactly' if is_exact else 'DOES NOT RESUME EXACTLY'}"
     for envs, seeds in SCALES:

@@ -97,6 +97,19 @@ def test_continuous_actions_are_cloned_in_the_environments_own_units(devices):
     assert covey.train("bc", Aiming, data="data", steps=20_000, devices=devices, **SMALL).evaluation.mean_return > -0.05
 
 
+def test_a_log_may_reuse_its_arrays_lack_links_and_end_by_a_flag_for_all():
+    def log():
+        seen = {f"car_{i}": np.zeros(size, np.float32) for i in range(5)}
+        for time in range(3):
+            seen["car_0"][0] = time
+            yield {"observations": seen, "actions": dict.fromkeys(seen, 0), "terminations": {"__all__": time == 2}}
+
+    size = covey.to_pettingzoo("traffic-junction").observation_space("car_0").shape
+    found = arrays(covey.write_episodes([log()], "data", "traffic-junction"))
+    assert found["car_0/observation"][:3, 0].tolist() == [0, 1, 2]
+    assert found["car_4/terminated"][-1] and not found["time_limit"]
+
+
 @slow
 def test_the_commands(capfd):
     assert covey_command(capfd, "record", "random", "--env=spread", "--episodes=3", "--out=data")[0] == 0
@@ -112,6 +125,7 @@ def test_the_commands(capfd):
             {"agent_1": np.zeros(7)},
             r"Episode 1, step 2: agent 'agent_1', observation: expected shape \(2,\)",
         ),
+        ("observations", {"agent_1": None}, "Episode 1, step 2: agent 'agent_1', observation"),
         ("actions", {"agent_1": 5}, "Episode 1, step 2: agent 'agent_1', action: expected choices out of"),
         ("actions", {"nobody": 0}, "Episode 1, step 2: agent 'nobody', key 'actions'"),
         ("rewards", {"agent_0": "high"}, "Episode 1, step 2: agent 'agent_0', reward: expected one number"),

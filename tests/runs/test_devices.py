@@ -17,6 +17,7 @@ from support.own import Reinforce
 from support.runs import COVEY, assert_same_run, checkpoints, covey_process, flags, stop_at, wait_for, weights
 
 import covey
+from covey.core.arrays import masked_mean
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.rl.losses import ppo_policy_loss
 from covey.rl.normalisers import Moments
@@ -46,7 +47,7 @@ def test_the_gradient_over_two_devices_is_that_over_one_though_their_counts_diff
         first = jax.numpy.array([0.1, -0.2, 0.05])
         gradient = jax.grad(lambda w: ppo_policy_loss(inputs @ w, 0 * advantages, advantages, valid, 0.2))(first)
         moments = optimiser.apply_gradients(first, optimiser.start_optimiser(first), gradient, 1.0)[1]
-        return moments.mu.vector, Moments.start(3).update(inputs, valid)
+        return moments.mu.vector, Moments.start(3).update(inputs, valid), masked_mean(advantages, valid)
 
     assert valid[:8].sum() != valid[8:].sum()
     together, alone = on_two_devices(step, inputs, advantages, valid), jax.jit(step)(inputs, advantages, valid)

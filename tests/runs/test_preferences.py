@@ -67,6 +67,16 @@ def test_values_are_in_the_rewards_units_and_an_illegal_choice_has_none():
     assert policy.probabilities(seen, masked)["agent_0"].tolist() == [0, 1]
 
 
+@slow
+def test_a_frozen_part_of_a_team_has_the_probabilities_that_it_had_in_the_whole():
+    whole, seen = covey.train("iql", "adversary", steps=500, quiet=True), first_observations("adversary")
+    mixed = covey.train({"adversary": "ippo", "agent": whole}, "adversary", steps=500, quiet=True)
+    own = {"agent_1": seen["agent_1"]}
+    for method in ("probabilities", "values"):
+        found, expected = (getattr(covey.load(run), method)(own)["agent_1"] for run in (mixed, whole))
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_a_policy_with_no_values_says_so():
     with pytest.raises(covey.InputError, match="mappo.*no action values"):
         covey.load(STORED / "format-1" / "mappo").values(first_observations("spread"))

@@ -1,5 +1,8 @@
 """A stored trace is used only for the very program that it came from."""
 
+import functools
+from unittest.mock import Mock
+
 import jax
 import optax
 from support.compiled import Course
@@ -11,6 +14,7 @@ from covey.algorithms import ppo
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.config.trace_key import trace_key
+from covey.envs.tasks import stag_hunt
 from covey.rl import losses
 from covey.storage import trace_cache
 
@@ -23,26 +27,30 @@ def key(algo="mappo", env="spread", run=None, options=None, env_options=None, en
 
 def test_the_key_changes_with_all_that_the_program_depends_on(monkeypatch):
     plain = key()
+    assert plain is not None
     assert key(run={"seed": 5}) == plain
     others = [key("ippo"), key(options={"clip": 0.1}), key(env_options={"N": 2}), key(run={"time_limit": 9})]
     for where, name, value in (
         (losses, "_HUBER_DELTA", 1.0),
-        (ppo, "value_loss", lambda *_: 0.0),
-        (ppo.PPO, "actor_loss", lambda *_: 0.0),
+        (ppo, "value_loss", losses.td_loss),
+        (stag_hunt, "_MOVES", 2 * stag_hunt._MOVES),
         (optax, "__version__", "9"),
     ):
         with monkeypatch.context() as patch:
             patch.setattr(where, name, value)
             others.append(key())
-    assert len({plain, *others}) == 1 + len(others)
+    assert len({None, plain, *others}) == 2 + len(others)
     assert key() == plain
 
 
-def test_code_that_is_not_coveys_has_no_key():
+def test_code_that_is_not_coveys_has_no_key(monkeypatch):
     class Mine(covey.MAPPO):
         name = "mine"
 
     assert [key(Mine), key(env=Course), key(encoder=Encoder), key(env="mpe2.simple_spread_v4")] == [None] * 4
+    for replacement in (lambda *_: 0.0, functools.partial(lambda *_: 0.0), Mock(), Mine):
+        monkeypatch.setattr(ppo.PPO, "actor_loss", replacement)
+        assert key() is None
 
 
 def test_a_stored_trace_gives_the_same_run_and_a_damaged_one_is_replaced(monkeypatch, tmp_path):

@@ -224,6 +224,14 @@ class SubsetPolicy(Policy):
         memory, (discrete, continuous), _ = self.policy.act(memory, self._for_whole(step), noise, mode)
         return memory, Action(discrete[self._slots, : self.part.heads], continuous[self._slots, : self.part.dims]), None
 
+    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        if (whole := self.policy._preferences(memory, self._for_whole(step), noise)) is None:
+            return None
+        own: Preferences = index(whole._replace(is_squashed=None), self._slots)
+        mean, std = index((own.mean, own.std), (..., slice(self.part.dims)))
+        probabilities, values = index((own.probabilities, own.values), (..., slice(self.part.heads), slice(None)))
+        return Preferences(probabilities, mean, std, values, whole.is_squashed)
+
     def _for_whole(self, step: TimeStep) -> TimeStep:
         whole, part, slots = self.whole, self.part, self._slots
         blank = whole.view(blank_step(whole.env))

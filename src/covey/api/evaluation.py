@@ -145,8 +145,8 @@ class Match:
         readers = [*rules.values(), *algorithms_of(loaded.values())]
         source = open_for(host, self.env, self.options, self.settings)
         source, teams = split_into_teams(source if is_recorded else source.read_by(readers), sides)
-        if host and not sides:
-            teams = host._file.teams_in(source.spec)
+        if loaded and not sides:
+            teams = loaded["all"]._file.teams_in(source.spec)
         if self.member is not None:
             require_ensemble(policy._file for policy in loaded.values())
 

@@ -60,8 +60,8 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
             own_plan = dataclasses.replace(plan, settings=plan.settings.replace(seed=seed))
             session = Session(own_plan, (), None, True, interruptions)
             session.use(PackedCollector(pack, seed), evaluator)
-            stack.enter_context(folder.locked())
             try:
+                stack.enter_context(folder.locked())
                 if not resuming:
                     folder.require_vacant()
                 loops[seed] = stack.enter_context(session.opened(folder, resuming))

@@ -136,6 +136,16 @@ class Session:
             )
         return statistics.steps, loop.evaluation if statistics.evaluated_steps == statistics.steps else None
 
+    @contextlib.contextmanager
+    def closed_if_refused(self) -> Iterator[None]:
+        """Any other hosts are then told to stop."""
+        try:
+            yield
+        except InputError:
+            if isinstance(self._collector, LeadingCollector):
+                self._collector.close()
+            raise
+
     def follow(self) -> int:
         """On any host but the first, in place of `run`. A signal is left to the first, which saves the run."""
         with self._interruptions.caught():
@@ -161,6 +171,7 @@ class Session:
             parts = plan.settings, plan.assignment, self._collector, self._evaluator
             loop = Loop(*parts, self, state, statistics, lambda: self._stopping or self._interruptions.is_signalled)
             self._loop = loop
+            stack.callback(delattr, self, "_loop")  # or the two would keep each other, and so the state, in memory
             del state  # the loop donates its buffers
             self._display.start()
             try:
@@ -233,7 +244,10 @@ class Session:
             raise InputError("Only play in a compiled environment can be split over hosts. Train this on one host.")
         if settings.data:
             paths, spec = episode_paths(Path(settings.data)), self._plan.source.spec
-            return RecordedCollector(lambda i: read_episode(paths[i], spec), len(paths), iteration, settings.seed)
+            links = self._plan.assignment.learners[0].algorithm.reads_links()
+            return RecordedCollector(
+                lambda i: read_episode(paths[i], spec, links), len(paths), iteration, settings.seed
+            )
         if not isinstance(env, CompiledEnv):
             return HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
         key = None if self._hook else trace_key(self._plan)
@@ -246,8 +260,9 @@ class Session:
 
     def _description(self) -> str:
         """All that the hosts of one run must agree on."""
-        config = self._plan.config()
-        return repr([config[key] for key in ("algorithm", "algo", "env", "seed", "steps", "digests", "versions")])
+        return repr(
+            {key: value for key, value in self._plan.config().items() if key not in ("machine", "import_folder")}
+        )
 
     def _first_state(self) -> RunState:
         state, plan = self._collector.start(), self._plan

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from covey.api.evaluation import evaluate_random
 from covey.api.session import Callback, Session
 from covey.config.environments import EnvLike, announced_environment
@@ -78,7 +80,7 @@ def train(
     stored = SettingsLayer.from_config(config)
     arguments = SettingsLayer(_given(settings), algo_options or {}, env_options or {})
     helps = _join_hosts({**stored.run, **arguments.run})
-    if folder and not helps:
+    if folder and not jax.distributed.is_initialized():  # other hosts can be told of a refusal only once they listen
         folder.require_vacant()
     with covey_jax_settings():
         plan = make_plan(algo, env, stored, arguments, encoder)
@@ -88,7 +90,7 @@ def train(
             if helps:
                 return Run(folder.path if folder else Path(), session.follow(), None, plan)
             folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
-            with folder.locked():
+            with session.closed_if_refused(), folder.locked():
                 folder.require_vacant()
                 return Run(folder.path, *session.run(folder, resuming=False), plan)
 

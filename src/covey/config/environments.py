@@ -80,6 +80,11 @@ class EnvSource:
         return isinstance(getattr(self.env, "env", None), PgxEnv) and self.spec.size > 1
 
     @property
+    def declares_one_side(self) -> bool:
+        """Whatever `--teams` or a saved policy has made of it."""
+        return not isinstance(self.env, CompiledEnv) or len(self.env.env.spec.sides) == 1
+
+    @property
     def has_hidden_information(self) -> bool:
         """Whether the game is known to hide cards or moves from its players."""
         if self.probe and self.probe.has_hidden_information:
@@ -127,6 +132,13 @@ def is_task_name(env: object) -> bool:
     return normalised_name(env) in TASKS or not (
         Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env))
     )
+
+
+def is_known_to_be_compiled(env: object) -> bool:
+    """Without building it. A factory may still turn out to give a compiled environment."""
+    if isinstance(env, str):
+        return is_task_name(env) or env.startswith(("jaxmarl:", "jumanji:", "pgx:"))
+    return isinstance(env, Env) or (isinstance(env, type) and issubclass(env, Env))
 
 
 def source_name(env: EnvLike) -> str:

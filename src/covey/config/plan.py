@@ -48,6 +48,7 @@ from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.spaces.rows import row_size
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
+from covey.registry import TASKS
 from covey.storage.files import FORMAT
 from covey.storage.folder import find_policy
 from covey.training.assignment import AssignedTeam, TeamAssignment
@@ -179,7 +180,7 @@ def _make_plan(
         explicit |= default_opponent(source, explicit)
     asked = RunSettings(**explicit)
     situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
-    situation["opponent_pool"] = asked.opponent_pool
+    situation |= {"opponent_pool": asked.opponent_pool, "is_built_in": source.name in TASKS}
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path)} if warm else {}
     situation["starts_from_clone"] = bool(warm and warm.is_clone)

@@ -1,22 +1,34 @@
 """A key that covers everything on which a run's traced program depends."""
 
 import dataclasses
+import functools
 import hashlib
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import jax
+import numpy as np
 
 from covey.config.plan import Plan
-from covey.core.origins import BUILT_IN, is_built_in
+from covey.core.origins import BUILT_IN
 from covey.core.user_code import names_code
 from covey.envs.compiled import CompiledEnv
 from covey.registry import TASKS
 
 _PACKAGE = Path(__file__).parents[1]
+_LIBRARY_FOLDERS = (str(_PACKAGE), sysconfig.get_path("stdlib"), str(Path(jax.__file__).parents[1]))
+_WRAPPERS: list[tuple[Any, str]] = [
+    (staticmethod | classmethod, "__func__"),
+    (property, "fget"),
+    (functools.cached_property | functools.partial, "func"),
+    (functools.partial, "args"),
+    (functools.partial, "keywords"),
+    (jax.custom_jvp | jax.custom_vjp, "fun"),
+]
 _LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
 _TRACED_PACKAGES = tuple(f"covey.{name}." for name in ("core", "nn", "rl", "algorithms", "envs", "training"))
 _NOT_IN_THE_PROGRAM = ("seed", "steps", "keep_at", "init", "tensorboard", "wandb")
@@ -42,32 +54,54 @@ def trace_key(plan: Plan) -> str | None:
     for path in sorted(_PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())
     # The code in memory counts too, since the files may have changed after they were imported, or it may be patched.
-    for name in sorted(name for name in sys.modules if name.startswith(_TRACED_PACKAGES)):
-        digest.update(" ".join(_described(sys.modules[name], name)).encode())
+    try:
+        for name in sorted(name for name in sys.modules if name.startswith(_TRACED_PACKAGES)):
+            digest.update(" ".join(_described(sys.modules[name], name)).encode())
+    except _Patched:
+        return None
     return digest.hexdigest()
+
+
+class _Patched(Exception):
+    """A user's code has been put into Covey. What it depends on cannot be known."""
 
 
 def _described(thing: Any, module: str) -> Iterator[str]:
     """A module's code and constants, as text. What it imports is given by name."""
-    if isinstance(thing, ModuleType | type) and getattr(thing, "__module__", thing.__name__) == module:
-        for name, value in vars(thing).items():
-            if not name.startswith("_abc") and (not name.startswith("__") or isinstance(value, FunctionType)):
-                yield name
-                yield from _described(value, module) if value is not thing else ()
-    elif isinstance(thing, FunctionType) and (thing.__module__ == module or not is_built_in(thing)):
-        yield from _described(thing.__code__, module)
-        captured = (*(thing.__defaults__ or ()), *(cell.cell_contents for cell in thing.__closure__ or ()))
-        yield from (repr(value) for value in captured if isinstance(value, int | float | str))
-        yield from _described(getattr(thing, "__wrapped__", None), module)
+    if isinstance(thing, int | float | str | None):
+        yield repr(thing)
     elif isinstance(thing, CodeType):
         yield from (thing.co_code.hex(), *thing.co_names)
-        yield from (text for constant in thing.co_consts for text in _described(constant, module))
-    elif isinstance(thing, staticmethod | classmethod | property):
-        yield from _described(thing.fget if isinstance(thing, property) else thing.__func__, module)
+        yield from _described(thing.co_consts, module)
     elif isinstance(thing, tuple | list | dict):
-        items = thing.items() if isinstance(thing, dict) else thing
-        yield from (text for item in items for text in _described(item, module))
-    elif isinstance(thing, int | float | str | None):
-        yield repr(thing)
+        for item in thing.items() if isinstance(thing, dict) else thing:
+            yield from _described(item, module)
+    elif isinstance(thing, np.ndarray):
+        yield from (str(thing.shape), thing.tobytes().hex())
+    elif _is_the_users(thing):
+        raise _Patched
+    elif isinstance(thing, ModuleType | type) and getattr(thing, "__module__", thing.__name__) == module:
+        for name, value in vars(thing).items():
+            if value is not thing and (isinstance(value, FunctionType) or not name.startswith(("__", "_abc"))):
+                yield name
+                yield from _described(value, module)
+    elif isinstance(thing, FunctionType) and thing.__module__ == module:
+        defaults = [value for value in thing.__defaults__ or () if isinstance(value, int | float | str)]
+        yield from _described((thing.__code__, defaults, getattr(thing, "__wrapped__", None)), module)
+    elif wrapped := [getattr(thing, name) for kind, name in _WRAPPERS if isinstance(thing, kind)]:
+        yield from _described(wrapped, module)
     else:
         yield str(getattr(thing, "__qualname__", type(thing).__qualname__))
+
+
+def _is_the_users(thing: Any) -> bool:
+    if isinstance(thing, FunctionType) and not thing.__code__.co_filename.startswith("<"):
+        return not thing.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
+    home = thing if isinstance(thing, FunctionType | type) else type(thing)
+    return home.__module__ in ("__main__", "unittest.mock") or _is_users_module(home.__module__)
+
+
+@functools.cache
+def _is_users_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return file is not None and not file.startswith(_LIBRARY_FOLDERS)

@@ -8,15 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.parallel import weighted_by_count
+from covey.core.parallel import pooled_mean
 
 Tree = TypeVar("Tree")
 
 
 def masked_mean(values: Float[Array, "..."], valid: Bool[Array, "..."]) -> Float[Array, ""]:
     """The mean of the valid entries, or 0 if there are none."""
-    count = valid.sum()
-    return weighted_by_count(jnp.where(valid, values, 0).sum() / jnp.maximum(count, 1), count)
+    return pooled_mean(jnp.where(valid, values, 0).sum(), valid.sum())
 
 
 def select(condition: Bool[Array, "..."], chosen: Tree, otherwise: Tree) -> Tree:

@@ -46,19 +46,20 @@ def own_key(key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS)) if is_data_parallel() else key
 
 
-def weighted_by_count(mean: Array, count: Array) -> Array:
-    """A device's mean of `count` entries. The average of the devices' gradients is that of the mean of all entries."""
-    return _weighted_by_count(mean, count.astype(jnp.float32)) if is_data_parallel() else mean
+def pooled_mean(total: Array, count: Array) -> Array:
+    """The mean over all devices, of which each has the `total` of `count` entries, or 0 if there are none."""
+    return _pooled_mean(total, count.astype(jnp.float32)) if is_data_parallel() else total / jnp.maximum(count, 1)
 
 
 @jax.custom_jvp
-def _weighted_by_count(mean: Array, count: Array) -> Array:
-    return mean
+def _pooled_mean(total: Array, count: Array) -> Array:
+    total, count = jax.lax.psum((total, count), DEVICE_AXIS)
+    return total / jnp.maximum(count, 1)
 
 
-@_weighted_by_count.defjvp
-def _weighted_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Only the gradient is weighted, so a mean that is merely logged makes no device wait for another."""
-    mean, count = primals
-    share = jnp.where(count > 0, count / jax.lax.pmean(count, DEVICE_AXIS), 0)
-    return mean, tangents[0] * share
+@_pooled_mean.defjvp
+def _pooled_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Each device differentiates only its own entries, so that the average of the gradients is the whole gradient."""
+    total, count = jax.lax.psum(primals, DEVICE_AXIS)
+    count = jnp.maximum(count, 1)
+    return total / count, tangents[0] * (jax.lax.axis_size(DEVICE_AXIS) / count)

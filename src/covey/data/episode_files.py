@@ -1,6 +1,6 @@
 """An episode as named arrays, which is how its file holds it. `docs/data.md` describes them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Episode, TimeStep
+from covey.core.steps import Action, Episode, Links, TimeStep
 from covey.envs.spaces.rows import Rows, blank_actions
 
 _ROUNDING = 1e-4  # by which an action may pass a bound, as a share of half of the range
@@ -29,8 +29,11 @@ def to_arrays(spec: EnvSpec, episode: Episode) -> dict[str, Any]:
     return arrays | {f"{agent}/action_mask": np.hstack(heads) for agent, heads in _mask_views(spec, steps)}
 
 
-def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]]) -> tuple[Rows, Action]:
-    """The steps, and an action for each, of which the last is blank. Raises `Misfit`."""
+def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], links: Collection[str] = ()) -> tuple[Rows, Action]:
+    """The steps, and an action for each, of which the last is blank. Raises `Misfit`.
+
+    The state is not read, and of the links only those that are named.
+    """
     _require_same_agents(spec, arrays)
     rows = Rows(spec, (len(np.atleast_1d(arrays[f"{spec.agents[0]}/acting"])),))
     steps, count = rows.step, len(rows.bytes)
@@ -39,7 +42,8 @@ def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]]) -> tuple[Rows
     actions = blank_actions(spec, (count,))
     taken: Any = Action(actions.discrete[:-1], actions.continuous[:-1])
     for name, view in (*_step_views(spec, steps), *_action_views(spec, taken)):
-        if name != "state" and not name.startswith("state_image"):  # which no method that learns from data reads
+        agent, _, key = name.rpartition("/")
+        if agent and (key in links or key not in Links._fields):
             view[...] = _checked(arrays, name, view)
     for agent, heads in _mask_views(spec, steps):
         if (name := f"{agent}/action_mask") in arrays:

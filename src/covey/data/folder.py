@@ -4,7 +4,7 @@ import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def data_digest(path: Path) -> str:
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:12]
 
 
-def read_episode(path: Path, spec: EnvSpec) -> tuple[Rows, Action]:
+def read_episode(path: Path, spec: EnvSpec, links: Collection[str]) -> tuple[Rows, Action]:
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
@@ -64,7 +64,7 @@ def read_episode(path: Path, spec: EnvSpec) -> tuple[Rows, Action]:
             f"{path} is damaged, or holds Python objects ({error}). Remove it, or write it again."
         ) from None
     try:
-        return from_arrays(spec, arrays)
+        return from_arrays(spec, arrays, links)
     except Misfit as misfit:
         raise InputError(
             f"{path} does not fit the environment: {misfit}. Use the environment and the options that it came from."

@@ -23,7 +23,8 @@ def probabilities_in(space: Space, team: Team, agent: str, preferences: Preferen
 
 
 def values_in(space: Space, values: NDArray[Any], legal: NDArray[np.bool_]) -> Any:
-    return _arranged(space, np.where(legal[: len(values), : values.shape[1]], values, -np.inf), {}, {})
+    heads, choices = np.minimum(values.shape, legal.shape)  # each is padded for its own set of agents
+    return _arranged(space, np.where(legal[:heads, :choices], values[:heads, :choices], -np.inf), {}, {})
 
 
 def _arranged(space: Space, by_head: NDArray[Any], by_dim: dict[str, Any], flags: dict[str, bool]) -> Any:

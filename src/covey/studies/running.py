@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.config.environments import overridden
+from covey.config.environments import is_known_to_be_compiled, overridden
 from covey.config.layers import read_config_file
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
@@ -115,7 +115,9 @@ def run_cells(
     trained = [folder for folder in by_folder if read_final_score(folder)]
     compare_settings([folder for folder in trained if RunFolder(folder).config_path.exists()])
     unscored = {folder: cell for folder, cell in by_folder.items() if not is_scored(folder, episodes)}
-    for first, *others in _packs(unscored, executor.pack_size(len(unscored))):
+    # The packs are formed from all cells, so that a study which is continued has the same ones.
+    packs = [[folder for folder in pack if folder in unscored] for pack in _packs(by_folder, executor)]
+    for first, *others in filter(None, packs):
         cell, other_seeds = by_folder[first], tuple((by_folder[folder].seed, folder) for folder in others)
         executor.submit(Job(first, cell.algo, cell.env, cell.config, encoder, episodes, other_seeds))
     done = len(cells) - len(unscored)
@@ -137,11 +139,12 @@ def run_cells(
     return Study(path, tuple(folder for folder in by_folder if folder not in failures), failures)
 
 
-def _packs(cells: Mapping[Path, Cell], size: int) -> list[list[Path]]:
-    """The folders in groups of at most `size`, each of one method on one task, in the order of their first cells."""
+def _packs(cells: Mapping[Path, Cell], executor: Executor) -> list[list[Path]]:
+    """The folders in groups, each of one method on one task, in the order of their first cells."""
     packs: list[list[Path]] = []
     filling: dict[Path, list[Path]] = {}
-    for folder in cells:
+    for folder, cell in cells.items():
+        size = executor.pack_size(len(cells)) if executor.settings.pack or is_known_to_be_compiled(cell.env) else 1
         if folder.parent not in filling or len(filling[folder.parent]) == size:
             filling[folder.parent] = []
             packs.append(filling[folder.parent])

@@ -41,6 +41,7 @@ def join_hosts(devices: int) -> None:
     if devices % int(count):
         raise InputError(f"--devices counts those of all {count} processes, so give a multiple of {count}.")
     try:
+        jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
         jax.config.update("jax_num_cpu_devices", devices // int(count))
         jax.distributed.initialize(
             num_processes=int(count), process_id=int(number), heartbeat_timeout_seconds=_SECONDS_WITHOUT_HEARTBEAT
@@ -95,6 +96,7 @@ class LeadingCollector(Collector):
     def close(self) -> None:
         if self._is_connected:
             self._together(lambda: None, _Order.STOP)
+            self._is_connected = False
 
     def _together(self, work: Callable[[], Any], order: _Order, *numbers: int) -> Any:
         try:

@@ -88,6 +88,12 @@ class ObservationCodec:
             if len(bad := np.flatnonzero(~np.isfinite(array))):
                 raise mismatch(self._what, path, "finite numbers", f"{array.flat[bad[0]]} at index {bad[0]}")
 
+    def require_in_range(self, vector: NDArray[np.float32]) -> None:
+        """`encode` only warns of a discrete value outside its range, which it leaves as zeros."""
+        for path, leaf, place in self._parts:
+            if "counts" in leaf and vector[place].sum() < len(leaf["counts"]):
+                raise mismatch(self._what, path, f"values out of {leaf['counts']}", "one outside that range")
+
     def _encode_sequence(self, value: Any, path: Path, leaf: Space, out: NDArray[np.float32]) -> None:
         try:
             items = sequence_items(value)

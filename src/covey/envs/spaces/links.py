@@ -91,3 +91,7 @@ def _entry(info: Any, name: str) -> Any:
     if not isinstance(info, Mapping):
         return None
     return info.get(_KEYS[name], info.get("neighbors") if name == "neighbours" else None)
+
+
+def has_links(info: Any) -> bool:
+    return isinstance(info, Mapping) and any(_entry(info, name) is not None for name in _KEYS)

@@ -151,6 +151,12 @@ class Slot:
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
 
+    def require_in_range(self) -> None:
+        try:
+            self.observation.require_in_range(self._vector)
+        except ContractError as violation:
+            raise ContractError(f"agent {self.name!r}, {violation}") from None
+
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])

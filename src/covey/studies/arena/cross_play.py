@@ -77,5 +77,5 @@ def rise_and_fall_together(games: Mapping[tuple[str, str], Evaluation]) -> bool:
         return False
     first, second = np.hstack(returns)
     if np.allclose(first, second):
-        return True
+        return bool(first.any())  # nothing but zeros may be nothing but draws
     return bool(first.std() and second.std() and np.corrcoef(first, second)[0, 1] >= _LEAST_CORRELATION)

@@ -16,8 +16,9 @@ from covey.config.environments import EnvLike
 from covey.config.teams import Player, as_policy, as_script, is_saved
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, first_few, log
-from covey.envs.spaces.naming import as_patterns
+from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.policies.trained import TrainedPolicy
+from covey.registry import TASKS
 from covey.storage.files import write_file
 from covey.storage.plots import draw_cross_play, draw_heat_map
 from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, team_return, two_seats
@@ -114,16 +115,19 @@ def arena(
     contest = Match({}, env, env_options or {}, settings | {"teams": as_patterns(seats)}, sample, host=host)
     matches = contest.round_robin(entrants)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
-    if cross_play is None:
-        is_one_side = len(source.spec.sides) == 1 or bool(settings.get("teams"))
-        cross_play = is_one_side and not source.is_zero_sum and rise_and_fall_together(result.games)
-    if cross_play:
+    games = dict(result.games)
+    if cross_play or (cross_play is None and source.declares_one_side and not source.is_zero_sum):
         # A player with itself is one policy, within which messages and mean actions still pass.
-        alone = {
-            (name, name): dataclasses.replace(contest, players=own).score(episodes, seed)
-            for name, own in entrants.items()
-        }
-        returns = {pair: team_return(played, seats) for pair, played in {**result.games, **alone}.items()}
+        for name, player in entrants.items():
+            games[name, name] = dataclasses.replace(contest, players=player).score(episodes, seed)
+        cross_play = cross_play or source.name in TASKS or rise_and_fall_together(games)
+    if not cross_play and len(source.spec.sides) == 1 and seats != default_sides(source.spec.agents):
+        raise InputError(
+            "A contest needs two sides, and here there is one. Choose two with --teams or, if the task is cooperative, "
+            "add --cross-play."
+        )
+    if cross_play:
+        returns = {pair: team_return(played, seats) for pair, played in games.items()}
         result = dataclasses.replace(result, cross_play=CrossPlay(result.names, seats, returns))
     elif episodes > 1 and any(len(set(next(iter(g.teams.values())).values)) == 1 for g in result.games.values()):
         log.warning("Some pairs scored the same in every game. If they only repeat one game, vary it with --sample.")
@@ -135,8 +139,11 @@ def arena(
 def _named(players: Any) -> dict[str, Player]:
     entries = list(players.items()) if isinstance(players, Mapping) else []
     if not isinstance(players, Mapping):
-        for player in [players] if isinstance(players, str | os.PathLike) else players:
-            entries += _runs_of_study(player) or [(str(player), player)]
+        listed = [players] if isinstance(players, str | os.PathLike) else list(players)
+        studies = [_runs_of_study(player) for player in listed]
+        for player, runs in zip(listed, studies, strict=True):
+            where = f"{player}: " if sum(map(bool, studies)) > 1 else ""
+            entries += [(where + name, run) for name, run in runs] or [(str(player), player)]
     if len(named := dict(entries)) < max(len(entries), 2):
         raise InputError("An arena needs two or more players, each named once. Add a run, a script or random.")
     return named

@@ -18,7 +18,7 @@ from covey.training.memory import sharing_memory
 
 
 def do_job(job: Job, memory: int | None, wait_for_memory: Callable[[int], None]) -> None:
-    """A seed that fails stops no other. The first such error is raised at the end."""
+    """A seed that fails stops no other. The errors are raised at the end."""
     folders = {seed: RunFolder(path) for seed, path in job.folders.items()}
     untrained = {seed: folder for seed, folder in folders.items() if not read_final_score(folder.path)}
     fresh = {seed: folder for seed, folder in untrained.items() if not folder.config_path.exists()}
@@ -26,13 +26,18 @@ def do_job(job: Job, memory: int | None, wait_for_memory: Callable[[int], None])
     with sharing_memory(memory, wait_for_memory):
         failures = _train(job, started, resuming=True) | _train(job, fresh, resuming=False)
     wait_for_memory(0)
-    for seed, folder in folders.items():
-        if seed not in failures:
+    for seed in folders.keys() - failures.keys():
+        try:
             with on_device(job.config.get("device", "auto")):
-                score = final_score(folder, job.episodes, job.env, job.config.get("env"), job.encoder)
-            write_final_score(folder.path, score)
-    for error in failures.values():
-        raise error
+                score = final_score(folders[seed], job.episodes, job.env, job.config.get("env"), job.encoder)
+        except (InputError, RunError) as error:
+            failures[seed] = error
+        else:
+            write_final_score(folders[seed].path, score)
+    if len(set(map(str, failures.values()))) > 1:
+        raise RunError(" ".join(f"Seed {seed}: {error}" for seed, error in sorted(failures.items())))
+    for failure in failures.values():
+        raise failure
 
 
 def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[int, Exception]:
@@ -68,5 +73,8 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
 
 
 def _differ_only_in_seed(folders: Mapping[int, RunFolder]) -> bool:
-    first, *others = (folder.read_config() | {"seed": 0} for folder in folders.values())
+    try:
+        first, *others = (folder.read_config() | {"seed": 0} for folder in folders.values())
+    except InputError:  # resuming that seed will report it
+        return False
     return all(config == first for config in others)
