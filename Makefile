@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: demo test test-ci test-all lint format docs reproduce bench lock
+.PHONY: demo test test-ci test-all lint format docs site reproduce bench lock
 
 demo: $(VENV)/.covey
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -35,6 +35,10 @@ docs: $(VENV)/.dev
 	$(BIN)/python tools/settings_tables.py
 	$(BIN)/python tools/api_reference.py
 	$(BIN)/python benchmarks/results_page.py
+
+# The manual as a site, in build/site. A broken link or anchor fails it.
+site: $(VENV)/.dev
+	$(BIN)/mkdocs build
 
 reproduce: $(VENV)/.dev
 	$(BIN)/python benchmarks/reproduce.py $(FAMILY)

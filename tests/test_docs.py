@@ -23,8 +23,9 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 
 def blocks(page):
     text = page.read_text()
-    if page.name == "studies.md":  # its runs are processes, which `_small_budgets` does not reach
-        text = re.sub(r"200k|200_000", "3000", text)
+    # A study's runs are processes, which `_small_budgets` does not reach.
+    text = re.sub(r"200k|200_000", "3000", text) if page.name == "studies.md" else text
+    text = re.sub(r"^(covey study --algos .*)", r"\1 --steps 3000 --seeds 2", text, flags=re.MULTILINE)
     return re.findall(r"^```(console|python|toml)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 

@@ -1,5 +1,7 @@
 """Each outside suite is stepped beside its own loop, with the same actions."""
 
+import random
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -175,11 +177,11 @@ def test_openspiel(name, options):
 
     for play_seed in range(5):
         seed, actions, played = episode(f"openspiel:{name}", options, seed=play_seed)
-        state, generator, turn = pyspiel.load_game(name, options).new_initial_state(), np.random.default_rng(seed), 0
+        state, generator, turn = pyspiel.load_game(name, options).new_initial_state(), random.Random(seed), 0
         while not state.is_terminal():
             if state.is_chance_node():
                 outcomes, chances = zip(*state.chance_outcomes(), strict=True)
-                state.apply_action(outcomes[generator.choice(len(outcomes), p=chances)])
+                state.apply_action(generator.choices(outcomes, chances)[0])
                 continue
             row, movers = played[turn], [0, 1] if state.is_simultaneous_node() else [state.current_player()]
             assert np.flatnonzero(row.acting).tolist() == movers

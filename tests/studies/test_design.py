@@ -53,7 +53,7 @@ def test_any_label_makes_a_safe_folder_of_its_own():
         ({"seeds": 0}, "at least 1"),
         ({"step": 5}, "Did you mean 'steps'"),
         ({"out": None}, "needs a folder"),
-        ({"gpus": 1}, "are for a cluster"),
+        ({"ship": ["data"]}, "is for a cluster"),
         ({"ray": "nonsense"}, "Cannot reach a Ray cluster"),
     ],
     ids=str,

@@ -26,7 +26,7 @@ class BC(OnPolicy):
     """Behaviour cloning: each agent learns to do what was done in the recorded episodes of --data."""
 
     name = "bc"
-    search_space = MappingProxyType({"lr": "3e-4..1e-2", "weight_decay": "1e-6..1e-3"})
+    search_space = MappingProxyType({"lr": "3e-4..1e-2", "weight_decay": "1e-6..1e-3", "activation": ["tanh", "relu"]})
     _learns_from_data = True
 
     num_envs: int = 30

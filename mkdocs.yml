@@ -1,0 +1,54 @@
+site_name: Covey
+site_dir: build/site
+use_directory_urls: false
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css:
+  - site.css
+hooks:
+  - tools/site_pages.py
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Start:
+      - Covey: index.md
+      - tutorial.md
+      - concepts.md
+  - Using Covey:
+      - usage.md
+      - environments.md
+      - suites.md
+      - tasks.md
+      - choosing.md
+      - self-play.md
+      - data.md
+      - deployment.md
+      - machines.md
+  - Results you can trust:
+      - studies.md
+      - reports.md
+      - judging.md
+      - results.md
+      - performance.md
+  - Algorithms:
+      - actor-critic.md
+      - value-factorisation.md
+      - maddpg.md
+      - communication.md
+      - messages.md
+      - mean-field.md
+  - Extending Covey:
+      - networks.md
+      - own-algorithm.md
+  - Reference:
+      - api.md
+      - runs.md
+      - architecture.md
+      - CONTRIBUTING.md
+not_in_nav: |
+  examples/*
+  LICENSE.md
