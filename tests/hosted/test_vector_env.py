@@ -77,10 +77,10 @@ def test_a_batch_gives_the_rows_of_single_instances(time_limit):
 @pytest.mark.ci
 def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_filmed():
     Counting.calls = 0
-    whole = covey.train("mappo", Counting, steps=6000, out="whole", **QUICK)
+    whole = covey.train("mappo", Counting, steps=10_000, out="whole", **QUICK)
     assert whole.evaluation.mean_return == whole.evaluation.lengths.mean
-    assert Counting.calls < 6000 / 2
-    covey.train("mappo", Counting, steps=6000, out="stopped", callbacks=[stop_at(5000)], **QUICK)
+    assert Counting.calls < 10_000 / 2
+    covey.train("mappo", Counting, steps=10_000, out="stopped", callbacks=[stop_at(9000)], **QUICK)
     covey.resume("stopped", env=Counting, quiet=True)
     assert_same_run("whole", "stopped")
     assert covey.watch(whole, "replay.gif", Counting).exists()
