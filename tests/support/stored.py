@@ -4,6 +4,7 @@
 """
 
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -192,6 +193,7 @@ def _remove_spare_files(folder):
 
 
 if __name__ == "__main__":
+    os.chdir(STORED)  # a run records the working folder if its environment was imported from there
     for name in [*RUNS, "study", "search"]:
         if not (folder := STORED / f"format-{FORMAT}" / name).exists():
             {"study": _store_study, "search": _store_search}.get(name, _store_run)(folder)

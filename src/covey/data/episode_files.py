@@ -58,6 +58,12 @@ def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], links: Collec
     return rows, actions
 
 
+def in_policy_units(spec: EnvSpec, vectors: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `spec.to_bounds`. A dimension that leaves no choice gives 0."""
+    centres, halves = spec.centres_and_halves
+    return np.asarray((vectors - centres) / np.where(halves > 0, halves, np.inf))
+
+
 def _step_views(spec: EnvSpec, steps: TimeStep) -> Iterator[tuple[str, Any]]:
     for role, seen in zip(spec.roles, steps.observations, strict=True):
         for member, agent in enumerate(role.agents):
@@ -121,7 +127,7 @@ def _read_actions(spec: EnvSpec, steps: Any, actions: Any) -> None:
     for time, place, head in np.argwhere(acted & ~is_legal):
         problem = f"choice {discrete[time, place, head]} at step {time} is outside its space, or its mask forbids it"
         raise Misfit(f"{spec.agents[place]}/discrete", problem)
-    (low, high), (centres, halves) = spec.bounds, spec.centres_and_halves
+    (low, high), (_, halves) = spec.bounds, spec.centres_and_halves
     is_outside = (continuous < low - _ROUNDING * halves) | (continuous > high + _ROUNDING * halves)
     for time, place, dim in np.argwhere(acted & is_outside):
         problem = (
@@ -129,4 +135,4 @@ def _read_actions(spec: EnvSpec, steps: Any, actions: Any) -> None:
         )
         raise Misfit(f"{spec.agents[place]}/continuous", problem)
     discrete *= acted
-    continuous[...] = acted * (continuous - centres) / np.where(halves > 0, halves, np.inf)
+    continuous[...] = acted * in_policy_units(spec, continuous)

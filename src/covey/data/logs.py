@@ -9,7 +9,7 @@ import numpy as np
 from covey.core.errors import InputError, first_few, unknown
 from covey.core.specs import LinkSpec
 from covey.core.steps import Episode
-from covey.data.episode_files import from_arrays, to_arrays
+from covey.data.episode_files import from_arrays, in_policy_units, to_arrays
 from covey.envs.adapters.game import EVERYBODY
 from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.links import has_links
@@ -44,9 +44,7 @@ def episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, A
     except (ContractError, InputError) as error:
         raise InputError(f"Episode {number}, step {time}: {str(error).rstrip('.')}.") from None
     rows.step.terminal[-1] = not present.any()
-    centres, halves = spec.centres_and_halves
-    unit = (actions.continuous - centres) / np.where(halves > 0, halves, np.inf)
-    episode = Episode(rows.step, actions._replace(continuous=unit))
+    episode = Episode(rows.step, actions._replace(continuous=in_policy_units(spec, actions.continuous)))
     try:
         from_arrays(spec, to_arrays(spec, episode))
     except InputError as error:

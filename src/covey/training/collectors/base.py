@@ -64,6 +64,11 @@ class RunCollector(Collector):
     """The collector of a single run, on one device or on several."""
 
     _iteration: Iteration
+    _traced_start: Any  # the program that gives the first state
+
+    def template(self) -> RunState:
+        template: RunState = self._traced_start.out_info
+        return template
 
     def place(self, state: RunState) -> RunState:
         return self._sharding.place(state) if self._sharding else state

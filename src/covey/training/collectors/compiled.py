@@ -24,10 +24,6 @@ class CompiledCollector(RunCollector):
         self._loop = CompiledLoop(env, iteration)
         self._traced_start = jit(self._loop.first_state).trace(self._root_key)
 
-    def template(self) -> RunState:
-        template: RunState = self._traced_start.out_info
-        return template
-
     def compile(self) -> int:
         run: Callable[..., Any] = self._loop.run
         state, limits = self.template(), (np.float32(1), np.int32(1), np.int32(1))

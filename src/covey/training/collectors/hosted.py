@@ -49,10 +49,6 @@ class HostedCollector(RunCollector):
         step = jax.eval_shape(lambda: blank_step(env.spec, (self._shape.envs,)))
         self._traced_start = jit(iteration.start).trace(self._root_key, step, None)
 
-    def template(self) -> RunState:
-        template: RunState = self._traced_start.out_info
-        return template
-
     def compile(self) -> int:
         state, total, envs = self.template(), np.float32(1), self._shape.envs
         acting = dataclasses.replace(self._iteration, devices=1)  # only learning is split over devices

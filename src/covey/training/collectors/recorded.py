@@ -44,10 +44,6 @@ class RecordedCollector(RunCollector):
         self._traced_start = jit(iteration.start).trace(self._root_key, step, None)
         self._episode = functools.lru_cache(2 * self._shape.envs)(self._load)
 
-    def template(self) -> RunState:
-        template: RunState = self._traced_start.out_info
-        return template
-
     def compile(self) -> int:
         learn: Callable[..., Any] = self._learn_from
         if self._sharding:
