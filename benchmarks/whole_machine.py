@@ -16,6 +16,7 @@ from pathlib import Path
 ROUNDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
 COVEY = [sys.executable, "-m", "covey"]
+WIDTHS = {"64 wide": ["--steps=1M", "--algo.hidden=64,64"], "128 wide": ["--steps=600k", "--algo.hidden=128,128"]}
 
 
 def compare(title: str, unit: str, baseline: Callable[[], float], others: dict[str, Callable[[], float]]) -> None:
@@ -37,7 +38,7 @@ def training_rate(cores: int, *flags: str) -> float:
 
 
 def cores() -> None:
-    for title, flags in (("64 wide", ["--steps=1M"]), ("128 wide", ["--steps=600k", "--algo.hidden=128,128"])):
+    for title, flags in WIDTHS.items():
         others = {
             "two cores": lambda flags=flags: training_rate(2, *flags),
             "two cores as devices": lambda flags=flags: training_rate(2, "--devices=2", *flags),

@@ -26,12 +26,31 @@ from install import PEERS, python_for
 HERE = Path(__file__).parent
 GOALS = {"smax": 0.9, "overcooked": 200.0, "spread": -15.0}  # the share of games won, or the return per agent
 STEPS_JUDGED = 20_000  # at least 50 episodes, so that luck does not end a race
-# JaxMARL's trainer for each task: the metric, its factor, the steps of an update, the script, and the choice of task.
-# On spread it logs sums over 3 agents and 26 steps, and by default it trains 10 seeds at once.
+
+
+class Baseline(NamedTuple):
+    """One of JaxMARL's trainers, and how to read what it logs."""
+
+    metric: str
+    factor: float
+    steps_an_update: int
+    script: str
+    overrides: str
+
+
+_RETURNS = "returned_episode_returns"
+# On spread, JaxMARL logs sums over 3 agents and 26 steps, and by default its PPO trains several seeds at once.
 JAXMARL = {
-    "smax": ("win_rate", 1, 16_384, "MAPPO/mappo_rnn_smax.py", "MAP_NAME=2s3z"),
-    "overcooked": ("returned_episode_returns", 1, 2048, "IPPO/ippo_ff_overcooked.py", "ENV_KWARGS.layout=cramped_room"),
-    "spread": ("returned_episode_returns", 25 / 78, 2048, "IPPO/ippo_ff_mpe.py", "NUM_SEEDS=1"),
+    "smax": Baseline("win_rate", 1, 16_384, "MAPPO/mappo_rnn_smax.py", "MAP_NAME=2s3z"),
+    "overcooked": Baseline(_RETURNS, 1, 2048, "IPPO/ippo_ff_overcooked.py", "ENV_KWARGS.layout=cramped_room"),
+    "spread": Baseline(_RETURNS, 25 / 78, 2048, "IPPO/ippo_ff_mpe.py", "NUM_SEEDS=1"),
+}
+# Its QMIX logs only if WANDB_MODE is not "disabled".
+_QMIX_OVERRIDES = "+alg=ql_rnn_mpe alg.TEST_DURING_TRAINING=False WANDB_MODE=offline"
+JAXMARL_AT_EQUAL_WORK = {
+    "ippo": JAXMARL["spread"],
+    "mappo": Baseline("returns", 25 / 78, 2048, "MAPPO/mappo_rnn_mpe.py", "NUM_SEEDS=1"),
+    "qmix": Baseline(_RETURNS, 25 / 78, 208, "QLearning/qmix_rnn.py", _QMIX_OVERRIDES),
 }
 
 
@@ -91,11 +110,12 @@ def racers_for(arguments: argparse.Namespace) -> dict[str, list[str]]:
     own = [sys.executable, str(HERE / "covey_racer.py"), task, "{seed}"]
     racers = {"covey": own}
     if arguments.equal_work:
-        racers = {f"covey {name} on {n}": [*own, name, n] for name in arguments.equal_work for n in arguments.devices}
+        racers = {f"covey on {count}": [*own, arguments.equal_work, count] for count in arguments.devices}
     if arguments.jaxmarl:
-        *logging, script, choice = JAXMARL[task]
-        script_path = arguments.jaxmarl.resolve() / "baselines" / script
-        words = [sys.executable, HERE / "wandb_progress.py", *logging, script_path, choice, "SEED={seed}"]
+        baseline = JAXMARL_AT_EQUAL_WORK[arguments.equal_work] if arguments.equal_work else JAXMARL[task]
+        logging = [HERE / "wandb_progress.py", baseline.metric, baseline.factor, baseline.steps_an_update]
+        script = arguments.jaxmarl.resolve() / "baselines" / baseline.script
+        words = [sys.executable, *logging, script, *baseline.overrides.split(), "SEED={seed}"]
         racers["jaxmarl"] = list(map(str, words))
     for peer in arguments.peers:
         racers[peer] = [str(python_for(peer)), str(HERE / f"{peer}_spread.py"), "{seed}", task]
@@ -112,15 +132,14 @@ def main() -> None:
     )
     parser.add_argument("--peers", nargs="+", default=[], choices=list(PEERS), help="each gets a virtual environment")
     parser.add_argument("--also", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"))
-    parser.add_argument(
-        "--equal-work", nargs="+", choices=list(EQUAL_WORK), help="run Covey at a peer's sizes, and all to the limit"
-    )
+    parser.add_argument("--equal-work", choices=EQUAL_WORK, help="run Covey at a peer's sizes, and all to the limit")
     parser.add_argument("--devices", nargs="+", default=["1"], help="Covey's, at equal work")
     arguments = parser.parse_args()
-    if arguments.task == "navigation" and (
-        not arguments.equal_work or arguments.jaxmarl or "xuance" in arguments.peers
-    ):
-        parser.error("navigation is only for --equal-work navigation, against benchmarl")
+    if arguments.task == "navigation" or arguments.equal_work == "navigation":
+        if arguments.task != arguments.equal_work or arguments.jaxmarl or "xuance" in arguments.peers:
+            parser.error("navigation is only for --equal-work navigation, against benchmarl")
+    elif arguments.equal_work and arguments.task != "spread":
+        parser.error(f"--equal-work {arguments.equal_work} has the sizes that JaxMARL ships for spread; race on spread")
     if arguments.peers and arguments.task in ("smax", "overcooked"):
         parser.error(f"those peers do not play {arguments.task}; race against --jaxmarl")
 
