@@ -47,8 +47,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Not yet measured again.** From the third section on, the methods that use PPO were measured with Adam and with other
   presets than today's, except for `mappo` on `spread`. Some of those tables also mix budgets. Most benchmarks have only
   one of their three seeds, and the second section lacks most of its runs.
-- **Seconds** are the median time to train, without compiling, on one core of a 2-core AMD EPYC virtual machine. The
-  speed of that machine varies by up to 2×.
+- **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
+  or an Intel Xeon. The speed of these machines varies by up to 2×.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
   the number of seeds.
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
@@ -70,7 +70,7 @@ for seed 0 on `5m_vs_6m`, `10x10-3p-3f`, the warehouse and `spread`.
 - For MaMuJoCo, the published figures use an older simulator and other observations, so none is given.
 
 On `5m_vs_6m`, wider or deeper networks, other learning rates, other rollout sizes and PQN did not close the gap to the
-target.
+target. On `10m_vs_11m` and `smacv2_5_units`, PQN missed the target too, in one run on each.
 """
 DEFAULTS = """A change to MAPPO's defaults is judged on five unlike tasks, which are in `benchmarks/results/suite.py`.
 The first row of the table has the defaults, and each other row undoes one of them. A cell has the mean score after 1M

@@ -1,6 +1,6 @@
 """What a second core, the caches and packed seeds gain, from whole processes run in turns. It needs Linux, and quiet.
 
-Give the names of the measurements that you want: cores, start, seeds. By default all are made.
+Give the names of the measurements that you want: hardware, cores, start, seeds. By default all are made.
 """
 
 import json
@@ -25,6 +25,20 @@ def compare(title: str, unit: str, baseline: Callable[[], float], others: dict[s
     for name in others:
         ratios = sorted(found[name] / base for base, found in rounds)
         print(f"  {name}: {statistics.median(ratios):.2f}× ({ratios[0]:.2f} to {ratios[-1]:.2f})", flush=True)
+
+
+def products_a_second(cores: int) -> float:
+    """The total over separate processes, one on each core, that do nothing but multiply matrices."""
+    code = "import numpy, timeit; a = numpy.ones((999, 999), 'f'); print(99 / timeit.timeit(lambda: a @ a, number=99))"
+    commands = [["taskset", "-c", str(core), sys.executable, "-c", code] for core in CORES[:cores]]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
+    return sum(float(process.communicate()[0]) for process in processes)
+
+
+def hardware() -> None:
+    """The two cores of a virtual machine can be two threads of one physical core, which limits every other gain."""
+    others = {"a process on each of two cores": lambda: products_a_second(2)}
+    compare("Matrix products on one core", "a second", lambda: products_a_second(1), others)
 
 
 def training_rate(cores: int, *flags: str) -> float:
@@ -83,6 +97,6 @@ def seeds() -> None:
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, CORES)
-    for measure in (cores, start, seeds):
+    for measure in (hardware, cores, start, seeds):
         if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             measure()

@@ -45,12 +45,12 @@ JAXMARL = {
     "overcooked": Baseline(_RETURNS, 1, 2048, "IPPO/ippo_ff_overcooked.py", "ENV_KWARGS.layout=cramped_room"),
     "spread": Baseline(_RETURNS, 25 / 78, 2048, "IPPO/ippo_ff_mpe.py", "NUM_SEEDS=1"),
 }
-# Its QMIX logs only if WANDB_MODE is not "disabled".
+# Its QMIX logs only if WANDB_MODE is not "disabled". It averages its return over 26 steps, on 25 of which it is 0.
 _QMIX_OVERRIDES = "+alg=ql_rnn_mpe alg.TEST_DURING_TRAINING=False WANDB_MODE=offline"
 JAXMARL_AT_EQUAL_WORK = {
     "ippo": JAXMARL["spread"],
     "mappo": Baseline("returns", 25 / 78, 2048, "MAPPO/mappo_rnn_mpe.py", "NUM_SEEDS=1"),
-    "qmix": Baseline(_RETURNS, 25 / 78, 208, "QLearning/qmix_rnn.py", _QMIX_OVERRIDES),
+    "qmix": Baseline(_RETURNS, 25 / 3, 208, "QLearning/qmix_rnn.py", _QMIX_OVERRIDES),
 }
 
 
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=900, help="seconds for each process")
     parser.add_argument(
-        "--jaxmarl", type=Path, help="a clone of JaxMARL, whose trainers also need hydra-core and distrax"
+        "--jaxmarl", type=Path, help="a clone of JaxMARL, whose trainers also need hydra-core, distrax and flashbax"
     )
     parser.add_argument("--peers", nargs="+", default=[], choices=list(PEERS), help="each gets a virtual environment")
     parser.add_argument("--also", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"))
