@@ -1,6 +1,5 @@
 """Ratios that need no peer's trainer, each from two sides measured in turns. Run it on a quiet machine."""
 
-import functools
 import statistics
 import sys
 import tempfile
@@ -62,8 +61,11 @@ def environments() -> None:
 
 def steps() -> None:
     wide = {"hidden": (128, 128)}  # by default, the shorter run would have narrower layers
-    long, short = (functools.partial(training_rate, count, algo_options=wide) for count in (2_000_000, 200_000))
-    compare("Ten times the steps, in steps/s", long, short)
+    compare(
+        "Ten times the steps, in steps/s",
+        lambda: training_rate(2_000_000, algo_options=wide),
+        lambda: training_rate(200_000, algo_options=wide),
+    )
     megabytes = []
     training_rate(2_000_000, callbacks=[lambda _: megabytes.append(psutil.Process().memory_info().rss / 1e6)])
     print(f"Memory after a tenth of a run and at its end: {megabytes[9]:.0f} and {megabytes[-1]:.0f} MB")

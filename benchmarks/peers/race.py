@@ -37,6 +37,11 @@ class Baseline(NamedTuple):
     script: str
     overrides: str
 
+    def command(self, clone: Path) -> list[str]:
+        logging = [HERE / "wandb_progress.py", self.metric, self.factor, self.steps_an_update]
+        script = clone.resolve() / "baselines" / self.script
+        return list(map(str, [sys.executable, *logging, script, *self.overrides.split(), "SEED={seed}"]))
+
 
 _RETURNS = "returned_episode_returns"
 # On spread, JaxMARL logs sums over 3 agents and 26 steps, and by default its PPO trains several seeds at once.
@@ -110,13 +115,12 @@ def racers_for(arguments: argparse.Namespace) -> dict[str, list[str]]:
     own = [sys.executable, str(HERE / "covey_racer.py"), task, "{seed}"]
     racers = {"covey": own}
     if arguments.equal_work:
-        racers = {f"covey on {count}": [*own, arguments.equal_work, count] for count in arguments.devices}
-    if arguments.jaxmarl:
-        baseline = JAXMARL_AT_EQUAL_WORK[arguments.equal_work] if arguments.equal_work else JAXMARL[task]
-        logging = [HERE / "wandb_progress.py", baseline.metric, baseline.factor, baseline.steps_an_update]
-        script = arguments.jaxmarl.resolve() / "baselines" / baseline.script
-        words = [sys.executable, *logging, script, *baseline.overrides.split(), "SEED={seed}"]
-        racers["jaxmarl"] = list(map(str, words))
+        racers = {f"covey {name} on {n}": [*own, name, n] for name in arguments.equal_work for n in arguments.devices}
+    if arguments.jaxmarl and arguments.equal_work:
+        for name in arguments.equal_work:
+            racers[f"jaxmarl {name}"] = JAXMARL_AT_EQUAL_WORK[name].command(arguments.jaxmarl)
+    elif arguments.jaxmarl:
+        racers["jaxmarl"] = JAXMARL[task].command(arguments.jaxmarl)
     for peer in arguments.peers:
         racers[peer] = [str(python_for(peer)), str(HERE / f"{peer}_spread.py"), "{seed}", task]
     return racers | {name: shlex.split(command) for name, command in arguments.also}
@@ -132,14 +136,16 @@ def main() -> None:
     )
     parser.add_argument("--peers", nargs="+", default=[], choices=list(PEERS), help="each gets a virtual environment")
     parser.add_argument("--also", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"))
-    parser.add_argument("--equal-work", choices=EQUAL_WORK, help="run Covey at a peer's sizes, and all to the limit")
+    parser.add_argument(
+        "--equal-work", nargs="+", choices=EQUAL_WORK, help="run Covey at a peer's sizes, and all to the limit"
+    )
     parser.add_argument("--devices", nargs="+", default=["1"], help="Covey's, at equal work")
     arguments = parser.parse_args()
-    if arguments.task == "navigation" or arguments.equal_work == "navigation":
-        if arguments.task != arguments.equal_work or arguments.jaxmarl or "xuance" in arguments.peers:
+    if arguments.task == "navigation" or "navigation" in (arguments.equal_work or []):
+        if arguments.equal_work != [arguments.task] or arguments.jaxmarl or "xuance" in arguments.peers:
             parser.error("navigation is only for --equal-work navigation, against benchmarl")
     elif arguments.equal_work and arguments.task != "spread":
-        parser.error(f"--equal-work {arguments.equal_work} has the sizes that JaxMARL ships for spread; race on spread")
+        parser.error("--equal-work uses the sizes that JaxMARL ships for spread; race on spread")
     if arguments.peers and arguments.task in ("smax", "overcooked"):
         parser.error(f"those peers do not play {arguments.task}; race against --jaxmarl")
 
