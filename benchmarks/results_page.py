@@ -28,7 +28,6 @@ FAMILIES = {
     "mean-field": "Mean field",
     "outside": "Outside environments",
 }
-BENCHMARK_SEEDS = 3
 MOST_COLUMNS = 4  # of plots in a figure
 INTRODUCTION = """# Results
 
@@ -45,8 +44,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **Not yet measured again.** From the third section on, the methods that use PPO were measured with Adam and with other
-  presets than today's, except for `mappo` on `spread`. Some of those tables also mix budgets. Most benchmarks have only
-  one of their three seeds, and the second section lacks most of its runs.
+  presets than today's, except for `mappo` on `spread`. Some of those tables also mix budgets. The second section lacks
+  most of its runs.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
@@ -70,7 +69,8 @@ for seed 0 on `5m_vs_6m`, `10x10-3p-3f`, the warehouse and `spread`.
 - For MaMuJoCo, the published figures use an older simulator and other observations, so none is given.
 
 On `5m_vs_6m`, wider or deeper networks, other learning rates, other rollout sizes and PQN did not close the gap to the
-target. On `10m_vs_11m` and `smacv2_5_units`, PQN missed the target too, in one run on each.
+target. On `smacv2_5_units`, PQN missed the target too, in one run. On `10m_vs_11m`, PQN is better than MAPPO on two
+seeds and much worse on the third. On `10x10-3p-3f`, one seed falls just short of the target.
 """
 DEFAULTS = """A change to MAPPO's defaults is judged on five unlike tasks, which are in `benchmarks/results/suite.py`.
 The first row of the table has the defaults, and each other row undoes one of them. A cell has the mean score after 1M
@@ -155,8 +155,7 @@ def verdict(task: str, runs: list[Row]) -> str:
         return ""
     scores = [run.score for run in runs]
     reached = min(scores) if TASKS[task].get("every_seed") else statistics.mean(scores)
-    seeds = "" if len(runs) >= BENCHMARK_SEEDS else f" with {len(runs)} of {BENCHMARK_SEEDS} seeds run"
-    return f"{target:g}, {'met' if reached >= target else 'missed'}{seeds}".replace("-", "−")
+    return f"{target:g}, {'met' if reached >= target else 'missed'}".replace("-", "−")
 
 
 def benchmarks_table() -> str:
