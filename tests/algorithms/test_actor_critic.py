@@ -82,12 +82,16 @@ def test_a_sacrifice_is_learned_only_for_the_teams_reward(share_rewards, expecte
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "steps", "better_than"),
-    [("speaker-listener", "1M", -16), ("reference", "2M", -14)],
+    ("algo", "task", "steps", "better_than"),
+    [
+        ("mappo", "speaker-listener", "1M", -10),
+        ("ippo", "speaker-listener", "2M", -10),
+        ("mappo", "reference", "2M", -12),
+    ],
 )
-def test_mappo_learns_to_communicate(task, steps, better_than):
-    # Deaf listeners can do no better than about -26 and -17.
-    run = covey.train("mappo", task, steps=steps, quiet=True)
+def test_ppo_learns_to_communicate(algo, task, steps, better_than):
+    # Listeners that ignore what they hear score about -15 and -17.
+    run = covey.train(algo, task, steps=steps, quiet=True)
     assert run.evaluation.mean_return > better_than
 
 
