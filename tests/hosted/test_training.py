@@ -73,7 +73,8 @@ def test_continuous_actions_find_an_optimum_low_in_each_range(case):
             return observations, {a: -np.sum(((x - best) / [1, 105, 1, 2, 2]) ** 2) for a, x in actions.items()}, *rest
 
     space = spaces.Box(np.float32([0, -100, 2, 0, -np.inf]), np.float32([1, 5, 2, np.inf, np.inf]))
-    run = train(case, lambda: Aim(action=space), steps=30_000, algo={"gamma": 0.5})
+    # Each of HAPPO's networks learns from one agent's steps, and from a reward that includes its partner's noise.
+    run = train(case, lambda: Aim(action=space), steps=60_000 if case.name == "happo" else 30_000, algo={"gamma": 0.5})
     assert np.abs((covey.load(run).act({"agent_0": 0})["agent_0"] - best) / [1, 105, 1, 2, 2]).max() < 0.1
 
 

@@ -27,7 +27,8 @@ def first_batch(algorithm, state, step, choices=None):
     hidden = getattr(memory, "agents", memory).hidden
     size = ActionInputs.of(algorithm).size(team)
     previous = jnp.zeros((team.size, size)) if size else None
-    batch = Batch(team, step, action, None, previous, None, hidden, index(state.critic_hidden, 0))
+    critic_hidden = jax.tree.map(jnp.zeros_like, index(state.critic_hidden, 0))
+    batch = Batch(team, step, action, None, previous, None, hidden, critic_hidden)
     return algorithm._normalised(state, index(batch, (None, None)))
 
 
