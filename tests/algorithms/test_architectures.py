@@ -1,6 +1,5 @@
 """Each kind of network, in each family: it learns what the MLP cannot, resumes exactly, and exports."""
 
-import runpy
 import shutil
 from pathlib import Path
 
@@ -8,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium import spaces
 from mpe2 import simple_spread_v4, simple_tag_v4
 from support.algorithms import CASES
 from support.compiled import Probes
+from support.entities import NEAREST, POINTING, Boxes, Nearest, Stacked
 from support.exporting import compare, exported, shake
 from support.runs import assert_same_run, covey_command, play, stop_at
 
@@ -21,9 +20,6 @@ from covey.config.plan import make_plan
 from covey.core import ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-NEAREST = f"{EXAMPLES / 'nearest.py'}:Nearest"
-Nearest = runpy.run_path(str(EXAMPLES / "nearest.py"))["Nearest"]
-POINTING = {"entities": ["targets:4"], "entity_actions": "targets"}
 CASE = {case.name: case for case in CASES}
 slow, ci = pytest.mark.slow, pytest.mark.ci
 
@@ -33,7 +29,7 @@ def train(name, env, steps, options, **settings):
 
 
 @slow
-@pytest.mark.parametrize("name", ["mappo", "iql", "maddpg", "dial"])
+@pytest.mark.parametrize("name", ["mappo", "iql", "maddpg", "masac", "dial"])
 def test_attention_points_at_the_nearest_of_more_targets_than_it_has_seen(name):
     run = train(name, NEAREST, 40_000, {"network": "attention"}, **POINTING)
     more = {"agents": 3, "fewest": 8, "most": 8}
@@ -162,31 +158,6 @@ def test_unlike_roles_play_with_other_numbers_of_each():
     more = {"num_good": 2, "num_adversaries": 4, "num_obstacles": 1}
     assert len(play(covey.load(run), simple_tag_v4.parallel_env(**more), seed=0)) == 6
     assert covey.evaluate(run, "mpe2.simple_tag_v4", env_options=more, episodes=2).episodes == 2
-
-
-class Boxes(Nearest):
-    """The targets as a padded Box with a mask, beside entries that are no entities."""
-
-    def observation_space(self, agent):
-        targets, flags = spaces.Box(-9, 9, (self.most, 2)), spaces.MultiBinary(self.most)
-        return spaces.Dict(
-            {"clock": spaces.Discrete(2), "seen": spaces.Dict({"targets": targets, "targets_mask": flags})}
-        )
-
-    def _observations(self):
-        def padded(rows):
-            targets = np.vstack([rows, np.full((self.most - len(rows), 2), 9.0)])
-            return {"targets": targets, "targets_mask": np.arange(self.most) < len(rows)}
-
-        return {agent: {"clock": 0, "seen": padded(rows)} for agent, rows in self.targets.items()}
-
-
-class Stacked(Nearest):
-    def observation_space(self, agent):
-        return spaces.Sequence(spaces.Dict({"offset": spaces.Box(-1, 1, (2,)), "kind": spaces.Discrete(3)}), stack=True)
-
-    def _observations(self):
-        return {agent: {"offset": rows, "kind": np.ones(len(rows), int)} for agent, rows in self.targets.items()}
 
 
 @pytest.mark.parametrize(

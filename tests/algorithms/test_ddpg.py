@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Bandit, Course
+from support.entities import NEAREST, POINTING
 from support.updates import assert_options_matter, updates
 
 import covey
@@ -131,6 +132,16 @@ def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(l
     np.testing.assert_allclose(*(jax.jit(jax.jacobian(f))(output.logits) for f in (heads, soft)), atol=1e-6)
 
 
+@slow
+def test_the_soft_sample_learns_a_choice_that_the_straight_through_estimator_misses():
+    def score(**options):
+        run = covey.train("maddpg", NEAREST, steps=100_000, algo_options=options, quiet=True, **POINTING)
+        return run.evaluation.mean_return
+
+    assert score() > 0.8
+    assert score(straight_through=True) < 0.65  # chance is about 0.3
+
+
 @pytest.mark.parametrize(
     ("players", "explained"),
     [
@@ -178,6 +189,7 @@ def test_every_option_changes_the_update():
         "actor_every": 2,
         "target_noise": 1.0,
         "tau": 0.5,
+        "straight_through": True,
     }
     changes |= {"logit_penalty": 1.0, "temperature": 0.2, "noise": 0.0, "epsilon": 1.0, "exploration_end": 0.0}
     changes |= {"exploration_over": 0.01, "target_every": 5, "normalise_rewards": False, "share_weights": False}

@@ -81,6 +81,9 @@ class DeterministicActorCritic(ReplayActorCritic):
     target_noise: float = setting(0.0, "The standard deviation of the noise on continuous target actions.", low=0)
     logit_penalty: float = setting(1e-3, "The weight of the actor's squared outputs, which keeps them small.", low=0)
     temperature: float = setting(1.0, "The temperature of the Gumbel-softmax for discrete actions.", above=0)
+    straight_through: bool = setting(
+        False, "In the actor's loss, give the critic a one-hot action, and not the Gumbel-softmax's soft vector."
+    )
     noise: float = setting(0.4, "The first standard deviation of continuous exploration; the bounds are ±1.", low=0)
     epsilon: float = setting(
         0.2, "The first chance of a random action after the warm-up, which is all random.", low=0, high=1
@@ -105,7 +108,8 @@ class DeterministicActorCritic(ReplayActorCritic):
 
     def _present_actions(self, output: ActorOutput, batch: Batch) -> Array:
         """μ(o) for every agent, as a critic reads actions, and with a gradient."""
-        return output.differentiable_features(self._noise(batch).gumbel[1], self.temperature)
+        gumbel = self._noise(batch).gumbel[1]
+        return output.differentiable_features(gumbel, self.temperature, straight_through=self.straight_through)
 
     def _exploration(self, progress: Progress) -> tuple[Array, Array]:
         """The standard deviation of the noise, and the chance of a random action."""
@@ -115,7 +119,9 @@ class DeterministicActorCritic(ReplayActorCritic):
     def _ineffective_settings(self, team: Team) -> dict[str, str]:
         ineffective = super()._ineffective_settings(team)
         ineffective |= {} if team.dims else dict.fromkeys(("noise", "target_noise"), "without continuous actions")
-        return ineffective | ({} if team.heads else {"temperature": "without discrete actions"})
+        if not team.heads:
+            ineffective |= dict.fromkeys(("temperature", "straight_through"), "without discrete actions")
+        return ineffective
 
     def _schedule_metrics(self, progress: Progress) -> Metrics:
         noise, epsilon = self._exploration(progress)

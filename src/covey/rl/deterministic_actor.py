@@ -38,11 +38,17 @@ class ActorOutput(eqx.Module):
     def action(self, gumbel: Array | float = 0.0, noise: Array | float = 0.0) -> Action:
         return Action(mask_illegal(self.logits + gumbel, self.legal).argmax(-1), self.continuous(noise))
 
-    def differentiable_features(self, gumbel: Array, temperature: float, noise: Array | float = 0.0) -> Array:
-        """A sample's `action_features`. Each head is one-hot, with the gradient of a Gumbel-softmax."""
+    def differentiable_features(
+        self, gumbel: Array, temperature: float, noise: Array | float = 0.0, *, straight_through: bool = True
+    ) -> Array:
+        """A sample's `action_features`, in which each head has the gradient of a Gumbel-softmax.
+
+        With `straight_through`, each head is one-hot. Otherwise it is the Gumbel-softmax's soft vector.
+        """
         scores = mask_illegal((self.logits + gumbel) / temperature, self.legal)
-        soft = jax.nn.softmax(scores)
-        heads = jax.nn.one_hot(scores.argmax(-1), self.team.choices) + (soft - jax.lax.stop_gradient(soft))
+        heads = jax.nn.softmax(scores)
+        if straight_through:
+            heads = jax.nn.one_hot(scores.argmax(-1), self.team.choices) + (heads - jax.lax.stop_gradient(heads))
         flat = heads.reshape(*heads.shape[:-2], self.team.heads * self.team.choices)
         return jnp.concatenate([flat, self.continuous(noise)], -1)
 

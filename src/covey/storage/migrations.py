@@ -40,6 +40,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
     },
     "MixerSettings": {"mixer": "monotonic"},
     "DDPG": {"recurrent": False, "previous_action": False, "sequence_length": 1, "reward_clip": 0.0},
+    "DeterministicActorCritic": {"straight_through": True},
     "ActorCritic": {"bootstrap_moments": True, "clip_final_values": False, "root_values": False, "entropy_power": 1.0},
     "PPO": {"kl_coef": 0.0, "magnet_coef": 0.0, "magnet_rate": 0.01},
     "SEAC": {"largest_ratio": 0.0},
