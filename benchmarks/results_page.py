@@ -43,9 +43,9 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
   The interquartile mean (IQM) and its interval are computed over seeds, [as in a report](reports.md).
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
-- **Not yet measured again.** From the third section on, the methods that use PPO were measured with Adam and with other
-  presets than today's, except for `mappo` on `spread`. Some of those tables also mix budgets. The second section lacks
-  most of its runs.
+- **Budgets** are equal within each table of methods.
+- **Still to be measured.** With discrete actions, `maddpg`, `iddpg` and `facmac` were measured with
+  `--algo.straight-through`, which is not the default. The second section has two of its three seeds.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
@@ -79,6 +79,11 @@ the settings on that task.
 
 The two `spread` tasks are scored in the real mpe2. The score is the share of the food in `foraging-14x14`, and the
 share of games won in `smacv2`.
+
+Muon, the wider network, the entropy weight and the discount each gain a point or more on `spread`. The wider network
+and the entropy weight also gain on `coord-ring`, although its seeds differ widely. Every row solves `foraging-14x14`,
+and the rows differ little on `smacv2`. Two defaults gain nothing on this suite. The previous action is an input for the
+sake of partly observed tasks, and `entropy_power` was chosen because a linear schedule stalled on lbforaging.
 """
 
 

@@ -119,6 +119,9 @@ def test_the_results_page_is_that_of_the_studies_and_their_rows(monkeypatch):
         for cell in make_cells(take_executor_settings(read_config_file(results["HERE"] / f"{family}.toml"))[1])
     }
     assert {row[:4] for row in results["read_rows"]()} <= cells
+    for family in results["FAMILIES"]:
+        for task, methods in results["grouped"](family).items():
+            assert len({results["budget_of"](runs) for runs in methods.values()}) == 1, (family, task)
     assert {method.split()[0] for _, _, method, _ in cells} == set(ALGORITHMS) - {"bc"}  # which needs data
 
 

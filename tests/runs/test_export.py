@@ -141,7 +141,7 @@ def test_the_command_describes_the_model_and_the_example_needs_no_jax(capfd):
 
 @slow
 def test_export_does_without_a_flax_that_cannot_be_imported():
-    run = shaken("mappo", Course)
+    run = shaken("mappo", Course, env_options={"continuous": True})
     script = "import sys; sys.modules['flax.nnx'] = None; import covey; covey.export(sys.argv[1], 'policy.onnx')"
     subprocess.run([sys.executable, "-c", script, str(run.path)], check=True)
-    assert compare(covey.load(run), OnnxPolicy("policy.onnx"), covey.to_pettingzoo(Course())) > 2
+    assert compare(covey.load(run), OnnxPolicy("policy.onnx"), covey.to_pettingzoo(Course(continuous=True))) > 2

@@ -249,11 +249,14 @@ class Encoder(eqx.Module):
 
 @pytest.mark.slow
 def test_a_users_encoder_is_trained_saved_and_handed_back():
-    run = train("run", steps=400, algo={"share_weights": False}, encoder=Encoder, callbacks=[stop_at(200)])
+    class Local(Encoder):
+        """No program can import it, so the run cannot find it by its name."""
+
+    run = train("run", steps=400, algo={"share_weights": False}, encoder=Local, callbacks=[stop_at(200)])
     before = weights(run)
     for needs_it in (covey.load, covey.resume):
         with pytest.raises(covey.InputError, match="encoder"):
             needs_it(run)
-    after = weights(covey.resume(run, encoder=Encoder, quiet=True))
+    after = weights(covey.resume(run, encoder=Local, quiet=True))
     assert [(after[name] != before[name]).any() for name in after if "mlp" in name] == [True] * 4
-    assert covey.load(run, encoder=Encoder).act({"agent_0": np.zeros(18)})["agent_0"] in range(5)
+    assert covey.load(run, encoder=Local).act({"agent_0": np.zeros(18)})["agent_0"] in range(5)
