@@ -170,6 +170,7 @@ def test_a_wandb_run_that_the_user_has_open_is_left_alone(monkeypatch, tmp_path,
 
     for name, value in {
         "MODE": "offline",
+        "CONSOLE": "off",  # or the user's run would record the summary that W&B prints for Covey's
         "ERROR_REPORTING": "false",
         "CONFIG_DIR": tmp_path,
         "DATA_DIR": tmp_path,
