@@ -80,9 +80,11 @@ the settings on that task.
 The two `spread` tasks are scored in the real mpe2. The score is the share of the food in `foraging-14x14`, and the
 share of games won in `smacv2`.
 
-Muon, the wider network, the entropy weight and the discount each gain a point or more on `spread`. The wider network
-and the entropy weight also gain on `coord-ring`, although its seeds differ widely. Every row solves `foraging-14x14`,
-and the rows differ little on `smacv2`. Two defaults gain nothing on this suite. The previous action is an input for the
+With discrete actions, Muon, the wider network, the entropy weight and the discount each gain over a point on `spread`.
+The wider network and the entropy weight also gain on `coord-ring`, although its seeds differ widely. Every row collects
+over 95% of the food in `foraging-14x14`, and the rows differ little on `smacv2`.
+
+Two defaults gain nothing on this suite. The previous action is an input for the
 sake of partly observed tasks, and `entropy_power` was chosen because a linear schedule stalled on lbforaging.
 """
 
