@@ -60,8 +60,9 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Covey needs Python 3.11 or later: set PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 
+# The demo installs as a user does, with no pins, since a new Python may have no build of a pinned version.
 $(VENV)/.covey: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
+	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
 $(VENV)/.outside: $(VENV)/.dev
