@@ -44,8 +44,7 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **Budgets** are equal within each table of methods.
-- **Still to be measured.** With discrete actions, `maddpg`, `iddpg` and `facmac` were measured with
-  `--algo.straight-through`, which is not the default. The second section has two of its three seeds.
+- **Still to be measured.** The second section has two of its three seeds.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give

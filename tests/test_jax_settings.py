@@ -61,5 +61,5 @@ def test_64_bit_mode_trains_the_same_run(algo, env):
         policy = covey.load("wide")
         assert covey.evaluate(policy, episodes=2).mean_return == covey.evaluate("wide", episodes=2).mean_return
         game = covey.to_pettingzoo(env) if ":" not in env else None
-        assert game is None or game.step(policy.act(game.reset(seed=0)[0]))
+        assert game is None or game.step(policy.act(*game.reset(seed=0)))
     assert Path("wide/curve.png").exists()
