@@ -13,7 +13,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: ${{ github.event_name == 'schedule' && 240 || 90 }}
     strategy:
       fail-fast: false
       matrix:
