@@ -44,7 +44,6 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **Budgets** are equal within each table of methods.
-- **Still to be measured.** The second section has two of its three seeds.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
@@ -80,11 +79,11 @@ The two `spread` tasks are scored in the real mpe2. The score is the share of th
 share of games won in `smacv2`.
 
 With discrete actions, Muon, the wider network, the entropy weight and the discount each gain over a point on `spread`.
-The wider network and the entropy weight also gain on `coord-ring`, although its seeds differ widely. Every row collects
-over 95% of the food in `foraging-14x14`, and the rows differ little on `smacv2`.
+The entropy weight also gains about 4 percentage points on `smacv2`, where the other rows differ little. Every row
+collects over 95% of the food in `foraging-14x14`. On `coord-ring`, the seeds differ too widely to rank the rows.
 
-Two defaults gain nothing on this suite. The previous action is an input for the
-sake of partly observed tasks, and `entropy_power` was chosen because a linear schedule stalled on lbforaging.
+Two defaults gain nothing on this suite. The previous action is an input for the sake of partly observed tasks, and
+`entropy_power` was chosen because a linear schedule stalled on lbforaging.
 """
 
 

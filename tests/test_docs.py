@@ -118,7 +118,7 @@ def test_the_results_page_is_that_of_the_studies_and_their_rows(monkeypatch):
         for family in results["FAMILIES"]
         for cell in make_cells(take_executor_settings(read_config_file(results["HERE"] / f"{family}.toml"))[1])
     }
-    assert {row[:4] for row in results["read_rows"]()} <= cells
+    assert {row[:4] for row in results["read_rows"]()} == {cell for cell in cells if cell[1] in results["TASKS"]}
     for family in results["FAMILIES"]:
         for task, methods in results["grouped"](family).items():
             assert len({results["budget_of"](runs) for runs in methods.values()}) == 1, (family, task)
