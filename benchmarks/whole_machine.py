@@ -1,6 +1,6 @@
 """What a second core, the caches and packed seeds gain, from whole processes run in turns. It needs Linux, and quiet.
 
-Give the names of the measurements that you want: hardware, cores, start, seeds. By default all are made.
+Give the names of the measurements that you want: hardware, cores, start, seeds, demo. By default all are made.
 """
 
 import json
@@ -12,6 +12,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+import covey
 
 ROUNDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
@@ -95,8 +97,21 @@ def seeds() -> None:
     compare(title, "s", lambda: study_seconds(1), {"in two packs of four": lambda: study_seconds(4)})
 
 
+def demo() -> None:
+    """The command that `make demo` runs, on a new seed in each round, and its policy's return in the real mpe2."""
+    for seed in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch, "run")
+            words = ["train", "mappo", "spread", f"--seed={seed}", f"--out={run}", "--quiet"]
+            began, env = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": scratch}
+            subprocess.run([*COVEY, *words], env=env, check=True, stdout=subprocess.DEVNULL)
+            seconds = time.perf_counter() - began
+            score = covey.evaluate(run, "mpe2.simple_spread_v4", episodes=500).mean_return
+        print(f"The demo on seed {seed}, from an empty cache: {seconds:.0f} s, and {score:.2f} in mpe2", flush=True)
+
+
 if __name__ == "__main__":
     os.sched_setaffinity(0, CORES)
-    for measure in (hardware, cores, start, seeds):
+    for measure in (hardware, cores, start, seeds, demo):
         if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             measure()
