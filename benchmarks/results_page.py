@@ -46,6 +46,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Budgets** are equal within each table of methods.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
+- **A seed** repeats its score only [on the same kind of machine](runs.md#resuming). On another processor, expect the
+  same range of scores, but not the same score for each seed.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
   the number of seeds.
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
@@ -193,7 +195,8 @@ def curves(family: str) -> Figure:
     tasks = {task: methods for task, methods in grouped(family).items() if TASKS[task].get("drawn", True)}
     rows = math.ceil(len(tasks) / MOST_COLUMNS)
     columns = math.ceil(len(tasks) / rows)
-    figure = Figure(figsize=(3.6 * columns, 3 * rows), layout="constrained")
+    legend_height = 0.15 * max(len(methods) for methods in tasks.values())
+    figure = Figure(figsize=(3.6 * columns, (2.8 + legend_height) * rows), layout="constrained")
     names = sorted({method for methods in tasks.values() for method in methods})
     for place, (task, methods) in enumerate(tasks.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
@@ -210,7 +213,7 @@ def curves(family: str) -> Figure:
         axes.set(title=title_of(task), xlabel="steps", ylabel=TASKS[task].get("metric", "return"))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize="x-small")
+        axes.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(-0.1, -0.22))
     return figure
 
 
@@ -232,7 +235,7 @@ def page() -> str:
 def write_page() -> None:
     (DOCS / "results.md").write_text(page(), "utf-8")
     for family in FAMILIES:
-        curves(family).savefig(DOCS / "images" / f"results-{family}.png", dpi=90)
+        curves(family).savefig(DOCS / "images" / f"results-{family}.png", dpi=90, bbox_inches="tight")
 
 
 if __name__ == "__main__":
