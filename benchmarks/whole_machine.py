@@ -84,12 +84,17 @@ def start() -> None:
     compare("Importing JAX and running one operation", "s", one_operation, {"the first step of training": first_step})
 
 
+def cold_seconds(words: list[str], scratch: str) -> float:
+    """The time of a whole `covey` command, with an empty folder as its working folder and its cache."""
+    began, env = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": scratch}
+    subprocess.run([*COVEY, *words], cwd=scratch, env=env, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
 def study_seconds(pack: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         words = ["study", "--algos=mappo", "--envs=spread", "--seeds=8", "--steps=300k", f"--pack={pack}", "--quiet"]
-        began, env = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": scratch}
-        subprocess.run([*COVEY, *words, "--out=study"], cwd=scratch, env=env, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - began
+        return cold_seconds([*words, "--out=study"], scratch)
 
 
 def seeds() -> None:
@@ -102,10 +107,7 @@ def demo() -> None:
     for seed in range(ROUNDS):
         with tempfile.TemporaryDirectory() as scratch:
             run = Path(scratch, "run")
-            words = ["train", "mappo", "spread", f"--seed={seed}", f"--out={run}", "--quiet"]
-            began, env = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": scratch}
-            subprocess.run([*COVEY, *words], env=env, check=True, stdout=subprocess.DEVNULL)
-            seconds = time.perf_counter() - began
+            seconds = cold_seconds(["train", "mappo", "spread", f"--seed={seed}", f"--out={run}", "--quiet"], scratch)
             score = covey.evaluate(run, "mpe2.simple_spread_v4", episodes=500).mean_return
         print(f"The demo on seed {seed}, from an empty cache: {seconds:.0f} s, and {score:.2f} in mpe2", flush=True)
 
