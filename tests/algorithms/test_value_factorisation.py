@@ -154,23 +154,17 @@ def test_the_default_replay_shrinks_to_the_budget_and_to_memory(monkeypatch):
     assert 10_000 < plan(Course).config()["algo"]["replay_steps"] < 10**7 / 4 / 133
 
 
-def test_opposed_sides_draw_a_warning():
-    team, algorithm = plan("tag").assignment.members[0]
-    assert "trains adversary and agent toward one reward" in algorithm.warnings(team, {})[0]
-
-
 @pytest.mark.parametrize(
-    ("pay", "expected"),
-    [(lambda own: -own, "opposed"), (lambda own: own**2 + 1, "mean of their rewards"), (lambda own: own, None)],
-    ids=["opposed", "unequal", "alike"],
+    ("pay", "unequal", "correlation"),
+    [(lambda own: -own - 1, 1, -1), (lambda own: own, 0, 1)],
+    ids=["opposed", "alike"],
 )
-def test_rewards_that_differ_or_are_opposed_are_pointed_out(pay, expected, caplog):
+def test_the_metrics_show_how_far_rewards_agree(pay, unequal, correlation):
     def change(env, outcome):
         outcome[1]["agent_1"] = pay(outcome[1]["agent_0"])
 
-    covey.train(covey.VDN(**SMALL), lambda: Scripted(change), steps=400, quiet=True)
-    assert (expected in caplog.text) if expected else not caplog.text
-    assert ("opposed" in caplog.text) == (expected == "opposed")
+    last = covey.train(covey.VDN(**SMALL), lambda: Scripted(change), steps=400, quiet=True).metrics[-1]
+    assert (last["unequal_rewards"], last["reward_correlation"]) == pytest.approx((unequal, correlation), abs=0.01)
 
 
 @slow

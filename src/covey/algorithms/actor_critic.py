@@ -1,7 +1,7 @@
 """What the on-policy actor-critic methods share: an actor, a critic, and generalised advantage estimates."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -30,7 +30,6 @@ from covey.rl.returns import (
     signed_square,
     team_transitions,
 )
-from covey.rl.rewards import opposed_sides_warnings
 from covey.rl.state import LearnerState
 
 _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
@@ -177,8 +176,8 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         values: Array = batch.statistics.returns.restore(batch.team, outputs)
         return signed_square(values) if self.root_values else values
 
-    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
-        return opposed_sides_warnings(self.name, team) if self.share_rewards else []
+    def is_cooperative(self) -> bool:
+        return self.share_rewards
 
     def _returns(
         self, batch: Batch, transitions: Transitions, values: Array, traces: float

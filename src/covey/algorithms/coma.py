@@ -29,6 +29,7 @@ class COMA(A2CDefaults, ActorCritic):
     name = "coma"
 
     share_weights: bool = True
+    share_rewards: bool = True
     rollout_steps: int = 96
     previous_action: bool = False
     gamma: float = 0.95

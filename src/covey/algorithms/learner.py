@@ -29,7 +29,7 @@ from covey.rl.memory import ActionInputs, Extras
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.rl.optimisers import OptimiserSettings, update_target
 from covey.rl.returns import Transitions, agent_transitions, team_transitions, values_after_waiting
-from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal, team_reward_warnings
+from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal
 from covey.rl.state import LearnerState
 
 _ALL = "all"  # the name of the optimiser of an objective that trains all the weights
@@ -124,8 +124,12 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         action_inputs = ActionInputs.of(self)
         return architecture.notes(self, team) + ([action_inputs.describe_mean(team)] if action_inputs.mean else [])
 
-    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
-        return [] if self.team_reward == "own" else team_reward_warnings(self.name, self.team_reward, team, metrics)
+    def is_cooperative(self) -> bool:
+        """Return whether the method trains all its agents toward one reward, or acts for them all with one policy.
+
+        Such a method cannot play opposed sides as one team, so Covey trains a team for each side.
+        """
+        return self.team_reward != "own"
 
     def _value_scale(self, state: LearnerState) -> Array | float:
         return 1.0 if state.reward_scale is None else state.reward_scale.value

@@ -1,7 +1,5 @@
 """The multi-agent transformer (Wen et al. 2022). Its actor is in `rl/transformer_actor.py`."""
 
-from collections.abc import Mapping
-
 from covey.algorithms.ppo import PPO, CentralCritic
 from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
@@ -27,13 +25,8 @@ class MAT(TransformerSettings, CentralCritic, PPO):
         )
         return [central, *super().notes(team, shape)]
 
-    def warnings(self, team: Team, metrics: Mapping[str, float]) -> list[str]:
-        if len(set(team.side_numbers)) < 2:
-            return []
-        return [
-            "mat controls opposed sides as one team, so agents see their opponents' observations and actions. Give "
-            "each side an algorithm of its own (a=mat,b=mat), or use --self-play."
-        ]
+    def is_cooperative(self) -> bool:
+        return True  # whatever the rewards, since each agent reads the observations and actions of the others
 
     def _communicates(self) -> bool:
         return True

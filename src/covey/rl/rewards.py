@@ -1,6 +1,5 @@
 """Running statistics of rewards: their scale, and whether team-mates' rewards agree."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import jax
@@ -10,14 +9,10 @@ from jaxtyping import Array, Float
 from covey.core.arrays import masked_mean, with_leading_axes
 from covey.core.parallel import max_over_devices
 from covey.core.steps import TimeStep
-from covey.core.team import Team
 from covey.rl.normalisers import Moments
 from covey.rl.returns import Transitions
 
 _LARGEST_SCALED_REWARD = 10.0
-_OPPOSED_CORRELATION = -0.5  # between one agent's reward and the others'
-_STEPS_BEFORE_WARNING = 200
-_ADVICE_FOR_OPPONENTS = "For opposed sides, give each an algorithm of its own (a=qmix,b=qmix), or use iql or mappo."
 
 
 class RewardScale(NamedTuple):
@@ -83,20 +78,3 @@ def share_unequal(steps: TimeStep) -> Float[Array, ""]:
     present, rewards = steps.alive[:-1], steps.reward[1:]
     differs = jnp.where(present, rewards, -jnp.inf).max(-1) > jnp.where(present, rewards, jnp.inf).min(-1)
     return masked_mean(differs.astype(jnp.float32), ~steps.last[:-1])
-
-
-def opposed_sides_warnings(algorithm: str, team: Team) -> list[str]:
-    sides = [side.name for side in team.env.sides if set(side.agents) & set(team.agents)]
-    if len(sides) < 2:
-        return []
-    return [f"{algorithm} trains {' and '.join(sides)} toward one reward. {_ADVICE_FOR_OPPONENTS}"]
-
-
-def team_reward_warnings(algorithm: str, joined_by: str, team: Team, metrics: Mapping[str, float]) -> list[str]:
-    """What is amiss in training these agents on one reward, which is the mean or the sum of theirs."""
-    if opposed := opposed_sides_warnings(algorithm, team):
-        return opposed
-    joined = f"{algorithm} trains them all on the {joined_by} of their rewards (--algo.team-reward)."
-    if metrics["reward_correlation"] < _OPPOSED_CORRELATION and metrics["steps"] >= _STEPS_BEFORE_WARNING:
-        return [f"The agents' rewards are opposed: what one gains, others lose. But {joined} {_ADVICE_FOR_OPPONENTS}"]
-    return [f"The agents are not always paid alike, and {joined}"] if metrics.get("unequal_rewards") else []
