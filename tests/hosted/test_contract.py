@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from support.hosted import Comings, GlobalRandom, Nim, Reusing, Scripted, Spaced, Toy, Tupled
-from support.rows import rows, source
+from support.rows import episode, rows, source
 
 import covey
 from covey.envs.spaces.naming import default_sides, sides_from_patterns
@@ -49,10 +49,9 @@ def test_terminations_and_time_limits(ends_by, time_limit, length, terminal):
     assert steps.observations[0].vector[length].any() != terminal  # the true final observation, to bootstrap from
 
 
-def test_an_endless_episode_is_cut_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr("covey.envs.instance.LONGEST_EPISODE", 7)
-    assert np.flatnonzero(rows(lambda: Toy(length=-1), 9).last).tolist() == [7]
-    assert "--time-limit" in caplog.text
+def test_a_long_episode_is_not_cut():
+    _, actions, played = episode(lambda: Toy(length=10_003))
+    assert (len(actions), played[-1].last) == (10_003, True)
 
 
 def test_an_episode_ends_when_all_are_flagged_even_if_they_stay_listed():

@@ -120,13 +120,12 @@ def test_a_game_that_ends_within_a_cycle_is_played_in_turns():
     assert np.flatnonzero(rows(Short, 5).last).tolist() == [3]
 
 
-def test_rewards_that_never_reach_last_are_read_with_a_note():
+def test_rewards_that_never_reach_last_are_read():
     class OnlyRewards(Turns):
         def pay(self, mover, earned):
             self.rewards = {name: earned * (name == mover) for name in NAMES}
 
     assert (rows(OnlyRewards, 30).reward == rows(Turns, 30).reward).all()
-    assert "last() never reported a reward" in source(OnlyRewards).probe.notes[0]
 
 
 def test_an_old_turn_based_game_with_dones_and_agent_selector(caplog):

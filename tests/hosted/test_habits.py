@@ -38,13 +38,11 @@ def test_an_agent_that_sits_out_waits():
     assert not source(habits.Resting).spec.observes_waiting
 
 
-def test_a_reward_after_an_agent_has_left_counts_only_with_keep_dead():
-    assert "--keep-dead" in source(habits.Bequest).probe.notes[0]
-    assert not source(habits.Bequest, keep_dead=True).probe.notes
-    dropped, kept = (rows(habits.Bequest, 50, keep_dead=keep) for keep in (False, True))
-    assert not dropped.reward[:, 0].any()
-    assert kept.reward.any()
-    assert (kept.reward[:, 0] == dropped.reward[:, 1]).all()
+def test_a_reward_after_an_agent_has_left_counts():
+    gone, kept = (rows(habits.Bequest, 50, keep_dead=keep) for keep in (False, True))
+    assert gone.reward[:, 0].any()
+    assert (gone.reward[:, 0] == gone.reward[:, 1]).all()
+    assert (kept.reward == gone.reward).all()
     assert kept.acting[:5, 0].tolist() == [True, False, False, False, False]
     assert not kept.terminated.any()
 

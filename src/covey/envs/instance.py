@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.specs import LONGEST_EPISODE
 from covey.envs.adapters.game import Game, Outcome
-from covey.envs.hosted import HostedEnv, seed_global_random, warn_of_cut
+from covey.envs.adapters.rewards import as_reward, team_reward
+from covey.envs.hosted import HostedEnv, seed_global_random
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
@@ -22,6 +22,7 @@ class Instance:
     def __init__(self, env: HostedEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
         self.game, self.seed, self.time = game, 0, 0
         self._env, self._row, self._shaping = env, row, shaping if env.shaping else None
+        self._time_limit = env.time_limit or math.inf
         self._named_slots = env.adapter.slots(row)
         self._slots: dict[Hashable, Slot] = {}
         self._state = None
@@ -84,7 +85,7 @@ class Instance:
         return (
             self._steady
             and outcome.agents == listed == outcome.movers
-            and self.time < (self._env.time_limit or LONGEST_EPISODE)
+            and self.time < self._time_limit
             and not outcome.has_flags
         )
 
@@ -94,18 +95,16 @@ class Instance:
         playing = set(outcome.agents)
         if outcome.has_flags:
             playing = {agent for agent in playing if not outcome.has_ended(agent)}
-        if self.time >= (self._env.time_limit or LONGEST_EPISODE):
-            if not self._env.time_limit:
-                warn_of_cut(LONGEST_EPISODE)
+        if self.time >= self._time_limit:
             if not playing and not truncated:  # the environment's own limit, reported as a termination
                 terminated, truncated = set(), terminated
             playing, truncated = set(), truncated | (playing & self._playing)
         alive, movers = playing | truncated, playing.intersection(outcome.movers)
 
-        for array in (row.reward, row.alive, row.acting, row.terminated):
+        for array in (row.alive, row.acting, row.terminated):
             array.fill(0)
         for agent in terminated:
-            row.reward[self._slot(agent).index], row.terminated[self._slot(agent).index] = _reward(outcome, agent), True
+            row.terminated[self._slot(agent).index] = True
         # One that is cut off is shown as if it were to act, so that its value can be bootstrapped.
         if self._env.spec.observes_waiting:
             acting = alive.intersection(outcome.movers) if self.game.turn_based else alive
@@ -117,7 +116,6 @@ class Instance:
             row.alive[slot.index], row.acting[slot.index] = True, agent in acting
             if agent not in shown:
                 slot.wait()
-                row.reward[slot.index] = _reward(outcome, agent)
         for agent in self._shown - alive:
             self._slots[agent].clear()
         self._playing, self._shown = playing, alive
@@ -130,10 +128,10 @@ class Instance:
     def _write_agents(
         self, alive: Collection[Hashable], movers: Collection[Hashable], newcomers: Collection[Hashable] = ()
     ) -> None:
-        outcome, rewards = self.outcome, self._row.reward
+        outcome = self.outcome
+        self._write_rewards()
         for agent in alive:
             slot, moves = self._slots[agent], movers is alive or agent in movers
-            rewards[slot.index] = _reward(outcome, agent)
             if (observation := outcome.observations.get(agent)) is not None:
                 slot.write(observation, outcome.infos.get(agent), moves)
             elif agent in newcomers and agent in outcome.observations:  # nothing has happened yet for it to see
@@ -144,6 +142,18 @@ class Instance:
             self._write_state(self._state, over=not self._playing)
         if self._env.info:
             self._write_metrics()
+
+    def _write_rewards(self) -> None:
+        """Every reward counts, also that of an agent which has left the episode or has yet to join it."""
+        rewards, out, has_other_keys = self.outcome.rewards, self._row.reward, False
+        out.fill(0)
+        for agent, reward in rewards.items():
+            if (slot := self._slots.get(agent)) is None:
+                has_other_keys = True
+            elif reward is not None or agent in self._playing:
+                out[slot.index] = as_reward(agent, reward)
+        if has_other_keys and self.game.innermost.knows_all_agents:
+            out += team_reward(rewards, self._slots)
 
     def _endings(self) -> tuple[set[Hashable], set[Hashable]]:
         """Who was terminated, and who truncated. Termination wins, and covers an agent that left without a word."""
@@ -212,11 +222,3 @@ def _shaping_reward(outcome: Outcome, key: str, agent: Hashable, everybody: list
         if math.isfinite(reward := float(np.asarray(value).item())):
             return reward
     raise mismatch("info", (key,), "a finite number, or one for each agent", f"{value!r:.60}")
-
-
-def _reward(outcome: Outcome, agent: Hashable) -> float:
-    reward = outcome.rewards.get(agent, 0.0)
-    try:
-        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise mismatch(f"agent {agent!r}, reward", (), "one number", f"{reward!r:.60}") from None

@@ -105,7 +105,6 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
         most = _STEPS if has_episodes or record.paid.any() or env.spec.size == 1 else _STEPS_WITHOUT_REWARD
         if (has_episodes and not record.rewards_cancel) or steps >= most or watcher.is_out_of_time():
             break
-    trial.finish()
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
     adapter = env.adapter.with_spec(
@@ -150,8 +149,6 @@ def _notes_on_traits(game: Game) -> list[str]:
         notes.append("Some steps have no observation for an agent that is still there. It then waits, with no action.")
     if traits.respawns:
         notes.append("An agent plays on after its termination flag, so a flag counts only once the agent has left.")
-    if not traits.accumulates_rewards:
-        notes.append("last() never reported a reward, but `rewards` had some, so those are used.")
     return notes
 
 

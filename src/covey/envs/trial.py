@@ -29,21 +29,14 @@ class Trial(GameWrapper):
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         return self._watched(lambda: self.game.step(actions))
 
-    def finish(self) -> None:
-        """That `last()` never has a reward shows only at the end."""
-        self._raise_new_traits(self.found)
-
     def _watched(self, play: Callable[[], Outcome]) -> Outcome:
         try:
             outcome = play()
             self._compare_first_observations(outcome)
         finally:
-            self._raise_new_traits({k: v for k, v in self.found.items() if k != "accumulates_rewards"})
+            if new := {name: value for name, value in self.found.items() if getattr(self.traits, name) != value}:
+                raise TraitsFound(new)
         return outcome
-
-    def _raise_new_traits(self, found: Mapping[str, Any]) -> None:
-        if new := {name: value for name, value in found.items() if getattr(self.traits, name) != value}:
-            raise TraitsFound(new)
 
     def _compare_first_observations(self, outcome: Outcome) -> None:
         """If an agent's first observation does not follow its space, the space of that value takes its place.

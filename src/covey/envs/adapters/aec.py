@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import warn_once
 from covey.envs.adapters.dicts import spaces_by_agent
-from covey.envs.adapters.game import ByAgent, Game, Outcome, Traits
+from covey.envs.adapters.game import Game, Outcome, Traits
+from covey.envs.adapters.rewards import TurnRewards
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.mapping import find_mask
 
@@ -22,16 +22,9 @@ def aec_game(env: Any, traits: Traits) -> Game:
 
 
 class TurnGame(Game):
-    """One step is one turn. The steps that only remove a finished agent are taken unseen.
+    """One step is one turn. The steps that only remove a finished agent are taken unseen."""
 
-    Between two of its turns, a player is paid exactly what `last()` then reports. But it is paid as that sum grows, so
-    that a reward follows the move that earned it at once.
-    """
-
-    def __init__(self, env: Any, traits: Traits) -> None:
-        super().__init__(env, traits)
-        self._paid: dict[Hashable, Any] = {}  # to each player since its last turn
-        self._has_accumulated = False
+    _rewards: TurnRewards
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -49,13 +42,12 @@ class TurnGame(Game):
 
     def reset(self, seed: int) -> Outcome:
         self.reset_env(seed)
-        self._paid = {}
-        return self._until_next_turn({})
+        self._rewards = TurnRewards(self.env)
+        return self._until_next_turn()._replace(rewards=self._rewards.take())
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        rewards: dict[Hashable, Any] = {}
-        self._move(actions[self.env.agent_selection], rewards)
-        return self._until_next_turn(rewards)
+        self._move(actions[self.env.agent_selection])
+        return self._until_next_turn()._replace(rewards=self._rewards.take())
 
     def possible_agents(self) -> list[Hashable]:
         return [agent for agent in getattr(self.env, "possible_agents", None) or self.env.agents if agent != _NATURE]
@@ -63,13 +55,13 @@ class TurnGame(Game):
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         return spaces_by_agent(self.env, agent)
 
-    def _until_next_turn(self, rewards: dict[Hashable, Any]) -> Outcome:
+    def _until_next_turn(self) -> Outcome:
         env = self.env
         observations: dict[Hashable, Any] = {}
         terminations: dict[Hashable, Any] = {}
         truncations: dict[Hashable, Any] = {}
         infos: dict[Hashable, Any] = {}
-        outcome = Outcome(observations, rewards, terminations, truncations, infos, [], [])
+        outcome = Outcome(observations, {}, terminations, truncations, infos, [], [])
         for _ in range(10 * len(env.agents) + 1000):
             terminations |= env.terminations if hasattr(env, "terminations") else env.dones
             truncations |= getattr(env, "truncations", {})
@@ -82,14 +74,14 @@ class TurnGame(Game):
                 others = [agent for agent in players if not terminations.get(agent)]
                 observations |= {agent: copy.deepcopy(env.observe(agent)) for agent in others}
             if not playing:
-                self._take_last_turns(observations, rewards)
+                self._take_last_turns(observations)
                 return outcome._replace(movers=[mover])
             if mover in playing:
-                self._look(observations, rewards)
+                self._look(observations)
                 return self._with_players(outcome, players, playing)._replace(movers=[mover])
             if mover != _NATURE:
-                self._look_at_finished(observations, rewards)
-            self._move(None, rewards)
+                self._look_at_finished(observations)
+            self._move(None)
         raise ContractError(f"agent_selection: expected a live agent, got {env.agent_selection!r} again and again")
 
     def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
@@ -99,38 +91,12 @@ class TurnGame(Game):
         told = [{a: flag for a, flag in flags.items() if a not in players} for flags in outcome[2:4]]
         return outcome._replace(terminations=told[0], truncations=told[1], agents=players)
 
-    def _move(self, action: Any, rewards: dict[Hashable, Any]) -> None:
-        env, mover = self.env, self.env.agent_selection
-        env.step(action)
-        self._paid[mover] = 0
-        pending = getattr(env, "_cumulative_rewards", None)
-        if self.traits.accumulates_rewards and (pending is not None or self.traits.last_works):
-            for agent, total in (pending or {}).items():
-                self._pay(agent, total, rewards)
-        elif action is not None or mover == _NATURE:
-            for agent, reward in env.rewards.items():
-                rewards[agent] = rewards.get(agent, 0) + reward
-        if self.traits.accumulates_rewards and pending is not None and not self._has_accumulated:
-            self._note_unaccumulated(pending)
+    def _move(self, action: Any) -> None:
+        mover = self.env.agent_selection
+        self.env.step(action)
+        self._rewards.note_step(mover, is_move=action is not None or mover == _NATURE)
 
-    def _note_unaccumulated(self, pending: ByAgent) -> None:
-        """Some environments fill `rewards` alone, since their authors' loops read that, and never `last()`."""
-        self._has_accumulated = any(map(np.any, pending.values()))
-        if self._has_accumulated:
-            self.found.pop("accumulates_rewards", None)
-        elif any(map(np.any, getattr(self.env, "rewards", {}).values())):
-            self.found["accumulates_rewards"] = False
-            if not self.is_on_trial:
-                warn_once(
-                    "The environment's `rewards` has a reward that last() does not report, so it is not counted. Call "
-                    "self._accumulate_rewards() at the end of step()."
-                )
-
-    def _pay(self, agent: Hashable, total: Any, rewards: dict[Hashable, Any]) -> None:
-        rewards[agent] = rewards.get(agent, 0) + total - self._paid.get(agent, 0)
-        self._paid[agent] = copy.copy(total)
-
-    def _look(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+    def _look(self, observations: dict[Hashable, Any]) -> None:
         """Take what `last()` has for the agent whose turn it is."""
         env, agent = self.env, self.env.agent_selection
         if not self.traits.last_works:
@@ -141,23 +107,22 @@ class TurnGame(Game):
             except (AttributeError, NotImplementedError):
                 self.found["last_works"] = False  # as with an old environment on a new base class
                 raise
-            if self.traits.accumulates_rewards:
-                self._pay(agent, reward, rewards)
+            self._rewards.note_last(agent, reward)
         observations.setdefault(agent, observation)
 
-    def _look_at_finished(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+    def _look_at_finished(self, observations: dict[Hashable, Any]) -> None:
         """Nothing promises that a finished agent can be observed."""
         agent = self.env.agent_selection
         with contextlib.suppress(Exception):
-            self._look(observations, rewards)
+            self._look(observations)
             observations[agent] = copy.deepcopy(observations[agent])
 
-    def _take_last_turns(self, observations: dict[Hashable, Any], rewards: dict[Hashable, Any]) -> None:
+    def _take_last_turns(self, observations: dict[Hashable, Any]) -> None:
         """Each finished agent has a last turn. Many environments cannot take it, as their authors' loops just stop."""
         env = self.env
         with contextlib.suppress(Exception):
             while (agent := env.agent_selection) in env.agents:
-                self._look_at_finished(observations, rewards)
+                self._look_at_finished(observations)
                 if self.observes_waiting:
                     break
                 env.step(None)

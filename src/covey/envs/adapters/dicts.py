@@ -71,7 +71,7 @@ class DictGame(Game):
         observations, rewards, *flags, infos = result
         _require_dict("step", "observations", observations)
         if type(rewards) is not dict:
-            rewards = _by_agent("rewards", rewards, self._live)
+            rewards = _by_agent("rewards", rewards, self._possible)
         self._is_rllib = self._is_rllib or (type(flags[0]) is dict and EVERYBODY in flags[0])
         self._is_old = len(flags) == 1
         flags = [each if type(each) is dict else _by_agent("flags", each, [EVERYBODY]) for each in flags]

@@ -51,7 +51,6 @@ class Traits:
     takes_turns: bool = False  # though its interface, or its metadata, is that of simultaneous moves
     respawns: bool = False  # an agent plays on after its termination flag
     last_works: bool = True  # AEC's last()
-    accumulates_rewards: bool = True  # for AEC's last()
     joint_action: Literal["list", "array", "tensor"] = "list"  # what a PyMARL environment's step() takes
     observe_waiting: bool = False  # this one is the user's choice
 
@@ -76,6 +75,11 @@ class Game(ABC):
     def observes_waiting(self) -> bool:
         """Whether an agent that is present but not to act still gets an observation."""
         return True
+
+    @property
+    def knows_all_agents(self) -> bool:
+        """An environment that lists no `possible_agents` may show further agents for as long as it is on trial."""
+        return not self.is_on_trial or bool(getattr(self.env, "possible_agents", None))
 
     @property
     def innermost(self) -> "Game":

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.errors import USER_CODE_ERRORS
-from covey.core.specs import LONGEST_EPISODE
 from covey.core.steps import Observation
-from covey.envs.hosted import HostedEnv, build, close_env, seed_global_random, user_failure, warn_of_cut
+from covey.envs.hosted import HostedEnv, build, close_env, seed_global_random, user_failure
 from covey.envs.spaces.arrays import decode_arrays, encode_arrays
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import MASK_KEY
@@ -63,9 +62,7 @@ class VectorPool(Pool):
         }
         observations, rewards, terminated, truncated, infos = self._simulator.step(actions)
         self._times += 1
-        cut = self._times >= (self._env.time_limit or LONGEST_EPISODE)
-        if not self._env.time_limit and (cut & ~step.last).any():
-            warn_of_cut(LONGEST_EPISODE)
+        cut = self._times >= (self._env.time_limit or np.inf)
         step.first[:], step.terminal[:] = False, np.asarray(terminated, bool) & ~cut
         step.last[:] = step.terminal | np.asarray(truncated, bool) | cut
         step.terminated[:] = step.terminal[:, None]
