@@ -1,13 +1,14 @@
 """Environments that run in Python: how one is described, built and closed."""
 
 import contextlib
+import contextvars
 import random
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,21 @@ from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space
 from covey.envs.spaces.mapping import Adapter
 
+
+class InstanceIndex(NamedTuple):
+    """Which of a run's instances this is, in RLlib's terms. An environment may choose its data or its port by it.
+
+    Each instance of a pool counts as a worker, from 1, so that results do not depend on the number of processes.
+    `vector_index` is 0 in training, 1 in evaluation and 2 for rendering. The probe's instance is worker 0.
+    """
+
+    worker_index: int = 0
+    vector_index: int = 0
+    num_workers: int = 1
+
+
+PROBE_INDEX = InstanceIndex()
+_being_built = contextvars.ContextVar("the instance that is being built", default=PROBE_INDEX)
 _in_use: weakref.WeakSet[Game] = weakref.WeakSet()
 
 
@@ -55,11 +71,20 @@ class HostedEnv:
         return game
 
 
-def build(factory: Callable[[], Any]) -> Any:
+def build(factory: Callable[[], Any], index: InstanceIndex = PROBE_INDEX) -> Any:
     """Call a factory. What it draws from the global generators is the same every time, and they are left as found."""
-    with keeping_global_random():
-        seed_global_random(0)
-        return factory()
+    token = _being_built.set(index)
+    try:
+        with keeping_global_random():
+            seed_global_random(0)
+            return factory()
+    finally:
+        _being_built.reset(token)
+
+
+def instance_index() -> InstanceIndex:
+    """The index of the instance that `build` is building."""
+    return _being_built.get()
 
 
 def close_game(game: Game) -> None:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from covey.core.errors import InputError, RunError
 
-FORMAT = 2
+FORMAT = 3
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 PARTIAL_PREFIX = ".covey-partial-"  # of the folder in which a file is written before it takes its place

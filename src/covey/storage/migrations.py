@@ -59,7 +59,10 @@ class Migration(NamedTuple):
     arrays: Callable[[Arrays, Any, str], Arrays]  # takes the arrays, the tree that they are to fill, and its prefix
 
 
-MIGRATIONS = {1: Migration(format_1.migrate_config, format_1.migrate_policy, format_1.migrate_arrays)}
+MIGRATIONS = {
+    1: Migration(format_1.migrate_config, format_1.migrate_policy, format_1.migrate_arrays),
+    2: Migration(dict, dict, lambda arrays, template, prefix: arrays),  # format 3 only adds records
+}
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
