@@ -1,14 +1,15 @@
-"""The runs, the study and the search in tests/stored, with the values that they gave when they were continued.
+"""The runs, studies, searches and recordings in tests/stored, and the values that they gave when they were continued.
 
-`python -m support.stored`, run in tests/, adds those that the present format lacks, and changes none that is there.
+At a release, `python -m support.stored`, run in tests/, adds those that its format lacks, and changes no others.
 """
 
+import contextlib
 import json
-import os
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import safetensors.numpy
@@ -19,6 +20,7 @@ from covey.storage.files import FORMAT
 from support import hosted, own
 
 STORED = Path(__file__).parents[1] / "stored"
+RELEASED_FORMATS = (1, 2)
 BUDGET = 400
 _TINY = {"hidden": (8,), "num_envs": 2, "rollout_steps": 20, "lr": 0.02}
 _REPLAY = _TINY | {"replay_steps": 60, "warmup_steps": 20, "batch_steps": 8, "update_every": 10}
@@ -89,9 +91,24 @@ RUNS = {
     "tarmac-and-facmac": Recipe(
         {"adversary": "facmac", "agent": "tarmac"}, "adversary", _SLOW | {"hyper_width": 4, "mixer_width": 4}
     ),
+    # In format 2, those above were written before the release, and lack its last settings and records.
+    "muon": Recipe(
+        "mappo", "spread", _TINY | {"hidden": (8, 8), "optimiser": "muon", "lr": 1e-3}, settings={"keep_at": [100]}
+    ),
+    "hosted-qmix": Recipe("qmix", "mpe2.simple_spread_v4", _SLOW | {"hyper_width": 4, "mixer_width": 4}),
+    "one-team-of-opponents": Recipe("vdn", "tag", _SLOW),
+    "soccer": Recipe("ippo", "openspiel:markov_soccer", _TINY | {"lr": 1e-3}, {"horizon": 10}, {"self_play": True}),
+    "clone": Recipe("bc", "spread", _TINY | {"lr": 1e-3}, {"max_cycles": 5}, {"data": "recording"}),
 }
+RECORDINGS = ("recording", "logs")  # by `record` and by `write_episodes`, both of the clone's environment
 _MANY = {"algo_options": _TINY, "episodes": 20, **_SHORT}
 STUDY = {"algos": ["ippo"], "envs": ["support.hosted:Toy"], "seeds": 2, **_MANY}
+STUDIES = {
+    "study": STUDY,
+    "own-code": STUDY | {"envs": ["stored.code.beacons:Beacons"]},
+    "pack": STUDY
+    | {"envs": ["spread"], "pack": 2, "checkpoint_every": 200, "keep_at": [200], "algo_options": _TINY | {"lr": 1e-3}},
+}
 SEARCH = {"algo": "ippo", "env": "support.hosted:Toy", "search": {"lr": "1e-3..1e-1"}, "seeds": 1, **_MANY}
 
 
@@ -108,6 +125,10 @@ def actions_of(run):
     )
     if recipe.env == "support.hosted:Nim":
         return [list(policy.act({"first": {"observation": pile}}).values()) for pile in (5, 4, 3, 2, 1, 0, 2, 4)]
+    if run.name == "soccer":  # the game's own tensor, which is the same for both players
+        boards = [2 * np.sin(step * np.arange(120, dtype=np.float32)) for step in range(1, 9)]
+        seen = [{"observation": board, "action_mask": np.ones(5, np.int8)} for board in boards]
+        return [list(map(int, policy.act({"player_0": each, "player_1": each}).values())) for each in seen]
     if recipe.env.startswith("support.hosted:"):
         env = getattr(hosted, recipe.env.partition(":")[2])(**recipe.env_options)
     elif recipe.env.startswith("mpe2"):
@@ -135,10 +156,28 @@ def values_of(run):
     }
 
 
+def copy_here(folder):
+    """Copy a stored folder into the working folder, with the recording that a clone learns from."""
+    if folder.name == "clone":
+        shutil.copytree(folder.with_name("recording"), "recording")
+    return Path(shutil.copytree(folder, folder.name))
+
+
+def logged_episode(number):
+    """A user's log of five steps of `spread`, which depends on no simulator and no generator."""
+    agents = [f"agent_{place}" for place in range(3)]
+    for time in range(6):
+        waves = np.sin((number + time + 1) * np.arange(54, dtype=np.float32)).reshape(3, 18)
+        step = {"observations": dict(zip(agents, waves, strict=True))}
+        actions = {agent: (number + time + place) % 5 for place, agent in enumerate(agents)}
+        yield step | {"actions": actions, "rewards": dict.fromkeys(agents, -time / 4)} if time < 5 else step
+
+
 def continued(folder):
     """Continue a copy of a stored folder to its end, and give what came of it."""
-    if folder.name == "study":
-        done = covey.study(out=folder, **STUDY)
+    if folder.name in STUDIES:
+        done = covey.study(out=folder, **STUDIES[folder.name])
+        assert not done.failures
         scores = [json.loads((run / "final.json").read_text())["mean_return"] for run in done.runs]
         return {"scores": scores, **values_of(done.runs[-1])}
     if folder.name == "search":
@@ -157,20 +196,39 @@ def _store_run(folder):
     if folder.name == "frozen-team":
         algo = algo | {"agent": covey.load(folder.with_name("mixed-teams"))}
     options = {"algo_options": algo_options, "env_options": env_options, "encoder": encoder}
-    covey.train(algo, env, out=folder, callbacks=[stop_halfway], **options, **settings, **_SHORT)
+    # The path of a clone's data stays relative, so that it holds on any machine.
+    with mock.patch.object(Path, "resolve", lambda path: path) if "data" in settings else contextlib.nullcontext():
+        covey.train(algo, env, out=folder, callbacks=[stop_halfway], **options, **settings, **_SHORT)
     (folder / "actions.json").write_text(json.dumps(actions_of(folder)) + "\n")
 
 
-def _stop_short(run):
+def _store_recording(folder):
+    covey.record("random", folder, "spread", episodes=3, env_options=RUNS["clone"].env_options)
+
+
+def _store_logs(folder):
+    covey.write_episodes(map(logged_episode, range(2)), folder, "spread", env_options=RUNS["clone"].env_options)
+
+
+def _stop_short(run, env):
     """Put in the place of a finished run the same one, stopped halfway."""
     config = shutil.copy(run / "config.toml", run.with_name("halfway.toml"))
     shutil.rmtree(run)
-    covey.train("ippo", "support.hosted:Toy", config=config, out=run, callbacks=[stop_halfway], quiet=True)
+    covey.train("ippo", env, config=config, out=run, callbacks=[stop_halfway], quiet=True)
     config.unlink()
 
 
 def _store_study(folder):
-    _stop_short(covey.study(out=folder, **STUDY).runs[-1])
+    study = STUDIES[folder.name]
+    _stop_short(covey.study(out=folder, **study).runs[-1], *study["envs"])
+
+
+def _store_pack(folder):
+    """Its process was killed just before the last checkpoint, so each seed goes on from halfway."""
+    for run in covey.study(out=folder, **STUDIES["pack"]).runs:
+        max((run / "checkpoints").iterdir()).unlink()
+        (run / "final.json").unlink()
+        shutil.copy(run / "kept" / "200.safetensors", run / "policy.safetensors")
 
 
 def _store_search(folder):
@@ -179,27 +237,38 @@ def _store_search(folder):
     lines = (folder / "optuna.journal").read_text().splitlines(keepends=True)
     last = max(number for number, line in enumerate(lines) if '"settings"' in line)
     (folder / "optuna.journal").write_text("".join(lines[: last + 1]))
-    _stop_short(folder / "trials" / "0001")
+    _stop_short(folder / "trials" / "0001", SEARCH["env"])
     shutil.rmtree(folder / "check")
     (folder / "best.toml").unlink()
 
 
 def _remove_spare_files(folder):
     older_checkpoints = [path for own in folder.rglob("checkpoints") for path in sorted(own.iterdir())[:-1]]
-    # Without its record of their code, a study does not mind that the test environments are edited.
-    spare = [path for pattern in (".covey-lock", "*.log", "sources.json") for path in folder.rglob(pattern)]
+    spare = [path for pattern in (".covey-lock", "*.log") for path in folder.rglob(pattern)]
+    if folder.name in (
+        "study",
+        "search",
+    ):  # without this record, they do not mind that the test environments are edited
+        spare += folder.rglob("sources.json")
     for path in [*spare, *older_checkpoints]:
         path.unlink()
 
 
-if __name__ == "__main__":
-    os.chdir(STORED)  # a run records the working folder if its environment was imported from there
-    for name in [*RUNS, "study", "search"]:
-        if not (folder := STORED / f"format-{FORMAT}" / name).exists():
-            {"study": _store_study, "search": _store_search}.get(name, _store_run)(folder)
+def _store_what_is_missing():
+    writers = {"recording": _store_recording, "logs": _store_logs} | dict.fromkeys(RUNS, _store_run)
+    writers |= dict.fromkeys(STUDIES, _store_study) | {"pack": _store_pack, "search": _store_search}
+    (home := STORED / f"format-{FORMAT}").mkdir(exist_ok=True)
+    for name, write in writers.items():
+        if not (folder := home / name).exists():
+            with contextlib.chdir(home):  # a run records the working folder if its environment was imported from there
+                write(folder)
             _remove_spare_files(folder)
-        if not expected_path(folder).exists():
-            with tempfile.TemporaryDirectory() as scratch:
-                values = continued(shutil.copytree(folder, Path(scratch, name)))
+        if name not in RECORDINGS and not expected_path(folder).exists():
+            with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+                values = continued(copy_here(folder))
             expected_path(folder).parent.mkdir(parents=True, exist_ok=True)
             expected_path(folder).write_text(json.dumps(values) + "\n")
+
+
+if __name__ == "__main__":
+    _store_what_is_missing()
