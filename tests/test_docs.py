@@ -1,16 +1,22 @@
 """Every command and example in the docs runs, a page in order, on a small budget."""
 
-import os
 import re
 import runpy
-import shlex
-import shutil
 from pathlib import Path
 
 import pytest
-from support.runs import covey_process
+from support.programs import (
+    ROOT,
+    blocks,
+    pages_with_programs,
+    run_blocks,
+    run_suite_command,
+    suite_commands,
+    use_examples,
+    use_small_budgets,
+    user_pages,
+)
 
-from covey.api import training
 from covey.cli import main
 from covey.config.layers import read_config_file
 from covey.envs.factories import Factory
@@ -18,62 +24,30 @@ from covey.registry import ALGORITHMS
 from covey.studies.design import make_cells
 from covey.studies.running import take_executor_settings
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page):
-    text = page.read_text()
-    # A study's runs are processes, which `_small_budgets` does not reach.
-    text = re.sub(r"200k|200_000", "3000", text) if page.name == "studies.md" else text
-    text = re.sub(r"^(covey study --algos .*)", r"\1 --steps 3000 --seeds 2", text, flags=re.MULTILINE)
-    return re.findall(r"^```(console|python|toml)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+PAGES = [*user_pages(ROOT), ROOT / "CONTRIBUTING.md"]
 
 
 @pytest.fixture(autouse=True)
-def _small_budgets(monkeypatch):
-    def make_plan(players, env, config, arguments, *rest, **options):
-        steps = 3000 if options.get("presets", True) else 6000  # a resumed run goes further
-        run = {**arguments.run, "steps": steps, "eval_episodes": 2}
-        run |= {"keep_at": [1000]} if "keep_at" in run else {}
-        return real(players, env, config, training.SettingsLayer(run, arguments.algo, arguments.env), *rest, **options)
-
-    real = training.make_plan
-    monkeypatch.setattr(training, "make_plan", make_plan)
-    shutil.copytree(ROOT / "examples", "examples")
-    monkeypatch.syspath_prepend("examples")
+def _small_budgets_and_examples(monkeypatch):
+    use_small_budgets(monkeypatch)
+    use_examples(ROOT, monkeypatch)
 
 
 @pytest.mark.parametrize(
     "page",
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
-        for page in PAGES
-        if any("covey" in text for _, text in blocks(page))
+        for page in pages_with_programs(PAGES)
     ],
 )
 def test_a_page_runs(page):
-    names = {}
-    for language, text in blocks(page):
-        if language == "python":
-            exec(text, names)
-        elif language == "toml":
-            Path(re.match(r"# (\S+)", text)[1]).write_text(text)
-        for line in text.splitlines() if language == "console" else ():
-            if line.startswith("covey "):
-                assert main(shlex.split(line, comments=True)[1:]) == 0, line
-    assert list(Path().glob("runs/*/policy.safetensors")) or "covey train" not in page.read_text()
+    run_blocks(blocks(page))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", re.findall(r"\| `covey (train .*)` \|", (ROOT / "docs" / "suites.md").read_text()))
+@pytest.mark.parametrize("command", suite_commands(ROOT))
 def test_the_command_for_an_outside_environment_trains(command):
-    """In a process of its own, since these packages register environments and change settings as they are imported."""
-    small = ["--steps=256", "--eval-episodes=2", "--algo.num-envs=2", "--out=run"]
-    words = re.sub(r" --steps \S+", "", command).split()
-    done = covey_process(*words, *small, env=os.environ | {"JAX_NUMPY_RANK_PROMOTION": "allow"})
-    assert done.returncode == 0, done.stderr
-    assert Path("run", "policy.safetensors").exists()
+    run_suite_command(command)
 
 
 @pytest.mark.slow
