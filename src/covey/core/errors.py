@@ -8,20 +8,37 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
+from covey.core.redaction import masked
+
 log = logging.getLogger("covey")
 USER_CODE_ERRORS = (Exception, SystemExit)  # a user's code that calls exit() has failed too
 
 
-class InputError(ValueError):
+class _WithoutSecrets(Exception):
+    """A message may quote an environment's own error, which may quote a password."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(masked(arg) if isinstance(arg, str) else arg for arg in args))
+
+
+class InputError(_WithoutSecrets, ValueError):
     """Raised when an argument, a setting or a file cannot be used. The message gives the cause and the fix."""
 
 
-class RunError(RuntimeError):
+class RunError(_WithoutSecrets, RuntimeError):
     """Raised when a run fails after it has started. Everything that the run had already saved is intact."""
 
 
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, and a checkpoint was written."""
+
+
+def _mask_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_mask_secrets)
 
 
 @functools.cache

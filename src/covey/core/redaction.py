@@ -1,0 +1,126 @@
+"""Keeping secrets out of all that Covey stores or prints, and local paths out of files that are made for sharing."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+SECRET = "<secret>"  # stands where a secret was
+LOCAL_FOLDER = ".../"  # stands where the folder of an absolute path was
+
+# Names are matched in lower case, with an underscore between their words.
+_KINDS_OF_KEY = (
+    "api|access|secret|private|auth|licen[cs]e|client|consumer|subscription|account|service|app|application|session"
+    "|master|admin|encryption|signing|ssh|aws|azure|openai|anthropic|gemini|google|hf|wandb"
+)
+_SECRET_NAME = re.compile(
+    rf"(password|passwd|passphrase|pass_word|pass_phrase|credential|secret|({_KINDS_OF_KEY})_?(key|token))s?$|token$"
+    r"|(^|_)(pass|pwd|pw|passcode|creds|o?auth|authori[sz]ation|authentication|bearer|jwt|cookie)$"
+    r"|(^|_)(password|api_?key|(access|api|auth)_token)_(?!(file|path|dir|env|var|name|url|type|length|len|size)$)"
+)
+_NAME_ENDING = re.compile(r"(_(\d+|value|string|str|text|header|hash|id|hex|json))+$")
+_VOCABULARY_TOKEN = re.compile(r"(^|_)(n|num|max|min|per|pad|bos|eos|sep|unk|cls|mask|start|stop|end|agent)_?token$")
+_SMALLEST_SECRET_NUMBER = 1000  # a game may well have a secret that is a small number
+_SECRET_TEXT = re.compile(
+    r"://[^\s/:@]*:(?P<password>[^\s/]+)@"
+    r"|\b(?:Bearer|Basic) (?P<header>(?![A-Za-z][a-z]*(?:\s|$))[\w.~+/=-]{8,})"
+    r"|(?P<block>-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*))"
+    r"|(?<![\w-])(?P<key>(?:sk-|ghp_|github_pat_|glpat-|xox[abp]-)[\w-]{16,}|hf_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"
+)
+_ASSIGNMENT = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+=|--[\w.-]+ +(?!-))(?=(?P<value>[^\s&;]+))")
+_FOLDER_NAME = r"[^/\\\s]+(?: [^/\\\s]+){0,3}(?<![=,;:'\"(\[])"
+_ABSOLUTE_FOLDER = re.compile(rf"(?:(?<![\w./~>)\]])/|(?<=://)/+|\b[A-Za-z]:[/\\]|\\\\)(?:{_FOLDER_NAME}[/\\]+(?=\S))+")
+_SHORTEST_MASKED = 4  # a shorter text would be found in any message
+
+_seen: set[str] = set()
+
+
+def without_secrets(value: Any, name: object = "") -> Any:
+    """Options, or a whole config, with `SECRET` in place of each secret.
+
+    A secret is known by the name of its option, at any depth, or by its form, as is the password in a URL. The process
+    remembers what it has removed, so that `masked` can remove it from messages too.
+    """
+    if any(_texts(value)) and is_secret_name(name):
+        _seen.update(_texts(value))
+        return SECRET
+    if isinstance(value, Mapping):
+        kept = {key: without_secrets(item, key) for key, item in value.items()}
+        return value if all(kept[key] is item for key, item in value.items()) else kept
+    if type(value) in (list, tuple):
+        # An item is named by a flag that comes before it, or by the first item of a pair.
+        names = ["", *(item if len(value) == 2 or str(item).startswith("-") else "" for item in value)]
+        items = [without_secrets(item, name) for item, name in zip(value, names, strict=False)]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
+    return _text_without_secrets(value) if isinstance(value, str) else value
+
+
+def for_sharing(value: Any) -> Any:
+    """Options, a config or a text without secrets, and with only the last part of each absolute path."""
+    return map_texts(lambda text: without_folders(masked(text)), without_secrets(value))
+
+
+def without_folders(text: str) -> str:
+    return _ABSOLUTE_FOLDER.sub(LOCAL_FOLDER, text)
+
+
+def masked(text: str) -> str:
+    """A message without any of the secrets that this process has seen."""
+    for secret in seen_secrets():
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", SECRET, text)
+    return text
+
+
+def seen_secrets() -> list[str]:
+    """The longest comes first, since it may contain another."""
+    return sorted((text for text in _seen if len(text) >= _SHORTEST_MASKED and text != SECRET), key=len, reverse=True)
+
+
+def options_holding(mark: str, options: Mapping[str, Any]) -> Iterator[str]:
+    """The dotted names of the options in which `SECRET` or `LOCAL_FOLDER` stands."""
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from (f"{name}.{inner}" for inner in options_holding(mark, value))
+        elif any(mark in text for text in _texts(value)):
+            yield name
+
+
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """Plain data with each text in it changed."""
+    if isinstance(value, Mapping):
+        return {key: map_texts(change, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_texts(change, item) for item in value)
+    return change(value) if isinstance(value, str) else value
+
+
+def is_secret_name(name: object) -> bool:
+    if not isinstance(name, str):
+        return False
+    words = "_".join(re.findall(r"[A-Z]+(?![a-z])s?|[A-Z]?[a-z]+|\d+", name)).lower()
+    words = _NAME_ENDING.sub("", words)
+    return bool(_SECRET_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """The parts of a value that could be secrets, as text. A switch, a fraction or a small number is none."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+    elif isinstance(value, bytes):
+        yield value.decode(errors="replace")
+    elif isinstance(value, str) or (isinstance(value, int) and abs(value) >= _SMALLEST_SECRET_NUMBER):
+        yield str(value)
+
+
+def _text_without_secrets(text: str) -> str:
+    """This covers a URL's password, and a named value in a query, a connection string or a command line."""
+    spans = [match.span(match.lastgroup or 0) for match in _SECRET_TEXT.finditer(text)]
+    for match in _ASSIGNMENT.finditer(text):
+        if is_secret_name(match["name"]) and not re.fullmatch(r"[0-9]{1,3}|(?i:true|false)", match["value"]):
+            spans.append(match.span("value"))
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        _seen.add(text[start:end])
+        pieces += [text[position:start], SECRET] if start >= position else []
+        position = max(position, end)
+    return "".join([*pieces, text[position:]]) if spans else text
