@@ -14,7 +14,6 @@ from covey.api.display import Display
 from covey.api.interruptions import Interruptions
 from covey.config.changes import announce_changes, changed_settings
 from covey.config.plan import Plan
-from covey.config.trace_key import trace_key
 from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.data.folder import episode_paths, read_episode
@@ -25,7 +24,6 @@ from covey.policies.warm_start import InitialWeights, WarmStart
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
 from covey.storage.migrations import migrate_arrays, migrate_config, migrate_ledger, with_missing_masks
-from covey.storage.trace_cache import TraceFile
 from covey.storage.trees import from_arrays, from_record, named_leaves, to_arrays, to_record
 from covey.storage.videos import write_video
 from covey.training.assignment import Policies
@@ -262,8 +260,7 @@ class Session:
             )
         if not isinstance(env, CompiledEnv):
             return HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
-        key = None if self._hook else trace_key(self._plan)
-        collector = CompiledCollector(env, iteration, settings.seed, TraceFile(key) if key else None)
+        collector = CompiledCollector(env, iteration, settings.seed)
         return (
             LeadingCollector(collector, self._description())
             if has_hosts and not is_follower(settings.devices)

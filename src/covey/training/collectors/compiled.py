@@ -15,12 +15,11 @@ from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats
 from covey.training.seeds import derive_key
 from covey.training.sharding import COPIED
-from covey.training.traced_loop import TraceCache, traced_once
 
 
 class CompiledCollector(RunCollector):
-    def __init__(self, env: CompiledEnv, iteration: Iteration, seed: int, cache: TraceCache | None = None) -> None:
-        self._iteration, self._root_key, self._cache = iteration, derive_key(seed, "train"), cache
+    def __init__(self, env: CompiledEnv, iteration: Iteration, seed: int) -> None:
+        self._iteration, self._root_key = iteration, derive_key(seed, "train")
         self._loop = CompiledLoop(env, iteration)
         self._traced_start = jit(self._loop.first_state).trace(self._root_key)
 
@@ -29,8 +28,6 @@ class CompiledCollector(RunCollector):
         state, limits = self.template(), (np.float32(1), np.int32(1), np.int32(1))
         if self._sharding:
             run, state = self._sharding.split(run, COPIED, COPIED, COPIED), self._sharding.template
-        elif self._cache:
-            run = traced_once(run, (state, *limits), self._cache)
         lowered = jit(run, donate_argnums=0).lower(state, *limits)
         # XLA compiles without the interpreter's lock, so the start is made ready meanwhile.
         with ThreadPoolExecutor(1) as background:
