@@ -5,7 +5,6 @@ from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
 from covey.registry import ALGORITHMS, built_in_algorithm
-from covey.training.side_swap import are_alike
 
 _MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
 
@@ -35,7 +34,3 @@ def recommended_algorithms(spec: EnvSpec, is_paid_alike: bool) -> list[str]:
         names = ["mappo", "ippo", "qmix" if is_paid_alike and len(spec.sides) == 1 else "iql"]
     reasons = refusals(spec)
     return [name for name in names if reasons[name] is None]
-
-
-def suits_self_play(spec: EnvSpec) -> bool:
-    return len(spec.sides) == 2 and are_alike(*(Team.of(spec, side.name, side.agents) for side in spec.sides))

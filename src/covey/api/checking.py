@@ -2,34 +2,34 @@
 
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from covey.api.advice import recommended_algorithms, suits_self_play
+from covey.api.advice import recommended_algorithms
 from covey.api.evaluation import evaluate_random
 from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource, open_source
-from covey.config.teams import advice_for_opponents, opposed_sides
+from covey.config.teams import advice_for_opponents, suits_self_play
 from covey.core.errors import InputError, RunError, first_few
-from covey.core.specs import LONGEST_EPISODE
+from covey.core.totals import EpisodeTotals
 from covey.envs.adapters.game import Game
 from covey.envs.adapters.openspiel import OpenSpielGame
 from covey.envs.hosted import HostedEnv, close_game, keeping_global_random
 from covey.envs.inspection import Inspector
 from covey.envs.play_record import PlayRecord
 from covey.envs.probe import Watcher, random_play
-from covey.envs.spaces.naming import sides_from_patterns
 from covey.training.cgroups import usable_cores
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import EpisodeTotals, Evaluation
+from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun
 _SEEDING_STEPS = 50
 _SECONDS_LOOKING, _SECONDS_PLAYING, _SECONDS_SEEDING = 6.0, 10.0, 6.0  # at most, in each part of the check
+_LONGEST_INSPECTED, _SECONDS_WAITING = 20_000, 20.0  # steps of one episode, and then for it to end
 _SLOW_STEP = 1e-3  # seconds, from which workers are advised
 _USUAL_TIME_LIMIT = 100
 _NO_REWARD = (
@@ -58,10 +58,7 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
 
     fatal, clock = None, _Clock(_SECONDS_LOOKING)
     try:
-        source = open_source(env, options, settings, Watcher(inspected, clock.is_out))
-        if opposed := opposed_sides(source):
-            source = source.with_sides(sides_from_patterns(opposed, source.spec.agents))
-        findings.source = source
+        findings.source = source = open_source(env, options, settings, Watcher(inspected, clock.is_out)).probed()
         if isinstance(source.env, HostedEnv):
             inspectors.append(game := Inspector(source.env.start_game()))
             try:
@@ -71,9 +68,11 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
                 close_game(game.game)
         else:
             _play_compiled(source, episodes, findings)
-        if source.is_zero_sum and len(source.spec.sides) > 1:
-            findings.notes.append(advice_for_opponents(source.spec))
-            findings.settings |= {"self_play": True} if suits_self_play(source.spec) else {}
+        spec, profile = findings.source.spec, findings.source.profile
+        findings.notes[:0] = profile.notes()
+        if profile.has_opponents and len(spec.sides) > 1:
+            findings.notes.append(advice_for_opponents(spec))
+            findings.settings |= {"self_play": True} if suits_self_play(spec) else {}
     except (InputError, RunError) as error:
         if not inspectors and findings.source is None:
             raise
@@ -116,18 +115,18 @@ def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None
 
 def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: int, findings: Findings) -> None:
     assert source.probe is not None
-    finished, terminal, running = [], [], None
+    finished, terminal = [], []
     record, clock = PlayRecord(env.spec), _Clock(_SECONDS_PLAYING)
-    for instance, row in random_play(env, game, seed=1):
-        step = row._replace(**{name: getattr(row, name)[None] for name in ("reward", "alive", "first")})
-        running = (running or EpisodeTotals.start(step)).add(step)
-        record.add(instance, row)
+    for instance, row in (play := random_play(env, game, seed=1)):
+        record.add(row)
         if row.last:
-            finished.append((running, {name: float(value) for name, value in row.metrics.items()}))
+            finished.append((record.totals, {name: float(value) for name, value in row.metrics.items()}))
             terminal.append(bool(row.terminal))
-        is_endless = instance.time >= LONGEST_EPISODE - 1 and not env.time_limit
-        if (row.last and (len(finished) == episodes or game.steps >= _MOST_STEPS)) or is_endless or clock.is_out():
+        is_long = instance.time >= _LONGEST_INSPECTED
+        if (row.last and (len(finished) == episodes or game.steps >= _MOST_STEPS)) or is_long or clock.is_out():
             break
+    # This is more play than the probe's, and may show what training would find out only later.
+    findings.source = source.with_profile(source.profile.revised(env.spec, record.evidence(env.spec)))
     findings.facts = {
         "interface": game.kind,
         "masks": "yes" if game.masked else "none",
@@ -137,21 +136,35 @@ def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: i
     }
     if game.seconds > _SLOW_STEP * game.steps and usable_cores() > 1 and not env.is_vector:
         findings.settings["workers"] = min(usable_cores(), 8)
-    findings.notes += dict.fromkeys([*source.probe.notes, *record.dropped_rewards_note()])
-    findings.settings |= {"keep_dead": True} if any("--keep-dead" in note for note in findings.notes) else {}
+    findings.notes += source.probe.notes
     findings.algorithms = recommended_algorithms(env.spec, record.is_paid_alike)
     _note_what_cannot_be_learned(record, bool(finished), findings)
     if finished:
         played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
         metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
-        findings.random_play = Evaluation.of(env.spec, played, metrics, sampled=True)
+        findings.random_play = Evaluation.of(findings.source.spec, played, metrics, sampled=True)
         if not isinstance(game.innermost, OpenSpielGame):  # its games have no time limits
             findings.notes += _time_limit_notes(played.length, np.array(terminal))
         findings.notes += [f"No info had the entry {name!r}." for name, x in metrics.items() if np.isnan(x).all()]
     elif not env.time_limit:
-        findings.notes.append(f"No episode ended in {game.steps:,} steps. If none ever does, set a --time-limit.")
-        findings.settings |= {"time_limit": _USUAL_TIME_LIMIT} if game.steps >= _MOST_STEPS else {}
+        _play_to_the_end(source, game, play, findings)
     findings.facts["seeding"] = _seeding(env, game)
+
+
+def _play_to_the_end(source: EnvSource, game: Inspector, play: Iterator[tuple[Any, Any]], findings: Findings) -> None:
+    """A time limit is advised only for an episode that training would give up on, since it would cut any other."""
+    clock = _Clock(_SECONDS_WAITING)
+    for instance, row in play:
+        instance.game = game.game  # which is quicker than inspecting it
+        if row.last:
+            findings.notes.append(f"An episode took {instance.time:,} steps.")
+            return
+        if (is_endless := instance.time >= source.longest_episode) or clock.is_out():
+            findings.notes.append(
+                f"No episode ended in {instance.time:,} steps. If none ever does, set a --time-limit."
+            )
+            findings.settings |= {"time_limit": _USUAL_TIME_LIMIT} if is_endless else {}
+            return
 
 
 def _note_what_cannot_be_learned(record: PlayRecord, has_episodes: bool, findings: Findings) -> None:

@@ -190,7 +190,7 @@ def open_for(
     """The environment, played as in training where it is the same one and nothing else is asked for."""
     env, options, chosen = as_in_training(policy, env, options, settings)
     if policy is None:
-        return open_source(env, options, EnvSettings(**chosen))
+        return open_source(env, options, EnvSettings(**chosen)).probed()
     trained, adapter = policy._file.environment, policy._file.adapter
     source = open_source(env, options, EnvSettings(**chosen), wrapper=adapter.wrapper)
     source = source.with_roles(with_trained_entities(policy._file, source.spec))
@@ -200,8 +200,13 @@ def open_for(
         and source.digest not in (None, trained["digest"])
     ):
         warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
-    if "teams" in chosen or len(adapter.spec.sides) == 1:
+    if "teams" in chosen:
         return source
+    # One side holds only where training has checked it. An older run may have averaged opponents.
+    if len(adapter.spec.sides) == 1 and not ("profile" in trained and is_same_environment(env, trained["name"])):
+        return source.probed()
+    if "profile" in trained:
+        source = source.with_profile(source.profile.found(has_opponents=trained["profile"]["has_opponents"]))
     return source.with_sides(sides_like(adapter.spec, source.spec) or source.spec.sides)
 
 
@@ -221,6 +226,7 @@ def as_in_training(
     if env is None or is_same_environment(env, trained["name"]):
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         inherited["keep_dead"] = trained.get("keep_dead", False)
+        inherited["assume"] = trained.get("assume", ())
         options = overridden(with_later_options(trained["name"], trained["options"]), options)
     if env is None:
         env = announced_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))

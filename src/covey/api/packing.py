@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from covey._startup import without_garbage_collection
 from covey.api.interruptions import Interruptions
-from covey.api.session import Session
+from covey.api.session import ProfileRevised, Session
 from covey.config.plan import Plan
 from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError
@@ -31,7 +31,10 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
     assert isinstance(env, CompiledEnv)
     with without_garbage_collection():
         pack = Pack(
-            env, Iteration(plan.assignment), seeds, lambda: {s: loop.steps_to_pause() for s, loop in loops.items()}
+            env,
+            Iteration(plan.assignment, profile=plan.source.profile),
+            seeds,
+            lambda: {s: loop.steps_to_pause() for s, loop in loops.items()},
         )
         needed = (len(seeds) + 2) * size_in_bytes(pack.template)  # one seed's is copied as it is saved or restored
         needed += pack.compile() if needed < free_memory() else 0
@@ -41,6 +44,7 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
     claim_memory(needed, size_in_bytes(pack.template))
 
     evaluator, interruptions, failures = plan.evaluator(), Interruptions(), dict[int, Exception]()
+    sessions, revised = dict[int, Session](), dict[int, ProfileRevised]()
 
     def for_each_seed(work: Callable[[Loop], None]) -> None:
         """A seed that has finished is saved at once, and one that fails stops no other."""
@@ -49,6 +53,9 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
                 work(loop)
                 if loop.is_finished:
                     loops.pop(seed).end()
+            except ProfileRevised as revision:  # the seed needs another program than the pack's
+                revised[seed] = revision
+                del loops[seed]
             except CannotWrite:
                 raise
             except (InputError, RunError) as error:
@@ -58,7 +65,7 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
     with contextlib.ExitStack() as stack:
         for seed, folder in folders.items():
             own_plan = dataclasses.replace(plan, settings=plan.settings.replace(seed=seed))
-            session = Session(own_plan, (), None, True, interruptions)
+            session = sessions[seed] = Session(own_plan, (), None, True, interruptions)
             session.use(PackedCollector(pack, seed), evaluator)
             try:
                 stack.enter_context(folder.locked())
@@ -72,6 +79,16 @@ def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool)
             for_each_seed(Loop.step)
         for loop in loops.values():
             loop.end()
+    for seed, revision in revised.items():
+        if interruptions.is_signalled:
+            break
+        try:
+            with folders[seed].locked():
+                sessions[seed].run(folders[seed], revision)
+        except CannotWrite:
+            raise
+        except (InputError, RunError) as error:
+            failures[seed] = error
     if interruptions.is_signalled:
         raise Interrupted("Stopped, with a checkpoint of each seed.")
     return failures

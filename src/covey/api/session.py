@@ -1,6 +1,8 @@
 """A training session connects the loop to a run folder, to callbacks and to signals."""
 
 import contextlib
+import dataclasses
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +16,7 @@ from covey.api.display import Display
 from covey.api.interruptions import Interruptions
 from covey.config.changes import announce_changes, changed_settings
 from covey.config.plan import Plan
+from covey.config.revision import Revision
 from covey.core.arrays import size_in_bytes
 from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.data.folder import episode_paths, read_episode
@@ -84,6 +87,13 @@ class Status:
 Callback: TypeAlias = Callable[[Status], object]
 
 
+class ProfileRevised(Exception):
+    """The run's loop must be left, so that `Session.finish` can make another."""
+
+    def __init__(self, revision: Revision, state: RunState | None, statistics: RunStatistics) -> None:
+        self.revision, self.state, self.statistics = revision, state, statistics
+
+
 class Session:
     def __init__(
         self,
@@ -101,6 +111,11 @@ class Session:
         self._loggers: list[Logger] = []
         self._films = True
 
+    @property
+    def plan(self) -> Plan:
+        """It changes if play contradicts the task's profile."""
+        return self._plan
+
     @without_garbage_collection()
     def compile(self) -> None:
         """Compile the run, and make every check that could still refuse it, before anything is written."""
@@ -112,6 +127,8 @@ class Session:
         self._display.say(f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}. Compiling.")
         if plan.source.probe and any(algorithm.reads_state() for _, algorithm in plan.assignment.learners):
             self._display.say(f"Global state: {plan.source.probe.state}.")
+        if plan.source.probe:
+            self._display.say(plan.source.profile.summary())
         for note in plan.notes:
             self._display.say(note)
         for team, algorithm in plan.assignment.learners:
@@ -120,26 +137,42 @@ class Session:
         self._initial_weights = plan.warm_start.initial_weights(plan.assignment) if plan.warm_start else None
         for note in self._initial_weights.notes if self._initial_weights else ():
             self._display.say(note)
+        self._compile()
+
+    def _compile(self) -> None:
         collector = self._make_collector()
         state_size = size_in_bytes(collector.template())
         require_memory(2 * state_size)  # restoring a checkpoint holds it twice
         claim_memory(state_size + max(state_size, collector.compile()), state_size)
-        self.use(collector, plan.evaluator())
+        self.use(collector, self._plan.evaluator())
 
     def use(self, collector: Collector, evaluator: Evaluator) -> None:
         """Take parts that are ready to run, in place of calling `compile`."""
         self._collector, self._evaluator = collector, evaluator
 
-    def run(self, folder: RunFolder, resuming: bool) -> tuple[int, Evaluation | None]:
-        """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation."""
-        with self.opened(folder, resuming) as loop:
-            loop.run()
+    def run(self, folder: RunFolder, start: bool | ProfileRevised) -> tuple[int, Evaluation | None]:
+        """Train in a folder that the caller has locked. Gives the steps reached, and any final evaluation.
+
+        `start` is as for `opened`.
+        """
+        while True:
+            if isinstance(start, ProfileRevised):
+                self._display.say(start.revision.message)
+                self._plan, self._initial_weights = start.revision.plan, None
+                self._compile()
+            try:
+                with self.opened(folder, start) as loop:
+                    loop.run()
+                break
+            except ProfileRevised as revised:
+                start, loop = revised.with_traceback(None), None  # type: ignore[assignment]  # this frees the old state
         statistics = loop.statistics
         if self._failure:
             raise self._failure
         if self._interruptions.is_signalled:
             raise Interrupted(
-                f"Stopped at step {statistics.steps:,}, with a checkpoint. Continue with: covey resume {folder.path}"
+                f"Stopped at step {statistics.steps:,}, with a checkpoint. Continue with: covey resume "
+                + shlex.quote(str(folder.path))
             )
         if loop.evaluation and chooses_sampling(self._plan.assignment):
             self._display.say(describe_choice(loop.evaluation))
@@ -161,14 +194,17 @@ class Session:
             return follow(self._collector, self._description())
 
     @contextlib.contextmanager
-    def opened(self, folder: RunFolder, resuming: bool) -> Iterator[Loop]:
-        """The run's loop, at its start or at its checkpoint."""
-        plan, self._folder = self._plan, folder
+    def opened(self, folder: RunFolder, start: bool | ProfileRevised) -> Iterator[Loop]:
+        """The run's loop: at its start if `start` is false, at its checkpoint if it is true, or after a revision."""
+        plan, self._folder, self._loggers = self._plan, folder, []
         with contextlib.ExitStack() as stack:
             for resource in (self._collector, self._evaluator, self._display):
                 stack.callback(resource.close)
             try:
-                state, statistics = (resuming and self._restore()) or (self._first_state(), RunStatistics())
+                if isinstance(start, ProfileRevised):
+                    state, statistics = self._after_revision(start)
+                else:
+                    state, statistics = (start and self._restore()) or (self._first_state(), RunStatistics())
                 state = self._collector.place(state)
                 self._evaluator.open(plan.settings.eval_episodes)
             except HostLost as error:
@@ -182,6 +218,8 @@ class Session:
             self._loop = loop
             stack.callback(delattr, self, "_loop")  # or the two would keep each other, and so the state, in memory
             del state  # the loop donates its buffers
+            if isinstance(start, ProfileRevised) and statistics.steps:
+                self.checkpoint(loop.state, statistics, loop.policies())  # the last one does not fit the new config
             self._display.start()
             try:
                 yield loop
@@ -191,6 +229,10 @@ class Session:
 
     def progress(self, statistics: RunStatistics) -> None:
         self._display.progress(statistics.steps)
+
+    def review(self, state: RunState, statistics: RunStatistics) -> None:
+        if revision := Revision.needed_by(self._plan, statistics):
+            raise ProfileRevised(revision, None if revision.starts_again else self._collector.whole(state), statistics)
 
     def report(self, metrics: dict[str, float], state: RunState) -> None:
         for logger in self._loggers:
@@ -218,7 +260,9 @@ class Session:
             "entities": settings.entities,
             "entity_actions": settings.entity_actions,
             "observe_waiting": settings.observe_waiting,
-            "keep_dead": settings.keep_dead,
+            "keep_dead": source.profile.keeps_dead,
+            "assume": settings.assume,
+            "profile": source.profile.to_json(),
             "import_folder": source.import_folder,
             "digest": self._plan.digests.get("environment"),
         }
@@ -248,7 +292,7 @@ class Session:
 
     def _make_collector(self) -> Collector:
         settings, env = self._plan.settings, self._plan.source.env
-        iteration = Iteration(self._plan.assignment, self._hook, settings.devices)
+        iteration = Iteration(self._plan.assignment, self._hook, settings.devices, self._plan.source.profile)
         has_hosts = settings.devices > 1 and jax.process_count() > 1
         if has_hosts and (settings.data or not isinstance(env, CompiledEnv)):
             raise InputError("Only play in a compiled environment can be split over hosts. Train this on one host.")
@@ -282,6 +326,16 @@ class Session:
         ).initial_weights(plan.assignment)
         return state._replace(learners=initial_weights.into(state.learners, plan.assignment))
 
+    def _after_revision(self, revised: ProfileRevised) -> tuple[RunState, RunStatistics]:
+        """What has been learned may be kept, but every environment starts a new episode."""
+        if (old := revised.state) is None:
+            self._folder.clear_progress()
+            return self._first_state(), RunStatistics()
+        state, revised.state = self._collector.start(), None
+        learners = jax.tree.unflatten(jax.tree.structure(state.learners), jax.tree.leaves(old.learners))
+        statistics = dataclasses.replace(revised.statistics, evidence=None, best=None)
+        return state._replace(iteration=old.iteration, steps=old.steps, learners=learners), statistics
+
     def _restore(self) -> tuple[RunState, RunStatistics] | None:
         if (checkpoint := self._folder.load_checkpoint()) is None:
             log.warning("The run had not reached its first checkpoint, so it starts from the beginning.")
@@ -310,6 +364,9 @@ class Session:
             name.removeprefix("collector/"): array for name, array in arrays.items() if name.startswith("collector/")
         }
         self._collector.restore(state, snapshot)
+        if total != planned and statistics.steps >= planned and self._folder.policy_path().exists():
+            self._folder.keep_last_policy(planned)
+            self._display.say(f"The finished policy is kept as {self._folder.path}@{planned}.")
         statistics.samples &= chooses_sampling(self._plan.assignment)  # config.toml may have been given a mode since
         return state, statistics
 

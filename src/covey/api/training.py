@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from covey.config.plan import Plan, make_plan
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
+from covey.core.errors import EndlessEpisode
 from covey.core.user_code import load_code
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports
@@ -116,7 +118,7 @@ def train(
             folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
             with session.closed_if_refused(), folder.locked():
                 folder.require_vacant()
-                return Run(folder.path, *session.run(folder, resuming=False), plan)
+                return Run(folder.path, *session.run(folder, False), session.plan)
 
 
 def resume(
@@ -162,7 +164,7 @@ def resume(
             session.compile()
             if helps:
                 return Run(folder.path, session.follow(), None, plan)
-            return Run(folder.path, *session.run(folder, resuming=True), plan)
+            return Run(folder.path, *session.run(folder, True), session.plan)
 
 
 def resumed_plan(
@@ -191,12 +193,11 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     plan, curve = run._plan, run.path / "curve.png"
     assert run.evaluation is not None
     episodes, stream = run.evaluation.episodes, validation_stream(plan.settings.seed)
-    with on_device(plan.settings.device):
-        at_random = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
-    scores = {"trained": run.evaluation, "random play": at_random}
-    draw_curve(
-        curve, run.metrics, plan.title, {side: found.mean for side, found in scores["random play"].teams.items()}
-    )
+    scores, baselines = {"trained": run.evaluation}, dict.fromkeys(run.evaluation.teams, math.nan)
+    with on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):  # random play may never get there
+        scores["random play"] = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
+        baselines = {side: found.mean for side, found in scores["random play"].teams.items()}
+    draw_curve(curve, run.metrics, plan.title, baselines)
     return scores, curve
 
 

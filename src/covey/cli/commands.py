@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from covey.cli.help import summary
 from covey.cli.text import table
 from covey.cli.values import literal
 from covey.config.presets import preset_for
-from covey.core.errors import InputError, log
+from covey.core.errors import InputError, log, show_agents
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
 from covey.training.devices import THREADS_VARIABLE, xla_threads
@@ -77,7 +77,7 @@ def export_command(arguments: Arguments) -> Result:
         for way in ("inputs", "outputs")
         for tensor in about[way]
     ]
-    agents = _some([agent for role in about["roles"] for agent in role["agents"]])
+    agents = show_agents([agent for role in about["roles"] for agent in role["agents"]])
     lines = [
         f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros.",
         table(rows),
@@ -93,9 +93,10 @@ def check_command(arguments: Arguments) -> Result:
     sections = []
     if findings.source:
         spec = findings.source.spec
-        rows = [["teams", "; ".join(f"{side.name}: {_some(side.agents)}" for side in spec.sides)]]
+        rows = [[topic, text] for topic, text in findings.source.profile.rows().items()]
         rows += [
-            [f"role {r.name}", f"{_some(r.agents)}: sees {r.observation}, acts with {r.action}"] for r in spec.roles
+            [f"role {r.name}", f"{show_agents(r.agents)}: sees {r.observation}, acts with {r.action}"]
+            for r in spec.roles
         ]
         rows += [[name, fact] for name, fact in findings.facts.items()]
         rows.append(["algorithms", " ".join(findings.algorithms)])
@@ -176,7 +177,3 @@ def _scores(columns: dict[str, Evaluation]) -> str:
     rows = [["", *columns], *([name, *(str(column[name]) for column in scores)] for name in scores[0])]
     manner = "" if next(iter(columns)) == "random play" else " sampled" if first.sampled else " greedy"
     return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes, with 95% intervals. A return is the {UNIT}."
-
-
-def _some(agents: Sequence[str]) -> str:
-    return ", ".join(agents) if len(agents) <= 4 else f"{agents[0]} ... {agents[-1]} ({len(agents)} agents)"

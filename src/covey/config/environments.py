@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -17,26 +16,26 @@ from covey.config.environment_names import (
     source_name,
     suite_of,
 )
+from covey.config.profiling import compiled_profile, declared_profile, hosted_profile
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
-from covey.core.limits import require_sizes
+from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
 from covey.core.origins import FROM_PYTHON, import_folder
 from covey.core.settings import plain_key
 from covey.core.specs import EnvSpec, Role, Side
 from covey.core.user_code import explain
 from covey.core.vector_env import VectorEnv
-from covey.envs.adapters.pgx import PgxEnv
 from covey.envs.adapters.suite import SuiteEnv, SuiteRequest
 from covey.envs.adapters.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.compiled import CompiledEnv
 from covey.envs.factories import Factory
 from covey.envs.hosted import HostedEnv, build, close_env
 from covey.envs.probe import PlayRequest, Probe, Watcher, probe
+from covey.envs.profile.task_profile import TaskProfile, read_assumptions
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
-from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.storage.config_files import is_storable
@@ -47,7 +46,6 @@ from covey.training.jax_settings import is_x64_asked_for
 from covey.training.settings import EnvSettings
 
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
-_GAMES_OF_HIDDEN_INFORMATION = r"poker|holdem|rummy|mahjong|\brps"  # in the names of Pgx and PettingZoo
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
 
 
@@ -58,6 +56,8 @@ class EnvSource:
     settings: EnvSettings
     adapter: Adapter
     env: CompiledEnv | HostedEnv
+    profile: TaskProfile
+    longest_episode: int  # after which an evaluation gives up
     probe: Probe | None = None
     digest: str | None = None  # of the user's code, if it is at hand
 
@@ -72,31 +72,34 @@ class EnvSource:
         return import_folder(module) if module and self.name not in TASKS else ""
 
     @property
-    def is_zero_sum(self) -> bool:
-        """Whether what some agents gain, the others lose, as far as that is known."""
-        if self.probe:
-            return self.probe.is_zero_sum
-        return isinstance(getattr(self.env, "env", None), PgxEnv) and self.spec.size > 1
-
-    @property
-    def declares_one_side(self) -> bool:
-        """Whatever `--teams` or a saved policy has made of it."""
-        return not isinstance(self.env, CompiledEnv) or len(self.env.env.spec.sides) == 1
-
-    @property
-    def has_hidden_information(self) -> bool:
-        """Whether the game is known to hide cards or moves from its players."""
-        if self.probe and self.probe.has_hidden_information:
-            return True
-        return bool(re.match(r"(pgx|pettingzoo)\b", self.name) and re.search(_GAMES_OF_HIDDEN_INFORMATION, self.name))
-
-    @property
     def label(self) -> str:
         """The name without its folders."""
         return short_name(self.name)
 
     def with_sides(self, sides: tuple[Side, ...]) -> Self:
-        return self._with_spec(sides=sides)
+        return self.with_profile(self.profile.settle(sides=sides))
+
+    def with_profile(self, profile: TaskProfile) -> Self:
+        """The source, played as this profile says, except that agents who have left are not yet kept."""
+        env = self.env
+        if isinstance(env, HostedEnv):
+            env = dataclasses.replace(env, is_repeatable=profile.repeatable, one_per_process=profile.one_per_process)
+        return dataclasses.replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
+
+    def probed(self) -> Self:
+        """The source with all that a probe can show. That of a compiled one costs a compilation, so it is on demand."""
+        if isinstance(self.env, HostedEnv) or self.name in TASKS or self.profile.episode_length:
+            return self
+        return self.with_profile(compiled_profile(self.env, self.profile))
+
+    def keeping_dead(self) -> Self:
+        """The source in which an agent that has left waits, unobserved, until the episode ends."""
+        env = self.env
+        if isinstance(env, HostedEnv):
+            env = dataclasses.replace(env, dialect=dataclasses.replace(env.dialect, keep_dead=True))
+        else:
+            env = dataclasses.replace(env, keep_dead=True)
+        return dataclasses.replace(self, env=env)._with_spec(observes_waiting=False)
 
     def with_roles(self, roles: tuple[Role, ...]) -> Self:
         return self._with_spec(roles=roles)
@@ -112,9 +115,14 @@ class EnvSource:
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, CompiledEnv):
-            return CompiledEvaluator(self.env, assignment)
+            return CompiledEvaluator(self.env, assignment, self.longest_episode)
         return HostedEvaluator(
-            self.env, assignment, self.settings.workers, self.settings.worker_timeout, most_instances
+            self.env,
+            assignment,
+            self.longest_episode,
+            self.settings.workers,
+            self.settings.worker_timeout,
+            most_instances,
         )
 
     def _with_spec(self, **changes: Any) -> Self:
@@ -161,7 +169,7 @@ def open_source(
     name, given = source_name(env), as_source(env)
     if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
-        source = _compiled(name, task.values(), task.as_trained(), settings)
+        source = _compiled(name, task.values(), task.as_trained(), settings, task)
     elif isinstance(given, Env) or suite_of(env):
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
@@ -178,8 +186,8 @@ def open_source(
             )
         else:
             source = _hosted(name, stored, factory, built, settings, watcher)
-    source = dataclasses.replace(source, digest=source_digest(env))
-    return source.with_sides(sides_from_patterns(settings.teams, source.spec.agents)) if settings.teams else source
+    source = dataclasses.replace(source, digest=source_digest(env)).with_profile(source.profile)
+    return source.keeping_dead() if settings.keep_dead else source
 
 
 def _built(factory: Factory) -> Any:
@@ -191,14 +199,16 @@ def _built(factory: Factory) -> Any:
         raise InputError(f"The environment could not be built: {explain(error)} Check its name and options.") from error
 
 
-def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings) -> EnvSource:
+def _compiled(
+    name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings, task: Task | None = None
+) -> EnvSource:
     if settings.workers > 1 or settings.image_size or not settings.state:
         raise InputError(
             "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
         )
-    if settings.keep_dead:
-        raise InputError("--keep-dead is for hosted environments. This one is compiled: leave it out.")
-    declared, shaping = _declared_time_limit(env, options), _named_shaping(settings)
+    for entry in read_assumptions(settings.assume).keys() & {"repeatable", "one_per_process"}:
+        raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
+    longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
     if suite := None if isinstance(env, Env) else suite_of(env):
         entities = EntityRequest.parse(settings.entities, settings.entity_actions)
         env = suite(env, SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting))
@@ -216,18 +226,19 @@ def _compiled(name: str, options: Mapping[str, Any], env: Any, settings: EnvSett
         warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
-    compiled = CompiledEnv(env, env.spec, settings.time_limit, declared, shaping)
-    return EnvSource(name, options, settings, adapter, compiled)
+    compiled = CompiledEnv(env, env.spec, settings.time_limit, shaping)
+    return EnvSource(name, options, settings, adapter, compiled, declared_profile(env.spec, settings, task), longest)
 
 
 def _named_shaping(settings: EnvSettings) -> str:
     return "" if settings.shaping in ("auto", "none") else settings.shaping
 
 
-def _declared_time_limit(env: Any, options: Mapping[str, Any]) -> int:
-    """The limit that the environment names in an option or an attribute, or 0."""
+def _longest_episode(env: Any, options: Mapping[str, Any], settings: EnvSettings) -> int:
+    """It lies beyond any time limit that is given, or that the environment names in an option or an attribute."""
     declared = [options.get(name, getattr(env, name, None)) for name in _EPISODE_LENGTH_NAMES]
-    return max([0, *(int(steps) for steps in declared if isinstance(steps, numbers.Integral))])
+    limits = [int(steps) + 1 for steps in (settings.time_limit, *declared) if isinstance(steps, numbers.Integral)]
+    return min(max(LONGEST_EPISODE, *limits), MOST_COUNTED)
 
 
 def _hosted(
@@ -253,8 +264,9 @@ def _hosted(
             keep_dead=settings.keep_dead,
         )
         found = probe(factory, built, request, watcher or Watcher())
+        profile, longest = hosted_profile(found, built, settings), _longest_episode(built, options, settings)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every breach.") from violation
     finally:
         close_env(built)
-    return EnvSource(name, options, settings, found.env.adapter, found.env, found)
+    return EnvSource(name, options, settings, found.env.adapter, found.env, profile, longest, found)

@@ -26,6 +26,7 @@ RECORDS = (
     "import_folder",
     "defaults_version",
     "chooses_sampling",
+    "profile",
     "origins",
     "encoders",
     "digests",

@@ -1,14 +1,17 @@
 """From what the user asked for to a run that is known to fit: defaults < preset < config < arguments."""
 
+import dataclasses
+import functools
 import importlib.metadata
 import math
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from covey.algorithms.learner import Learner
 from covey.config.algorithms import (
     choose_algorithm,
     looks_past_waiting,
@@ -25,7 +28,7 @@ from covey.config.self_play import (
     self_play_assignment,
     with_opponent,
 )
-from covey.config.sizing import sized
+from covey.config.sizing import has_default_gamma, sized
 from covey.config.teams import (
     Player,
     Players,
@@ -33,7 +36,6 @@ from covey.config.teams import (
     as_policy,
     by_side,
     is_saved,
-    opposed_sides,
     split_into_teams,
 )
 from covey.core.algorithm import Algorithm, EncoderFactory
@@ -44,7 +46,9 @@ from covey.core.origins import code_digest, importable_name, origin_of
 from covey.core.settings import plain_key
 from covey.core.user_code import CodeName, load_code, names_code
 from covey.data.folder import data_digest
-from covey.envs.spaces.naming import sides_from_patterns
+from covey.envs.profile.sides import one_side
+from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
+from covey.envs.spaces.naming import prefix
 from covey.envs.spaces.rows import row_size
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
@@ -63,6 +67,7 @@ _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
 _VECTOR_EVAL_EPISODES = 64
 _FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
+_SHORT_GAME = 100  # steps
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,15 @@ class Plan:
     digests: Mapping[str, str]  # of the user's code: the environment, and each team's algorithm and its parts
     warm_start: WarmStart | None = None
     defaults_version: int = DEFAULTS_VERSION  # lower if the settings come from a run of an earlier release
+    _make_again: Callable[[EnvSource], "Plan"] | None = None  # from the same arguments, for another source
+
+    def with_profile(self, profile: TaskProfile) -> "Plan":
+        assert self._make_again is not None
+        made = self._make_again(self.source.with_profile(profile))
+        plan = dataclasses.replace(self, source=made.source, assignment=made.assignment)
+        if len(made.assignment.members) == len(self.assignment.members):
+            return plan
+        return dataclasses.replace(plan, players=made.players, origins=made.origins, digests=made.digests)
 
     def config(self) -> dict[str, Any]:
         values = {team.name: algorithm.values() for team, algorithm in self.assignment.learners}
@@ -91,6 +105,7 @@ class Plan:
             **self.settings.values(),
             "algo": values if isinstance(self.players, dict) else next(iter(values.values())),
             "env": dict(self.source.options),
+            "profile": self.source.profile.to_json(),
             "origins": dict(self.origins),
             "encoders": {
                 team.name: origin_of(algorithm.encoder)
@@ -114,7 +129,7 @@ class Plan:
     def notes(self) -> list[str]:
         """What the user should know of how the environment is played."""
         source = self.source
-        notes = list(source.probe.notes) if source.probe else []
+        notes = [*source.profile.notes(), *(source.probe.notes if source.probe else ())]
         if source.env.shaping:
             notes.append(
                 f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
@@ -122,7 +137,7 @@ class Plan:
             )
         if self.assignment.plays_itself:
             notes.append("The current policy plays both seats, and learns from both (--opponent-pool 0).")
-        if source.is_zero_sum and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
+        if source.profile.has_opponents and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
             notes.append(advice_for_opponents(source.spec))
         return notes
 
@@ -146,7 +161,8 @@ def make_plan(
 ) -> Plan:
     """Without `presets`, the config is a resumed run's, which has been through them and through any warm start."""
     with on_device(RunSettings(**{**config.run, **arguments.run}).device):
-        return _make_plan(players, env, config, arguments, encoder, presets)
+        make = functools.partial(_make_plan, players, env, config, arguments, encoder, presets)
+        return dataclasses.replace(make(None), _make_again=make)
 
 
 def _make_plan(
@@ -156,6 +172,7 @@ def _make_plan(
     arguments: SettingsLayer,
     encoder: EncoderFactory | str | None,
     presets: bool,
+    revised: EnvSource | None,
 ) -> Plan:
     sides = by_side(players)
     named: dict[str, Any] = sides or {"all": players}
@@ -176,9 +193,16 @@ def _make_plan(
     explicit |= _data_setting(chosen, bool(sides), RunSettings(**explicit))
     if not all(map(looks_past_waiting, chosen.values())):
         explicit = {"observe_waiting": True} | explicit
-    source = open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit))
-    if presets and not sides and not RunSettings(**explicit).self_play and (opposed := opposed_sides(source)):
-        source, explicit["teams"] = source.with_sides(sides_from_patterns(opposed, source.spec.agents)), opposed
+    if (source := revised) is None:
+        source = open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit))
+        source = _profiled(source, None if presets else config.records, RunSettings(**explicit))
+    elif not presets:  # a resumed run's config has the default discount, as if it had been given
+        chosen = {name: _with_discount(algorithm, source.profile.discount) for name, algorithm in chosen.items()}
+    source = source.keeping_dead() if source.profile.keeps_dead else source
+    is_one_team = not sides and not RunSettings(**explicit).self_play
+    if (presets or revised) and is_one_team and _needs_own_teams(chosen["all"], source):
+        sides = named = dict.fromkeys((side.name for side in source.spec.sides), named["all"])
+        chosen, as_asked = (dict.fromkeys(sides, chosen["all"]) for _ in range(2))
     source, teams = split_into_teams(source, sides)
 
     if presets and RunSettings(**explicit).self_play:
@@ -186,6 +210,9 @@ def _make_plan(
     asked = RunSettings(**explicit)
     situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
     situation |= {"opponent_pool": asked.opponent_pool, "is_built_in": source.name in TASKS}
+    situation["has_short_games"] = (
+        0 < source.profile.episode_length <= _SHORT_GAME and not source.profile.has_time_limit
+    )
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path)} if warm else {}
     situation["starts_from_clone"] = bool(warm and warm.is_clone)
@@ -203,6 +230,8 @@ def _make_plan(
     settings = RunSettings(**run | explicit)
     if "eval_episodes" not in explicit and "final_episodes" not in explicit:
         settings = settings.replace(final_episodes=_final_episodes(source, settings))
+    if presets and not any(map(has_default_gamma, chosen.values())):
+        source = source.with_profile(source.profile.settle(discount=USUAL_DISCOUNT))
     chosen = sized(chosen, source, settings.steps)
     if beyond := [mark for mark in settings.keep_at if mark > settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {settings.steps:,} steps.")
@@ -229,6 +258,33 @@ def _make_plan(
     return Plan(source, assignment, settings, label, origins, digests, warm, version)
 
 
+def _profiled(source: EnvSource, resumed: Mapping[str, Any] | None, settings: RunSettings) -> EnvSource:
+    """The source with the profile to train by. `resumed` holds the records of a run that goes on."""
+    profile = source.profile
+    if resumed is not None and "profile" in resumed:
+        stored = TaskProfile.from_json(resumed["profile"])
+        if sorted(agent for side in stored.sides for agent in side.agents) == sorted(source.spec.agents):
+            source = source.with_profile(stored.settle(**read_assumptions(settings.assume)))
+    elif resumed is not None:  # its teams and its discount are in its settings
+        sides = profile.sides if "sides" in profile.settled else one_side(source.spec)
+        source = source.with_profile(profile.settle(sides=sides, discount=USUAL_DISCOUNT))
+    elif settings.self_play or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
+        source = source.probed()  # elsewhere a surprise is unlikely, and the first rollouts would show it
+    if settings.data:  # the episodes are as they were recorded
+        as_recorded = {"shared_reward": False, "paid_after_leaving": False, "keeps_dead": settings.keep_dead}
+        return source.with_profile(source.profile.settle(*FROM_PLAY, **as_recorded))
+    return source
+
+
+def _with_discount(algorithm: Algorithm[Any], discount: float) -> Algorithm[Any]:
+    return algorithm.replace(gamma=discount) if algorithm.values().get("gamma") == USUAL_DISCOUNT else algorithm
+
+
+def _needs_own_teams(algorithm: Algorithm[Any], source: EnvSource) -> bool:
+    """Whether one team of this algorithm would train opposed sides toward one reward."""
+    return isinstance(algorithm, Learner) and algorithm.is_cooperative() and len(source.spec.sides) > 1
+
+
 def _defaults_for(source: EnvSource) -> dict[str, Any]:
     if not source.probe:
         return {}
@@ -243,7 +299,7 @@ def _final_episodes(source: EnvSource, settings: RunSettings) -> int:
         lengths = source.probe.lengths
         episodes = min(steps * len(lengths) // max(sum(lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
         return episodes if episodes > settings.eval_episodes else 0
-    return _MOST_FINAL_EPISODES if source.is_zero_sum and not source.probe else 0
+    return _MOST_FINAL_EPISODES if source.profile.has_opponents and source.spec.turn_based and not source.probe else 0
 
 
 def _chosen_encoder(argument: EncoderFactory | str | None, setting: Any) -> tuple[str, EncoderFactory | None]:

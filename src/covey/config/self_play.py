@@ -43,7 +43,7 @@ def self_play_assignment(
 def default_opponent(source: EnvSource, given: Mapping[str, Any]) -> dict[str, Any]:
     """A learner that answers a lagging opponent goes round in circles wherever the best play is a mixture."""
     has_chosen = any(name.startswith("opponent_") for name in given)
-    return {"opponent_pool": 0} if source.has_hidden_information and not has_chosen else {}
+    return {"opponent_pool": 0} if source.profile.hidden_information and not has_chosen else {}
 
 
 def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:

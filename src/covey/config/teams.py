@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,11 +16,10 @@ from covey.core.user_code import names_code
 from covey.envs.spaces.naming import default_sides
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
+from covey.training.side_swap import are_alike
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
 Players: TypeAlias = Player | Mapping[str, Player]
-
-_MOST_LONE_SIDES = 10
 
 
 def by_side(players: Players) -> dict[str, Player] | None:
@@ -70,21 +70,15 @@ def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedP
     return load_with_imports(player, encoder)
 
 
-def opposed_sides(source: EnvSource) -> tuple[str, ...]:
-    """`--teams` for a game whose rewards cancel, so that its return is not shown as 0. For any other, nothing."""
-    agents = source.spec.agents
-    if not source.is_zero_sum or len(source.spec.sides) > 1 or not all(re.fullmatch(r"[\w. -]+", a) for a in agents):
-        return ()
-    names = tuple(side.name for side in default_sides(agents))
-    return names if len(names) > 1 else agents if len(agents) <= _MOST_LONE_SIDES else ()
+def suits_self_play(spec: EnvSpec) -> bool:
+    return len(spec.sides) == 2 and are_alike(*(Team.of(spec, side.name, side.agents) for side in spec.sides))
 
 
 def advice_for_opponents(spec: EnvSpec) -> str:
     teams = ",".join(f"{side.name}=mappo" for side in spec.sides)
-    self_play = "one policy against its past selves with --self-play, or " if len(spec.sides) == 2 else ""
+    self_play = "one policy against itself with --self-play, or " if suits_self_play(spec) else ""
     return (
-        f"The rewards cancel, so each side's return is shown apart. Train {self_play}a policy for each side, as in "
-        f"{teams}. --teams says who is on which side."
+        f"One method has all sides. You can also train {self_play}a method for each side, as in {shlex.quote(teams)}."
     )
 
 
@@ -92,11 +86,16 @@ def split_into_teams(source: EnvSource, names: Mapping[str, object] | None) -> t
     """One team of everybody, or one for each side. The sides must then be exactly `names`."""
     if names is None:
         return source, [Team.of(source.spec)]
-    if len(source.spec.sides) == 1 and not source.settings.teams:
-        source = source.with_sides(default_sides(source.spec.agents))
+    usual = default_sides(source.spec.agents)
+    is_usual = len(source.spec.sides) == 1 or {side.name for side in usual} == names.keys()
+    source = source.with_sides(usual if is_usual and not _has_named_sides(source) else source.spec.sides)
     sides = [side.name for side in source.spec.sides]
     for name in names.keys() - sides:
         raise unknown("team", name, sides, "To divide the agents differently, use --teams.")
     for name in set(sides) - names.keys():
         raise InputError(f"Nobody plays team {name!r}. Add {name}=ALGO, {name}=random or {name}=RUN.")
     return source, [Team.of(source.spec, side.name, side.agents) for side in source.spec.sides]
+
+
+def _has_named_sides(source: EnvSource) -> bool:
+    return bool(source.settings.teams) or (len(source.spec.sides) > 1 and "sides" in source.profile.settled)

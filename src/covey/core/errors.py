@@ -29,6 +29,10 @@ class RunError(_WithoutSecrets, RuntimeError):
     """Raised when a run fails after it has started. Everything that the run had already saved is intact."""
 
 
+class EndlessEpisode(RunError):
+    """An episode of an evaluation did not end, so it has no return."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, and a checkpoint was written."""
 
@@ -79,6 +83,10 @@ def first_few(items: Sequence[str], most: int = 4) -> str:
     """The first few items of a list that may be long, as text."""
     rest = f"; and {len(items) - most:,} more" if len(items) > most else ""
     return "; ".join(items[:most]) + rest
+
+
+def show_agents(agents: Sequence[str]) -> str:
+    return ", ".join(agents) if len(agents) <= 4 else f"{agents[0]} ... {agents[-1]} ({len(agents)} agents)"
 
 
 def show_bytes(count: float) -> str:

@@ -15,8 +15,6 @@ from covey.core.errors import InputError
 # Environments write "unbounded" as the largest float32 as often as they write it as infinity.
 _PRACTICALLY_INFINITE = 1e30
 
-LONGEST_EPISODE = 10_000  # where no time limit is given, so that an evaluation always ends
-
 AnyArray = TypeVar("AnyArray", bound=Any)
 
 

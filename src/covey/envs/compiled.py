@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.arrays import is_key, zero_unless
 from covey.core.env import Env, blank_action
 from covey.core.limits import MOST_COUNTED
-from covey.core.specs import LONGEST_EPISODE, EnvSpec
+from covey.core.specs import EnvSpec
 from covey.core.steps import Action, TimeStep
 from covey.envs.adapters.suite import SuiteEnv
 
@@ -19,6 +19,7 @@ from covey.envs.adapters.suite import SuiteEnv
 class World(NamedTuple):
     state: Any
     time: Array
+    present: Array | None = None  # with `keep_dead`, those who are alive as the environment sees it
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,37 +27,36 @@ class CompiledEnv:
     env: Env
     spec: EnvSpec  # the environment's own, but for the sides
     time_limit: int = 0
-    declared_time_limit: int = 0  # the one that the environment applies itself, if it names one
     shaping: str = ""  # the info entry, or the metric, that is added to training rewards
-
-    @property
-    def longest_episode(self) -> int:
-        """Where an episode that does not end is cut. That is never before a limit that the environment has itself."""
-        return max(LONGEST_EPISODE, self.declared_time_limit + 1)
+    keep_dead: bool = False  # an agent that has left waits, unobserved, until the episode ends
 
     def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
         state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
         # A reset often holds plain 0s where steps hold floats, and a loop's carry must keep its types.
         state = jax.tree.map(_cast, state, self._stepped_state)
         step = step._replace(first=jnp.asarray(True), reward=jnp.zeros_like(step.reward))
-        return World(state, jnp.zeros((), jnp.int32)), self._cleaned(step)
+        return World(state, jnp.zeros((), jnp.int32), step.alive if self.keep_dead else None), self._cleaned(step)
 
     def step(self, world: World, before: TimeStep, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         """`actions` are as policies write them."""
         state, step = self._step(world.state, actions._replace(continuous=self.spec.to_bounds(actions.continuous)), key)
         time = world.time + 1
-        cut = time >= min(self.time_limit or self.longest_episode, MOST_COUNTED)
+        cut = time >= min(self.time_limit or MOST_COUNTED, MOST_COUNTED)
         if isinstance(self.env, SuiteEnv):
             cut |= step.terminal & self.env.is_time_limit(state, time)
-        alive = jnp.where(cut & step.terminal, before.alive, step.alive)
+        were_alive = before.alive if world.present is None else world.present
+        alive = jnp.where(cut & step.terminal, were_alive, step.alive)
         step = step._replace(
             alive=alive,
             acting=jnp.where(cut & step.terminal, before.acting, step.acting),
-            terminated=before.alive & ~alive,
+            terminated=were_alive & ~alive,
             last=step.last | cut,
             terminal=step.terminal & ~cut,
         )
-        return World(jax.tree.map(_cast, state, self._stepped_state), time), self._cleaned(step)
+        step = self._cleaned(step)
+        if self.keep_dead:
+            step = step._replace(alive=(before.alive | alive) & ~step.terminal, terminated=before.alive & step.terminal)
+        return World(jax.tree.map(_cast, state, self._stepped_state), time, alive if self.keep_dead else None), step
 
     def shaping_rewards(self, world: World, step: TimeStep) -> Array | None:
         """Each agent's, for arriving at this step."""

@@ -16,6 +16,7 @@ from covey.core.errors import InputError, RunError, warn_once
 from covey.core.specs import EnvSpec
 from covey.envs.adapters.dialects import Dialect
 from covey.envs.adapters.game import Game
+from covey.envs.adapters.reseeded import Reseeded
 from covey.envs.adapters.vector import OneOfVector
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space
@@ -26,7 +27,7 @@ class InstanceIndex(NamedTuple):
     """Which of a run's instances this is, in RLlib's terms. An environment may choose its data or its port by it.
 
     Each instance of a pool counts as a worker, from 1, so that results do not depend on the number of processes.
-    `vector_index` is 0 in training, 1 in evaluation and 2 for rendering. The probe's instance is worker 0.
+    `vector_index` is 0 in training and 1 in evaluation. The instances that are probed or rendered are worker 0.
     """
 
     worker_index: int = 0
@@ -35,6 +36,7 @@ class InstanceIndex(NamedTuple):
 
 
 PROBE_INDEX = InstanceIndex()
+TRAINING, EVALUATION = range(2)  # values of `vector_index`
 _being_built = contextvars.ContextVar("the instance that is being built", default=PROBE_INDEX)
 _in_use: weakref.WeakSet[Game] = weakref.WeakSet()
 
@@ -51,6 +53,8 @@ class HostedEnv:
     info: tuple[str, ...] = ()  # KEY for its final value, KEY:sum for its sum over an episode
     shaping: str = ""  # the info entry that is added to training rewards
     uses_global_random: bool = False
+    is_repeatable: bool = True  # whether a seed and the actions decide an episode
+    one_per_process: bool = False
 
     @property
     def spec(self) -> EnvSpec:
@@ -61,12 +65,12 @@ class HostedEnv:
         """Whether its factory builds a `VectorEnv`, of one environment unless it is given `num_envs`."""
         return self.dialect.adapter is OneOfVector
 
-    def start_game(self, built: Any = None) -> Game:
+    def start_game(self, built: Any = None, index: InstanceIndex = PROBE_INDEX) -> Game:
         """Start to play an instance, which is by default a new one."""
-        env = build(self.factory) if built is None else built
+        env = build(self.factory, index) if built is None else built
         if any(getattr(other.env, "unwrapped", other.env) is getattr(env, "unwrapped", env) for other in _in_use):
             raise InputError("The factory returned the same environment twice. It must build a new one on every call.")
-        game = self.dialect.open(env)
+        game = Reseeded(self.dialect.open(env))
         _in_use.add(game)
         return game
 
@@ -85,6 +89,15 @@ def build(factory: Callable[[], Any], index: InstanceIndex = PROBE_INDEX) -> Any
 def instance_index() -> InstanceIndex:
     """The index of the instance that `build` is building."""
     return _being_built.get()
+
+
+@contextlib.contextmanager
+def releasing(game: Game) -> Iterator[Game]:
+    """Play a game whose environment somebody else will close."""
+    try:
+        yield game
+    finally:
+        _in_use.discard(game)
 
 
 def close_game(game: Game) -> None:
@@ -115,10 +128,6 @@ def keeping_global_random() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-def warn_of_cut(steps: int) -> None:
-    warn_once(f"Episodes are being cut at {steps:,} steps. Set --time-limit to choose the length.")
 
 
 def user_failure(error: BaseException, where: str) -> RunError:

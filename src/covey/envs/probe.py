@@ -27,8 +27,7 @@ from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.rows import Rows
 from covey.envs.trial import TraitsFound, Trial
 
-_STEPS, _EPISODES = 200, 3
-_STEPS_WITHOUT_REWARD = 1000
+_EPISODES = 3
 _MOST_TRIALS = 200
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -61,9 +60,8 @@ class Probe:
     kind: str
     state: str  # what became of state(), in words
     lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
-    is_zero_sum: bool
+    record: PlayRecord
     notes: tuple[str, ...]  # on where it is not played as it is declared
-    has_hidden_information: bool
 
 
 def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
@@ -91,19 +89,15 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     seed_global_random(0)
     links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
     states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
-    for steps, (instance, row) in enumerate(random_play(env, game, seed=0)):
+    for instance, row in random_play(env, game, seed=0):
         infos = instance.outcome.infos
         keys.update(str(key) for info in (infos, *infos.values()) if isinstance(info, Mapping) for key in info)
-        record.add(instance, row)
+        record.add(row)
         if len(lengths) < _EPISODES:
             states.observe(game, row)
             links.observe(infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
-        # While the rewards cancel, further episodes are needed to tell a zero-sum game from chance.
-        has_episodes = len(lengths) == _EPISODES
-        # A long game may pay only at its end, and until then nothing shows whether its agents are opponents.
-        most = _STEPS if has_episodes or record.paid.any() or env.spec.size == 1 else _STEPS_WITHOUT_REWARD
-        if (has_episodes and not record.rewards_cancel) or steps >= most or watcher.is_out_of_time():
+        if record.is_enough or watcher.is_out_of_time():
             break
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
@@ -113,10 +107,7 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     )
     uses_global_random = _global_random_state() != untouched
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    notes = (*_notes_on_traits(game), *record.dropped_rewards_note())
-    return Probe(
-        env, game.kind, result, tuple(lengths), record.is_zero_sum, notes, game.innermost.has_hidden_information
-    )
+    return Probe(env, game.kind, result, tuple(lengths), record, tuple(_notes_on_traits(game)))
 
 
 def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -29,10 +30,11 @@ from covey.storage.files import (
 )
 from covey.storage.migrations import migrate_config
 
+WANDB_ID = "wandb-id"  # the file that says which run of Weights & Biases a folder belongs to
 _CHECKPOINTS_KEPT = 2
 _LOCK, _FORMAT_1_LOCK = ".covey-lock", ".lock"
 _RECORD_TYPES: dict[str, Any] = {"algorithm": str | dict, "environment": str} | dict.fromkeys(
-    ("algo", "env", "origins", "encoders", "digests", "machine", "versions"), dict
+    ("algo", "env", "profile", "origins", "encoders", "digests", "machine", "versions"), dict
 )
 _STEPS_PATTERN = "[0-9]" * 12  # in a checkpoint's name
 
@@ -84,7 +86,8 @@ class RunFolder:
     def require_vacant(self) -> None:
         if self.config_path.exists():
             raise InputError(
-                f"{self.path} already holds a run. Continue it with `covey resume {self.path}`, or change --out."
+                f"{self.path} already holds a run. Continue it with `covey resume {shlex.quote(str(self.path))}`, or "
+                "change --out."
             )
         if self.path.exists() and not (self.path.is_dir() and all(map(_is_leftover, self.path.iterdir()))):
             raise InputError(f"{self.path} exists, and is not an empty folder. Choose another --out.")
@@ -161,6 +164,17 @@ class RunFolder:
                 )
             rows.append(row)
         return rows
+
+    def keep_last_policy(self, steps: int) -> None:
+        """Copy it to RUN@STEP, unless one is kept there already."""
+        if not self.policy_path(steps).exists():
+            write_file(self.policy_path(steps), self.policy_path().read_bytes())
+
+    def clear_progress(self) -> None:
+        """For a run that starts again. Its checkpoints go last, so that it can be resumed if this is cut short."""
+        kept = self.path.glob("kept/[0-9]*.safetensors")
+        for path in (*kept, self.policy_path("best"), self.policy_path(), self.path / WANDB_ID, *self._checkpoints()):
+            path.unlink(missing_ok=True)
 
     def save_checkpoint(self, steps: int, arrays: Arrays, about: Mapping[str, Any]) -> None:
         save_arrays(self.checkpoint_path(steps), arrays, about)

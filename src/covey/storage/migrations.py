@@ -86,7 +86,7 @@ def migrate_arrays(arrays: Arrays, number: int, template: Any, prefix: str) -> A
 
 def migrate_ledger(ledger: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's `RunStatistics`. A run from before the choice of sampled play existed has not made it."""
-    return {"samples": False, **ledger}
+    return {"samples": False, "evidence": None, **ledger}
 
 
 def defaults_version_of(config: Mapping[str, Any]) -> int:

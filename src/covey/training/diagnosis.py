@@ -1,6 +1,6 @@
 """Errors and warnings about an iteration's numbers, which name the cause."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,23 @@ _OFFSET_OVER_RANGE = 30  # a constant in the rewards that is this many times the
 
 def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
     """Raise if something was not finite in a stack of iterations. The environment is suspected first."""
-    for source, sizes in sorted(stats.magnitudes.items()):
-        if np.isinf(sizes).any():
-            whose = _whose(np.isinf(sizes), agents)
-            raise RunError(
-                f"By step {steps:,}, the environment's {source}{whose} was not finite (NaN or infinite). Fix the "
-                "environment."
-            )
+    require_finite_outputs(stats.magnitudes, agents, f"By step {steps:,}")
     too_large = _too_large(stats, agents)
     # A loss is named before the metrics that follow from it.
     for source in sorted(stats.faults, key=lambda source: ("loss (" not in source, source)):
         if stats.faults[source].any():
             advice = too_large or "Try a lower --algo.lr, with gradient clipping on."
             raise RunError(f"By step {steps:,}, {source} was not finite (NaN or infinite). {advice}")
+
+
+def require_finite_outputs(magnitudes: Mapping[str, Any], agents: Sequence[str], when: str) -> None:
+    """`magnitudes` are a stack of those in `Stats`."""
+    for source, sizes in sorted(magnitudes.items()):
+        if np.isinf(sizes).any():
+            whose = _whose(np.isinf(sizes), agents)
+            raise RunError(
+                f"{when}, the environment's {source}{whose} was not finite (NaN or infinite). Fix the environment."
+            )
 
 
 def require_agreement(stats: Stats) -> None:

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.core.arrays import index, select
-from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
+from covey.core.arrays import index, select, zero_unless
+from covey.core.errors import USER_CODE_ERRORS, EndlessEpisode, InputError, log
+from covey.core.limits import MOST_COUNTED
 from covey.core.steps import Action, Episode, TimeStep
+from covey.core.totals import EpisodeTotals
 from covey.envs.compiled import CompiledEnv, World
-from covey.envs.hosted import HostedEnv, close_game, user_failure, warn_of_cut
+from covey.envs.hosted import EVALUATION, HostedEnv, close_game, user_failure
 from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, blank_actions, row_size
 from covey.envs.workers.base import REST, STEP, Pool
@@ -24,29 +27,38 @@ from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import waiting_for_environment
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
 from covey.training.devices import jit
+from covey.training.diagnosis import require_finite_outputs
 from covey.training.frames import build_for_filming, take_picture, with_messages
-from covey.training.scores import EpisodeTotals, Evaluation
+from covey.training.iteration import magnitudes
+from covey.training.scores import Evaluation
 from covey.training.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _RECORDED_BYTES, _RECORDED_BATCH = 2**18, 32  # fewer at once, since their whole episodes are held
 _HOSTED_BATCH, _VECTOR_BATCH = 8, 128
+_STEPS_BETWEEN_LINES = 20_000  # of an episode that goes on and on
 
 
 class Evaluator(ABC):
     """Episode i of a stream always has the same start and the same noise, however many are played at once."""
 
-    def __init__(self, assignment: TeamAssignment) -> None:
+    def __init__(self, assignment: TeamAssignment, longest: int) -> None:
+        """An episode that has not ended after `longest` steps raises `EndlessEpisode`."""
+        self._longest = longest
         self.assignment, self._act = assignment, functools.partial(act_in_evaluation, assignment)
         self._fixed = assignment.fixed_policies()
 
     def evaluate(
-        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool] = lambda: False
+        self,
+        policies: Policies,
+        episodes: int,
+        stream: str,
+        interrupted: Callable[[], bool] = lambda: False,
+        longest: int = MOST_COUNTED,
     ) -> Evaluation:
-        batches = list(self._play({**policies, **self._fixed}, episodes, stream, interrupted))
+        longest = min(longest, self._longest)
+        batches = list(self._play({**policies, **self._fixed}, episodes, stream, interrupted, longest))
         running, metrics = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
-        if not np.isfinite(running.returns).all():
-            raise RunError("The environment gave a reward that is not finite during an evaluation.")
         sampled = any(algorithm.sample for _, algorithm in self.assignment.members)
         if self.assignment.side_swap is None:
             return Evaluation.of(self.assignment.env, running, metrics, sampled)
@@ -64,6 +76,7 @@ class Evaluator(ABC):
             for i in np.flatnonzero(numbers >= 0):
                 number, row = int(numbers[i]), jax.tree.map(np.array, index((steps, actions), i))
                 unfinished.setdefault(number, []).append(row)
+                _require_end(len(unfinished[number]) - 1, steps.last[i], self._longest)
                 if steps.last[i]:
                     own_steps, own_actions = jax.tree.map(lambda *rows: np.stack(rows), *unfinished.pop(number))
                     yield number, Episode(own_steps, index(own_actions, slice(-1)))
@@ -87,21 +100,22 @@ class Evaluator(ABC):
 
     @abstractmethod
     def _play(
-        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool], longest: int
     ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
         """Batches of finished episodes, in order, with their metrics. The last batch may run over."""
 
 
 class CompiledEvaluator(Evaluator):
-    def __init__(self, env: CompiledEnv, assignment: TeamAssignment) -> None:
-        super().__init__(assignment)
+    def __init__(self, env: CompiledEnv, assignment: TeamAssignment, longest: int) -> None:
+        super().__init__(assignment, longest)
         self._env = env
         self._batch, self._one_start, self._one_turn = jit(self._episodes), jit(self._start), jit(self._turn)
 
     def _frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         key = self._key(stream, episode)
         world, step, memories = self._one_start(policies, key)
-        while True:
+        for time in itertools.count():
+            _require_end(time, step.last, self._longest)
             if (frame := self._env.env.render(jax.device_get(world.state))) is None:
                 raise InputError("This compiled environment cannot be drawn. Give it a render(state) method.")
             if step.last:
@@ -111,43 +125,60 @@ class CompiledEvaluator(Evaluator):
             yield with_messages(frame, self.assignment.messages(policies, memories))
 
     def _play(
-        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool], longest: int
     ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
         most = min(max(_BATCH_BYTES // row_size(self._env.spec), 1), _LARGEST_BATCH)
         batches = math.ceil(episodes / most)
         size = math.ceil(episodes / batches)
         for first in range(0, episodes, size):
-            running, metrics = self._batch(policies, np.stack([self._key(stream, first + i) for i in range(size)]))
-            if not self._env.time_limit and np.max(np.asarray(running.length)) >= self._env.longest_episode:
-                warn_of_cut(self._env.longest_episode)
+            keys = np.stack([self._key(stream, first + i) for i in range(size)])
+            running, metrics, ended, sizes = jax.device_get(self._batch(policies, keys, np.int32(longest)))
+            require_finite_outputs(sizes, self._env.spec.agents, "In an evaluation")
+            _require_end(running.length, ended, longest)
             yield running, metrics
 
     def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
         size = min(episodes, _RECORDED_BATCH, max(_RECORDED_BYTES // row_size(self._env.spec), 1))
         start, turn = jit(jax.vmap(self._start, (None, 0))), jit(jax.vmap(self._acted_turn, (None, 0, 0, 0, 0)))
+        sizes = jit(self._magnitudes)
         for first in range(0, episodes, size):
             numbers = first + np.arange(size)
             keys, is_going = np.stack([self._key(stream, int(number)) for number in numbers]), numbers < episodes
             carry = start(policies, keys)
             while is_going.any():
                 step = jax.device_get(carry[1])
+                require_finite_outputs(
+                    jax.device_get(sizes(carry[1], is_going)), self._env.spec.agents, "In an episode"
+                )
                 actions, carry = turn(policies, keys, *carry)
                 yield np.where(is_going, numbers, -1), step, jax.device_get(actions)
                 is_going &= ~step.last
 
-    def _episodes(self, policies: Policies, keys: Array) -> tuple[EpisodeTotals, dict[str, Array]]:
-        def advance(
-            carry: tuple[World, TimeStep, ByTeam, EpisodeTotals],
-        ) -> tuple[World, TimeStep, ByTeam, EpisodeTotals]:
-            worlds, step, memories, running = carry
+    def _episodes(self, policies: Policies, keys: Array, longest: Array) -> tuple[Any, ...]:
+        """Gives the totals, the metrics, which episodes have ended, and the `magnitudes` of all their steps."""
+
+        def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            worlds, step, memories, running, sizes = carry
             worlds, after, memories = jax.vmap(self._turn, (None, 0, 0, 0, 0))(policies, keys, worlds, step, memories)
+            sizes = jax.tree.map(jnp.maximum, sizes, self._magnitudes(after, ~step.last))
             step, running = select(step.last, (step, running), (after, running.add(after)))
-            return worlds, step, memories, running
+            return worlds, step, memories, running, sizes
+
+        def goes_on(carry: tuple[Any, ...]) -> Array:
+            _, step, _, running, sizes = carry
+            is_finite = jnp.stack([jnp.isfinite(each).all() for each in sizes.values()]).all()
+            going: Array = is_finite & (~step.last & (running.length < longest)).any()
+            return going
 
         worlds, step, memories = jax.vmap(self._start, (None, 0))(policies, keys)
-        carry = (worlds, step, memories, EpisodeTotals.start(step))
-        _, step, _, running = jax.lax.while_loop(lambda carry: ~carry[1].last.all(), advance, carry)
-        return running, step.metrics
+        carry = (worlds, step, memories, EpisodeTotals.start(step), self._magnitudes(step, step.first))
+        _, step, _, running, sizes = jax.lax.while_loop(goes_on, advance, carry)
+        return running, step.metrics, step.last, sizes
+
+    def _magnitudes(self, step: TimeStep, is_playing: Array) -> dict[str, Array]:
+        """An environment is stepped on past its episode's end, and what it then gives does not count."""
+        sizes = magnitudes(self._env.spec, index(zero_unless(is_playing, step), None))
+        return {source: size[None] for source, size in sizes.items()}
 
     def _start(self, policies: Policies, key: Array) -> tuple[World, TimeStep, ByTeam]:
         return *self._env.reset(jax.random.fold_in(as_key(key), 0)), initial_memories(policies, ())
@@ -169,11 +200,12 @@ class HostedEvaluator(Evaluator):
     """It plays instances of the environment that are its own, so that it cannot disturb training."""
 
     def __init__(
-        self, env: HostedEnv, assignment: TeamAssignment, workers: int, timeout: float, most: int = _HOSTED_BATCH
+        self, env: HostedEnv, assignment: TeamAssignment, longest: int, workers: int, timeout: float, most: int
     ) -> None:
-        super().__init__(assignment)
+        super().__init__(assignment, longest)
         self._env, self._workers, self._timeout = env, workers, timeout
-        self._most = min(most, _VECTOR_BATCH if env.is_vector else _HOSTED_BATCH)
+        # Instances that ignore their seeds may all play the same episodes, which would then be counted many times.
+        self._most = min(most, _VECTOR_BATCH if env.is_vector else _HOSTED_BATCH if env.is_repeatable else 1)
         self._pool: Pool | None = None
         self._filmed: Instance | None = None
         self._filmed_rows = Rows(env.spec, (1,))
@@ -189,6 +221,7 @@ class HostedEvaluator(Evaluator):
         try:
             filmed.reset(derive_seed(stream, episode))
             for time in itertools.count():
+                _require_end(time, step.last[0], self._longest)
                 frame = take_picture(filmed.game.env)
                 if step.last[0]:
                     yield frame
@@ -197,13 +230,14 @@ class HostedEvaluator(Evaluator):
                 yield with_messages(frame, self.assignment.messages(policies, index(memories, 0)))
                 discrete, continuous = index(jax.device_get(actions), 0)
                 filmed.step(discrete.tolist(), self._env.spec.to_bounds(continuous))
-        except InputError:
+        except (InputError, EndlessEpisode):
             raise
         except USER_CODE_ERRORS as error:
             raise user_failure(error, f"while it was filmed, {filmed.place}") from error
 
     def open(self, episodes: int) -> None:
-        self._pool = self._pool or open_pool(self._env, min(episodes, self._most), self._workers, self._timeout)
+        count = min(episodes, self._most)
+        self._pool = self._pool or open_pool(self._env, count, self._workers, self._timeout, EVALUATION)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -212,13 +246,21 @@ class HostedEvaluator(Evaluator):
             close_game(self._filmed.game)
 
     def _play(
-        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool]
+        self, policies: Policies, episodes: int, stream: str, interrupted: Callable[[], bool], longest: int
     ) -> Iterator[tuple[EpisodeTotals, dict[str, Any]]]:
         running, finished = None, dict[int, Any]()
         for numbers, step, _ in self._batch_steps(policies, episodes, stream):
             if interrupted():
                 raise KeyboardInterrupt
             running = (running or EpisodeTotals.start(step)).add(step)
+            if (
+                (time := running.length[numbers >= 0].max())
+                and time % _STEPS_BETWEEN_LINES == 0
+                and not self._env.time_limit
+            ):
+                log.warning(f"An episode is at step {time:,}. If episodes never end, stop and give --time-limit.")
+            if time >= longest:
+                _require_end(running.length, step.last | (numbers < 0), longest)
             for i in np.flatnonzero(step.last & (numbers >= 0)):
                 finished[numbers[i]] = index((running, step.metrics), [i])
         return (finished[number] for number in range(episodes))
@@ -244,3 +286,12 @@ class HostedEvaluator(Evaluator):
             memories, actions = self._act_in_all(policies, memories, step, keys, times)
             actions = jax.device_get(actions)
             yield np.where(is_playing, numbers, -1), step, actions
+
+
+def _require_end(lengths: Any, ended: Any, longest: int) -> None:
+    if np.any((np.asarray(lengths) >= longest) & ~np.asarray(ended)):
+        raise EndlessEpisode(
+            f"An episode had not ended after {longest:,} steps, so it has no return. If episodes never end, choose "
+            "their length with --time-limit. If they do, give a --time-limit that lies beyond their end. For a run "
+            "that is to be resumed, set time_limit in its config.toml."
+        )

@@ -16,10 +16,13 @@ from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
+from covey.core.totals import EpisodeTotals, groups
+from covey.envs.profile.evidence import Evidence, shared_rewards
+from covey.envs.profile.sides import possible_sides
+from covey.envs.profile.task_profile import TaskProfile
 from covey.nn.many_roles import PaddedObservations, with_roles_padded
 from covey.rl.returns import agent_transitions
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
-from covey.training.scores import EpisodeTotals, groups
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _SHAPING_OVER = 0.5  # the share of a run over which shaping rewards fade out
@@ -92,6 +95,7 @@ class Stats(NamedTuple):
     magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
     reward_range: Array  # [(lowest, highest), agent]
     has_diverged: dict[str, Array] | None = None  # for each team, whether the devices' copies of its state differ
+    evidence: Evidence | None = None  # while the task's profile is open to revision
 
     @property
     def failed(self) -> Array:
@@ -104,6 +108,7 @@ class Iteration:
     assignment: TeamAssignment
     hook: Hook | None = None
     devices: int = 1  # with more, `prepare`, `act` and `learn` run inside a `shard_map`, on one device's environments
+    profile: TaskProfile | None = None
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
         learners = self.assignment.init(jax.random.fold_in(as_key(root_key), 0))
@@ -155,14 +160,23 @@ class Iteration:
         progress = state.progress(total)
         policies = self.assignment.policies(state.learners, progress)
         scales, latest = (
-            (_magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
+            (magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
             index(rollout.steps, -1),
         )
         played = rollout
-        running, sums = self._episode_sums(state.running, self._with_sides_swapped(played).steps)
+        env, as_scored, evidence = self.assignment.env, self._with_sides_swapped(played).steps, None
+        running, so_far = jax.lax.scan(
+            lambda running, step: (running.add(step),) * 2, state.running, index(as_scored, slice(1, None))
+        )
+        sums = _episode_sums(env, so_far, index(as_scored, slice(1, None)))
+        if self.profile and self.profile.is_open:
+            evidence = Evidence.of(env, possible_sides(env), as_scored, so_far)
+        if self.profile and self.profile.shared_reward:
+            missed = shared_rewards(env, played.steps, played.steps.alive[:-1] | played.steps.alive[1:]).missed
+            rollout = _with_added_rewards(rollout, jnp.pad(missed, ((1, 0), (0, 0), (0, 0))))
         if shaping is not None:
             weight = (1 - progress.fraction / _SHAPING_OVER).clip(0)
-            rollout = _with_added_rewards(played, weight * shaping)
+            rollout = _with_added_rewards(rollout, weight * shaping)
             sums["shaping",] = jnp.stack([weight, 1])[None]
         rollout, learners, faults = self._to_learn_from(rollout), dict(state.learners), {}
         keys = split_key(state.key(UPDATE), len(learners))
@@ -186,7 +200,7 @@ class Iteration:
             step=latest,
             running=running,
         )
-        return state, Stats(taken, played.steps.last[1:].sum(), sums, faults, *scales)
+        return state, Stats(taken, played.steps.last[1:].sum(), sums, faults, *scales, evidence=evidence)
 
     def _update(self, algorithm: Algorithm[Any], state: Any, rollout: Rollout, *rest: Any) -> tuple[Any, Metrics]:
         if self.devices == 1:
@@ -196,18 +210,18 @@ class Iteration:
         with data_parallel():
             return own.update(state, rollout, *rest)
 
-    def _episode_sums(self, running: EpisodeTotals, steps: TimeStep) -> tuple[EpisodeTotals, Sums]:
-        steps = index(steps, slice(1, None))
-        running, so_far = jax.lax.scan(lambda running, step: (running.add(step),) * 2, running, steps)
-        so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
-        (returns, appeared), names = so_far.by_group(self.assignment.env), list(groups(self.assignment.env))
-        by_group = jax.vmap(_sum_and_count, 1)(returns, ended[:, None] & appeared)
-        sums: Sums = {("return",): by_group[:1], ("length",): _sum_and_count(so_far.length, ended)[None]}
-        if len(names) > 1:
-            sums[tuple(f"return/{name}" for name in names)] = by_group
-        for name, values in steps.metrics.items():
-            sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
-        return running, sums
+
+def _episode_sums(env: EnvSpec, so_far: EpisodeTotals, steps: TimeStep) -> Sums:
+    """`so_far` holds each environment's episode as of each of the steps."""
+    so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
+    (returns, appeared), names = so_far.by_group(env), list(groups(env))
+    by_group = jax.vmap(_sum_and_count, 1)(returns, ended[:, None] & appeared)
+    sums: Sums = {("return",): by_group[:1], ("length",): _sum_and_count(so_far.length, ended)[None]}
+    if len(names) > 1:
+        sums[tuple(f"return/{name}" for name in names)] = by_group
+    for name, values in steps.metrics.items():
+        sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
+    return sums
 
 
 def _with_added_rewards(rollout: Rollout, rewards: Array) -> Rollout:
@@ -216,7 +230,9 @@ def _with_added_rewards(rollout: Rollout, rewards: Array) -> Rollout:
     return rollout._replace(steps=steps._replace(reward=steps.reward + jnp.where(is_paid, rewards, 0)))
 
 
-def _magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
+def magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
+    """The largest of the environment's outputs in steps with the axes [time, env], as `Stats` has them."""
+
     def largest(tree: Any, agent_axis: int | None) -> Array:
         arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
         sizes = [jnp.where(jnp.isfinite(x), jnp.abs(x), jnp.inf) for x in arrays]
@@ -225,8 +241,8 @@ def _magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
     padded = with_roles_padded(env, steps).observations
     blocks = [padded] if isinstance(padded, PaddedObservations) else padded
     observations = jnp.concatenate([largest(block, 2) for block in blocks])
-    magnitudes = {"observation": observations, "reward": largest(steps.reward, 2)}
-    return magnitudes | ({} if steps.state is None else {"state": largest(steps.state, None)})
+    found = {"observation": observations, "reward": largest(steps.reward, 2)}
+    return found | ({} if steps.state is None else {"state": largest(steps.state, None)})
 
 
 def _reward_range(steps: TimeStep) -> Array:

@@ -3,7 +3,9 @@
 All that can affect a result goes by steps. Only the pauses, and the default checkpoints, go by the clock.
 """
 
+import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from covey.core.errors import RunError
+from covey.core.errors import EndlessEpisode, RunError
 from covey.core.steps import Progress
 from covey.training.assignment import Policies, TeamAssignment
 from covey.training.collectors.base import Collector
@@ -27,10 +29,12 @@ _SECONDS_BETWEEN_PAUSES = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _SECONDS_PER_SECOND_SAVING, _STEPS_PER_STEP_EVALUATING = 20, 50
 _REPORTS, _EVALUATIONS = 100, 20
+_WAIT_FOR_GREEDY, _SHORTEST_WAIT_FOR_GREEDY = 10, 20_000  # as a multiple of the longest sampled episode, and in steps
 
 
 class Recorder(Protocol):
     def progress(self, statistics: RunStatistics) -> None: ...
+    def review(self, state: RunState, statistics: RunStatistics) -> None: ...
     def report(self, metrics: dict[str, float], state: RunState) -> None: ...
     def keep(self, label: str | int, policies: Policies, steps: int) -> None: ...
     def film(self, policies: Policies, steps: int) -> None: ...
@@ -123,6 +127,8 @@ class Loop:
             )
             evaluating = reporting and now - statistics.evaluated_steps >= gap
         try:
+            if reporting:
+                self.recorder.review(self.state, statistics)
             scores = self._evaluate() if evaluating or finished else {}
         except KeyboardInterrupt:
             if self.interrupted():
@@ -148,13 +154,18 @@ class Loop:
             episodes = self.settings.final_episodes or episodes
         side, metrics = self.assignment.scored_side, {}
         if chooses_sampling(self.assignment) and episodes >= FEWEST_EPISODES_TO_CHOOSE:
-            greedy, sampled = played = [
-                self.evaluator.evaluate(in_mode(self.assignment, policies, samples), episodes, stream, self.interrupted)
-                for samples in (False, True)
-            ]
-            statistics.samples = is_sampling_better(greedy.teams[side], sampled.teams[side])
+            play = functools.partial(
+                self.evaluator.evaluate, episodes=episodes, stream=stream, interrupted=self.interrupted
+            )
+            played = [sampled := play(in_mode(self.assignment, policies, True))]
+            metrics = {"eval/sampled_return": sampled.teams[side].mean}
+            # Greedy agents can be stuck for ever where sampling ones are not.
+            longest = max(_SHORTEST_WAIT_FOR_GREEDY, _WAIT_FOR_GREEDY * int(sampled.lengths.values.max()))
+            with contextlib.suppress(EndlessEpisode):
+                played.append(greedy := play(in_mode(self.assignment, policies, False), longest=longest))
+                metrics = {"eval/greedy_return": greedy.teams[side].mean, **metrics}
+            statistics.samples = len(played) == 1 or is_sampling_better(greedy.teams[side], sampled.teams[side])
             evaluation = dataclasses.replace(sampled, sampled=True) if statistics.samples else greedy
-            metrics = {"eval/greedy_return": greedy.teams[side].mean, "eval/sampled_return": sampled.teams[side].mean}
         else:
             evaluation = self.evaluator.evaluate(policies, episodes, stream, self.interrupted)
             played, statistics.samples = [evaluation], False

@@ -1,38 +1,74 @@
-"""A first look at a compiled environment, as `envs/probe.py` takes one at a hosted environment."""
+"""The probe of a compiled environment: a few episodes of random play, as `envs/probe.py` plays of a hosted one."""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from covey.core.arrays import select
 from covey.core.steps import TimeStep
 from covey.core.team import Team
+from covey.core.totals import EpisodeTotals
 from covey.envs.compiled import CompiledEnv, World
+from covey.envs.profile.evidence import Evidence
+from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
+from covey.envs.profile.sides import possible_sides
 from covey.nn.distributions import ActionNoise
 from covey.training.devices import jit
 
-_EPISODES, _MOST_STEPS = 4, 200
+_EPISODES, _STEPS = 32, 256
 
 
-def random_episode_lengths(env: CompiledEnv) -> tuple[int, ...]:
-    """The lengths of a few episodes of random play, the same for every run. None are given if one is long."""
+class RandomPlay(NamedTuple):
+    """Arrays with the axes [time, episode]. An episode that has ended repeats its last step."""
+
+    steps: TimeStep  # without observations
+    views: Any  # a number that stands for what the agents who are to act observe
+    moves: Any  # and one for what they then do
+
+    def evidence(self, spec: Any) -> Evidence:
+        steps = self.steps
+        lengths = np.cumsum(~steps.last[:-1], 0)
+        returns = np.cumsum(steps.reward[1:] * ~steps.last[:-1, :, None], 0)
+        totals = EpisodeTotals(returns, np.logical_or.accumulate(steps.alive)[1:], lengths)
+        return Evidence.of(spec, possible_sides(spec), steps, totals)
+
+    @property
+    def hides_information(self) -> bool:
+        games = zip(self.views.T.tolist(), self.moves.T.tolist(), (~self.steps.last).sum(0), strict=True)
+        return hides_information(list(zip(views, moves, strict=True))[:length] for views, moves, length in games)
+
+
+def play_at_random(env: CompiledEnv) -> RandomPlay:
+    """The episodes are the same for every run."""
     team = Team.of(env.spec)
 
-    def goes_on(now: tuple[World, TimeStep]) -> Array:
-        world, step = now
-        return ~step.last & (world.time <= _MOST_STEPS)
-
-    def length(key: PRNGKeyArray) -> Array:
-        reset_key, play_key = jax.random.split(key)
-
-        def advance(now: tuple[World, TimeStep]) -> tuple[World, TimeStep]:
+    def episode(key: PRNGKeyArray, action_key: PRNGKeyArray) -> RandomPlay:
+        def advance(now: tuple[World, TimeStep], time: Array) -> tuple[tuple[World, TimeStep], RandomPlay]:
             world, step = now
-            action_key, step_key = jax.random.split(jax.random.fold_in(play_key, world.time))
-            return env.step(world, step, ActionNoise.draw(team, action_key).uniform(team, step), step_key)
+            actions = ActionNoise.draw(team, jax.random.fold_in(action_key, time)).uniform(team, step)
+            later = select(step.last, now, env.step(world, step, actions, jax.random.fold_in(key, time)))
+            roles = zip(step.observations, env.spec.slices, strict=True)
+            view = sum(_checksum(seen, step.acting[place]) for seen, place in roles)
+            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=type(step.links)())
+            return later, RandomPlay(kept, view, _checksum(actions, step.acting))
 
-        return jax.lax.while_loop(goes_on, advance, env.reset(reset_key))[0].time
+        return jax.lax.scan(advance, env.reset(key), jnp.arange(1, _STEPS + 1))[1]
 
-    def lengths() -> Array:
-        return jnp.asarray(jax.lax.map(length, jax.random.split(jax.random.key(0), _EPISODES)))
+    def episodes() -> RandomPlay:
+        keys = jax.random.split(jax.random.key(0), (2, _EPISODES))
+        action_keys = keys[1, np.maximum(np.arange(_EPISODES), GAMES_WITH_SAME_MOVES - 1)]
+        return jax.vmap(episode, out_axes=1)(keys[0], action_keys)
 
-    found = tuple(jit(lengths)().tolist())
-    return found if max(found) <= _MOST_STEPS else ()
+    played: RandomPlay = jax.device_get(jit(episodes)())
+    return played
+
+
+def _checksum(tree: Any, acting: Array) -> Array:
+    """Of the rows of those who act, in arrays with a leading axis over agents. It does not depend on who they are."""
+    rows = jnp.concatenate([x.reshape(len(x), -1).astype(jnp.float32) for x in jax.tree.leaves(tree)], 1)
+    bits = jax.lax.bitcast_convert_type(jnp.where(acting[:, None], rows, 0), jnp.uint32)
+    weights = np.random.default_rng(0).integers(2**32, size=(1, rows.shape[1]), dtype=np.uint32) | 1
+    return ((bits ^ bits >> 16) * weights).sum()

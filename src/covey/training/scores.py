@@ -5,47 +5,16 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.errors import first_few
 from covey.core.specs import EnvSpec
-from covey.core.steps import TimeStep
+from covey.core.totals import EpisodeTotals, groups
 
 UNIT = "undiscounted episode return, averaged over a side's agents"
-
-
-class EpisodeTotals(NamedTuple):
-    """The episode so far in each of a batch of environments. Works on NumPy and JAX arrays alike."""
-
-    returns: Any  # [env, agent]
-    appeared: Any  # [env, agent]
-    length: Any  # [env]
-
-    @classmethod
-    def start(cls, step: TimeStep) -> Self:
-        return cls(0 * step.reward, step.alive | False, 0 * step.first.astype(np.int32))
-
-    def add(self, step: TimeStep) -> "EpisodeTotals":
-        going = ~step.first
-        appeared = (self.appeared & going[:, None]) | step.alive
-        return EpisodeTotals(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
-
-    def by_group(self, spec: EnvSpec) -> tuple[Any, Any]:
-        """As [env, group], the mean over those of a group's agents that appeared, and whether any did."""
-        belongs = np.array([np.isin(spec.agents, agents) for agents in groups(spec).values()])
-        members = belongs[None] & self.appeared[:, None]
-        count = members.sum(-1)
-        return (self.returns[:, None] * members).sum(-1) / count.clip(1), count > 0
-
-
-def groups(spec: EnvSpec) -> dict[str, tuple[str, ...]]:
-    """The sides, and then the roles that make up only a part of one side."""
-    sides = {side.name: side.agents for side in spec.sides}
-    parts = {role.name: role.agents for role in spec.roles if any(set(role.agents) < set(s) for s in sides.values())}
-    return sides | {name: agents for name, agents in parts.items() if name not in sides}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from covey.core.settings import Settings, setting
 class EnvSettings(Settings):
     """How an environment is played."""
 
-    teams: tuple[str, ...] = setting((), "The sides: name prefixes, agents, or NAME=PATTERN,PATTERN with wildcards.")
+    teams: tuple[str, ...] = setting(
+        (), "The sides: name prefixes, agents, NAME=PATTERN,PATTERN with wildcards, or all for one."
+    )
     time_limit: int = setting(
         0, "Cut episodes at this step, and take an end on it for a time limit; 0 for none.", low=0
     )
@@ -27,8 +29,9 @@ class EnvSettings(Settings):
     )
     observe_waiting: bool = setting(False, "In a turn-based game, observe the players who wait too.")
     keep_dead: bool = setting(
-        False, "Keep an agent that has ended until the episode does, so that it can still be paid."
+        False, "Keep an agent that has ended until the episode does; by default once it is seen to be paid later."
     )
+    assume: tuple[str, ...] = setting((), "Entries of the task's profile to set, as NAME=true or NAME=false.")
     workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 

@@ -111,12 +111,12 @@ def _on_host(array: Any) -> NDArray[Any]:
 
 def _joined(stats: Stats, has_diverged: dict[str, Array]) -> Stats:
     """`steps` already counts all devices."""
-    episodes, sums = jax.lax.psum((stats.episodes, stats.sums), DEVICE_AXIS)
+    episodes, sums, evidence = jax.lax.psum((stats.episodes, stats.sums, stats.evidence), DEVICE_AXIS)
     faults, magnitudes = jax.lax.pmax((stats.faults, stats.magnitudes), DEVICE_AXIS)
     ranges = jax.lax.all_gather(stats.reward_range, DEVICE_AXIS)
     reward_range = jnp.stack([ranges[..., 0, :].min(0), ranges[..., 1, :].max(0)], -2)
     by_iteration = {team: jnp.broadcast_to(flag, stats.steps.shape) for team, flag in has_diverged.items()}
-    return Stats(stats.steps, episodes, sums, faults, magnitudes, reward_range, by_iteration)
+    return Stats(stats.steps, episodes, sums, faults, magnitudes, reward_range, by_iteration, evidence)
 
 
 def _learner_specs(member: AssignedTeam, assignment: TeamAssignment, whole: Any, devices: int) -> Any:

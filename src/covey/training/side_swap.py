@@ -18,7 +18,7 @@ from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
-from covey.training.scores import EpisodeTotals
+from covey.core.totals import EpisodeTotals
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
 

@@ -5,12 +5,18 @@ from typing import ClassVar, Self
 
 from covey.core.env import Env
 from covey.core.settings import Settings
+from covey.envs.profile.task_profile import USUAL_DISCOUNT
 
 
 class Task(Settings, Env):
     """A compiled environment whose settings are its `--env.*` options."""
 
     opponent: ClassVar[str] = "random"  # the script against which self-play is evaluated
+
+    @property
+    def discount(self) -> float:
+        """The highest default discount. A task declares a low one if no good behaviour needs to look far ahead."""
+        return USUAL_DISCOUNT
 
     def resized(self, sizes: Mapping[str, tuple[int, int]]) -> Self | None:
         """This task with the options under which each role has this number of agents, and this size of observation.

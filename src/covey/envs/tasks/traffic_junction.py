@@ -66,6 +66,10 @@ class TrafficJunction(Task):
         links = LinkSpec(can_send=True)
         return EnvSpec((role,), ObservationSpec(cells + 1), masked=True, metrics=("success",), links=links)
 
+    @property
+    def discount(self) -> float:
+        return max(0.95, round(1 - 1.5 / self._level.steps, 3))  # enough for a car to cross
+
     def reset(self, key: PRNGKeyArray) -> tuple[Traffic, TimeStep]:
         nobody, zeros = jnp.zeros(self._level.cars, bool), jnp.zeros(self._level.cars, jnp.int32)
         traffic = Traffic(nobody, zeros, zeros, zeros, nobody, nobody[0], zeros[0])

@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
-from covey.envs.hosted import HostedEnv, close_game, user_failure
+from covey.envs.hosted import TRAINING, HostedEnv, InstanceIndex, close_game, user_failure
 from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.workers.base import REST, STEP, Pool
@@ -27,29 +28,33 @@ _SECONDS_TO_CLOSE = 3.0
 _SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
 
 
-def open_pool(env: HostedEnv, count: int, workers: int, timeout: float) -> Pool:
+def open_pool(env: HostedEnv, count: int, workers: int, timeout: float, purpose: int = TRAINING) -> Pool:
     if env.is_vector:
         return VectorPool(env, count)
-    return LocalPool(env, count) if workers == 1 else WorkerPool(env, count, min(workers, count), timeout)
+    indices = [InstanceIndex(1 + i, purpose, count) for i in range(count)]
+    if env.one_per_process:
+        return WorkerPool(env, indices, count, timeout)
+    return LocalPool(env, indices) if workers == 1 else WorkerPool(env, indices, min(workers, count), timeout)
 
 
 class LocalPool(Pool):
     def __init__(
-        self, env: HostedEnv, count: int, first_index: int = 0, memory: NDArray[np.uint8] | None = None
+        self, env: HostedEnv, indices: Sequence[InstanceIndex], memory: NDArray[np.uint8] | None = None
     ) -> None:
-        self.rows, self._first_index = Rows(env.spec, (count,), memory), first_index
+        self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), indices[0].worker_index - 1
         self._floats = float_arrays(self.rows.step)
         self.instances: list[Instance] = []
         try:
-            for i in range(count):
-                self.instances.append(Instance(env, env.start_game(), self.rows.view(i), self.rows.shaping[i]))
+            for i, index in enumerate(indices):
+                game = env.start_game(index=index)
+                self.instances.append(Instance(env, game, self.rows.view(i), self.rows.shaping[i]))
         except USER_CODE_ERRORS as error:
             self.close()
             if isinstance(error, InputError):
                 raise
             raise RunError(
                 f"{user_failure(error, 'while one more instance was being built')}\n"
-                "If it allows one instance in a process, use --workers N --algo.num-envs N, with N at least 2."
+                "If it allows only a few instances, lower --algo.num-envs, or give --assume one_per_process."
             ) from error
 
     def advance(
@@ -79,17 +84,19 @@ class WorkerPool(Pool):
     Steps and actions pass through shared memory. A worker's socket only wakes it, and brings back its errors.
     """
 
-    def __init__(self, env: HostedEnv, count: int, workers: int, timeout: float) -> None:
+    def __init__(self, env: HostedEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
         import cloudpickle
 
+        count = len(indices)
         if os.name != "posix":
-            raise InputError("--workers needs Linux, macOS or WSL. Leave it at 1 here.")
+            who = "A simulator with one instance in a process" if env.one_per_process else "--workers above 1"
+            raise InputError(f"{who} needs worker processes, and so Linux, macOS or WSL.")
         try:
             description = cloudpickle.dumps(env)
         except Exception as error:
             raise InputError(
                 f"The environment's factory cannot be sent to a worker ({error}). Put it in a file and name it as "
-                "file.py:factory, or leave --workers at 1."
+                "file.py:factory" + ("." if env.one_per_process else ", or leave --workers at 1.")
             ) from error
         self._timeout, self._episodes = timeout, np.zeros((count, 2), np.int64)  # seed and step, for error messages
         self._workers: list[_Worker] = []
@@ -104,7 +111,7 @@ class WorkerPool(Pool):
                     self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), file.fileno()))
                     self._selector.register(self._workers[-1].connection, selectors.EVENT_READ, number)
             for number, worker in enumerate(self._workers):
-                self._wake(number, pickle.dumps((sys.path, description, count, worker.share)), _SECONDS_TO_START)
+                self._wake(number, pickle.dumps((sys.path, description, indices, worker.share)), _SECONDS_TO_START)
             self._wait_for_all()
         except BaseException:
             self.close()

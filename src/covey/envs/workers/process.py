@@ -18,14 +18,14 @@ from covey.envs.workers.signals import handle_here
 
 def serve(connection: Connection, shared_file: int) -> None:
     """On each message, carry out the commands in the shared memory. The answer is empty, or is an error."""
-    sys.path[:], description, count, share = pickle.loads(connection.recv_bytes())
+    sys.path[:], description, indices, share = pickle.loads(connection.recv_bytes())
     try:
         try:
             env = pickle.loads(description)
         except Exception as error:
             raise user_failure(error, "while a worker imported it") from error
-        shared = SharedArrays(env.spec, count, shared_file)
-        with contextlib.closing(LocalPool(env, share.stop - share.start, share.start, shared.rows[share])) as pool:
+        shared = SharedArrays(env.spec, len(indices), shared_file)
+        with contextlib.closing(LocalPool(env, indices[share], shared.rows[share])) as pool:
             while True:
                 connection.send_bytes(b"")
                 connection.recv_bytes()

@@ -149,7 +149,7 @@ def arena(
     matches = contest.round_robin(entrants)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
     games = dict(result.games)
-    if cross_play or (cross_play is None and source.declares_one_side and not source.is_zero_sum):
+    if cross_play or (cross_play is None and not source.profile.has_opponents):
         # A player with itself is one policy, within which messages and mean actions still pass.
         for name, player in entrants.items():
             games[name, name] = dataclasses.replace(contest, players=player).score(episodes, seed)

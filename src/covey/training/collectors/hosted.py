@@ -84,6 +84,8 @@ class HostedCollector(RunCollector):
         count = self._shape.envs
         actions = blank_actions(self._env.spec, (0, count))
         pool = self._replay(ActionLog(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
+        if not self._env.is_repeatable:
+            self._stagger(pool)
         state: RunState = self._start(self._root_key, jax.tree.map(np.array, pool.rows.step), None)
         return state
 
@@ -212,6 +214,17 @@ class HostedCollector(RunCollector):
             commands = self._commands(starts == t, action_log.episodes, np.where(going, STEP, REST))
             pool.advance(commands, discrete[t], spec.to_bounds(continuous[t]))
         return pool
+
+    def _stagger(self, pool: Pool) -> None:
+        """Instances that go through the same list of episodes would all play the same one at a time.
+
+        Those that start alike therefore skip ahead, for as long as that sets more of them apart.
+        """
+        count, distinct = self._shape.envs, 0
+        discrete, continuous = blank_actions(self._env.spec, (count,))
+        while distinct < (distinct := len(firsts := np.unique(pool.rows.bytes, axis=0, return_index=True)[1])) < count:
+            skips = ~np.isin(np.arange(count), firsts)
+            pool.advance(self._commands(skips, self._action_log.episodes, REST), discrete, continuous)
 
     def _commands(
         self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any, first: int = 0

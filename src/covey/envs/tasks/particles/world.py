@@ -113,6 +113,10 @@ class ParticleTask(Task):
             roles, sides=sides, metrics=self.metric_names, links=LinkSpec(positions=2 if self.positions else 0)
         )
 
+    @property
+    def discount(self) -> float:
+        return 0.95  # as in the paper that introduced these tasks
+
     def reset(self, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         agents, landmarks = self.spec.size, len(self.landmarks())
         draws = jax.random.uniform(key, (agents + landmarks, 3))

@@ -1,0 +1,171 @@
+"""The profile of a task, and how evidence from play revises it."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from covey.core.conversion import Limits, Option, convert
+from covey.core.errors import InputError, show_agents, unknown
+from covey.core.settings import plain_key
+from covey.core.specs import EnvSpec, Side
+from covey.envs.profile.evidence import Evidence
+from covey.envs.profile.sides import opposed_sides
+
+USUAL_DISCOUNT = 0.99
+# The entries that `--assume` sets. The others have flags of their own, or are part of the environment's API.
+ASSUMABLE = ("shared_reward", "paid_after_leaving", "hidden_information", "repeatable", "one_per_process")
+FROM_PLAY = ("sides", "discount", "shared_reward", "paid_after_leaving")  # the entries that training goes on checking
+
+_FINAL_PAYMENT = 10.0  # the squared change of the reward on last steps, as a multiple of that on the others
+# The share of a final payment that the usual discount must leave, if episodes have a fixed length and if they do not.
+# In the second case, the discount is also what makes agents hurry.
+_LEAST_LEFT_IF_FIXED, _LEAST_LEFT_OTHERWISE = 0.9, 0.5
+_LEFT_WHEN_RAISED = 0.95
+_FEWEST_EPISODES_TO_SPLIT = 10
+
+
+@dataclass(frozen=True)
+class TaskProfile:
+    """All that Covey has concluded about an environment. Every default follows from it, and from the budget."""
+
+    sides: tuple[Side, ...]
+    has_opponents: bool = False  # whatever `--teams` has made of them
+    turn_based: bool = False
+    hidden_information: bool = True  # simultaneous moves, hidden moves, or chance
+    episode_length: int = 0  # the mean in random play, or 0 if no episode was seen to end
+    has_time_limit: bool = True  # unless every episode that was seen ended by the rules
+    discount: float = USUAL_DISCOUNT
+    shared_reward: bool = False  # a side is paid as one, but not those of its agents that have left
+    paid_after_leaving: bool = False
+    keeps_dead: bool = False  # an agent that has left waits for its rewards; once this is true, it stays so
+    repeatable: bool = True  # a seed and the actions decide an episode
+    one_per_process: bool = False
+    settled: tuple[str, ...] = ()  # the entries that were given, declared or proved, and that play cannot change
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "keeps_dead", self.keeps_dead or self.shared_reward or self.paid_after_leaving)
+
+    def settle(self, *names: str, **values: Any) -> Self:
+        """A copy in which these entries cannot change, and those that are given values have them."""
+        return dataclasses.replace(self, **values, settled=tuple(sorted({*self.settled, *names, *values})))
+
+    def found(self, **values: Any) -> Self:
+        """A copy with these entries, apart from those that are settled."""
+        return dataclasses.replace(self, **{name: x for name, x in values.items() if name not in self.settled})
+
+    @property
+    def is_open(self) -> bool:
+        """Whether play could still change it."""
+        return not set(FROM_PLAY) <= set(self.settled)
+
+    def with_sides_from(self, spec: EnvSpec, evidence: Evidence) -> Self:
+        sides = None if self.has_opponents else opposed_sides(spec, evidence)
+        return self.found(sides=sides, has_opponents=True) if sides else self
+
+    def with_rewards_from(self, evidence: Evidence) -> Self:
+        """The evidence must have been added up with this profile's sides."""
+        counts, sums, squares = evidence.team_rewards
+        # A constant reward for each step is a cost of time or a bonus for survival, and belongs to each agent.
+        varies = (counts * squares > (1 + 1e-4) * sums**2).any()
+        is_alike = not (evidence.unequal_rewards or self.turn_based)
+        return self.found(
+            discount=max(self.discount, _discount(evidence)),
+            shared_reward=bool(is_alike and (self.shared_reward or (varies and evidence.missed_rewards))),
+            paid_after_leaving=bool(self.paid_after_leaving or evidence.late_rewards),
+        )
+
+    def probed(self, evidence: Evidence) -> Self:
+        """The profile after the probe. Its sides are as in `with_rewards_from`."""
+        episodes, steps, _ = evidence.lengths
+        profile = self.with_rewards_from(evidence).found(
+            episode_length=round(steps / max(episodes, 1)),
+            has_time_limit=bool(evidence.terminations < max(episodes, 1)),
+        )
+        proved = {"shared_reward": evidence.unequal_rewards, "discount": profile.discount > USUAL_DISCOUNT}
+        return profile.settle(*(name for name, is_proved in proved.items() if is_proved))
+
+    def revised(self, spec: EnvSpec, evidence: Evidence) -> Self:
+        """The profile after a run's play, all of which it has been in force for."""
+        may_split = "sides" not in self.settled and evidence.unequal_episodes >= _FEWEST_EPISODES_TO_SPLIT
+        if may_split and (profile := self.with_sides_from(spec, evidence)) != self:
+            return profile
+        profile = self.with_rewards_from(evidence)
+        if self.shared_reward and not profile.shared_reward:
+            profile = profile.settle("shared_reward")
+        # It is raised once, and does not follow every later change in the length of episodes.
+        return profile if profile.discount == self.discount else profile.settle("discount")
+
+    def rows(self) -> dict[str, str]:
+        """The profile in words, by topic."""
+        ending = "to a time limit" if self.has_time_limit else "to an end by the rules"
+        kind = "chance or hidden moves" if self.hidden_information else "perfect information"
+        return {
+            "teams": "; ".join(f"{side.name}: {show_agents(side.agents)}" for side in self.sides),
+            "moves": f"in turns, with {kind}" if self.turn_based else "simultaneous",
+            "episodes": f"about {self.episode_length:,} steps, {ending}" if self.episode_length else "none seen to end",
+            "discount": f"{self.discount:g}",
+        }
+
+    def summary(self) -> str:
+        rows = self.rows()
+        return f"Moves: {rows['moves']}. Episodes: {rows['episodes']}."
+
+    def notes(self) -> list[str]:
+        """What departs from the usual, with the flag that overrides it."""
+        notes = {
+            f"The agents are opponents, so each side has its own return: {self.rows()['teams']} (--teams).": (
+                self.has_opponents and len(self.sides) > 1
+            ),
+            f"The task pays at its end, so the discount is {self.discount:g} (--algo.gamma).": (
+                self.discount > USUAL_DISCOUNT
+            ),
+            "An agent that has left can still be paid, and learns of it (--assume paid_after_leaving=false).": (
+                self.paid_after_leaving
+            ),
+            "A side shares its reward, so an agent that has left learns of it too (--assume shared_reward=false).": (
+                self.shared_reward
+            ),
+            "Episodes do not follow their seeds, so evaluations play one after another on one instance, and runs will "
+            "not repeat (--assume repeatable=true).": not self.repeatable,
+            "Instances in one process disturb each other, so each gets its own (--assume one_per_process=false).": (
+                self.one_per_process
+            ),
+        }
+        return [note for note, applies in notes.items() if applies]
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"sides": {side.name: side.agents for side in self.sides}}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        try:
+            sides = tuple(Side(name, tuple(agents)) for name, agents in data["sides"].items())
+            return cls(**{**data, "sides": sides, "settled": tuple(data["settled"])})
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(f"The run's [profile] is not as Covey wrote it ({error}). Undo that edit.") from None
+
+
+def read_assumptions(entries: Iterable[str]) -> dict[str, bool]:
+    """`--assume`, whose entries are NAME=true or NAME=false. A name alone is true."""
+    assumed = {}
+    for entry in filter(None, ",".join(entries).split(",")):
+        name, has_value, value = entry.partition("=")
+        if (name := plain_key(name.strip())) not in ASSUMABLE:
+            raise unknown("entry in --assume", name, ASSUMABLE, "Sides have --teams, and the discount --algo.gamma.")
+        assumed[name] = convert(Option(name, bool, True, "", Limits()), value.strip() if has_value else True)
+    return assumed
+
+
+def _discount(evidence: Evidence) -> float:
+    """The usual discount, unless it would hide much of a payment that comes on an episode's last step."""
+    episodes, steps, squares = evidence.lengths
+    final, weighted = evidence.final_changes
+    other_steps, others = evidence.other_changes
+    if not final * other_steps > _FINAL_PAYMENT * others * episodes:
+        return USUAL_DISCOUNT
+    delay, is_fixed = weighted / final - 1, episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2
+    if USUAL_DISCOUNT**delay >= (_LEAST_LEFT_IF_FIXED if is_fixed else _LEAST_LEFT_OTHERWISE):
+        return USUAL_DISCOUNT
+    # Without a discount, a value that is bootstrapped at a time limit would grow without bound.
+    return 1.0 if is_fixed and evidence.terminations == episodes else round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6)
