@@ -1,5 +1,6 @@
 """A run's learning curve, and an arena's heat maps."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.storage.files import replacing
+from covey.storage.outputs import write_output
 
 
-def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, baselines: Mapping[str, float]) -> None:
+def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, baselines: Mapping[str, float]) -> Path:
     """Returns against steps, with a panel for each side. `baselines` has random play's return by side."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -29,27 +30,26 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
     panels[0].legend(frameon=False)
     panels[-1].set_xlabel("environment steps")
     panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130)
+    return save_figure(path, figure, dpi=130)
 
 
-def draw_heat_map(path: Path, names: Sequence[str], shares: NDArray[np.float64]) -> None:
+def draw_heat_map(path: Path, names: Sequence[str], shares: NDArray[np.float64]) -> Path:
     """The share of the points that each row's player took from each column's."""
     cells = np.where(np.eye(len(names), dtype=bool), np.nan, shares)
     labels = {"title": "Share of points, a draw counting half", "xlabel": "against"}
-    _draw_matrix(path, names, cells, "{:.0%}", labels, cmap="RdBu", vmin=-0.25, vmax=1.25)
+    return _draw_matrix(path, names, cells, "{:.0%}", labels, cmap="RdBu", vmin=-0.25, vmax=1.25)
 
 
-def draw_cross_play(path: Path, names: Sequence[str], returns: NDArray[np.float64]) -> None:
+def draw_cross_play(path: Path, names: Sequence[str], returns: NDArray[np.float64]) -> Path:
     """The team's return, with the row's player in the first seat and the column's in the second."""
     labels = {"title": "Return per agent", "xlabel": "second seat", "ylabel": "first seat"}
     darkest = returns.max() + 0.6 * (np.ptp(returns) or 1)  # beyond every cell, so that black text stays legible
-    _draw_matrix(path, names, returns, "{:.3g}", labels, cmap="Blues", vmin=returns.min(), vmax=darkest)
+    return _draw_matrix(path, names, returns, "{:.3g}", labels, cmap="Blues", vmin=returns.min(), vmax=darkest)
 
 
 def _draw_matrix(
     path: Path, names: Sequence[str], cells: NDArray[np.float64], form: str, labels: Mapping[str, str], **colours: Any
-) -> None:
+) -> Path:
     from matplotlib.figure import Figure
 
     count = len(names)
@@ -62,5 +62,10 @@ def _draw_matrix(
     axes.set_xticks(range(count), numbers)
     axes.set_yticks(range(count), [f"{name}  {n}" for name, n in zip(names, numbers, strict=True)], parse_math=False)
     axes.set(**labels)
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130, bbox_inches="tight")
+    return save_figure(path, figure, dpi=130, bbox_inches="tight")
+
+
+def save_figure(path: Path, figure: Any, **options: Any) -> Path:
+    """Gives the path that was written, which is another if `path` is a file of the user's."""
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:], **options)
+    return write_output(path, picture.getvalue())
