@@ -3,18 +3,31 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import first_few
+from covey.core.errors import InputError, first_few
 from covey.core.specs import EnvSpec
 from covey.core.totals import EpisodeTotals, groups
 
 UNIT = "undiscounted episode return, averaged over a side's agents"
+_FEWEST_EPISODES = 5  # for Student's interval
+_Z = 1.96
+_DECIDING_METRICS = ("won", "kills")  # each as NAME/SIDE
+_LOPSIDED = 0.9  # the share of all games in which one side is ahead, whoever plays it
+
+
+def wilson_interval(share: Any, count: float) -> tuple[Any, Any]:
+    """The 95% interval of a share. It stays within 0 and 1, and does not call a few wins in a row certain."""
+    prior = _Z**2 / count
+    half = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    low, high = ((share + prior / 2 + arm) / (1 + prior) for arm in (-half, half))
+    return np.clip(low, 0, share), np.clip(high, share, 1)
 
 
 @dataclass(frozen=True)
@@ -28,21 +41,40 @@ class Score:
         return float(self.values.mean()) if len(self.values) else math.nan
 
     @property
+    def is_binary(self) -> bool:
+        """Whether every value is 0 or 1, so that the mean is the share of episodes in which something happened."""
+        return bool(np.isin(self.values, (0, 1)).all())
+
+    @property
     def ci95(self) -> tuple[float, float]:
-        """Student's interval for the mean over episodes. A single episode gives no bounds, so NaN."""
+        """The interval of the mean over episodes, or NaN where they support none.
+
+        Values of 0 and 1 get Wilson's interval, and so do any other two values, such as −1 and 1. More values get
+        Student's, cut to their range. Episodes that all score the same do not show how much episodes can differ.
+        """
         from scipy.special import stdtrit
 
-        if (count := len(self.values)) < 2:
+        count, levels = len(self.values), (0, 1) if self.is_binary else np.unique(self.values)
+        if len(levels) < 2 or count < (2 if self.is_binary else _FEWEST_EPISODES):
             return math.nan, math.nan
-        half = float(stdtrit(count - 1, 0.975) * self.values.std(ddof=1) / math.sqrt(count))
-        return self.mean - half, self.mean + half
+        if len(levels) == 2:
+            low, high = np.interp(wilson_interval(np.mean(self.values == levels[1]), self._independent), (0, 1), levels)
+        else:
+            half = stdtrit(count - 1, 0.975) * self.values.std(ddof=1) / math.sqrt(count)
+            low, high = np.clip([self.mean - half, self.mean + half], levels[0], levels[-1])
+        return float(low), float(high)
+
+    @property
+    def _independent(self) -> float:
+        """How many independent episodes the values come from."""
+        return len(self.values)
 
     def to_json(self, key: str = "mean") -> dict[str, Any]:
         mean, *interval = (None if math.isnan(x) else x for x in (self.mean, *self.ci95))
         return {key: mean, "ci95": interval}
 
     def __str__(self) -> str:
-        low, high = self.ci95 if len(self.values) else (math.nan, math.nan)
+        low, high = self.ci95
         interval = f" ({low:.4g} to {high:.4g})" if low < high else ""
         return f"{self.mean:.4g}{interval}" if len(self.values) else "not reported"
 
@@ -50,15 +82,20 @@ class Score:
         return f"<Score {self} over {len(self.values):,} episodes>"
 
 
-class Share(Score):
-    """The share of episodes in which something happened. Each value is 0 or 1."""
+class Quantity(Score):
+    """A length or a difference, which is no share of the episodes even if its values happen to be 0 or 1."""
 
     @property
-    def ci95(self) -> tuple[float, float]:
-        """Wilson's interval, which stays within 0 and 1, and does not call a few wins in a row certain."""
-        share, prior = self.mean, 1.96**2 / len(self.values)
-        half = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
-        return max((share + prior / 2 - half) / (1 + prior), 0), min((share + prior / 2 + half) / (1 + prior), 1)
+    def is_binary(self) -> bool:
+        return False
+
+
+class _PairedShare(Score):
+    """A share of comparisons, of which each pair of games gives two."""
+
+    @property
+    def _independent(self) -> float:
+        return len(self.values) / 2
 
 
 @dataclass(frozen=True)
@@ -80,6 +117,7 @@ class Evaluation:
     lengths: Score
     metrics: Mapping[str, Score]
     sampled: bool
+    _has_like_sides: bool = True
 
     @classmethod
     def of(cls, spec: EnvSpec, episodes: EpisodeTotals, metrics: Mapping[str, Any], sampled: bool) -> Self:
@@ -90,13 +128,14 @@ class Evaluation:
         returns = dict(zip(groups(spec), map(score, means.T, appeared.T), strict=True))
         teams = {side.name: returns.pop(side.name) for side in spec.sides}
         reported = {name: score(values, np.isfinite(values)) for name, values in metrics.items()}
-        return cls(teams, returns, score(episodes.length, ...), reported, sampled)
+        return cls(teams, returns, Quantity(np.asarray(episodes.length, float)), reported, sampled, _are_alike(spec))
 
     @classmethod
     def of_both_sides(cls, first: Self, second: Self) -> Self:
         """Combine the games that a policy played on the first side with those that it played on the second.
 
-        In the result, the sides are named `"policy"` and `"opponent"`.
+        In the result, the sides are named `"policy"` and `"opponent"`. If the two sides are unlike, the policy wins
+        where it does better on a side than the opponent does on that side, in the same episode.
         """
 
         def renamed(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
@@ -107,9 +146,16 @@ class Evaluation:
             a, b = renamed(a, first.teams), renamed(b, list(first.teams)[::-1])
             return {name: Score(np.concatenate([a[name].values, b[name].values])) for name in a if name in b}
 
-        lengths = Score(np.concatenate([first.lengths.values, second.lengths.values]))
-        metrics = joined(first.metrics, second.metrics)
-        return cls(joined(first.teams, second.teams), {}, lengths, metrics, first.sampled).with_outcomes()
+        lengths = Quantity(np.concatenate([first.lengths.values, second.lengths.values]))
+        metrics, by_side = joined(first.metrics, second.metrics), is_compared_by_side([first, second])
+        if by_side:
+            metrics |= {
+                f"return of {player} as {side}": game.teams[side]
+                for side, games in zip(first.teams, ((first, second), (second, first)), strict=True)
+                for player, game in zip(("policy", "opponent"), games, strict=True)
+            }
+        both = cls(joined(first.teams, second.teams), {}, lengths, metrics, first.sampled)
+        return both._with_shares(contest_outcomes(first, second, by_side), _PairedShare if by_side else Score)
 
     @property
     def mean_return(self) -> float:
@@ -130,15 +176,33 @@ class Evaluation:
     def outcomes(self) -> NDArray[np.float64]:
         """The result of each episode for the first of two sides: 1 for a win, 0 for a draw and −1 for a loss.
 
-        If the task counts kills, the side with more kills wins. Otherwise, the side with the higher return wins.
+        If the task reports which side won, that decides, and if it counts kills, the side with more kills wins.
+        Otherwise, the side with the higher return wins.
         """
-        first, second = (self.metrics.get(f"kills/{side}", score).values for side, score in self.teams.items())
-        signs: NDArray[np.float64] = np.sign(first - second)
+        signs: NDArray[np.float64] = np.sign(np.subtract(*self._results))
         return signs
 
-    def with_outcomes(self) -> Self:
+    @property
+    def deciding_metric(self) -> str:
+        """What decides a game between two sides: `"won"`, `"kills"` or `"return"`."""
+        reported = (name for name in _DECIDING_METRICS if all(f"{name}/{side}" in self.metrics for side in self.teams))
+        return next(reported, "return")
+
+    @property
+    def _results(self) -> list[NDArray[np.float64]]:
+        """Each side's value of the deciding metric, in each episode."""
+        name = self.deciding_metric
+        results = [(self.teams[s] if name == "return" else self.metrics[f"{name}/{s}"]).values for s in self.teams]
+        if any(len(own) != self.episodes for own in results):
+            raise InputError("One of the two sides takes no part in some episodes. Choose others with --teams.")
+        return results
+
+    def with_outcomes(self, outcomes: NDArray[np.float64] | None = None) -> Self:
+        return self._with_shares(self.outcomes if outcomes is None else outcomes, Score)
+
+    def _with_shares(self, outcomes: NDArray[np.float64], kind: type[Score]) -> Self:
         signs = {"wins": 1, "draws": 0, "losses": -1}
-        shares = {name: Share((self.outcomes == sign).astype(float)) for name, sign in signs.items()}
+        shares = {name: kind((outcomes == sign).astype(float)) for name, sign in signs.items()}
         return dataclasses.replace(self, metrics={**shares, **self.metrics})
 
     def __repr__(self) -> str:
@@ -166,3 +230,35 @@ class Evaluation:
         scores = {f"return/{name}": score for name, score in returns.items() if len(returns) > 1}
         scores |= {"length": self.lengths} | {f"info/{name}": score for name, score in self.metrics.items()}
         return {"eval/return": self.mean_return} | {f"eval/{name}": score.mean for name, score in scores.items()}
+
+
+def is_compared_by_side(games: Sequence[Evaluation]) -> bool:
+    """Whether the higher return in one of these games cannot count as a win, because the two sides are unlike.
+
+    Sides are unlike if their agents or spaces differ. So are sides with the same spaces that are paid on different
+    scales, which shows in one of them being ahead in nearly every game, by varying margins.
+    """
+    if not games[0]._has_like_sides:
+        return True
+    margins = np.concatenate([np.subtract(*game._results) for game in games])
+    leads = max(margins[margins > 0], margins[margins < 0], key=len)
+    return games[0].deciding_metric == "return" and len(leads) >= _LOPSIDED * len(margins) and bool(np.ptp(leads))
+
+
+def contest_outcomes(first: Evaluation, second: Evaluation, by_side: bool) -> NDArray[np.float64]:
+    """A player's results in the games where it had the first side, and then in the same episodes on the second side.
+
+    A result is 1, 0 or −1. With `by_side`, the player wins if it did better than its opponent did on the same side.
+    """
+    if not by_side:
+        return np.concatenate([first.outcomes, -second.outcomes])
+    (own_first, other_second), (other_first, own_second) = first._results, second._results
+    signs: NDArray[np.float64] = np.sign(np.concatenate([own_first - other_first, own_second - other_second]))
+    return signs
+
+
+def _are_alike(spec: EnvSpec) -> bool:
+    """Whether every side has as many agents of each kind."""
+    kinds = {agent: (role.observation, role.action) for role in spec.roles for agent in role.agents}
+    first, *others = (Counter(kinds[agent] for agent in side.agents) for side in spec.sides)
+    return all(other == first for other in others)
