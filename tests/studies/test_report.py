@@ -1,39 +1,29 @@
-import csv
+import errno
 import json
 import re
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
+from support.reports import copy, rows, tiny_run
 from support.runs import covey_command
 
 import covey
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.studies.reports.figures import curves
-from covey.studies.reports.results import read_results
+from covey.storage.plots import draw_curve
+from covey.studies.reports.figures import curves, profiles
+from covey.studies.reports.reading import read_results
 
 NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    out = tmp_path_factory.mktemp("report") / "run"
-    return covey.train("ippo", "spread", steps=3000, eval_episodes=2, out=out, quiet=True).path
-
-
-def copy(run, path, score, seed=0, **changes):
-    """The run with another seed and score, and a curve that was once far higher."""
-    folder = RunFolder(Path(shutil.copytree(run, path, ignore=shutil.ignore_patterns("checkpoints"))))
-    config, rows = folder.read_config(), folder.read_metrics()
-    folder.write_config(config | {"seed": seed} | changes | {"algo": config["algo"] | changes.get("algo", {})})
-    rows = [row | {"return": score * i / len(rows), "eval/return": 999} for i, row in enumerate(rows)]
-    rows = [{key: x for key, x in row.items() if key != "eval/return" or i == 1} for i, row in enumerate(rows)]
-    folder.metrics_path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    final = {"steps": rows[-1]["steps"], "side": "all", "episodes": 9, "metrics": {}}
-    (folder.path / "final.json").write_text(json.dumps(final | {"teams": {"all": {"mean_return": score}}}))
+    return tiny_run(tmp_path_factory)
 
 
 def fifty(run):
@@ -46,10 +36,6 @@ def fifty(run):
                 cells[name] = {"task": task, "method": method, "seed": seed}
     Path("study/study.json").write_text(json.dumps({"format": 1, "cells": cells}))
     return "study"
-
-
-def rows(name):
-    return list(csv.DictReader(Path(f"report-files/{name}.csv").read_text().splitlines()))
 
 
 def test_a_run_is_scored_on_fresh_episodes_and_one_seed_is_too_few(run, capfd, caplog):
@@ -140,16 +126,82 @@ def test_a_run_of_an_unknown_algorithm_is_named_and_its_task_is_not_blamed(run):
     assert ("ippo on spread, seed 0" in page, "There is none for unheard-of on spread" in page) == (True, True)
 
 
-def test_a_column_has_one_precision_and_each_tasks_best_is_bold(run):
-    for method, (middle, spread) in enumerate([(-20.1, 0.3), (-21, 9), (-21.63, 0.02)]):
-        for seed in range(3):
-            copy(run, f"runs/{method}-{seed}", middle + spread * (seed - 1), seed, algo={"lr": 1 + method})
+def final_cells():
+    lines = Path("report-files/final.tex").read_text().splitlines()
+    return [line.split(" & ")[-1] for line in lines if "ippo" in line]
+
+
+def test_a_column_has_one_precision_and_a_clear_leader_is_bold(run):
+    for method, (middle, spread) in enumerate([(-20.1, 0.3), (-41, 9), (-21.63, 0.05)]):
+        for seed in range(5):
+            copy(run, f"runs/{method}-{seed}", middle + spread * (seed - 2), seed, algo={"lr": 1 + method})
     covey.report("runs", replays=0)
-    cells = [
-        line.split(" & ")[-1] for line in Path("report-files/final.tex").read_text().splitlines() if "ippo" in line
-    ]
-    assert [cell.partition(" ")[0] for cell in cells] == [r"\textbf{$-$20.10}", "$-$21.00", "$-$21.63"]
+    cells = final_cells()
+    assert [cell.partition(" ")[0] for cell in cells] == [r"\textbf{$-$20.10}", "$-$21.63", "$-$41.00"]
     assert {len(decimals) for cell in cells for decimals in re.findall(r"\.(\d+)", cell)} == {2}
+    for seed in range(5):
+        copy(run, f"runs/close-{seed}", -20.2 + 0.3 * (seed - 2), seed, algo={"lr": 4})
+    covey.report("runs", replays=0)
+    assert "textbf" not in "".join(final_cells())
+
+
+def test_below_five_seeds_the_tables_show_the_seeds_and_claim_nothing(run):
+    for method, scores in enumerate([(0.98, 0.2), (0.1, 0.11, 0.12, 0.13)]):
+        for seed, score in enumerate(scores):
+            copy(run, f"runs/{method}-{seed}", score, seed, algo={"lr": 1 + method})
+    found = covey.report("runs", replays=0)
+    assert [row[-1] for row in found.table[:2]] == ["IQM of return", "0.5900 (seeds: 0.9800; 0.2000)"]
+    assert [(row["ci95_low"], row["ci95_high"]) for row in rows("final") + rows("improvement")] == [("", "")] * 3
+    assert json.loads(rows("final")[0]["by_seed"]) == [0.98, 0.2]
+    assert ("<b>" in found.page.read_text(), "textbf" in "".join(final_cells())) == (False, False)
+
+
+def test_five_copies_of_one_seed_are_one_seed(run):
+    for number in range(5):
+        copy(run, f"runs/{number}", number)
+    assert covey.report("runs", replays=0).table[1][-1] == "2.000"
+
+
+def test_a_win_rate_has_an_interval_that_allows_for_seeds_that_fail(run):
+    for seed in range(5):
+        copy(run, f"runs/{seed}", 0, seed, metrics={"wins": 1 - seed / 100})
+    covey.report("runs", metric="wins", replays=0)
+    assert 0.4 < float(rows("final")[0]["ci95_low"]) < 0.5 < float(rows("final")[0]["ci95_high"]) <= 1
+
+
+@pytest.mark.parametrize(("metric", "best"), [("min:waiting", "lr=2"), ("max:waiting", "lr=1"), ("waiting", None)])
+def test_a_metric_ranks_only_in_a_known_direction(run, metric, best):
+    for lr, waiting in ((1, 50), (2, 10)):
+        for seed in range(5):
+            copy(run, f"runs/{lr}-{seed}", 0, seed, metrics={"waiting": waiting + seed}, algo={"lr": lr})
+    found = covey.report("runs", metric=metric, replays=0)
+    bold = [line for line in Path("report-files/final.md").read_text().splitlines() if "**" in line]
+    if best:
+        assert (len(bold), best in bold[0], best in found.table[1][1]) == (1, True, True)
+        (row,) = rows("improvement")
+        assert (row["method"], row["probability of improvement"]) == (f"ippo {best}", "1.0")
+    else:
+        assert (bold, list(Path("report-files").glob("[ip]*"))) == ([], [])
+        assert "--metric min:waiting" in found.warnings[0]
+
+
+def test_a_page_holds_no_secret_and_no_local_path(run):
+    folder = str(Path("private/data").resolve())
+    copy(run, "runs/a", 1, env={"api_key": "hunter2hunter2", "data": f"{folder}/day.csv"}, init=f"{folder}/start")
+    page = covey.report("runs", replays=0).page.read_text()
+    assert ("day.csv" in page, "hunter2" in page, str(Path.cwd()) in page) == (True, False, False)
+
+
+def test_many_runs_take_little_memory(run):
+    """An array of resamples × runs × thresholds would take 3 MB for each run."""
+    for seed in range(60):
+        copy(run, f"runs/{seed}", seed, seed, algo={"lr": 1 + seed % 2})
+    results = read_results(["runs"], "return", 1)
+    tracemalloc.start()
+    curves(results, "spread"), profiles(results)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
 
 
 def test_with_few_seeds_the_curves_show_the_seeds_on_their_own_scale(run):
@@ -170,6 +222,48 @@ def test_a_report_removes_only_the_stale_files_that_it_wrote(run):
     covey.report("runs/a", replays=0)
     assert [path.name for path in Path("report-files").glob("improvement.*")] == ["improvement.tex"]
     assert Path("report-files/overall.csv").read_text() == "mine"
+
+
+def test_a_report_replaces_its_own_files_and_keeps_the_users(run):
+    copy(run, "runs/a", 1)
+    Path("report.html").write_text("mine")
+    with pytest.raises(covey.InputError, match="--out report.html"):
+        covey.report("runs", replays=0)
+    assert Path("report.html").read_text() == "mine"
+    covey.report("runs", "report.html", replays=0)
+    Path("report-files/final.tex").write_text("edited")
+    copy(run, "runs/b", 2, seed=1)
+    covey.report("runs", replays=0)
+    assert (Path("report-files/final.tex").read_text(), rows("final")[0]["seeds"]) == ("edited", "2")
+    assert [path.name for path in Path("report-files").glob("*.new.*")] == ["final.new.tex"]
+
+
+def test_a_report_that_cannot_be_written_says_so_plainly(run, capfd, monkeypatch):
+    copy(run, "runs/a", 1)
+    Path("report-files").write_text("mine")
+    status, _, err = covey_command(capfd, "report", "runs")
+    assert (status, "report-files is a file" in err) == (2, True)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    status, _, err = covey_command(capfd, "report", "runs", "--out=other.html")
+    assert (status, "Cannot write other-files" in err) == (1, True)
+
+
+def test_watch_export_and_the_curve_keep_the_users_files(run, capfd):
+    for command, name in (("watch", "replay.gif"), ("export", "policy.onnx")):
+        Path(name).write_text("mine")
+        status, _, err = covey_command(capfd, command, run)
+        assert (status, f"--out {name}" in err, Path(name).read_text()) == (2, True, "mine")
+    Path("policy.onnx.json").write_text("mine")
+    status, out, _ = covey_command(capfd, "export", run, "--out=policy.onnx")
+    assert (status, "policy.onnx.new.json" in out, Path("policy.onnx.json").read_text()) == (0, True, "mine")
+    Path("replay.gif").unlink()
+    assert [covey_command(capfd, "watch", run, f"--seed={seed}")[0] for seed in (0, 1)] == [0, 0]
+    Path("curve.png").write_text("mine")
+    assert draw_curve(Path("curve.png"), [], "title", {"all": 0}) == Path("curve.new.png")
 
 
 def test_results_print_as_short_summaries(run):

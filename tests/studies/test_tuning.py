@@ -6,6 +6,7 @@ import pytest
 from support.runs import checkpoints, covey_command, start_covey, wait_for
 
 import covey
+from covey.cli.studies import _check_lines
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.storage.folder import RunFolder
 from covey.studies.tuning.spaces import make_space
@@ -36,11 +37,44 @@ def test_a_wrong_search_is_refused(capfd, words, message):
     assert (status, message in err, Path("search").exists()) == (2, True, False)
 
 
+def test_a_search_refuses_a_metric_whose_direction_it_cannot_know(capfd):
+    status, _, err = covey_command(capfd, "tune", "ippo", "support.hosted:Toy", "--info=hit", "--metric=hit", "--out=a")
+    assert (status, "--metric min:hit" in err, Path("a").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("tuned", "metric", "verdict"),
+    [
+        ([6, 7, 8], "return", "cannot show"),
+        ([6, 7, 8, 9, 10], "return", "clearly"),
+        ([6, 7, 8, 9, 10], "min:x", "do not"),
+    ],
+)
+def test_the_check_concludes_only_what_its_seeds_show(tuned, metric, verdict):
+    assert verdict in _check_lines({"tuned": tuned, "default": [x - 5 for x in tuned]}, metric)[-1]
+
+
+@pytest.mark.slow
+def test_a_search_can_minimise_and_keeps_an_edited_config():
+    def search():
+        settings = {"trials": 2, "seeds": 1, "steps": 3000, "out": "search", "quiet": True, "jobs": 1}
+        options = {"hidden": (8,), "sample": True, "lr_end": 1}
+        space = {"lr": [1e-7, 0.02]}
+        return covey.tune(*BANDIT[:2], metric="min:return", search=space, algo_options=options, **settings)
+
+    first = search()
+    assert (first.settings, first.config) == ({"lr": 1e-7}, Path("search/best.toml"))
+    assert len({RunFolder(path).read_config()["algo"]["lr"] for path in Path("search/trials").glob("????")}) == 2
+    written = first.config.read_text()
+    first.config.write_text(f"# mine\n{written}")
+    assert (search().config.read_text(), first.config.read_text()) == (written, f"# mine\n{written}")
+
+
 @pytest.mark.slow
 def test_the_winner_is_checked_on_fresh_seeds_and_written_as_a_config(capfd):
     words = ["tune", *BANDIT, "--steps=3000", "--trials=2", "--seeds=1", "--algo.lr=1e-7"]
     status, out, err = covey_command(capfd, *words, "--search.lr", "0.01..0.03")
-    assert (status, "Trials: 2 finished" in out, "no better" in out) == (0, True, False), err
+    assert (status, "Trials: 2 finished" in out, "cannot show" in out) == (0, True, True), err
     best = tomllib.loads(Path("search/best.toml").read_text())
     assert 0.01 <= best["algo"]["lr"] <= 0.03
     assert covey.train(*BANDIT[:2], config="search/best.toml", quiet=True).evaluation.mean_return > 0.9

@@ -17,6 +17,7 @@ from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
 from covey.policies.trained import TrainedPolicy, require_ensemble
 from covey.storage.files import write_file
+from covey.storage.outputs import write_output
 from covey.training.jax_settings import covey_jax_settings
 
 
@@ -67,7 +68,7 @@ def export(
     text = json.dumps(json.loads(json.dumps(description), parse_constant=lambda _: None), indent=1)
     model.metadata_props.add(key="covey", value=text)
     write_file(path, model.SerializeToString())
-    write_file(path.with_name(f"{path.name}.json"), text)
+    write_output(path.with_name(f"{path.name}.json"), text)
     described: dict[str, Any] = json.loads(text)
     return described
 

@@ -190,15 +190,14 @@ def resumed_plan(
 @covey_jax_settings()
 def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     """Score random play on the episodes of the last evaluation, and draw the learning curve."""
-    plan, curve = run._plan, run.path / "curve.png"
+    plan = run._plan
     assert run.evaluation is not None
     episodes, stream = run.evaluation.episodes, validation_stream(plan.settings.seed)
     scores, baselines = {"trained": run.evaluation}, dict.fromkeys(run.evaluation.teams, math.nan)
     with on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):  # random play may never get there
         scores["random play"] = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
         baselines = {side: found.mean for side, found in scores["random play"].teams.items()}
-    draw_curve(curve, run.metrics, plan.title, baselines)
-    return scores, curve
+    return scores, draw_curve(run.path / "curve.png", run.metrics, plan.title, baselines)
 
 
 def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) -> Any:

@@ -26,7 +26,7 @@ def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
 
 _QUIET = _flag("quiet", bool, False, "Show no progress.")
 _CONFIG = _flag("config", str, "", "A TOML file of settings, such as another run's config.toml.")
-_METRIC = _flag("metric", str, "return", "What counts: the return, or a metric of the task's, such as wins.")
+_METRIC = _flag("metric", str, "return", "What counts: return, wins, or a task's metric as min:NAME or max:NAME.")
 _TRAINING = sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options())
 _MANY_RUNS = (
     *ExecutorSettings.options().values(),
@@ -106,9 +106,9 @@ COMMANDS = {
         (
             _flag("trials", int, 30, "How many in all.", low=1),
             _flag("out", str, "", "The search's folder."),
-            _flag("seeds", int, 3, "Fresh seeds for the winner, and for the untuned settings.", low=1),
+            _flag("seeds", int, 5, "Fresh seeds for the winner, and for the untuned settings.", low=1),
             _METRIC,
-            _flag("prune", bool, True, "Stop trials that fall below the median; --no-prune lets all finish."),
+            _flag("prune", bool, True, "Stop trials that do worse than the median; --no-prune lets all finish."),
             *_MANY_RUNS,
         ),
         ("algo", "env", "search"),
@@ -164,10 +164,9 @@ COMMANDS = {
             _flag("algo", str, "ippo", "The algorithm of the responses."),
             _flag("steps", int, 200_000, "The budget of each response.", low=1),
             _flag("episodes", int, None, "How many to score on; by default up to 10,000, or fewer if long.", low=1),
-            _flag("sample", bool, True, "Let the policy draw its actions; --no-sample judges its greedy play."),
             _flag("out", str, "", "A folder in which to keep the responses, as runs."),
             _flag("json", bool, False, "Print one JSON object."),
-            *(option for option in _PLAYING if option.name not in ("member", "sample")),
+            *(option for option in _PLAYING if option.name != "member"),
             *_among(EnvSettings.options(), "workers"),
             _QUIET,
         ),

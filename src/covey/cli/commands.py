@@ -18,6 +18,7 @@ from covey.config.presets import preset_for
 from covey.core.errors import InputError, log, show_agents
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
+from covey.storage.outputs import free_path, output_file
 from covey.training.devices import THREADS_VARIABLE, xla_threads
 from covey.training.scores import UNIT, Evaluation, Score
 from covey.training.settings import EnvSettings
@@ -54,8 +55,9 @@ def eval_command(arguments: Arguments) -> Result:
 
 
 def watch_command(arguments: Arguments) -> Result:
-    flags: dict[str, Any] = {"out": "replay.gif", **arguments.flags}
-    return Result(f"Replay: {watch(arguments.words[0], env_options=arguments.env, **flags)}")
+    with output_file(arguments.flags.pop("out", None), "replay.gif") as path:
+        watch(arguments.words[0], path, env_options=arguments.env, **arguments.flags)
+    return Result(f"Replay: {path}")
 
 
 def record_command(arguments: Arguments) -> Result:
@@ -70,8 +72,8 @@ def record_command(arguments: Arguments) -> Result:
 def export_command(arguments: Arguments) -> Result:
     from covey.api.exporting import export
 
-    flags: dict[str, Any] = {"out": "policy.onnx", **arguments.flags}
-    about = export(arguments.words[0], **flags)
+    with output_file(arguments.flags.pop("out", None), "policy.onnx") as path:
+        about = export(arguments.words[0], path, **arguments.flags)
     rows = [
         [way[:-1], tensor["name"], tensor["dtype"], " × ".join(map(str, tensor["shape"])), tensor["meaning"]]
         for way in ("inputs", "outputs")
@@ -82,7 +84,8 @@ def export_command(arguments: Arguments) -> Result:
         f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros.",
         table(rows),
     ]
-    return Result("\n".join([*lines, f"Model:  {flags['out']}", f"Its description: {flags['out']}.json"]))
+    description = free_path(path.with_name(f"{path.name}.json"))
+    return Result("\n".join([*lines, f"Model:  {path}", f"Its description: {description}"]))
 
 
 def check_command(arguments: Arguments) -> Result:

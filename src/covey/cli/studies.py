@@ -2,7 +2,7 @@
 
 import json
 import shlex
-import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from covey.cli.arguments import Arguments, Result
@@ -36,21 +36,33 @@ def tune_command(arguments: Arguments) -> Result:
     tuning = tune(
         algo, env, search=arguments.search, algo_options=arguments.algo, env_options=arguments.env, **arguments.flags
     )
-    means = {name: statistics.mean(scores) for name, scores in tuning.scores.items()}
-    rows = [["", f"mean {arguments.flags.get('metric', 'return')}", "on each fresh seed"]]
-    rows += [[name, f"{means[name]:.4g}", ", ".join(f"{x:.4g}" for x in own)] for name, own in tuning.scores.items()]
     lines = [
         "Trials: " + ", ".join(f"{count} {state}" for state, count in tuning.trials.items()) + ".",
         "Best:   " + " ".join(f"{name}={show_setting(value)}" for name, value in tuning.settings.items()),
-        table(rows),
-        *(
-            ["On fresh seeds the winner did no better than the untuned settings."]
-            if means["tuned"] <= means["default"]
-            else []
-        ),
+        *_check_lines(tuning.scores, arguments.flags.get("metric", "return")),
         f"Next:   {shlex.join(['covey', 'train', algo, env, '--config', str(tuning.config)])}",
     ]
     return Result("\n".join(lines))
+
+
+def _check_lines(scores: Mapping[str, Sequence[float]], metric: str) -> list[str]:
+    """The tuned and the untuned settings on fresh seeds, and what those seeds show."""
+    import numpy as np
+
+    from covey.studies.reports.statistics import FEWEST_SEEDS, has_enough_seeds, is_clearly_better
+    from covey.training.metric_choice import MetricChoice
+
+    choice = MetricChoice.parse(metric)
+    rows = [["", f"mean {choice.name}", "on each fresh seed"]]
+    rows += [[name, f"{np.mean(own):.4g}", ", ".join(f"{x:.4g}" for x in own)] for name, own in scores.items()]
+    tuned, untuned = ([choice.sign * np.array(scores[name])] for name in ("tuned", "default"))
+    if not has_enough_seeds(tuned):
+        verdict = f"Fewer than {FEWEST_SEEDS} seeds cannot show which settings are better. Raise --seeds."
+    elif is_clearly_better(tuned, untuned):
+        verdict = "On fresh seeds the winner did clearly better than the untuned settings."
+    else:
+        verdict = "The fresh seeds do not show that the winner is better than the untuned settings."
+    return [table(rows), verdict]
 
 
 def report_command(arguments: Arguments) -> Result:
@@ -75,9 +87,14 @@ def arena_command(arguments: Arguments) -> Result:
     for rank, (name, rating, (low, high), *counts, mean_return, kills) in enumerate(result.standings, 1):
         rated, killed = f"{rating:.0f} ({low:.0f} to {high:.0f})", "" if kills is None else f"{kills:.1f}"
         rows.append([str(rank), name, rated, *map(str, counts), f"{mean_return:.4g}", killed])
-    by = "kills" if rows[1][-1] else "return"
     lines = [table([row if rows[1][-1] else row[:-1] for row in rows])]
-    lines.append(f"A game goes to the side with more {by}. Ratings are on Elo's scale. A return is the {UNIT}.")
+    metric = next(iter(result.games.values())).deciding_metric
+    better = {"won": "the better result", "kills": "more kills", "return": "the higher return"}[metric]
+    if result.is_compared_by_side:
+        rule = f"The sides are unlike, so two players are compared on the same side and episode, and {better} wins."
+    else:
+        rule = f"A game goes to the side with {better}."
+    lines.append(f"{rule} Ratings are on Elo's scale. A return is the {UNIT}.")
     return Result("\n".join(lines + [f"Heat map and replays: {out}" for out in [arguments.flags.get("out")] if out]))
 
 

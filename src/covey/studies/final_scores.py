@@ -1,21 +1,36 @@
-"""A run's final score: its last policy on fresh episodes, kept in final.json."""
+"""A run's final score: its last policy on fresh episodes, kept in final.json.
 
+A return against an opponent that trained alongside says as much about that opponent as about the policy. So where
+opposed sides both learned, each is scored against the task's fixed opponent, which is the same for every method.
+"""
+
+import dataclasses
+import functools
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.api.evaluation import evaluate
+from covey.api.evaluation import evaluate, open_for
 from covey.config.environment_names import EnvLike
 from covey.config.self_play import fixed_opponent
 from covey.core.algorithm import EncoderFactory
-from covey.policies.trained import load_with_imports
+from covey.core.errors import unknown
+from covey.core.specs import EnvSpec
+from covey.core.team import Team
+from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
+from covey.studies.sides import has_opponents
+from covey.training.jax_settings import covey_jax_settings
+from covey.training.scores import Evaluation
+from covey.training.side_swap import are_alike
 
 FINAL = "final.json"
 
 
+@covey_jax_settings()
 def final_score(
     folder: RunFolder,
     episodes: int,
@@ -23,19 +38,82 @@ def final_score(
     env_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | None = None,
 ) -> dict[str, Any]:
-    """The last policy on fresh episodes. Each seed plays its own, so that their luck shows between seeds."""
+    """The last policy on fresh episodes. Each seed plays its own, so that their luck shows between seeds.
+
+    `side` is the side whose return is the score, and `opponents` says who played the sides that oppose it. If the
+    policy played both sides in turn, `against` names its opponent.
+    """
     config, policy = folder.read_config(), load_with_imports(folder.path, encoder)
-    against = fixed_opponent(config["environment"]) if config.get("self_play") else None
-    episodes = _played(episodes, against)
-    found = evaluate(policy, env, against=against, episodes=episodes, seed=config["seed"], env_options=env_options)
-    side = next((name for name in found.teams if name in policy._file.learners), next(iter(found.teams)))
-    return {"steps": policy.steps, "side": side, "against": against, **found.to_json()}
+    file, common = policy._file, fixed_opponent(config["environment"])
+    spec, sides = file.adapter.spec, [side.name for side in file.adapter.spec.sides]
+    learning = learning_sides(spec, [team for team, _ in file.members if team.name in file.learners])
+    play = functools.partial(evaluate, env=env, episodes=episodes, seed=config["seed"], env_options=env_options)
+    is_opposed = len(spec.sides) > 1 and has_opponents(open_for(policy, env, env_options or {}, {}))
+    if config.get("self_play") or (is_opposed and plays_both_sides(spec, learning)):
+        found = play(policy, against=common, episodes=_played(episodes, common))
+        return _record(policy, found, "policy", against=common, opponents={})
+    if not is_opposed:
+        return _record(policy, play(policy), learning[0], against=None, opponents={})
+    games = {side: play({n: common if n != side and n in learning else policy for n in sides}) for side in learning}
+    opponents = {n: common if n in learning else _fixed_player(config, n) for n in sides if n != learning[0]}
+    first = games[learning[0]]
+    returns = {side: games.get(side, first).teams[side] for side in first.teams}
+    found = dataclasses.replace(first, teams=returns)
+    return _record(policy, found, learning[0], against=None, opponents=opponents)
+
+
+def learning_sides(spec: EnvSpec, learners: Iterable[Team]) -> list[str]:
+    agents = {agent for team in learners for agent in team.agents}
+    return [side.name for side in spec.sides if agents & set(side.agents)]
+
+
+def plays_both_sides(spec: EnvSpec, learning: Sequence[str]) -> bool:
+    """A run that learned both of two like sides is scored as self-play is, so that the two can be compared."""
+    return len(learning) == len(spec.sides) == 2 and are_alike(*(Team.of(spec, s.name, s.agents) for s in spec.sides))
+
+
+def _fixed_player(config: Mapping[str, Any], side: str) -> str:
+    """The name of a script, or of the folder of a saved policy."""
+    name: str = config["algorithm"][side]
+    return Path(name).parent.name or Path(name).name
+
+
+def _record(policy: TrainedPolicy, found: Evaluation, side: str, **who: Any) -> dict[str, Any]:
+    """`shares` lists the scores that were 0 or 1 in every episode."""
+    scores = {"return": found.teams[side], **{f"return/{name}": own for name, own in found.teams.items()}}
+    shares = [name for name, score in {**found.metrics, **scores}.items() if score.is_binary]
+    return {"steps": policy.steps, "side": side, **who, "shares": shares, **found.to_json()}
 
 
 def is_scored(run: Path, episodes: int) -> bool:
     """Whether the run has a final score from this many episodes."""
     score = read_final_score(run)
-    return score is not None and score["episodes"] == _played(episodes, score.get("against"))
+    return score is not None and is_comparable(score) and score["episodes"] == _played(episodes, score.get("against"))
+
+
+def is_comparable(score: Mapping[str, Any]) -> bool:
+    """False if it may be against an opponent that trained alongside, as in training and in formats 1 and 2."""
+    return "opponents" in score or bool(score.get("against")) or len(score["teams"]) == 1
+
+
+def contest_of(score: Mapping[str, Any]) -> str:
+    """Who played whom for this score, or nothing if the task has no opponents."""
+    if not is_comparable(score):
+        return "against its own opponents"
+    if against := score.get("against"):
+        return f"on both sides against {against}"
+    opponents = " and ".join(dict.fromkeys(score.get("opponents", {}).values()))
+    return f"as {score['side']} against {opponents}" if opponents else ""
+
+
+def final_value(score: Mapping[str, Any], metric: str) -> float:
+    """The return of the first side that learned, that of the side in `return/SIDE`, or one of the task's metrics."""
+    returns = {f"return/{side}": own["mean_return"] for side, own in score["teams"].items()}
+    values = {"return": returns[f"return/{score['side']}"], **(returns if len(returns) > 1 else {})}
+    values = {name: own["mean"] for name, own in score["metrics"].items()} | values
+    if metric not in values:
+        raise unknown("metric", metric, values, "Every run must report it.")
+    return math.nan if values[metric] is None else float(values[metric])
 
 
 def _played(episodes: int, against: str | None) -> int:

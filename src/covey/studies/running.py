@@ -21,11 +21,10 @@ from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job
 from covey.studies.executors.opening import working_in
 from covey.studies.executors.settings import ExecutorSettings
-from covey.studies.final_scores import is_scored, read_final_score
+from covey.studies.final_scores import contest_of, final_value, is_scored, read_final_score
 from covey.studies.labels import Labelled, idle_ablations
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
-from covey.studies.reports.results import final_value
 
 
 @dataclass(frozen=True)
@@ -172,7 +171,8 @@ def run_cells(
         for folder, job_outcome in ended:
             cell, done = by_folder[folder], done + 1
             if is_scored(folder, episodes):
-                outcome = f"return {final_value(read_final_score(folder) or {}, 'return'):.4g}"
+                score = read_final_score(folder) or {}
+                outcome = f"return {final_value(score, 'return'):.4g} {contest_of(score)}".rstrip()
                 compare_settings([folder])
             else:
                 failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"

@@ -1,6 +1,8 @@
 """From an environment's agent ids to names, roles and sides."""
 
+import contextlib
 import fnmatch
+import json
 import re
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -47,19 +49,12 @@ def prefix(agent: Hashable) -> str:
 
 
 def sides_from_patterns(entries: Sequence[str], agents: Sequence[str]) -> tuple[Side, ...]:
-    """Read `--teams`: each entry is a prefix, an agent, or NAME=PATTERN,PATTERN with shell wildcards."""
-    sides = []
-    for entry in entries if any("=" in entry for entry in entries) else ",".join(entries).split(","):
-        name, _, patterns = entry.partition("=")
-        members: set[str] = set()
-        for pattern in re.split(r",(?![^(]*\))", patterns or name):
-            matched = {a for a in agents if pattern in (a, prefix(a)) or fnmatch.fnmatchcase(a, pattern)}
-            if not matched:
-                raise unknown(
-                    "agent or prefix in --teams", pattern, [*dict.fromkeys(map(prefix, agents)), *agents[:20]]
-                )
-            members |= matched
-        sides.append(Side(name, tuple(agent for agent in agents if agent in members)))
+    """Read `--teams`: each entry is a prefix, an agent, or NAME=PATTERN,PATTERN with shell wildcards.
+
+    An entry in JSON, `{"NAME": ["AGENT", "AGENT"]}`, takes its names exactly, whatever characters they have.
+    """
+    is_divided = any("=" in entry or entry.startswith('{"') for entry in entries)
+    sides = [_side(entry, agents) for entry in (entries if is_divided else ",".join(entries).split(","))]
     if len({side.name for side in sides}) < len(sides):
         raise InputError("--teams gives two teams the same name. Name each once.")
     for agent in agents:
@@ -68,9 +63,37 @@ def sides_from_patterns(entries: Sequence[str], agents: Sequence[str]) -> tuple[
     return tuple(sides)
 
 
+def _side(entry: str, agents: Sequence[str]) -> Side:
+    if is_exact := entry.startswith('{"'):
+        try:
+            ((name, patterns),) = ((key, list(names)) for key, names in json.loads(entry).items())
+        except (ValueError, TypeError):
+            raise InputError(f'Cannot read {entry!r} in --teams. Write it as {{"NAME": ["AGENT", "AGENT"]}}.') from None
+    else:
+        name, _, listed = entry.partition("=")
+        patterns = re.split(r",(?![^(]*\))", listed or name)
+    members: set[str] = set()
+    for pattern in patterns:
+        matched = {a for a in agents if a == pattern or (not is_exact and _matches(a, pattern))}
+        if not matched:
+            raise unknown("agent or prefix in --teams", pattern, [*dict.fromkeys(map(prefix, agents)), *agents[:20]])
+        members |= matched
+    return Side(name, tuple(agent for agent in agents if agent in members))
+
+
+def _matches(agent: str, pattern: str) -> bool:
+    return pattern == prefix(agent) or fnmatch.fnmatchcase(agent, pattern)
+
+
 def as_patterns(sides: Iterable[Side]) -> tuple[str, ...]:
     """The inverse of `sides_from_patterns`."""
-    return tuple(f"{side.name}={','.join(side.agents)}" for side in sides)
+    sides = tuple(sides)
+    plain = tuple(f"{side.name}={','.join(side.agents)}" for side in sides)
+    with contextlib.suppress(InputError):
+        found = sides_from_patterns(plain, [agent for side in sides for agent in side.agents])
+        if found == sides:
+            return plain
+    return tuple(json.dumps({side.name: side.agents}) for side in sides)
 
 
 def default_sides(agents: Sequence[str]) -> tuple[Side, ...]:

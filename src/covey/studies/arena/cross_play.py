@@ -11,7 +11,7 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Side
 from covey.envs.spaces.naming import default_sides
-from covey.training.scores import UNIT, Evaluation, Score
+from covey.training.scores import UNIT, Evaluation, Quantity, Score
 
 _LEAST_CORRELATION = 0.3  # between the two seats' returns, for a task to count as cooperative
 
@@ -39,7 +39,7 @@ class CrossPlay:
     @property
     def gap(self) -> Score:
         """Every pair plays the same episodes, so the difference is taken in each."""
-        return Score(self.self_play.values - self.cross_play.values)
+        return Quantity(self.self_play.values - self.cross_play.values)
 
     def to_json(self) -> dict[str, Any]:
         return {

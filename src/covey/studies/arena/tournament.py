@@ -4,8 +4,10 @@ import dataclasses
 import itertools
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,19 +16,20 @@ import numpy as np
 from covey.api.evaluation import Match, open_for
 from covey.config.environment_names import EnvLike
 from covey.config.teams import Player, as_policy, as_script, is_saved
-from covey.core.conversion import as_path
 from covey.core.errors import InputError, first_few, log
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.policies.trained import TrainedPolicy
 from covey.registry import TASKS
-from covey.storage.files import write_file
+from covey.storage.outputs import output_folder, remove_stale_outputs, write_output
 from covey.storage.plots import draw_cross_play, draw_heat_map
 from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, team_return, two_seats
 from covey.studies.arena.ratings import fit_ratings
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
+from covey.studies.replays import replay_of
+from covey.studies.sides import has_opponents
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import Evaluation
+from covey.training.scores import Evaluation, contest_outcomes, is_compared_by_side
 
 
 class Standing(NamedTuple):
@@ -59,12 +62,20 @@ class Arena:
     games: Mapping[tuple[str, str], Evaluation]
     cross_play: CrossPlay | None = None
 
+    @cached_property
+    def is_compared_by_side(self) -> bool:
+        """Whether the two sides are unlike, so that a higher return than the other side's does not mean a win.
+
+        A player then wins if it does better on a side than its opponent does on that side, in the same episode.
+        """
+        return is_compared_by_side(list(self.games.values()))
+
     def outcomes(self, name: str, other: str) -> Any:
         """Return an array with the result of each game that `name` played against `other`, on either side.
 
         A result is 1 if `name` won, 0 for a draw, and −1 if `name` lost.
         """
-        return np.concatenate([self.games[name, other].outcomes, -self.games[other, name].outcomes])
+        return contest_outcomes(self.games[name, other], self.games[other, name], self.is_compared_by_side)
 
     @property
     def points(self) -> Any:
@@ -83,8 +94,9 @@ class Arena:
         Each entry has a `name`, a `rating` on the Elo scale with its 95% interval `ci95`, the numbers of `wins`,
         `draws` and `losses`, the `mean_return`, and the mean `kills` in a game if the task counts them.
         """
-        rows = []
-        for name, rating, half in zip(self.names, *map(np.ndarray.tolist, fit_ratings(self.points)), strict=True):
+        # The two comparisons of an episode come from the same two games, so together they count as one.
+        rows, fitted = [], fit_ratings(self.points / 2 if self.is_compared_by_side else self.points)
+        for name, rating, half in zip(self.names, *map(np.ndarray.tolist, fitted), strict=True):
             outcomes = np.concatenate([self.outcomes(name, other) for other in self.names if other != name])
             own = [(found, list(found.teams)[pair.index(name)]) for pair, found in self.games.items() if name in pair]
             kills = [found.metrics[f"kills/{side}"].mean for found, side in own if f"kills/{side}" in found.metrics]
@@ -100,8 +112,12 @@ class Arena:
         return f"<Arena, by rating: {first_few([f'{row.name} {row.rating:.0f}' for row in self.standings], 8)}>"
 
     def to_json(self) -> dict[str, Any]:
-        games = [{"players": pair, **found.with_outcomes().to_json()} for pair, found in self.games.items()]
-        results = {"standings": [row._asdict() for row in self.standings], "games": games}
+        games = [
+            {"players": pair, **found.with_outcomes(self.outcomes(*pair)[: found.episodes]).to_json()}
+            for pair, found in self.games.items()
+        ]
+        standings = [row._asdict() for row in self.standings]
+        results = {"standings": standings, "compared_by_side": self.is_compared_by_side, "games": games}
         return results | (self.cross_play.to_json() if self.cross_play else {})
 
 
@@ -139,7 +155,7 @@ def arena(
     Returns:
         An `Arena`, which holds every game, the standings and any cross-play results.
     """
-    named, folder = _named(players), None if out is None else as_path("out", out)
+    named, folder = _named(players), None if out is None else output_folder(out)
     entrants = {name: as_script(player) or as_policy(player)._on_both_sides() for name, player in named.items()}
     host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
     with covey_jax_settings():
@@ -149,7 +165,7 @@ def arena(
     matches = contest.round_robin(entrants)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
     games = dict(result.games)
-    if cross_play or (cross_play is None and not source.profile.has_opponents):
+    if cross_play or (cross_play is None and not has_opponents(source)):
         # A player with itself is one policy, within which messages and mean actions still pass.
         for name, player in entrants.items():
             games[name, name] = dataclasses.replace(contest, players=player).score(episodes, seed)
@@ -189,7 +205,7 @@ def _runs_of_study(player: Any) -> list[tuple[str, Path]]:
     if len(tasks := {record["task"] for record in cells.values()}) > 1:
         raise InputError(
             f"{os.fspath(player)} has runs on {len(tasks)} tasks. Name those of one, as in "
-            f"{Path(player, min(cells).partition('/')[0], '*', 'seed-*')}."
+            f"{shlex.quote(str(Path(player, min(cells).partition('/')[0])))}/*/seed-*."
         )
     runs = {f"{record['method']}, seed {record['seed']}": Path(player, name) for name, record in sorted(cells.items())}
     if not (finished := [(name, run) for name, run in runs.items() if read_final_score(run)]):
@@ -198,15 +214,17 @@ def _runs_of_study(player: Any) -> list[tuple[str, Path]]:
 
 
 def _write(folder: Path, result: Arena, matches: Mapping[tuple[str, str], Match], episodes: int, seed: int) -> None:
-    write_file(folder / "arena.json", json.dumps(result.to_json(), indent=1))
+    written = [write_output(folder / "arena.json", json.dumps(result.to_json(), indent=1))]
     if result.cross_play:
-        draw_cross_play(folder / "arena.png", result.names, result.cross_play.matrix)
-        return
-    ranked = [row.name for row in result.standings]
-    order = [result.names.index(name) for name in ranked]
-    draw_heat_map(folder / "arena.png", ranked, result.points[np.ix_(order, order)] / (2 * episodes))
-    try:
-        for (i, first), (j, second) in itertools.combinations(enumerate(ranked, 1), 2):
-            matches[first, second].film(folder / f"{i}-v-{j}.gif", 1, seed)
-    except InputError as error:
-        log.warning(f"There are no replays. {error}")
+        written.append(draw_cross_play(folder / "arena.png", result.names, result.cross_play.matrix))
+    else:
+        ranked = [row.name for row in result.standings]
+        order = [result.names.index(name) for name in ranked]
+        shares = result.points[np.ix_(order, order)] / (2 * episodes)
+        written.append(draw_heat_map(folder / "arena.png", ranked, shares))
+        try:
+            for (i, first), (j, second) in itertools.combinations(enumerate(ranked, 1), 2):
+                written.append(write_output(folder / f"{i}-v-{j}.gif", replay_of(matches[first, second], seed)))
+        except InputError as error:
+            log.warning(f"There are no replays. {error}")
+    remove_stale_outputs(folder, ["arena.*json", "arena.*png", "*-v-*.gif"], written)

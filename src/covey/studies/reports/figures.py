@@ -1,6 +1,5 @@
 """A report's figures."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from covey.studies.reports.formats import one_line
-from covey.studies.reports.results import Result, Results, curve_key
-from covey.studies.reports.statistics import Estimate, bootstrap, iqm, profile
+from covey.studies.reports.results import Results, mean_by_seed
+from covey.studies.reports.statistics import FEWEST_SEEDS, Estimate, bootstrap, iqm, profile
 
 MOST_CURVES = 10
 _COLOURS = (
@@ -27,35 +26,34 @@ _COLOURS = (
     "#9a9a00",
 )
 _FEWEST_EVALUATIONS, _POINTS = 5, 60
-FEWEST_FOR_BAND = 5  # with fewer seeds, an interval is so wide that it flattens the curves
 _LABEL_WIDTH = 44
 
 
 def curves(results: Results, task: str) -> Figure:
     """Learning curves against steps and time: of evaluations if there are enough, or else of training episodes."""
-    group, metric = results.groups[task], results.metric
+    group, metric = results.groups[task], results.metric.name
     runs = [run for own in group.values() for run in own]
     evaluated = any(run.config.get("self_play") for run in runs) or all(
-        len(_curve(run, metric, "eval/", "steps")) >= _FEWEST_EVALUATIONS for run in runs
+        len(run.curves["evaluation", "steps"]) >= _FEWEST_EVALUATIONS for run in runs
     )
+    episodes = "evaluation" if evaluated else "training"
     figure = Figure(figsize=(10, 3.4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    styles = _styles(results, {method: iqm(results.scores(task, method)) for method in group})
+    styles = _styles(results, results.ranked(task))
     for axes, clock in zip(panels, ("steps", "seconds"), strict=True):
         for method, style in styles.items():
-            if lines := [
-                c for run in group[method] if len(c := _curve(run, metric, ("eval/" if evaluated else ""), clock))
-            ]:
+            if drawn := [run for run in group[method] if len(run.curves[episodes, clock])]:
+                lines = [run.curves[episodes, clock] for run in drawn]
                 start, end = max(line[0, 0] for line in lines), min(line[-1, 0] for line in lines)
                 x = np.linspace(min(start, end), end, _POINTS if start < end else 1)
-                seeds = np.array([np.interp(x, *line.T) for line in lines])
-                if len(seeds) >= FEWEST_FOR_BAND:
+                seeds = mean_by_seed(drawn, [np.interp(x, *line.T) for line in lines])
+                if len(seeds) >= FEWEST_SEEDS:
                     _draw(axes, x, bootstrap([seeds]), style)
                 else:
                     _draw_seeds(axes, x, seeds, style)
         axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training"}[clock])
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].set_ylabel(f"{one_line(metric)} in {'evaluation' if evaluated else 'training'}", parse_math=False)
+    panels[0].set_ylabel(f"{one_line(metric)} in {episodes}", parse_math=False)
     return _finished(figure, styles)
 
 
@@ -64,30 +62,23 @@ def profiles(results: Results) -> Figure | None:
     if len(results.normalised) < 2:
         return None
     task, *others = results.groups
-    scores = results.normalised if others else {m: [results.scores(task, m)] for m in results.normalised}
+    scores = results.normalised if others else {m: [results.merits(task, m)] for m in results.normalised}
+    sign = 1 if others else results.sign(task)
     every = np.concatenate([runs for tasks in scores.values() for runs in tasks])
     margin = 0.03 * (np.ptp(every) or 1)
     thresholds = np.linspace(every.min() - margin, every.max() + margin, 200)
     figure = Figure(figsize=(10, 3.4), layout="constrained")
-    axes, styles = figure.subplots(), _styles(results, {m: iqm(np.concatenate(tasks)) for m, tasks in scores.items()})
+    axes, styles = figure.subplots(), _styles(results, sorted(scores, key=lambda m: -iqm(np.concatenate(scores[m]))))
     for method, style in styles.items():
-        shares = profile(scores[method], thresholds)
-        has_band = sum(map(len, scores[method])) >= FEWEST_FOR_BAND
-        _draw(axes, thresholds, shares if has_band else Estimate(shares.value, math.nan, math.nan), style)
-    axes.set_xlabel("normalised score" if others else one_line(results.metric), parse_math=False)
-    axes.set_ylabel("share of runs above it")
+        _draw(axes, sign * thresholds, profile(scores[method], thresholds), style)
+    axes.set_xlabel("normalised score" if others else one_line(results.metric.name), parse_math=False)
+    axes.set_ylabel(f"share of runs {'above' if sign > 0 else 'below'} it")
     return _finished(figure, styles)
 
 
-def _curve(run: Result, metric: str, prefix: str, clock: str) -> Any:
-    key = curve_key(run.rows, metric, run.final["side"], prefix)
-    return np.array([(row[clock], row[key]) for row in run.rows if key in row and clock in row])
-
-
-def _styles(results: Results, scores: dict[str, float]) -> dict[str, dict[str, Any]]:
-    """Each method's line style, the best first. It is the same in every figure, and grey beyond the tenth."""
-    ranked = sorted(scores, key=lambda method: -scores[method])
-    palette: Sequence[str] = results.methods if len(results.methods) <= MOST_CURVES else ranked[:MOST_CURVES]
+def _styles(results: Results, ranked: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Each method's line style, in the same order. It is the same in every figure, and grey beyond the tenth."""
+    palette = results.methods if len(results.methods) <= MOST_CURVES else ranked[:MOST_CURVES]
     return {
         method: {"color": _COLOURS[palette.index(method)], "linewidth": 1.6}
         if method in palette
@@ -108,7 +99,7 @@ def _draw_seeds(axes: Any, x: Any, seeds: Any, style: dict[str, Any]) -> None:
     """Each seed as a thin line, around their IQM."""
     if len(seeds) > 1 and "zorder" not in style:
         axes.plot(x, seeds.T, marker="." if len(x) == 1 else None, color=style["color"], linewidth=0.6, alpha=0.5)
-    _draw(axes, x, Estimate(iqm(seeds), math.nan, math.nan), style)
+    _draw(axes, x, Estimate.without_interval(iqm(seeds)), style)
 
 
 def _finished(figure: Figure, styles: dict[str, dict[str, Any]]) -> Figure:

@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import itertools
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -24,22 +25,28 @@ _LATEX = {
 }
 
 
+class OverSeeds(NamedTuple):
+    """An estimate with the score of each seed. The scores are shown in place of the interval, if there is none."""
+
+    estimate: Estimate
+    seeds: Sequence[float]
+
+
 class Table(NamedTuple):
-    """A cell is text, a number or an `Estimate`."""
+    """A cell is text, a number, an `Estimate` or an `OverSeeds`."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     best: frozenset[int] = frozenset()  # the rows whose last cell is set in bold
 
     def as_csv(self) -> str:
-        """An estimate takes three columns, in full precision."""
+        """An estimate takes three columns, in full precision, and its seeds take one more."""
         out = io.StringIO()
         writer = csv.writer(out, lineterminator="\n")
-        spans = [[name, "ci95_low", "ci95_high"] if isinstance(x, Estimate) else [name] for name, x in self._columns]
+        extra = {Estimate: ["ci95_low", "ci95_high"], OverSeeds: ["ci95_low", "ci95_high", "by_seed"]}
+        spans = [[name, *extra.get(type(cell), [])] for name, cell in self._columns]
         writer.writerow(map(_for_spreadsheets, itertools.chain(*spans)))
-        for row in self.rows:
-            cells = itertools.chain(*(cell if isinstance(cell, Estimate) else [cell] for cell in row))
-            writer.writerow(map(_for_spreadsheets, cells))
+        writer.writerows(itertools.chain(*map(_csv_fields, row)) for row in self.rows)
         return out.getvalue()
 
     def as_markdown(self) -> str:
@@ -72,8 +79,12 @@ class Table(NamedTuple):
         return list(zip(self.header, self.rows[0], strict=True))
 
     def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-        header = [name + (" (95% interval)" if isinstance(cell, Estimate) else "") for name, cell in self._columns]
-        places = [_decimal_places(column) for column in zip(*self.rows, strict=True)]
+        columns = list(zip(*self.rows, strict=True))
+        header = [
+            name + (" (95% interval)" if any(map(_has_interval, column)) else "")
+            for name, column in zip(self.header, columns, strict=True)
+        ]
+        places = list(map(_decimal_places, columns))
         shown = [header, *(list(map(_shown, row, places)) for row in self.rows)]
         lines = [[escape(one_line(cell)) for cell in row] for row in shown]
         for number in self.best:
@@ -91,16 +102,25 @@ def _decimal_places(column: Sequence[Any]) -> int:
 
     Beyond that, a number that is tiny beside the largest does not get more places.
     """
-    values = [abs(cell.value if isinstance(cell, Estimate) else cell) for cell in column if _is_measured(cell)]
-    if not (values := [value for value in values if 0 < value < math.inf]):
+    estimates = [found for cell in column if (found := _estimate(cell))]
+    if not (values := [abs(value) for value, _, _ in estimates if 0 < abs(value) < math.inf]):
+        values = [abs(high) for _, _, high in estimates if 0 < abs(high) < math.inf]
+    if not values:
         return 0
-    widths = [cell.high - cell.low for cell in column if isinstance(cell, Estimate) and cell.high > cell.low]
+    widths = [high - low for _, low, high in estimates if high > low]
     needed = 1 - _magnitude(min(widths)) if widths else 3 - _magnitude(min(values))
     return max(min(needed, _MOST_FIGURES - 1 - _magnitude(max(values))), 0)
 
 
-def _is_measured(cell: Any) -> bool:
-    return isinstance(cell, Estimate | float)
+def _estimate(cell: Any) -> Estimate | None:
+    """What was measured in a cell, or None for text or a count."""
+    if isinstance(cell, float):
+        return Estimate.without_interval(cell)
+    return cell.estimate if isinstance(cell, OverSeeds) else cell if isinstance(cell, Estimate) else None
+
+
+def _has_interval(cell: Any) -> bool:
+    return (found := _estimate(cell)) is not None and not math.isnan(found.high - found.low)
 
 
 def _magnitude(number: float) -> int:
@@ -108,12 +128,24 @@ def _magnitude(number: float) -> int:
 
 
 def _shown(cell: Any, places: int) -> str:
+    if isinstance(cell, OverSeeds):
+        if _has_interval(cell) or len(cell.seeds) == 1:
+            return _shown(cell.estimate, places)
+        seeds = [_shown(float(score), places) for score in cell.seeds]
+        listed = "every seed" if len(set(cell.seeds)) == 1 else f"seeds: {'; '.join(seeds)}"
+        return f"{_shown(cell.estimate, places)} ({listed})"
     if isinstance(cell, Estimate):
         value, low, high = (_shown(float(x), places) for x in cell)
-        return value if math.isnan(cell.high - cell.low) else f"{value} ({low} to {high})"
+        return f"{value} ({low} to {high})" if _has_interval(cell) else value
     if isinstance(cell, float):
         return "" if math.isnan(cell) else f"{cell:z,.{places}f}".replace("-", "−")
     return cell if isinstance(cell, str) else f"{cell:,}"
+
+
+def _csv_fields(cell: Any) -> list[Any]:
+    if isinstance(cell, OverSeeds):
+        return [*_csv_fields(cell.estimate), json.dumps(list(map(float, cell.seeds)))]
+    return list(map(_for_spreadsheets, cell if isinstance(cell, Estimate) else [cell]))
 
 
 def _for_spreadsheets(cell: Any) -> Any:

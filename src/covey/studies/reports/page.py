@@ -1,13 +1,9 @@
 """`report`: one HTML page for a run or a study, and its tables and figures as files."""
 
 import base64
-import contextlib
-import json
 import os
 import string
-import tempfile
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
@@ -17,25 +13,34 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from covey.api.evaluation import Match, watch
-from covey.core.conversion import as_count, as_path
+from covey.api.evaluation import Match
+from covey.core.conversion import as_count
 from covey.core.errors import InputError, RunError, first_few, log
 from covey.core.limits import MOST_EPISODES
+from covey.core.redaction import for_sharing
 from covey.storage.config_files import toml_text
-from covey.storage.files import replacing, write_file
+from covey.storage.files import write_file
+from covey.storage.outputs import output_file, output_folder, remove_stale_outputs, write_output
+from covey.storage.plots import save_figure
 from covey.studies.design import folder_name
-from covey.studies.reports.figures import FEWEST_FOR_BAND, curves, profiles
+from covey.studies.final_scores import contest_of
+from covey.studies.replays import replay_of
+from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.formats import Table
-from covey.studies.reports.results import DEFAULT_EPISODES, Result, Results, read_results
+from covey.studies.reports.reading import DEFAULT_EPISODES, read_results
+from covey.studies.reports.results import Result, Results
+from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table
 from covey.training.scores import UNIT
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-_WRITTEN = ".covey-files.json"  # the checksum of each file that the last report wrote to the folder
+_TABLE_FORMATS = {"csv": Table.as_csv, "md": Table.as_markdown, "tex": Table.as_latex}
+_FIGURE_FORMATS = ("pdf", "svg")
 _LARGEST_REPLAY = 4 * 10**6
 _INTERVALS = (
-    "The interquartile mean (IQM) leaves out the best and the worst quarter of the runs. Intervals are 95%, from a "
-    "bootstrap over the seeds within each task, widened for their number."
+    "The interquartile mean (IQM) leaves out the best and the worst quarter of the runs. Its 95% interval is over "
+    f"seeds, and needs {FEWEST_SEEDS} or more. A score is in bold only if the probability of improvement shows its "
+    "method to be better than every other."
 )
 
 
@@ -61,7 +66,7 @@ class Report:
 
 def report(
     runs: _Paths,
-    out: str | os.PathLike[str] = "report.html",
+    out: str | os.PathLike[str] | None = None,
     *,
     metric: str = "return",
     episodes: int = DEFAULT_EPISODES,
@@ -71,9 +76,11 @@ def report(
 
     Args:
         runs: A run, a study, or a folder that contains runs or studies. It may also be a list of those.
-        out: The page to write. The tables and figures are also saved in a folder beside it, so that `report.html` comes
-            with `report-files/`.
-        metric: The score to compare: `"return"`, or the name of a metric that the tasks report.
+        out: The page to write. By default, it is `report.html`, unless that is a file of your own. The tables and
+            figures are also saved in a folder beside it, so that `report.html` comes with `report-files/`.
+        metric: The score to compare: `"return"`, `"return/SIDE"`, or the name of a metric that the tasks report. Write
+            `"min:NAME"` if lower is better, and `"max:NAME"` if higher is. Returns and wins need neither. The methods
+            are not ranked by a metric whose direction is unknown.
         episodes: The number of fresh episodes on which to score a run that has no final score yet. If you raise it
             above the default, a run whose score comes from fewer episodes is also scored again.
         replays: The largest number of replays to put on the page.
@@ -81,17 +88,27 @@ def report(
     Returns:
         A `Report`, which holds the paths that were written and the table of final scores.
     """
-    page = as_path("out", out)
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"A report is written as .html, not as {page.name!r}. Change --out.")
     replays, episodes = as_count("replays", replays, low=0), as_count("episodes", episodes, high=MOST_EPISODES)
-    results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
-    writer = _Writer(results, page.with_name(f"{page.stem}-files"))
+    with output_file(out, "report.html") as page:
+        if page.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"A report is written as .html, not as {page.name!r}. Change --out.")
+        folder = output_folder(page.with_name(f"{page.stem}-files"))
+        results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
+        writer = _Writer(results, folder)
+        write_file(page, _page(writer, replays))
+    remove_stale_outputs(folder, [f"*.{suffix}" for suffix in (*_TABLE_FORMATS, *_FIGURE_FORMATS)], writer.written)
+    for warning in results.warnings:
+        log.warning(warning)
+    return Report(page, folder, final_table(results).as_text(), results.warnings)
+
+
+def _page(writer: "_Writer", replays: int) -> str:
+    results = writer.results
     sections = {title: body for title, body in writer.sections(replays) if body}
     cautions = "".join(f"<li>{escape(warning)}</li>" for warning in results.warnings)
     counts = {"run": len(results.runs), "method": len(results.methods), "task": len(results.groups)}
     names = [results.methods, list(results.groups)]
-    text = string.Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
+    return string.Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(
             " on ".join(
                 each[0] if len(each) == 1 else f"{len(each)} {kind}"
@@ -103,50 +120,36 @@ def report(
         body=(f'<ul class="warnings">{cautions}</ul>' if cautions else "")
         + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
     )
-    write_file(page, text)
-    writer.remove_stale_files()
-    for warning in results.warnings:
-        log.warning(warning)
-    return Report(page, writer.folder, final_table(results).as_text(), results.warnings)
 
 
 @dataclass(frozen=True)
 class _Writer:
     results: Results
     folder: Path
-    written: list[str] = field(default_factory=list)
-
-    def remove_stale_files(self) -> None:
-        """Remove the files that the last report wrote and this one did not, unless they have been changed since."""
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            earlier = json.loads((self.folder / _WRITTEN).read_bytes())
-            for path in self.folder.iterdir():
-                if path.name in earlier.keys() - self.written and zlib.crc32(path.read_bytes()) == earlier[path.name]:
-                    path.unlink()
-        checksums = {name: zlib.crc32((self.folder / name).read_bytes()) for name in self.written}
-        write_file(self.folder / _WRITTEN, json.dumps(checksums))
+    written: list[Path] = field(default_factory=list)
 
     def sections(self, replays: int) -> Iterator[tuple[str, str]]:
         results = self.results
-        sides = {run.final["against"] for run in results.runs if run.final.get("against")}
+        contests = {run.task: contest for run in results.runs if (contest := contest_of(run.final))}
         about = "Each run's last policy, on episodes that its training never saw."
-        about += f" A return is the {UNIT}, for the first side that learned." if results.metric == "return" else ""
-        about += f" Self-play is scored against {' and '.join(sorted(sides))}, on both sides." if sides else ""
+        about += f" A return is the {UNIT}." if results.metric.name == "return" else ""
+        about += "".join(f" On {task}, it plays {own}." for task, own in contests.items() if not task.endswith(own))
+        about += " Lower is better." if results.metric.sign < 0 else ""
         yield "Final scores", self._table("final", final_table(results), f"{about} {_INTERVALS}")
         about = "On each task, the worst run in this report scores 0 and the best 1."
         yield "Over all tasks", self._table("overall", overall_table(results), about)
         about = "The chance that a run of the method beats a run of the other, on one of the tasks that both ran. "
-        about += "Trust a difference only where the interval leaves out 0.5."
+        about += f"Trust a difference only where the interval, which needs {FEWEST_SEEDS} seeds, leaves out 0.5."
         yield "Probability of improvement", self._table("improvement", improvement_table(results), about)
         figures = (
             f"<h3>{escape(task)}</h3>" + self._figure(f"curves-{folder_name(task)}", curves(results, task), task)
             for task in results.groups
         )
-        about = (
-            f"<p>The IQM over seeds. With {FEWEST_FOR_BAND} or more it has its interval, and with fewer, each seed is "
-            "a thin line. Training episodes explore.</p>"
-        )
-        yield "Curves", about + "".join(figures)
+        about = f"The IQM over seeds. With {FEWEST_SEEDS} or more it has its interval, and with fewer, each seed is "
+        about += "a thin line. Training episodes explore."
+        if any(run.task in contests and not run.config.get("self_play") for run in results.runs):
+            about += " Sides that trained together play each other here, so compare methods by the final scores."
+        yield "Curves", f"<p>{about}</p>" + "".join(figures)
         if figure := profiles(results):
             about = "<p>A method whose curve lies above another's is better at every level.</p>"
             yield "Performance profiles", about + self._figure("profiles", figure, "Performance profiles")
@@ -157,27 +160,24 @@ class _Writer:
     def _table(self, name: str, table: Table | None, about: str = "") -> str:
         if table is None:
             return ""
-        for suffix, write in (("csv", Table.as_csv), ("md", Table.as_markdown), ("tex", Table.as_latex)):
-            write_file(self.folder / f"{name}.{suffix}", write(table))
-            self.written.append(f"{name}.{suffix}")
+        for suffix, write in _TABLE_FORMATS.items():
+            self.written.append(write_output(self.folder / f"{name}.{suffix}", write(table)))
         return (f"<p>{escape(about)}</p>" if about else "") + table.as_html()
 
     def _figure(self, name: str, figure: Figure, about: str) -> str:
         with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # a browser finds a font for it
-            for suffix in ("pdf", "svg"):
-                with replacing(self.folder / f"{name}.{suffix}") as partial:
-                    figure.savefig(partial)
-                self.written.append(f"{name}.{suffix}")
-        source = _data("image/svg+xml", (self.folder / f"{name}.svg").read_bytes())
+            paths = {suffix: save_figure(self.folder / f"{name}.{suffix}", figure) for suffix in _FIGURE_FORMATS}
+        self.written.extend(paths.values())
+        source = _data("image/svg+xml", paths["svg"].read_bytes())
         return f'<img class="figure" alt="{escape(about)}" src="{source}">'
 
     def _replays(self, most: int) -> str:
         """A replay of each method's median run, starting with the best method of each task."""
         results, chosen = self.results, list[tuple[int, Result]]()
-        for group in results.groups.values():
-            middles = [sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in group.values()]
-            chosen += enumerate(sorted(middles, key=results.value, reverse=True))
+        for task, group in results.groups.items():
+            ranked = [group[method] for method in results.ranked(task)]
+            chosen += enumerate(sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in ranked)
         films, failures = [], dict[str, list[str]]()
         for _, run in sorted(chosen, key=lambda pair: pair[0])[:most]:
             try:
@@ -185,7 +185,7 @@ class _Writer:
                 image = f'<img alt="{caption}" src="{_data("image/gif", _film(run))}">'
                 films.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
             except (InputError, RunError) as error:
-                failures.setdefault(str(error), []).append(f"{run.method} on {run.task}")
+                failures.setdefault(for_sharing(str(error)), []).append(f"{run.method} on {run.task}")
         shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(films)}</div>'
         causes = [escape(f"There is none for {first_few(names)}. {cause}") for cause, names in failures.items()]
         return (shown if films else "") + "".join(f"<p>{cause}</p>" for cause in causes)
@@ -193,21 +193,17 @@ class _Writer:
     def _settings(self) -> Iterator[str]:
         for task, group in self.results.groups.items():
             for method, (run, *_) in group.items():
-                text = toml_text({key: value for key, value in run.config.items() if key != "seed"})
+                text = toml_text(for_sharing({key: value for key, value in run.config.items() if key != "seed"}))
                 yield f"<details><summary>{escape(f'{method} on {task}')}</summary><pre>{escape(text)}</pre></details>"
 
 
 def _film(run: Result) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "replay.gif")
-        if against := run.final.get("against"):
-            games = Match({}, None, {}, {}, None).round_robin({"policy": run.path, "opponent": against})
-            games["policy", "opponent"].film(path, 1, run.seed)
-        else:
-            watch(run.path, path, seed=run.seed)
-        if path.stat().st_size > _LARGEST_REPLAY:
-            raise InputError("It is too large for a page. Film it with `covey watch`.")
-        return path.read_bytes()
+    match = Match(run.path, None, {}, {}, None)
+    if against := run.final.get("against"):
+        match = match.round_robin({"policy": run.path, "opponent": against})["policy", "opponent"]
+    if len(film := replay_of(match, run.seed)) > _LARGEST_REPLAY:
+        raise InputError("It is too large for a page. Film it with `covey watch`.")
+    return film
 
 
 def _data(kind: str, content: bytes) -> str:

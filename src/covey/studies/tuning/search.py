@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import statistics
 import time
@@ -20,21 +21,23 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path
 from covey.core.errors import InputError, RunError, import_extra
 from covey.core.limits import MOST_RUNS, MOST_SEEDS
+from covey.core.redaction import without_secrets
 from covey.core.settings import plain_key
 from covey.storage.config_files import is_storable, toml_text
-from covey.storage.files import CannotWrite, cannot_write, write_file
-from covey.storage.folder import RunFolder
+from covey.storage.files import CannotWrite, cannot_write
+from covey.storage.outputs import write_output
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
 from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.opening import working_in
-from covey.studies.final_scores import read_final_score
+from covey.studies.final_scores import is_comparable, read_final_score
 from covey.studies.manifest import JOURNAL
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
-from covey.studies.reports.results import curve_key, final_value
+from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.running import run_cells, say, take_executor_settings, with_named_encoder
 from covey.studies.tuning.journal import open_journal
+from covey.studies.tuning.objective import Objective
 from covey.studies.tuning.spaces import Dimension, make_space
 from covey.training.jax_settings import in_32_bits
 
@@ -75,7 +78,7 @@ def tune(
     out: str | os.PathLike[str],
     trials: int = 30,
     search: Mapping[str, Any] | None = None,
-    seeds: int = 3,
+    seeds: int = FEWEST_SEEDS,
     metric: str = "return",
     prune: bool = True,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
@@ -85,7 +88,7 @@ def tune(
     quiet: bool = False,
     **settings: Any,
 ) -> Tuning:
-    """Search with Optuna for the algorithm's settings that give the highest final score.
+    """Search with Optuna for the algorithm's settings that give the best final score.
 
     After the search, the best settings and the untuned settings are both trained on fresh seeds, so that you can
     compare them fairly. If you call `tune` again with the same `out`, it continues the search.
@@ -98,9 +101,10 @@ def tune(
         search: A range or a list of choices for each setting to search, such as
             `{"lr": "1e-4..1e-2", "hidden": [(64, 64), (128, 128)]}`. By default, the search uses the space that is
             defined for the algorithm's family, without the settings that you fix in `algo_options` or `config`.
-        seeds: The number of fresh seeds in the final comparison.
-        metric: The score to maximise: `"return"`, or the name of a metric that the task reports.
-        prune: Whether to stop a trial early if its evaluations are below the median of the earlier trials.
+        seeds: The number of fresh seeds in the final comparison. Fewer than five cannot show a difference.
+        metric: The score to improve: `"return"`, `"return/SIDE"`, or a metric that the task reports, as `"min:NAME"` if
+            lower is better and as `"max:NAME"` if higher is. Returns and wins need no direction.
+        prune: Whether to stop a trial early if its evaluations are worse than the median of the earlier trials.
         config: The path of a TOML file of settings for every trial, or a mapping with the same contents.
         algo_options: Settings of the algorithm that are the same in every trial.
         env_options: Options of the environment, as in `train`.
@@ -122,10 +126,7 @@ def tune(
     on_this_cpu = SettingsLayer({"device": "cpu"})  # the GPUs are the trials', and may be on other machines
     with in_32_bits():
         plan = make_plan(algo, env, dataclasses.replace(given, records=stored.records), on_this_cpu, encoder)
-    if metric != "return" and metric not in (
-        known := plan.evaluation_assignment.env.metrics + (("wins",) if plan.settings.self_play else ())
-    ):
-        raise InputError(f"This task reports no {metric!r}. Choose --metric from: {', '.join(['return', *known])}.")
+    objective = Objective.of(plan, metric)
     prefixes = {
         (f"{team.name}." if isinstance(plan.players, dict) else ""): algo for team, algo in plan.assignment.learners
     }
@@ -139,16 +140,15 @@ def tune(
         raise InputError(f"{path / 'best.toml'} is not from a search, and a search would replace it. Change --out.")
     with working_in(path, where, [base.config]) as executor:
         require_same_dependencies(path, {"trials": environment_of(base) | method_of(base, encoder)})
-        side = plan.assignment.scored_side
-        found = _Search(optuna, path, base, earlier, space, metric, side, executor, encoder, quiet)
+        found = _Search(optuna, path, base, earlier, space, objective, executor, encoder, quiet)
         try:
-            winner = found.run(trials, prune)
+            winner = found.run(trials, prune and objective.shows_in_training)
         except OSError as error:  # Optuna could not add to its journal
             raise cannot_write(path / JOURNAL, error) from error
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
         whole = best | {"algo": with_earlier_defaults(best, earlier)["algo"]}
         kept = {key: value for key, value in whole.items() if key != "seed" and is_storable(value)}
-        write_file(path / "best.toml", toml_text(kept))
+        written = write_output(path / "best.toml", toml_text(without_secrets(kept)))
         rivals = {"tuned": (f"{base.method} trial {winner['number']}", best), "default": (base.method, base.config)}
         cells = {
             name: [
@@ -159,9 +159,9 @@ def tune(
         }
         check = run_cells(path / "check", [*cells["tuned"], *cells["default"]], executor, encoder, quiet, earlier)
     for folder, cause in check.failures.items():
-        raise RunError(f"{path / 'best.toml'} is written, but its check failed in {folder}: {cause}")
-    scores = {name: tuple(found.score(check.path / cell.folder) for cell in own) for name, own in cells.items()}
-    return Tuning(path, path / "best.toml", winner["settings"], scores, found.counts())
+        raise RunError(f"{written} is written, but its check failed in {folder}: {cause}")
+    scores = {name: tuple(objective.score(check.path / cell.folder) for cell in own) for name, own in cells.items()}
+    return Tuning(path, written, winner["settings"], scores, found.counts())
 
 
 def _without_searched(config: dict[str, Any], space: Mapping[str, Dimension]) -> dict[str, Any]:
@@ -185,8 +185,7 @@ class _Search:
     base: Cell
     earlier_config: Mapping[str, Any]  # of its first trial, if an earlier release ran that
     space: Mapping[str, Dimension]
-    metric: str
-    side: str
+    objective: Objective
     executor: Executor
     encoder: EncoderFactory | None
     quiet: bool
@@ -211,11 +210,30 @@ class _Search:
                         self.executor.stop(job)
         if not self.counts()["finished"]:
             raise RunError(f"No trial finished. See the logs in {self.path / 'trials'}, fix the cause, and try again.")
-        best: dict[str, Any] = self._study.best_trial.user_attrs
+        return self._best()
+
+    def _best(self) -> dict[str, Any]:
+        """A search of format 1 or 2 scored each trial against its own opponents, so those trials are scored again."""
+        finished = {
+            self._folder(trial.user_attrs["number"]): trial
+            for trial in self._study.get_trials(states=[self.optuna.trial.TrialState.COMPLETE])
+        }
+        for folder in finished:
+            if (score := read_final_score(folder)) and not is_comparable(score):
+                self.executor.submit(self._job(folder, self.base.config))
+        while len(self.executor):
+            for job, outcome in self.executor.outcomes():
+                if outcome.state != "finished":
+                    raise RunError(f"{job.folder} could not be scored again. {outcome.message}")
+        merits = {f: self.objective.merit(f) if read_final_score(f) else trial.value for f, trial in finished.items()}
+        best: dict[str, Any] = finished[max(merits, key=merits.__getitem__)].user_attrs
         return best
 
-    def score(self, run: Path) -> float:
-        return final_value(read_final_score(run) or {}, self.metric)
+    def _folder(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04d}"
+
+    def _job(self, folder: Path, config: Mapping[str, Any]) -> Job:
+        return Job(folder, self.base.algo, self.base.env, config, self.encoder, self.executor.settings.episodes)
 
     def counts(self) -> dict[str, int]:
         states = {trial.user_attrs.get("number"): trial.state.name for trial in self._study.trials if trial.user_attrs}
@@ -239,8 +257,8 @@ class _Search:
             seed = (self.base.seed + len(study.trials)) % 2**32  # or a resumed search would repeat its first draws
             study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
         space = {name: str(dimension) for name, dimension in self.space.items()}
-        request = flattened(self.base.record() | {"search": space, "metric": self.metric})
-        before = study.user_attrs.get("request", request) if any(self.counts().values()) else request
+        request = without_secrets(flattened(self.base.record() | {"search": space, "metric": self.objective.label}))
+        before = without_secrets(study.user_attrs.get("request", request)) if any(self.counts().values()) else request
         for key in sorted(key for key in before.keys() | request.keys() if before.get(key) != request.get(key)):
             raise InputError(
                 f"The search in {self.path} has {key.removeprefix('request.')} = {before.get(key)}, and now it is "
@@ -272,8 +290,8 @@ class _Search:
         config = {"eval_every": max(base.config["steps"] // _STAGES, 1), **base.config, "seed": base.seed + number}
         config = with_dotted(config, {f"algo.{name}": value for name, value in drawn.items()})
         config = with_earlier_defaults(config, self.earlier_config)
-        folder, episodes = self.path / "trials" / f"{number:04d}", self.executor.settings.episodes
-        self._open[folder] = (job := Job(folder, base.algo, base.env, config, self.encoder, episodes)), trial
+        job = self._job(self._folder(number), config)
+        self._open[job.folder] = job, trial
         self.executor.submit(job)
 
     def _report(self, job: Job, trial: Any) -> bool:
@@ -282,9 +300,8 @@ class _Search:
             set(self._study.get_trials(deepcopy=False)[trial.number].intermediate_values),
             job.config["steps"],
         )
-        rows = RunFolder(job.folder).read_metrics()
-        key = curve_key(rows, self.metric, self.side)
-        stages = {min(int(row["steps"] * _STAGES // total), _STAGES): row[key] for row in rows if key in row}
+        curve = self.objective.curve(job.folder)
+        stages = {min(int(steps * _STAGES // total), _STAGES): merit for steps, merit in curve}
         for stage in sorted(stages.keys() - known):
             trial.report(stages[stage], stage)
         return bool(stages.keys() - known) and _STAGES not in stages
@@ -297,11 +314,14 @@ class _Search:
         if job.folder in self._pruned:
             self._study.tell(trial, state=states.PRUNED)
             outcome = "pruned"
-        elif job_outcome.state == "finished":
-            self._study.tell(trial, score := self.score(job.folder))
-            outcome = f"{self.metric} {score:.4g}"
-        else:
+        elif job_outcome.state != "finished":
             self._study.tell(trial, state=states.FAIL)
             outcome = f"failed. {job_outcome.message}"
+        elif math.isnan(score := self.objective.score(job.folder)):
+            self._study.tell(trial, state=states.FAIL)
+            outcome = f"failed. No episode reported {self.objective.metric.name}."
+        else:
+            self._study.tell(trial, self.objective.merit(job.folder))
+            outcome = f"{self.objective.metric.name} {score:.4g}"
         drawn = " ".join(f"{name}={show_setting(value)}" for name, value in trial.user_attrs["settings"].items())
         say(self.quiet, f"Trial {trial.user_attrs['number']} ({drawn}): {outcome}")
