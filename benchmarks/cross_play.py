@@ -1,7 +1,7 @@
 """Teams from different runs against each other, as Markdown tables. First run `make reproduce FAMILY=maddpg`.
 
 In each cell, the adversaries of each seed meet the agents of the next, so no two teams have met before and no team is
-used twice. The interval is Student's, over those pairs.
+used twice. A cell has the mean over those pairs, and in brackets the score of each.
 """
 
 import itertools
@@ -10,7 +10,6 @@ import numpy as np
 from reproduce import RUNS
 
 import covey
-from covey.training.scores import Score
 
 KINDS = ("maddpg", "iddpg")
 TABLES = {"tag": KINDS, "adversary": KINDS, "push": ("maddpg,ensemble=3", "maddpg,ensemble=1")}
@@ -25,8 +24,8 @@ def cells(adversaries: list[covey.TrainedPolicy], agents: list[covey.TrainedPoli
     pairs = zip(adversaries, agents[1:] + agents[:1], strict=True)
     found = [covey.evaluate({"adversary": a, "agent": b}, episodes=EPISODES) for a, b in pairs]
     means = [{name: score.mean for name, score in {**each.teams, **each.metrics}.items()} for each in found]
-    scores = {name: Score(np.array([each[name] for each in means])) for name in means[0]}
-    return {name: f"{score.mean:.2f} ± {score.ci95[1] - score.mean:.2f}" for name, score in scores.items()}
+    scores = {name: [each[name] for each in means] for name in means[0]}
+    return {name: f"{np.mean(own):.2f} ({'; '.join(f'{x:.2f}' for x in own)})" for name, own in scores.items()}
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from covey.studies.reports.formats import Table
-from covey.studies.reports.statistics import Estimate, bootstrap
+from covey.studies.reports.statistics import FEWEST_SEEDS, Estimate, bootstrap
 
 HERE = Path(__file__).parent / "results"
 DOCS, ROWS = HERE.parents[1] / "docs", HERE / "seeds.csv"
@@ -40,7 +40,9 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 
 - **Scores** are those of each run's last policy, on fresh episodes. The policy plays greedily or samples its actions,
   [as the run chose](usage.md#greedy-or-sampled-play). A score is the return per agent, unless the text says otherwise.
-  The interquartile mean (IQM) and its interval are computed over seeds, [as in a report](reports.md).
+- **The interquartile mean (IQM)** is computed over seeds, [as in a report](reports.md#the-statistics). It has an
+  interval only if there are five seeds or more. Most rows have three, so read their seeds, and do not take the order of
+  close rows for a ranking.
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **Budgets** are equal within each table of methods.
@@ -49,7 +51,7 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **A seed** repeats its score only [on the same kind of machine](runs.md#resuming). On another processor, expect the
   same range of scores, but not the same score for each seed.
 - **Curves** show training episodes, which include exploration. For self-play they show evaluations. The legends give
-  the number of seeds.
+  the number of seeds. Five or more have an interval as a band, and fewer are each drawn as a thin line.
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
   steps on 5 seeds.
 """
@@ -74,17 +76,19 @@ seeds and much worse on the third. On `10x10-3p-3f`, one seed falls just short o
 """
 DEFAULTS = """A change to MAPPO's defaults is judged on five unlike tasks, which are in `benchmarks/results/suite.py`.
 The first row of the table has the defaults, and each other row undoes one of them. A cell has the mean score after 1M
-steps, and in brackets the lowest and the highest seed. It is empty if the row's change makes little or no difference to
-the settings on that task.
+steps, and in brackets the score of each seed. It is empty if the row's change makes little or no difference to the
+settings on that task.
 
 The two `spread` tasks are scored in the real mpe2. The score is the share of the food in `foraging-14x14`, and the
 share of games won in `smacv2`.
 
-With discrete actions, Muon, the wider network, the entropy weight and the discount each gain over a point on `spread`.
-The entropy weight also gains about 4 percentage points on `smacv2`, where the other rows differ little. Every row
-collects over 95% of the food in `foraging-14x14`. On `coord-ring`, the seeds differ too widely to rank the rows.
+Three seeds support no interval, so this table guides the choice of defaults and does not prove it. With discrete
+actions, undoing Muon, the wider network, the entropy weight or the discount costs over a point on `spread`, and every
+seed of those rows is below every seed of the defaults. Undoing the entropy weight also costs about 4 percentage points
+on `smacv2`, where the other rows differ little. Every row collects over 95% of the food in `foraging-14x14`. On
+`coord-ring`, the seeds differ too widely to rank the rows.
 
-Two defaults gain nothing on this suite. The previous action is an input for the sake of partly observed tasks, and
+Two defaults show no gain on this suite. The previous action is an input for the sake of partly observed tasks, and
 `entropy_power` was chosen because a linear schedule stalled on lbforaging.
 """
 
@@ -125,9 +129,7 @@ def grouped(family: str) -> dict[str, dict[str, list[Row]]]:
 
 
 def summary(runs: list[Row]) -> Estimate:
-    found = bootstrap([np.array([run.score for run in runs])])
-    is_share = "metric" in TASKS[runs[0].task]
-    return Estimate(*np.clip(found, 0, 1)) if is_share else found
+    return bootstrap([np.array([run.score for run in runs])], (0, 1) if "metric" in TASKS[runs[0].task] else None)
 
 
 def shown(score: float) -> str:
@@ -178,8 +180,7 @@ def benchmarks_table() -> str:
 
 def defaults_table() -> str:
     def cell(runs: list[Row]) -> str:
-        scores = [run.score for run in runs]
-        return f"{shown(statistics.mean(scores))} ({shown(min(scores))} to {shown(max(scores))})" if runs else ""
+        return f"{shown(statistics.mean(run.score for run in runs))} ({by_seed(runs)})" if runs else ""
 
     tasks = grouped("defaults")
     names = sorted({method for methods in tasks.values() for method in methods})
@@ -201,15 +202,15 @@ def curves(family: str) -> Figure:
     for place, (task, methods) in enumerate(tasks.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         for method, runs in methods.items():
-            line = bootstrap([np.array([run.curve.split() for run in runs], float)])
+            seeds = np.array([run.curve.split() for run in runs], float)
+            line = bootstrap([seeds])
             steps = np.linspace(0, runs[0].steps, len(line.value))
             colour = f"C{names.index(method)}"
             axes.plot(steps, line.value, label=f"{method} ({len(runs)})", color=colour, linewidth=1.4)
-            axes.fill_between(steps, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
-        every = np.array([value for runs in methods.values() for run in runs for value in run.curve.split()], float)
-        every = every[np.isfinite(every)]
-        margin = 0.05 * (np.ptp(every) or 1)
-        axes.set_ylim(every.min() - margin, every.max() + margin)  # a band from few seeds can be far wider
+            if len(runs) >= FEWEST_SEEDS:
+                axes.fill_between(steps, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
+            else:
+                axes.plot(steps, seeds.T, color=colour, alpha=0.4, linewidth=0.5)
         axes.set(title=title_of(task), xlabel="steps", ylabel=TASKS[task].get("metric", "return"))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from covey.studies.reports.statistics import Estimate
 
-_MOST_FIGURES = 5  # of the largest number in a column
+_MOST_FIGURES = 5  # of the largest number in a column with intervals
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*`"},  # each has a meaning after a line break, or in a ligature
@@ -109,7 +109,8 @@ def _decimal_places(column: Sequence[Any]) -> int:
         return 0
     widths = [high - low for _, low, high in estimates if high > low]
     needed = 1 - _magnitude(min(widths)) if widths else 3 - _magnitude(min(values))
-    return max(min(needed, _MOST_FIGURES - 1 - _magnitude(max(values))), 0)
+    most = _MOST_FIGURES if widths else _MOST_FIGURES - 1
+    return max(min(needed, most - 1 - _magnitude(max(values))), 0)
 
 
 def _estimate(cell: Any) -> Estimate | None:
