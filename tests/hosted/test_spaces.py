@@ -74,15 +74,6 @@ def test_masks_are_read_in_every_form(where, form, caplog):
     assert not caplog.text  # an all-zero mask on the final step is normal
 
 
-def test_an_all_zero_mask_on_a_live_agent_is_all_legal_with_a_warning(caplog):
-    class Blind(Spaced):
-        def reset(self, seed=None, options=None):
-            return super().reset(seed)[0], {"agent_0": {"action_mask": np.zeros(2)}}
-
-    assert rows(Blind, 2).mask.all()
-    assert "'agent_0' had to act with an all-zero action mask" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("space", "mask", "expected"),
     [
@@ -104,15 +95,16 @@ def test_masks_of_multi_part_actions(space, mask, expected):
         codec.read_mask(np.ones(7), out)
 
 
-def test_the_pettingzoo_tutorials_habits_are_taken(caplog):
+def test_the_pettingzoo_tutorials_habits_are_taken_unless_a_value_is_lost():
     class Tutorial(Spaced):
         def observations(self):
             return {agent: {"observation": (0, 2), "action_mask": [1, 0]} for agent in self.agents}
 
-    steps = rows(lambda: Tutorial(spaces.MultiDiscrete([2, 2])), 1)
-    assert steps.observations[0].vector[0, 0].tolist() == [1, 0, 0, 0]
+    steps = rows(lambda: Tutorial(spaces.MultiDiscrete([2, 3])), 1)
+    assert steps.observations[0].vector[0, 0].tolist() == [1, 0, 0, 0, 1]
     assert steps.mask[0, 0, 0].tolist() == [True, False]
-    assert "expected 0 to 1" in caplog.text
+    with pytest.raises(covey.InputError, match="expected 0 to 1, got 2. Widen the space"):
+        source(lambda: Tutorial(spaces.MultiDiscrete([2, 2])))
 
 
 def test_images_stay_bytes_and_can_be_shrunk():

@@ -16,9 +16,19 @@ def source(env, options=None, **settings):
 
 def rows(env, count, **settings):
     """The first rows of random play, stacked."""
-    hosted = source(env, **settings).env
+    return rows_of(source(env, **settings).env, count)
+
+
+def late_rows(env, count, **settings):
+    """The same, for an environment that hides a habit from the probe, and shows it once `is_late` is set."""
+    return rows_of(source(env, **settings).env, count, is_late=True)
+
+
+def rows_of(hosted, count, **attributes):
     with contextlib.ExitStack() as stack:
         game = hosted.start_game()
+        for name, value in attributes.items():
+            setattr(game.env, name, value)
         stack.callback(close_game, game)
         played = [jax.tree.map(np.array, row) for _, row in itertools.islice(random_play(hosted, game, 0), count)]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *played)

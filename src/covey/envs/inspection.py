@@ -7,22 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from covey.core.errors import InputError
 from covey.envs.adapters.dicts import DictGame
 from covey.envs.adapters.game import Game, GameWrapper, Outcome
-from covey.envs.spaces.codecs import as_array, mismatch, squeezed
-from covey.envs.spaces.descriptions import MASK_KEY, Path
+from covey.envs.spaces.codecs import mismatch
+from covey.envs.spaces.descriptions import Path, as_array, describe, squeezed
 from covey.envs.spaces.entities import sequence_items
-from covey.envs.spaces.mapping import find_mask
-
-_MASK_NAMES = (
-    "avail_actions",
-    "available_actions",
-    "action_masks",
-    "legal_actions",
-    "legal_moves",
-    "valid_actions",
-    "mask",
-)
+from covey.envs.spaces.links import LinkDetector, partial_link
+from covey.envs.spaces.masks import MASK_NAMES, find_mask
 
 
 class Inspector(GameWrapper):
@@ -39,7 +31,7 @@ class Inspector(GameWrapper):
         self.masked = False
         self._seed = self._time = 0
         self._gone: set[Hashable] = set()
-        self._stray_choices: dict[tuple[Hashable, Path], float] = {}  # the first value seen outside a discrete space
+        self._links = LinkDetector(1)
 
     def reset(self, seed: int) -> Outcome:
         self._seed, self._time, self._gone = seed, 0, set()
@@ -78,34 +70,16 @@ class Inspector(GameWrapper):
                 if agent in outcome.observations and not self._time:
                     self.notes.setdefault("none", f"The first observation of {agent!r} is None. It is read as zeros.")
                 continue
-            if (mask := find_mask(observation, outcome.infos.get(agent))) is not None:
-                self.masked = True
-                if isinstance(mask, np.ndarray) and not mask.any() and not outcome.has_ended(agent):
-                    self._note("mask", agent, MASK_KEY, (), "a legal action", "all zeros", "All count as legal then.")
-            else:
-                self._look_for_other_masks(observation, outcome.infos.get(agent))
-            if hasattr(space := self.spaces(agent)[0], "sample"):  # and not one that was taken from the values
+            info = outcome.infos.get(agent)
+            self.masked |= find_mask(observation, info, self.traits.not_masks) is not None
+            if not outcome.has_ended(agent):
+                self._links.observe([info])
+            if _is_usable(space := self.spaces(agent)[0]):
                 for path, part, value in _pairs(space, observation, ()):
                     self._inspect_value(agent, path, part, value)
-
-    def _look_for_other_masks(self, observation: Any, info: Any) -> None:
-        places = {"observation's": observation, "info's": info}
-        found = [
-            f"The {where} {name!r}"
-            for where, held in places.items()
-            if isinstance(held, Mapping)
-            for name in _MASK_NAMES
-            if name in held
-        ]
-        found += [
-            f"The environment's {name}()" for name in ("action_masks", "get_action_mask") if hasattr(self.env, name)
-        ]
-        if found:
-            self.notes.setdefault(
-                "other mask",
-                f"{found[0]} looks like an action mask, but is not used as one. For that, give it as {MASK_KEY!r} in "
-                "the observation or in the info.",
-            )
+        for name in self._links.partial():
+            if name != "positions":  # many environments give a position for their own ends
+                self.violations.setdefault((name,), f"{partial_link(name)}.")
 
     def _inspect_value(self, agent: Hashable, path: Path, space: Any, value: Any) -> None:
         try:
@@ -128,9 +102,7 @@ class Inspector(GameWrapper):
             expected, actual = f"{low[i]:g} to {high[i]:g}", f"{flat[i]:g} at index {i}"
             if hasattr(space, "low") or type(space).__name__ == "MultiBinary":
                 self._note("bounds", agent, "observation", path, expected, actual, "Training does not use the bounds.")
-            elif self._stray_choices.setdefault((agent, (*path, i)), flat[i]) == flat[i]:
-                self._note("range", agent, "observation", path, expected, actual, "It is read as all zeros.")
-            else:  # the policy could not tell the two apart
+            else:
                 self._record(agent, "observation", path, expected, actual)
         elif hasattr(space, "dtype") and _is_narrowed(value, space.dtype):
             self._note("dtype", agent, "observation", path, f"dtype {space.dtype}", value.dtype, "It is converted.")
@@ -147,6 +119,15 @@ class Inspector(GameWrapper):
         for agent in self._gone.intersection(playing):
             self.notes.setdefault("revived", f"Agent {agent!r} comes back after its end. It counts as joining anew.")
         self._gone |= {agent for agent in acted if outcome.has_ended(agent)}
+
+
+def _is_usable(space: Any) -> bool:
+    """False for a space that was taken from the values, and for one that is about to be refused."""
+    try:
+        describe(space, action=False)
+    except InputError:
+        return False
+    return hasattr(space, "sample")
 
 
 def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
@@ -167,7 +148,7 @@ def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]
             item = value[key]
         except (LookupError, TypeError):
             item = None
-        if key != MASK_KEY:
+        if key not in MASK_NAMES:
             yield from _pairs(part, item, (*path, key))
 
 

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from covey.envs.adapters.game import Game, Outcome
 from covey.envs.adapters.rewards import as_reward, team_reward
 from covey.envs.hosted import HostedEnv, seed_global_random
+from covey.envs.space_watch import SpaceWatch
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
+
+_STEPS_BETWEEN_SPACES = 8  # some environments build a space anew each time that they are asked for it
 
 
 class Instance:
@@ -32,6 +35,8 @@ class Instance:
         self._playing: set[Hashable] = set()
         self._shown: set[Hashable] = set()  # those whose slots hold an observation
         self._have_moved: set[Hashable] = set()  # those who have been asked to act in this episode
+        self._fixed: dict[Hashable, list[int]] = {}  # the choices of the movers that are dead or have no legal action
+        self._innermost, self._spaces = game.innermost, SpaceWatch(game)
 
     def reset(self, seed: int) -> None:
         self.seed, self.time = seed, 0
@@ -49,18 +54,27 @@ class Instance:
             value[...] = np.nan
         self._write()
         self._write_shaping(())
+        self._spaces.require_unchanged(self.moving_slots())
 
     def step(self, discrete: Any, continuous: NDArray[np.float32]) -> None:
         self.time += 1
         self._seed_globals()
         actions = {agent: self._slots[agent].decode(discrete, continuous) for agent in self.outcome.movers}
-        listed, self.outcome = self.outcome.agents, self.game.step(actions)
+        for agent, choices in self._fixed.items():
+            actions[agent] = self._slots[agent].action.decode(choices, continuous[self._slots[agent].index])
+        listed, moved, self.outcome = self.outcome.agents, self.outcome.movers, self.game.step(actions)
         if self._is_uneventful(listed):
             self._row.first[...] = False
             self._write_agents(listed, listed)
         else:
             self._write()
-        self._write_shaping(actions)
+        self._write_shaping(moved)
+        if not (self.time + self.seed) % _STEPS_BETWEEN_SPACES or self._innermost.is_on_trial:
+            self._spaces.require_unchanged(self.moving_slots())
+
+    def moving_slots(self) -> dict[Hashable, Slot]:
+        """The slots of the agents that are in the episode, and whose actions the environment wants next."""
+        return {agent: self._slots[agent] for agent in self.outcome.movers if agent in self._playing}
 
     def require_finite(self) -> None:
         for slot in self._named_slots.values():
@@ -107,7 +121,7 @@ class Instance:
             row.terminated[self._slot(agent).index] = True
         # One that is cut off is shown as if it were to act, so that its value can be bootstrapped.
         if self._env.spec.observes_waiting:
-            acting = alive.intersection(outcome.movers) if self.game.turn_based else alive
+            acting = alive.intersection(outcome.movers) if self.game.turn_based else movers | truncated
             shown = alive
         else:
             acting = shown = movers | {agent for agent in truncated if outcome.observations.get(agent) is not None}
@@ -118,7 +132,12 @@ class Instance:
                 slot.wait()
         for agent in self._shown - alive:
             self._slots[agent].clear()
-        self._playing, self._shown = playing, alive
+        self._playing, self._shown, self._fixed, self._innermost.idle = playing, alive, {}, ()
+        # An environment may still want an action of a dead agent, and then a legal one.
+        resting = set(outcome.agents if self._env.dialect.keep_dead else outcome.movers) - movers
+        for agent in resting if playing else ():
+            if choices := self._slot(agent).first_legal(outcome.observations.get(agent), outcome.infos.get(agent)):
+                self._fixed[agent] = choices
         is_simultaneous = not self.game.turn_based and len(movers) == len(playing) == len(outcome.agents)
         self._steady = is_simultaneous and not (terminated or truncated)
         row.first[...], row.last[...], row.terminal[...] = self.time == 0, not playing, not alive
@@ -128,20 +147,34 @@ class Instance:
     def _write_agents(
         self, alive: Collection[Hashable], movers: Collection[Hashable], newcomers: Collection[Hashable] = ()
     ) -> None:
-        outcome = self.outcome
+        outcome, idle = self.outcome, []
         self._write_rewards()
         for agent in alive:
             slot, moves = self._slots[agent], movers is alive or agent in movers
-            if (observation := outcome.observations.get(agent)) is not None:
-                slot.write(observation, outcome.infos.get(agent), moves)
-            elif agent in newcomers and agent in outcome.observations:  # nothing has happened yet for it to see
-                slot.write(None, outcome.infos.get(agent), moves)
+            observation = outcome.observations.get(agent)
+            # A newcomer's observation may be None, because nothing has happened yet for it to see.
+            if observation is not None or (agent in newcomers and agent in outcome.observations):
+                if not slot.write(observation, outcome.infos.get(agent), moves):
+                    idle.append(agent)
             elif moves:
                 raise mismatch(f"agent {agent!r}, observation", (), "one for every agent that is to act", "none")
+            elif agent in self._playing:
+                slot.wait()
+        if idle:
+            self._write_idle(idle)
         if self._state:
             self._write_state(self._state, over=not self._playing)
         if self._env.info:
             self._write_metrics()
+
+    def _write_idle(self, idle: list[Hashable]) -> None:
+        """An agent that has no legal action does not act. An environment that needs an action gets its first one."""
+        self._steady, self._innermost.idle = False, set(idle)
+        for agent in idle:
+            slot = self._slots[agent]
+            self._row.acting[slot.index], self._fixed[agent] = False, [0] * self._env.spec.heads
+            if not self._env.spec.observes_waiting:
+                slot.wait()
 
     def _write_rewards(self) -> None:
         """Every reward counts, also that of an agent which has left the episode or has yet to join it."""
@@ -152,7 +185,7 @@ class Instance:
                 has_other_keys = True
             elif reward is not None or agent in self._playing:
                 out[slot.index] = as_reward(agent, reward)
-        if has_other_keys and self.game.innermost.knows_all_agents:
+        if has_other_keys and self._innermost.knows_all_agents:
             out += team_reward(rewards, self._slots)
 
     def _endings(self) -> tuple[set[Hashable], set[Hashable]]:

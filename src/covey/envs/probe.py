@@ -15,15 +15,18 @@ from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
 from covey.core.specs import LinkSpec
 from covey.envs.adapters.aec import TurnGame
 from covey.envs.adapters.dialects import Dialect, recognise
-from covey.envs.adapters.game import Game
+from covey.envs.adapters.game import Game, Traits
+from covey.envs.adapters.states import find_state_entry, without_entry
 from covey.envs.hosted import HostedEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.instance import Instance
+from covey.envs.mask_detector import MaskDetector
 from covey.envs.play_record import PlayRecord
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import LinkDetector
 from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.masks import MaskUse
 from covey.envs.spaces.rows import Rows
 from covey.envs.trial import TraitsFound, Trial
 
@@ -44,6 +47,9 @@ class PlayRequest:
     shaping: str = ""
     observe_waiting: bool = False
     keep_dead: bool = False
+    state_entry: str = "auto"
+    join_states: bool = True
+    split_agents: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,14 +73,19 @@ class Probe:
 def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
     """Play `built`, which the factory gave, briefly and at random. Each new trait that it shows starts that afresh."""
     with keeping_global_random():
+        choices = Traits(
+            observe_waiting=request.observe_waiting,
+            state_entry=request.state_entry,
+            joins_states=request.join_states,
+            splits_agents=request.split_agents,
+        )
         try:
-            dialect = recognise(built)
+            dialect = recognise(built, choices)
         except InputError:
             raise
         except USER_CODE_ERRORS as error:
             raise user_failure(error, "in its first reset") from error
         dialect = dataclasses.replace(dialect, keep_dead=request.keep_dead)
-        dialect = dialect.with_traits(observe_waiting=request.observe_waiting)
         for _ in range(_MOST_TRIALS):
             try:
                 return _try(factory, dialect, Trial(dialect.open(built, is_on_trial=True)), request, watcher)
@@ -89,19 +100,21 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     seed_global_random(0)
     links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
     states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
+    masks = MaskDetector(env.adapter, game.traits)
     for instance, row in random_play(env, game, seed=0):
         infos = instance.outcome.infos
         keys.update(str(key) for info in (infos, *infos.values()) if isinstance(info, Mapping) for key in info)
         record.add(row)
+        masks.observe(instance, row)
+        links.observe(infos.get(agent) for agent, slot in instance.moving_slots().items() if row.acting[slot.index])
         if len(lengths) < _EPISODES:
             states.observe(game, row)
-            links.observe(infos.get(agent) for agent in instance.outcome.movers)
             lengths += [instance.time] if row.last else []
         if record.is_enough or watcher.is_out_of_time():
             break
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
-    adapter = env.adapter.with_spec(
+    adapter = dataclasses.replace(masks.result(env.adapter), partial_links=links.partial()).with_spec(
         state=space and ObservationCodec(space, request.image_size).spec,
         links=LinkSpec() if env.is_vector else links.spec(),
     )
@@ -123,7 +136,7 @@ def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None
 def _notes_on_traits(game: Game) -> list[str]:
     traits, notes = game.traits, []
     misdeclared = [
-        a for a in game.possible_agents() if game.declared_spaces(a)[0] is not None and traits.observed_spaces
+        a for a in game.possible_agents() if hasattr(game.declared_spaces(a)[0], "shape") and traits.observed_spaces
     ]
     if misdeclared := [agent for agent in misdeclared if isinstance(game.spaces(agent)[0], dict)]:
         declared, found = game.declared_spaces(misdeclared[0])[0], ObservationCodec(game.spaces(misdeclared[0])[0])
@@ -138,6 +151,19 @@ def _notes_on_traits(game: Game) -> list[str]:
         )
     elif traits.takes_turns:
         notes.append("Some steps have no observation for an agent that is still there. It then waits, with no action.")
+    if traits.state_entry not in ("auto", "none"):
+        notes.append(
+            f"The observations' entry {traits.state_entry!r} is the global state, which only a critic sees. If the "
+            "agents may see it too, use --state-entry none."
+        )
+    if traits.counted_actions:
+        action = traits.counted_actions[0]
+        form = "a one-hot vector" if "one_hot" in action else "an index"
+        form = f"a vector from {action['low'][0]:g} to {action['high'][0]:g}" if "low" in action else form
+        notes.append(f"The environment declares no action_space. Its step() is given {form} for each agent.")
+    if traits.not_masks:
+        named = first_few(list(map(repr, traits.not_masks)))
+        notes.append(f"{named} does not have the shape of an action mask, so it is not used as one.")
     if traits.respawns:
         notes.append("An agent plays on after its termination flag, so a flag counts only once the agent has left.")
     return notes
@@ -167,10 +193,28 @@ def read_spaces(factory: Callable[..., Any], dialect: Dialect, game: Game, reque
     names = tuple(entry.removesuffix(":sum") for entry in request.info)
     if len(set(names)) < len(names):
         raise InputError(f"--info names an entry twice, in {list(request.info)}. Give each once.")
+    entry = _state_entry(game.traits.state_entry, [seen for seen, _ in spaces.values()])
+    spaces = {agent: (without_entry(seen, entry), done) for agent, (seen, done) in spaces.items()}
     adapter = Adapter.for_spaces(spaces, request.image_size, request.entities)
+    masks = MaskUse(ignored=game.traits.not_masks, idle="nothing" if game.innermost.leaves_out_idle else "first")
+    adapter = dataclasses.replace(adapter, masks=masks, joint=game.traits.joint, state_entry=entry)
     adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
     require_sizes(adapter.spec)
     return HostedEnv(factory, dialect, adapter, None, request.time_limit, request.info, request.shaping)
+
+
+def _state_entry(asked: str, spaces: list[Space]) -> str:
+    """The entry of the observations that the critic alone is given, or ""."""
+    if asked == "auto" and (found := next(filter(None, map(find_state_entry, spaces)), "")):
+        raise TraitsFound({"state_entry": found})
+    if asked in ("auto", "none"):
+        return ""
+    keys = {str(key): None for space in spaces if space["kind"] == "dict" for key in space["keys"]}
+    if asked not in keys:
+        raise unknown("observation entry in --state-entry", asked, keys)
+    if any(space.get("keys") == [asked] for space in spaces):
+        raise InputError(f"--state-entry names {asked!r}, which is all that an agent observes. Leave the flag out.")
+    return asked
 
 
 def random_play(env: HostedEnv, game: Game, seed: int, first_episode: int = 0) -> Iterator[tuple[Instance, Any]]:

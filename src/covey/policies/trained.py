@@ -18,10 +18,11 @@ from covey.core.specs import Roster
 from covey.core.team import Team
 from covey.envs.adapters.jumanji import agent_views
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import MASK_KEY
-from covey.envs.spaces.mapping import Adapter, Slot, find_mask
+from covey.envs.spaces.mapping import Adapter, Slot
+from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.envs.spaces.rows import Rows, float_arrays
+from covey.policies.calls import infos_by_agent, require_masks, team_observations
 from covey.policies.file import PolicyFile
 from covey.policies.preferences import probabilities_in, values_in
 from covey.policies.resizing import resized_adapter
@@ -67,6 +68,7 @@ class TrainedPolicy:
         self._adapt_to(file.adapter)
         self._anonymous: dict[Hashable, str] = {}
         self._memories: Any = None
+        self._idle: list[Hashable] = []  # the agents of the last call that had no legal action
         self.reset()
 
     @property
@@ -102,14 +104,21 @@ class TrainedPolicy:
 
         Args:
             observations: A dict of observations by agent, a list or tuple with one for every agent, or a Jumanji
-                observation.
-            infos: A dict of infos by agent. Action masks are read from the observations or from here. If `observations`
-                is a list or a tuple, this may be a list of infos or a list of masks.
+                observation. If the environment has one observation for the whole team, pass it as it is.
+            infos: The infos that came with the observations: a dict by agent, a list by agent, or one info for all.
+                Action masks are read from the observations or from here. If the environment gives its masks through a
+                method, pass them here, as a list or a dict by agent.
 
         Returns:
             The actions, as a dict, a list or a tuple to match `observations`. For a Jumanji observation, they are an
-            array.
+            array, and for a team's observation, they are one action for the team. An agent that has no legal action is
+            left out of a dict, unless the environment needs an action for it, which is then its first one.
+
+        Raises:
+            InputError: If the policy was trained with action masks, and the call has none.
         """
+        if (joint := self._adapter.joint) and (own := team_observations(self._adapter, observations)) is not None:
+            return joint.join(self._on_list(self._act, own, infos))
         return self._in_the_callers_form(self._act, observations, infos)
 
     def probabilities(self, observations: Mapping[Any, Any] | Sequence[Any], infos: Any = None) -> Any:
@@ -140,6 +149,8 @@ class TrainedPolicy:
             with in_32_bits():
                 views = list(np.asarray(agent_views(observations)))
             return np.array(self._on_list(by_agent, views, np.asarray(observations.action_mask)))
+        if (own := team_observations(self._adapter, observations)) is not None:
+            return self._on_list(by_agent, own, infos)
         if not isinstance(observations, Mapping):
             return self._on_list(by_agent, observations, infos)
         if self._wrapper:
@@ -155,12 +166,8 @@ class TrainedPolicy:
                 f"{len(self.agents)}."
             )
         names = [f"agent_{i}" for i in range(len(observations))]
-        if isinstance(infos, Mapping) and (masks := infos.get(MASK_KEY)) is not None:
-            infos = [masks] if len(names) == 1 else masks
-        if not isinstance(infos, Mapping | None):
-            own = [each if isinstance(each, Mapping) else {MASK_KEY: each} for each in infos]
-            infos = dict(zip(names, own, strict=True))
-        results = self._in_the_callers_form(by_agent, dict(zip(names, observations, strict=True)), infos).values()
+        found = by_agent(dict(zip(names, observations, strict=True)), infos)
+        results = [found[name] for name in names]
         return tuple(results) if isinstance(observations, tuple) else list(results)
 
     @in_32_bits()
@@ -171,6 +178,8 @@ class TrainedPolicy:
         self._time += 1
         choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
         actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
+        if self._idle and self._adapter.masks.idle == "nothing":
+            return JointAction(actions, self._idle)
         return self._wrapper.act(actions) if self._wrapper else actions
 
     @in_32_bits()
@@ -209,7 +218,8 @@ class TrainedPolicy:
         if observations and not slots:
             raise unknown("agent", next(iter(observations)), self.agents)
         if slots:
-            self._fill_row(slots, observations, infos or {})
+            self._fill_row(slots, observations, infos_by_agent(self._adapter, slots, infos))
+            require_masks(self._adapter, slots, has_infos=infos is not None, is_first=not self._time)
         return slots
 
     def _arguments(self) -> tuple[Any, ...]:
@@ -294,18 +304,21 @@ class TrainedPolicy:
         row.alive[[slot.index for slot in slots.values()]] = True
         row.acting[:] = row.alive
         try:
-            for agent, slot in slots.items():
-                slot.write(observations[agent], infos.get(agent), acting=True)
+            self._idle = [a for a, slot in slots.items() if not slot.write(observations[a], infos.get(a), acting=True)]
+            for agent in self._idle:
+                row.acting[slots[agent].index] = False
+                if not self._spec.observes_waiting:
+                    slots[agent].wait()
             if self._adapter.waits_by_last_choice:
-                self._find_who_waits(slots, observations, infos)
+                self._find_who_waits(slots.values())
             if not all(np.isfinite(array).all() for array in float_arrays(row)):
                 for slot in slots.values():
                     slot.require_finite()
         except ContractError as violation:
             raise InputError(f"This does not fit the policy: {violation}.") from None
 
-    def _find_who_waits(self, slots: Iterable[Any], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        if any(find_mask(observations[agent], infos.get(agent)) is None for agent in slots):
+    def _find_who_waits(self, slots: Iterable[Slot]) -> None:
+        if not all(slot.has_mask for slot in slots):
             raise InputError("This policy needs each agent's legal moves, as infos={agent: {'action_mask': mask}}.")
         self._row.acting[:] &= self._row.mask[:, 0, :-1].any(-1)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.adapters.dicts import spaces_by_agent
+from covey.envs.adapters.dicts import NamedAgentsGame
 from covey.envs.adapters.game import Game, Outcome, Traits
 from covey.envs.adapters.rewards import TurnRewards
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.mapping import find_mask
+from covey.envs.spaces.masks import find_mask
 
 _NATURE = "env"  # the name under which an environment takes turns of its own
 
@@ -21,7 +21,7 @@ def aec_game(env: Any, traits: Traits) -> Game:
     return CycleGame(env, traits) if is_parallel else TurnGame(env, traits)
 
 
-class TurnGame(Game):
+class TurnGame(NamedAgentsGame):
     """One step is one turn. The steps that only remove a finished agent are taken unseen."""
 
     _rewards: TurnRewards
@@ -51,9 +51,6 @@ class TurnGame(Game):
 
     def possible_agents(self) -> list[Hashable]:
         return [agent for agent in getattr(self.env, "possible_agents", None) or self.env.agents if agent != _NATURE]
-
-    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
-        return spaces_by_agent(self.env, agent)
 
     def _until_next_turn(self) -> Outcome:
         env = self.env
@@ -133,7 +130,7 @@ class TurnGame(Game):
 class CycleGame(TurnGame):
     """One step is a turn of every agent, for a game whose metadata says `is_parallelizable`.
 
-    That is often copied from a template, so a trial checks that nobody's view changes before its own turn has come.
+    That is often copied from a template, so nobody's view may change before its own turn has come.
     """
 
     kind = "PettingZoo AEC, with simultaneous moves"
@@ -155,19 +152,23 @@ class CycleGame(TurnGame):
         totals: dict[Hashable, Any] = {}
         endings: tuple[dict[Hashable, Any], dict[Hashable, Any]] = ({}, {})
         while outcome.agents and (mover := self.env.agent_selection) in waiting:
-            if self._verifies and not _is_same_view(outcome, self._shown, mover):
-                self.found["takes_turns"] = True
+            if outcome is not self._shown and not _is_same_view(outcome, self._shown, mover):
+                self._note_turns(f"what {mover!r} sees changed between the start of a cycle and its turn")
             outcome = super().step({mover: waiting.pop(mover)})
             totals |= {agent: totals.get(agent, 0) + reward for agent, reward in outcome.rewards.items()}
             for merged, flags in zip(endings, (outcome.terminations, outcome.truncations), strict=True):
                 merged |= flags
-        if waiting and self._verifies:
-            self.found["takes_turns"] = True
+        if waiting and (self.is_on_trial or any(agent in outcome.agents for agent in waiting)):
+            self._note_turns("an agent moved twice before another had moved")
         return self._for_all(outcome._replace(rewards=totals, terminations=endings[0], truncations=endings[1]))
 
-    @property
-    def _verifies(self) -> bool:
-        return self.is_on_trial and not self.traits.observe_waiting
+    def _note_turns(self, sign: str) -> None:
+        self.found["takes_turns"] = True
+        if not self.is_on_trial:
+            raise ContractError(
+                f"metadata: is_parallelizable says that the agents move at once, but {sign}. Set it to False, so that "
+                "the game is played in turns"
+            )
 
     def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
         return outcome._replace(agents=playing)
@@ -181,15 +182,19 @@ class CycleGame(TurnGame):
         except Exception:
             self.found["takes_turns"] = True
             raise
-        masks = [find_mask(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents]
-        if self._verifies and any(isinstance(mask, np.ndarray) and not mask.any() for mask in masks):
-            self.found["takes_turns"] = True
-        infos = {a: copy.copy(info) for a, info in outcome.infos.items()} if self._verifies else outcome.infos
+        if self.is_on_trial:
+            masks = [find_mask(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents]
+            if any(isinstance(mask, np.ndarray) and not mask.any() for mask in masks):
+                self.found["takes_turns"] = True
+        infos = {agent: copy.copy(info) for agent, info in outcome.infos.items()}
         self._shown = outcome._replace(observations=observations, infos=infos, movers=outcome.agents)
         return self._shown
 
 
 def _is_same_view(first: Outcome, second: Outcome, agent: Hashable) -> bool:
+    now, then = first.observations[agent], second.observations[agent]
+    if type(now) is type(then) is np.ndarray and not first.infos.get(agent) and not second.infos.get(agent):
+        return now.tobytes() == then.tobytes()
     views = [(o.observations[agent], find_mask(o.observations[agent], o.infos.get(agent))) for o in (first, second)]
     try:
         np.testing.assert_equal(views[0], views[1])

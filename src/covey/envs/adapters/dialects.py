@@ -11,15 +11,17 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.vector_env import VectorEnv
 from covey.envs.adapters.aec import aec_game
+from covey.envs.adapters.counts import action_count, by_counts, is_space
 from covey.envs.adapters.dicts import DictGame, is_id_list
 from covey.envs.adapters.game import Game, Traits
+from covey.envs.adapters.joint import AGENT_COUNTS, JointGame, as_joint, find_joint_spaces
 from covey.envs.adapters.keep_dead import KeepDead
 from covey.envs.adapters.lists import ListGame, count_by_spaces, space_list, split_reset
+from covey.envs.adapters.mask_methods import MethodMasks, mask_methods
 from covey.envs.adapters.openspiel import OpenSpielGame
 from covey.envs.adapters.pymarl import PyMARLGame
+from covey.envs.adapters.states import StateInObservation
 from covey.envs.adapters.vector import OneOfVector
-
-_COUNT_NAMES = ("n_agents", "num_agents", "agent_num", "n")
 
 
 @dataclass(frozen=True)
@@ -33,47 +35,58 @@ class Dialect:
     def open(self, env: Any, is_on_trial: bool = False) -> Game:
         game = self.adapter(env, self.traits)
         game.is_on_trial = is_on_trial
+        if methods := mask_methods(env, self.traits.not_masks):
+            game = MethodMasks(game, methods)
+        if self.traits.state_entry not in ("auto", "none"):
+            game = StateInObservation(game)
         return KeepDead(game) if self.keep_dead else game
 
     def with_traits(self, **traits: Any) -> Self:
         return dataclasses.replace(self, traits=dataclasses.replace(self.traits, **traits))
 
 
-def recognise(env: Any) -> Dialect:
-    """Where the spaces do not tell, the environment is reset once, and may be stepped once."""
+def recognise(env: Any, choices: Traits) -> Dialect:
+    """`choices` has the user's. Where the spaces do not tell, the environment is reset, and may be stepped."""
     if isinstance(env, VectorEnv):
-        return Dialect(OneOfVector, Traits())
+        return Dialect(OneOfVector, choices)
     if _has(env, "new_initial_state"):
-        return Dialect(OpenSpielGame, Traits())
+        return Dialect(OpenSpielGame, choices)
     if not _has(env, "reset", "step"):
         raise InputError(
             f"The factory returned {env!r:.60}, which has no reset() and step(). It must return an environment of one "
             "of the kinds in docs/environments.md."
         )
     if _has(env, "observe", "last"):
-        return Dialect(aec_game, Traits())
+        return Dialect(aec_game, choices)
     action_space = getattr(env, "action_space", None)
-    if count_by_spaces(env):
-        return Dialect(ListGame, Traits())
-    is_by_agent = callable(action_space) or isinstance(action_space, dict) or getattr(env, "action_spaces", None)
+    has_space = is_space(action_space)
+    if has_space and count_by_spaces(env):
+        return Dialect(ListGame, choices)
+    is_by_agent = callable(action_space) or (has_space and isinstance(action_space, dict))
+    is_by_agent = is_by_agent or bool(getattr(env, "action_spaces", None))
     if not is_by_agent and _has(env, "get_obs") and (_has(env, "get_env_info") or _has(env, "get_total_actions")):
-        return Dialect(PyMARLGame, Traits())
+        return Dialect(PyMARLGame, choices)
     if is_by_agent or (action_space is None and _has(env, "get_action_space")):
-        return Dialect(DictGame, Traits())
-    if not hasattr(action_space, "sample"):
+        return Dialect(DictGame, choices)
+    if not has_space and action_count(env):
+        return Dialect(*by_counts(env, choices))
+    if not has_space:
         raise InputError(
             "The environment does not say what its actions are. Give it an action_space: a list with a Gymnasium "
             "space for each agent if step() takes a list, or a method action_space(agent) if it takes a dict."
         )
-    return _by_first_observation(env)
+    return _by_first_observation(env, choices)
 
 
-def _by_first_observation(env: Any) -> Dialect:
+def _by_first_observation(env: Any, choices: Traits) -> Dialect:
     """With one action space, there may be one agent, or several that share it, or an entry for each."""
-    observation = split_reset(ListGame(env, Traits()).reset_env(0))[0]
+    observation = split_reset(ListGame(env, choices).reset_env(0))[0]
     if isinstance(observation, Mapping) and _has_agents_for_keys(env, observation):
-        return Dialect(DictGame, Traits())
-    return Dialect(ListGame, Traits(agent_count=_count_by_values(env, observation)))
+        return Dialect(DictGame, choices)
+    traits = dataclasses.replace(choices, agent_count=_count_by_values(env, observation))
+    if choices.splits_agents and (joint := find_joint_spaces(env, traits, observation)):
+        return Dialect(JointGame, as_joint(traits, joint))
+    return Dialect(ListGame, traits)
 
 
 def _has_agents_for_keys(env: Any, observation: Mapping[Any, Any]) -> bool:
@@ -103,7 +116,7 @@ def _count_by_values(env: Any, observation: Any) -> int:
         if not np.ndim(observation) or np.shape(observation) == shape:
             return 0
     agents, count = getattr(getattr(env, "unwrapped", env), "agents", None), len(observation)
-    counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in _COUNT_NAMES]
+    counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in (*AGENT_COUNTS, "n")]
     is_counted = count in [len(agents) if isinstance(agents, list | tuple) else None, *counts]
     return count if is_counted or (count > 1 and shape and np.shape(observation[0]) == shape) else 0
 

@@ -2,20 +2,42 @@
 
 import contextlib
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError, warn_once
+from covey.core.errors import InputError
 from covey.envs.adapters.game import EVERYBODY, ByAgent, Game, Outcome, Traits, marks_time_limit, wrong_result
 from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import agent_name
 
 _STEP_VALUES = "5 values (observations, rewards, terminations, truncations, infos), or 4 with dones for the two flags"
+_NO_SUCH_SPACE = (AttributeError, LookupError, TypeError, NotImplementedError)
 
 
-class DictGame(Game):
+class NamedAgentsGame(Game):
+    """An environment that knows its agents by their ids, and gives their spaces by id."""
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        self._action_getter: Callable[[Hashable], Any] | None = None
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        observation, action = (_getter(self.env, name, agent) for name in ("observation_space", "action_space"))
+        if action is None and not self.traits.counted_actions:
+            raise InputError(f"The environment gives no action_space for {agent!r}. Define action_space(agent).")
+        return observation and observation(agent), action and action(agent)
+
+    def current_action_space(self, agent: Hashable) -> Any:
+        if self.traits.counted_actions:
+            return None
+        self._action_getter = self._action_getter or _getter(self.env, "action_space", agent)
+        return self._action_getter and self._action_getter(agent)
+
+
+class DictGame(NamedAgentsGame):
     """The agents that get an observation are to act, and any others that have not ended wait.
 
     PettingZoo lists the live agents in `agents`. RLlib need not, and ends an episode by the flag `__all__`.
@@ -37,6 +59,10 @@ class DictGame(Game):
         if self._lists_agents and hasattr(self.env, "possible_agents"):
             return "PettingZoo Parallel" + (" (old, with dones)" if self._is_old else "")
         return f"{'Gym' if self._is_old else 'Gymnasium'} with dicts by agent"
+
+    @property
+    def leaves_out_idle(self) -> bool:  # type: ignore[override]
+        return not self.traits.wants_all_actions
 
     @property
     def turn_based(self) -> bool:
@@ -65,7 +91,9 @@ class DictGame(Game):
         return outcome
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        result = self.env.step(actions)
+        result = self._step_without_idle(actions) if self.idle and self.leaves_out_idle else self.env.step(actions)
+        if self.traits.counted_actions and isinstance(result, tuple | list) and len(result) == 3:
+            result = (*result, {})
         if not isinstance(result, tuple | list) or len(result) not in (4, 5):
             raise wrong_result("step", _STEP_VALUES, result)
         observations, rewards, *flags, infos = result
@@ -81,8 +109,22 @@ class DictGame(Game):
     def possible_agents(self) -> list[Hashable]:
         return self._possible
 
-    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
-        return spaces_by_agent(self.env, agent)
+    def _step_without_idle(self, actions: dict[Hashable, Any]) -> Any:
+        """An environment that needs every agent's action fails, reads them by position, or loses sight of an agent."""
+        joint = JointAction(actions, self.idle)
+        try:
+            result = self.env.step(joint)
+            is_lost = self._lists_agents and any(a in self.env.agents and a not in result[0] for a in self.idle)
+            if joint.was_read_by_position or (is_lost and self.is_on_trial and not self.turn_based):
+                raise ContractError("step() reads the actions by position, but one was left out")
+        except Exception as error:
+            self.found["wants_all_actions"] = True
+            error.add_note(
+                f"Agent {next(iter(self.idle))!r} had no legal action, so step() was given none for it. Look the "
+                "actions up by agent, or leave each agent a legal action."
+            )
+            raise
+        return result
 
     def _declared_agents(self, observations: ByAgent) -> list[Hashable]:
         env = self.env
@@ -103,6 +145,7 @@ class DictGame(Game):
     ) -> Outcome:
         listed = list(self.env.agents) if self._lists_agents else self._present(observations)
         infos = infos if type(infos) is dict or isinstance(infos, Mapping) else {}
+        infos = self.with_common_masks(infos, infos)
         outcome = Outcome(observations, rewards, terminations, truncations, infos, listed, listed)
         is_ordinary = not (self._gone or any(terminations.values()) or any(truncations.values()))
         if not (is_ordinary and all(agent in observations for agent in listed)):
@@ -138,12 +181,12 @@ class DictGame(Game):
         return outcome._replace(agents=agents, movers=movers)
 
     def _note_respawns(self, playing: list[Hashable], outcome: Outcome) -> None:
-        if any(agent in self._just_flagged and agent in outcome.observations for agent in playing):
+        if back := [agent for agent in playing if agent in self._just_flagged and agent in outcome.observations]:
             self.found["respawns"] = True
             if not self.is_on_trial:
-                warn_once(
-                    "An agent played on after its termination flag, which Covey's first look at the environment had "
-                    "not shown. It makes one move blind each time. Do not set the flag for an agent that plays on."
+                raise ContractError(
+                    f"agent {back[0]!r}, terminations: expected it to stay terminated, but it plays on. Do not set the "
+                    "flag for an agent that plays on, or remove the agent from `agents` until it is back"
                 )
         self._just_flagged = {agent for agent in outcome.agents if outcome.terminations.get(agent)}
 
@@ -152,31 +195,35 @@ class DictGame(Game):
             self.found["unlisted_agents"] = (*self._possible, *new)
 
 
-def spaces_by_agent(env: Any, agent: Hashable) -> tuple[Any, Any]:
-    """An agent's observation and action spaces, in whichever way the environment gives them."""
-    observation, action = (_space(env, name, agent) for name in ("observation_space", "action_space"))
-    if action is None:
-        raise InputError(f"The environment gives no action_space for {agent!r}. Define action_space(agent).")
-    return observation, action
-
-
 def is_id_list(agents: Any) -> bool:
     """Whether an attribute such as `agents` could list ids. Some environments keep other things under that name."""
     return isinstance(agents, list | tuple | set | range | Mapping) and all(isinstance(a, Hashable) for a in agents)
 
 
-def _space(env: Any, name: str, agent: Hashable) -> Any:
-    single = getattr(env, name, None)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # base classes warn of the older spellings
-        for getter in (single, getattr(env, f"get_{name}", None), lambda agent: getattr(env, f"{name}s")[agent]):
-            with contextlib.suppress(AttributeError, LookupError, TypeError, NotImplementedError):
-                if callable(getter) and (space := getter(agent)) is not None:
-                    return space
-    entries = getattr(single, "spaces", single)
-    if isinstance(entries, Mapping) and agent in entries:
-        return entries[agent]
-    return single if hasattr(single, "sample") else None
+def _getter(env: Any, name: str, agent: Hashable) -> Callable[[Hashable], Any] | None:
+    """A function from an agent to its space, in whichever way the environment gives that."""
+
+    def from_attribute(agent: Hashable) -> Any:
+        single = getattr(env, name, None)
+        entries = getattr(single, "spaces", single)
+        if isinstance(entries, Mapping) and agent in entries:
+            return entries[agent]
+        return single if hasattr(single, "sample") else None
+
+    methods = getattr(env, name, None), getattr(env, f"get_{name}", None)
+    for getter in filter(callable, (*methods, lambda agent: getattr(env, f"{name}s")[agent], from_attribute)):
+        with warnings.catch_warnings(record=True) as warned, contextlib.suppress(*_NO_SUCH_SPACE):
+            warnings.simplefilter("always")
+            if getter(agent) is not None:
+                return _without_warnings()(getter) if warned else getter
+    return None
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Base classes warn of the older ways to declare a space."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def _agent_keys(observations: ByAgent) -> list[Hashable]:

@@ -2,12 +2,15 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import Space
+from covey.envs.spaces.descriptions import Space, describe
+from covey.envs.spaces.joint import JointSpaces
+from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
 from covey.envs.spaces.naming import agent_name
 
 ByAgent = Mapping[Any, Any]
@@ -52,7 +55,16 @@ class Traits:
     respawns: bool = False  # an agent plays on after its termination flag
     last_works: bool = True  # AEC's last()
     joint_action: Literal["list", "array", "tensor"] = "list"  # what a PyMARL environment's step() takes
-    observe_waiting: bool = False  # this one is the user's choice
+    joint: JointSpaces | None = None  # where one action space, or one array, holds the actions of all agents
+    counted_actions: tuple[Space, ...] = ()  # where no space is declared: one for all agents, or one for each
+    not_masks: tuple[str, ...] = ()  # entries and methods that are only named like an action mask
+    wants_all_actions: bool = False  # step() needs one even for an agent that has no legal action
+    states_differ: bool = False  # each agent is given a state of its own
+    # The rest are the user's choices.
+    observe_waiting: bool = False
+    state_entry: str = "none"  # of the observations, for the critic alone; a trial replaces "auto" with what it finds
+    joins_states: bool = True
+    splits_agents: bool = True
 
 
 class Game(ABC):
@@ -60,12 +72,15 @@ class Game(ABC):
 
     kind: str
     has_hidden_information = False  # as far as the environment says
+    numbers_agents = False  # whether the environment knows its agents by their positions
+    leaves_out_idle = False  # whether step() is given no action for an agent that has no legal one
 
     def __init__(self, env: Any, traits: Traits) -> None:
         self.env, self.traits = env, traits
         self.found: dict[str, Any] = {}
         self.is_on_trial = False
         self.takes_seed = True
+        self.idle: Collection[Hashable] = ()  # the movers that have no legal action on the coming step
 
     @property
     def turn_based(self) -> bool:
@@ -103,7 +118,33 @@ class Game(ABC):
     def spaces(self, agent: Hashable) -> tuple[Any, Any]:
         """The spaces by which the agent is played."""
         observation, action = self.declared_spaces(agent)
+        if counted := self.traits.counted_actions:
+            action = counted[self.possible_agents().index(agent) % len(counted)]
         return dict(self.traits.observed_spaces).get(agent_name(agent) or "", observation), action
+
+    def current_action_space(self, agent: Hashable) -> Any:
+        """The action space that the environment declares at this moment, or None if it cannot change."""
+        return None
+
+    def describes_action(self, agent: Hashable, space: Space) -> bool:
+        """Whether `space` still describes the agent's action space."""
+        return describe(self.spaces(agent)[1], action=True) == space
+
+    def masks_by_agent(self, joint: Any) -> ByAgent:
+        """Each agent's part of what the environment gives as the mask of all."""
+        return split_masks(joint, self.possible_agents(), self._mask_sizes)
+
+    def with_common_masks(self, infos: ByAgent, common: Mapping[Any, Any]) -> ByAgent:
+        """The agents' infos, each with its own part of any masks in the info that is common to all."""
+        if MASK_NAMES.isdisjoint(common):
+            return infos
+        parts = {key: self.masks_by_agent(value) for key, value in common.items() if key in MASK_NAMES}
+        own = {a: {key: masks.get(a) for key, masks in parts.items()} for a in self.possible_agents()}
+        return {**infos, **{agent: {**(infos.get(agent) or {}), **masks} for agent, masks in own.items()}}
+
+    @cached_property
+    def _mask_sizes(self) -> list[int]:
+        return [mask_size(describe(self.spaces(agent)[1], action=True)) for agent in self.possible_agents()]
 
     def state(self) -> Any:
         return self.env.state()

@@ -15,6 +15,7 @@ from covey.envs.adapters.game import (
     numbered_agents,
     wrong_result,
 )
+from covey.envs.adapters.states import joint_state
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import MASK_KEY, describe, leaves
 
@@ -53,36 +54,47 @@ class ListGame(Game):
     The code of MAPPO and HARL adds a state and masks to what reset() and step() give, and those are read too.
     """
 
+    numbers_agents = True
+
     def __init__(self, env: Any, traits: Traits) -> None:
         super().__init__(env, traits)
         count = traits.agent_count or count_by_spaces(env)
         self._many, self._agents = count > 0, numbered_agents(max(count, 1))
-        self._masks, self._state = find_method(env, "get_avail_actions"), find_method(env, "get_state")
-        self._given_masks = self._given_state = None
+        self._places = {agent: place for place, agent in enumerate(self._agents)}
+        self._state = find_method(env, "get_state")
+        self._given_masks: Any = None
+        self._given_states: Any = None
+        self._ended: ByAgent = {}
         self._is_old = False
-        self._takes_tuple = not isinstance(env.action_space, list) and not traits.agent_count
+        self._takes_tuple = not isinstance(getattr(env, "action_space", None), list) and not traits.agent_count
 
     @property
     def kind(self) -> str:  # type: ignore[override]
         form = "a single agent" if not self._many else "tuples by agent" if self._takes_tuple else "lists by agent"
-        return f"{'Gym' if self._is_old else 'Gymnasium'} with {form}"
+        return f"{self._api} with {form}"
+
+    @property
+    def _api(self) -> str:
+        return "Gym" if self._is_old else "Gymnasium"
 
     def reset(self, seed: int) -> Outcome:
-        result = self.reset_env(seed)
-        if hasattr(self.env, "share_observation_space") and isinstance(result, tuple) and len(result) == 3:
-            result, self._given_state, self._given_masks = result
+        result, self._ended = self.reset_env(seed), {}
+        if has_states_and_masks(self.env, result):
+            result, self._given_states, self._given_masks = result
         # Two agents' dicts look like an observation and an info.
-        is_two_dicts = self._many and isinstance(result, tuple) and all(isinstance(x, Mapping) for x in result)
+        is_two_dicts = isinstance(result, tuple) and all(isinstance(x, Mapping) for x in result)
+        is_two_dicts = is_two_dicts and self._many and self.traits.joint is None
         observation, info = (result, None) if is_two_dicts else split_reset(result)
         return Outcome(self._observations(observation), {}, {}, {}, self._infos(info), self._agents, self._agents)
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        joint = [actions[agent] for agent in self._agents]
-        result = self.env.step(joint[0] if not self._many else tuple(joint) if self._takes_tuple else joint)
+        result = self.env.step(self._joined([actions[agent] for agent in self._agents]))
+        if self.traits.counted_actions and isinstance(result, tuple | list) and len(result) == 3:
+            result = (*result, {})
         if not isinstance(result, tuple | list) or len(result) not in (4, 5, 6):
             raise wrong_result("step", _STEP_VALUES, result)
         if len(result) == 6:
-            observation, self._given_state, *rest, self._given_masks = result
+            observation, self._given_states, *rest, self._given_masks = result
             result = (observation, *rest)
         observation, reward, *flags, info = result
         self._is_old, infos = len(flags) == 1, self._infos(info)
@@ -90,7 +102,7 @@ class ListGame(Game):
             flags = [False, *flags] if any(map(marks_time_limit, infos.values())) else [*flags, False]
         signals = [reward, *flags]
         rewards, terminations, truncations = map(self._each, ("reward", "terminated", "truncated"), signals)
-        observations = self._observations(observation)
+        observations, self._ended = self._observations(observation), terminations
         return Outcome(observations, rewards, terminations, truncations, infos, self._agents, self._agents)
 
     def possible_agents(self) -> list[Hashable]:
@@ -105,25 +117,32 @@ class ListGame(Game):
                 leaf.update({"one_hot": True} if leaf["kind"] == "discrete" else {})
         return observation, action
 
+    def current_action_space(self, agent: Hashable) -> Any:
+        return None if self.traits.counted_actions else self._own_space("action_space", agent)
+
     def state(self) -> Any:
-        if self._given_state is not None:
-            return self._given_state[0]  # there is one for each agent
+        if (states := self._given_states) is not None:
+            if len(states) != len(self._agents) or np.isscalar(states[0]):  # one for all
+                return states
+            by_agent = dict(zip(self._agents, states, strict=True))
+            living = {agent: state for agent, state in by_agent.items() if not self._ended.get(agent)}
+            return joint_state(self, by_agent if self.traits.states_differ else living or by_agent)
         if self._state is None:
             raise NotImplementedError
         return self._state()
+
+    def _joined(self, actions: list[Any]) -> Any:
+        return actions[0] if not self._many else tuple(actions) if self._takes_tuple else actions
 
     def _own_space(self, name: str, agent: Hashable) -> Any:
         space = getattr(self.env, name, None)
         entries = space_list(space)
         is_by_agent = self._many and entries is not None and len(entries) == len(self._agents)
-        return entries[self._agents.index(agent)] if entries and is_by_agent else space
+        return entries[self._places[agent]] if entries and is_by_agent else space
 
     def _observations(self, joint: Any) -> ByAgent:
         if self._many and (not hasattr(joint, "__len__") or len(joint) != len(self._agents)):
             raise ContractError(f"observation: expected one for each of {len(self._agents)} agents, got {joint!r:.60}")
-        return self._split(joint)
-
-    def _split(self, joint: Any) -> ByAgent:
         return dict(zip(self._agents, joint if self._many else [joint], strict=False))
 
     def _each(self, name: str, value: Any) -> ByAgent:
@@ -136,10 +155,14 @@ class ListGame(Game):
         else:
             info = info if isinstance(info, Mapping) else {}
             infos = dict.fromkeys(self._agents, info)
-        masks = self._masks() if self._masks else info.get(MASK_KEY, self._given_masks)
-        if masks is None:
-            return infos
-        return {agent: {**infos[agent], MASK_KEY: mask} for agent, mask in self._split(masks).items()}
+        return self.with_common_masks(
+            infos, info if self._given_masks is None else {MASK_KEY: self._given_masks, **info}
+        )
+
+
+def has_states_and_masks(env: Any, result: Any) -> bool:
+    """Whether reset() gave the observations, the states and the masks, as in the code of MAPPO and HARL."""
+    return hasattr(env, "share_observation_space") and isinstance(result, tuple) and len(result) == 3
 
 
 def one_each(name: str, value: Any, agents: list[Hashable]) -> ByAgent:

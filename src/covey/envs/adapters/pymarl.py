@@ -1,5 +1,6 @@
 """The interface of PyMARL and SMAC, in which methods give the observations, the state and the legal actions."""
 
+import contextlib
 import importlib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -10,7 +11,6 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.envs.adapters.game import Game, Outcome, find_method, marks_time_limit, numbered_agents, wrong_result
 from covey.envs.adapters.lists import one_each
-from covey.envs.spaces.descriptions import MASK_KEY
 
 _STEP_VALUES = "3 values (reward, terminated, info), or 5 (observations, reward, terminated, truncated, info)"
 _TENSOR_METHODS = ("cpu", "detach", "numpy", "long", "int", "float", "to", "clone", "dim", "unsqueeze")
@@ -20,6 +20,7 @@ class PyMARLGame(Game):
     """The agents are `agent_0` and so on. An ending is a time limit if the info says `episode_limit`, as in PyMARL."""
 
     kind = "PyMARL or SMAC"
+    numbers_agents = True
     _time = 0
 
     def reset(self, seed: int) -> Outcome:
@@ -48,6 +49,8 @@ class PyMARLGame(Game):
         """The size of the observations is taken from their values."""
         from gymnasium.spaces import Discrete
 
+        if spaces := self._sizes.get("action_spaces"):  # as in FACMAC's code, for continuous actions
+            return None, spaces[self._agents.index(agent)]
         return None, Discrete(self._sizes["n_actions"])
 
     def state(self) -> Any:
@@ -55,13 +58,13 @@ class PyMARLGame(Game):
             raise NotImplementedError
         return get_state()
 
-    def _step_env(self, choices: list[int]) -> Any:
+    def _step_env(self, choices: list[Any]) -> Any:
         """SMAC's own loop gives a list, but PyMARL's runners give an array or a tensor, and some tasks count on that.
 
         A trial finds out which from the attribute that step() misses.
         """
         form = self.traits.joint_action
-        joint = choices if form == "list" else np.array(choices, np.int64) if form == "array" else _tensor(choices)
+        joint = choices if form == "list" else np.array(choices) if form == "array" else _tensor(choices)
         try:
             return self.env.step(joint)
         except AttributeError as error:
@@ -92,26 +95,15 @@ class PyMARLGame(Game):
 
     def _outcome(self, rewards: Any, terminations: Any, truncations: Any, info: Any) -> Outcome:
         agents, info = self._agents, info if isinstance(info, Mapping) else {}
-        if any(terminations.values()):  # nothing promises observations after the end
-            return Outcome({}, rewards, terminations, truncations, dict.fromkeys(agents, info), agents, agents)
-        observations = dict(zip(agents, self.env.get_obs(), strict=False))
-        infos = {agent: {**info, MASK_KEY: mask} for agent, mask in zip(agents, self._masks(), strict=False)}
+        observations = {}
+        # Nothing promises observations after the end, but they are needed if --time-limit makes that a truncation.
+        with contextlib.suppress(Exception) if any(terminations.values()) else contextlib.nullcontext():
+            observations = dict(zip(agents, self.env.get_obs(), strict=False))
+        infos = self.with_common_masks(dict.fromkeys(agents, info), info)
         return Outcome(observations, rewards, terminations, truncations, infos, agents, agents)
 
-    def _masks(self) -> Any:
-        """An environment may have either method, and inherit the other as a stub."""
-        for name in ("get_avail_actions", "get_avail_agent_actions"):
-            if method := find_method(self.env, name):
-                try:
-                    masks = method() if name == "get_avail_actions" else list(map(method, range(len(self._agents))))
-                except NotImplementedError:
-                    continue
-                if masks is not None:
-                    return masks
-        return [None] * len(self._agents)
 
-
-def _tensor(choices: list[int]) -> Any:
+def _tensor(choices: list[Any]) -> Any:
     try:
         torch = importlib.import_module("torch")
     except ImportError:

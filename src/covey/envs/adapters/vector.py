@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.adapters.game import EVERYBODY, Game, Outcome, wrong_result
+from covey.envs.adapters.game import EVERYBODY, ByAgent, Game, Outcome, wrong_result
 
 
 class OneOfVector(Game):
@@ -30,6 +30,12 @@ class OneOfVector(Game):
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         return self.env.observation_space(agent), self.env.action_space(agent)
+
+    def current_action_space(self, agent: Hashable) -> Any:
+        return self.env.action_space(agent)
+
+    def masks_by_agent(self, joint: Any) -> ByAgent:
+        return super().masks_by_agent(_first(joint))
 
     def state(self) -> Any:
         return _first(self.env.state())

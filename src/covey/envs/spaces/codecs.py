@@ -1,16 +1,16 @@
 """The mapping between values in a space and a policy's arrays."""
 
-import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, RunError, warn_once
+from covey.core.errors import InputError, RunError
 from covey.core.specs import ActionSpec, AnyArray, EntitySpec, ImageSpec, ObservationSpec
-from covey.envs.spaces.descriptions import MASK_KEY, Path, Space, assemble, follow, leaves, size
+from covey.envs.spaces.descriptions import MASK_KEY, Path, Space, as_array, assemble, follow, leaves, size, squeezed
 from covey.envs.spaces.entities import sequence_items
+from covey.envs.spaces.masks import mask_rows
 
 _SMALLEST_IMAGE = 16  # a smaller grid is better read as a vector
 _MOST_LEADING_CHANNELS = 4
@@ -80,19 +80,16 @@ class ObservationCodec:
             else:
                 self._one_hot(array, path, leaf, vector[place])
         for (path, leaf, _), out in zip(self._images, images, strict=True):
-            out[...] = _shrunk(channels_last(self._array(value, path, leaf), leaf), out.shape)
+            image = self._array(value, path, leaf)
+            if out.dtype == np.uint8:
+                require_bytes(image, self._what, path)
+            out[...] = _shrunk(channels_last(image, leaf), out.shape)
 
     def require_finite(self, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         encoded = [(path, vector[place]) for path, _, place in self._parts]
         for path, array in encoded + [(path, image) for (path, *_), image in zip(self._images, images, strict=True)]:
             if len(bad := np.flatnonzero(~np.isfinite(array))):
                 raise mismatch(self._what, path, "finite numbers", f"{array.flat[bad[0]]} at index {bad[0]}")
-
-    def require_in_range(self, vector: NDArray[np.float32]) -> None:
-        """`encode` only warns of a discrete value outside its range, which it leaves as zeros."""
-        for path, leaf, place in self._parts:
-            if "counts" in leaf and vector[place].sum() < len(leaf["counts"]):
-                raise mismatch(self._what, path, f"values out of {leaf['counts']}", "one outside that range")
 
     def _encode_sequence(self, value: Any, path: Path, leaf: Space, out: NDArray[np.float32]) -> None:
         try:
@@ -135,25 +132,24 @@ class ObservationCodec:
         for value, start, count in zip(array.ravel().tolist(), leaf["starts"], leaf["counts"], strict=True):
             if value % 1:
                 raise mismatch(self._what, path, "a whole number", value)
-            if start <= value < start + count:
-                out[offset + int(value) - start] = 1
-            else:
-                violation = mismatch(self._what, path, f"{start} to {start + count - 1}", "a value outside that range")
-                warn_once(f"{violation}. All such values look alike to the policy; widen the space.")
+            if not start <= value < start + count:
+                raise out_of_range(self._what, path, start, count, value)
+            out[offset + int(value) - start] = 1
             offset += count
 
 
-def as_array(value: Any) -> NDArray[Any]:
-    """A member of an enum stands for its value."""
-    array = np.asarray(value)
-    if array.dtype == object and array.size and all(isinstance(item, enum.Enum) for item in array.flat):
-        return np.reshape([item.value for item in array.flat], array.shape)
-    return array
+def require_bytes(image: NDArray[Any], what: str, path: Path) -> None:
+    """An image is stored as bytes if its space says so, which would change any other value."""
+    if image.dtype.itemsize > 1 or image.dtype.kind == "i":
+        with np.errstate(invalid="ignore"):
+            changed = image[image.astype(np.uint8) != image]
+        if changed.size:
+            advice = f"{changed[0]:g}. Give the image as bytes, or declare its space with the dtype float32"
+            raise mismatch(what, path, "whole numbers from 0 to 255, as its space holds bytes", advice)
 
 
-def squeezed(shape: Sequence[int]) -> list[int]:
-    """Axes of length 1 make no difference to how an array is read."""
-    return [side for side in shape if side != 1]
+def out_of_range(what: str, path: Path, start: int, count: int, value: Any) -> ContractError:
+    return mismatch(what, path, f"{start} to {start + count - 1}", f"{value:g}. Widen the space to hold every value")
 
 
 def channels_last(image: AnyArray, leaf: Space) -> AnyArray:
@@ -226,6 +222,10 @@ class ActionCodec:
                 head += 1
         return assemble(self.space, iter(values))
 
+    def neutral(self) -> Any:
+        """The action with the first choice in each head, and the vector that is nearest to zero."""
+        return self.decode([0] * len(self.spec.choices), np.zeros(len(self.spec.low), np.float32))
+
     def encode(
         self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32], clips: bool = True
     ) -> None:
@@ -247,43 +247,20 @@ class ActionCodec:
             discrete[head : (head := head + len(value))] = chosen
 
     def read_mask(self, mask: Any, out: NDArray[np.bool_]) -> bool:
-        """Write a mask into `out`, as [head, choice]. A head with nothing legal is opened, and gives False."""
+        """Write a mask into `out`, as [head, choice]. Gives whether the agent has anything to choose.
+
+        A head with nothing legal keeps its first choice, which is what Gymnasium samples there.
+        """
         is_usual = type(mask) is np.ndarray and self._first_choice is not None and mask.shape == self.spec.choices
         if is_usual and mask.dtype.kind in "biu" and min(flags := mask.tolist()) >= 0 and any(flags):
             out[0, : len(flags)] = mask
             return True
         try:
-            rows = self._mask_rows(mask)
+            rows = mask_rows(mask, self.space)
         except (LookupError, TypeError, ValueError):
             expected = f"{' + '.join(map(str, self.spec.choices))} entries, nested as the action space is or flat"
             raise mismatch(MASK_KEY, (), expected, f"{mask!r:.80}") from None
-        playable = [row.any() for row in rows]
         for head, row in enumerate(rows):
-            out[head, : len(row)] = row if playable[head] else True
-        return all(playable)
-
-    def _mask_rows(self, mask: Any) -> list[NDArray[Any]]:
-        if "items" not in self.space:
-            return _leaf_mask(mask, self.space)
-        if not isinstance(mask, Mapping) and all(map(np.isscalar, mask)):
-            return _leaf_mask(mask, {"kind": "discrete", "counts": self.spec.choices})
-        discrete = [(path, leaf) for path, leaf in self._leaves if leaf["kind"] != "box"]
-        return [row for path, leaf in discrete for row in _leaf_mask(follow(mask, path), leaf)]
-
-
-def _leaf_mask(mask: Any, leaf: Space) -> list[NDArray[Any]]:
-    counts = leaf.get("counts", ())
-    if mask is None or not counts:
-        return [np.ones(count, bool) for count in counts]
-    flat = _flattened(mask)
-    if leaf["kind"] == "binary" and len(flat) == len(counts):  # 0 and 1 force that value, and 2 leaves it free
-        return list(np.stack([flat != 1, flat != 0], -1))
-    if len(flat) != sum(counts) or not (flat >= 0).all():
-        raise ValueError
-    return [flat] if len(counts) == 1 else np.split(flat, np.cumsum(counts[:-1]))
-
-
-def _flattened(nested: Any) -> NDArray[Any]:
-    if isinstance(nested, tuple | list) and not all(map(np.isscalar, nested)):
-        return np.concatenate([_flattened(item) for item in nested])
-    return np.ravel(nested)
+            out[head, : len(row)] = row
+            out[head, 0] |= not row.any()
+        return bool(self.spec.low) or any(row.any() for row in rows)

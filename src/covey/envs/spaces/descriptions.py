@@ -7,11 +7,13 @@ A description is one of:
     {"kind": "sequence", "shape", "dtype", "item"}, which `entities.py` gives its greatest length
 """
 
+import enum
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.core.errors import InputError
 from covey.core.limits import MOST_ACTION_SIZE, MOST_NESTING, require_at_most
@@ -21,6 +23,10 @@ Space: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[Any, ...]
 
 MASK_KEY = "action_mask"
+LEGAL_WORDS = ("avail", "available", "legal", "valid", "allowed", "feasible")
+ACTION_WORDS = ("action", "actions", "move", "moves")
+# The entries that hold an action mask or a list of the legal actions.
+LIST_NAMES = (*(f"{legal}_{what}" for legal in LEGAL_WORDS for what in ACTION_WORDS), "legal_moves_as_int")
 _MOST_INTEGER_CHOICES = 32  # an integer Box with a wider range is continuous, and rounded
 
 
@@ -31,22 +37,24 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
     if depth > MOST_NESTING:
         raise InputError(f"it is nested more than {MOST_NESTING} deep. Flatten it.")
     kinds = {base.__name__ for base in type(space).__mro__}
+    if kinds & {"Box", "MultiBinary"} and not _is_shape(getattr(space, "shape", None)):
+        raise InputError(f"{space!r:.80} has no shape. Give it one that is the same on every step.")
     if "Dict" in kinds:
-        keys = [key for key in space.spaces if action or key != MASK_KEY]
+        keys = [key for key, part in space.spaces.items() if action or not _is_only_a_mask(key, part)]
         items = [describe(space.spaces[key], action=action, depth=depth + 1) for key in keys]
         return {"kind": "dict", "keys": keys, "items": items}
     if "Tuple" in kinds:
         items = [describe(item, action=action, depth=depth + 1) for item in space.spaces]
         return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
     if "Discrete" in kinds:
-        return _discrete("discrete", space.n, getattr(space, "start", 0), getattr(space, "dtype", np.int64))
+        return discrete("discrete", space.n, getattr(space, "start", 0), getattr(space, "dtype", np.int64))
     if "MultiDiscrete" in kinds and hasattr(space, "num_discrete_space"):  # the first Gym's, which has bounds
-        return _discrete("discrete", space.high - space.low + 1, space.low, np.int64)
+        return discrete("discrete", space.high - space.low + 1, space.low, np.int64)
     if "MultiDiscrete" in kinds:
         counts = space.nvec if hasattr(space, "nvec") else space.num_categories
-        return _discrete("discrete", counts, getattr(space, "start", 0), space.dtype)
+        return discrete("discrete", counts, getattr(space, "start", 0), space.dtype)
     if "MultiBinary" in kinds:
-        return _discrete("binary", np.full(space.shape, 2), 0, space.dtype) if action else box(space.shape, space.dtype)
+        return discrete("binary", np.full(space.shape, 2), 0, space.dtype) if action else box(space.shape, space.dtype)
     if "Box" in kinds:
         dtype = getattr(space, "dtype", np.float32)  # the first Gym's boxes have none, and hold floats
         return _action_box(space, dtype) if action else box(space.shape, dtype)
@@ -75,6 +83,25 @@ def describe_value(value: Any) -> Space:
     return box(array.shape, array.dtype)
 
 
+def space_in_place_of(declared: Any, value: Any) -> Space | None:
+    """The space of an observation that does not follow the declared one. None if it does, or is no better, as text."""
+    try:
+        space = describe(declared, action=False)
+    except InputError:
+        if hasattr(declared, "sample"):  # a space of a kind that is refused
+            return None
+    else:
+        if any(leaf["kind"] == "sequence" for _, leaf in leaves(space)) or _follows(space, value):
+            return None
+    if isinstance(value, Mapping):
+        value = {key: item for key, item in value.items() if not _is_only_a_mask(key, item)}
+    try:
+        is_bare = isinstance(value, Mapping) and list(value) == ["observation"]
+        return describe_value(value["observation"] if is_bare else value)
+    except (TypeError, ValueError):
+        return None
+
+
 def describe_observation(spec: ObservationSpec) -> Space:
     """How a compiled environment's observation looks from outside."""
     items = [box((spec.size,), np.float32)] if spec.size or not spec.images else []
@@ -85,7 +112,7 @@ def describe_action(spec: ActionSpec) -> Space:
     """How a compiled environment's action looks from outside."""
     items = []
     if spec.choices:
-        items.append(_discrete("discrete", spec.choices if len(spec.choices) > 1 else spec.choices[0], 0, np.int64))
+        items.append(discrete("discrete", spec.choices if len(spec.choices) > 1 else spec.choices[0], 0, np.int64))
     if spec.low:
         items.append(box((len(spec.low),), np.float32) | {"low": list(spec.low), "high": list(spec.high)})
     return _together(items)
@@ -136,15 +163,54 @@ def size(leaf: Space) -> int:
     return int(math.prod(leaf["shape"]))
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    """A member of an enum stands for its value."""
+    array = np.asarray(value)
+    if array.dtype == object and array.size and all(isinstance(item, enum.Enum) for item in array.flat):
+        return np.reshape([item.value for item in array.flat], array.shape)
+    return array
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1 make no difference to how an array is read."""
+    return [side for side in shape if side != 1]
+
+
+def _is_shape(shape: Any) -> bool:
+    return isinstance(shape, Sequence) and all(isinstance(side, int | np.integer) and side >= 0 for side in shape)
+
+
+def _is_only_a_mask(key: Any, entry: Any) -> bool:
+    """`action_mask` is no input of the policy, and nor is a list of legal actions, whose length varies."""
+    if key not in LIST_NAMES:
+        return bool(key == MASK_KEY)
+    if isinstance(entry, list | tuple | set | range | np.ndarray):
+        return len(set(map(str, entry))) == len(entry) and getattr(entry, "dtype", np.dtype(int)) == np.dtype(int)
+    return hasattr(entry, "feature_space")
+
+
+def _follows(space: Space, value: Any) -> bool:
+    if space["kind"] != "dict" and isinstance(value, Mapping):
+        value = value.get("observation", value)
+    for path, leaf in leaves(space):
+        try:
+            array = as_array(follow(value, path)).astype(float)
+        except (LookupError, TypeError, ValueError):
+            return False
+        if squeezed(array.shape) != squeezed(leaf["shape"]) or (leaf["kind"] != "box" and (array % 1).any()):
+            return False
+    return True
+
+
 def _action_box(space: Any, dtype: Any) -> Space:
     require_at_most("its number of dimensions", math.prod(space.shape), MOST_ACTION_SIZE)
     low, high = (np.broadcast_to(np.asarray(bound, float), space.shape) for bound in (space.low, space.high))
     if np.dtype(dtype).kind != "f" and (high - low < _MOST_INTEGER_CHOICES).all():
-        return _discrete("discrete", high - low + 1, low, dtype) | {"array": True}
+        return discrete("discrete", high - low + 1, low, dtype) | {"array": True}
     return box(space.shape, dtype) | {"low": low.ravel().tolist(), "high": high.ravel().tolist()}
 
 
-def _discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
+def discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
     counts = np.asarray(counts).astype(int)
     starts = np.broadcast_to(starts, counts.shape).astype(int)
     return box(counts.shape, dtype) | {

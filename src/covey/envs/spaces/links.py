@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError, warn_once
+from covey.core.errors import InputError
 from covey.core.specs import LinkSpec
 from covey.core.steps import Links
-from covey.envs.spaces.codecs import mismatch
+from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.naming import agent_name
 
 _KEYS = {"can_send": "can_send", "neighbours": "neighbours", "positions": "position"}
@@ -24,7 +24,7 @@ class LinkDetector:
     def observe(self, infos: Iterable[Any]) -> None:
         for info in infos:
             for name, sizes in self._sizes.items():
-                sizes.add(self._size(name, _entry(info, name)))
+                sizes.add(_size(name, _entry(info, name), self._agents))
 
     def spec(self) -> LinkSpec:
         if len(sizes := self._sizes["can_send"] - {0}) > 1:
@@ -32,23 +32,39 @@ class LinkDetector:
                 f"The infos' 'can_send' has {' or '.join(map(str, sorted(sizes)))} entries. Give every agent a single "
                 "flag, or every agent a flag for each message."
             )
-        for name in ("can_send", "neighbours"):
-            if len(self._sizes[name]) > 1:
-                warn_once(
-                    f"Only some infos have {name!r}, so it is ignored. Give it for all who act, from the reset on."
-                )
         found = {name: next(iter(sizes)) if len(sizes) == 1 else 0 for name, sizes in self._sizes.items()}
         messages = found["can_send"] if found["can_send"] > 1 else 0
         return LinkSpec(bool(found["can_send"]), found["neighbours"], found["positions"], messages=messages)
 
-    def _size(self, name: str, value: Any) -> int:
-        if name == "neighbours":
-            return self._agents * (isinstance(value, list | tuple | Set) or np.ndim(value) == 1)
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            return 0
-        return array.size if array.dtype.kind in "biuf" else 0
+    def partial(self) -> tuple[str, ...]:
+        """The links that only some infos give. They are left out of the spec, and cannot be read."""
+        return tuple(name for name, sizes in self._sizes.items() if len(sizes) > 1)
+
+
+def partial_link(name: str) -> str:
+    return (
+        f"Only some infos have {_KEYS[name]!r}, or its size varies. Give it to every agent that is to act, on every "
+        "step from the reset on"
+    )
+
+
+def require_no_links(info: Any, names: Iterable[str]) -> None:
+    """The probe saw none of these links, so the policy was built without them."""
+    for name in names:
+        if _size(name, _entry(info, name), 1):
+            raise ContractError(partial_link(name))
+
+
+def _size(name: str, value: Any, agents: int) -> int:
+    if value is None:
+        return 0
+    if name == "neighbours":
+        return agents * (isinstance(value, list | tuple | Set) or np.ndim(value) == 1)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return 0
+    return array.size if array.dtype.kind in "biuf" else 0
 
 
 def read_links(info: Any, links: Any, agent: int, places: Mapping[str, int], acting: bool) -> None:

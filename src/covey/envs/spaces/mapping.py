@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +10,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import warn_once
+from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Role
-from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec
+from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.descriptions import MASK_KEY, Space, describe_action, describe_observation
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
-from covey.envs.spaces.links import read_links
-from covey.envs.spaces.naming import agent_names, prefix
+from covey.envs.spaces.joint import JointSpaces
+from covey.envs.spaces.links import partial_link, read_links, require_no_links
+from covey.envs.spaces.masks import MASK_NAMES, MaskUse, as_flags, mask_candidates, mask_form
+from covey.envs.spaces.naming import agent_name, agent_names, prefix
+
+_TURN_KEY = "active_agent"  # in the infos of PettingZoo's Parallel form of a turn-based game
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,11 @@ class Adapter:
     wrapper: Mapping[str, Any] | None = None  # the name and arguments of one that comes before the spaces
     waits_by_last_choice: bool = False  # as in Hanabi, a player who is not to move has only its last choice left
     suite: str = ""  # where `act` takes a suite's own observations, its name
+    masks: MaskUse = dataclasses.field(default_factory=MaskUse)
+    joint: JointSpaces | None = None  # where the environment has one observation and one action for the team
+    state_entry: str = ""  # the entry of the observations that only the critic was given
+    partial_links: tuple[str, ...] = ()  # the links that only some infos give
+    absent_links: tuple[str, ...] = ()  # those that an algorithm would read, but that no info gave
 
     @classmethod
     def for_spec(cls, spec: EnvSpec) -> Self:
@@ -61,16 +70,34 @@ class Adapter:
     def with_spec(self, **changes: Any) -> Self:
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **changes))
 
+    def with_declared_masks(self) -> Self:
+        """For a JAX environment, whose spec says whether every step has masks."""
+        roles = tuple(role.name for role in self.spec.roles if role.action.choices)
+        return dataclasses.replace(self, masks=MaskUse(restricts=self.spec.masked, always=roles))
+
+    def reading_links(self, names: Collection[str]) -> Self:
+        """With only these of the links."""
+        for name in self.partial_links:
+            if name in names:
+                raise InputError(f"{partial_link(name)}, because the algorithm reads it.")
+        links = self.spec.links.only(names)
+        absent = tuple(name for name in dict.fromkeys(names) if name not in links.arrays(0))
+        return dataclasses.replace(self.with_spec(links=links), absent_links=absent)
+
     def to_json(self) -> dict[str, Any]:
         spaces = {"observation_spaces": self.observation_spaces, "action_spaces": self.action_spaces}
         suite = {"waits_by_last_choice": self.waits_by_last_choice, "suite": self.suite}
-        return {"spec": self.spec.to_json(), **spaces, "image_size": self.image_size, "lens": self.wrapper, **suite}
+        data = {"spec": self.spec.to_json(), **spaces, "image_size": self.image_size, "lens": self.wrapper, **suite}
+        joint = self.joint and dataclasses.asdict(self.joint)
+        return data | {"masks": dataclasses.asdict(self.masks), "joint": joint, "state_entry": self.state_entry}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         spaces = tuple(data["observation_spaces"]), tuple(data["action_spaces"])
-        suite = {name: data[name] for name in ("waits_by_last_choice", "suite") if name in data}
-        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"], **suite)
+        later = {name: data[name] for name in ("waits_by_last_choice", "suite", "state_entry") if name in data}
+        later["masks"] = MaskUse.from_json(data.get("masks", {}))
+        later["joint"] = JointSpaces(**data["joint"]) if data.get("joint") else None
+        return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"], **later)
 
     @cached_property
     def codecs(self) -> list[tuple[ObservationCodec, ActionCodec]]:
@@ -88,12 +115,14 @@ class Slot:
     """One agent's part of one row."""
 
     def __init__(self, adapter: Adapter, row: Any, index: int, role: int, member: int) -> None:
-        self.index, self.name = index, adapter.spec.agents[index]
+        self.index, self.name, self.role = index, adapter.spec.agents[index], adapter.spec.roles[role].name
+        self.has_mask = False  # whether the last observation came with one
         self.observation, self.action = adapter.codecs[role]
         self._vector = row.observations[role].vector[member]
         self._images = [image[member] for image in row.observations[role].images]
         self._mask = None if row.mask is None else row.mask[index]
-        self._unmasked, self._has_mask = adapter.spec.real_choices[index], True
+        self._unmasked, self._is_masked = adapter.spec.real_choices[index], True
+        self._mask_use, self._absent_links = adapter.masks, adapter.absent_links
         self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
         aimed = [kind for kind in self.observation.spec.entities if kind.targeted and kind.presence is not None]
         self._targets = None  # the flags of the entities that actions are aimed at, and the first head's mask
@@ -101,8 +130,11 @@ class Slot:
             present = self._vector[aimed[0].presence : aimed[0].presence + aimed[0].count]
             self._targets = present, self._mask[0, : self.action.spec.choices[0]]
 
-    def write(self, observation: Any, info: Any, acting: bool) -> None:
-        """Copy in an observation, the mask that comes in it or in the info, and the info's links. None is all zeros."""
+    def write(self, observation: Any, info: Any, acting: bool) -> bool:
+        """Copy in an observation, the mask that comes in it or in the info, and the info's links. None is all zeros.
+
+        Gives False if the agent was to act but cannot, because it has no legal action or it is another agent's turn.
+        """
         try:
             if observation is None:
                 self.clear()
@@ -110,18 +142,62 @@ class Slot:
                 self.observation.encode(observation, self._vector, self._images)
             if self._links is not None:
                 read_links(info, self._links, self.index, self._places, acting)
-            if self._mask is None:
-                return
-            mask = find_mask(observation, info)
-            if mask is None and self._has_mask:
-                self._mask[...] = self._unmasked
-            elif mask is not None and not self.action.read_mask(mask, self._mask) and acting:
-                warn_once(f"Agent {self.name!r} had to act with an all-zero action mask, which is read as all legal.")
-            self._has_mask = mask is not None or self._targets is not None
-            if self._targets is not None:
-                self._mask_absent_targets(*self._targets)
+            can_act, self.has_mask = True, False
+            if type(observation) is not np.ndarray or not (info is None or (type(info) is dict and not info)):
+                can_act = self._read_entries(observation, info, acting)
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
+        if self._mask is not None:
+            if not can_act:
+                self._keep_first_choice()
+            elif self._is_masked and not self.has_mask:
+                self._mask[...] = self._unmasked
+            self._is_masked = self.has_mask or not can_act or self._targets is not None
+            if self._targets is not None:
+                self._mask_absent_targets(*self._targets)
+        return can_act
+
+    def first_legal(self, observation: Any, info: Any) -> list[int] | None:
+        """The first legal choice in each head, or None with no mask. An environment may want it of a dead agent."""
+        out = self._unmasked.copy()
+        return None if self._read_mask(observation, info, out) is None else out.argmax(-1).tolist()
+
+    def _read_entries(self, observation: Any, info: Any, acting: bool) -> bool:
+        may_wait, is_its_turn = acting and self._mask_use.idle != "any", True
+        if isinstance(info, Mapping):
+            if self._absent_links and acting:
+                require_no_links(info, self._absent_links)
+            if may_wait and _TURN_KEY in info and isinstance(turn := info[_TURN_KEY], Hashable):
+                is_its_turn = (name := agent_name(turn)) == self.name or name not in self._places
+        has_choice = None if self._mask is None else self._read_mask(observation, info, self._mask)
+        self.has_mask = has_choice is not None
+        if has_choice is False and self._mask is not None and not may_wait:  # as on an episode's last step
+            self._mask[...] = self._unmasked
+        return is_its_turn and not (may_wait and has_choice is False)
+
+    def _read_mask(self, observation: Any, info: Any, out: NDArray[np.bool_]) -> bool | None:
+        """Gives whether the agent has anything to choose, or None if it has no mask."""
+        has_names = [isinstance(held, Mapping) and not MASK_NAMES.isdisjoint(held) for held in (observation, info)]
+        if not any(has_names) or not self.action.spec.choices:
+            return None
+        use, space = self._mask_use, self.action.space
+        for key, value in mask_candidates(observation, info, use.ignored):
+            form = mask_form(key, value, space)
+            if form is None and key not in use.keys:
+                continue
+            is_list = form == "list" or (form == "either" and bool(use.are_lists))
+            # Only for two choices can a value be read in both ways, so there the form must not change.
+            has_changed = key in use.keys and self.action.spec.choices == (2,) and is_list != use.are_lists
+            if form is None or (has_changed and key != MASK_KEY):
+                expected = "a list of the legal actions" if use.are_lists else "a flag for each action"
+                advice = f"{value!r:.60}. Give a flag for each action, under the name {MASK_KEY!r}"
+                raise mismatch(key, (), f"{expected}, as on earlier steps", advice)
+            return self.action.read_mask(as_flags(value, space) if is_list else value, out)
+        return None
+
+    def _keep_first_choice(self) -> None:
+        if self._mask is not None:
+            self._mask[:, 0], self._mask[:, 1:], self._is_masked = True, False, True
 
     @staticmethod
     def _mask_absent_targets(present: NDArray[np.float32], legal: NDArray[np.bool_]) -> None:
@@ -142,8 +218,7 @@ class Slot:
     def wait(self) -> None:
         """An agent that waits unobserved sees zeros, and has only its first choice, which is ignored."""
         self.clear()
-        if self._mask is not None:
-            self._mask[:, 1:], self._has_mask = False, True
+        self._keep_first_choice()
 
     def require_finite(self) -> None:
         try:
@@ -152,17 +227,8 @@ class Slot:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
 
     def require_in_range(self) -> None:
-        try:
-            self.observation.require_in_range(self._vector)
-        except ContractError as violation:
-            raise ContractError(f"agent {self.name!r}, {violation}") from None
+        """`write` has checked it."""
 
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])
-
-
-def find_mask(observation: Any, info: Any) -> Any:
-    if type(observation) is not np.ndarray and isinstance(observation, Mapping) and MASK_KEY in observation:
-        return observation[MASK_KEY]
-    return info.get(MASK_KEY) if info and isinstance(info, Mapping) else None

@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 
 from covey.core.errors import USER_CODE_ERRORS
 from covey.core.steps import Observation
+from covey.envs.adapters.mask_methods import mask_methods
+from covey.envs.adapters.rewards import team_reward
+from covey.envs.adapters.vector import OneOfVector
 from covey.envs.hosted import HostedEnv, build, close_env, seed_global_random, user_failure
+from covey.envs.space_watch import SpaceWatch
 from covey.envs.spaces.arrays import decode_arrays, encode_arrays
-from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import MASK_KEY
+from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch, out_of_range, require_bytes
+from covey.envs.spaces.descriptions import Space, follow, leaves
+from covey.envs.spaces.masks import find_mask
 from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.workers.base import REST, STEP, Pool
@@ -30,6 +35,11 @@ class VectorPool(Pool):
         # For each slot: the agent's id, its role, and its place in that role.
         self._agents = [(ids[a], i, j) for i, role in enumerate(env.spec.roles) for j, a in enumerate(role.agents)]
         self._is_started = False
+        self._infos: Mapping[Any, Any] = {}  # of the last step
+        self._traits, slots = env.dialect.traits, env.adapter.slots(self.rows.view(0))
+        self._slots = {agent: slots[name] for name, agent in ids.items()}
+        self._mask_methods = mask_methods(self._simulator, self._traits.not_masks)
+        self._spaces = SpaceWatch(OneOfVector(self._simulator, self._traits))
 
     def advance(
         self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
@@ -45,6 +55,7 @@ class VectorPool(Pool):
             if (indices := np.flatnonzero(commands >= 0)).size:
                 observations = self._reset(indices, commands[indices])
             if observations is not None:
+                self._is_shown = (commands != REST) & ~self.rows.step.terminal
                 self._write_observations(observations)
             self.rows.bytes[commands == REST] = resting
             self._require_finite()
@@ -61,12 +72,15 @@ class VectorPool(Pool):
             for slot, (agent, role, _) in enumerate(self._agents)
         }
         observations, rewards, terminated, truncated, infos = self._simulator.step(actions)
-        self._times += 1
+        self._times, self._infos = self._times + 1, infos
         cut = self._times >= (self._env.time_limit or np.inf)
         step.first[:], step.terminal[:] = False, np.asarray(terminated, bool) & ~cut
         step.last[:] = step.terminal | np.asarray(truncated, bool) | cut
         step.terminated[:] = step.terminal[:, None]
         step.alive[:] = step.acting[:] = ~step.terminated
+        if not self._slots.keys() >= rewards.keys():
+            for index in range(self._count):
+                team_reward({key: np.ravel(value)[index] for key, value in rewards.items()}, self._slots)
         for slot, (agent, *_) in enumerate(self._agents):
             step.reward[:, slot] = np.ravel(rewards[agent])
             if self._env.shaping:
@@ -79,6 +93,7 @@ class VectorPool(Pool):
 
     def _reset(self, indices: NDArray[np.int64], seeds: NDArray[np.int64]) -> Any:
         observations, step = self._simulator.reset(indices, seeds), self.rows.step
+        self._spaces.require_unchanged(self._slots)
         self._times[indices], self._seeds[indices] = 0, seeds
         step.first[indices] = step.alive[indices] = step.acting[indices] = True
         step.last[indices] = step.terminal[indices] = step.terminated[indices] = False
@@ -91,27 +106,78 @@ class VectorPool(Pool):
         adapter, step = self._env.adapter, self.rows.step
         for slot, (agent, role, member) in enumerate(self._agents):
             value = observations[agent]
-            if step.mask is not None and isinstance(value, Mapping) and MASK_KEY in value:
-                self._write_mask(slot, role, np.reshape(value[MASK_KEY], (self._count, -1)))
+            if step.mask is not None and adapter.spec.roles[role].action.choices:
+                self._write_mask(slot, role, self._find_mask(agent, value))
             if isinstance(value, Mapping) and adapter.observation_spaces[role]["kind"] != "dict":
                 value = value["observation"]
             rows = step.observations[role]
             own = Observation(rows.vector[:, member], tuple(image[:, member] for image in rows.images))
-            self._write(own, adapter.observation_spaces[role], value)
+            self._write(own, adapter.observation_spaces[role], value, f"agent {agent!r}, observation")
+            if not adapter.spec.observes_waiting:
+                for array in (own.vector, *own.images):
+                    array[~step.acting[:, slot]] = 0
         if step.state is not None:
-            self._write(step.state, self._env.state_space, self._simulator.state())
+            self._write(step.state, self._env.state_space, self._state(observations), "state()")
 
-    def _write(self, out: Any, space: Any, value: Any) -> None:
+    def _state(self, observations: Mapping[Any, Any]) -> Any:
+        if not (entry := self._env.adapter.state_entry):
+            return self._simulator.state()
+        states = tuple(observations[agent][entry] for agent in self._simulator.possible_agents)
+        return states if self._traits.states_differ else states[0]
+
+    def _write(self, out: Any, space: Any, value: Any, what: str) -> None:
+        self._require_in_space(space, value, what)
         encoded = encode_arrays(space, value, (self._count,), np)
         for array, values in zip((out.vector, *out.images), (encoded.vector, *encoded.images), strict=True):
             array[:] = values
             array[self.rows.step.terminal] = 0
 
-    def _write_mask(self, slot: int, role: int, flat: NDArray[Any]) -> None:
-        counts, step = self._env.spec.roles[role].action.choices, self.rows.step
-        for head, legal in enumerate(np.split(flat > 0, np.cumsum(counts[:-1]), 1)):
-            is_open = step.terminal | ~legal.any(1)
-            step.mask[:, slot, head, : counts[head]] = legal | is_open[:, None]
+    def _require_in_space(self, space: Space, value: Any, what: str) -> None:
+        """An environment that has ended, or that rests, may give anything."""
+        for path, leaf in leaves(space):
+            if "counts" in leaf:
+                values = np.reshape(follow(value, path), (self._count, -1))[self._is_shown]
+                chosen = values - leaf["starts"]
+                for row, entry in np.argwhere((chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0))[:1]:
+                    raise out_of_range(what, path, leaf["starts"][entry], leaf["counts"][entry], values[row, entry])
+            elif leaf["dtype"] in ("uint8", "bool") and ObservationCodec(leaf).spec.images:
+                images = np.asarray(follow(value, path))
+                require_bytes(images if images.dtype == np.uint8 else images[self._is_shown], what, path)
+
+    def _find_mask(self, agent: Any, observation: Any) -> NDArray[Any] | None:
+        """The agent's flags in each environment. An info's are those of the last step, so not of a new episode."""
+        ignored, names = self._traits.not_masks, list(self._simulator.possible_agents)
+        if (mask := find_mask(observation, None, ignored)) is not None:
+            return np.reshape(mask, (self._count, -1))
+        if (mask := find_mask(None, self._infos.get(agent), ignored)) is not None:
+            return np.where(self.rows.step.first[:, None], 1, np.reshape(mask, (self._count, -1)))
+        for method in self._mask_methods:
+            mask = method.of(agent, names.index(agent), prefers_index=False) if method.takes_agent else method()
+            if mask is not None and not method.takes_agent:
+                is_by_name = isinstance(mask, Mapping)
+                mask = (
+                    mask[agent]
+                    if is_by_name
+                    else np.reshape(mask, (self._count, len(names), -1))[:, names.index(agent)]
+                )
+            if mask is not None:
+                return np.reshape(mask, (self._count, -1))
+        return None
+
+    def _write_mask(self, slot: int, role: int, flat: NDArray[Any] | None) -> None:
+        """An agent that has no legal action does not act, and the simulator is given its first one."""
+        action, step = self._env.spec.roles[role].action, self.rows.step
+        if flat is None:
+            step.mask[:, slot] = self._env.spec.real_choices[slot]
+            return
+        if flat.shape[1] != sum(action.choices) or (flat[self._is_shown] < 0).any():
+            expected = f"a flag for each of {sum(action.choices)} choices in each environment"
+            raise mismatch(f"agent {self._agents[slot][0]!r}, action mask", (), expected, f"{flat[0]!r:.60}")
+        has_none = ~flat.any(1) & (not action.low)
+        step.acting[has_none & ~step.last, slot] = False
+        for head, legal in enumerate(np.split(flat > 0, np.cumsum(action.choices[:-1]), 1)):
+            legal[:, 0] |= ~legal.any(1)
+            step.mask[:, slot, head, : legal.shape[1]] = legal | (step.terminal | (has_none & step.last))[:, None]
 
     def _require_finite(self) -> None:
         for array in (*float_arrays(self.rows.step), self.rows.shaping):

@@ -1,0 +1,131 @@
+"""One space for the whole team, with an entry or a row for each agent, and its division among the agents."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.envs.spaces.codecs import ObservationCodec, mismatch
+from covey.envs.spaces.descriptions import Space, leaves, size
+from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
+
+_PER_NUMBER = ("counts", "starts", "low", "high")  # the fields of a description that have a value for each number
+
+
+@dataclass(frozen=True)
+class JointSpaces:
+    """The described spaces of a team of `agents`.
+
+    An observation with a row or an entry for each agent is divided. Any other is seen whole by every agent.
+
+    Attributes:
+        form: "list" or "array" if `step` takes the entries of a Tuple action in that form.
+    """
+
+    agents: int
+    observation: Space
+    action: Space
+    form: str = ""
+
+    def observation_of(self, index: int) -> Space:
+        return self._own_observation(self.observation, index)
+
+    def action_of(self, index: int) -> Space:
+        return self._own_action(self.action, index)
+
+    def split(self, observation: Any) -> list[Any]:
+        """Each agent's observation, with its part of any mask that the team's has."""
+        if self.observation["kind"] != "dict" and isinstance(observation, Mapping) and "observation" in observation:
+            own = [{"observation": part} for part in self._split(self.observation, observation["observation"])]
+        else:
+            own = self._split(self.observation, observation)
+        if isinstance(observation, Mapping) and (keys := MASK_NAMES.intersection(observation)):
+            sizes = [mask_size(self.action_of(index)) for index in range(self.agents)]
+            masks = {key: split_masks(observation[key], range(self.agents), sizes) for key in keys}
+            for index, seen in enumerate(own):
+                unread = {key: masks[key].get(index) for key in keys}
+                own[index] = unread | seen if isinstance(seen, dict) else unread | {"observation": seen}
+        return own
+
+    def join(self, actions: Sequence[Any]) -> Any:
+        """The team's action, from each agent's."""
+        if self.form:
+            return list(actions) if self.form == "list" else np.array(actions)
+        return self._join(self.action, actions)
+
+    def _is_by_item(self, space: Space) -> bool:
+        """Whether each entry is one agent's. Otherwise each may be an array with a row for every agent."""
+        if "items" not in space or len(space["items"]) != self.agents:
+            return False
+        if space is self.action:
+            return space["kind"] == "tuple" or not all(leaf["shape"][:1] == [self.agents] for _, leaf in leaves(space))
+        is_alike = all(item == space["items"][0] for item in space["items"])
+        is_keyed_alike = space["keys"] == self.action.get("keys") and self._is_by_item(self.action)
+        return space is self.observation and (is_keyed_alike or (is_alike and space["kind"] == "tuple"))
+
+    def _has_rows(self, leaf: Space) -> bool:
+        is_picture = leaf["dtype"] == "uint8" and len(leaf["shape"]) == 3 and ObservationCodec(leaf).spec.images
+        return len(leaf["shape"]) > 1 and leaf["shape"][0] == self.agents and not is_picture
+
+    def _own_observation(self, space: Space, index: int) -> Space:
+        if self._is_by_item(space):
+            item: Space = space["items"][index]
+            return item
+        if "items" in space:
+            return space | {"items": [self._own_observation(item, index) for item in space["items"]]}
+        return _row(space, index, self.agents, space["shape"][1:]) if self._has_rows(space) else space
+
+    def _own_action(self, space: Space, index: int) -> Space:
+        if self._is_by_item(space):
+            item: Space = space["items"][index]
+            return item
+        if "items" in space:
+            return space | {"items": [self._own_action(item, index) for item in space["items"]]}
+        width = size(space) // self.agents
+        is_scalar = width == 1 and space["kind"] != "box"
+        row = _row(space, index, self.agents, [] if is_scalar else [width])
+        return row | {"kind": "discrete"} if is_scalar else row
+
+    def _split(self, space: Space, value: Any) -> list[Any]:
+        try:
+            if self._is_by_item(space):
+                return [value[key] for key in space["keys"]]
+            if "items" in space:
+                parts = [self._split(item, value[key]) for key, item in zip(space["keys"], space["items"], strict=True)]
+                rows = zip(*parts, strict=True)
+                return [row if space["kind"] == "tuple" else dict(zip(space["keys"], row, strict=True)) for row in rows]
+            if not self._has_rows(space):
+                return [value] * self.agents
+            if len(value) == self.agents:
+                return list(value)
+        except (LookupError, TypeError):
+            pass
+        raise mismatch("observation", (), f"one for each of {self.agents} agents", f"{value!r:.60}")
+
+    def _join(self, space: Space, actions: Sequence[Any]) -> Any:
+        if "items" not in space:
+            return np.array(actions, space["dtype"]).reshape(space["shape"])
+        if not self._is_by_item(space):
+            pairs = zip(space["keys"], space["items"], strict=True)
+            actions = [self._join(item, [action[key] for action in actions]) for key, item in pairs]
+        return tuple(actions) if space["kind"] == "tuple" else dict(zip(space["keys"], actions, strict=True))
+
+
+def can_divide(action: Space, agents: int) -> bool:
+    """Whether a described action space has an entry, a row or an equal stretch of numbers for each agent."""
+    if "items" in action:
+        return len(action["items"]) == agents or all(leaf["shape"][:1] == [agents] for _, leaf in leaves(action))
+    if len(action["shape"]) != 1 or action["shape"] == [agents]:
+        return bool(action["shape"][:1] == [agents])
+    # A flat vector could be laid out in other ways than agent by agent, and its bounds then do not repeat.
+    fields = [action[name] for name in _PER_NUMBER if name in action]
+    width = size(action) // agents
+    return not size(action) % agents and all(field == field[:width] * agents for field in fields)
+
+
+def _row(leaf: Space, index: int, agents: int, shape: Sequence[int]) -> Space:
+    width = math.prod(leaf["shape"]) // agents
+    own = {name: leaf[name][index * width : (index + 1) * width] for name in _PER_NUMBER if name in leaf}
+    return leaf | own | {"shape": list(shape)}

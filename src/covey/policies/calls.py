@@ -1,0 +1,64 @@
+"""Reading the arguments of `policy.act`, which come in the form that the user's environment gives them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.descriptions import MASK_KEY
+from covey.envs.spaces.mapping import Adapter, Slot
+from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
+
+
+def team_observations(adapter: Adapter, observation: Any) -> list[Any] | None:
+    """Each agent's observation, if the environment has one for the whole team and this is it."""
+    if adapter.joint is None:
+        return None
+    is_by_name = isinstance(observation, Mapping) and all(key in adapter.spec.places for key in observation)
+    if is_by_name and list(observation) != adapter.joint.observation.get("keys"):
+        return None
+    try:
+        return adapter.joint.split(observation)
+    except ContractError as violation:
+        raise InputError(f"This does not fit the policy: {violation}.") from None
+
+
+def infos_by_agent(adapter: Adapter, slots: Mapping[Any, Slot], infos: Any) -> Mapping[Any, Any]:
+    """An info for each agent, from infos or masks by agent, or from one info or one array of masks for all."""
+    if infos is None:
+        return {}
+    agents, use = list(slots), adapter.masks
+    key = use.keys[0] if use.are_lists else MASK_KEY  # the name under which a bare mask is read
+
+    def split(joint: Any) -> Mapping[Any, Any]:
+        if len(agents) == 1 and isinstance(joint, list | tuple) and len(joint) == 1 and not np.isscalar(joint[0]):
+            return {agents[0]: joint[0]}
+        return split_masks(joint, agents, [mask_size(slot.action.space) for slot in slots.values()])
+
+    if isinstance(infos, Mapping) and not any(agent in infos for agent in agents):
+        parts = {name: split(value) for name, value in infos.items() if name in MASK_NAMES}
+        return {agent: {**infos, **{name: masks.get(agent) for name, masks in parts.items()}} for agent in agents}
+    own = infos if isinstance(infos, Mapping) else split(infos)
+    common = {name: split(value) for name, value in own.items() if name in MASK_NAMES}
+    return {
+        agent: {
+            **(info if isinstance(info := own.get(agent), Mapping) else {key: info}),
+            **{name: masks.get(agent) for name, masks in common.items()},
+        }
+        for agent in agents
+    }
+
+
+def require_masks(adapter: Adapter, slots: Mapping[Any, Slot], has_infos: bool, is_first: bool) -> None:
+    """A policy that was trained with masks never learned to avoid illegal actions."""
+    use = adapter.masks
+    may_be_lost = use.in_infos and not has_infos and (use.at_reset or not is_first)
+    for agent, slot in slots.items() if use.restricts else ():
+        if not slot.has_mask and slot.action.spec.choices and (slot.role in use.always or may_be_lost):
+            advice = "Pass the infos too, or the masks that the environment's method gives: act(observations, infos)"
+            raise InputError(
+                f"This policy was trained with action masks, but the call has none for {agent!r}, so it could choose "
+                f"an illegal action. {advice if use.in_infos else f'Keep {use.keys[0]!r} in the observation'}."
+            )

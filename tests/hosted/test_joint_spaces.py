@@ -1,0 +1,137 @@
+"""Environments with one action space for the team, or with counts and no spaces, are played as several agents."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support.algorithms import CASES
+from support.dialects import NAMES, ROUNDS, named
+from support.readings import Counted, Line
+from support.rows import episode, rows, source, vectors
+
+import covey
+from covey.core import ActionSpec
+
+FOUR = ActionSpec((4,))
+
+
+def line(**attributes):
+    return type("Env", (Line,), attributes)
+
+
+def first_numbers(self, actions):
+    return np.reshape(actions, (3, -1))[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("env", "action"),
+    [
+        (Line, FOUR),
+        (line(num_agents=None), FOUR),
+        (line(action_space=spaces.Tuple([spaces.Discrete(4)] * 3)), FOUR),
+        (line(action_space=spaces.MultiBinary(3)), ActionSpec((2,))),
+        (line(action_space=spaces.MultiDiscrete([[4, 2]] * 3), pay=first_numbers), ActionSpec((4, 2))),
+        (line(action_space=spaces.MultiDiscrete([4, 2] * 3), pay=first_numbers), ActionSpec((4, 2))),
+        (line(action_space=spaces.Box(0, 2, (3,))), ActionSpec((), (0,), (2,))),
+        (line(action_space=spaces.Box(0, 2, (3, 2)), pay=first_numbers), ActionSpec((), (0, 0), (2, 2))),
+        (line(observation_space=spaces.Box(0, 9, (2,))), FOUR),
+        (line(observation_space=spaces.Tuple([spaces.Box(0, 9, (2,))] * 3), look=lambda s: tuple(Line.look(s))), FOUR),
+    ],
+)
+def test_each_entry_of_a_joint_action_is_an_agents(env, action):
+    assert [(len(role.agents), role.action) for role in source(env).spec.roles] == [(3, action)]
+    _, actions, played = episode(env)
+    assert np.array(vectors(played[1])).tolist() == [[0, 1], [1, 1], [2, 1]]
+    assert played[1].reward.tolist() == [np.ravel(own)[0] for own in actions[0].values()]
+
+
+def test_a_team_reward_goes_to_each_counted_agent():
+    env = line(pay=lambda self, actions: float(sum(actions)))
+    _, actions, played = episode(env)
+    assert played[1].reward.tolist() == [sum(actions[0].values())] * 3
+    assert source(type("Uncounted", (env,), {"num_agents": None})).spec.agents == ("agent_0",)
+
+
+def test_an_observation_without_rows_is_seen_by_all():
+    env = line(observation_space=spaces.Discrete(5), look=lambda self: self.time)
+    assert rows(env, 3).observations[0].vector.argmax(-1).tolist() == [[0] * 3, [1] * 3, [2] * 3]
+
+
+def test_dicts_of_arrays_are_divided_entry_by_entry():
+    env = line(
+        observation_space=spaces.Dict(own=Line.observation_space, price=spaces.Box(0, 9, (1,))),
+        action_space=spaces.Dict(order=Line.action_space, bid=spaces.Box(0, 1, (3,))),
+        look=lambda self: {"own": Line.look(self), "price": np.float32([7])},
+        pay=lambda self, actions: actions["order"],
+    )
+    _, actions, played = episode(env)
+    assert vectors(played[1])[2].tolist() == [2, 1, 7]
+    assert played[1].reward.tolist() == [own["order"] for own in actions[0].values()]
+
+
+def test_one_agents_action_space_may_stand_beside_the_teams_observation_space():
+    class Env(Line):
+        action_space = spaces.Discrete(4)
+
+        def step(self, actions):
+            self.time += 1
+            return self.look(), [float(action) for action in actions], False, self.time == ROUNDS, {}
+
+    _, actions, played = episode(Env)
+    assert played[1].reward.tolist() == list(actions[0].values())
+
+
+def test_a_joint_action_that_cannot_be_divided_is_refused():
+    env = line(action_space=spaces.MultiDiscrete([4, 4, 4, 2, 2, 2]), pay=lambda self, actions: actions[:3])
+    with pytest.raises(covey.InputError, match=r"3 agents, but its action space, MultiDiscrete.*cannot be divided"):
+        source(env)
+
+
+def position(action):
+    return float(np.arange(4) @ action)
+
+
+@pytest.mark.parametrize(
+    ("read", "attributes", "action"),
+    [
+        (int, {"n_actions": 4}, FOUR),
+        (int, {"action_dim": 4}, FOUR),
+        (int, {"action_space": 4}, FOUR),
+        (int, {"action_space": ["up", "down", "left", "right"], "n_actions": 4}, FOUR),
+        (lambda action: [0, 1, 2, 3][action], {"action_dim": [4, 4, 4]}, FOUR),
+        (np.argmax, {"action_dim": 4}, FOUR),
+        (np.argmax, {"n_actions": 4}, FOUR),
+        (position, {"action_dim": 4}, ActionSpec((), (-1,) * 4, (1,) * 4)),
+        (np.sum, {"action_dim": 2, "max_action": 3.0}, ActionSpec((), (-3, -3), (3, 3))),
+        (np.sum, {"n_actions": 2, "continuous": True}, ActionSpec((), (-1, -1), (1, 1))),
+    ],
+)
+def test_counts_stand_in_for_spaces(read, attributes, action):
+    def env():
+        return Counted(read, **attributes)
+
+    assert [(len(role.agents), role.action) for role in source(env).spec.roles] == [(3, action)]
+    steps = rows(env, 20)
+    assert steps.observations[0].vector[1].tolist() == [[0, 1], [1, 1], [2, 1]]
+    assert len(np.unique(steps.reward)) >= 4  # every choice reaches the environment
+
+
+def test_counts_with_dicts_by_agent():
+    class Env(Counted):
+        def look(self):
+            return named(super().look()[:2])
+
+        def step(self, actions):
+            self.time += 1
+            return self.look(), {agent: int(action) for agent, action in actions.items()}, self.time == ROUNDS
+
+    _, actions, played = episode(Env)
+    assert (source(Env).spec.agents, played[1].reward.tolist()) == (tuple(NAMES), list(actions[0].values()))
+
+
+@pytest.mark.parametrize("env", [Line, pytest.param(Counted, marks=pytest.mark.ci)])
+def test_a_team_is_trained_and_plays_in_the_environments_own_form(env):
+    run = covey.train("ippo", env, steps=2000, algo_options=CASES[0].small, eval_episodes=2, quiet=True)
+    policy, game = covey.load(run), env()
+    observation = game.reset()[0] if env is Line else game.reset()
+    assert list(game.step(policy.act(observation))[1]) == [3, 3, 3]
+    assert policy.act({"agent_1": observation[1]}) == {"agent_1": 3}

@@ -1,0 +1,188 @@
+"""Action masks are found wherever an environment gives them, and an agent with no legal action does not act."""
+
+import numpy as np
+import pettingzoo
+import pytest
+from gymnasium import spaces
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel
+from support import dialects
+from support.algorithms import CASES
+from support.dialects import NAMES, ROUNDS, Parallel, named
+from support.readings import Alternating, Gates, Line, RareGates, Squad
+from support.rows import late_rows, rows, source
+
+import covey
+
+QUICK = {"algo_options": CASES[0].small, "eval_episodes": 2, "quiet": True}
+
+
+def assert_masked(steps):
+    """In the task of `Naming`, the choice after the number that an agent sees is illegal."""
+    illegal = np.roll(steps.observations[0].vector[..., -3:], 1, -1) > 0
+    moving = steps.acting & ~steps.last[:, None]
+    assert moving.any()
+    assert (steps.mask[:, :, 0] == ~illegal)[moving].all()
+
+
+@pytest.mark.parametrize("where", ["info", "observation", "common"])
+@pytest.mark.parametrize(
+    ("key", "form"),
+    [
+        *((key, "flags") for key in ("action_mask", "avail_actions", "action_masks", "legal_moves", "mask")),
+        *((key, "list") for key in ("legal_actions", "valid_actions")),
+    ],
+)
+def test_a_mask_is_read_under_any_usual_name(key, where, form):
+    assert_masked(rows(lambda: Gates(key, where, form), 12))
+
+
+@pytest.mark.parametrize(
+    ("base", "name", "method"),
+    [
+        (Parallel, "get_action_mask", lambda self, agent: named(self.masks())[agent]),
+        (Parallel, "get_avail_agent_actions", lambda self, agent_id: self.masks()[agent_id]),
+        (Parallel, "action_masks", lambda self: named(self.masks())),
+        (Parallel, "legal_actions", lambda self, player: np.flatnonzero(self.masks()[player]).tolist()),
+        (dialects.RLlibTurns, "action_mask", lambda self, agent: named(self.masks())[agent]),
+        (dialects.Turns, "action_masks", lambda self: self.masks()[0]),
+        (dialects.Lists, "get_avail_agent_actions", lambda self, i: self.masks()[i]),
+        (dialects.Lists, "action_masks", lambda self: np.concatenate(self.masks())),
+        (dialects.PyMARL, "get_avail_agent_actions", lambda self, i: np.flatnonzero(self.masks()[i])),
+    ],
+)
+def test_a_mask_is_read_from_a_method(base, name, method):
+    assert_masked(rows(type("Env", (base,), {name: method}), 12))
+
+
+def test_the_masks_of_a_joint_action_are_divided():
+    class Env(Line):
+        def action_masks(self):
+            return np.eye(4, dtype=bool)[:3].ravel()
+
+    assert rows(Env, 2).reward[1].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("value", [2, True, ["left"], [0, 0, 1, 1], [0.5, 0.2, 0.3], [7]])
+def test_what_is_only_named_like_a_mask_is_not_one(value):
+    class Env(Parallel):
+        def step(self, actions):
+            return *super().step(actions)[:4], named([{"valid_actions": value}] * 2)
+
+        def legal_moves(self, square):
+            return [square]
+
+    assert rows(Env, 8).mask.all()
+    assert "'valid_actions' does not have the shape of an action mask" in source(Env).probe.notes[0]
+
+
+def two_choices(values, later=None):
+    class Env(Parallel):
+        is_late = False
+
+        def action_space(self, agent):
+            return spaces.Discrete(2)
+
+        def step(self, actions):
+            value = later if self.is_late else values[self.round % len(values)]
+            return *super().step(actions)[:4], named([{"legal_actions": value}] * 2)
+
+    return Env
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([[0, 1], [1]], [1, 1]), ([[0, 1], [1, 1]], [0, 1]), ([[0, 1]], [1, 1]), ([np.int8([0, 1])], [0, 1])],
+)
+def test_the_other_steps_tell_a_list_of_two_actions_from_flags(values, expected):
+    assert rows(two_choices(values), 2).mask[1, 0, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("later", [[1, 1], "north"])
+def test_a_mask_that_changes_its_form_is_refused(later):
+    with pytest.raises(covey.RunError, match="legal_actions: expected a list of the legal actions, as on earlier"):
+        late_rows(two_choices([[0, 1]], later), 3)
+
+
+class Named(Alternating):
+    def infos(self):
+        return named([{"active_agent": NAMES[self.round % 2]}] * 2)
+
+
+class LooksUpAll(Alternating):
+    def chosen(self, actions):
+        return {agent: actions[agent] for agent in NAMES if actions[agent] < 3 and agent == NAMES[self.round % 2]}
+
+
+class ByPosition(Alternating):
+    def chosen(self, actions):
+        both = dict(zip(NAMES, actions.values(), strict=False))
+        assert both.get(NAMES[1 - self.round % 2], 0) == 0
+        return {mover: both.get(mover) for mover in [NAMES[self.round % 2]]}
+
+
+@pytest.mark.parametrize("env", [Alternating, Named, LooksUpAll, ByPosition])
+def test_only_the_agent_whose_turn_it_is_acts(env):
+    steps = rows(env, 40)
+    assert steps.acting[:ROUNDS].tolist() == [[True, False], [False, True]] * 2
+    assert steps.alive.all()
+    assert steps.reward.any(0).all()
+    assert not steps.reward[1:][~steps.acting[:-1]].any()
+    assert source(env).spec.turn_based
+
+
+def test_an_agent_that_first_has_no_legal_action_after_the_probe_waits():
+    class Env(Alternating):
+        is_late = False
+
+        def infos(self):
+            return super().infos() if self.is_late else {}
+
+        def chosen(self, actions):
+            return super().chosen(actions) if self.is_late else actions
+
+    assert late_rows(Env, ROUNDS).acting.tolist() == [[True, False], [False, True]] * 2
+
+
+def test_pettingzoos_parallel_form_of_a_turn_based_game_is_played_as_the_game_itself():
+    ours = rows(lambda: turn_based_aec_to_parallel(pettingzoo.make("aec", "classic/tictactoe-v3")), 30)
+    plain = rows("pettingzoo:classic/tictactoe-v3", 30)
+    for name in ("reward", "acting", "mask", "last"):
+        assert (getattr(ours, name) == getattr(plain, name)).all(), name
+
+
+@pytest.mark.parametrize("keep_dead", [False, True])
+def test_a_dead_agent_that_must_still_send_an_action_sends_a_legal_one(keep_dead):
+    assert rows(Squad, 30, keep_dead=keep_dead).last.sum() == 6  # the environment asserts it
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    out = tmp_path_factory.mktemp("masks") / "run"
+    return covey.load(
+        covey.train("ippo", lambda: Gates("legal_actions", form="list"), steps=100, out=out, **QUICK), sample=True
+    )
+
+
+def test_a_trained_policy_reads_the_masks_that_training_did(policy):
+    env = Gates("legal_actions", form="list")
+    for seed in range(10):
+        observations, infos = env.reset(seed)
+        for _ in range(ROUNDS):
+            observations, *_, infos = env.step(policy.act(observations, infos))
+    assert policy.act(observations, {"ann_0": [2], "ann_1": [1]}) == {"ann_0": 2, "ann_1": 1}
+    assert policy.act(observations, {"ann_0": [], "ann_1": [1]}) == {"ann_1": 1}
+
+
+@pytest.mark.parametrize("infos", [None, {}, {"ann_0": {"legal_actions": [0]}}])
+def test_a_trained_policy_refuses_a_call_without_its_masks(policy, infos):
+    with pytest.raises(covey.InputError, match="trained with action masks, but the call has none for 'ann_"):
+        policy.act(Gates().reset(0)[0], infos)
+
+
+@pytest.mark.ci
+def test_masks_that_first_appear_in_training_are_required_too():
+    assert not source(RareGates).adapter.masks.restricts
+    run = covey.train("ippo", RareGates, steps=1500, **QUICK)
+    with pytest.raises(covey.InputError, match="trained with action masks"):
+        covey.load(run).act(Gates().reset(0)[0])
+    assert list(covey.load(run).act(*Parallel().reset(0))) == NAMES
