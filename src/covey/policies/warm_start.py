@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from covey.algorithms.fixed import Trained, require_same_spaces
 from covey.algorithms.opponent import Opponent
 from covey.core.algorithm import Algorithm, EncoderFactory, Policy
-from covey.core.errors import InputError
+from covey.core.errors import InputError, first_few
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.nn.settings import ArchitectureSettings
 from covey.policies.file import PolicyFile
+from covey.policies.one_side import weights_for_side
 from covey.rl.exploration import CorrelatedExploration
 from covey.storage.files import Arrays, Damaged, load_arrays
 from covey.storage.folder import RunFolder, find_policy
@@ -78,14 +79,20 @@ class WarmStart:
         checkpoint, initial_weights = self._checkpoint(), InitialWeights({}, [])
         for team, algorithm in assignment.learners:
             trained = self._trained(team)
-            shapes, leaves = self._policy_leaves(trained, AssignedTeam(team, algorithm), assignment)
+            saved = _without_team_noise(trained.policy)
+            own = weights_for_side(saved, trained.team, team)
+            is_divided = _shapes_of(own) != _shapes_of(saved)
+            shapes, leaves = self._policy_leaves(
+                trained._replace(policy=own), AssignedTeam(team, algorithm), assignment
+            )
             whole = {}
-            if checkpoint and algorithm.name == trained.algorithm.name:
+            if checkpoint and not is_divided and algorithm.name == trained.algorithm.name:
                 prefix = f"state/learners/{trained.team.name}"
                 whole = _learned_leaves(shapes, algorithm, migrate_arrays(*checkpoint, shapes, prefix), prefix)
             initial_weights.leaves[team.name] = leaves | whole
+            whose = f" for {first_few(team.agents)}" if is_divided else ""
             initial_weights.notes.append(
-                f"Team {team.name!r} starts from the policy of step {self.file.steps:,} in {self.folder.path}, "
+                f"Team {team.name!r} starts from the policy{whose} of step {self.file.steps:,} in {self.folder.path}, "
                 + ("with all that was learned beside it." if whole else "and any critic or mixer starts afresh.")
             )
         return initial_weights
@@ -123,7 +130,7 @@ class WarmStart:
         def start() -> Any:
             state = algorithm.init(team, assignment.learning_shape, jax.random.key(0))
             policy = algorithm.policy(state, jax.tree.map(jnp.asarray, _START))
-            if list(map(jnp.shape, _weights_of(policy))) == list(map(jnp.shape, weights)):
+            if _shapes_of(policy) == _shapes_of(trained.policy):
                 # A target network starts as the very arrays of the trained one, so it is found too.
                 numbers = {id(leaf): number for number, leaf in enumerate(_weights_of(policy))}
                 places.update({i: numbers[id(x)] for i, x in enumerate(jax.tree.leaves(state)) if id(x) in numbers})
@@ -140,9 +147,17 @@ class WarmStart:
         return shapes, {place: weights[number] for place, number in places.items()}
 
 
+def _without_team_noise(policy: Policy) -> Policy:
+    """Only one of two runs may have team noise, whose schedule is among a policy's arrays."""
+    return policy.policy if isinstance(policy, CorrelatedExploration) else policy
+
+
 def _weights_of(policy: Policy) -> list[Any]:
-    """Its arrays, without the schedule of any team noise, which only one of two runs may have."""
-    return jax.tree.leaves(policy.policy if isinstance(policy, CorrelatedExploration) else policy)
+    return jax.tree.leaves(_without_team_noise(policy))
+
+
+def _shapes_of(policy: Policy) -> list[tuple[int, ...]]:
+    return list(map(jnp.shape, _weights_of(policy)))
 
 
 def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, prefix: str) -> dict[int, Any]:
