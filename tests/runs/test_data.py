@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.compiled import Course
 from support.hosted import Nim, Toy
+from support.logs import arrays, log_of, the_cue
 from support.runs import assert_same_run, covey_command, stop_at
 from support.small_tasks import Aiming
 
@@ -15,25 +16,6 @@ from covey.rl.losses import cloning_errors
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 SMALL = {"algo_options": {"hidden": (16,), "num_envs": 10, "rollout_steps": 100, "weight_decay": 0}, "quiet": True}
-
-
-def log_of(env, seed, choose):
-    observations, infos = env.reset(seed=seed)
-    while env.agents:
-        step = {"observations": observations, "infos": infos}
-        step["actions"] = {agent: choose(env, agent, observations[agent]) for agent in env.agents}
-        observations, step["rewards"], step["terminations"], step["truncations"], infos = env.step(step["actions"])
-        yield step
-    yield {"observations": observations, "infos": infos}
-
-
-def the_cue(env, agent, observation):
-    return int(observation[0])
-
-
-def arrays(folder, number=0):
-    with np.load(Path(folder, f"episode-{number:06d}.npz"), allow_pickle=False) as file:
-        return dict(file)
 
 
 def test_the_cloning_loss():

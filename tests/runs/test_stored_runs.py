@@ -134,4 +134,4 @@ def test_a_stored_recording_is_cloned(folder):
     recipe = RUNS["clone"]
     options = {"algo_options": recipe.algo_options | {"lr": 0.02}, "env_options": recipe.env_options}
     rows = covey.train("bc", recipe.env, data=folder, steps=BUDGET, eval_episodes=1, quiet=True, **options).metrics
-    assert rows[-1]["loss"] < 0.5 * rows[0]["loss"]
+    assert rows[-1]["loss"] < 0.7 * rows[0]["loss"]

@@ -1,20 +1,26 @@
 """`record` and `write_episodes`."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from covey.api.evaluation import Match, open_for
 from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource
+from covey.config.recordings import describe_environment
 from covey.config.teams import Players
 from covey.core.conversion import as_count, as_path
-from covey.core.errors import InputError
 from covey.core.limits import MOST_EPISODES
-from covey.data.folder import require_empty, write_folder
-from covey.data.logs import episode_from_log
+from covey.core.origins import code_digest
+from covey.data.logs import episodes_from_logs
+from covey.data.writing import UNFINISHED, require_writable, write_folder
+from covey.training.assignment import TeamAssignment
 from covey.training.jax_settings import covey_jax_settings
 
 
@@ -34,10 +40,11 @@ def record(
     """Play a policy and save its episodes in a folder, with one NumPy file for each episode.
 
     The episodes are those that `evaluate` would play with the same seed. `BC` can learn from the folder.
+    If a recording was interrupted or has failed, the same call finishes it.
 
     Args:
         policy: A run, a loaded policy, a script or `"random"`, or a mapping from each team's name to one of those.
-        out: The folder to write, which must be new or empty.
+        out: The folder to write, which must be new or empty, or hold this recording unfinished.
         env: The environment. By default, it is the one that the policy was trained on.
         episodes: The number of episodes to record.
         seed: The random seed of the episodes.
@@ -50,10 +57,12 @@ def record(
         The path of the folder.
     """
     path, episodes = as_path("out", out), as_count("episodes", episodes, high=MOST_EPISODES)
-    require_empty(path)
+    require_writable(path)
     source, evaluator = Match(policy, env, env_options or {}, settings, sample, member).opened(is_recorded=True)
     with contextlib.closing(evaluator):
-        write_folder(path, source.spec, _about(source), evaluator.episodes(episodes, f"{seed} evaluation"))
+        about = describe_environment(source) | {UNFINISHED: _attempt(source, evaluator.assignment, seed)}
+        stream = f"{seed} evaluation"
+        write_folder(path, source.spec, about, lambda first: evaluator.episodes(episodes, stream, first), episodes)
     return path
 
 
@@ -77,7 +86,7 @@ def write_episodes(
 
     Args:
         episodes: The logged episodes. They are read one at a time, so you can pass a generator.
-        out: The folder to write, which must be new or empty.
+        out: The folder to write, which must be new or empty, or hold what an unfinished call left.
         env: The environment that the logs come from. It supplies the agents and their spaces.
         env_options: Options of the environment, as in `train`.
         **settings: Settings for how the environment is played, as in `evaluate`.
@@ -85,19 +94,24 @@ def write_episodes(
     Returns:
         The path of the folder.
     """
-    require_empty(path := as_path("out", out))
+    require_writable(path := as_path("out", out))
     source = open_for(None, env, env_options or {}, settings)
     spec = source.spec
     adapter = source.adapter.with_spec(state=None, masked=spec.heads > 0)
-    converted = ((number, episode_from_log(adapter, number, log)) for number, log in enumerate(episodes))
-    write_folder(path, adapter.spec, _about(source), converted)
-    if not path.exists() or not any(path.iterdir()):
-        raise InputError("There were no episodes to write. Give a list of them, each a list of steps.")
+    about = describe_environment(source) | {UNFINISHED: {"players": "logs", "digest": None}}
+    write_folder(path, adapter.spec, about, lambda first: episodes_from_logs(adapter, episodes))
     return path
 
 
-def _about(source: EnvSource) -> dict[str, Any]:
-    adapter = source.adapter
-    spaces = zip(adapter.spec.roles, adapter.observation_spaces, adapter.action_spaces, strict=True)
-    roles = [{"agents": role.agents, "observation": seen, "action": done} for role, seen, done in spaces]
-    return {"environment": source.label, "options": {k: repr(v) for k, v in source.options.items()}, "roles": roles}
+def _attempt(source: EnvSource, assignment: TeamAssignment, seed: int) -> dict[str, str]:
+    """What tells a later `record` whether it plays the same episodes as this one."""
+    members = assignment.members
+    weights = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(assignment.fixed_policies())]
+    players = [seed, *((team.agents, algorithm.name, algorithm.sample) for team, algorithm in members)]
+    settings = source.settings.values() | {"workers": None, "worker_timeout": None}  # which change no episode
+    code = [source.digest, *(code_digest(type(algorithm)) for _, algorithm in members)]
+    return {"players": _digest(repr(players).encode(), *weights), "digest": _digest(repr([settings, code]).encode())}
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

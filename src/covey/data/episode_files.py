@@ -18,8 +18,8 @@ class Misfit(InputError):
     """An array that does not fit the environment."""
 
     def __init__(self, name: str, problem: str) -> None:
-        agent, _, key = name.rpartition("/")
-        super().__init__(f"{f'agent {agent!r}, ' if agent else ''}key {key!r}: {problem}")
+        agent, slash, key = name.rpartition("/")
+        super().__init__(f"{f'agent {agent!r}, ' if slash else ''}key {key!r}: {problem}")
 
 
 def to_arrays(spec: EnvSpec, episode: Episode) -> dict[str, Any]:
@@ -42,8 +42,8 @@ def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], links: Collec
     actions = blank_actions(spec, (count,))
     taken: Any = Action(actions.discrete[:-1], actions.continuous[:-1])
     for name, view in (*_step_views(spec, steps), *_action_views(spec, taken)):
-        agent, _, key = name.rpartition("/")
-        if agent and (key in links or key not in Links._fields):
+        _, slash, key = name.rpartition("/")  # only the state's names have none; an agent's name may be empty
+        if slash and (key in links or key not in Links._fields):
             view[...] = _checked(arrays, name, view)
     for agent, heads in _mask_views(spec, steps):
         if (name := f"{agent}/action_mask") in arrays:

@@ -1,10 +1,11 @@
-"""A folder of episodes, with a file for each and one that describes them."""
+"""Reading a folder of episodes, with a file for each and one that describes them."""
 
 import hashlib
 import json
+import os
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,45 +13,52 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Episode
-from covey.data.episode_files import Misfit, from_arrays, to_arrays
+from covey.core.steps import Action
+from covey.data.episode_files import Misfit, from_arrays
 from covey.envs.spaces.rows import Rows
-from covey.storage.files import FORMAT, cannot_read, replacing, require_format, write_file
+from covey.storage.files import cannot_read, require_format
 
-_ABOUT, _EPISODES = "about.json", "episode-*.npz"
-
-
-def require_empty(path: Path) -> None:
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise InputError(f"{path} exists, and is not an empty folder. Choose another for the episodes.")
+ABOUT, EPISODES = "about.json", "episode-*.npz"
 
 
-def write_folder(path: Path, spec: EnvSpec, about: dict[str, Any], episodes: Iterable[tuple[int, Episode]]) -> None:
-    """Each episode is written as it comes, so that the folder can be used however early it is stopped."""
-    for count, (number, episode) in enumerate(episodes):
-        if not count:
-            write_file(path / _ABOUT, json.dumps({"format": FORMAT, **about, "agents": spec.agents}, indent=1))
-        with replacing(path / _EPISODES.replace("*", f"{number:06d}")) as partial:
-            np.savez_compressed(partial, **to_arrays(spec, episode))
+def episode_path(folder: Path, number: int) -> Path:
+    return folder / EPISODES.replace("*", f"{number:06d}")
 
 
 def episode_paths(path: Path) -> list[Path]:
-    if not (paths := sorted(path.glob(_EPISODES))):
-        raise InputError(f"{path} has no files {_EPISODES}. Write them with `covey record` or covey.write_episodes.")
-    if (path / _ABOUT).exists():
-        try:
-            require_format(json.loads((path / _ABOUT).read_bytes())["format"], path / _ABOUT)
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path / _ABOUT} is damaged ({error!r}). The episodes do not need it: delete it."
-            ) from None
+    if not (paths := sorted(path.glob(EPISODES))):
+        raise InputError(f"{path} has no files {EPISODES}. Write them with `covey record` or covey.write_episodes.")
+    read_about(path)
     return paths
 
 
+def read_about(folder: Path) -> dict[str, Any]:
+    """The description of the episodes. A folder that was written without Covey may have none."""
+    if not os.path.lexists(path := folder / ABOUT):
+        return {}
+    try:
+        about: dict[str, Any] = json.loads(path.read_bytes())
+        number, texts = about["format"], [about.get("environment", ""), *about.get("options", {}).values()]
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError("the environment and its options must be text")
+    except OSError as error:
+        raise cannot_read(path, error) from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). The episodes do not need it: delete it.") from None
+    require_format(number, path)
+    return about
+
+
 def data_digest(path: Path) -> str:
-    """It changes if an episode is added, removed, or replaced by one of another size."""
-    listing = [(file.name, file.stat().st_size) for file in episode_paths(path)]
-    return hashlib.sha256(repr(listing).encode()).hexdigest()[:12]
+    """It changes if an episode is added, removed or changed."""
+    digest = hashlib.sha256()
+    for episode in episode_paths(path):
+        try:
+            with episode.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise cannot_read(episode, error) from error
+    return digest.hexdigest()[:12]
 
 
 def read_episode(path: Path, spec: EnvSpec, links: Collection[str]) -> tuple[Rows, Action]:
@@ -59,10 +67,13 @@ def read_episode(path: Path, spec: EnvSpec, links: Collection[str]) -> tuple[Row
             arrays = dict(file)
     except OSError as error:
         raise cannot_read(path, error) from error
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} is damaged, or holds Python objects ({error}). Remove it, or write it again."
         ) from None
+    for name, member in arrays.items():
+        if not isinstance(member, np.ndarray):
+            raise InputError(f"{path} holds {name!r}, which is not a NumPy array. Write the file with numpy.savez.")
     try:
         return from_arrays(spec, arrays, links)
     except Misfit as misfit:

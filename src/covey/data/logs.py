@@ -1,16 +1,19 @@
 """From a user's own log of an episode, in PettingZoo's dictionaries, to its steps and actions."""
 
 import copy
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from covey.core.conversion import BOOLEANS
 from covey.core.errors import InputError, first_few, unknown
 from covey.core.specs import LinkSpec
 from covey.core.steps import Episode
 from covey.data.episode_files import from_arrays, in_policy_units, to_arrays
 from covey.envs.adapters.game import EVERYBODY
+from covey.envs.adapters.rewards import as_reward, team_reward
 from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.links import has_links
 from covey.envs.spaces.mapping import Adapter, Slot
@@ -20,7 +23,23 @@ from covey.envs.spaces.rows import Rows, blank_actions
 _KEYS = ("observations", "infos", "actions", "rewards", "terminations", "truncations")
 
 
-def episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, Any]]) -> Episode:
+def episodes_from_logs(adapter: Adapter, logs: Any) -> Iterator[tuple[int, Episode]]:
+    if not _is_sequence(logs):
+        advice = "If it holds them by name, pass its values()." if isinstance(logs, Mapping) else ""
+        raise InputError(f"Expected a list of episodes, each a list of steps, got {logs!r:.60}. {advice}".strip())
+    for number, log in enumerate(logs):
+        if not _is_sequence(log):
+            advice = "To write one episode, pass [steps]." if isinstance(log, Mapping) else ""
+            raise InputError(f"Episode {number}: expected a list of steps, got {log!r:.60}. {advice}".strip())
+        yield number, _episode_from_log(adapter, number, log)
+
+
+def _is_sequence(value: Any) -> bool:
+    is_iterable = isinstance(value, Iterable) or hasattr(value, "__getitem__")
+    return is_iterable and not (isinstance(value, Mapping | os.PathLike | bytes) or np.isscalar(value))
+
+
+def _episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, Any]]) -> Episode:
     entries, time = [copy.deepcopy(entry) for entry in log], 0  # a log may reuse its arrays and its dicts
     try:
         for time, entry in enumerate(entries):  # noqa: B007
@@ -31,16 +50,19 @@ def episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, A
         entries += [{}] if not entries or "actions" in entries[-1] else []  # the last observation was not logged
         rows, count = Rows(spec, (len(entries),)), len(entries) - 1
         actions = blank_actions(spec, (count,))
-        present = np.zeros(spec.size, bool)
+        present, endings = np.zeros(spec.size, bool), _Endings(spec.size)
         for time, entry in enumerate(entries):
             row = rows.view(time)
             slots = adapter.slots(row)
-            _write_observations(entry, slots, row)
+            _write_observations(entry, slots, row, endings)
             may_be_unobserved = spec.turn_based or time == count
             present = row.alive[:] = (row.alive | (present & may_be_unobserved)) & ~row.terminated
-            if time < count:
-                _write_actions(entry, slots, row, actions.discrete[time], actions.continuous[time])
-                _write_outcome(entry, slots, rows.view(time + 1), present)
+            if time == count:
+                _require_no_outcome(entry, slots, endings)
+                break
+            _write_actions(entry, slots, row, endings, actions.discrete[time], actions.continuous[time])
+            after = rows.view(time + 1)
+            after.reward[:], after.terminated[:] = _rewards(entry, slots), endings.update(entry, slots, present)
     except (ContractError, InputError) as error:
         raise InputError(f"Episode {number}, step {time}: {str(error).rstrip('.')}.") from None
     rows.step.terminal[-1] = not present.any()
@@ -50,6 +72,41 @@ def episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, A
     except InputError as error:
         raise InputError(f"Episode {number}, {error}.") from None
     return episode
+
+
+class _Endings:
+    """Which agents have ended so far. One comes back only if a later step says outright that it has not ended."""
+
+    def __init__(self, size: int) -> None:
+        self.terminated, self.truncated = np.zeros((2, size), bool)
+        self._is_over = False
+
+    @property
+    def ended(self) -> Any:
+        return self.terminated | self.truncated
+
+    def update(self, entry: Mapping[str, Any], slots: Mapping[str, Slot], present: Any) -> Any:
+        """Read a step's flags. Gives the agents that it terminates."""
+        before, is_over = self.ended, self._is_over
+        for key, flags in (("terminations", self.terminated), ("truncations", self.truncated)):
+            for slot, agent, value in _by_slot(entry, key, slots):
+                if value is not None:
+                    flags[slot.index] = _as_flag(agent, key, value) or (is_over and flags[slot.index])
+        for key, flags in (("terminations", self.terminated), ("truncations", self.truncated)):
+            if (value := entry.get(key, {}).get(EVERYBODY)) is not None and _as_flag(EVERYBODY, key, value):
+                flags |= ~self.ended
+                self._is_over = True
+        return self.terminated & ~before & present
+
+
+def _as_flag(agent: Any, key: str, value: Any) -> bool:
+    """A log that was read from a text file may hold "False" or "0", which `bool` would take for true."""
+    item = value.item() if getattr(value, "size", 0) == 1 else value
+    if isinstance(item, str) and item.strip().lower() in BOOLEANS:
+        return BOOLEANS[item.strip().lower()]
+    if isinstance(item, int | float) and item in (0, 1):
+        return bool(item)
+    raise mismatch(f"agent {agent!r}, key {key!r}", (), "true or false", f"{value!r:.60}")
 
 
 def _require_entry(entry: Any) -> None:
@@ -62,44 +119,61 @@ def _require_entry(entry: Any) -> None:
             raise mismatch(f"key {key!r}", (), "a dict by agent", f"{value!r:.60}")
 
 
+def _require_no_outcome(last: Mapping[str, Any], slots: Mapping[str, Slot], endings: _Endings) -> None:
+    """What a step without actions paid or ended would be lost."""
+    before = endings.ended
+    endings.update(last, slots, before)
+    if _rewards(last, slots).any() or (endings.ended & ~before).any():
+        raise InputError(
+            "the last step has no actions, but it pays a reward or ends an agent. Give rewards and flags in the step "
+            "whose actions brought them about"
+        )
+
+
 def _by_slot(entry: Mapping[str, Any], key: str, slots: Mapping[str, Slot]) -> list[tuple[Slot, Any, Any]]:
     """Each agent's slot, its own id, and its value under this key."""
     found = []
     for agent, value in entry.get(key, {}).items():
-        if agent == EVERYBODY:
-            continue
-        if (slot := slots.get(agent_name(agent) or "")) is None:
+        if (name := agent_name(agent)) is not None and name in slots:
+            found.append((slots[name], agent, value))
+        elif agent != EVERYBODY or key == "actions":
             raise InputError(f"agent {agent!r}, key {key!r}: the environment's agents are {first_few(list(slots))}")
-        found.append((slot, agent, value))
     return found
 
 
-def _write_outcome(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, present: Any) -> None:
-    """What the entry's actions brought about. `row` is the step after them."""
-    for slot, agent, reward in _by_slot(entry, "rewards", slots):
-        try:
-            row.reward[slot.index] = float(np.asarray(reward).item())
-        except (TypeError, ValueError):
-            raise mismatch(f"agent {agent!r}, reward", (), "one number", f"{reward!r:.60}") from None
-    for slot, _, flag in _by_slot(entry, "terminations", slots):
-        row.terminated[slot.index] = flag
-    if entry.get("terminations", {}).get(EVERYBODY):
-        row.terminated[:] = present
+def _rewards(entry: Mapping[str, Any], slots: Mapping[str, Slot]) -> Any:
+    """As in play, an agent that has left is still paid, and a key such as `__all__` may hold the team's reward."""
+    given = entry.get("rewards", {})
+    own = {agent: slots[name] for agent in given if (name := agent_name(agent)) is not None and name in slots}
+    rewards = np.zeros(len(slots))
+    for agent, slot in own.items():
+        rewards[slot.index] = as_reward(agent, given[agent])
+    return rewards + team_reward(given, own or slots)
 
 
-def _write_observations(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any) -> None:
+def _write_observations(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, endings: _Endings) -> None:
     for slot, agent, observation in _by_slot(entry, "observations", slots):
-        if observation is not None and not row.terminated[slot.index]:
-            slot.write(observation, entry.get("infos", {}).get(agent), acting=agent in entry.get("actions", {}))
+        if observation is not None and not endings.terminated[slot.index]:
+            is_acting = agent in entry.get("actions", {}) and not endings.ended[slot.index]
+            slot.write(observation, entry.get("infos", {}).get(agent), acting=is_acting)
             slot.require_finite()
             slot.require_in_range()
             row.alive[slot.index], row.acting[slot.index] = True, "actions" not in entry
 
 
-def _write_actions(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, discrete: Any, vectors: Any) -> None:
+def _write_actions(
+    entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, endings: _Endings, discrete: Any, vectors: Any
+) -> None:
     if "actions" not in entry:
         raise InputError("key 'actions': only an episode's last step may have none")
     for slot, agent, action in _by_slot(entry, "actions", slots):
+        if endings.ended[slot.index] and action is None:  # as an AEC loop gives for a finished player
+            continue
+        if endings.ended[slot.index]:
+            raise InputError(
+                f"agent {agent!r}, key 'actions': the agent acts, but an earlier step ended it. Leave out the actions "
+                "of agents that have ended, and give each episode a list of its own"
+            )
         if entry["observations"].get(agent) is None:
             raise mismatch(f"agent {agent!r}, observation", (), "one for every agent that acts", "none")
         try:

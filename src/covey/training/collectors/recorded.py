@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from covey.core.arrays import index
 from covey.core.env import blank_step
+from covey.core.errors import InputError, first_few
 from covey.core.steps import Action, Rollout
 from covey.envs.spaces.rows import Rows, blank_actions
 from covey.training.collectors.base import RunCollector
@@ -32,12 +33,15 @@ class RecordedCollector(RunCollector):
         self._spec, self._shape = iteration.assignment.env, iteration.assignment.shape
         self._read, room = read, free_memory() // 4
         self._kept: dict[int, tuple[Rows, Action]] = {}
+        has_acted = np.zeros((count, self._spec.size), bool)
         for number in range(count):
             episode = read(number)
+            has_acted[number] = episode[0].step.acting[:-1].any(0)
             if (room := room - episode[0].bytes.nbytes) > 0:
                 self._kept[number] = episode
         is_split = count > 1 and self._shape.envs > 1
         self._episodes_by_use = [np.flatnonzero((_held_out(count) & is_split) == flag) for flag in (False, True)]
+        self._require_actions(np.asarray(has_acted[self._episodes_by_use[0]].any(0)))
         self._is_held_out = _held_out(self._shape.envs) & is_split
         self._episodes, self._times = np.zeros((2, self._shape.envs), np.int64)  # where each column stands
         step = jax.eval_shape(lambda: blank_step(self._spec, (self._shape.envs,)))
@@ -70,6 +74,19 @@ class RecordedCollector(RunCollector):
 
     def restore(self, state: RunState, snapshot: Mapping[str, NDArray[Any]]) -> None:
         self._episodes, self._times = snapshot["episodes"], snapshot["times"]
+
+    def _require_actions(self, has_acted: NDArray[np.bool_]) -> None:
+        """A network with no action to learn from would stay as it began, and its loss would read as 0."""
+        spec, algorithm = self._spec, self._iteration.assignment.learners[0].algorithm
+        is_shared = getattr(algorithm, "share_weights", True)
+        groups = [role.agents for role in spec.roles] if is_shared else [(agent,) for agent in spec.agents]
+        idle = [repr(agent) for group in groups if not any(has_acted[spec.places[a]] for a in group) for agent in group]
+        if idle:
+            whose = f" of {first_few(idle)}" if has_acted.any() else ""
+            raise InputError(
+                f"The episodes that --data gives for training have no actions{whose}, so there is nothing to clone. "
+                "Give each step the 'actions' that were taken, or record more episodes."
+            )
 
     def _learn_from(self, state: RunState, rollout: Rollout, total: Array) -> tuple[RunState, tuple[Stats]]:
         state, stats = self._iteration.learn(state, rollout, total)

@@ -1,0 +1,99 @@
+"""The environment that a recording came from, and whether a run is about to learn from it in another."""
+
+import ast
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from covey.config.environment_names import EnvLike, as_source, suite_of
+from covey.config.environments import EnvSource, with_later_options
+from covey.core.env import Env
+from covey.core.errors import InputError, first_few
+from covey.core.redaction import for_sharing
+from covey.data.folder import read_about
+from covey.envs.factories import Factory, is_registry_id
+from covey.registry import TASKS
+
+_NOT_GIVEN = "left out"
+_ADVICE = "or add --allow-other-env to learn from them all the same."
+
+
+def describe_environment(source: EnvSource) -> dict[str, Any]:
+    """For a recording's about.json, which is made for sharing."""
+    adapter = source.adapter
+    spaces = zip(adapter.spec.roles, adapter.observation_spaces, adapter.action_spaces, strict=True)
+    return {
+        "environment": for_sharing(source.label),
+        "options": {name: repr(value) for name, value in for_sharing(dict(source.options)).items()},
+        "roles": [{"agents": role.agents, "observation": seen, "action": done} for role, seen, done in spaces],
+    }
+
+
+def require_same_environment(data: Path, env: EnvLike, source: EnvSource) -> None:
+    """Episodes can fit an environment's spaces, and yet show the play of another task."""
+    about = read_about(data)
+    if "environment" not in about:
+        return
+    if _are_unrelated(name := about["environment"], for_sharing(source.label)):
+        raise InputError(
+            f"The episodes in {data} come from {name}, and this run is on {source.label}. Train on {name}, {_ADVICE}"
+        )
+    recorded = {key: _literal(text) for key, text in about.get("options", {}).items()}
+    defaults = _defaults(env, source)
+    before, now = (
+        for_sharing(defaults | dict(options)) for options in (with_later_options(name, recorded), source.options)
+    )
+    differences = [
+        f"{key} was {before.get(key, _NOT_GIVEN)}, and here it is {now.get(key, _NOT_GIVEN)}"
+        for key in sorted((before.keys() | now.keys()) - {"render_mode"})
+        if _as_json(before.get(key, _NOT_GIVEN)) != _as_json(now.get(key, _NOT_GIVEN))
+    ]
+    if differences:
+        raise InputError(
+            f"The episodes in {data} were recorded with other options of the environment: {first_few(differences)}. "
+            f"Give the recording's options with --env.NAME, {_ADVICE}"
+        )
+
+
+def _are_unrelated(first: str, second: str) -> bool:
+    """One environment may be named by its module or its file, with or without its class. A lambda could be any."""
+    names = (first, second)
+    if not all(name in TASKS or re.search("[.:]", name) for name in names):
+        return False  # one came from Python, with no module
+    if any(name in TASKS or is_registry_id(name) for name in names):
+        return first != second
+    modules, _, factories = zip(*(name.partition(":") for name in names), strict=True)
+    if all(factory[:1].isupper() for factory in factories):
+        return len(set(factories)) > 1
+    return len({module.removesuffix(".py").rpartition(".")[2] for module in modules}) > 1
+
+
+def _defaults(env: EnvLike, source: EnvSource) -> dict[str, Any]:
+    """An option that is left out equals one that is given its default. A built-in task's options are all recorded."""
+    if source.name in TASKS or isinstance(factory := as_source(env), Env) or suite_of(env):
+        return {}
+    parameters = Factory(factory).parameters()[0]
+    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+
+
+def _literal(text: str) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return _Shown(text)
+
+
+class _Shown:
+    """A value that is known only by its repr, as is an infinite number or a path."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _as_json(value: Any) -> Any:
+    """So that a list equals a tuple, and any other object is compared by its repr."""
+    return json.loads(json.dumps(_literal(repr(value)), default=repr, skipkeys=True))
