@@ -1,6 +1,8 @@
 """From a JAX function to an ONNX model that onnxruntime can run."""
 
+import contextlib
 import logging
+import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
@@ -14,10 +16,22 @@ from covey.exporting.signature import ExportSignature
 _OPSET = 21
 
 
+@contextlib.contextmanager
+def _quiet_converter() -> Iterator[None]:
+    """Silence the converter, and leave the process's logging and its filters of warnings as they were."""
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        for logger in map(logging.getLogger, ("jax2onnx", "onnx_ir")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if not logging.root.handlers:  # the converter calls logging.info, which would then add one for good
+            logging.root.addHandler(handler := logging.StreamHandler())
+            stack.callback(logging.root.removeHandler, handler)
+        yield
+
+
+@_quiet_converter()
 def to_onnx(signature: ExportSignature) -> Any:
     converter = import_extra("jax2onnx", "onnx")
-    for name in ("jax2onnx", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     _do_without_broken_flax()
     names, outputs = [tensor.name for tensor in signature.inputs], [tensor.name for tensor in signature.outputs()]
     shapes = [jax.ShapeDtypeStruct(tensor.shape, tensor.dtype) for tensor in signature.inputs]

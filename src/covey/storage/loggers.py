@@ -2,18 +2,20 @@
 
 import json
 import math
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 from covey.core.errors import InputError, import_extra
+from covey.core.redaction import for_sharing
 from covey.storage.files import cannot_write, write_file
 from covey.storage.folder import RunFolder
 
 
 class Logger(Protocol):
     def write(self, metrics: Mapping[str, float]) -> None: ...
-    def close(self) -> None: ...
 
 
 class JsonLines:
@@ -29,9 +31,6 @@ class JsonLines:
                 file.write(_line(metrics))
         except OSError as error:
             raise cannot_write(self._path, error) from error
-
-    def close(self) -> None:
-        pass
 
 
 def _line(metrics: Mapping[str, float]) -> str:
@@ -57,9 +56,18 @@ class WeightsAndBiases:
         earlier = marker.read_text() if marker.exists() else None
         # Beside a run that the user has open, `init` would by default return that one, or finish it.
         beside = {"reinit": "create_new"} if wandb.run is not None else {}
+        name, group = _name_and_group(folder.absolute())
         try:
             self._run = wandb.init(
-                project=project, name=folder.name, dir=folder, config=config, id=earlier, resume="allow", **beside
+                project=project,
+                name=name,
+                group=os.environ.get("WANDB_RUN_GROUP", group),
+                dir=folder,
+                config=for_sharing(config),
+                id=earlier,
+                resume="allow",
+                settings={"x_disable_meta": True},  # it would send the command line, with any secret, and local paths
+                **beside,
             )
         except wandb.Error as error:
             raise InputError(
@@ -70,5 +78,22 @@ class WeightsAndBiases:
     def write(self, metrics: Mapping[str, float]) -> None:
         self._run.log(dict(metrics), step=int(metrics["steps"]))
 
-    def close(self) -> None:
-        self._run.finish()
+    def finish(self, error: BaseException | None, is_interrupted: bool) -> None:
+        """W&B shows a run as finished only if its exit code is 0. The others are those that it gives a whole script."""
+        if isinstance(error, Exception):
+            outcome, exit_code = "failed", 1
+        else:
+            outcome, exit_code = ("interrupted", 255) if error or is_interrupted else ("finished", 0)
+        self._run.summary["outcome"] = outcome
+        self._run.finish(exit_code=exit_code)
+
+
+def _name_and_group(folder: Path) -> tuple[str, str | None]:
+    """A study keeps its runs in STUDY/TASK/METHOD/seed-N, and a search its trials in SEARCH/trials/N."""
+    above = [parent.name for parent in folder.parents[:3]]
+    if re.fullmatch(r"seed-\d+", folder.name) and len(above) == 3:
+        method, task, study = above
+        return f"{method} on {task}, {folder.name.replace('-', ' ')}", f"{study}/{task}/{method}"
+    if folder.name.isdigit() and above[0] == "trials":
+        return f"{above[1]}, trial {int(folder.name)}", above[1]
+    return folder.name, None

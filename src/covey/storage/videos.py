@@ -1,7 +1,10 @@
 """Replays, as GIF or MP4."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,23 @@ def require_video_path(path: Path) -> None:
         import_extra("imageio_ffmpeg", "video")
 
 
+@contextlib.contextmanager
+def _drawing_without_a_display() -> Iterator[None]:
+    """On a server, pygame can draw only with SDL's dummy driver. macOS and Windows always have a display."""
+    has_display = sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if has_display or "SDL_VIDEODRIVER" in os.environ:
+        yield
+        return
+    os.environ["SDL_VIDEODRIVER"] = "dummy"
+    try:
+        yield
+    finally:
+        os.environ.pop("SDL_VIDEODRIVER", None)
+
+
+@_drawing_without_a_display()
 def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10) -> None:
+    """`frames` is usually a generator, so the environment is built and drawn during this call."""
     from PIL import Image
 
     pictures = map(Image.fromarray, itertools.islice(frames, _MOST_FRAMES))

@@ -1,7 +1,6 @@
 """The pictures of a replay: from a hosted environment, and with what agents say."""
 
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -50,8 +49,6 @@ def take_picture(env: Any) -> NDArray[np.uint8]:
 
 
 def build_for_filming(factory: Callable[..., Any]) -> Any:
-    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     try:
         env = build(lambda: factory(render_mode="rgb_array"))
     except USER_CODE_ERRORS:
