@@ -374,7 +374,8 @@ class Session:
         settings, path = self._plan.settings, self._folder.path
         if settings.wandb:
             logger = WeightsAndBiases(path, settings.wandb, self._plan.config())
-            self._loggers.append(stack.enter_context(contextlib.closing(logger)))
+            stack.push(lambda _, error, __: logger.finish(error or self._failure, self._interruptions.is_signalled))
+            self._loggers.append(logger)
         if settings.tensorboard:
             self._loggers.append(stack.enter_context(contextlib.closing(TensorBoard(path, steps))))
 

@@ -21,6 +21,7 @@ from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource, open_source, overridden
 from covey.config.layers import SettingsLayer, show_players
 from covey.config.presets import preset_for
+from covey.config.recordings import require_same_environment
 from covey.config.self_play import (
     against_fixed_opponent,
     default_opponent,
@@ -208,6 +209,8 @@ def _make_plan(
     if presets and RunSettings(**explicit).self_play:
         explicit |= default_opponent(source, explicit)
     asked = RunSettings(**explicit)
+    if presets and asked.data and not asked.allow_other_env:
+        require_same_environment(Path(asked.data), env, source)
     situation = {**source.options, "self_play": asked.self_play, "turn_based": source.spec.turn_based}
     situation |= {"opponent_pool": asked.opponent_pool, "is_built_in": source.name in TASKS}
     situation["has_short_games"] = (

@@ -27,7 +27,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "observe_waiting": True,
         "keep_dead": False,
     },
-    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1, "data": ""},
+    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1, "data": "", "allow_other_env": False},
     "ArchitectureSettings": {
         "network": "mlp",
         "critic_network": "auto",
@@ -59,9 +59,16 @@ class Migration(NamedTuple):
     arrays: Callable[[Arrays, Any, str], Arrays]  # takes the arrays, the tree that they are to fill, and its prefix
 
 
+def _without_data_digest(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 took the digest of a clone's data from the sizes of its files, so it cannot be compared with today's."""
+    if not isinstance(digests := config.get("digests"), dict):
+        return config
+    return config | {"digests": {what: digest for what, digest in digests.items() if what != "data"}}
+
+
 MIGRATIONS = {
     1: Migration(format_1.migrate_config, format_1.migrate_policy, format_1.migrate_arrays),
-    2: Migration(dict, dict, lambda arrays, template, prefix: arrays),  # format 3 only adds records
+    2: Migration(_without_data_digest, dict, lambda arrays, template, prefix: arrays),
 }
 
 

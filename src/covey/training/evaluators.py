@@ -69,10 +69,10 @@ class Evaluator(ABC):
     def frames(self, policies: Policies, stream: str, episode: int) -> Iterator[NDArray[np.uint8]]:
         return self._frames({**policies, **self._fixed}, stream, episode)
 
-    def episodes(self, count: int, stream: str) -> Iterator[tuple[int, Episode]]:
-        """The episodes that `evaluate` would play, each with its number, as soon as it has ended."""
+    def episodes(self, count: int, stream: str, skip: int = 0) -> Iterator[tuple[int, Episode]]:
+        """The episodes that `evaluate` would play, from number `skip` on, each with its number as soon as it ends."""
         unfinished: dict[int, list[tuple[TimeStep, Action]]] = {}
-        for numbers, steps, actions in self._batch_steps(self._fixed, count, stream):
+        for numbers, steps, actions in self._batch_steps(self._fixed, count, stream, skip):
             for i in np.flatnonzero(numbers >= 0):
                 number, row = int(numbers[i]), jax.tree.map(np.array, index((steps, actions), i))
                 unfinished.setdefault(number, []).append(row)
@@ -82,7 +82,9 @@ class Evaluator(ABC):
                     yield number, Episode(own_steps, index(own_actions, slice(-1)))
 
     @abstractmethod
-    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
+    def _batch_steps(
+        self, policies: Policies, episodes: int, stream: str, skip: int = 0
+    ) -> Iterator[tuple[Any, TimeStep, Action]]:
         """For each step of a batch: which episode each environment is in, or −1, what it shows, and what is done."""
 
     def _key(self, stream: str, episode: int) -> NDArray[np.uint32]:
@@ -137,11 +139,13 @@ class CompiledEvaluator(Evaluator):
             _require_end(running.length, ended, longest)
             yield running, metrics
 
-    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
+    def _batch_steps(
+        self, policies: Policies, episodes: int, stream: str, skip: int = 0
+    ) -> Iterator[tuple[Any, TimeStep, Action]]:
         size = min(episodes, _RECORDED_BATCH, max(_RECORDED_BYTES // row_size(self._env.spec), 1))
         start, turn = jit(jax.vmap(self._start, (None, 0))), jit(jax.vmap(self._acted_turn, (None, 0, 0, 0, 0)))
         sizes = jit(self._magnitudes)
-        for first in range(0, episodes, size):
+        for first in range(skip, episodes, size):
             numbers = first + np.arange(size)
             keys, is_going = np.stack([self._key(stream, int(number)) for number in numbers]), numbers < episodes
             carry = start(policies, keys)
@@ -265,7 +269,9 @@ class HostedEvaluator(Evaluator):
                 finished[numbers[i]] = index((running, step.metrics), [i])
         return (finished[number] for number in range(episodes))
 
-    def _batch_steps(self, policies: Policies, episodes: int, stream: str) -> Iterator[tuple[Any, TimeStep, Action]]:
+    def _batch_steps(
+        self, policies: Policies, episodes: int, stream: str, skip: int = 0
+    ) -> Iterator[tuple[Any, TimeStep, Action]]:
         self.open(episodes)
         spec, pool = self._env.spec, self._pool
         assert pool is not None
@@ -274,7 +280,7 @@ class HostedEvaluator(Evaluator):
         keys, free = np.zeros((size, 2), np.uint32), np.ones(size, bool)
         actions = blank_actions(spec, (size,))
         memories, times = self._memories(policies, (size,)), np.zeros(size, np.int32)
-        waiting, ended = iter(range(episodes)), 0
+        waiting, ended = iter(range(skip, episodes)), skip
         while ended < episodes:
             commands[:] = np.where(free, REST, STEP)
             for i, number in zip(np.flatnonzero(free), waiting, strict=False):

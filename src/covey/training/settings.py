@@ -46,6 +46,7 @@ class RunSettings(EnvSettings):
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
     data: str = setting("", "A folder of recorded episodes, for bc to learn from.")
+    allow_other_env: bool = setting(False, "Learn from --data that another environment, or other options, gave.")
     init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     devices: int = setting(

@@ -36,9 +36,10 @@ class FolderChanges(NamedTuple):
 class RayActor:
     """Runs one job's process on a node, and reports what changes in its run folder."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: str) -> None:
+        """`place` is the end of the run folder's path, from which Weights & Biases takes the run's name."""
         self._scratch = tempfile.TemporaryDirectory(prefix="covey-")
-        self._folder, self._stamps = Path(self._scratch.name, "run"), dict[str, Any]()
+        self._folder, self._stamps = Path(self._scratch.name, "run", place), dict[str, Any]()
         self._process: JobProcess | None = None
 
     def start(
@@ -116,7 +117,8 @@ class _Remote:
             {n: (job.folder / n).read_bytes() for n in _stamps(job.folder)},
         )
         self._on_node = set(run)
-        self._actor = ray.remote(RayActor).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote()
+        place = "/".join(job.folder.resolve().parts[1:][-4:])
+        self._actor = ray.remote(RayActor).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote(place)
         version = importlib.metadata.version("covey")
         self._answer = self._actor.start.remote(portable(job).packed(), bundle, run, threads, settings.gpus, version)
 
