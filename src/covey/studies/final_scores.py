@@ -22,7 +22,6 @@ from covey.core.team import Team
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
-from covey.studies.sides import has_opponents
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation
 from covey.training.side_swap import are_alike
@@ -30,7 +29,6 @@ from covey.training.side_swap import are_alike
 FINAL = "final.json"
 
 
-@covey_jax_settings()
 def final_score(
     folder: RunFolder,
     episodes: int,
@@ -45,10 +43,10 @@ def final_score(
     """
     config, policy = folder.read_config(), load_with_imports(folder.path, encoder)
     file, common = policy._file, fixed_opponent(config["environment"])
-    spec, sides = file.adapter.spec, [side.name for side in file.adapter.spec.sides]
+    spec, is_opposed = sides_played(policy, env, env_options or {})
+    sides = [side.name for side in spec.sides]
     learning = learning_sides(spec, [team for team, _ in file.members if team.name in file.learners])
     play = functools.partial(evaluate, env=env, episodes=episodes, seed=config["seed"], env_options=env_options)
-    is_opposed = len(spec.sides) > 1 and has_opponents(open_for(policy, env, env_options or {}, {}))
     if config.get("self_play") or (is_opposed and plays_both_sides(spec, learning)):
         found = play(policy, against=common, episodes=_played(episodes, common))
         return _record(policy, found, "policy", against=common, opponents={})
@@ -60,6 +58,17 @@ def final_score(
     returns = {side: games.get(side, first).teams[side] for side in first.teams}
     found = dataclasses.replace(first, teams=returns)
     return _record(policy, found, learning[0], against=None, opponents=opponents)
+
+
+@covey_jax_settings()
+def sides_played(policy: TrainedPolicy, env: EnvLike | None, options: Mapping[str, Any]) -> tuple[EnvSpec, bool]:
+    """The spec with the sides on which the policy is scored, and whether they are opponents and not partners."""
+    if profile := policy._file.environment.get("profile"):
+        spec, has_opponents = policy._file.adapter.spec, profile["has_opponents"]
+    else:  # a run of format 1 or 2 did not record this, and may have taken opponents for one side
+        source = open_for(policy, env, options, {})
+        spec, has_opponents = source.spec, source.probed().profile.has_opponents
+    return spec, has_opponents and len(spec.sides) > 1
 
 
 def learning_sides(spec: EnvSpec, learners: Iterable[Team]) -> list[str]:
@@ -93,7 +102,12 @@ def is_scored(run: Path, episodes: int) -> bool:
 
 def is_comparable(score: Mapping[str, Any]) -> bool:
     """False if it may be against an opponent that trained alongside, as in training and in formats 1 and 2."""
-    return "opponents" in score or bool(score.get("against")) or len(score["teams"]) == 1
+    return names_opponents(score) or len(score["teams"]) == 1
+
+
+def names_opponents(score: Mapping[str, Any]) -> bool:
+    """Whether it says who the opponents were, if any. One that does not may even be an average over opposed sides."""
+    return "opponents" in score or bool(score.get("against"))
 
 
 def contest_of(score: Mapping[str, Any]) -> str:

@@ -27,7 +27,6 @@ from covey.studies.arena.ratings import fit_ratings
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
 from covey.studies.replays import replay_of
-from covey.studies.sides import has_opponents
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation, contest_outcomes, is_compared_by_side
 
@@ -165,7 +164,7 @@ def arena(
     matches = contest.round_robin(entrants)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
     games = dict(result.games)
-    if cross_play or (cross_play is None and not has_opponents(source)):
+    if cross_play or (cross_play is None and not source.probed().profile.has_opponents):
         # A player with itself is one policy, within which messages and mean actions still pass.
         for name, player in entrants.items():
             games[name, name] = dataclasses.replace(contest, players=player).score(episodes, seed)

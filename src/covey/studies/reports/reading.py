@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,19 @@ from covey.core.errors import InputError, RunError, first_few
 from covey.core.redaction import without_secrets
 from covey.envs.spaces.mapping import Adapter
 from covey.policies.trained import load_with_imports
+from covey.registry import TASKS
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
 from covey.storage.migrations import migrate_policy
-from covey.studies.final_scores import contest_of, final_score, is_comparable, read_final_score, write_final_score
+from covey.studies.final_scores import (
+    contest_of,
+    final_score,
+    is_comparable,
+    names_opponents,
+    read_final_score,
+    sides_played,
+    write_final_score,
+)
 from covey.studies.labels import assign_labels
 from covey.studies.manifest import JOURNAL, read_manifest
 from covey.studies.reports.results import Curves, Result, Results, curve_key
@@ -35,7 +45,8 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
         if not (found := dict(_find_runs(path))):
             raise InputError(f"There is no run in {path}. Give the folders that `covey train` or `covey study` wrote.")
         folders |= found
-    runs, unfinished, notes = [], [], list[str]()
+    runs, unfinished, scorer = [], [], _Scorer(episodes)
+    notes = scorer.notes
     for path, record in folders.items():
         folder = RunFolder(path)
         name = "/".join(path.parts[-3 if record else -1 :])
@@ -45,7 +56,7 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
         policy = load_arrays(folder.policy_path())[1] if config and folder.policy_path().exists() else {"steps": 0}
         if not policy["steps"] or policy["steps"] < as_count("steps", config.get("steps")):
             unfinished.append(name)
-        elif final := _final(folder, name, config, rows, policy, episodes, notes):
+        elif final := scorer.final(folder, name, config, rows, policy):
             labels = (record["task"], record["method"], path.parents[2]) if record else ()
             seconds = next((row["seconds"] for row in reversed(rows) if "seconds" in row), math.nan)
             curves = _curves(rows, choice.name, final["side"])
@@ -103,40 +114,50 @@ def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
                 yield from _find_runs(child)
 
 
-def _final(
-    folder: RunFolder,
-    name: str,
-    config: Mapping[str, Any],
-    rows: _Rows,
-    policy: Mapping[str, Any],
-    episodes: int,
-    notes: list[str],
-) -> dict[str, Any] | None:
-    """The run's final score, or a stand-in for it, which is then explained in `notes`."""
-    stored, steps = read_final_score(folder.path), policy["steps"]
-    stored = stored if stored and stored["steps"] == steps else None
-    if stored and episodes <= max(stored["episodes"], DEFAULT_EPISODES):
-        if is_comparable(stored):
-            return stored
-        episodes = stored["episodes"]
-    try:
-        score = final_score(folder, episodes)
-    except (InputError, RunError) as error:
-        if _lacks_code(folder):
-            subject = f"The policy of {name} cannot be loaded here, so its score is"
-        else:
-            subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
-        if stored:
-            notes.append(f"{subject} still from {stored['episodes']:,} episodes. {error}")
-            return stored
-        if rows and rows[-1]["steps"] == steps and "eval/return" in rows[-1]:
-            notes.append(f"{subject} from the last evaluation in training. {error}")
-            return _from_last_row(config, policy, rows[-1])
-        notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {error}")
-        return None
-    with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
-        write_final_score(folder.path, score)
-    return score
+@dataclass
+class _Scorer:
+    episodes: int
+    notes: list[str] = field(default_factory=list)
+    _has_opponents: dict[str, bool] = field(default_factory=dict)  # by the environment and its options
+
+    def final(
+        self, folder: RunFolder, name: str, config: Mapping[str, Any], rows: _Rows, policy: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """The run's final score, or a stand-in for it, which is then explained in `notes`."""
+        stored, steps, episodes = read_final_score(folder.path), policy["steps"], self.episodes
+        stored = stored if stored and stored["steps"] == steps else None
+        if stored and episodes <= max(stored["episodes"], DEFAULT_EPISODES):
+            if is_comparable(stored) and (names_opponents(stored) or not self._averages_opponents(folder, config)):
+                return stored
+            episodes = stored["episodes"]
+        try:
+            score = final_score(folder, episodes)
+        except (InputError, RunError) as error:
+            if _lacks_code(folder):
+                subject = f"The policy of {name} cannot be loaded here, so its score is"
+            else:
+                subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
+            if stored:
+                self.notes.append(f"{subject} still from {stored['episodes']:,} episodes. {error}")
+                return stored
+            if rows and rows[-1]["steps"] == steps and "eval/return" in rows[-1]:
+                self.notes.append(f"{subject} from the last evaluation in training. {error}")
+                return _from_last_row(config, policy, rows[-1])
+            self.notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {error}")
+            return None
+        with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
+            write_final_score(folder.path, score)
+        return score
+
+    def _averages_opponents(self, folder: RunFolder, config: Mapping[str, Any]) -> bool:
+        """Whether a run of format 1 or 2, which has one return for all agents, is on a task with opponents."""
+        if "profile" in config or config["environment"] in TASKS:
+            return False
+        if (task := repr((config["environment"], config["env"]))) not in self._has_opponents:
+            self._has_opponents[task] = False
+            with contextlib.suppress(InputError, RunError):
+                self._has_opponents[task] = sides_played(load_with_imports(folder.path), None, {})[1]
+        return self._has_opponents[task]
 
 
 def _lacks_code(folder: RunFolder) -> bool:

@@ -9,7 +9,6 @@ from covey.core.errors import InputError
 from covey.storage.folder import RunFolder
 from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
 from covey.studies.reports.results import curve_key
-from covey.studies.sides import has_opponents
 from covey.training.metric_choice import MetricChoice
 
 
@@ -19,13 +18,15 @@ class Objective:
 
     metric: MetricChoice
     side: str
-    shows_in_training: bool  # false if the evaluations in training are against an opponent that trains alongside
+    has_opponents: bool
+    is_co_trained: bool  # then the evaluations in training, against its own opponents, say nothing of the score
 
     @classmethod
     def of(cls, plan: Plan, metric: str) -> Self:
         choice, spec = MetricChoice.parse(metric), plan.source.spec
         learning = learning_sides(spec, [team for team, _ in plan.assignment.learners])
-        is_co_trained = len(learning) > 1 and has_opponents(plan.source)
+        has_opponents = plan.source.profile.has_opponents
+        is_co_trained = has_opponents and len(learning) > 1
         known = ["return", *spec.metrics]
         if plan.settings.self_play or (is_co_trained and plays_both_sides(spec, learning)):
             first, second = (f"/{side.name}" for side in spec.sides)
@@ -37,7 +38,7 @@ class Objective:
             raise InputError(f"This task reports no {choice.name!r}. Choose --metric from: {', '.join(known)}.")
         if not choice.sign:
             raise InputError(f"A search must know the direction of {choice.name}. {choice.advice}")
-        return cls(choice, plan.assignment.scored_side, not is_co_trained)
+        return cls(choice, plan.assignment.scored_side, has_opponents, is_co_trained)
 
     @property
     def label(self) -> str:

@@ -31,7 +31,7 @@ from covey.studies.earlier_defaults import find_earlier_config, with_earlier_def
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.opening import working_in
-from covey.studies.final_scores import is_comparable, read_final_score
+from covey.studies.final_scores import names_opponents, read_final_score
 from covey.studies.manifest import JOURNAL
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
 from covey.studies.reports.statistics import FEWEST_SEEDS
@@ -142,7 +142,7 @@ def tune(
         require_same_dependencies(path, {"trials": environment_of(base) | method_of(base, encoder)})
         found = _Search(optuna, path, base, earlier, space, objective, executor, encoder, quiet)
         try:
-            winner = found.run(trials, prune and objective.shows_in_training)
+            winner = found.run(trials, prune and not objective.is_co_trained)
         except OSError as error:  # Optuna could not add to its journal
             raise cannot_write(path / JOURNAL, error) from error
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
@@ -219,7 +219,7 @@ class _Search:
             for trial in self._study.get_trials(states=[self.optuna.trial.TrialState.COMPLETE])
         }
         for folder in finished:
-            if (score := read_final_score(folder)) and not is_comparable(score):
+            if (score := read_final_score(folder)) and self.objective.has_opponents and not names_opponents(score):
                 self.executor.submit(self._job(folder, self.base.config))
         while len(self.executor):
             for job, outcome in self.executor.outcomes():
