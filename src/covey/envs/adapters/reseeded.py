@@ -30,7 +30,7 @@ class Reseeded(GameWrapper):
     def reset(self, seed: int) -> Outcome:
         if self._searches < _SEARCHES:
             self._generators, self._searches = _find_generators(self.env), self._searches + 1
-        for number, generator in enumerate(self._generators):
+        for number, generator in enumerate(self._generators, 1):  # from 1, or the first would repeat default_rng(seed)
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = type(generator.bit_generator)([seed, number]).state
             else:
