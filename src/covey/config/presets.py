@@ -38,7 +38,8 @@ def preset_for(kind: type[Settings], task: str, chosen: Mapping[str, Any]) -> Pr
     defaults = {name: option.default for name, option in kind.options().items()}
     preset = find_preset(vars(built_in)["name"], task, defaults | dict(chosen))
     declared = {name for base in kind.__mro__ if not is_built_in(base) for name in vars(base)}
-    return Preset(preset.run, {name: value for name, value in preset.algo.items() if name not in declared})
+    offered = defaults.keys() - declared
+    return Preset(preset.run, {name: value for name, value in preset.algo.items() if name in offered})
 
 
 @functools.cache
