@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 from support.algorithms import CASES
 from support.dialects import NAMES, ROUNDS, named
-from support.readings import Counted, Line
+from support.readings import Counted, Line, Team
 from support.rows import episode, rows, source, vectors
 
 import covey
@@ -45,10 +45,10 @@ def test_each_entry_of_a_joint_action_is_an_agents(env, action):
 
 
 def test_a_team_reward_goes_to_each_counted_agent():
-    env = line(pay=lambda self, actions: float(sum(actions)))
-    _, actions, played = episode(env)
+    _, actions, played = episode(Team)
     assert played[1].reward.tolist() == [sum(actions[0].values())] * 3
-    assert source(type("Uncounted", (env,), {"num_agents": None})).spec.agents == ("agent_0",)
+    assert source(type("Uncounted", (Team,), {"num_agents": None})).spec.agents == ("agent_0",)
+    assert source(Team, split_agents=False).spec.agents == ("agent_0",)
 
 
 def test_an_observation_without_rows_is_seen_by_all():

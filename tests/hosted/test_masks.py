@@ -182,7 +182,7 @@ def test_a_trained_policy_refuses_a_call_without_its_masks(policy, infos):
 @pytest.mark.ci
 def test_masks_that_first_appear_in_training_are_required_too():
     assert not source(RareGates).adapter.masks.restricts
-    run = covey.train("ippo", RareGates, steps=1500, **QUICK)
+    run = covey.train("ippo", RareGates, steps=100, **QUICK)
     with pytest.raises(covey.InputError, match="trained with action masks"):
         covey.load(run).act(Gates().reset(0)[0])
     assert list(covey.load(run).act(*Parallel().reset(0))) == NAMES

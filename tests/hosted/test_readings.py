@@ -1,19 +1,25 @@
 """Rewards, states and values are read without loss, and what the probe concluded is checked on later steps."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 from support import dialects
+from support.algorithms import CASES
 from support.dialects import NAMES, ROUNDS, Parallel, Turns, named
 from support.hosted import Scripted, Spaced
-from support.readings import Coin, Squad
-from support.rows import late_rows, rows, source
+from support.readings import Coin, Scouts, Squad
+from support.rows import late_rows, rows, rows_of, source
 
 import covey
+from covey.algorithms.commnet import CommNet
+from covey.algorithms.ppo import MAPPO
 from covey.api.checking import check
 from covey.training.settings import EnvSettings
 
 TURNS = 2 * ROUNDS
+QUICK = {"algo_options": CASES[0].small, "eval_episodes": 2, "quiet": True}
 
 
 class Prize(Turns):
@@ -103,11 +109,14 @@ def test_the_state_in_an_observation_goes_to_the_critic_alone(view, entry):
 def test_an_entry_that_may_be_the_agents_own_state_stays_in_its_view():
     spec = source(lambda: Coin("image", "state")).spec
     assert (spec.roles[0].observation.size, spec.state) == (3, None)
+    assert source(lambda: Coin("image", "state"), state_entry="state").spec.roles[0].observation.size == 2
+    with pytest.raises(covey.InputError, match="Did you mean 'state'"):
+        source(Coin, state_entry="stat")
 
 
 def test_mappos_state_outlives_the_first_agent():
     assert rows(Squad, 3).state.vector.tolist() == [[1, 1], [2, 1], [3, 1]]
-    assert rows(lambda: Squad(own_states=True), 2).state.vector.tolist() == [[1, 1, 1, 2, 1, 3], [0, 0, 2, 2, 2, 3]]
+    assert rows(Scouts, 2).state.vector.tolist() == [[1, 1, 1, 2, 1, 3], [0, 0, 2, 2, 2, 3]]
 
 
 def test_pymarl_under_a_time_limit_shows_the_true_last_observation():
@@ -220,6 +229,38 @@ class SomeLinks(Parallel):
 
 def test_check_refuses_links_that_only_some_infos_give():
     assert "Only some infos have 'can_send'" in check(SomeLinks, {}, EnvSettings(), 2).violations[0]
+
+
+def test_links_that_only_some_infos_give_are_refused_to_a_method_that_reads_them():
+    with pytest.raises(covey.InputError, match="Only some infos have 'can_send'"):
+        covey.train("commnet", SomeLinks, steps=100, quiet=True)
+    assert not source(SomeLinks).read_by([MAPPO()]).spec.links
+
+
+def test_links_that_first_appear_in_training_are_refused_to_a_method_that_reads_them():
+    class Env(SomeLinks):
+        is_late = False
+
+        def step(self, actions):
+            return super().step(actions) if self.is_late else Parallel.step(self, actions)
+
+    with pytest.raises(covey.RunError, match="agent 'ann_0', Only some infos have 'can_send'"):
+        rows_of(source(Env).read_by([CommNet()]).env, 2, is_late=True)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(
+    ("env", "setting"),
+    [("Coin", {"state_entry": "none"}), ("Scouts", {"join_states": False}), ("Team", {"split_agents": False})],
+)
+def test_a_run_whose_config_lacks_a_setting_of_these_resumes_as_it_was_trained(env, setting):
+    """The three settings then have the values that leave the spaces as they are declared."""
+    run = covey.train("mappo", f"support.readings:{env}", steps=100, out="run", **QUICK, **setting)
+    assert covey.load(run)._file.adapter.spec != source(f"support.readings:{env}").spec
+    config, names = Path("run/config.toml"), ("state_entry", "join_states", "split_agents")
+    config.write_text("".join(line for line in config.read_text().splitlines(True) if not line.startswith(names)))
+    assert covey.evaluate("run", episodes=2).episodes == 2
+    assert covey.load(covey.resume("run", steps=1000, quiet=True)).steps >= 1000
 
 
 class Shapeless(spaces.Space):

@@ -3,13 +3,12 @@
 import numpy as np
 from gymnasium import spaces
 
+from covey.envs.hosted import instance_index
 from support.dialects import NAMES, ROUNDS, Parallel, named
 
 
 class Gates(Parallel):
-    """Naming with masks. It raises on an illegal action, and `give` says how the masks are handed over."""
-
-    is_late = False
+    """Naming with masks. It raises on an illegal action."""
 
     def __init__(self, key="action_mask", where="info", form="flags"):
         self.key, self.where, self.form = key, where, form
@@ -37,17 +36,13 @@ class Gates(Parallel):
 
 
 class RareGates(Gates):
-    """Its masks appear only after an instance has played many episodes."""
+    """The instance that is probed gives no masks."""
 
-    episodes = 0
+    def __init__(self):
+        super().__init__(where="info" if instance_index().worker_index else "nowhere")
 
     def masks(self):
-        return super().masks() if self.episodes > 20 else [np.ones(3, bool)] * 2
-
-    def reset(self, seed=None, options=None):
-        self.episodes += 1
-        self.where = "info" if self.episodes > 20 else "nowhere"
-        return super().reset(seed)
+        return super().masks() if self.where == "info" else [np.ones(3, bool)] * 2
 
 
 class Alternating(Parallel):
@@ -96,9 +91,7 @@ class Squad:
 
     observation_space = share_observation_space = [spaces.Box(0, 99, (2,))] * 3
     action_space = [spaces.Discrete(4)] * 3
-
-    def __init__(self, own_states=False):
-        self.own_states = own_states
+    own_states = False
 
     def look(self):
         alive = np.array([self.time < 1, True, True])
@@ -114,6 +107,10 @@ class Squad:
         self.time += 1
         views, states, masks = self.look()
         return views, states, [[1.0]] * 3, [True, *[self.time == ROUNDS] * 2], [{}] * 3, masks
+
+
+class Scouts(Squad):
+    own_states = True
 
 
 class Line:
@@ -136,6 +133,11 @@ class Line:
         assert self.action_space.contains(actions)
         self.time += 1
         return self.look(), self.pay(actions), False, self.time == ROUNDS, {}
+
+
+class Team(Line):
+    def pay(self, actions):
+        return float(sum(actions))
 
 
 class Counted:

@@ -11,6 +11,7 @@ from covey.envs.instance import Instance
 from covey.envs.spaces.descriptions import leaves
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import VAGUE_NAMES, mask_candidates, mask_form
+from covey.envs.spaces.rows import rules_out_actions
 from covey.envs.trial import TraitsFound
 
 
@@ -28,6 +29,7 @@ class MaskDetector:
         if row.last:
             return
         outcome = instance.outcome
+        self._restricts = self._restricts or rules_out_actions(self._adapter.spec, row)
         self._most_acting = max(self._most_acting, int(row.acting.sum()))
         for agent, slot in instance.moving_slots().items():
             observation = outcome.observations.get(agent)
@@ -36,8 +38,6 @@ class MaskDetector:
             self._has_idled |= not row.acting[slot.index]
             if found and slot.action.spec.choices:
                 self._note(*found, slot, observation, bool(row.first))
-                is_free = row.mask[slot.index] == self._adapter.spec.real_choices[slot.index]
-                self._restricts |= not (is_free.all() or self._adapter.spec.has_entity_actions)
 
     def result(self, adapter: Adapter) -> Adapter:
         """`adapter` with what was found. If the masks let one agent act at a time, the agents take turns."""
@@ -45,7 +45,7 @@ class MaskDetector:
             adapter.masks,
             keys=tuple(self._keys),
             are_lists="flags" not in self._forms if self._forms else None,
-            restricts=self._restricts,
+            restricts=self._restricts or (self._has_idled and bool(self._keys)),
             always=tuple(sorted(self._masked - self._unmasked)),
             in_infos=self._in_infos or not self._keys,
             at_reset=self._at_reset or not self._keys,

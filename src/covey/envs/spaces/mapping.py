@@ -75,6 +75,10 @@ class Adapter:
         roles = tuple(role.name for role in self.spec.roles if role.action.choices)
         return dataclasses.replace(self, masks=MaskUse(restricts=self.spec.masked, always=roles))
 
+    def with_masks_seen(self) -> Self:
+        """For a run in which masks have ruled out actions, whether or not they did in the probe."""
+        return dataclasses.replace(self, masks=dataclasses.replace(self.masks, restricts=True))
+
     def reading_links(self, names: Collection[str]) -> Self:
         """With only these of the links."""
         for name in self.partial_links:

@@ -1,6 +1,5 @@
 """Action masks: the names under which environments give them, and their two forms, flags and lists of legal actions."""
 
-import dataclasses
 import itertools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -51,9 +50,6 @@ class MaskUse:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         values: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in data.items()}
         return cls(**values)
-
-    def restricting(self) -> Self:
-        return dataclasses.replace(self, restricts=True)
 
 
 class JointAction(dict[Any, Any]):

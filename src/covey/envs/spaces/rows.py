@@ -74,6 +74,13 @@ def _fields(spec: EnvSpec) -> list[tuple[str, Any, tuple[int, ...]]]:
     return fields + [(name, bool, ()) for name in ("first", "last", "terminal")]
 
 
+def rules_out_actions(spec: EnvSpec, steps: Any) -> bool:
+    """Whether the environment's masks rule out a choice of an agent that acts. Absent entities may do so too."""
+    if steps.mask is None or spec.has_entity_actions:
+        return False
+    return bool(((steps.mask != spec.real_choices) & steps.acting[..., None, None]).any())
+
+
 def float_arrays(step: Any) -> list[NDArray[Any]]:
     """The arrays of a step that could hold a NaN."""
     observations = [*step.observations, *([] if step.state is None else [step.state])]
