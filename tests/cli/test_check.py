@@ -40,7 +40,7 @@ def check(capfd, *words):
         ("habits:Reborn", ["plays on after its termination flag"]),
         ("habits:Departing", ["No breach"]),
         ("habits:Bequest", ["paid to 'ann_0' after leaving"]),
-        ("habits:OtherMask", ["'avail_actions' looks like an action mask"]),
+        ("habits:OtherMask", ["masks yes"]),
         ("habits:OneEpisode", ["seeding has no effect"]),
         ("habits:Duel", ["return of ann_0", "return of ann_1", "The rewards cancel"]),
         ("hosted:Spaced", ["Nobody earned anything"]),

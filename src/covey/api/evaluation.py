@@ -223,7 +223,9 @@ def as_in_training(
     inherited: dict[str, Any] = {"image_size": adapter.image_size}
     inherited |= {name: trained[name] for name in ("entities", "entity_actions")}
     inherited["observe_waiting"] = trained.get("observe_waiting", True)
+    inherited |= {"split_agents": adapter.spec.size > 1, "state_entry": "auto" if adapter.state_entry else "none"}
     if env is None or is_same_environment(env, trained["name"]):
+        inherited["state_entry"] = adapter.state_entry or "none"
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         inherited["keep_dead"] = trained.get("keep_dead", False)
         inherited["assume"] = trained.get("assume", ())

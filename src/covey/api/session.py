@@ -268,7 +268,8 @@ class Session:
         }
         scales = self._collector.read(self._loop.state, self._plan.assignment.value_scales)
         assignment = with_sampling(self._plan.assignment) if self._loop.statistics.samples else self._plan.assignment
-        file = PolicyFile.of(source.adapter, assignment, policies, environment, steps, scales)
+        adapter = source.adapter.with_masks_seen() if self._collector.has_seen_masks else source.adapter
+        file = PolicyFile.of(adapter, assignment, policies, environment, steps, scales)
         file.write(self._folder.policy_path(label))
 
     def film(self, policies: Policies, steps: int) -> None:

@@ -191,6 +191,7 @@ COMMANDS = {
             _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),
             *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size", "entities", "entity_actions"),
             *_among(EnvSettings.options(), "state", "shaping", "observe_waiting", "keep_dead"),
+            *_among(EnvSettings.options(), "state_entry", "join_states", "split_agents"),
         ),
         ("env",),
     ),

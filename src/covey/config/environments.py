@@ -108,10 +108,9 @@ class EnvSource:
         """The source without a state or links that these algorithms ignore. From a compiled one, XLA drops them."""
         if isinstance(self.env, CompiledEnv):
             return self
-        return self._with_spec(
-            state=self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None,
-            links=self.spec.links.only([name for algorithm in algorithms for name in algorithm.reads_links()]),
-        )
+        adapter = self.adapter.reading_links([name for algorithm in algorithms for name in algorithm.reads_links()])
+        state = self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None
+        return dataclasses.replace(self, adapter=adapter)._with_spec(state=state)
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, CompiledEnv):
@@ -206,6 +205,8 @@ def _compiled(
         raise InputError(
             "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
         )
+    if settings.state_entry not in ("auto", "none"):
+        raise InputError("--state-entry is for hosted environments. This one is compiled: leave it out.")
     for entry in read_assumptions(settings.assume).keys() & {"repeatable", "one_per_process"}:
         raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
     longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
@@ -226,6 +227,7 @@ def _compiled(
         warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
+    adapter = adapter.with_declared_masks()
     compiled = CompiledEnv(env, env.spec, settings.time_limit, shaping)
     return EnvSource(name, options, settings, adapter, compiled, declared_profile(env.spec, settings, task), longest)
 
@@ -262,6 +264,9 @@ def _hosted(
             shaping=_named_shaping(settings),
             observe_waiting=settings.observe_waiting,
             keep_dead=settings.keep_dead,
+            state_entry=settings.state_entry,
+            join_states=settings.join_states,
+            split_agents=settings.split_agents,
         )
         found = probe(factory, built, request, watcher or Watcher())
         profile, longest = hosted_profile(found, built, settings), _longest_episode(built, options, settings)

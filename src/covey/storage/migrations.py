@@ -26,6 +26,9 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "shaping": "none",
         "observe_waiting": True,
         "keep_dead": False,
+        "state_entry": "none",
+        "join_states": False,
+        "split_agents": False,
     },
     "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1, "data": "", "allow_other_env": False},
     "ArchitectureSettings": {

@@ -23,6 +23,15 @@ class EnvSettings(Settings):
     )
     entity_actions: str = setting("", "The entities at which the action's last choices are aimed, one at each.")
     state: bool = setting(True, "Use a hosted environment's state() if it works; --no-state joins the observations.")
+    state_entry: str = setting(
+        "auto", "The entry of the observations that only a critic may see; auto finds it by name, none keeps it in."
+    )
+    join_states: bool = setting(
+        True, "Where each agent is given a state of its own, the critic reads all; --no-join-states reads one agent's."
+    )
+    split_agents: bool = setting(
+        True, "Divide one action space for a whole team among its agents; --no-split-agents trains it as one agent."
+    )
     shaping: str = setting(
         "auto",
         "An info entry that is added to training rewards, and fades out by half-time; auto is Overcooked's, or none.",

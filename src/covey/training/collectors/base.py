@@ -15,6 +15,8 @@ from covey.training.sharding import Sharding, own_copy
 class Collector(ABC):
     """The loop only hands a state back to the collector that gave it, since that decides where its arrays are."""
 
+    has_seen_masks = False  # whether a Python environment has ruled out an action in the rollouts so far
+
     @abstractmethod
     def template(self) -> RunState:
         """The shapes of the run's state."""

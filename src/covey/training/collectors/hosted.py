@@ -17,7 +17,7 @@ from covey.core.errors import log
 from covey.core.specs import EnvSpec
 from covey.core.steps import Rollout, TimeStep
 from covey.envs.hosted import HostedEnv
-from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout
+from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
 from covey.envs.workers.base import REST, STEP, Pool
 from covey.envs.workers.pools import open_pool
 from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
@@ -103,6 +103,7 @@ class HostedCollector(RunCollector):
         except EnvironmentAbandoned:
             return state, None
 
+        self.has_seen_masks = self.has_seen_masks or rules_out_actions(self._env.spec, rows.step)
         rollout, shaping = Rollout(rows.step, actions, extras), rows.shaping if self._env.shaping else None
         state, (stats,) = self._learn(state, jax.device_get(memories), rollout, np.float32(total), shaping)
         times = self._action_log.times
@@ -119,6 +120,7 @@ class HostedCollector(RunCollector):
             "times": action_log.times,
             "discrete": action_log.discrete,
             "continuous": action_log.continuous,
+            "has_seen_masks": np.array(self.has_seen_masks),
         }
 
     def restore(self, state: RunState, snapshot: Mapping[str, NDArray[Any]]) -> None:
@@ -128,6 +130,7 @@ class HostedCollector(RunCollector):
             discrete=snapshot["discrete"],
             continuous=snapshot["continuous"],
         )
+        self.has_seen_masks = bool(snapshot.get("has_seen_masks", False))
         saved = jax.device_get(state.step)
         step = self._replay(action_log).rows.step
         diverged = np.zeros(self._shape.envs, bool)
