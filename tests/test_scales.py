@@ -2,7 +2,7 @@
 
 import pytest
 from support.compiled import Bandit
-from support.hosted import Scripted, Toy
+from support.hosted import Toy
 
 import covey
 from covey.config.layers import SettingsLayer
@@ -44,17 +44,6 @@ def test_huge_observations_are_named_as_the_cause():
         covey.RunError, match=r"not finite.*observation for 'agent_0', 'agent_1' has values above 1e\+16"
     ):
         covey.train("ippo", Toy, env_options={"scale": 1e20}, algo_options=SMALL, steps=200, quiet=True)
-
-
-@pytest.mark.parametrize(
-    ("offset", "scale", "warned"), [(1000, 1, True), (-1000, 1, True), (2, 1, False), (1000, 0, False)]
-)
-def test_a_large_offset_in_the_rewards_is_named(caplog, offset, scale, warned):
-    def add_offset(env, outcome):
-        outcome[1].update({agent: scale * reward + offset for agent, reward in outcome[1].items()})
-
-    covey.train("ippo", lambda: Scripted(add_offset), algo_options=SMALL, steps=40, eval_episodes=1, quiet=True)
-    assert ("Subtract that offset" in caplog.text) == warned
 
 
 @pytest.mark.slow

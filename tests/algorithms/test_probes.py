@@ -61,8 +61,8 @@ def plain(case, tmp_path_factory):
 def test_values(plain, kind, expected):
     values = plain.values(kind)
     if len(values) == 1 or plain.shares:
-        # The value is the team's: the dying agent's −1 is averaged with a 0, and the survivor's 1 with nothing.
-        expected = ([GAMMA**3 - GAMMA / 2] if kind == "death" else expected[:1]) * len(values)
+        # The value is the team's: the mean of the agents' values.
+        expected = [sum(expected) / 2] * len(values)
     assert values == pytest.approx(expected, abs=0.06, rel=0.02)
 
 

@@ -50,10 +50,10 @@ def test_returns_stop_at_a_death_and_bootstrap_at_a_time_limit(steps):
     assert returns[:, 1][transitions.valid[:, 1]].tolist() == [1.25, -7, 5]
 
 
-def test_the_team_goes_on_after_a_death_and_its_reward_keeps_its_scale(steps):
+def test_the_team_goes_on_after_a_death_and_its_reward_is_the_mean_over_all_its_agents(steps):
     valid, rewards, continues = team_transitions(steps)
     assert valid.tolist() == [1, 1, 1, 0, 1]
-    assert rewards.tolist() == [1.5, -3, 1, 0, 4]
+    assert rewards.tolist() == [1.5, -3, 50, 0, 4]  # the 99 is paid to an agent that has left
     assert continues.tolist() == [1, 1, 1, 1, 0]
 
 

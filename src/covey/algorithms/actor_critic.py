@@ -13,8 +13,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from covey.algorithms.objectives import Objective
 from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics, Policy
+from covey.core.arrays import select
 from covey.core.settings import Settings, fixed, setting, was_chosen
-from covey.core.steps import Progress, RolloutShape
+from covey.core.steps import Progress, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.rl.actor import Actor, ActorPolicy
 from covey.rl.batch import Batch, Critic
@@ -92,7 +93,9 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     initial_std: float = setting(
         0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", low=0.01, high=5
     )
-    normalise_values: bool = setting(True, "Train the critic on returns standardised by their running moments.")
+    normalise_values: bool = setting(
+        True, "Standardise the critic's returns, and subtract any large constant from rewards."
+    )
     bootstrap_moments: bool = setting(
         True, "Standardise values by the moments of the bootstrapped returns, not by those of the rewards alone."
     )
@@ -147,9 +150,6 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         With `root_values`, both the `values` and the returns are signed square roots.
         """
         transitions = batch.transitions
-        if self.share_rewards:
-            of_team = team_transitions(batch.steps)
-            transitions = jax.tree.map(lambda x: x[..., None].repeat(batch.team.size, -1), of_team)
         if self.clip_final_values:
             values = clip_final_values(values, transitions.valid, batch.steps.last)
         returns = self._returns(batch, transitions, values, self.gae_lambda)
@@ -179,12 +179,29 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def is_cooperative(self) -> bool:
         return self.share_rewards
 
+    def _transitions(self, steps: TimeStep) -> Transitions:
+        if not self.share_rewards:
+            return super()._transitions(steps)
+        return Transitions(*(x[..., None].repeat(steps.reward.shape[-1], -1) for x in team_transitions(steps)))
+
+    def _waits(self, team: Team, steps: TimeStep) -> Array | None:
+        """An absent agent still learns from a shared reward, and without the state its critic has nothing to read."""
+        if not self.share_rewards or self.reads_state():
+            return super()._waits(team, steps)
+        return ~steps.alive if team.env.observes_waiting else ~steps.acting
+
+    def _centres_rewards(self) -> bool:
+        return self.normalise_values
+
+    def _restart_scales(self, state: LearnerState, is_due: Array) -> LearnerState:
+        returns = select(is_due, ValueNormaliser.start(state.team), state.statistics.returns)
+        return state.replace(statistics=state.statistics._replace(returns=returns))
+
     def _returns(
         self, batch: Batch, transitions: Transitions, values: Array, traces: float
     ) -> Float[Array, "time env agent"]:
         values = signed_square(values) if self.root_values else values
-        if not batch.team.env.observes_waiting:
-            values = values.at[1:].set(self._after_waiting(batch, transitions, values[1:]))
+        values = jnp.concatenate([values[:1], self._after_waiting(batch, transitions, values[1:])])
         returns = lambda_returns(transitions, values, self.gamma, traces)
         return signed_root(returns) if self.root_values else returns
 

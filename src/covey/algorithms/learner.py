@@ -4,14 +4,15 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms import architecture
-from covey.algorithms.objectives import Objective, apply_if, as_numbers, part_of, with_part
+from covey.algorithms.objectives import Objective, apply_if, as_numbers, blame_extra_losses, part_of, with_part
+from covey.algorithms.reward_settings import RewardSettings
 from covey.core.algorithm import Algorithm, Metrics
 from covey.core.arrays import concatenate, index, zero_unless
 from covey.core.env import blank_action, blank_step
@@ -28,8 +29,7 @@ from covey.rl.gradient_step import GradientStep, LossMetrics, ValueErrors
 from covey.rl.memory import ActionInputs, Extras
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.rl.optimisers import OptimiserSettings, update_target
-from covey.rl.returns import Transitions, agent_transitions, team_transitions, values_after_waiting
-from covey.rl.rewards import RewardAgreement, RewardScale, share_unequal
+from covey.rl.rewards import RewardAgreement, RewardOffset, RewardScale
 from covey.rl.state import LearnerState
 
 _ALL = "all"  # the name of the optimiser of an objective that trains all the weights
@@ -51,24 +51,14 @@ class Trainable(NamedTuple):
         return state.replace(**self._asdict())
 
 
-class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
+class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     """The base of `OnPolicy` and `OffPolicy`."""
 
     # These are stored names, which `storage/stored_names.toml` gives to the fields of the state.
     learned = ("weights", "target", "reader", "statistics/returns", "scale/moments", "scale/largest")
 
-    gamma: float = setting(0.99, "The discount γ; by default lower if the time limit is short.", low=0, high=1)
-    normalise_rewards: bool = setting(True, "Divide rewards by a running scale, so that values are near 1.")
-    team_reward: Literal["own", "mean", "sum"] = setting(
-        "own", "Learn from each agent's own reward, or from the mean or sum over those who took part in a step."
-    )
     target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
     tau: float = setting(1.0, "The share of the way that the target network moves; 1 is a hard copy.", above=0, high=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.team_reward not in ("own", "mean", "sum"):  # a subclass may have declared it as plain text
-            raise InputError(f"team_reward must be one of own, mean, sum, not {self.team_reward!r}.")
 
     # What a method defines, beside `policy`.
 
@@ -99,8 +89,8 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def training_rewards(self, rollout: Rollout, progress: Progress) -> Float[Array, "time+1 env agent"]:
         """Return the rewards to learn from. By default, they are `rollout.steps.reward`.
 
-        `rollout` is the team's own view. The reward in row t + 1 is for the actions in row t. Reported scores always
-        use the environment's own rewards, whatever this method returns.
+        `rollout` is the team's own view. The reward in row t + 1 is for the actions in row t. A team's reward includes
+        the entries of absent agents. Reported scores always use the environment's own rewards.
         """
         return rollout.steps.reward
 
@@ -123,16 +113,6 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         action_inputs = ActionInputs.of(self)
         return architecture.notes(self, team) + ([action_inputs.describe_mean(team)] if action_inputs.mean else [])
-
-    def is_cooperative(self) -> bool:
-        """Return whether the method trains all its agents toward one reward, or acts for them all with one policy.
-
-        Such a method cannot play opposed sides as one team, so Covey trains a team for each side.
-        """
-        return self.team_reward != "own"
-
-    def _value_scale(self, state: LearnerState) -> Array | float:
-        return 1.0 if state.reward_scale is None else state.reward_scale.value
 
     def _policy_links(self) -> tuple[str, ...]:
         """The links that the policy needs when it acts. A critic may need more."""
@@ -160,6 +140,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         if len({objective.part for objective in objectives}) < len(objectives):
             raise InputError(f"Two of {self.name}'s objectives train the same part. Add their losses into one.")
         critic, is_team = _recurrent_critic(weights), self.team_reward != "own"
+        rewarded = (shape.envs, 1 if is_team else team.size)
         return LearnerState(
             team=team,
             weights=weights,
@@ -170,9 +151,8 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
             ),
             optimisers={each.part or _ALL: self.start_optimiser(part_of(weights, each.part)) for each in objectives},
             updates=jnp.zeros((), jnp.int32) if self.target_every or self._period() > 1 else None,
-            reward_scale=RewardScale.start((shape.envs, 1 if is_team else team.size))
-            if self.normalise_rewards
-            else None,
+            reward_scale=RewardScale.start(rewarded) if self.normalise_rewards else None,
+            reward_offset=RewardOffset.start(*rewarded) if self._centres_rewards() else None,
             reward_agreement=RewardAgreement.start(team.size) if is_team else None,
             critic_hidden=critic.initial_hidden((shape.envs,)) if critic else None,
         )
@@ -181,7 +161,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         self, state: LearnerState, rollout: Rollout, progress: Progress, reward_clip: float = 0.0
     ) -> tuple[LearnerState, Batch, Metrics]:
         """The team's rollout as one batch, which has a row for each step. Also updates the rewards' statistics."""
-        team, metrics = state.team, Metrics()
+        team = state.team
         own = team.view_rollout(rollout)
         rewards = jnp.asarray(self.training_rewards(own, progress), jnp.float32)
         if rewards.shape != own.steps.reward.shape:
@@ -190,14 +170,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
                 f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
             )
         steps = with_roles_padded(team, own.steps._replace(reward=rewards))
-        if state.reward_agreement is not None:
-            agreement = state.reward_agreement.update(steps)
-            state = state.replace(reward_agreement=agreement)
-            metrics = {"unequal_rewards": share_unequal(steps), "reward_correlation": agreement.least_correlation}
-        if reward_clip:
-            steps = steps._replace(reward=rewards.clip(-reward_clip, reward_clip))
-        if state.reward_scale is not None:
-            state = state.replace(reward_scale=state.reward_scale.update(self._transitions(steps), self.gamma))
+        state, steps, metrics = self._take_in_rewards(state, steps, reward_clip)
 
         batch = self._as_batch(team, own._replace(steps=steps))
         critic = getattr(state.weights, "critic", None)
@@ -228,28 +201,8 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
         observations = state.normaliser(batch.steps)
         global_state = state.state_normaliser(batch.steps, observations) if self.reads_state() else None
         scale = jnp.ones(()) if state.reward_scale is None else state.reward_scale.value
-        return batch.replace(observations=observations, _state=global_state, reward_scale=scale)
-
-    def _with_transitions(self, batch: Batch) -> Batch:
-        transitions = self._transitions(batch.steps)
-        return batch.replace(transitions=transitions._replace(rewards=transitions.rewards / batch.reward_scale))
-
-    def _after_waiting(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
-        """Each agent's next values, or the team's, past the steps on which it waits unobserved."""
-        if not self._waits_unobserved(batch.team):
-            return next_values
-        alive, acting = batch.steps.alive[: len(next_values)], batch.steps.acting[: len(next_values)]
-        waits = alive & ~acting if self.team_reward == "own" else alive.any(-1) & ~acting.any(-1)
-        return values_after_waiting(transitions, next_values, waits, self.gamma)
-
-    def _waits_unobserved(self, team: Team) -> bool:
-        """A team's value reads whichever of its agents is to move, so it waits only for other teams."""
-        return not team.env.observes_waiting and (self.team_reward == "own" or team.rivals is not None)
-
-    def _transitions(self, steps: TimeStep) -> Transitions:
-        if self.team_reward == "own":
-            return agent_transitions(steps)
-        return team_transitions(steps, mean=self.team_reward == "mean")
+        offset = None if state.reward_offset is None else state.reward_offset.value
+        return batch.replace(observations=observations, _state=global_state, reward_scale=scale, reward_offset=offset)
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
         return state.replace(
@@ -289,6 +242,7 @@ class Learner(ArchitectureSettings, OptimiserSettings, Algorithm[LearnerState]):
             metrics = self._joined(metrics, own_metrics)
         errors = metrics.pop("errors") if isinstance(metrics.get("errors"), ValueErrors) else None
         step = GradientStep(batch, trained.weights, weights, target, errors)
+        metrics |= blame_extra_losses(self.extra_losses, trained.weights, target, batch, metrics)
         metrics = self._joined(metrics, as_numbers(self.after_gradient_step(step) or {}))
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.core.algorithm import Tally
+from covey.core.algorithm import Metrics, Tally
 from covey.core.errors import InputError
+from covey.core.parallel import max_over_devices
 from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
+from covey.rl.gradient_step import EXTRA_LOSS, LossMetrics, ValueErrors
 
 Loss: TypeAlias = Callable[[Any, Any, Batch], tuple[Array, Mapping[str, Any]]]
 
@@ -66,3 +67,35 @@ def as_numbers(named: Mapping[str, Array]) -> dict[str, Array]:
         if jnp.shape(value):
             raise InputError(f"{name!r} has shape {value.shape}, and must be one number. Average it with masked_mean.")
     return {name: jnp.asarray(value, jnp.float32) for name, value in named.items()}
+
+
+def blame_extra_losses(
+    extra_losses: Callable[[Any, Any, Batch], Mapping[str, Array]],
+    weights: Any,
+    target: Any,
+    batch: Batch,
+    metrics: Metrics,
+) -> Metrics:
+    """For each of a user's terms, a metric that is never logged, and that is NaN if the term spoiled this step.
+
+    One NaN soon spreads to every loss. A term is its cause only if the term, or its gradient, is not finite while the
+    weights and the targets still are.
+    """
+    names = list(jax.eval_shape(lambda: dict(extra_losses(weights, target, batch))))
+    if not names:
+        return {}
+
+    def term(weights: Any, name: str) -> Array:
+        return as_numbers(extra_losses(weights, target, batch))[name]
+
+    def find_causes() -> Array:
+        are_finite = jnp.stack([_is_finite(eqx.filter_value_and_grad(term)(weights, name)) for name in names])
+        return jnp.where(_is_finite((weights, target, batch.targets)) & ~are_finite, jnp.nan, 0)
+
+    causes = jax.lax.cond(max_over_devices(~_is_finite(metrics)), find_causes, lambda: jnp.zeros(len(names)))
+    never = jnp.zeros((), jnp.int32)
+    return {f"{EXTRA_LOSS} {name!r}": Tally(cause, never) for name, cause in zip(names, causes, strict=True)}
+
+
+def _is_finite(tree: Any) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.algorithms import architecture
 from covey.algorithms.learner import Learner, Trainable
 from covey.core.algorithm import Metrics, Policy, Tally
-from covey.core.arrays import index, size_in_bytes
+from covey.core.arrays import index, size_in_bytes, zero_unless
 from covey.core.errors import InputError, show_bytes
 from covey.core.parallel import own_key, sum_over_devices
 from covey.core.settings import setting, was_chosen
@@ -21,6 +21,7 @@ from covey.core.team import Team
 from covey.rl.batch import Batch, for_storage
 from covey.rl.memory import ActionInputs
 from covey.rl.replay import Replay, capacity
+from covey.rl.returns import Transitions, with_final_waits
 from covey.rl.state import LearnerState
 
 _DEFAULT_REPLAY_STEPS, _DEFAULT_WARMUP = 200_000, 2000
@@ -108,8 +109,7 @@ class OffPolicy(Learner):
             step_key = jax.random.fold_in(key, number)
             sample_key, batch_key = jax.random.split(step_key)
             sample_key = sample_key if self._splits_sample_key else step_key
-            batch = replay.sample(sample_key, self.batch_steps // self.sequence_length, self.sequence_length)
-            batch = self._with_transitions(self._normalised(state, _in_precision(batch, jnp.float32)))
+            batch = self._sample(state, sample_key)
             return self._gradient_step(trained, batch.replace(progress=progress, key=batch_key), self.objectives())
 
         trained, totals = _repeat(step, due, Trainable.of(state))
@@ -136,6 +136,23 @@ class OffPolicy(Learner):
                 "--algo.sequence-length, or leave it out."
             )
         return self
+
+    def _sample(self, state: LearnerState, key: PRNGKeyArray) -> Batch:
+        """Sequences from replay, as a loss reads them."""
+        replay, length = state.replay, self.sequence_length
+        assert replay is not None
+        ages, envs = replay._draw(key, self.batch_steps // length, length)
+        batch = self._normalised(state, _in_precision(replay._read(ages, envs, length), jnp.float32))
+        batch = self._with_transitions(batch)
+        if self._waits(state.team, batch.steps) is None:
+            return batch
+
+        def beyond(count: Array) -> tuple[Transitions, Any]:
+            steps = replay._read(ages - count - 1, envs, 1).steps
+            transition = index(self._normalised_transitions(batch, steps), 0)
+            return transition, zero_unless(count < ages, self._waits(state.team, index(steps, 0)))
+
+        return batch.replace(transitions=with_final_waits(batch.transitions, beyond, self.gamma))
 
     def _for_replay(self, whole: Batch) -> Batch:
         """The rows of a rollout that replay keeps, without what no loss reads."""

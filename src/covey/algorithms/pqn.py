@@ -48,7 +48,7 @@ class PQN(EpsilonSettings, OnPolicy):
     layer_norm: bool = True
     previous_action: bool = False
     team_reward: Literal["own", "mean", "sum"] = setting(
-        "mean", "How the rewards of those who took part in a step are joined; in pqn, own for independent learners."
+        "mean", "How the agents' rewards are joined into the team's; in pqn, own for independent learners."
     )
     td_lambda: float = setting(0.6, "λ of the targets: 0 for one-step targets.", low=0, high=1)
 

@@ -26,7 +26,7 @@ from covey.rl.q_network import QNetwork
 from covey.rl.returns import q_lambda_returns
 from covey.rl.state import LearnerState
 
-TEAM_REWARD = "How the rewards of those who took part in a step are joined."
+TEAM_REWARD = "How the agents' rewards are joined into the team's."
 
 
 def mixed_value(

@@ -55,11 +55,13 @@ class Batch(eqx.Module):
         rival_actions: The actions of the other teams, if the critic is a centralised `QCritic`.
         targets: The training targets from `prepare`, which can be any tree of arrays with a row for each step.
         observations: The normalised observations, with one entry for each role.
-        transitions: The rewards, and the masks for bootstrapping. The rewards are scaled if `normalise_rewards` is on.
-            By default, each agent has its own transitions. If `team_reward` is `"mean"` or `"sum"`, they are the whole
-            team's, and have no agent axis.
+        transitions: The rewards, and the masks for bootstrapping. The rewards are centred and scaled if
+            `normalise_rewards` is on. By default, each agent has its own transitions. If `team_reward` is `"mean"` or
+            `"sum"`, they are the whole team's, and have no agent axis.
         reward_scale: The number by which the rewards were divided. Multiply a value by it to get back to the
             environment's own units.
+        reward_offset: The constant that was subtracted from each agent's rewards, or from the team's, before that
+            division. It is 0 unless the rewards have a large offset, and None if they are not normalised.
         statistics: The running statistics that an on-policy algorithm's `prepare` keeps.
         progress: How far the run has got, for use in schedules.
         key: A random key for this batch.
@@ -80,6 +82,7 @@ class Batch(eqx.Module):
     _state: Observation | None = None
     transitions: Transitions = None  # type: ignore[assignment]
     reward_scale: Float[Array, ""] = None  # type: ignore[assignment]
+    reward_offset: Float[Array, " agent"] | None = None
     statistics: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]

@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float
 from covey.core.algorithm import Tally
 from covey.rl.batch import Batch
 
+EXTRA_LOSS = "the extra loss"  # starts the name of the metric that says whether a user's term caused a NaN
+
 
 class ValueErrors(NamedTuple):
     """The values and TD errors behind a value loss, in the scaled units that are used for training.

@@ -62,10 +62,18 @@ class Replay(eqx.Module):
 
         The arrays in the result have the axes `[length + 1, count, ...]`. `filled` must be greater than `length`.
         """
-        size, envs = jax.tree.leaves(self.rows)[0].shape[:2]
-        age, env = jnp.divmod(random_below(key, (count,), (self.filled - length) * envs), envs)
-        times = (self.head - length - 1 - age[None] + jnp.arange(length + 1)[:, None]) % size
-        return jax.tree.map(lambda ring: ring.at[times, env[None]].get(mode="promise_in_bounds"), self.rows)
+        ages, envs = self._draw(key, count, length)
+        return self._read(ages, envs, length)
+
+    def _draw(self, key: PRNGKeyArray, count: int, length: int) -> tuple[Array, Array]:
+        """For each random sequence, the number of rows that are newer than its last, and its environment."""
+        envs = jax.tree.leaves(self.rows)[0].shape[1]
+        return jnp.divmod(random_below(key, (count,), (self.filled - length) * envs), envs)
+
+    def _read(self, ages: Array, envs: Array, length: int) -> Any:
+        size = len(jax.tree.leaves(self.rows)[0])
+        times = (self.head - length - 1 - ages[None] + jnp.arange(length + 1)[:, None]) % size
+        return jax.tree.map(lambda ring: ring.at[times, envs[None]].get(mode="promise_in_bounds"), self.rows)
 
 
 def capacity(steps: int, shape: RolloutShape) -> int:

@@ -1,5 +1,6 @@
 """From steps to the quantities that values are regressed on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -41,11 +42,13 @@ def team_transitions(steps: TimeStep, mean: bool = True) -> Transitions:
     """Return the transitions of the team as a whole, with no agent axis.
 
     The team's value is still bootstrapped after an agent dies, until the episode terminates. The reward is the mean
-    over the agents that are alive or have just died. If `mean` is false, it is their sum.
+    over all of the team's agents, present or not, so that an episode's rewards add up to the mean of the agents'
+    returns. If `mean` is false, it is their sum.
     """
-    valid, present = ~steps.last[:-1], steps.alive[1:] | steps.terminated[1:]
-    rewards = jnp.where(present, steps.reward[1:], 0).sum(-1) / (jnp.maximum(present.sum(-1), 1) if mean else 1)
-    return Transitions(valid, jnp.where(valid, rewards, 0), ~steps.terminal[1:])
+    valid, rewards = ~steps.last[:-1], steps.reward[1:]
+    # The barrier keeps XLA from multiplying by a rounded reciprocal.
+    count = jax.lax.optimization_barrier(jnp.full(valid.shape, rewards.shape[-1] if mean else 1, jnp.float32))
+    return Transitions(valid, jnp.where(valid, rewards.sum(-1) / count, 0), ~steps.terminal[1:])
 
 
 def lambda_returns(
@@ -107,6 +110,29 @@ def values_after_waiting(
 
     rows = (jax.tree.map(lambda x: x[1:], transitions), next_values[:-1], waits[1:])
     return jnp.concatenate([jax.lax.scan(step_back, next_values[-1], rows, reverse=True)[1], next_values[-1:]])
+
+
+def with_final_waits(
+    transitions: Transitions, beyond: Callable[[Array], tuple[Transitions, Bool[Array, "..."]]], gamma: float
+) -> Transitions:
+    """Where a sequence ends in a wait that lasts until a termination, its last transition takes in the rest of it.
+
+    An agent that has left can be paid much later than any sequence reaches. `beyond(k)` gives the transition that
+    leads from the k-th row after the sequence's last, counted from 0, and whether the agent waits on that row.
+    """
+
+    def look_further(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        count, is_waiting, has_ended, total = carry
+        (valid, rewards, continues), waits = beyond(count)
+        is_waiting &= waits & valid
+        total += jnp.where(is_waiting, gamma ** (count + 1.0) * rewards, 0)
+        return count + 1, is_waiting & continues, has_ended | (is_waiting & ~continues), total
+
+    valid, rewards, continues = transitions
+    start = jnp.zeros((), jnp.int32), valid[-1] & continues[-1], jnp.zeros_like(valid[-1]), rewards[-1]
+    *_, has_ended, total = jax.lax.while_loop(lambda carry: carry[1].any(), look_further, start)
+    rewards = rewards.at[-1].set(jnp.where(has_ended, total, rewards[-1]))
+    return Transitions(valid, rewards, continues.at[-1].set(continues[-1] & ~has_ended))
 
 
 def clip_final_values(

@@ -1,10 +1,10 @@
-"""Running statistics of rewards: their scale, and whether team-mates' rewards agree."""
+"""Running statistics of rewards: their scale, their offset, and whether team-mates' rewards agree."""
 
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from covey.core.arrays import masked_mean, with_leading_axes
 from covey.core.parallel import max_over_devices
@@ -13,13 +13,14 @@ from covey.rl.normalisers import Moments
 from covey.rl.returns import Transitions
 
 _LARGEST_SCALED_REWARD = 10.0
+_LARGE_OFFSET = 10.0  # the mean reward, in standard deviations
+_OUTLIER = 3.0  # standard deviations from the mean
+_ROUNDING = 1e-7  # rewards whose standard deviation is below this share of their mean count as constant
+_NEVER = 2**31 - 1
 
 
 class RewardScale(NamedTuple):
-    """A divisor that brings values near 1: the root mean square of each episode's discounted sum so far.
-
-    Rewards are only scaled. Shifting them would change what it is worth to end an episode.
-    """
+    """A divisor that brings values near 1: the root mean square of each episode's discounted sum so far."""
 
     sums: Float[Array, "env ..."]
     moments: Moments
@@ -44,6 +45,71 @@ class RewardScale(NamedTuple):
         sums, history = jax.lax.scan(add, self.sums, transitions)
         largest = jnp.maximum(self.largest, max_over_devices(jnp.abs(transitions.rewards).max()))
         return RewardScale(sums, self.moments.update(history[..., None], transitions.valid), largest)
+
+
+class RewardOffset(NamedTuple):
+    """Reward centring (Naik et al. 2024), for rewards whose mean is so large that it hides their differences.
+
+    Subtracting a constant from every reward leaves the best behaviour as it is only if no action can end an episode
+    sooner. Rewards are therefore centred only while every termination has come after the same number of steps, and no
+    episode has lasted longer. Once one ends early, the constant is a bonus for staying alive or a cost for each step,
+    and centring stops for good.
+
+    The constant is fixed when the rewards have first varied. It is their lowest, outliers aside, so that a task whose
+    rewards start at 0 trains alike with any offset. Centring also stops if their mean comes nearer to 0 than to it.
+
+    Each agent has its own constant and its own episodes. A team that learns from one reward counts as one agent.
+    """
+
+    moments: Moments  # with a leading agent axis
+    constants: Float[Array, " agent"]
+    ages: Int[Array, "env agent"]  # the transitions so far in the current episode
+    longest: Int[Array, " agent"]
+    earliest_termination: Int[Array, " agent"]
+    is_undecided: Bool[Array, ""]
+    is_on: Bool[Array, ""]
+
+    @classmethod
+    def start(cls, envs: int, agents: int) -> Self:
+        moments = jax.vmap(lambda: Moments.start(1), axis_size=agents)()
+        ages, longest = jnp.zeros((envs, agents), jnp.int32), jnp.zeros(agents, jnp.int32)
+        flags = jnp.ones((), bool), jnp.zeros((), bool)
+        return cls(moments, jnp.zeros(agents), ages, longest, longest + _NEVER, *flags)
+
+    @property
+    def value(self) -> Float[Array, " agent"]:
+        """The constant to subtract from each agent's rewards."""
+        return jnp.where(self.is_on, self.constants, 0)
+
+    def update(self, transitions: Transitions, first: Bool[Array, "time env"]) -> "RewardOffset":
+        """`first` marks the transitions that start an episode."""
+
+        def count(ages: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_valid, is_first = row
+            ages = jnp.where(is_valid, jnp.where(is_first[:, None], 0, ages) + 1, 0)
+            return ages, ages
+
+        valid, rewards, continues = jax.tree.map(lambda x: x.reshape(len(x), *self.ages.shape), transitions)
+        ages, history = jax.lax.scan(count, self.ages, (valid, first))
+        longest = jnp.maximum(self.longest, max_over_devices(history.max((0, 1))))
+        earliest = -max_over_devices(-history.min((0, 1), where=valid & ~continues, initial=_NEVER))
+        earliest = jnp.minimum(self.earliest_termination, earliest)
+
+        moments = jax.vmap(Moments.update, (0, 2, 2))(self.moments, rewards[..., None], valid)
+        mean, variance = moments.mean[:, 0], moments.variance[:, 0]
+        lowest = -max_over_devices(-rewards.min((0, 1), where=valid, initial=jnp.inf))
+        lowest = lowest.clip(mean - _OUTLIER * jnp.sqrt(variance), mean)
+        constants = jnp.where(self.is_undecided | (self.moments.count == 0), lowest, self.constants)
+        size, spread, rest = (jnp.sqrt(moments.count @ x) for x in (mean**2, variance, (mean - constants) ** 2))
+        varies = spread > _ROUNDING * size
+        helps = jnp.where(self.is_undecided, varies & (size >= _LARGE_OFFSET * spread), self.is_on & (rest < size))
+        is_on = helps & (earliest >= longest).all()
+        return RewardOffset(moments, constants, ages, longest, earliest, self.is_undecided & ~varies, is_on)
+
+
+def without_offset(transitions: Transitions, offset: Float[Array, " agent"]) -> Transitions:
+    centred = transitions.rewards - with_leading_axes(offset, transitions.rewards)
+    return transitions._replace(rewards=jnp.where(transitions.valid, centred, 0))
 
 
 class RewardAgreement(NamedTuple):

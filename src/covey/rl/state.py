@@ -11,7 +11,7 @@ from covey.nn.inputs import Hidden
 from covey.rl.batch import Batch
 from covey.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.rl.replay import Replay
-from covey.rl.rewards import RewardAgreement, RewardScale
+from covey.rl.rewards import RewardAgreement, RewardOffset, RewardScale
 
 
 class LearnerState(eqx.Module):
@@ -35,6 +35,7 @@ class LearnerState(eqx.Module):
     optimisers: dict[str, Any]  # for each part of the weights that an objective trains
     updates: Array | None  # gradient steps, counted modulo the period of whatever happens only on some
     reward_scale: RewardScale | None
+    reward_offset: RewardOffset | None
     reward_agreement: RewardAgreement | None
     critic_hidden: Hidden  # where the next rollout starts
     statistics: Any = None

@@ -6,16 +6,23 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import RunError, warn_once
+from covey.rl.gradient_step import EXTRA_LOSS
 from covey.training.iteration import Stats
 
 _TOO_LARGE = 1e16  # the sum of a rollout's squares is then near the largest 32-bit float
-_OFFSET_OVER_RANGE = 30  # a constant in the rewards that is this many times their range hides their differences
 
 
 def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
     """Raise if something was not finite in a stack of iterations. The environment is suspected first."""
     require_finite_outputs(stats.magnitudes, agents, f"By step {steps:,}")
     too_large = _too_large(stats, agents)
+    for source, flags in sorted(stats.faults.items()):
+        if EXTRA_LOSS in source and flags.any():
+            advice = too_large or "Check it for a logarithm, a root or a division at 0, even in entries that it masks."
+            raise RunError(
+                f"By step {steps:,}, {source[source.index(EXTRA_LOSS) :]} or its gradient was not finite (NaN or "
+                f"infinite). {advice}"
+            )
     # A loss is named before the metrics that follow from it.
     for source in sorted(stats.faults, key=lambda source: ("loss (" not in source, source)):
         if stats.faults[source].any():
@@ -43,20 +50,9 @@ def require_agreement(stats: Stats) -> None:
             )
 
 
-def warn_of_scales(stats: Stats, agents: Sequence[str], is_first: bool) -> None:
-    """Rewards are judged on a run's first rollout alone, because a good policy may rightly earn the same each time."""
+def warn_of_scales(stats: Stats, agents: Sequence[str]) -> None:
     if too_large := _too_large(stats, agents):
         warn_once(too_large)
-    if not is_first:
-        return
-    for agent, low, high in zip(agents, *stats.reward_range[0].astype(float), strict=True):
-        if low < high and min(abs(low), abs(high)) >= _OFFSET_OVER_RANGE * (high - low):
-            warn_once(
-                f"The rewards of {agent!r} all lie between {low:.6g} and {high:.6g}. Such a large constant hides the "
-                "differences that actions make, and little may be learned. Subtract that offset in the environment, "
-                "unless it is there to make long or short episodes pay."
-            )
-            return
 
 
 def _too_large(stats: Stats, agents: Sequence[str]) -> str:
