@@ -12,6 +12,7 @@ import numpy as np
 from covey.core.settings import Settings
 from covey.storage import format_1
 from covey.storage.files import FORMAT, Arrays
+from covey.storage.trees import named_leaves
 
 # A run's config records this number. Raise it in any release that changes a default.
 DEFAULTS_VERSION = 2
@@ -69,9 +70,15 @@ def _without_data_digest(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"digests": {what: digest for what, digest in digests.items() if what != "data"}}
 
 
+def _with_uncentred_rewards(arrays: Arrays, template: Any, prefix: str) -> Arrays:
+    """A learner of format 2 has values of the rewards as they are. A `RewardOffset` of zeros leaves them so."""
+    wanted = {name: like for name, like in named_leaves(template, prefix).items() if "/reward_offset/" in name}
+    return arrays | {name: np.zeros(like.shape, like.dtype) for name, like in wanted.items() if hasattr(like, "shape")}
+
+
 MIGRATIONS = {
     1: Migration(format_1.migrate_config, format_1.migrate_policy, format_1.migrate_arrays),
-    2: Migration(_without_data_digest, dict, lambda arrays, template, prefix: arrays),
+    2: Migration(_without_data_digest, dict, _with_uncentred_rewards),
 }
 
 

@@ -21,7 +21,6 @@ from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
 from covey.envs.profile.task_profile import TaskProfile
 from covey.nn.many_roles import PaddedObservations, with_roles_padded
-from covey.rl.returns import agent_transitions
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
@@ -93,7 +92,6 @@ class Stats(NamedTuple):
     sums: Sums
     faults: dict[str, Array]  # for each of the algorithms' metrics, whether it is not finite
     magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
-    reward_range: Array  # [(lowest, highest), agent]
     has_diverged: dict[str, Array] | None = None  # for each team, whether the devices' copies of its state differ
     evidence: Evidence | None = None  # while the task's profile is open to revision
 
@@ -159,10 +157,7 @@ class Iteration:
         """`shaping` has a reward for each step and agent. The learners get it, and the scores do not."""
         progress = state.progress(total)
         policies = self.assignment.policies(state.learners, progress)
-        scales, latest = (
-            (magnitudes(self.assignment.env, rollout.steps), _reward_range(rollout.steps)),
-            index(rollout.steps, -1),
-        )
+        sizes, latest = magnitudes(self.assignment.env, rollout.steps), index(rollout.steps, -1)
         played = rollout
         env, as_scored, evidence = self.assignment.env, self._with_sides_swapped(played).steps, None
         running, so_far = jax.lax.scan(
@@ -200,7 +195,7 @@ class Iteration:
             step=latest,
             running=running,
         )
-        return state, Stats(taken, played.steps.last[1:].sum(), sums, faults, *scales, evidence=evidence)
+        return state, Stats(taken, played.steps.last[1:].sum(), sums, faults, sizes, evidence=evidence)
 
     def _update(self, algorithm: Algorithm[Any], state: Any, rollout: Rollout, *rest: Any) -> tuple[Any, Metrics]:
         if self.devices == 1:
@@ -243,13 +238,6 @@ def magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
     observations = jnp.concatenate([largest(block, 2) for block in blocks])
     found = {"observation": observations, "reward": largest(steps.reward, 2)}
     return found | ({} if steps.state is None else {"state": largest(steps.state, None)})
-
-
-def _reward_range(steps: TimeStep) -> Array:
-    valid, rewards, _ = agent_transitions(steps)
-    return jnp.stack(
-        [rewards.min((0, 1), where=valid, initial=jnp.inf), rewards.max((0, 1), where=valid, initial=-jnp.inf)]
-    )
 
 
 def _sum_and_count(values: Array, valid: Array) -> Array:

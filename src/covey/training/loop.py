@@ -98,7 +98,7 @@ class Loop:
         return min(stop - steps for stop in stops if stop > steps)
 
     def _advance(self, iterations: int) -> int:
-        settings, steps, ahead = self.settings, self.statistics.steps, self.steps_to_pause()
+        settings, ahead = self.settings, self.steps_to_pause()
         try:
             self.state, stats = self.collector.advance(self.state, settings.steps, ahead, iterations, self.interrupted)
         except RunError:
@@ -108,7 +108,7 @@ class Loop:
             self.statistics.add(stats)
             require_finite(stats, self.assignment.env.agents, self.statistics.steps)
             require_agreement(stats)
-            warn_of_scales(stats, self.assignment.env.agents, is_first=steps == 0)
+            warn_of_scales(stats, self.assignment.env.agents)
         self.statistics.seconds = time.perf_counter() - self._clock
         self.recorder.progress(self.statistics)
         return 0 if stats is None else len(stats.steps)

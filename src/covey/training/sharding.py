@@ -113,10 +113,8 @@ def _joined(stats: Stats, has_diverged: dict[str, Array]) -> Stats:
     """`steps` already counts all devices."""
     episodes, sums, evidence = jax.lax.psum((stats.episodes, stats.sums, stats.evidence), DEVICE_AXIS)
     faults, magnitudes = jax.lax.pmax((stats.faults, stats.magnitudes), DEVICE_AXIS)
-    ranges = jax.lax.all_gather(stats.reward_range, DEVICE_AXIS)
-    reward_range = jnp.stack([ranges[..., 0, :].min(0), ranges[..., 1, :].max(0)], -2)
     by_iteration = {team: jnp.broadcast_to(flag, stats.steps.shape) for team, flag in has_diverged.items()}
-    return Stats(stats.steps, episodes, sums, faults, magnitudes, reward_range, by_iteration, evidence)
+    return Stats(stats.steps, episodes, sums, faults, magnitudes, by_iteration, evidence)
 
 
 def _learner_specs(member: AssignedTeam, assignment: TeamAssignment, whole: Any, devices: int) -> Any:
