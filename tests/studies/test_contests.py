@@ -12,6 +12,7 @@ import covey
 from covey.core.errors import Interrupted
 from covey.core.specs import Side
 from covey.envs.spaces.naming import as_patterns, sides_from_patterns
+from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
 from covey.studies.exploitability import responses
 from covey.studies.final_scores import final_score, is_scored, write_final_score
@@ -102,6 +103,18 @@ def test_a_score_against_a_runs_own_opponent_is_replaced(run):
     found = covey.report(copied, metric="return/prey", replays=0)
     assert float(found.table[1][-1].replace("−", "-")) == pytest.approx(-9, abs=0.3)
     assert ("as hunter against random" in found.page.read_text(), is_scored(copied, 100)) == (True, True)
+
+
+def test_a_stored_average_over_opponents_is_replaced():
+    """As format 2 left it: one side of both agents, whose returns cancel, and no profile."""
+    old = RunFolder(covey.train("ippo", CHASE, teams="all", **QUICK | {"steps": 2000}).path)
+    old.write_config({key: value for key, value in old.read_config().items() if key not in ("profile", "teams")})
+    arrays, about = load_arrays(old.policy_path())
+    del about["environment"]["profile"]
+    save_arrays(old.policy_path(), arrays, about)
+    average = {"steps": about["steps"], "side": "all", "episodes": 100, "metrics": {}}
+    write_final_score(old.path, average | {"teams": {"all": {"mean_return": 0.0}}})
+    assert float(covey.report(old.path, replays=0).table[1][-1]) == pytest.approx(11, abs=0.3)
 
 
 @pytest.mark.ci
