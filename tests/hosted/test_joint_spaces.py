@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from support.algorithms import CASES
-from support.dialects import NAMES, ROUNDS, named
+from support.dialects import NAMES, ROUNDS, PyMARL, named
 from support.readings import Counted, Line, Team
 from support.rows import episode, rows, source, vectors
 
@@ -82,8 +82,44 @@ def test_one_agents_action_space_may_stand_beside_the_teams_observation_space():
 
 def test_a_joint_action_that_cannot_be_divided_is_refused():
     env = line(action_space=spaces.MultiDiscrete([4, 4, 4, 2, 2, 2]), pay=lambda self, actions: actions[:3])
-    with pytest.raises(covey.InputError, match=r"3 agents, but its action space, MultiDiscrete.*cannot be divided"):
+    with pytest.raises(
+        covey.InputError, match=r"pays 3 agents, but its action space, MultiDiscrete.*cannot be divided"
+    ):
         source(env)
+
+
+def test_spaces_that_reset_makes_and_a_space_of_the_users_own_kind():
+    class Rows(spaces.Space):
+        pass
+
+    class Env(Line):
+        num_agents = action_space = None
+        observation_space, n_actions = Rows((3, 2)), 4
+
+        def reset(self, seed=None, options=None):
+            self.action_space = Line.action_space
+            return super().reset()
+
+        def step(self, actions):
+            observation, rewards, _, is_over, _ = super().step(actions)
+            return observation, rewards, is_over
+
+    _, actions, played = episode(Env)
+    assert (played[1].reward.tolist(), len(actions)) == (list(actions[0].values()), ROUNDS)
+
+
+def test_pymarl_with_continuous_actions():
+    class Env(PyMARL):
+        action_space = [spaces.Box(0, 2, (1,))] * 2
+
+        def get_env_info(self):
+            return super().get_env_info() | {"action_spaces": self.action_space}
+
+        def step(self, actions):
+            return actions[0] - actions[1], True, {}
+
+    _, (actions,), played = episode(Env)
+    assert played[1].reward.tolist() == [(actions["agent_0"] - actions["agent_1"]).item()] * 2
 
 
 def position(action):

@@ -12,18 +12,23 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import USER_CODE_ERRORS, InputError
+from covey.envs.adapters.attempts import legal_action
 from covey.envs.adapters.dicts import DictGame
 from covey.envs.adapters.game import Game, Traits
 from covey.envs.adapters.joint import JointGame, as_joint, by_agent, declared_count
 from covey.envs.adapters.lists import ListGame, split_reset
+from covey.envs.adapters.mask_methods import with_method_masks
 from covey.envs.adapters.pymarl import PyMARLGame
+from covey.envs.adapters.reseeded import Reseeded
 from covey.envs.spaces.descriptions import Space, box, describe_value, discrete, follow, leaves
 from covey.envs.spaces.joint import JointSpaces
-from covey.envs.spaces.masks import find_mask
 
 Adapter = Callable[[Any, Traits], Game]
 
-_CHOICE_COUNTS = ("n_actions", "num_actions", "n_action", "num_action", "action_num", "nb_actions", "action_n", "nA")
+_CHOICE_COUNTS = (
+    *("n_actions", "num_actions", "n_action", "num_action", "nb_actions", "nactions", "naction", "action_num"),
+    *("action_n", "nA", "N_ACTIONS", "NUM_ACTIONS"),
+)
 _SIZES = ("action_dim", "act_dim", "action_size", "action_dims", "dim_action", "a_dim", "action_space", "actions")
 _OBSERVATION_SIZES = ("obs_dim", "obs_size", "observation_dim", "observation_size", "state_dim", "state_size")
 _BOUNDS = (("action_low", "action_high"), ("min_action", "max_action"), ("action_min", "action_max"))
@@ -114,7 +119,7 @@ class _ActionTrial:
     def _play(self, action: Callable[[int, int], Any], choice: int) -> Iterator[bytes]:
         random.seed(0)
         np.random.seed(0)
-        game = self._open_game()
+        game = Reseeded(with_method_masks(self._open_game()))
         outcome, sizes = game.reset(0), dict[Any, int]()
         for _ in range(_STEPS + 1):
             for agent, observation in outcome.observations.items():
@@ -126,14 +131,8 @@ class _ActionTrial:
             if outcome.has_flags:
                 return
             counts = {agent: game.spaces(agent)[1]["counts"][0] for agent in outcome.movers}
-            legal = {agent: _legal(outcome, agent, choice % count, count) for agent, count in counts.items()}
+            legal = {agent: legal_action(game, outcome, agent, choice) for agent in counts}
             outcome = game.step({agent: action(legal[agent], count) for agent, count in counts.items()})
-
-
-def _legal(outcome: Any, agent: Any, choice: int, count: int) -> int:
-    """`choice`, or the first legal one if a mask rules it out."""
-    mask = find_mask(outcome.observations.get(agent), outcome.infos.get(agent))
-    return int(np.argmax(mask)) if np.shape(mask) == (count,) and not mask[choice] else choice
 
 
 def _numbers(value: Any) -> Any:

@@ -11,13 +11,14 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.vector_env import VectorEnv
 from covey.envs.adapters.aec import aec_game
+from covey.envs.adapters.attempts import can_step
 from covey.envs.adapters.counts import action_count, by_counts, is_space
 from covey.envs.adapters.dicts import DictGame, is_id_list
 from covey.envs.adapters.game import Game, Traits
 from covey.envs.adapters.joint import AGENT_COUNTS, JointGame, as_joint, find_joint_spaces
 from covey.envs.adapters.keep_dead import KeepDead
 from covey.envs.adapters.lists import ListGame, count_by_spaces, space_list, split_reset
-from covey.envs.adapters.mask_methods import MethodMasks, mask_methods
+from covey.envs.adapters.mask_methods import with_method_masks
 from covey.envs.adapters.openspiel import OpenSpielGame
 from covey.envs.adapters.pymarl import PyMARLGame
 from covey.envs.adapters.states import StateInObservation
@@ -35,8 +36,7 @@ class Dialect:
     def open(self, env: Any, is_on_trial: bool = False) -> Game:
         game = self.adapter(env, self.traits)
         game.is_on_trial = is_on_trial
-        if methods := mask_methods(env, self.traits.not_masks):
-            game = MethodMasks(game, methods)
+        game = with_method_masks(game)
         if self.traits.state_entry not in ("auto", "none"):
             game = StateInObservation(game)
         return KeepDead(game) if self.keep_dead else game
@@ -58,13 +58,17 @@ def recognise(env: Any, choices: Traits) -> Dialect:
         )
     if _has(env, "observe", "last"):
         return Dialect(aec_game, choices)
+    is_pymarl = _has(env, "get_obs") and (_has(env, "get_env_info") or _has(env, "get_total_actions"))
+    if not is_pymarl and getattr(env, "action_space", None) is None and not getattr(env, "action_spaces", None):
+        ListGame(env, choices).reset_env(0)  # which may make the spaces
     action_space = getattr(env, "action_space", None)
     has_space = is_space(action_space)
     if has_space and count_by_spaces(env):
-        return Dialect(ListGame, choices)
+        is_gym = not is_pymarl or can_step(ListGame(env, choices))
+        return Dialect(ListGame if is_gym or not can_step(PyMARLGame(env, choices)) else PyMARLGame, choices)
     is_by_agent = callable(action_space) or (has_space and isinstance(action_space, dict))
     is_by_agent = is_by_agent or bool(getattr(env, "action_spaces", None))
-    if not is_by_agent and _has(env, "get_obs") and (_has(env, "get_env_info") or _has(env, "get_total_actions")):
+    if is_pymarl and not is_by_agent:
         return Dialect(PyMARLGame, choices)
     if is_by_agent or (action_space is None and _has(env, "get_action_space")):
         return Dialect(DictGame, choices)

@@ -158,8 +158,8 @@ class Game(ABC):
                 if "unexpected keyword argument 'seed'" not in str(error):
                     raise
                 self.takes_seed = False
-        # Gym's own seed() only warns, other base classes leave it unimplemented, and SMAC's takes no argument.
-        with contextlib.suppress(AttributeError, NotImplementedError, TypeError):
+        # Gym's own seed() only warns, copies of it are unimplemented or broken, and SMAC's takes no argument.
+        with contextlib.suppress(AttributeError, NameError, NotImplementedError, TypeError):
             if self.env.seed.__qualname__ != "Env.seed" or self.env.seed.__module__ != "gym.core":
                 self.env.seed(seed)
         return self.env.reset()

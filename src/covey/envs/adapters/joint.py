@@ -1,21 +1,22 @@
 """Gym environments that treat a team as one: a single action space holds the actions of all agents."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from covey.core.errors import USER_CODE_ERRORS, InputError
-from covey.envs.adapters.game import ByAgent, Game, Traits
+from covey.core.errors import InputError
+from covey.envs.adapters.attempts import can_step
+from covey.envs.adapters.game import ByAgent, Traits
 from covey.envs.adapters.lists import ListGame
-from covey.envs.spaces.codecs import ActionCodec
-from covey.envs.spaces.descriptions import Space, describe, space_in_place_of
+from covey.envs.spaces.descriptions import Space, describe, leaves, space_in_place_of
 from covey.envs.spaces.joint import JointSpaces, can_divide
 
 AGENT_COUNTS = (
     *("n_agents", "num_agents", "agent_num", "n_agent", "num_agent", "nb_agents", "nagents", "agent_count"),
-    *("number_of_agents", "n_players", "num_players"),
+    *("number_of_agents", "n_players", "num_players", "NUM_AGENTS", "N_AGENTS"),
 )
 
 
@@ -80,49 +81,41 @@ def find_joint_spaces(env: Any, traits: Traits, observation: Any) -> JointSpaces
         seen = space_in_place_of(space, observation) or describe(space, action=False)
     except InputError:  # the space is named when it is read
         return None
-    if traits.agent_count:  # the observation space is one agent's, and so is the action space if that works
-        agents = traits.agent_count
-        is_joint = can_divide(action, agents) and not _can_step(lambda: ListGame(env, traits))
+
+    def works(joint: JointSpaces, is_counted: bool) -> bool:
+        game = JointGame(env, as_joint(traits, joint))
+        has_objectives = hasattr(env, "reward_space")  # as in MO-Gymnasium, where one agent has several rewards
+        return can_step(game) and (is_counted or (np.size(game.last_reward) == joint.agents and not has_objectives))
+
+    plain = ListGame(env, traits)
+    if agents := traits.agent_count:  # the observation space is one agent's, and so is the action space if that works
         joint = JointSpaces(agents, seen, action)
-        return joint if is_joint and _can_step(lambda: JointGame(env, as_joint(traits, joint))) else None
-    is_one_choice = "items" not in action and not action["shape"]
-    rewards = _count_rewards(env, action)
+        return joint if can_divide(action, agents) and not can_step(plain) and works(joint, True) else None
     # A list `agents` that does not name the entries of a Dict says nothing of them.
     declared = declared_count(env, AGENT_COUNTS) if action["kind"] == "dict" else declared_count(env)
-    agents = rewards if rewards > 1 and not hasattr(env, "reward_space") else declared
-    if agents < 2:
-        return None
-    if rewards and can_divide(action, agents):
-        return JointSpaces(agents, seen, action)
-    if rewards == 1 and is_one_choice:  # one choice for the whole team
-        return None
-    for form in ("list", "array") if rewards != 1 else ():
-        joint = JointSpaces(agents, seen, by_agent([action] * agents), form)
-        if _can_step(lambda joint=joint: JointGame(env, as_joint(traits, joint))):  # type: ignore[misc]
+    for agents in _more_than_one(declared, *_leading_sizes(action)):
+        if can_divide(action, agents) and works(joint := JointSpaces(agents, seen, action), agents == declared):
             return joint
-    if rewards:
+    rows = _leading_sizes(seen) if seen["kind"] == "tuple" or len(seen.get("shape", ())) > 1 else []
+    if can_step(plain) and (declared not in rows or not action.get("shape")):
+        return None
+    rewards = np.size(plain.last_reward)
+    for agents, form in itertools.product(_more_than_one(declared, rewards, *rows), ("list", "array")):
+        if works(joint := JointSpaces(agents, seen, by_agent([action] * agents), form), agents == declared):
+            return joint
+    if rewards > 1 and not hasattr(env, "reward_space"):
         raise InputError(
-            f"The environment has {agents} agents, but its action space, {env.action_space!r:.80}, cannot be divided "
-            "among them. Give it a row or an entry for each agent, or use --no-split-agents to train one agent that "
-            "takes the whole action."
+            f"The environment pays {rewards} agents, but its action space, {env.action_space!r:.80}, cannot be divided "
+            "among them. Give it a row or an entry for each agent."
         )
     return None
 
 
-def _count_rewards(env: Any, action: Space) -> int:
-    """How many rewards a step gives for one action from the space, or 0 if it cannot take that action."""
-    try:
-        ListGame(env, Traits()).reset_env(0)
-        return int(np.size(env.step(ActionCodec(action).neutral())[1]))
-    except USER_CODE_ERRORS:
-        return 0
+def _leading_sizes(space: Space) -> list[int]:
+    """The numbers of agents for which the space could have an entry or a row each."""
+    entries = [len(space["items"])] if "items" in space else []
+    return entries + [leaf["shape"][0] for _, leaf in leaves(space) if leaf["shape"]][:1]
 
 
-def _can_step(open_game: Callable[[], Game]) -> bool:
-    try:
-        game = open_game()
-        agents = game.reset(0).movers
-        game.step({agent: ActionCodec(describe(game.spaces(agent)[1], action=True)).neutral() for agent in agents})
-    except USER_CODE_ERRORS:
-        return False
-    return True
+def _more_than_one(*counts: int) -> list[int]:
+    return [count for count in dict.fromkeys(counts) if count > 1]

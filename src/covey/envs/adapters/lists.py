@@ -55,6 +55,7 @@ class ListGame(Game):
     """
 
     numbers_agents = True
+    last_reward: Any = None  # as step() gave it
 
     def __init__(self, env: Any, traits: Traits) -> None:
         super().__init__(env, traits)
@@ -89,18 +90,18 @@ class ListGame(Game):
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         result = self.env.step(self._joined([actions[agent] for agent in self._agents]))
-        if self.traits.counted_actions and isinstance(result, tuple | list) and len(result) == 3:
+        if isinstance(result, tuple | list) and len(result) == 3:  # with no info
             result = (*result, {})
         if not isinstance(result, tuple | list) or len(result) not in (4, 5, 6):
             raise wrong_result("step", _STEP_VALUES, result)
         if len(result) == 6:
             observation, self._given_states, *rest, self._given_masks = result
             result = (observation, *rest)
-        observation, reward, *flags, info = result
+        observation, self.last_reward, *flags, info = result
         self._is_old, infos = len(flags) == 1, self._infos(info)
         if self._is_old:
             flags = [False, *flags] if any(map(marks_time_limit, infos.values())) else [*flags, False]
-        signals = [reward, *flags]
+        signals = [self.last_reward, *flags]
         rewards, terminations, truncations = map(self._each, ("reward", "terminated", "truncated"), signals)
         observations, self._ended = self._observations(observation), terminations
         return Outcome(observations, rewards, terminations, truncations, infos, self._agents, self._agents)

@@ -58,6 +58,11 @@ def mask_methods(env: Any, ignored: Sequence[str]) -> list[MaskMethod]:
     return found
 
 
+def with_method_masks(game: Game) -> Game:
+    methods = mask_methods(game.env, game.traits.not_masks)
+    return MethodMasks(game, methods) if methods else game
+
+
 class MethodMasks(GameWrapper):
     """Adds to the infos the masks that a method gives, for the agents that have none there or in their observations."""
 

@@ -222,10 +222,6 @@ class ActionCodec:
                 head += 1
         return assemble(self.space, iter(values))
 
-    def neutral(self) -> Any:
-        """The action with the first choice in each head, and the vector that is nearest to zero."""
-        return self.decode([0] * len(self.spec.choices), np.zeros(len(self.spec.low), np.float32))
-
     def encode(
         self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32], clips: bool = True
     ) -> None:

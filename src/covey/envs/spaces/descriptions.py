@@ -88,7 +88,7 @@ def space_in_place_of(declared: Any, value: Any) -> Space | None:
     try:
         space = describe(declared, action=False)
     except InputError:
-        if hasattr(declared, "sample"):  # a space of a kind that is refused
+        if hasattr(declared, "sample") and not _is_shape(getattr(declared, "shape", None)):  # it is refused
             return None
     else:
         if any(leaf["kind"] == "sequence" for _, leaf in leaves(space)) or _follows(space, value):
