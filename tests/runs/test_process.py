@@ -17,6 +17,7 @@ from support.stored import STORED
 
 import covey
 from covey.storage.loggers import WeightsAndBiases
+from covey.storage.videos import write_video
 
 TINY = {"steps": 40, "eval_episodes": 1, "algo_options": {"hidden": (4,), "num_envs": 2, "rollout_steps": 10}}
 
@@ -104,6 +105,12 @@ def test_sdls_dummy_driver_is_chosen_only_without_a_display_and_only_while_drawi
     covey.watch("random", "replay.gif", Drawn)
     assert drivers == {driver}
     assert "SDL_VIDEODRIVER" not in os.environ
+
+
+@pytest.mark.parametrize(("count", "is_cut"), [(1000, False), (1001, True)])
+def test_a_replay_that_is_cut_short_says_so(caplog, count, is_cut):
+    write_video(Path("replay.gif"), np.zeros((count, 2, 2, 3), np.uint8))
+    assert ("only the first 1,000 frames" in caplog.text) == is_cut
 
 
 @pytest.mark.ci

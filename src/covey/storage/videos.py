@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, import_extra
+from covey.core.errors import InputError, import_extra, warn_once
 from covey.storage.files import replacing
 
 _LONGEST_SIDE = 720
@@ -38,12 +38,18 @@ def _drawing_without_a_display() -> Iterator[None]:
         os.environ.pop("SDL_VIDEODRIVER", None)
 
 
+def _first_frames(frames: Iterable[NDArray[np.uint8]]) -> Iterator[NDArray[np.uint8]]:
+    yield from itertools.islice(rest := iter(frames), _MOST_FRAMES)
+    if next(rest, None) is not None:
+        warn_once(f"The replay shows only the first {_MOST_FRAMES:,} frames of the play.")
+
+
 @_drawing_without_a_display()
 def write_video(path: Path, frames: Iterable[NDArray[np.uint8]], fps: float = 10) -> None:
     """`frames` is usually a generator, so the environment is built and drawn during this call."""
     from PIL import Image
 
-    pictures = map(Image.fromarray, itertools.islice(frames, _MOST_FRAMES))
+    pictures = map(Image.fromarray, _first_frames(frames))
     first = next(pictures)
     scale = min(1, _LONGEST_SIDE / max(first.size))
     width, height = (max(2, 2 * round(side * scale / 2)) for side in first.size)  # even, as H.264 needs
