@@ -53,11 +53,11 @@ def assert_acts_as_it_did(run):
     np.testing.assert_allclose(actions_of(run), recorded, atol=1e-4)
 
 
-def assert_holds_the_stored_state(saved_again, run):
-    (old, about), (new, _) = (load_arrays(checkpoints(each)[-1]) for each in (run, saved_again))
-    old = {name: array for name, array in old.items() if name.startswith("state/")}
+def assert_holds_the_stored_arrays(path, stored_path, prefix=""):
+    (old, about), (new, _) = load_arrays(stored_path), load_arrays(path)
+    old = {name: array for name, array in old.items() if name.startswith(prefix)}
     assert old
-    if about["format"] == 1:  # it named and divided its arrays otherwise, and kept hidden states that no one reads
+    if about["format"] == 1:  # it named and divided its arrays otherwise, and kept hidden states that nothing reads
         values = np.concatenate([array.ravel() for array in new.values()])
         for name, array in old.items():
             assert "/hidden/" in name or np.isin(array[~np.isnan(array)], values).all(), name
@@ -97,8 +97,10 @@ def test_what_was_stored_resumes_from_its_arrays_and_reaches_its_budget(folder, 
     found, expected = continued(copy_here(folder)), json.loads(expected_path(folder).read_text())
     assert [message for message in caplog.messages if not any(words in message for words in HARMLESS)] == []
     if folder.name in RUNS:
-        assert_holds_the_stored_state(saved_again, folder)
-        assert_acts_as_it_did(saved_again)  # this policy was made from the state, so the weights are in their places
+        assert_holds_the_stored_arrays(checkpoints(saved_again)[-1], checkpoints(folder)[-1], "state/")
+        # This policy was made from the restored state, so it shows that the weights went to their own places.
+        assert_holds_the_stored_arrays(saved_again / "policy.safetensors", folder / "policy.safetensors")
+        assert_acts_as_it_did(saved_again)
     assert found["metrics"][-1]["steps"] >= BUDGET
     assert len(found["metrics"]) == len(expected["metrics"])
     assert np.isfinite(found["weight_norms"]).all()
