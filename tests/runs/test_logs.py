@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.hosted import Toy
-from support.logs import Nameless, arrays, toy_logs
+from support.logs import Camera, Nameless, arrays, toy_logs
 
 import covey
 from covey.config.environments import open_source
@@ -95,6 +95,13 @@ def test_an_agent_may_come_back_if_a_step_says_that_it_has_not_ended():
     log[1]["terminations"]["agent_1"] = True
     del log[2]["actions"]["agent_1"]
     assert written(log)["agent_1/acting"][:5].tolist() == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize("value", [1000, -1, 0.5])
+def test_a_pixel_that_its_type_cannot_hold_is_refused(value):
+    step = {"observations": {"agent_0": np.full((16, 16, 3), value)}, "actions": {"agent_0": 0}}
+    with pytest.raises(covey.InputError, match="Episode 0, step 0: agent 'agent_0', observation"):
+        written([step], Camera)
 
 
 @pytest.mark.parametrize(
