@@ -97,6 +97,13 @@ def test_an_agent_may_come_back_if_a_step_says_that_it_has_not_ended():
     assert written(log)["agent_1/acting"][:5].tolist() == [True, True, False, True, True]
 
 
+def test_an_action_on_another_agents_turn_is_not_one_to_clone():
+    (log,) = toy_logs()
+    for time, step in enumerate(log):
+        step["infos"] = {agent: {"active_agent": f"agent_{time % 2}"} for agent in step["observations"]}
+    assert written(log)["agent_1/acting"][:5].tolist() == [False, True, False, True, False]
+
+
 @pytest.mark.parametrize("value", [1000, -1, 0.5])
 def test_a_pixel_that_its_type_cannot_hold_is_refused(value):
     step = {"observations": {"agent_0": np.full((16, 16, 3), value)}, "actions": {"agent_0": 0}}

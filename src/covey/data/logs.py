@@ -54,13 +54,14 @@ def _episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, 
         for time, entry in enumerate(entries):
             row = rows.view(time)
             slots = adapter.slots(row)
-            _write_observations(entry, slots, row, endings)
+            can_act = _write_observations(entry, slots, row, endings)
             may_be_unobserved = spec.turn_based or time == count
             present = row.alive[:] = (row.alive | (present & may_be_unobserved)) & ~row.terminated
             if time == count:
                 _require_no_outcome(entry, slots, endings)
                 break
             _write_actions(entry, slots, row, endings, actions.discrete[time], actions.continuous[time])
+            row.acting[:] &= can_act  # as in play, an action counts for nothing on another agent's turn
             after = rows.view(time + 1)
             after.reward[:], after.terminated[:] = _rewards(entry, slots), endings.update(entry, slots, present)
     except (ContractError, InputError) as error:
@@ -151,14 +152,16 @@ def _rewards(entry: Mapping[str, Any], slots: Mapping[str, Slot]) -> Any:
     return rewards + team_reward(given, own or slots)
 
 
-def _write_observations(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, endings: _Endings) -> None:
+def _write_observations(entry: Mapping[str, Any], slots: Mapping[str, Slot], row: Any, endings: _Endings) -> Any:
+    """Gives which agents have a legal action, and need not wait for their turn."""
+    can_act = np.zeros(len(slots), bool)
     for slot, agent, observation in _by_slot(entry, "observations", slots):
         if observation is not None and not endings.terminated[slot.index]:
             is_acting = agent in entry.get("actions", {}) and not endings.ended[slot.index]
-            slot.write(observation, entry.get("infos", {}).get(agent), acting=is_acting)
+            can_act[slot.index] = slot.write(observation, entry.get("infos", {}).get(agent), acting=is_acting)
             slot.require_finite()
-            slot.require_in_range()
             row.alive[slot.index], row.acting[slot.index] = True, "actions" not in entry
+    return can_act
 
 
 def _write_actions(
