@@ -124,7 +124,8 @@ def actions_of(run):
         run, sample=False, member=1 if "ensemble" in recipe.algo_options else None, encoder=recipe.encoder
     )
     if recipe.env == "support.hosted:Nim":
-        return [list(policy.act({"first": {"observation": pile}}).values()) for pile in (5, 4, 3, 2, 1, 0, 2, 4)]
+        seen = [{"observation": pile, "action_mask": np.ones(2, np.int8)} for pile in (5, 4, 3, 2, 1, 0, 2, 4)]
+        return [list(policy.act({"first": each}).values()) for each in seen]
     if run.name == "soccer":  # the game's own tensor, which is the same for both players
         boards = [2 * np.sin(step * np.arange(120, dtype=np.float32)) for step in range(1, 9)]
         seen = [{"observation": board, "action_mask": np.ones(5, np.int8)} for board in boards]
