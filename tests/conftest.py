@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,8 @@ import pytest
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="covey-tests-")  # for the record of the code that was named
+atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

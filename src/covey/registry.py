@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from covey.core.errors import InputError, unknown
 from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 from covey.core.settings import plain_key
-from covey.core.user_code import load_code, names_code, prepare_import
+from covey.core.user_code import load_code, names_code
+from covey.storage.named_code import trusted_name
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm
@@ -91,7 +92,7 @@ def algorithm_class(name: str) -> type[Algorithm[Any]]:
 def stored_algorithm_class(name: str, origin: str, imports: Path | None = None) -> type[Algorithm[Any]]:
     """The class that a run was trained with. A built-in class never stands in for a user's, nor the other way round.
 
-    The user's class is imported only if `imports`, the run's folder, is given.
+    The user's class is imported only if `imports`, the run's folder, is given, and only if it is trusted.
     """
     if origin == BUILT_IN:
         if found := built_in_algorithm(name):
@@ -100,9 +101,9 @@ def stored_algorithm_class(name: str, origin: str, imports: Path | None = None) 
     own = _own_algorithms(name)
     if imports and names_code(origin) and not origin.startswith(FROM_PYTHON):
         try:
-            return _imported_algorithm(prepare_import(origin, imports))
+            return _imported_algorithm(trusted_name(origin, imports))
         except InputError:
-            if not own:  # if its file has moved, the program may have imported it from the new place
+            if not own:  # the program may have imported it itself, perhaps from a new place
                 raise
     if not own:
         where = "" if origin == UNKNOWN else f" ({origin})"

@@ -44,6 +44,7 @@ def test_a_switch_a_small_number_or_an_empty_value_is_no_secret():
         ([("Authorization", "k3y-five")], [("Authorization", SECRET)]),
         ("Bearer abc.123.def", "Bearer <secret>"),
         ("https://sim.test:8080/a?max_tokens=4096", "https://sim.test:8080/a?max_tokens=4096"),
+        (["token", "coin"], ["token", "coin"]),
         ("Basic scenario", "Basic scenario"),
     ],
 )

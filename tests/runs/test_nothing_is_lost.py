@@ -12,7 +12,7 @@ import pytest
 from support.runs import assert_same_run, checkpoints, covey_command, covey_process, start_covey, stop_at, wait_for
 
 import covey
-from covey.core.origins import file_digest
+from covey.core.fingerprints import file_digest
 from covey.storage import files
 from covey.storage.folder import RunFolder
 

@@ -117,7 +117,8 @@ print(covey.load(sys.argv[1]))
     with pytest.raises(covey.InputError, match="There is no file.*copy it into the run folder"):
         covey.evaluate(run)
     shutil.copy("moved/network.py", run)
-    assert covey.evaluate(run, episodes=2).episodes == 2
+    assert "--trust" in covey_process("eval", run).stderr
+    assert covey.evaluate(run, episodes=2, trust=True).episodes == 2
 
 
 @ci

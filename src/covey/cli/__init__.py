@@ -9,6 +9,7 @@ from typing import TextIO
 
 from covey.cli.arguments import parse
 from covey.core.errors import InputError, Interrupted, RunError
+from covey.core.redaction import masked
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return result.status
     except (InputError, RunError) as error:
         if "--debug" in words:
-            traceback.print_exc()
+            print(masked(traceback.format_exc()), end="", file=sys.stderr)
         print(f"covey: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interruption:

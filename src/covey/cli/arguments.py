@@ -11,6 +11,7 @@ from covey.cli.values import joined_lists, literal
 from covey.core.conversion import BOOLEANS, Option, convert, split_commas
 from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_NESTING
+from covey.core.redaction import without_secrets
 from covey.core.settings import plain_key
 
 _SEED_ADVICE = {
@@ -147,12 +148,12 @@ def _read_dotted(command: Command, word: str, rest: list[str], arguments: Argume
     flag, *inline = word.split("=", 1)
     group, *path, name = flag.split(".")
     if group not in command.groups:
-        hint = "A resumed run keeps the settings in its config.toml." if arguments.command == "resume" else ""
-        raise unknown("flag", f"--{flag}", [f"--{known}.{name}" for known in command.groups], hint)
+        raise unknown("flag", f"--{flag}", [f"--{known}.{name}" for known in command.groups])
     if len(path) > MOST_NESTING:
         raise InputError(f"--{flag:.40}... is nested more than {MOST_NESTING} deep. Flatten it.")
     is_grid = group in ("grid", "search")  # in which a comma may stand between the values to try
     values: list[Any] = joined_lists(_take_values(inline, rest, None), at_commas=not is_grid)
+    without_secrets(values, name)  # from here on, messages mask them
     if is_grid:
         if not values:
             raise InputError(f"--{flag} needs the values to try.")

@@ -25,6 +25,7 @@ def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
 
 
 _QUIET = _flag("quiet", bool, False, "Show no progress.")
+_TRUST = _flag("trust", bool, False, "Allow code that a run names, although you have not named it on this machine.")
 _CONFIG = _flag("config", str, "", "A TOML file of settings, such as another run's config.toml.")
 _METRIC = _flag("metric", str, "return", "What counts: return, wins, or a task's metric as min:NAME or max:NAME.")
 _TRAINING = sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options())
@@ -33,6 +34,7 @@ _MANY_RUNS = (
     _CONFIG,
     *(option._replace(help="The first seed.") if option.name == "seed" else option for option in _TRAINING),
     _QUIET,
+    _TRUST,
 )
 _PLAYING = (
     _flag("env", str, "", "The environment, if not the one that the run was trained on."),
@@ -42,6 +44,7 @@ _PLAYING = (
         "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
     ),
     *_among(EnvSettings.options(), "teams", "time_limit", "entities", "entity_actions"),
+    _TRUST,
 )
 COMMANDS = {
     "train": Command(
@@ -52,6 +55,7 @@ COMMANDS = {
             _CONFIG,
             *_TRAINING,
             _QUIET,
+            _TRUST,
         ),
         ("algo", "env"),
     ),
@@ -63,7 +67,9 @@ COMMANDS = {
             _flag("env", str, "", "The run's environment, if its file has moved."),
             *_among(RunSettings.options(), "encoder", "workers", "device"),
             _QUIET,
+            _TRUST,
         ),
+        ("algo", "env"),
     ),
     "eval": Command(
         "Score a saved policy on fresh episodes.",
@@ -141,6 +147,7 @@ COMMANDS = {
             _flag("agent", str, "", "One agent, to run on its own."),
             *(option for option in _PLAYING if option.name == "sample"),
             _flag("member", int, None, "Of an ensemble, one member; by default it is an input.", low=0),
+            _TRUST,
         ),
     ),
     "arena": Command(

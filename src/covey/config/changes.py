@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from covey.config.identity import changes
 from covey.config.layers import RECORDS
 from covey.core.errors import log
 from covey.training.devices import THREADS_VARIABLE
@@ -33,10 +34,8 @@ def announce_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
             f"The budget goes from {old['steps']:,} to {new['steps']:,} steps, which stretches the schedules from "
             "here on."
         )
-    for what in _differing(old.get("digests", {}), new["digests"]):
-        name = f", {new['environment']}," if what == "environment" else ""
-        changed_thing = "data" if what == "data" else f"code of the {what}{name}"
-        log.warning(f"The {changed_thing} has changed since the checkpoint. The run goes on with it as it is now.")
+    for change in changes(old.get("digests", {}), new["digests"], new["environment"]):
+        log.warning(f"{change} since the checkpoint. The run goes on with it as it is now.")
     if not old.get("digests", {}).get("environment") and old["environment"] != new["environment"]:
         log.warning(f"The run was trained on {old['environment']}, and goes on with {new['environment']}.")
     before, now = _rounding(old), _rounding(new)

@@ -1,8 +1,5 @@
 """The ways in which a user can give an environment, and what a run folder calls each."""
 
-import functools
-import importlib.util
-import inspect
 import os
 import re
 import sys
@@ -13,15 +10,17 @@ from typing import Any, TypeAlias
 
 from covey.core.env import Env
 from covey.core.errors import InputError
-from covey.core.origins import FOLDERS_OF_RUNS, FROM_PYTHON, code_digest
-from covey.core.user_code import prepare_import
+from covey.core.origins import FROM_PYTHON, import_folder
+from covey.core.projects import home_of, is_findable
+from covey.core.user_code import folder_of
 from covey.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.envs.adapters.jumanji import JumanjiEnv, is_jumanji
 from covey.envs.adapters.pgx import PgxEnv, is_pgx
 from covey.envs.adapters.suite import SuiteEnv, SuiteRequest
-from covey.envs.factories import find_module, is_registry_id, lasting_name
+from covey.envs.factories import lasting_name, module_name_of
 from covey.envs.tasks.task import Task
 from covey.registry import TASKS, normalised_name, task_class
+from covey.storage.named_code import trusted_name
 
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 
@@ -31,7 +30,7 @@ def is_task_name(env: object) -> bool:
     if not isinstance(env, str) or re.search(r"[:./\\]", env):
         return False
     return normalised_name(env) in TASKS or not (
-        Path(f"{env}.py").exists() or (env.isidentifier() and importlib.util.find_spec(env))
+        Path(f"{env}.py").exists() or (env.isidentifier() and (is_findable(env) or home_of(env, folder_of(env))))
     )
 
 
@@ -53,27 +52,15 @@ def source_name(env: EnvLike) -> str:
     return name or FROM_PYTHON + getattr(env, "__name__", type(env).__name__).strip("<>")
 
 
-def announced_environment(name: str, run: Path | None, folder: str) -> str:
-    """The environment that a run names. If that is code of the user's, say that it is about to be imported.
-
-    `folder` is the run's record of `EnvSource.import_folder`.
-    """
-    if folder and folder not in sys.path:
-        sys.path += [str(Path.cwd()), folder]  # a module in the working folder still comes first
-        FOLDERS_OF_RUNS.add(folder)
-    return name if name in TASKS or is_registry_id(name) else prepare_import(name, run)
+def stored_environment(name: str, run: Path | None, folder: str) -> str:
+    """The environment that a run names, if its code may run. `folder` is the run's record of `import_folder_of`."""
+    return name if name in TASKS else trusted_name(name, run, folder)
 
 
-def source_digest(env: EnvLike) -> str | None:
-    """What tells two versions of a user's environment apart, and two environments whose files have one name."""
-    if is_task_name(env) or (isinstance(env, str) and env.startswith(FROM_PYTHON)):
-        return None
-    source: Any = as_source(env)
-    if isinstance(source, str):
-        module = find_module(source)
-        return code_digest(module) if module else None
-    source = source.func if isinstance(source, functools.partial) else source
-    return code_digest(source if inspect.isclass(source) or inspect.isroutine(source) else type(source))
+def import_folder_of(name: str) -> str:
+    """The folder from which a module of the user's was imported by its name, so that it can be found again."""
+    module = None if name in TASKS else sys.modules.get(module_name_of(name))
+    return import_folder(module) if module else ""
 
 
 def is_same_environment(env: EnvLike, name: str) -> bool:

@@ -1,7 +1,7 @@
 """Keeping secrets out of all that Covey stores or prints, and local paths out of files that are made for sharing."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 SECRET = "<secret>"  # stands where a secret was
@@ -31,6 +31,7 @@ _FOLDER_NAME = r"[^/\\\s]+(?: [^/\\\s]+){0,3}(?<![=,;:'\"(\[])"
 _ABSOLUTE_FOLDER = re.compile(rf"(?:(?<![\w./~>)\]])/|(?<=://)/+|\b[A-Za-z]:[/\\]|\\\\)(?:{_FOLDER_NAME}[/\\]+(?=\S))+")
 _SHORTEST_MASKED = 4  # a shorter text would be found in any message
 
+_IN_A_LIST = object()
 _seen: set[str] = set()
 
 
@@ -47,11 +48,17 @@ def without_secrets(value: Any, name: object = "") -> Any:
         kept = {key: without_secrets(item, key) for key, item in value.items()}
         return value if all(kept[key] is item for key, item in value.items()) else kept
     if type(value) in (list, tuple):
-        # An item is named by a flag that comes before it, or by the first item of a pair.
-        names = ["", *(item if len(value) == 2 or str(item).startswith("-") else "" for item in value)]
+        # An item is named by a flag that comes before it or, in a list of pairs, by the first item of its pair.
+        is_pair = name is _IN_A_LIST and len(value) == 2
+        names = [_IN_A_LIST, *(item if _is_label(item, is_pair) else _IN_A_LIST for item in value)]
         items = [without_secrets(item, name) for item, name in zip(value, names, strict=False)]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
     return _text_without_secrets(value) if isinstance(value, str) else value
+
+
+def settings_without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    """For settings that have declared types. Only a text can be a secret, since `SECRET` must fit in its place."""
+    return {name: without_secrets(value, name) if type(value) is str else value for name, value in values.items()}
 
 
 def for_sharing(value: Any) -> Any:
@@ -63,9 +70,9 @@ def without_folders(text: str) -> str:
     return _ABSOLUTE_FOLDER.sub(LOCAL_FOLDER, text)
 
 
-def masked(text: str) -> str:
-    """A message without any of the secrets that this process has seen."""
-    for secret in seen_secrets():
+def masked(text: str, secrets: Sequence[str] = ()) -> str:
+    """A message without these secrets, which are by default all that this process has seen."""
+    for secret in secrets or seen_secrets():
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", SECRET, text)
     return text
 
@@ -99,6 +106,10 @@ def is_secret_name(name: object) -> bool:
     words = "_".join(re.findall(r"[A-Z]+(?![a-z])s?|[A-Z]?[a-z]+|\d+", name)).lower()
     words = _NAME_ENDING.sub("", words)
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
+
+
+def _is_label(item: object, is_in_pair: bool) -> bool:
+    return isinstance(item, str) and bool(re.fullmatch(r"[\w-]+" if is_in_pair else r"-[\w.-]+", item))
 
 
 def _texts(value: Any) -> Iterator[str]:

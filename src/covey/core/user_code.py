@@ -1,9 +1,7 @@
 """Importing the user's code by a name such as `file.py:Class` or `package.module:Class`."""
 
 import functools
-import hashlib
 import importlib
-import importlib.util
 import os
 import re
 import sys
@@ -15,11 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from covey.core.errors import USER_CODE_ERRORS, InputError, log, refuse_escapes, unknown
-from covey.core.origins import FROM_PYTHON, IMPORTED_BY_PATH, SHIPPED_ROOT, importable_name
+from covey.core.errors import USER_CODE_ERRORS, InputError, refuse_escapes, unknown
+from covey.core.origins import FROM_PYTHON, SHIPPED_ROOT, importable_name
+from covey.core.projects import IMPORTED_BY_PATH, import_by_path, prepare_module
 
 _PACKAGE = str(Path(__file__).parents[1])
-_MOST_LEVELS_UP = 5
 _given_in_python: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
@@ -43,6 +41,22 @@ class CodeName(str):
         return CodeName, (str(self),)
 
 
+class NameInFolder(str):
+    """A name such as `package.module:factory`, whose module is to be looked for in `folder` first."""
+
+    folder = ""
+
+    @classmethod
+    def of(cls, name: str, folder: str) -> Self:
+        self = cls(name)
+        self.folder = folder
+        return self
+
+
+def folder_of(name: str) -> str:
+    return name.folder if isinstance(name, NameInFolder) else ""
+
+
 def names_code(text: object) -> bool:
     """Whether `text` has the form of a name of the user's code."""
     return isinstance(text, str) and bool(re.fullmatch(r"(.+\.py(:[\w.]*)?|[^\W\d][\w.]*:[^\W\d][\w.]*)", text))
@@ -61,6 +75,8 @@ def split_file(name: str) -> tuple[Path | None, str]:
 
 def absolute_name(name: str) -> str:
     """A name that finds the same code from any folder."""
+    if name.startswith("vmas:") and name.endswith(".py"):  # a scenario's file
+        return f"vmas:{absolute_name(name.removeprefix('vmas:'))}"
     file, attribute = split_file(name)
     return name if file is None else f"{file.resolve()}:{attribute}".removesuffix(":")
 
@@ -88,7 +104,7 @@ def load_code(name: str | type) -> Any:
     file, attribute = split_file(name)
     if file is None:
         module_name, _, attribute = name.partition(":")
-        module = import_module(module_name)
+        module = import_module(module_name, folder_of(name))
     else:
         module = _imported_normally(file) or import_file(file)
     classes = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
@@ -109,35 +125,18 @@ def find_imported(name: str) -> Any:
         module_name, _, attribute = name.partition(":")
         found: Any = sys.modules.get(module_name)
     else:
-        found = next(reversed(_modules_of(file)), None)
+        found = next(reversed(modules_of(file)), None)
     for part in attribute.split("."):
         found = getattr(found, part, None)
     return found
 
 
-def prepare_import(name: str, run: Path | None) -> str:
-    """For a name that a run folder holds: say what is about to be imported, and give the name to import.
-
-    If the file is gone, a copy of it in the run folder is taken.
-    """
-    file, attribute = split_file(name)
-    if file and run and not _local_copy(file).exists() and (run / file.name).is_file():
-        file = (run / file.name).resolve()
-        name = f"{file}:{attribute}".removesuffix(":")
-    if file and not _local_copy(file).exists():
-        return name
-    module = name.partition(":")[0]
-    if not name.startswith(FROM_PYTHON) and not (_modules_of(file) if file else module in sys.modules):
-        log.warning(f"Importing {file or module}, which the run names.")
-    return name
-
-
-def import_module(name: str) -> ModuleType:
-    if "" not in sys.path and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def import_module(name: str, folder: str = "") -> ModuleType:
+    """A module of the user's is looked for in `folder` first, and is imported afresh if it has been edited."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
+            prepare_module(name, folder)
             return importlib.import_module(name)
     except USER_CODE_ERRORS as error:
         is_missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "?")
@@ -150,58 +149,22 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_file(path: Path) -> ModuleType:
-    """The module's name depends on the file's contents, so a file that has been edited is imported afresh."""
-    path = _local_copy(path)
+    """The file is imported afresh if it has been edited, or a module of the user's that it imports has been."""
+    path = local_copy(path)
     if not path.is_file():
         refuse_escapes("The file", str(path))
-        raise InputError(
-            f"There is no file {path}. Check the path. If a stored run names it, put it back or copy it into the run "
-            "folder; an environment's new place can also be given with --env."
-        )
-    path = path.resolve()
-    folders = _package_folders(path)
-    package = "".join(f"{folder.name}." for folder in folders)
-    name = f"{package}{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
-    if name not in sys.modules:
-        # Its own folder, as when the file is run, and before that the one from which its package is imported.
-        for folder in [path.parent, *(outermost.parent for outermost in folders[:1])]:
-            if str(folder) not in sys.path:
-                sys.path.insert(0, str(folder))
-        try:
-            _execute(path, name)
-        except USER_CODE_ERRORS as error:
-            raise InputError(f"Cannot import {path}: {explain(error)}") from error
-    return sys.modules[name]
-
-
-def _package_folders(path: Path) -> list[Path]:
-    """The packages that a file lies in, from the outermost. They have an `__init__.py`, or its imports imply them."""
-    dots = re.findall(rb"^\s*from\s+(\.+)", path.read_bytes(), re.MULTILINE)
-    implied, folders = max(map(len, dots), default=0), list[Path]()
-    for folder in path.parents[:-1]:
-        if "." in folder.name or (len(folders) >= implied and not (folder / "__init__.py").exists()):
-            break
-        folders.insert(0, folder)
-    return folders
-
-
-def _execute(path: Path, name: str) -> None:
-    """Run a file as a module. What it imports from its project's root is looked for in the folders above it."""
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    setattr(module, IMPORTED_BY_PATH, True)
+        raise missing_file(path)
     try:
-        spec.loader.exec_module(module)
+        return import_by_path(path.resolve())
     except USER_CODE_ERRORS as error:
-        del sys.modules[name]
-        missing = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-        above = [folder for folder in path.parents[1:_MOST_LEVELS_UP] if str(folder) not in sys.path]
-        roots = [folder for folder in above if (folder / missing).is_dir() or (folder / f"{missing}.py").is_file()]
-        if not missing or not roots:
-            raise
-        sys.path.append(str(roots[0]))
-        _execute(path, name)
+        raise InputError(f"Cannot import {path.resolve()}: {explain(error)}") from error
+
+
+def missing_file(path: Path) -> InputError:
+    return InputError(
+        f"There is no file {path}. Check the path. If a stored run names it, put it back, or copy it into the run "
+        "folder and add --trust; an environment's new place can also be given with --env."
+    )
 
 
 def explain(error: BaseException) -> str:
@@ -221,19 +184,19 @@ def shipped_path(path: Path, root: Path) -> Path:
     return root / path.relative_to(path.anchor)
 
 
-def _local_copy(path: Path) -> Path:
+def local_copy(path: Path) -> Path:
     """On a cluster's node, the copy of a file that was sent with the job."""
     if SHIPPED_ROOT in os.environ and (copy := shipped_path(path, Path(os.environ[SHIPPED_ROOT]))).exists():
         return copy
     return path
 
 
-def _modules_of(file: Path) -> list[ModuleType]:
-    path = str(_local_copy(file).resolve())
+def modules_of(file: Path) -> list[ModuleType]:
+    path = str(local_copy(file).resolve())
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     return [module for module in modules if vars(module).get("__file__") == path]
 
 
 def _imported_normally(file: Path) -> ModuleType | None:
     """If the program imported a file itself, its classes are used, and not a second copy of them."""
-    return next((module for module in _modules_of(file) if IMPORTED_BY_PATH not in vars(module)), None)
+    return next((module for module in modules_of(file) if IMPORTED_BY_PATH not in vars(module)), None)

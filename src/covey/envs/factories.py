@@ -6,8 +6,12 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import re
+import shlex
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,12 +19,13 @@ from covey.core.conversion import DottedFloat, Limits, Option, convert
 from covey.core.errors import InputError, unknown
 from covey.core.origins import importable_name
 from covey.core.settings import plain_key
-from covey.core.user_code import absolute_name, import_file, import_module, split_file
+from covey.core.user_code import absolute_name, folder_of, import_file, import_module, split_file
 from covey.core.vector_env import VectorEnv
 from covey.envs.adapters.old_pettingzoo import restore_agent_selector
 from covey.envs.adapters.vmas import VMAS, is_vmas
+from covey.envs.hosted import instance_index
 
-_USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
+USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
 _SUITES = ("jaxmarl", "jumanji", "pgx", "openspiel", "vmas")  # each has an adapter with a function `make`
 _SCHEMES = ("pettingzoo", "gymnasium", *_SUITES)
 _CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict", "env_context", "env_params", "params")
@@ -29,8 +34,11 @@ _CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict"
 class EnvConfig(dict[str, Any]):
     """The one dict that an RLlib environment is built from, with the attributes that RLlib gives it."""
 
-    worker_index = vector_index = num_workers = 0
     remote = False
+
+    def __init__(self, *args: Any, **values: Any) -> None:
+        super().__init__(*args, **values)
+        self.worker_index, self.vector_index, self.num_workers = instance_index()
 
 
 @dataclass(frozen=True)
@@ -43,12 +51,17 @@ class Factory:
     def __call__(self, **more: Any) -> Any:
         options = {**self.options, **more}
         if name := self._config_name:
-            config = options.get(name, {} if self._is_required(name) else None)
+            config = options.get(name, self._default_config(name))
             options |= {name: EnvConfig(copy.deepcopy(config))} if type(config) is dict else {}
         if self._is_batched:
             options.setdefault("num_envs", 1)
         restore_agent_selector()
-        env = self.function(**options)
+        try:
+            env = self.function(**options)
+        except (AttributeError, TypeError) as error:
+            if not name or name in options or "NoneType" not in str(error):
+                raise
+            env = self.function(**options | {name: EnvConfig()})  # it is written for RLlib, but has none of its classes
         return VMAS(env) if is_vmas(env) else env
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,6 +82,12 @@ class Factory:
     def _is_batched(self) -> bool:
         is_vector_env = isinstance(self.function, type) and issubclass(self.function, VectorEnv)
         return is_vector_env or self._is_required("num_envs")
+
+    def _default_config(self, name: str) -> Any:
+        """RLlib always passes a dict, so its environments may use one even where the parameter's default is None."""
+        default = self.parameters()[0][name].default
+        is_rllib = any(base.__name__ == "MultiAgentEnv" for base in getattr(self.function, "__mro__", ()))
+        return {} if self._is_required(name) or (default is None and is_rllib) else default
 
     def _is_required(self, name: str) -> bool:
         parameter = self.parameters()[0].get(name)
@@ -122,25 +141,39 @@ def lasting_name(source: str | Callable[..., Any]) -> str | None:
 def is_registry_id(name: str) -> bool:
     """Whether it is an id in a package's registry, such as gymnasium:ID."""
     scheme, _, rest = name.partition(":")
-    return scheme in _SCHEMES and not (scheme in _SUITES and rest in _USUAL_FACTORIES)  # pgx:make is a function
+    return scheme in _SCHEMES and not (scheme in _SUITES and rest in USUAL_FACTORIES)  # pgx:make is a function
+
+
+def file_of(name: str) -> Path | None:
+    """The Python file that a name points to, be it a factory's or a VMAS scenario's."""
+    if is_registry_id(name):
+        return split_file(name.removeprefix("vmas:"))[0] if re.fullmatch(r"vmas:.+\.py", name) else None
+    return split_file(name)[0]
+
+
+def module_name_of(name: str) -> str:
+    """The module that a name imports. Of an id in a registry, that is the package which is named as registering it."""
+    if file_of(name):
+        return ""
+    return name.partition(":")[2].rpartition(":")[0] if is_registry_id(name) else name.partition(":")[0]
 
 
 def find_module(name: str) -> ModuleType | None:
-    """The module or the file in which a name's factory stands. An id in a registry has none."""
-    file, scheme = split_file(name)[0], name.partition(":")[0]
-    if is_registry_id(name):
+    """The module or the file in which a name's factory stands, or which registers its id."""
+    if is_registry_id(name) and not (name.startswith("gymnasium:") and module_name_of(name)):
         return None
-    return import_file(file) if file else import_module(scheme)
+    file = file_of(name)
+    return import_file(file) if file else import_module(module_name_of(name), folder_of(name))
 
 
 def find_function(name: str) -> Callable[..., Any]:
     scheme, _, rest = name.partition(":")
-    if (module := find_module(name)) is None:
+    if (module := find_module(name)) is None or is_registry_id(name):
         return functools.partial(_scheme_function(scheme), rest)
     file, factory = split_file(name)
     factory = factory if file else rest
     callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-    factory = factory or next((key for key in _USUAL_FACTORIES if key in callables), "")
+    factory = factory or next((key for key in USUAL_FACTORIES if key in callables), "")
     if not factory:
         raise InputError(f"{name} has no parallel_env() or env(). Name the function that builds it: {name}:FUNCTION.")
     try:
@@ -172,7 +205,21 @@ def _gymnasium(env_id: str, /, **options: Any) -> Any:
         # Its checker takes a list of rewards for a fault.
         return gymnasium.make(env_id, **{"disable_env_checker": True, **options})
     except gymnasium.error.UnregisteredEnv as error:
-        raise InputError(f"{error} If a package registers it, name that too: gymnasium:PACKAGE:{env_id}") from error
+        raise InputError(f"{error} {_advice_on_registering(env_id)}") from error
+
+
+def _advice_on_registering(env_id: str) -> str:
+    package, _, env_id = env_id.rpartition(":")
+    registry: Any = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    if spec := getattr(registry, "env_specs", registry).get(env_id):
+        entry = spec.entry_point if isinstance(spec.entry_point, str) else importable_name(spec.entry_point)
+        options = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", {})
+        words = [entry or "file.py:Class", *(f"--env.{key}={value!r}" for key, value in options.items())]
+        words += ["--time-limit", str(spec.max_episode_steps)] if spec.max_episode_steps else []
+        return f"It is registered with the old gym. Name its class instead: {shlex.join(words)}"
+    if package:
+        return f"Importing {package} does not register it. Check the id, or name its class, as package.module:Class."
+    return f"If a package registers it, name that too: gymnasium:PACKAGE:{env_id}"
 
 
 def _scheme_function(scheme: str) -> Callable[..., Any]:

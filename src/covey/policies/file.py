@@ -1,24 +1,31 @@
 """The policy file: each team's weights, with all that is needed to rebuild its policy."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import equinox as eqx
 
 from covey.algorithms.fixed import Frozen, Trained, policy_template
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import NameOrClass
 from covey.core.errors import InputError
 from covey.core.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, origin_of
+from covey.core.redaction import settings_without_secrets
+from covey.core.source_files import own_file
 from covey.core.specs import EnvSpec, Side
 from covey.core.team import Team
-from covey.core.user_code import CodeName, find_imported, load_code, names_code, prepare_import
+from covey.core.user_code import CodeName, find_imported, load_code, names_code
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
 from covey.registry import stored_algorithm_class
 from covey.storage.files import Arrays, load_arrays, save_arrays
+from covey.storage.local_paths import with_local_paths, without_local_paths
 from covey.storage.migrations import migrate_arrays, migrate_policy, with_later_settings
+from covey.storage.named_code import is_trusted, require_trusted_options, trusted_name
 from covey.storage.trees import from_arrays, to_arrays
 from covey.training.assignment import AssignedTeam, Policies, TeamAssignment
 
@@ -66,16 +73,16 @@ class PolicyFile:
                 "name": team.name,
                 "agents": team.agents,
                 "algorithm": algorithm.name,
-                "origin": origin_of(type(algorithm)),
+                "origin": without_local_paths(origin_of(type(algorithm))),
                 "member": member,
                 "value_scale": value_scale,
-                "settings": algorithm.values(),
-                "encoder": algorithm.encoder and origin_of(algorithm.encoder),
+                "settings": without_local_paths(settings_without_secrets(algorithm.values())),
+                "encoder": algorithm.encoder and without_local_paths(origin_of(algorithm.encoder)),
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
             })  # fmt: skip
         about = {
             "steps": self.steps,
-            "environment": self.environment,
+            "environment": without_local_paths(self.environment),
             "adapter": self.adapter.to_json(),
             "teams": teams,
             "learners": self.learners,
@@ -86,7 +93,8 @@ class PolicyFile:
     def read(cls, path: Path, encoder: EncoderFactory | None = None, imports: Path | None = None) -> Self:
         """The user's code that the file names is imported only if `imports`, the run's folder, is given."""
         arrays, about = load_arrays(path)
-        about = migrate_policy(about)
+        about, run = migrate_policy(about), path.parents[1] if path.parent.name == "kept" else path.parent
+        about |= with_local_paths({key: about[key] for key in ("environment", "teams")}, run)
         adapter, members = Adapter.from_json(about["adapter"]), []
         for i, entry in enumerate(about["teams"]):
             algorithm = _stored_algorithm(entry, encoder, imports)
@@ -137,10 +145,13 @@ class PolicyFile:
 def stored_code(name: str, what: str, imports: Path | None) -> Any:
     """The class that a run names as its encoder, network or mixer."""
     imported = None if name == UNKNOWN else find_imported(name)
-    if imports and names_code(name) and not name.startswith(FROM_PYTHON):
-        return load_code(prepare_import(name, imports))
+    is_named = names_code(name) and not name.startswith(FROM_PYTHON)
+    is_network = isinstance(imported, type) and issubclass(imported, eqx.Module)
+    if is_named and not (is_trusted(name) or is_network or own_file(inspect.getmodule(imported))):
+        imported = None  # any program has imported such things as os:system
+    if imports and is_named and (imported is None or is_trusted(name)):
+        return load_code(trusted_name(name, imports))
     if imported is None:
-        is_named = names_code(name) and not name.startswith(FROM_PYTHON)
         advice = (
             "Pass it as encoder=."
             if what == "encoder"
@@ -159,6 +170,10 @@ def stored_code_settings(
     for name, option in kind.options().items():
         if option.type == NameOrClass and names_code(value := settings.get(name, "")):
             found[name] = CodeName.of(stored_code(value, name.replace("_", " "), imports), value)
+    if imports:
+        require_trusted_options(
+            {name: settings[name] for name in settings.keys() - {*found, "encoder"}}, "algo.", imports
+        )
     return found
 
 

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_origin
 
 from covey.config.environment_names import EnvLike, is_task_name, short_name, source_name
-from covey.config.environments import make_task, overridden
+from covey.config.environments import make_task
 from covey.config.layers import SettingsLayer, run_values
+from covey.config.stored_options import overridden
 from covey.config.teams import Players, by_side, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
 from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
+from covey.core.redaction import SECRET, without_secrets
 from covey.core.settings import plain_key
 from covey.core.user_code import CodeName, names_code
 from covey.envs.factories import Factory
@@ -63,7 +65,7 @@ class Cell:
         request = {key: value for key, value in self.config.items() if key not in WITHOUT_EFFECT}
         request |= {"algorithm": {side: _player_label(player) for side, player in players.items()}}
         # The user's code is recorded without its folder, so that a project can move. `provenance.py` tells it apart.
-        request = _with_short_code_names(request)
+        request = without_secrets(_with_short_code_names(request))
         stored = json.loads(json.dumps(request, default=lambda value: type(value).__name__))
         return {"task": self.task, "method": self.method, "seed": self.seed, "request": stored}
 
@@ -103,10 +105,11 @@ class _Block:
     def cells(self) -> Iterator[Cell]:
         for values in itertools.product(*self.axes.values()):
             config = _checked(self.algo, self.env, with_dotted(self.fixed, dict(zip(self.axes, values, strict=True))))
-            settled = {plain_key(key): value for key, value in flattened(config).items()}
+            settled = {plain_key(key): value for key, value in flattened(without_secrets(config)).items()}
             marks = {
-                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(settled[plain_key(key)])}"
+                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(value)}"
                 for key in self.axes
+                if (value := settled.get(plain_key(key), SECRET)) != SECRET
             }
             task = self.task + "".join(mark for key, mark in marks.items() if key.startswith("env."))
             method = self.method + "".join(mark for key, mark in marks.items() if not key.startswith("env."))
@@ -132,11 +135,20 @@ def make_cells(design: Mapping[str, Any]) -> list[Cell]:
             first = cells.setdefault(cell.folder.lower(), cell)
             if first.code_settings != cell.code_settings:
                 raise InputError(f"{cell.method} comes twice, from files of one name in two folders. Rename one.")
+            if first.record() == cell.record() and repr(first.config) != repr(cell.config) and _has_secrets(cell):
+                raise InputError(
+                    f"Two runs of {cell.method} on {cell.task} differ only in a secret, which no label or file may "
+                    "show. Give the secret one value, or tell the runs apart by another option."
+                )
             if first.record() != cell.record():
                 raise InputError(
                     f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid."
                 )
     return sorted(cells.values(), key=lambda cell: cell.seed)  # so that a study cut short has every method
+
+
+def _has_secrets(cell: Cell) -> bool:
+    return without_secrets(cell.config) is not cell.config
 
 
 def parts_of(design: Mapping[str, Any]) -> list[Any]:
@@ -281,7 +293,7 @@ def _method_label(algo: Players) -> str:
 def _player_label(player: Any) -> str:
     if is_saved(player):
         return os.fspath(player) if isinstance(player, str | os.PathLike) else "policy"
-    given = player.given() if isinstance(player, Algorithm) else {}
+    given = without_secrets(player.given()) if isinstance(player, Algorithm) else {}
     return algorithm_kind(player).name + "".join(f" {k}={show_setting(v)}" for k, v in given.items() if k != "encoder")
 
 

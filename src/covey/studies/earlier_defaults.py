@@ -7,6 +7,7 @@ from typing import Any
 from covey.core.errors import InputError
 from covey.storage.folder import RunFolder
 from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of
+from covey.storage.named_code import require_trusted_settings
 from covey.studies.design import WITHOUT_EFFECT, flattened, with_dotted
 
 
@@ -18,6 +19,7 @@ def find_earlier_config(runs: Iterable[Path]) -> dict[str, Any]:
         except InputError:  # it has not started, or it is damaged, which resuming it will report
             continue
         if defaults_version_of(config) < DEFAULTS_VERSION:
+            require_trusted_settings(config | {"env": {}}, run)  # a new run has its own options
             return {key: value for key, value in config.items() if key not in WITHOUT_EFFECT}
     return {}
 

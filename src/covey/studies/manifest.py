@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.core.errors import InputError
+from covey.core.redaction import without_secrets
 from covey.storage.files import FORMAT, cannot_read, require_format, write_file
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened
@@ -39,6 +40,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     for name, record in records.items():
         if not all(isinstance(record.get(label), str) for label in ("task", "method")):
             raise _not_ours(path / MANIFEST, f"{name} has no task or no method")
+        record["request"] = without_secrets(record.get("request", {}))  # an earlier release stored them
     return records
 
 

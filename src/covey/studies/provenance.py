@@ -1,4 +1,4 @@
-"""The code and the saved policies that a study or a search was run with, so that it is not continued with others."""
+"""The identity of what a study or a search was run with, so that it is not continued with something else."""
 
 import hashlib
 import os
@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from covey.config.environment_names import short_name, source_digest, source_name
+from covey.config import identity
+from covey.config.environment_names import short_name, source_name
 from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.core.errors import InputError, warn_once
-from covey.core.origins import code_digest, file_digest, origin_of
+from covey.core.fingerprints import file_digest
+from covey.core.origins import FROM_PYTHON, origin_of
 from covey.core.user_code import load_code, split_file
+from covey.policies.trained import algorithms_of
 from covey.storage.folder import RunFolder, find_policy
+from covey.storage.named_code import remember_options
 from covey.studies.design import Cell, algorithm_kind
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_record_file, write_record_file
@@ -21,31 +25,39 @@ SOURCES = "sources.json"
 
 
 class Dependency(NamedTuple):
-    """An environment, an algorithm, an encoder or a saved policy."""
+    """An entry of a run's identity, with the name of the environment, the code, the data or the saved policy."""
 
     name: str
     digest: str | None
 
 
 def environment_of(cell: Cell) -> dict[str, Dependency]:
-    return {"environment": Dependency(source_name(cell.env), source_digest(cell.env))}
+    options = cell.config["env"]
+    entries = identity.identify_environment(cell.env, options) | identity.identify_files(identity.files_in(options))
+    return _named("environment", source_name(cell.env), entries)
 
 
 def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Dependency]:
-    found = {}
+    found: dict[str, Dependency] = {}
     players: dict[str, Any] = by_side(cell.algo) or {"all": cell.algo}
     for team, player in players.items():
         of_team = "" if team == "all" else f" of team {team}"
         if not is_saved(player):
-            found[f"algorithm{of_team}"] = _code(algorithm_kind(player))
+            found |= _code(f"algorithm{of_team}", algorithm_kind(player))
             if own_encoder := encoder or getattr(player, "encoder", None):
-                found[f"encoder{of_team}"] = _code(own_encoder)
+                found |= _code(f"encoder{of_team}", own_encoder)
         elif isinstance(player, str | os.PathLike):
             found[f"saved policy{of_team}"] = _saved_policy(os.fspath(player))
+        else:
+            weights = identity.weights_digest(algorithms_of([player]))
+            found[f"saved policy{of_team}{identity.WEIGHTS}"] = Dependency("", weights)
     for key, name in cell.code_settings.items():
-        found[key.removeprefix("algo.").removeprefix("team.all.")] = _code(load_code(name))
+        found |= _code(key.removeprefix("algo.").removeprefix("team.all."), load_code(name))
+    remember_options({"algo": cell.config["algo"], "code": cell.code_settings})
     if cell.config.get("init"):
         found["policy of --init"] = _saved_policy(cell.config["init"])
+    if data := cell.config.get("data"):
+        found["data"] = Dependency(data, identity.identify_data(data)["data"])
     return found
 
 
@@ -57,29 +69,49 @@ def require_same_dependencies(path: Path, groups: Mapping[str, Mapping[str, Depe
         if started and group in records:
             before = {what: Dependency(*pair) for what, pair in records[group].items()}
             for what in sorted(before.keys() | now.keys()):
-                _compare(path, path / group, what, before.get(what), now.get(what), started)
+                if _can_be_compared(what, before, now, started[0]):
+                    _compare(path, path / group, what, before.get(what), now.get(what), started)
         elif started and "environment" in now:
             _compare_with_config(started[0], now["environment"])
         records[group] = dict(now)
     write_record_file(path / SOURCES, "groups", records)
 
 
+def _can_be_compared(what: str, before: Mapping[str, Dependency], now: Mapping[str, Dependency], run: Path) -> bool:
+    """An earlier release recorded less. Only a run can tell whether its environment reads a file, or writes it."""
+    if what.startswith(identity.FILE):
+        return what in before and what in now and what in RunFolder(run).read_config().get("digests", {})
+    if not identity.is_detail(what) and what != "data":
+        return True
+    if what.endswith(identity.INPUTS) and what not in before and now[what].name.startswith(FROM_PYTHON):
+        warn_once(f"{run.parent} has no full record of {now[what].name}, which is taken to be what its runs had.")
+    return what in before and what in now
+
+
 def _compare(
     path: Path, runs: Path, what: str, old: Dependency | None, new: Dependency | None, started: Sequence[Path]
 ) -> None:
     advice = f"Give another --out or, if the difference does not matter to those runs, delete {path / SOURCES}."
+    subject = identity.subject_of(what)
     if old is None or new is None or short_name(old.name) != short_name(new.name):
         was, now = (each.name if each else "none" for each in (old, new))
-        raise InputError(f"The {what} of the runs in {runs} was {was}, and now it is {now}. {advice}")
+        raise InputError(f"The {subject} of the runs in {runs} was {was}, and now it is {now}. {advice}")
+    if identity.is_unknown(old.digest) or identity.is_unknown(new.digest):
+        raise InputError(
+            f"The {subject}, {new.name}, holds a Python object that cannot be compared, such as an open file, so Covey "
+            f"cannot tell whether the runs in {runs} had the same. Build that object inside a factory that is named "
+            f"as file.py:factory, and give another --out. If you know that it is the same, delete {path / SOURCES}."
+        )
     edited = None not in (old.digest, new.digest) and old.digest != new.digest
-    if edited and old.name != new.name:
+    if edited and old.name != new.name and not identity.is_detail(what):
         raise _other_file(runs, what, old.name, new.name)
-    if edited and any(map(read_final_score, started)):
-        raise InputError(f"The {what}, {new.name}, has changed since runs in {runs} finished. {advice}")
+    change = identity.describe_change(what, new.name, old.digest, new.digest)
+    if edited and (old.name != new.name or any(map(read_final_score, started))):
+        raise InputError(f"{change} since runs in {runs} finished. {advice}")
     if edited:
-        warn_once(f"The {what}, {new.name}, has changed. The unfinished runs go on with it as it is now.")
+        warn_once(f"{change}. The unfinished runs go on with it as it is now.")
     elif old.name != new.name:
-        warn_once(f"The {what} was {old.name}. {new.name} has the same code, and is taken to be the same.")
+        warn_once(f"The {subject} was {old.name}. {new.name} has the same code, and is taken to be the same.")
 
 
 def _compare_with_config(run: Path, new: Dependency) -> None:
@@ -97,8 +129,12 @@ def _other_file(runs: Path, what: str, old: str, new: str) -> InputError:
     )
 
 
-def _code(thing: Any) -> Dependency:
-    return Dependency(origin_of(thing), code_digest(thing))
+def _code(what: str, thing: Any) -> dict[str, Dependency]:
+    return _named(what, origin_of(thing), identity.identify_code(what, thing))
+
+
+def _named(what: str, name: str, entries: identity.Identity) -> dict[str, Dependency]:
+    return {what: Dependency(name, None)} | {entry: Dependency(name, digest) for entry, digest in entries.items()}
 
 
 def _saved_policy(reference: str) -> Dependency:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environment_names import is_known_to_be_compiled
-from covey.config.environments import overridden
 from covey.config.layers import read_config_file
+from covey.config.stored_options import overridden
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
+from covey.core.trust import honours_trust
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells
 from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
@@ -50,6 +51,7 @@ class Study:
         return f"<Study in {self.path}: {len(self.runs):,} runs finished, and {len(self.failures):,} failed>"
 
 
+@honours_trust
 def study(
     algos: Any = None,
     envs: Any = None,
@@ -62,6 +64,7 @@ def study(
     env_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | str | None = None,
     quiet: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Study:
     """Train every algorithm on every environment, for every seed and every combination of the values in `grid`.
@@ -81,6 +84,7 @@ def study(
         env_options: Options of the environments. Each one applies to every environment that has that option.
         encoder: Your own encoder for the observations, as in `train`.
         quiet: If true, progress is not printed.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: The settings of `train`, such as `steps`, which apply to every run. In addition, `ray`, `jobs`,
             `cpus`, `gpus`, `pack` and `ship` say where and how the runs execute, and `episodes` is the number of
             episodes on which each run's last policy is scored.

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from covey.core.errors import InputError, import_extra
+from covey.core.redaction import seen_secrets
 from covey.storage.files import write_file
 from covey.studies.executors.base import Attempt, Executor
 from covey.studies.executors.gpus import memory_fraction
@@ -43,7 +44,14 @@ class RayActor:
         self._process: JobProcess | None = None
 
     def start(
-        self, job: bytes, bundle: FileBundle, run: dict[str, bytes], threads: int, gpus: float, version: str
+        self,
+        job: bytes,
+        bundle: FileBundle,
+        run: dict[str, bytes],
+        threads: int,
+        gpus: float,
+        version: str,
+        secrets: list[str],
     ) -> None:
         if (own := importlib.metadata.version("covey")) != version:
             raise InputError(f"A node has Covey {own}, and this machine {version}. Install one version on all.")
@@ -51,7 +59,7 @@ class RayActor:
         self._stamps = _stamps(self._folder)
         cwd, variables = bundle.unpack(Path(self._scratch.name, "files"))
         variables |= {"XLA_PYTHON_CLIENT_MEM_FRACTION": memory_fraction(gpus)} if gpus else {"JAX_PLATFORMS": "cpu"}
-        self._process = JobProcess(job, self._folder, threads, None, cwd, variables)
+        self._process = JobProcess(job, self._folder, threads, None, cwd, variables, secrets)
 
     def next_poll(self, stop: bool) -> FolderChanges:
         assert self._process is not None
@@ -120,7 +128,9 @@ class _Remote:
         place = "/".join(job.folder.resolve().parts[1:][-4:])
         self._actor = ray.remote(RayActor).options(num_cpus=settings.cpus, num_gpus=settings.gpus).remote(place)
         version = importlib.metadata.version("covey")
-        self._answer = self._actor.start.remote(portable(job).packed(), bundle, run, threads, settings.gpus, version)
+        self._answer = self._actor.start.remote(
+            portable(job).packed(), bundle, run, threads, settings.gpus, version, seen_secrets()
+        )
 
     def poll(self) -> JobOutcome | None:
         if not self._ray.wait([self._answer], timeout=0)[0]:

@@ -14,6 +14,7 @@ from typing import IO
 import psutil
 
 from covey.core.errors import InputError, RunError
+from covey.core.projects import ADDED_FOLDERS
 from covey.storage.files import CannotWrite
 from covey.studies.executors.jobs import STATUS_CANNOT_WRITE, STATUS_INTERRUPTED
 
@@ -22,7 +23,8 @@ def main() -> None:
     from_parent, to_parent = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    paths, memory, folder, job = pickle.load(from_parent)
+    paths, added_folders, memory, folder, packed = pickle.load(from_parent)
+    ADDED_FOLDERS.update(added_folders - set(sys.path))
     sys.path += [path for path in paths if path not in sys.path]
     admitted = threading.Event()
     threading.Thread(target=_listen, args=(from_parent, admitted), daemon=True).start()
@@ -37,7 +39,9 @@ def main() -> None:
         # This takes seconds to import, and the parent should not have to wait that long to send the job.
         from covey.studies.executors.job_work import do_job
 
-        do_job(dataclasses.replace(pickle.loads(job), folder=folder), memory, wait_for_memory)
+        job, permissions = pickle.loads(packed)
+        permissions.adopt()
+        do_job(dataclasses.replace(job, folder=folder), memory, wait_for_memory)
     except KeyboardInterrupt:
         status = STATUS_INTERRUPTED
     except Exception as error:

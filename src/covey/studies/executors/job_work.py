@@ -7,6 +7,9 @@ from covey.api.packing import can_pack, train_together
 from covey.api.training import resume, resumed_plan, train
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.stored_options import secrets_among
+from covey.config.teams import by_side
+from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, RunError
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
@@ -45,7 +48,14 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
     if len(folders) > 1 and (not resuming or _differ_only_in_seed(folders)):
         with covey_jax_settings():
             if resuming:
-                plan = resumed_plan(next(iter(folders.values())), machine, job.env, job.config.get("env"), job.encoder)
+                plan = resumed_plan(
+                    next(iter(folders.values())),
+                    machine,
+                    job.env,
+                    job.config.get("env"),
+                    job.encoder,
+                    _secret_settings(job),
+                )
             else:
                 plan = make_plan(job.algo, job.env, SettingsLayer.from_config(job.config), SettingsLayer(), job.encoder)
             if can_pack(plan):
@@ -59,6 +69,7 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
                     folder.path,
                     env=job.env,
                     env_options=job.config.get("env"),
+                    algo_options=_secret_settings(job),
                     encoder=job.encoder,
                     quiet=True,
                     **machine,
@@ -70,6 +81,12 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
         except (InputError, RunError) as error:
             failures[seed] = error
     return failures
+
+
+def _secret_settings(job: Job) -> dict[str, Any]:
+    players: dict[str, Any] = by_side(job.algo) or {"all": job.algo}
+    given = {team: secrets_among(player.given()) for team, player in players.items() if isinstance(player, Algorithm)}
+    return {team: own for team, own in given.items() if own} | secrets_among(job.config.get("algo", {}))
 
 
 def _differ_only_in_seed(folders: Mapping[int, RunFolder]) -> bool:

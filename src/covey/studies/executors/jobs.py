@@ -12,18 +12,22 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import cloudpickle
 
 from covey.core.errors import InputError
+from covey.core.projects import ADDED_FOLDERS
+from covey.core.redaction import masked
+from covey.core.trust import Permissions
 from covey.storage.files import cannot_write
 
 _THREAD_COUNTS = ("PJRT_NPROC", "NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 STATUS_CANNOT_WRITE, STATUS_INTERRUPTED, _STATUS_KILLED = 74, 130, -9
+_SECONDS_FOR_LAST_OUTPUT = 5  # a simulator that outlives the job keeps its output open
 _ENDED_FROM_OUTSIDE = (STATUS_INTERRUPTED, _STATUS_KILLED, -signal.SIGTERM)
 
 
@@ -49,7 +53,7 @@ class Job:
     def packed(self) -> bytes:
         """Only the job's own process unpacks it, since that may import the user's code."""
         try:
-            data: bytes = cloudpickle.dumps(self)
+            data: bytes = cloudpickle.dumps((self, Permissions.current()))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise InputError(f"This cannot be sent to a run's process: {error}. Name it as file.py:factory.") from error
         return data
@@ -69,8 +73,12 @@ class JobProcess:
         memory: int | None,
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: Sequence[str] = (),
     ) -> None:
-        """`memory` is what the run takes to be free, so that its neighbours cannot change its default sizes."""
+        """`memory` is what the run takes to be free, so that its neighbours cannot change its default sizes.
+
+        An environment may print its options, so with `secrets` the output reaches the log through this process.
+        """
         self.folder, self.log, self.need = folder, _log_of(folder), 0
         self._stopped = self._admitted = False
         settings = dict.fromkeys(_THREAD_COUNTS, str(threads)) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -79,18 +87,20 @@ class JobProcess:
             log = self.log.open("wb")
         except OSError as error:
             raise cannot_write(self.log, error) from error
-        with log:
+        with contextlib.nullcontext() if secrets else log:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", "from covey.studies.executors.job_process import main; main()"],
+                [sys.executable, "-P", "-c", "from covey.studies.executors.job_process import main; main()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=subprocess.PIPE if secrets else log,
                 cwd=cwd,
                 env={**os.environ, **settings, **(env or {})},
                 start_new_session=True,  # so that Ctrl-C reaches it once, through `stop`
             )
         threading.Thread(target=self._listen, daemon=True).start()
-        self._send(pickle.dumps((sys.path, memory, folder, job)))
+        self._copier = threading.Thread(target=_copy_masked, args=(self._process.stderr, log, secrets), daemon=True)
+        self._copier.start()
+        self._send(pickle.dumps((sys.path, ADDED_FOLDERS, memory, folder, job)))
 
     def waits(self) -> bool:
         """Whether it has compiled, and is waiting for `admit`. `need` then has its bytes."""
@@ -116,6 +126,7 @@ class JobProcess:
             return None
         stopped = self._stopped
         self.stop()
+        self._copier.join(_SECONDS_FOR_LAST_OUTPUT)
         output = self.log.read_text("utf-8", "replace").strip()
         if not output:
             self.log.unlink()
@@ -142,6 +153,16 @@ class JobProcess:
         with self._process.stdout as answers:
             if line := answers.readline():
                 self.need = int(line)
+
+
+def _copy_masked(output: IO[bytes] | None, log: IO[bytes], secrets: Sequence[str]) -> None:
+    """It reads on when the log cannot be written, or the job would wait for it."""
+    if output:
+        with output, contextlib.suppress(OSError), log:
+            for line in output:
+                with contextlib.suppress(OSError):
+                    log.write(masked(line.decode(errors="replace"), secrets).encode())
+                    log.flush()
 
 
 def _log_of(folder: Path) -> Path:

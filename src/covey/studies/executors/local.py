@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from covey.core.errors import InputError
+from covey.core.redaction import seen_secrets
 from covey.studies.executors.base import Attempt, Executor
 from covey.studies.executors.gpus import least_used, runs_that_fit, variables_for, visible_gpus
 from covey.studies.executors.jobs import Job, JobOutcome, JobProcess
@@ -60,6 +61,6 @@ class LocalExecutor(Executor):
         self._gpus_of[job.folder] = own
         variables = variables_for(own, share) if own or job.config.get("device") == "cpu" else {}
         self._processes.append(
-            JobProcess(job.packed(), job.folder, self.threads_for(job), self._memory, None, variables)
+            JobProcess(job.packed(), job.folder, self.threads_for(job), self._memory, None, variables, seen_secrets())
         )
         return self._processes[-1]

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from covey.config.environment_names import source_name
+from covey.config.environment_names import import_folder_of, source_name
 from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, show_bytes
 from covey.core.origins import SHIPPED_ROOT
-from covey.core.user_code import names_code, shipped_path, split_file
+from covey.core.projects import folders_for
+from covey.core.source_files import with_imported_files
+from covey.core.user_code import names_code, shipped_path
+from covey.envs.factories import file_of
 from covey.storage.folder import find_policy
 from covey.studies.design import flattened
 from covey.studies.executors.jobs import Job
@@ -30,10 +33,12 @@ class FileBundle(NamedTuple):
         """The files that the job names and their neighbours, the user's imported modules, saved players, `extra`."""
         roots, files = [Path.cwd(), Path(sys.path[0]).resolve()], set[Path]()
         for file in _named_files(job):
-            roots.insert(0, file.parent)
-            roots[:0] = [folder for folder in file.parents[1:] if str(folder) in sys.path]  # that of its package
-            files |= {file, *file.parent.glob("*.py")}
-        files |= {*_own_modules(roots), *(find_policy(reference)[1] for reference in _saved(job))}
+            roots[:0] = folders_for(file)
+            files |= {*with_imported_files([file], folders_for(file)), *file.parent.glob("*.py")}
+        roots += [Path(folder) for folder in [import_folder_of(source_name(job.env))] if folder]
+        files |= set(_own_modules(roots))
+        for folder, policy in map(find_policy, _saved(job)):  # its config has the paths of its code
+            files |= set(filter(Path.exists, (policy, folder.config_path)))
         for path in (Path(name).expanduser() for name in extra):
             if not path.exists():
                 raise InputError(f"--ship names {path}, which does not exist. Check the path.")
@@ -69,7 +74,7 @@ def _named_files(job: Job) -> list[Path]:
     typed = [value for player in players if isinstance(player, Algorithm) for value in player.given().values()]
     settings = flattened({"encoder": job.config.get("encoder"), "algo": job.config.get("algo", {})}).values()
     names = [source_name(job.env), *filter(names_code, [*players, *typed, *settings])]
-    return [file.resolve() for name in names if (file := split_file(str(name))[0])]
+    return [file.resolve() for name in names if (file := file_of(str(name)))]
 
 
 def _saved(job: Job) -> list[str]:
