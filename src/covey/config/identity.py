@@ -154,7 +154,8 @@ def changes(old: Mapping[str, str], new: Mapping[str, str], environment: str) ->
     found = []
     for what, now in new.items():
         if (was := old.get(what, now)) != now and not is_unknown(was) and not is_unknown(now):
-            found.append(describe_change(what, environment if subject_of(what) == "environment" else "", was, now))
+            name = environment if subject_of(what) == "environment" else ""
+            found.append(describe_change(what, name, was, now, "" if what == "data" else "code of the "))
     return list(dict.fromkeys(found))
 
 
@@ -165,7 +166,7 @@ def warn_of_changed_environment(trained: Mapping[str, Any], identity: Identity, 
         warn_once(f"{change}. It is not that which the policy was trained on, so its score may differ.")
 
 
-def describe_change(what: str, name: str, was: str | None, now: str | None) -> str:
+def describe_change(what: str, name: str, was: str | None, now: str | None, part: str = "") -> str:
     subject = f"{subject_of(what)}, {name}," if name else subject_of(what)
     if what.startswith(FILE):
         return f"The environment's file {what.removeprefix(FILE)} has changed"
@@ -173,7 +174,7 @@ def describe_change(what: str, name: str, was: str | None, now: str | None) -> s
         return f"The {subject} came from {was} and comes from {now}, so its version has changed"
     if what.endswith(OBJECTS):
         return "A Python object among the environment's options has changed"
-    return f"The {subject} has changed"
+    return f"The {part}{subject} has changed"
 
 
 def _of_code(what: str, code: Any, whole: Any, providers: Iterable[str] = ()) -> Identity:
