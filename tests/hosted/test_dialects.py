@@ -282,7 +282,7 @@ def test_a_file_inside_a_package(monkeypatch, name, marked, stem):
     file = write_package(name, marked) / f"{stem}.py"
     found = source(f"{file}:Env")
     assert (found.name, found.spec.agents) == (f"{file.resolve()}:Env", tuple(NAMES))
-    assert found.digest
+    assert found.identity["environment"]
 
 
 @pytest.mark.slow

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from covey.algorithms.fixed import Random
-from covey.config.environment_names import EnvLike, announced_environment, is_same_environment
-from covey.config.environments import EnvSource, open_source, overridden, with_later_options
+from covey.config.environment_names import EnvLike, is_same_environment, stored_environment
+from covey.config.environments import EnvSource, open_source, with_later_options
+from covey.config.identity import warn_of_changed_environment
+from covey.config.stored_options import reused_options
 from covey.config.teams import Player, Players, as_policy, as_script, by_side, split_into_teams
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import as_count, as_path
-from covey.core.errors import InputError, warn_once
+from covey.core.errors import InputError
 from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
+from covey.core.trust import honours_trust
 from covey.envs.spaces.naming import default_sides, sides_like
 from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
@@ -28,6 +31,7 @@ from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 
 
+@honours_trust
 def evaluate(
     policy: Players,
     env: EnvLike | None = None,
@@ -38,6 +42,7 @@ def evaluate(
     sample: bool | None = None,
     member: int | None = None,
     env_options: Mapping[str, Any] | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Evaluation:
     """Score a policy on fresh episodes, which were used neither for training nor for choosing the best policy.
@@ -56,6 +61,7 @@ def evaluate(
         member: For an ensemble, the index of the member that plays, counted from 0. By default, a member is drawn for
             each episode.
         env_options: Options of the environment. They override those that the policy was trained with.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: Settings for how the environment is played, such as `teams`, `time_limit`, `info`, `workers` and
             `worker_timeout`. They mean the same as in `train`.
 
@@ -73,6 +79,7 @@ def evaluate(
     return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
 
 
+@honours_trust
 def watch(
     policy: Players,
     out: str | os.PathLike[str],
@@ -83,6 +90,7 @@ def watch(
     sample: bool | None = None,
     member: int | None = None,
     env_options: Mapping[str, Any] | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Path:
     """Save a video of a policy playing. It shows the first episodes that `evaluate` would play with the same seed.
@@ -96,6 +104,7 @@ def watch(
         sample: Whether to sample the actions, as in `evaluate`.
         member: The member of an ensemble that plays, as in `evaluate`.
         env_options: Options of the environment, as in `evaluate`.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: Settings for how the environment is played, as in `evaluate`.
 
     Returns:
@@ -194,12 +203,8 @@ def open_for(
     trained, adapter = policy._file.environment, policy._file.adapter
     source = open_source(env, options, EnvSettings(**chosen), wrapper=adapter.wrapper)
     source = source.with_roles(with_trained_entities(policy._file, source.spec))
-    if (
-        is_same_environment(env, trained["name"])
-        and trained["digest"]
-        and source.digest not in (None, trained["digest"])
-    ):
-        warn_once(f"The code of {source.name} is not that which the policy was trained on, so its score may differ.")
+    if is_same_environment(env, trained["name"]):
+        warn_of_changed_environment(trained, source.identity, source.name)
     if "teams" in chosen:
         return source
     # One side holds only where training has checked it. An older run may have averaged opponents.
@@ -229,7 +234,9 @@ def as_in_training(
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         inherited["keep_dead"] = trained.get("keep_dead", False)
         inherited["assume"] = trained.get("assume", ())
-        options = overridden(with_later_options(trained["name"], trained["options"]), options)
+        options = reused_options(
+            trained["name"], with_later_options(trained["name"], trained["options"]), options, policy._file.folder
+        )
     if env is None:
-        env = announced_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))
+        env = stored_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))
     return env, options, inherited | given

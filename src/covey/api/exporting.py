@@ -13,6 +13,7 @@ from covey.core.conversion import as_path
 from covey.core.errors import InputError, unknown
 from covey.core.origins import is_built_in
 from covey.core.team import Team
+from covey.core.trust import honours_trust
 from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
 from covey.policies.trained import TrainedPolicy, require_ensemble
@@ -22,6 +23,7 @@ from covey.training.jax_settings import covey_jax_settings
 
 
 @covey_jax_settings()
+@honours_trust
 def export(
     run: str | os.PathLike[str] | TrainedPolicy,
     out: str | os.PathLike[str],
@@ -30,6 +32,7 @@ def export(
     agent: str | None = None,
     sample: bool | None = None,
     member: int | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Export a trained policy as an ONNX model that computes one step, for a whole team or for one agent.
 
@@ -42,6 +45,7 @@ def export(
         sample: True for a model that samples its actions, or False for a greedy one. By default, the model acts as the
             policy did in its run's evaluations.
         member: For an ensemble, the index of the one member to export, counted from 0.
+        trust: Allow code that a run names, although you have not named it on this machine.
 
     Returns:
         A dict that describes the model's inputs and outputs. The same description is stored in the model's metadata

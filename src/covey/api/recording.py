@@ -16,8 +16,9 @@ from covey.config.environments import EnvSource
 from covey.config.recordings import describe_environment
 from covey.config.teams import Players
 from covey.core.conversion import as_count, as_path
+from covey.core.fingerprints import code_digest
 from covey.core.limits import MOST_EPISODES
-from covey.core.origins import code_digest
+from covey.core.trust import honours_trust
 from covey.data.logs import episodes_from_logs
 from covey.data.writing import UNFINISHED, require_writable, write_folder
 from covey.training.assignment import TeamAssignment
@@ -25,6 +26,7 @@ from covey.training.jax_settings import covey_jax_settings
 
 
 @covey_jax_settings()
+@honours_trust
 def record(
     policy: Players,
     out: str | os.PathLike[str],
@@ -35,6 +37,7 @@ def record(
     sample: bool | None = None,
     member: int | None = None,
     env_options: Mapping[str, Any] | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Path:
     """Play a policy and save its episodes in a folder, with one NumPy file for each episode.
@@ -51,6 +54,7 @@ def record(
         sample: Whether to sample the actions, as in `evaluate`.
         member: The member of an ensemble that plays, as in `evaluate`.
         env_options: Options of the environment, as in `evaluate`.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: Settings for how the environment is played, as in `evaluate`.
 
     Returns:
@@ -109,7 +113,7 @@ def _attempt(source: EnvSource, assignment: TeamAssignment, seed: int) -> dict[s
     weights = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(assignment.fixed_policies())]
     players = [seed, *((team.agents, algorithm.name, algorithm.sample) for team, algorithm in members)]
     settings = source.settings.values() | {"workers": None, "worker_timeout": None}  # which change no episode
-    code = [source.digest, *(code_digest(type(algorithm)) for _, algorithm in members)]
+    code = [source.identity, *(code_digest(type(algorithm)) for _, algorithm in members)]
     return {"players": _digest(repr(players).encode(), *weights), "digest": _digest(repr([settings, code]).encode())}
 
 

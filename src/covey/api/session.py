@@ -265,6 +265,7 @@ class Session:
             "profile": source.profile.to_json(),
             "import_folder": source.import_folder,
             "digest": self._plan.digests.get("environment"),
+            "identity": source.identity,
         }
         scales = self._collector.read(self._loop.state, self._plan.assignment.value_scales)
         assignment = with_sampling(self._plan.assignment) if self._loop.statistics.samples else self._plan.assignment

@@ -13,18 +13,21 @@ import jax
 
 from covey.api.evaluation import evaluate_random
 from covey.api.session import Callback, Session
-from covey.config.environment_names import EnvLike, announced_environment
+from covey.config.environment_names import EnvLike, stored_environment
 from covey.config.layers import SettingsLayer, run_values
 from covey.config.plan import Plan, make_plan
+from covey.config.stored_options import require_only_secrets, reused_options
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.errors import EndlessEpisode
+from covey.core.trust import honours_trust
 from covey.core.user_code import load_code
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
+from covey.storage.named_code import require_trusted_options
 from covey.storage.plots import draw_curve
 from covey.training.devices import on_device
 from covey.training.hosts import is_follower, join_hosts
@@ -64,6 +67,7 @@ class Run:
     __str__ = __fspath__
 
 
+@honours_trust
 def train(
     algo: Players,
     env: EnvLike,
@@ -76,6 +80,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     hook: Hook | None = None,
     quiet: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Run:
     """Train an algorithm on an environment, and save the run in a folder.
@@ -97,6 +102,7 @@ def train(
         hook: A pure JAX function that is called with an `Update` after each update of a team that learns. It returns a
             dict of metrics, which are logged as `hook/NAME`.
         quiet: If true, progress is not printed.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: The other flags of `covey train`, such as `steps`, `seed` and `workers`.
 
     Returns:
@@ -121,23 +127,26 @@ def train(
                 return Run(folder.path, *session.run(folder, False), session.plan)
 
 
+@honours_trust
 def resume(
     run: str | os.PathLike[str],
     *,
     steps: int | str | None = None,
     env: EnvLike | None = None,
     env_options: Mapping[str, Any] | None = None,
+    algo_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | str | None = None,
     workers: int | None = None,
     device: str | None = None,
     callbacks: Sequence[Callback] = (),
     hook: Hook | None = None,
     quiet: bool = False,
+    trust: bool = False,
 ) -> Run:
     """Continue a run from its newest undamaged checkpoint, exactly as if it had not stopped.
 
     If the run refers to your own code by its file or module, that code is imported. You need `env`, `env_options` and
-    `encoder` only for Python objects that the run folder could not store, such as a lambda.
+    `encoder` only for what the run folder does not store: secrets, and Python objects such as a lambda.
 
     Args:
         run: The run folder.
@@ -145,12 +154,14 @@ def resume(
             are stretched to fit it. By default, the run keeps its budget.
         env: The environment that the run was trained on.
         env_options: The options that the environment was built with.
+        algo_options: Any settings of the algorithm that are secrets. The run keeps its other settings.
         encoder: The encoder that the run was trained with.
         workers: The number of processes that step a hosted environment. By default, the run keeps its setting.
         device: Where to compute: `"auto"`, `"cpu"` or `"gpu"`. By default, the run keeps its setting.
         callbacks: As in `train`. A run does not store its callbacks, so pass them again.
         hook: As in `train`. A run does not store its hook, so pass it again.
         quiet: If true, progress is not printed.
+        trust: Allow code that a run names, although you have not named it on this machine.
 
     Returns:
         A `Run`, which holds the path of the folder and the final evaluation.
@@ -158,7 +169,8 @@ def resume(
     folder = RunFolder.existing(Path(run))
     helps = _join_hosts(folder.read_config())
     with covey_jax_settings(), contextlib.nullcontext() if helps else folder.locked():
-        plan = resumed_plan(folder, {"steps": steps, "workers": workers, "device": device}, env, env_options, encoder)
+        settings = {"steps": steps, "workers": workers, "device": device}
+        plan = resumed_plan(folder, settings, env, env_options, encoder, algo_options or {})
         with on_device(plan.settings.device):
             session = Session(plan, callbacks, hook, quiet or helps)
             session.compile()
@@ -173,14 +185,18 @@ def resumed_plan(
     env: EnvLike | None,
     env_options: Mapping[str, Any] | None,
     encoder: EncoderFactory | str | None,
+    secret_settings: Mapping[str, Any],
 ) -> Plan:
+    require_only_secrets(secret_settings)
     config = folder.read_config()
     encoder = load_code(encoder) if isinstance(encoder, str) else encoder
     players = _stored_players(folder, config, encoder)
-    arguments = SettingsLayer(_given(settings), env=env_options or {})
+    require_trusted_options(config["algo"], "algo.", folder.path)
+    options = reused_options(config["environment"], config["env"], env_options or {}, folder.path)
+    arguments = SettingsLayer(_given(settings), secret_settings, options)
     stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
     if env is None:
-        env = announced_environment(config["environment"], folder.path, config.get("import_folder", ""))
+        env = stored_environment(config["environment"], folder.path, config.get("import_folder", ""))
     plan = make_plan(players, env, stored, arguments, presets=False)
     with_encoder = plan.settings.replace(encoder=config.get("encoder", ""))
     digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
@@ -206,7 +222,7 @@ def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) 
     def player(team: str, name: str) -> Any:
         if not (origin := config["origins"].get(team)):
             # A frozen team. The run's own policy file holds a copy of it, once there is one.
-            return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else name
+            return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else Path(name)
         kind = stored_algorithm_class(name, origin, folder.path)
         stored = config["algo"].get(team, {}) if isinstance(config["algorithm"], dict) else config["algo"]
         code = stored_code_settings(kind, kind.spelled(stored), folder.path)

@@ -16,6 +16,7 @@ from covey.cli.text import table
 from covey.cli.values import literal
 from covey.config.presets import preset_for
 from covey.core.errors import InputError, log, show_agents
+from covey.core.redaction import masked, without_secrets
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file
@@ -34,7 +35,9 @@ def train_command(arguments: Arguments) -> Result:
 def resume_command(arguments: Arguments) -> Result:
     if arguments.owns_process:
         _use_recorded_threads(arguments.words[0])
-    return _trained(resume(arguments.words[0], **arguments.flags))
+    return _trained(
+        resume(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
+    )
 
 
 def _use_recorded_threads(run: str) -> None:
@@ -109,10 +112,16 @@ def check_command(arguments: Arguments) -> Result:
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
     for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
-        sections += ["\n".join([heading, *(f"- {entry}" for entry in entries)])] if entries else []
+        sections += ["\n".join([heading, *(f"- {masked(entry)}" for entry in entries)])] if entries else []
     if findings.violations:
         return Result("\n\n".join(sections), 2)
-    words = ["covey", "train", findings.algorithms[0], arguments.words[0], *_as_words("env.", arguments.env)]
+    words = [
+        "covey",
+        "train",
+        findings.algorithms[0],
+        arguments.words[0],
+        *_as_words("env.", without_secrets(arguments.env)),
+    ]
     command = shlex.join([*words, *_as_words("", arguments.flags | findings.settings)])
     return Result("\n\n".join([*sections, f"No breach of the contract was seen. To train:\n\n{command}"]))
 
@@ -122,7 +131,7 @@ def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in values.items():
         if prefix:
-            is_plain = isinstance(value, str) and re.match(r"[^\W\d]", value) and literal(name, value) == value
+            is_plain = isinstance(value, str) and re.match(r"[^\W\d]|<", value) and literal(name, value) == value
             words += [f"--{prefix}{name}", value if is_plain else repr(value)]
         elif isinstance(value, bool):
             words.append(f"--{'' if value else 'no-'}{name.replace('_', '-')}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from covey.algorithms.learner import Learner
 from covey.config.layers import SettingsLayer
+from covey.config.stored_options import require_secrets
 from covey.config.teams import Player
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, warn_once
@@ -30,7 +31,9 @@ def choose_algorithm(
     values = with_later_settings(kind, {}) if "format" in config.records else {}
     values |= _from_layer(kind, config, side, sides)
     values |= player.given() if isinstance(player, Algorithm) else {}
-    return kind(**values | _from_layer(kind, arguments, side, sides))
+    values |= _from_layer(kind, arguments, side, sides)
+    require_secrets(values, "algo")
+    return kind(**values)
 
 
 def _from_layer(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,19 +9,21 @@ from typing import Any, Self
 from covey.config.environment_names import (
     EnvLike,
     as_source,
+    import_folder_of,
     is_task_name,
     short_name,
-    source_digest,
     source_name,
     suite_of,
 )
+from covey.config.identity import Identity, files_in, identify_environment, identify_files
 from covey.config.profiling import compiled_profile, declared_profile, hosted_profile
+from covey.config.stored_options import require_secrets
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
-from covey.core.origins import FROM_PYTHON, import_folder
-from covey.core.settings import plain_key
+from covey.core.origins import FROM_PYTHON
+from covey.core.redaction import without_secrets
 from covey.core.specs import EnvSpec, Role, Side
 from covey.core.user_code import explain
 from covey.core.vector_env import VectorEnv
@@ -59,7 +60,7 @@ class EnvSource:
     profile: TaskProfile
     longest_episode: int  # after which an evaluation gives up
     probe: Probe | None = None
-    digest: str | None = None  # of the user's code, if it is at hand
+    identity: Identity = dataclasses.field(default_factory=dict)
 
     @property
     def spec(self) -> EnvSpec:
@@ -68,8 +69,7 @@ class EnvSource:
     @property
     def import_folder(self) -> str:
         """The folder from which a module of the user's was imported by its name, so that it can be found again."""
-        module = sys.modules.get(self.name.partition(":")[0])
-        return import_folder(module) if module and self.name not in TASKS else ""
+        return import_folder_of(self.name)
 
     @property
     def label(self) -> str:
@@ -136,10 +136,6 @@ def with_later_options(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     return with_later_settings(task_class(name), stored) if name in TASKS else dict(stored)
 
 
-def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
-    return {**{key: value for key, value in options.items() if plain_key(key) not in map(plain_key, by)}, **by}
-
-
 def make_task(name: str, options: Mapping[str, Any]) -> Task:
     task = task_class(name)
     return task(**task.spelled(options))
@@ -166,6 +162,7 @@ def open_source(
             f"A run folder cannot hold the environment's option {lost[0]!r}. Give it again, in env_options=."
         )
     name, given = source_name(env), as_source(env)
+    identity, files = identify_environment(env, options), files_in(options)
     if name in TASKS or is_task_name(env):
         task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
         source = _compiled(name, task.values(), task.as_trained(), settings, task)
@@ -175,7 +172,9 @@ def open_source(
         source = _compiled(name, {}, env, settings)
     else:
         factory = Factory(given, Factory(given).spelled(options))
-        stored = {key: value if is_storable(value) else NOT_STORED for key, value in factory.options.items()}
+        require_secrets(factory.options, "env")
+        public = without_secrets(factory.options)
+        stored = {key: value if is_storable(value) else NOT_STORED for key, value in public.items()}
         built = _built(factory)
         if isinstance(built, Env) or suite_of(built):
             source = _compiled(name, stored, built, settings)
@@ -185,7 +184,7 @@ def open_source(
             )
         else:
             source = _hosted(name, stored, factory, built, settings, watcher)
-    source = dataclasses.replace(source, digest=source_digest(env)).with_profile(source.profile)
+    source = dataclasses.replace(source, identity=identity | identify_files(files)).with_profile(source.profile)
     return source.keeping_dead() if settings.keep_dead else source
 
 

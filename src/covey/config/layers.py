@@ -16,6 +16,7 @@ from covey.registry import ALGORITHMS, algorithm_class, normalised_name
 from covey.storage.config_files import read_toml
 from covey.storage.files import require_format
 from covey.storage.migrations import migrate_config, with_later_settings
+from covey.storage.named_code import require_trusted_config
 from covey.training.settings import RunSettings
 
 # A run's config has these beside its settings.
@@ -50,6 +51,7 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         return beside(path.parent, value)
 
     config: dict[str, Any] = resolved(read_toml(path))
+    require_trusted_config(config, path)
     return config
 
 

@@ -18,7 +18,8 @@ from covey.config.algorithms import (
     warn_of_ineffective_settings,
 )
 from covey.config.environment_names import EnvLike
-from covey.config.environments import EnvSource, open_source, overridden
+from covey.config.environments import EnvSource, open_source
+from covey.config.identity import identify_run
 from covey.config.layers import SettingsLayer, show_players
 from covey.config.presets import preset_for
 from covey.config.recordings import require_same_environment
@@ -30,6 +31,7 @@ from covey.config.self_play import (
     with_opponent,
 )
 from covey.config.sizing import has_default_gamma, sized
+from covey.config.stored_options import overridden
 from covey.config.teams import (
     Player,
     Players,
@@ -43,10 +45,10 @@ from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.errors import InputError, log, unknown
 from covey.core.limits import MOST_COMPILED_ENVS, MOST_HOSTED_ENVS, require_at_most
-from covey.core.origins import code_digest, importable_name, origin_of
+from covey.core.origins import importable_name, origin_of
+from covey.core.redaction import settings_without_secrets
 from covey.core.settings import plain_key
-from covey.core.user_code import CodeName, load_code, names_code
-from covey.data.folder import data_digest
+from covey.core.user_code import load_code, names_code
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
@@ -78,7 +80,7 @@ class Plan:
     settings: RunSettings
     players: str | dict[str, str]  # as the config names them
     origins: Mapping[str, str]  # of each team's algorithm, unless the team is a saved policy
-    digests: Mapping[str, str]  # of the user's code: the environment, and each team's algorithm and its parts
+    digests: Mapping[str, str]  # the run's identity
     warm_start: WarmStart | None = None
     defaults_version: int = DEFAULTS_VERSION  # lower if the settings come from a run of an earlier release
     _make_again: Callable[[EnvSource], "Plan"] | None = None  # from the same arguments, for another source
@@ -92,7 +94,9 @@ class Plan:
         return dataclasses.replace(plan, players=made.players, origins=made.origins, digests=made.digests)
 
     def config(self) -> dict[str, Any]:
-        values = {team.name: algorithm.values() for team, algorithm in self.assignment.learners}
+        values = {
+            team.name: settings_without_secrets(algorithm.values()) for team, algorithm in self.assignment.learners
+        }
         versions = {
             name: importlib.metadata.version(name) for name in ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")
         }
@@ -257,7 +261,9 @@ def _make_plan(
         warn_of_ineffective_settings(as_asked.get(team.name) or as_asked["all"], algorithm, team)
     origins = {name: origin_of(type(algorithm)) for name, algorithm in chosen.items()}
     version = defaults_version_of(config.records) if "format" in config.records else DEFAULTS_VERSION
-    digests = _digests(source, chosen, settings.data)
+    teams_as_given = chosen | {team.name: frozen for team, frozen in members if team.name in saved}
+    starts_from = [frozen for _, frozen in warm.file.members] if warm else []
+    digests = identify_run(source.identity, teams_as_given, settings.data, starts_from)
     return Plan(source, assignment, settings, label, origins, digests, warm, version)
 
 
@@ -327,18 +333,6 @@ def _data_setting(chosen: Mapping[str, Algorithm[Any]], has_teams: bool, asked: 
             "Only bc learns from --data. To start from recorded play, train bc, and give its run as --init."
         )
     return {"data": str(as_path("data", asked.data).resolve())} if asked.data else {}
-
-
-def _digests(source: EnvSource, chosen: Mapping[str, Algorithm[Any]], data: str) -> dict[str, str]:
-    digests = {"environment": source.digest, "data": data and data_digest(Path(data))}
-    for team, algorithm in chosen.items():
-        of_team = "" if team == "all" else f" of team {team}"
-        digests[f"algorithm{of_team}"] = code_digest(type(algorithm))
-        digests[f"encoder{of_team}"] = algorithm.encoder and code_digest(algorithm.encoder)
-        for name, value in algorithm.values().items():
-            if isinstance(value, CodeName) and names_code(value):
-                digests[name.replace("_", " ") + of_team] = code_digest(load_code(value))
-    return {what: digest for what, digest in digests.items() if digest}
 
 
 def _reference(player: Player) -> str:

@@ -17,6 +17,7 @@ from covey.api.evaluation import Match, open_for
 from covey.config.environment_names import EnvLike
 from covey.config.teams import Player, as_policy, as_script, is_saved
 from covey.core.errors import InputError, first_few, log
+from covey.core.trust import honours_trust
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.policies.trained import TrainedPolicy
 from covey.registry import TASKS
@@ -120,6 +121,7 @@ class Arena:
         return results | (self.cross_play.to_json() if self.cross_play else {})
 
 
+@honours_trust
 def arena(
     players: Sequence[Player] | Mapping[str, Player] | str | os.PathLike[str],
     env: EnvLike | None = None,
@@ -130,6 +132,7 @@ def arena(
     out: str | os.PathLike[str] | None = None,
     env_options: Mapping[str, Any] | None = None,
     cross_play: bool | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Arena:
     """Play a round-robin tournament, in which every player meets every other player on both sides.
@@ -149,6 +152,7 @@ def arena(
         cross_play: Whether to treat the task as cooperative, and measure cross-play. By default, this is done if all
             the agents are on one side, and either the task is built in or the returns of the two groups of agents are
             equal or positively correlated.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: Settings for how the environment is played, as in `evaluate`.
 
     Returns:

@@ -14,6 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from covey.api.evaluation import Match
+from covey.config.self_play import fixed_opponent
 from covey.core.conversion import as_count
 from covey.core.errors import InputError, RunError, first_few, log
 from covey.core.limits import MOST_EPISODES
@@ -199,7 +200,8 @@ class _Writer:
 
 def _film(run: Result) -> bytes:
     match = Match(run.path, None, {}, {}, None)
-    if against := run.final.get("against"):
+    if run.final.get("against"):
+        against = fixed_opponent(run.config["environment"])  # and not the stored name, which could be any code's
         match = match.round_robin({"policy": run.path, "opponent": against})["policy", "opponent"]
     if len(film := replay_of(match, run.seed)) > _LARGEST_REPLAY:
         raise InputError("It is too large for a page. Film it with `covey watch`.")

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environment_names import EnvLike
-from covey.config.environments import overridden
 from covey.config.layers import SettingsLayer, run_values
 from covey.config.plan import make_plan
+from covey.config.stored_options import overridden
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path
@@ -23,8 +23,10 @@ from covey.core.errors import InputError, RunError, import_extra
 from covey.core.limits import MOST_RUNS, MOST_SEEDS
 from covey.core.redaction import without_secrets
 from covey.core.settings import plain_key
+from covey.core.trust import honours_trust
 from covey.storage.config_files import is_storable, toml_text
 from covey.storage.files import CannotWrite, cannot_write
+from covey.storage.named_code import remember_options, require_trusted_options
 from covey.storage.outputs import write_output
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
 from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
@@ -71,6 +73,7 @@ class Tuning:
         return f"<Tuning in {self.path}: the best has {settings}. On fresh seeds: {means}>"
 
 
+@honours_trust
 def tune(
     algo: Players,
     env: EnvLike,
@@ -86,6 +89,7 @@ def tune(
     env_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | str | None = None,
     quiet: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Tuning:
     """Search with Optuna for the algorithm's settings that give the best final score.
@@ -110,6 +114,7 @@ def tune(
         env_options: Options of the environment, as in `train`.
         encoder: Your own encoder for the observations, as in `train`.
         quiet: If true, progress is not printed.
+        trust: Allow code that a run names, although you have not named it on this machine.
         **settings: The same settings as in `study`, such as `steps` for each trial and `jobs`.
 
     Returns:
@@ -130,6 +135,7 @@ def tune(
     prefixes = {
         (f"{team.name}." if isinstance(plan.players, dict) else ""): algo for team, algo in plan.assignment.learners
     }
+    remember_options(search or {})
     space = make_space(prefixes, search, [plain_key(key) for key in flattened(given.algo)])
     (base,) = make_cells(
         {"algos": [algo], "envs": [env], "seeds": 1, **given.run, "algo": given.algo, "env": given.env}
@@ -145,6 +151,7 @@ def tune(
             winner = found.run(trials, prune and not objective.is_co_trained)
         except OSError as error:  # Optuna could not add to its journal
             raise cannot_write(path / JOURNAL, error) from error
+        require_trusted_options(winner["settings"], "algo.", None)  # they come from the journal
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
         whole = best | {"algo": with_earlier_defaults(best, earlier)["algo"]}
         kept = {key: value for key, value in whole.items() if key != "seed" and is_storable(value)}
