@@ -230,9 +230,6 @@ class Slot:
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
 
-    def require_in_range(self) -> None:
-        """`write` has checked it."""
-
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])
