@@ -1,4 +1,4 @@
-"""`--help`. It imports an algorithm or a task only when the command line names one."""
+"""`--help`. It imports an algorithm, and opens an environment, only when the command line names one."""
 
 import importlib.metadata
 import inspect
@@ -9,11 +9,12 @@ from typing import Any, Literal, get_args, get_origin
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
-from covey.config.presets import preset_for
 from covey.core.conversion import NameOrClass, Option, StepCount
+from covey.core.errors import InputError, RunError
 from covey.core.settings import offered_options
 from covey.core.user_code import names_code
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
+from covey.training.settings import RunSettings
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
@@ -33,6 +34,7 @@ _GROUPS = {
     "search": ("--search.NAME LOW..HIGH|VALUE...", "Search these of the algorithm's settings, not its family's own."),
 }
 _COLUMN = 34
+_DEPENDS_ON_THE_RUN = "In brackets are general defaults. A run adapts some of them to its environment and budget."
 
 
 def version(arguments: Arguments) -> Result:
@@ -53,23 +55,42 @@ def show(arguments: Arguments) -> Result:
         for name in dict.fromkeys(names)
         if len(names) == 1 or normalised_name(name) in ALGORITHMS or names_code(name)
     ]
-    presets = [preset_for(algorithm, normalised_name(env), {}) for algorithm in algorithms]
+    run, used, caveat = _planned(arguments, named["ALGO"], env) if env and names else ({}, {}, _DEPENDS_ON_THE_RUN)
     groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
     lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
     lines += [_row(word, _WORDS[word.strip(".[]")]) for word in command.words]
-    lines += ["", "Flags:", *_rows("", command.flags, presets[0].run if presets else {})]
+    lines += ["", "Flags:", *_rows("", command.flags, run)]
     lines += [_row(*_GROUPS[group]) for group in command.groups if group in _GROUPS]
     lines.append(_row("--debug", "Show the traceback of an error."))
-    for algorithm, preset in zip(algorithms, presets, strict=True):
-        heading = f"{algorithm.name}: {summary(algorithm)}" + (
-            f" Defaults are the preset's for {env}." if preset.algo else ""
-        )
-        lines += ["", heading, *_rows("algo.", offered_options(algorithm), preset.algo)]
+    for algorithm in algorithms:
+        teams = {team: values for team, (name, values) in used.items() if name == algorithm.name} or {"all": {}}
+        for team, values in teams.items():
+            heading = algorithm.name + ("" if len(used) < 2 else f", for team {team}")
+            lines += ["", f"{heading}: {summary(algorithm)}", *_rows("algo.", offered_options(algorithm), values)]
+    lines += ["", caveat] if algorithms else []
     if env:
         lines += ["", *_env_help(env)]
     elif "ENV" in command.words:
         lines += ["", f"Name {' and '.join(command.words)} before --help to see their own options."]
     return Result("\n".join(lines))
+
+
+def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any], dict[str, tuple[str, Any]], str]:
+    """The settings of the run that these arguments would start, and by team, its algorithm's name and settings."""
+    from covey.config.layers import SettingsLayer
+    from covey.config.plan import make_plan
+    from covey.training.jax_settings import covey_jax_settings
+
+    flags = {name: value for name, value in arguments.flags.items() if name in RunSettings.options()}
+    try:
+        with covey_jax_settings():
+            config = SettingsLayer.from_config(arguments.flags.get("config"))
+            plan = make_plan(algo, env, config, SettingsLayer(flags, arguments.algo, arguments.env))
+    except (InputError, RunError) as error:
+        return {}, {}, f"{_DEPENDS_ON_THE_RUN} This run could not be planned: {error}"
+    learners = {team.name: (algorithm.name, algorithm.values()) for team, algorithm in plan.assignment.learners}
+    run = plan.settings.values() if arguments.command == "train" else {"steps": plan.settings.steps}
+    return run, learners, f"In brackets are the values that a run on {env} would use, with the flags given so far."
 
 
 def summary(thing: object) -> str:

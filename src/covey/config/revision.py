@@ -12,6 +12,7 @@ from covey.config.plan import Plan
 from covey.core.errors import RunError
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.task_profile import TaskProfile
+from covey.envs.spaces.naming import as_patterns
 from covey.training.statistics import RunStatistics
 
 _EARLY = 0.25  # the share of its budget within which a run starts again
@@ -53,7 +54,7 @@ def _state_shapes(plan: Plan) -> list[jax.ShapeDtypeStruct]:
 def _flags(old: TaskProfile, new: TaskProfile) -> str:
     """Those that would have given the new profile from the start."""
     if new.sides != old.sides:
-        return shlex.join(["--teams", *(f"{side.name}={','.join(side.agents)}" for side in new.sides)])
+        return shlex.join(["--teams", *as_patterns(new.sides)])
     changed = {name: value for name, value in dataclasses.asdict(new).items() if value != getattr(old, name)}
     flags = [f"--algo.gamma {new.discount:g}"] if "discount" in changed else []
     names = [name for name in ("shared_reward", "paid_after_leaving") if name in changed]

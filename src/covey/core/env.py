@@ -70,7 +70,8 @@ class Env(ABC):
 
         Args:
             observations: One array or `Observation` for each role, with a leading axis over the role's agents.
-            reward: The reward for the transition that led to this step.
+            reward: The reward for the transition that led to this step. The entry of an agent that is absent is
+                ignored, so keep an agent `alive` and not `acting` for as long as it can still be paid.
             terminal: Whether the episode has ended by the rules of the task.
             truncated: Whether the episode has been cut off by a time limit.
             alive: Which agents are present. An agent dies when this changes from true to false.

@@ -8,7 +8,7 @@ from covey.core.specs import EnvSpec
 MOST_STEPS = 2**63 - 1
 MOST_COUNTED = 2**31 - 1  # whatever a compiled program counts in 32 bits
 MOST_EPISODES = 10_000_000
-LONGEST_EPISODE = 200_000  # steps after which an evaluation gives up, unless a longer time limit is known
+LONGEST_EPISODE = 120_000  # steps after which an evaluation gives up, unless a longer time limit is known
 MOST_SEEDS = 10_000
 MOST_RUNS = 100_000  # in a study or a search
 MOST_COMPILED_ENVS, MOST_HOSTED_ENVS = 1_048_576, 16_384

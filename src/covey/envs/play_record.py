@@ -11,10 +11,10 @@ from covey.envs.profile.evidence import ENOUGH_EPISODES, Evidence
 from covey.envs.profile.sides import possible_sides, suggests_opponents
 
 _FIELDS = ("reward", "alive", "acting", "terminated", "first", "last", "terminal")
-_EPISODES, _STEPS = 3, 200
+_EPISODES, _STEPS = 12, 200
 _STEPS_IF_UNSURE, _STEPS_IF_OPPOSED = 1000, 5000
 _STEPS_BETWEEN_JUDGEMENTS = 50
-_ENOUGH_CHANGES = 30
+_ENOUGH_CHANGES, _FEWEST_GAMES = 30, 3
 
 
 class PlayRecord:
@@ -71,7 +71,7 @@ class PlayRecord:
         # A long game may pay only at its end, and until then nothing shows whether its agents are opponents.
         is_long_game = self._spec.turn_based and not self._episodes
         if is_long_game or suggests_opponents(evidence):
-            return bool(evidence.joint_changes.min() >= _ENOUGH_CHANGES and self._episodes >= _EPISODES)
+            return bool(evidence.joint_changes.min() >= _ENOUGH_CHANGES and self._episodes >= _FEWEST_GAMES)
         return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
 
     @property

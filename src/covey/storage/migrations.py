@@ -15,7 +15,7 @@ from covey.storage.files import FORMAT, Arrays
 from covey.storage.trees import named_leaves
 
 # A run's config records this number. Raise it in any release that changes a default.
-DEFAULTS_VERSION = 2
+DEFAULTS_VERSION = 3
 
 # The settings that were added after the first release, by the class that declares them, each with the value that gives
 # the behaviour from before it existed. A run records every setting, so one that lacks such a setting is older than it,
@@ -27,6 +27,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "shaping": "none",
         "observe_waiting": True,
         "keep_dead": False,
+        "assume": (),
         "state_entry": "none",
         "join_states": False,
         "split_agents": False,

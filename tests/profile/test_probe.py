@@ -1,0 +1,215 @@
+"""What the probe concludes about a task, and the defaults that follow. Nothing here trains."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from support import profiles
+from support.rows import source
+from support.runs import covey_command
+
+import covey
+from covey.config.layers import SettingsLayer
+from covey.config.plan import make_plan
+from covey.envs.hosted import EVALUATION
+from covey.envs.spaces.rows import blank_actions
+from covey.envs.workers.pools import open_pool
+
+
+def plan(algo, env, options=None, **run):
+    return make_plan(algo, env, SettingsLayer(), SettingsLayer(run, {}, options or {}))
+
+
+def sides(env, options=None, **settings):
+    return [side.agents for side in source(env, options, **settings).probed().spec.sides]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"length": 120, "loser": -2.0},
+        {"length": 20, "loser": -2.0, "fee": 0.01},
+        {"loser": 0.0},
+        {"winner": 12.0, "loser": 10.0, "fee": 0.1},
+    ],
+)
+def test_opponents_get_a_side_each(options):
+    assert sides(profiles.Contest, options) == [("agent_0",), ("agent_1",)]
+
+
+@pytest.mark.parametrize("env", ["Strangers", "Alternating", "Courier", "Decoy", "Survival", "Savings"])
+def test_agents_that_are_paid_differently_are_not_taken_for_opponents(env):
+    assert sides(getattr(profiles, env)) == [("agent_0", "agent_1")]
+
+
+def test_partners_are_found_by_their_rewards():
+    assert sides(profiles.Partners) == [("player_0", "player_2"), ("player_1", "player_3")]
+
+
+@pytest.mark.parametrize(
+    ("env", "names"),
+    [
+        ("mpe2.simple_tag_v4", ["adversary", "agent"]),
+        ("mpe2.simple_spread_v4", ["all"]),
+        ("gymnasium:lbforaging:Foraging-5x5-2p-1f-v3", ["all"]),
+        ("magent2.environments.battle_v4", ["red", "blue"]),
+        (profiles.CompiledContest, ["agent_0", "agent_1"]),
+    ],
+)
+def test_the_sides_of_real_and_compiled_environments(env, names):
+    assert [side.name for side in source(env).probed().spec.sides] == names
+
+
+@pytest.mark.parametrize("env", ["tag", "mpe2.simple_tag_v4"])
+def test_a_method_with_one_reward_gets_a_team_for_each_side(env):
+    assert plan("vdn", env).players == {"adversary": "vdn", "agent": "vdn"}
+    assert plan("iql", env).players == "iql"
+    assert plan("vdn", env, teams=["all"]).players == "vdn"
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "gamma"),
+    [
+        (profiles.Savings, {"length": 30}, 1.0),
+        (profiles.Savings, {"length": 90, "wage": 1.0}, 1.0),
+        (profiles.Savings, {"length": 101, "ends_by_the_rules": False}, round(0.95**0.01, 6)),
+        (profiles.Alternating, {"length": 30}, 0.99),
+        ("mpe2.simple_spread_v4", {}, 0.99),
+    ],
+)
+@pytest.mark.parametrize("algo", ["mappo", "coma"])
+def test_the_default_discount_hides_no_final_payment(algo, env, options, gamma):
+    assert plan(algo, env, options).config()["algo"]["gamma"] == gamma
+
+
+def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
+    given = plan(covey.MAPPO(gamma=0.9), profiles.Savings, {"length": 30})
+    assert (given.config()["algo"]["gamma"], given.notes) == (0.9, [])
+    assert plan("mappo", "reference").config()["algo"]["gamma"] == 0.95
+
+
+@pytest.mark.parametrize(
+    ("env", "found"),
+    [(profiles.Courier, (True, False)), (profiles.Decoy, (False, True)), (profiles.Survival, (False, False))],
+)
+def test_late_and_shared_rewards_are_told_from_a_bonus_for_survival(env, found):
+    profile = source(env).profile
+    assert (profile.paid_after_leaving, profile.shared_reward) == found
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "pool"),
+    [
+        (profiles.Hands, {}, 0),
+        (profiles.Turns, {}, 1),
+        (profiles.Turns, {"is_open": False}, 0),
+        (profiles.Turns, {"deals": True}, 0),
+        ("pettingzoo:classic/connect_four-v3", {}, 1),
+        pytest.param("pgx:kuhn_poker", {}, 0, marks=pytest.mark.ci),
+        pytest.param("pgx:tic_tac_toe", {}, 1, marks=pytest.mark.ci),
+    ],
+)
+def test_self_play_seeks_a_mixture_wherever_information_is_hidden(env, options, pool):
+    assert plan("ippo", env, options, self_play=True).settings.opponent_pool == pool
+
+
+def test_any_entry_can_be_assumed_and_a_wrong_one_is_refused():
+    assumed = ["hidden_information=false", "paid-after-leaving"]
+    found = plan("ippo", profiles.Hands, self_play=True, assume=assumed)
+    assert (found.settings.opponent_pool, found.config()["profile"]["keeps_dead"]) == (1, True)
+    assert not source(profiles.Courier, assume=["paid_after_leaving=no"]).profile.keeps_dead
+    for entry, message in (("hiden_information", "Did you mean"), ("repeatable=maybe", "true or false")):
+        with pytest.raises(covey.InputError, match=message):
+            source(profiles.Hands, assume=[entry])
+
+
+@pytest.mark.parametrize("env", [profiles.Weather, profiles.Diary])
+def test_an_evaluation_counts_no_episode_twice(env):
+    score = covey.evaluate("random", env, episodes=32).teams["all"]
+    assert len(set(score.values)) == 32
+    assert score.ci95[0] < 50 < score.ci95[1]
+
+
+def test_a_generator_that_reset_never_seeds_follows_the_seed():
+    first, again, other = (
+        covey.evaluate("random", profiles.Weather, episodes=3, seed=s).mean_return for s in (0, 0, 1)
+    )
+    assert first == again != other
+    assert (source(profiles.Weather).profile.repeatable, source(profiles.Diary).profile.repeatable) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "is_shared"),
+    [
+        (profiles.OneSimulator, {}, True),
+        (profiles.OneSimulator, {"noise": 1.0}, True),
+        (profiles.Exclusive, {}, True),
+        (profiles.Diary, {}, False),
+        (profiles.Strangers, {}, False),
+    ],
+)
+def test_instances_that_disturb_each_other_are_noticed(env, options, is_shared):
+    assert source(env, options).profile.one_per_process == is_shared
+
+
+def test_a_shared_simulator_is_scored_rightly():
+    found = covey.evaluate("random", profiles.OneSimulator, episodes=3)
+    assert (found.mean_return, found.lengths.mean) == (20, 20)
+
+
+class Shard(profiles.Strangers):
+    def __init__(self, config):
+        super().__init__(indices=(config.worker_index, config.vector_index))
+
+    def view(self, agent):
+        return np.float32(self.indices)
+
+
+def test_each_instance_has_indices_of_its_own():
+    env, seen = source(Shard).env, []
+    for purpose in (0, EVALUATION):
+        with contextlib.closing(open_pool(env, 3, 1, 30, purpose)) as pool:
+            pool.advance(np.arange(3), *blank_actions(env.spec, (3,)))
+            seen += pool.rows.step.observations[0].vector[:, 0].tolist()
+    assert seen == [[1, 0], [2, 0], [3, 0], [1, 1], [2, 1], [3, 1]]
+
+
+@pytest.mark.parametrize("env", [profiles.Marathon, profiles.CompiledMarathon])
+def test_a_long_episode_is_played_to_its_end_and_an_endless_one_is_refused(env, monkeypatch):
+    monkeypatch.setattr("covey.config.environments.LONGEST_EPISODE", 10_500)
+    assert covey.evaluate("random", env, env_options={"length": 10_100}, episodes=1).mean_return == 1
+    monkeypatch.setattr("covey.config.environments.LONGEST_EPISODE", 50)
+    with pytest.raises(covey.RunError, match="not ended after 50 steps.*--time-limit"):
+        covey.evaluate("random", env, env_options={"length": 0}, episodes=2)
+    assert covey.evaluate("random", env, env_options={"length": 0}, episodes=1, time_limit=70).lengths.mean == 70
+
+
+@pytest.mark.parametrize(("length", "advises_limit"), [(4000, False), (0, True)])
+def test_check_advises_a_time_limit_only_where_no_episode_ends(length, advises_limit, capfd, monkeypatch):
+    monkeypatch.setattr("covey.config.environments.LONGEST_EPISODE", 5000)
+    monkeypatch.setattr("covey.api.checking._LONGEST_INSPECTED", 100)
+    status, out, _ = covey_command(capfd, "check", "support.profiles:Marathon", f"--env.length={length}")
+    assert (status, "--time-limit" in out.splitlines()[-1]) == (0, advises_limit)
+
+
+@pytest.mark.parametrize("broken", ["observation", "reward"])
+def test_a_compiled_environments_nan_is_named_outside_training_too(broken):
+    arguments = {"env": profiles.CompiledMarathon, "env_options": {"broken": broken}, "episodes": 2}
+    with pytest.raises(covey.RunError, match=f"{broken} for 'agent_1' was not finite"):
+        covey.evaluate("random", **arguments)
+    with pytest.raises(covey.RunError, match=f"{broken} for 'agent_1' was not finite"):
+        covey.record("random", "episodes", **arguments)
+
+
+def test_the_help_shows_the_values_that_the_run_would_use(capfd):
+    def shown(*words):
+        return " ".join(covey_command(capfd, "train", "mappo", *words, "--help")[1].split())
+
+    assert "[128,128]" in shown("spread")
+    assert "[0.08]" in shown("spread")
+    assert "[64,64]" in shown("spread", "--steps=10k")
+    assert (
+        "[1.0]" in shown("support.profiles:Savings", "--env.length=30").partition("--algo.gamma")[2].partition("--")[0]
+    )
+    assert "could not be planned" in shown("spread", "--self-play")
