@@ -12,6 +12,7 @@ from support.readings import Alternating, Gates, Line, RareGates, Squad
 from support.rows import late_rows, rows, source
 
 import covey
+from covey.data.folder import read_episode
 
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 2, "quiet": True}
 
@@ -153,6 +154,14 @@ def test_pettingzoos_parallel_form_of_a_turn_based_game_is_played_as_the_game_it
 @pytest.mark.parametrize("keep_dead", [False, True])
 def test_a_dead_agent_that_must_still_send_an_action_sends_a_legal_one(keep_dead):
     assert rows(Squad, 30, keep_dead=keep_dead).last.sum() == 6  # the environment asserts it
+
+
+def test_a_logged_placeholder_is_not_a_move():
+    env = LooksUpAll()
+    observations, infos = env.reset(0)
+    log = [{"observations": observations, "infos": infos, "actions": {"ann_0": 1, "ann_1": 2}}]
+    (path,) = covey.write_episodes([log], "logs", LooksUpAll).glob("*.npz")
+    assert read_episode(path, source(LooksUpAll).spec, ())[0].step.acting[0].tolist() == [True, False]
 
 
 @pytest.fixture(scope="module")

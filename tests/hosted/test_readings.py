@@ -181,7 +181,7 @@ def test_changed_action_bounds_are_refused(change):
             return self.done
 
     with pytest.raises(covey.RunError, match=r"action_space: expected it to stay the same .* changed to Box\(0.0, 2.0"):
-        late_rows(Env, 12)
+        late_rows(Env, 20)
 
 
 def test_an_agent_that_first_plays_on_after_its_flag_in_training_is_refused():

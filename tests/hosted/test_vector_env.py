@@ -10,6 +10,7 @@ from support.runs import assert_same_run, stop_at
 
 import covey
 from covey.core import VectorEnv
+from covey.envs.hosted import InstanceIndex
 from covey.envs.workers.base import REST, STEP
 from covey.envs.workers.pools import LocalPool, open_pool
 
@@ -57,13 +58,27 @@ class Counting(VectorEnv):
         return np.full((16, 16, 3), 40 * self.times[0], np.uint8)
 
 
-@pytest.mark.parametrize("time_limit", [0, 2, 3])
-def test_a_batch_gives_the_rows_of_single_instances(time_limit):
-    env = source(Counting, info=("hit:sum", "time"), shaping="hit", time_limit=time_limit).env
-    batch, singles, generator = open_pool(env, 4, 1, 1), LocalPool(env, 4), np.random.default_rng(0)
+class Resting(Counting):
+    """A method gives the masks, and an agent has no legal action while it sees a 0."""
+
+    def observation_space(self, agent):
+        return spaces.Dict(obs=spaces.Discrete(3), state=spaces.Box(0, 9, (1,)))
+
+    def observations(self):
+        return {agent: {"obs": self.numbers(agent), "state": self.state()} for agent in self.possible_agents}
+
+    def available_actions(self, agent):
+        return np.tri(3, k=-1)[self.numbers(agent)]
+
+
+@pytest.mark.parametrize(("simulator", "time_limit"), [(Counting, 0), (Counting, 2), (Counting, 3), (Resting, 0)])
+def test_a_batch_gives_the_rows_of_single_instances(simulator, time_limit):
+    env = source(simulator, info=("hit:sum", "time"), shaping="hit", time_limit=time_limit).env
+    batch, singles = open_pool(env, 4, 1, 1), LocalPool(env, [InstanceIndex(1 + i) for i in range(4)])
+    generator = np.random.default_rng(0)
     commands = np.array([2, 3, 4, REST])
     for time in range(14):
-        discrete = generator.integers(3, size=(4, 3, 1))
+        discrete = generator.integers(3, size=(4, 3, 1)) * batch.rows.step.acting[..., None]
         for pool in (batch, singles):
             pool.advance(commands, discrete, np.zeros((4, 3, 0), np.float32))
         ours, theirs = (jax.tree.leaves((p.rows.step._replace(state=None), p.rows.shaping)) for p in (batch, singles))
@@ -73,6 +88,7 @@ def test_a_batch_gives_the_rows_of_single_instances(time_limit):
         assert (batch.rows.step.state.vector[going] == singles.rows.step.state.vector[going]).all()
         commands = np.where(batch.rows.step.last | (commands == REST), 5 * time + np.arange(4), STEP)
     assert batch.rows.step.reward.shape == (4, 3)
+    assert (batch.rows.step.acting != batch.rows.step.alive).any() == (simulator is Resting)
 
 
 @pytest.mark.ci
@@ -115,3 +131,13 @@ def test_a_number_that_is_not_finite_is_named():
     pool.advance(np.arange(4) + 10, *actions)
     with pytest.raises(covey.RunError, match="finite.*at step 1 of the episode with seed 13"):
         pool.advance(np.full(4, STEP), *actions)
+
+
+def test_a_value_outside_a_discrete_space_is_refused():
+    class Late(Counting):
+        def numbers(self, agent):
+            return super().numbers(agent) + 3 * (np.arange(len(self.times)) == 2)
+
+    pool = open_pool(source(Late).env, 4, 1, 1)
+    with pytest.raises(covey.RunError, match=r"'near_0', observation\['number'\]: expected 0 to 2, got 5"):
+        pool.advance(np.full(4, 4), np.zeros((4, 3, 1), int), np.zeros((4, 3, 0)))

@@ -16,7 +16,7 @@ from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
 
-_STEPS_BETWEEN_SPACES = 8  # some environments build a space anew each time that they are asked for it
+_STEPS_BETWEEN_SPACES = 16  # some environments build a space anew each time that they are asked for it
 
 
 class Instance:

@@ -34,8 +34,8 @@ class SpaceWatch:
 
 def _sizes(space: Any) -> Any:
     """The counts and the bounds of a space, which are much quicker to compare than to describe."""
-    if (count := getattr(space, "n", None)) is not None and np.isscalar(count):
-        return int(count), int(getattr(space, "start", 0))  # type: ignore[arg-type]
+    if isinstance(count := getattr(space, "n", None), int | np.integer):
+        return int(count), int(getattr(space, "start", 0))
     if (parts := getattr(space, "spaces", None)) is not None:
         return [_sizes(part) for part in (parts.values() if isinstance(parts, Mapping) else parts)]
     return [np.asarray(getattr(space, name, 0)).tobytes() for name in ("low", "high", "nvec", "shape")]

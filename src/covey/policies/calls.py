@@ -42,13 +42,14 @@ def infos_by_agent(adapter: Adapter, slots: Mapping[Any, Slot], infos: Any) -> M
         return {agent: {**infos, **{name: masks.get(agent) for name, masks in parts.items()}} for agent in agents}
     own = infos if isinstance(infos, Mapping) else split(infos)
     common = {name: split(value) for name, value in own.items() if name in MASK_NAMES}
-    return {
-        agent: {
-            **(info if isinstance(info := own.get(agent), Mapping) else {key: info}),
-            **{name: masks.get(agent) for name, masks in common.items()},
-        }
-        for agent in agents
-    }
+    may_be_masks = own is not infos or use.restricts  # an environment's own infos need not be dicts
+
+    def info_of(agent: Any) -> dict[Any, Any]:
+        info = own.get(agent)
+        entries = info if isinstance(info, Mapping) else {key: info} if may_be_masks else {}
+        return {**entries, **{name: masks.get(agent) for name, masks in common.items()}}
+
+    return {agent: info_of(agent) for agent in agents}
 
 
 def require_masks(adapter: Adapter, slots: Mapping[Any, Slot], has_infos: bool, is_first: bool) -> None:

@@ -43,11 +43,11 @@ class TurnGame(NamedAgentsGame):
     def reset(self, seed: int) -> Outcome:
         self.reset_env(seed)
         self._rewards = TurnRewards(self.env)
-        return self._until_next_turn()._replace(rewards=self._rewards.take())
+        return self._until_next_turn()
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         self._move(actions[self.env.agent_selection])
-        return self._until_next_turn()._replace(rewards=self._rewards.take())
+        return self._until_next_turn()
 
     def possible_agents(self) -> list[Hashable]:
         return [agent for agent in getattr(self.env, "possible_agents", None) or self.env.agents if agent != _NATURE]
@@ -64,27 +64,29 @@ class TurnGame(NamedAgentsGame):
             truncations |= getattr(env, "truncations", {})
             infos |= getattr(env, "infos", {})
             players = [agent for agent in env.agents if agent != _NATURE]
-            playing = [agent for agent in players if not outcome.has_ended(agent)]
+            playing = [agent for agent in players if not outcome.has_ended(agent)] if outcome.has_flags else players
             mover = env.agent_selection
             if self.observes_waiting:
                 # Copied at once, since observe() may fill one buffer for everybody.
                 others = [agent for agent in players if not terminations.get(agent)]
-                observations |= {agent: copy.deepcopy(env.observe(agent)) for agent in others}
+                observations |= {agent: _copied(env.observe(agent)) for agent in others}
             if not playing:
                 self._take_last_turns(observations)
-                return outcome._replace(movers=[mover])
+                return Outcome(observations, self._rewards.take(), terminations, truncations, infos, [], [mover])
             if mover in playing:
                 self._look(observations)
-                return self._with_players(outcome, players, playing)._replace(movers=[mover])
+                rewards = self._rewards.take()
+                outcome = Outcome(observations, rewards, terminations, truncations, infos, playing, [mover])
+                return outcome if len(playing) == len(players) else self._with_finished(outcome, players)
             if mover != _NATURE:
                 self._look_at_finished(observations)
             self._move(None)
         raise ContractError(f"agent_selection: expected a live agent, got {env.agent_selection!r} again and again")
 
-    def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
+    def _with_finished(self, outcome: Outcome, players: list[Hashable]) -> Outcome:
         """A player that has ended is told so on its next turn. Until then it can still be paid."""
         if self.observes_waiting:
-            return outcome._replace(agents=playing)
+            return outcome
         told = [{a: flag for a, flag in flags.items() if a not in players} for flags in outcome[2:4]]
         return outcome._replace(terminations=told[0], truncations=told[1], agents=players)
 
@@ -112,7 +114,7 @@ class TurnGame(NamedAgentsGame):
         agent = self.env.agent_selection
         with contextlib.suppress(Exception):
             self._look(observations)
-            observations[agent] = copy.deepcopy(observations[agent])
+            observations[agent] = _copied(observations[agent])
 
     def _take_last_turns(self, observations: dict[Hashable, Any]) -> None:
         """Each finished agent has a last turn. Many environments cannot take it, as their authors' loops just stop."""
@@ -155,7 +157,8 @@ class CycleGame(TurnGame):
             if outcome is not self._shown and not _is_same_view(outcome, self._shown, mover):
                 self._note_turns(f"what {mover!r} sees changed between the start of a cycle and its turn")
             outcome = super().step({mover: waiting.pop(mover)})
-            totals |= {agent: totals.get(agent, 0) + reward for agent, reward in outcome.rewards.items()}
+            for agent, reward in outcome.rewards.items():
+                totals[agent] = totals.get(agent, 0) + reward
             for merged, flags in zip(endings, (outcome.terminations, outcome.truncations), strict=True):
                 merged |= flags
         if waiting and (self.is_on_trial or any(agent in outcome.agents for agent in waiting)):
@@ -170,15 +173,15 @@ class CycleGame(TurnGame):
                 "the game is played in turns"
             )
 
-    def _with_players(self, outcome: Outcome, players: list[Hashable], playing: list[Hashable]) -> Outcome:
-        return outcome._replace(agents=playing)
+    def _with_finished(self, outcome: Outcome, players: list[Hashable]) -> Outcome:
+        return outcome
 
     def _for_all(self, outcome: Outcome) -> Outcome:
-        observations = copy.deepcopy(dict(outcome.observations))
+        observations = {agent: _copied(observation) for agent, observation in outcome.observations.items()}
         try:
             for agent in outcome.agents:
                 if agent not in observations:
-                    observations[agent] = copy.deepcopy(self.env.observe(agent))
+                    observations[agent] = _copied(self.env.observe(agent))
         except Exception:
             self.found["takes_turns"] = True
             raise
@@ -189,6 +192,10 @@ class CycleGame(TurnGame):
         infos = {agent: copy.copy(info) for agent, info in outcome.infos.items()}
         self._shown = outcome._replace(observations=observations, infos=infos, movers=outcome.agents)
         return self._shown
+
+
+def _copied(observation: Any) -> Any:
+    return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)
 
 
 def _is_same_view(first: Outcome, second: Outcome, agent: Hashable) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from covey.envs.adapters.game import ByAgent
 from covey.envs.spaces.codecs import ContractError, mismatch
 
+_PLAIN = (float, int)
 _TEAM_KEY = re.compile(r"__\w+__|(all|common|env|global|joint|shared|sum|team|total)(_rewards?)?", re.IGNORECASE)
 
 
@@ -83,14 +84,17 @@ class TurnRewards:
         totals = _numbers(getattr(env, "_cumulative_rewards", None))
         is_rebuilt, self._source, self._entries = source is not self._source, source, _numbers(source)
         self._counted[mover] = 0.0
-        if not is_move and mover not in env.agents:  # what remains of its entries has been paid already
+        if is_move and totals == self._counted and not self._left_with and not any(self._entries.values()):
+            return  # nothing was paid, as on most turns
+        agents = env.agents
+        if not is_move and mover not in agents:  # what remains of its entries has been paid already
             self._counted[mover], self._left_with[mover] = totals.get(mover, 0.0), self._entries.get(mover, 0.0)
         reports = {agent: self._growth(agent, total) for agent, total in totals.items()}
         have_agreed = self._has_reported and not self._have_differed
         self._has_reported = self._has_reported or any(reports.values())
         for agent in self._entries | reports:
             reported, entry = reports.get(agent, 0.0), self._entries.get(agent, 0.0) * is_move
-            if agent not in env.agents:
+            if agent not in agents:
                 reported = reported if totals.get(agent) else 0.0  # to clear its sum is not to take anything back
                 if entry and entry == self._left_with.get(agent):
                     continue
@@ -122,7 +126,7 @@ class TurnRewards:
 
 def _numbers(rewards: Any) -> dict[Hashable, float]:
     items = rewards.items() if hasattr(rewards, "items") else ()
-    return {agent: as_reward(agent, reward) for agent, reward in items if reward is not None}
+    return {a: float(r) if isinstance(r, _PLAIN) else as_reward(a, r) for a, r in items if r is not None}
 
 
 def _is_close(first: float, second: float) -> bool:

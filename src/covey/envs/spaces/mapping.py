@@ -125,7 +125,8 @@ class Slot:
         self._vector = row.observations[role].vector[member]
         self._images = [image[member] for image in row.observations[role].images]
         self._mask = None if row.mask is None else row.mask[index]
-        self._unmasked, self._is_masked = adapter.spec.real_choices[index], True
+        self._unmasked = adapter.spec.real_choices[index]
+        self._is_plain = False  # whether the last write found no mask, and there is nothing else to write
         self._mask_use, self._absent_links = adapter.masks, adapter.absent_links
         self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
         aimed = [kind for kind in self.observation.spec.entities if kind.targeted and kind.presence is not None]
@@ -140,25 +141,27 @@ class Slot:
         Gives False if the agent was to act but cannot, because it has no legal action or it is another agent's turn.
         """
         try:
+            is_bare = type(observation) is np.ndarray and (info is None or (type(info) is dict and not info))
+            if is_bare and self._is_plain:  # as on most steps
+                self.observation.encode(observation, self._vector, self._images)
+                return True
             if observation is None:
                 self.clear()
             else:
                 self.observation.encode(observation, self._vector, self._images)
             if self._links is not None:
                 read_links(info, self._links, self.index, self._places, acting)
-            can_act, self.has_mask = True, False
-            if type(observation) is not np.ndarray or not (info is None or (type(info) is dict and not info)):
-                can_act = self._read_entries(observation, info, acting)
+            can_act = self._read_entries(observation, info, acting)
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
         if self._mask is not None:
             if not can_act:
                 self._keep_first_choice()
-            elif self._is_masked and not self.has_mask:
+            elif not self.has_mask and not self._is_plain:
                 self._mask[...] = self._unmasked
-            self._is_masked = self.has_mask or not can_act or self._targets is not None
             if self._targets is not None:
                 self._mask_absent_targets(*self._targets)
+        self._is_plain = can_act and not self.has_mask and self._links is None and self._targets is None
         return can_act
 
     def first_legal(self, observation: Any, info: Any) -> list[int] | None:
@@ -168,7 +171,7 @@ class Slot:
 
     def _read_entries(self, observation: Any, info: Any, acting: bool) -> bool:
         may_wait, is_its_turn = acting and self._mask_use.idle != "any", True
-        if isinstance(info, Mapping):
+        if type(info) is dict or isinstance(info, Mapping):
             if self._absent_links and acting:
                 require_no_links(info, self._absent_links)
             if may_wait and _TURN_KEY in info and isinstance(turn := info[_TURN_KEY], Hashable):
@@ -181,9 +184,11 @@ class Slot:
 
     def _read_mask(self, observation: Any, info: Any, out: NDArray[np.bool_]) -> bool | None:
         """Gives whether the agent has anything to choose, or None if it has no mask."""
-        has_names = [isinstance(held, Mapping) and not MASK_NAMES.isdisjoint(held) for held in (observation, info)]
-        if not any(has_names) or not self.action.spec.choices:
+        if not (_has_mask_name(observation) or _has_mask_name(info)) or not self.action.spec.choices:
             return None
+        for held in (observation, info):
+            if type(held) is dict and (mask := held.get(MASK_KEY)) is not None:  # the usual case, made quick
+                return self.action.read_mask(mask, out)
         use, space = self._mask_use, self.action.space
         for key, value in mask_candidates(observation, info, use.ignored):
             form = mask_form(key, value, space)
@@ -201,7 +206,7 @@ class Slot:
 
     def _keep_first_choice(self) -> None:
         if self._mask is not None:
-            self._mask[:, 0], self._mask[:, 1:], self._is_masked = True, False, True
+            self._mask[:, 0], self._mask[:, 1:], self._is_plain = True, False, False
 
     @staticmethod
     def _mask_absent_targets(present: NDArray[np.float32], legal: NDArray[np.bool_]) -> None:
@@ -233,3 +238,8 @@ class Slot:
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])
+
+
+def _has_mask_name(held: Any) -> bool:
+    is_mapping = type(held) is dict or (type(held) is not np.ndarray and isinstance(held, Mapping))
+    return is_mapping and not MASK_NAMES.isdisjoint(held)
