@@ -151,6 +151,21 @@ def test_counts_stand_in_for_spaces(read, attributes, action):
     assert len(np.unique(steps.reward)) >= 4  # every choice reaches the environment
 
 
+def test_counts_with_pymarls_methods():
+    class Env(Counted):
+        get_obs = Counted.look
+
+        def reset(self):
+            return super().reset(), np.zeros(5)
+
+        def step(self, actions):
+            _, rewards, is_over, info = super().step(actions)
+            return sum(rewards), is_over, info
+
+    _, actions, played = episode(Env)
+    assert played[1].reward.tolist() == [sum(actions[0].values())] * 3
+
+
 def test_counts_with_dicts_by_agent():
     class Env(Counted):
         def look(self):

@@ -55,6 +55,18 @@ def test_a_mask_is_read_from_a_method(base, name, method):
     assert_masked(rows(type("Env", (base,), {name: method}), 12))
 
 
+def test_a_game_whose_method_gives_the_movers_mask_is_played_in_turns():
+    class Env(dialects.FalselyParallel):
+        def observe(self, agent):
+            return np.zeros(3, np.float32)
+
+        def action_masks(self):
+            return np.arange(3) == NAMES.index(self.agent_selection)
+
+    steps = rows(Env, 4)
+    assert steps.mask[:, :, 0][steps.acting].argmax(-1).tolist() == [0, 1, 0, 1]
+
+
 def test_the_masks_of_a_joint_action_are_divided():
     class Env(Line):
         def action_masks(self):

@@ -9,6 +9,7 @@ import numpy as np
 
 from covey.envs.adapters.dicts import NamedAgentsGame
 from covey.envs.adapters.game import Game, Outcome, Traits
+from covey.envs.adapters.mask_methods import mask_methods
 from covey.envs.adapters.rewards import TurnRewards
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.masks import find_mask
@@ -18,7 +19,8 @@ _NATURE = "env"  # the name under which an environment takes turns of its own
 
 def aec_game(env: Any, traits: Traits) -> Game:
     is_parallel = getattr(env, "metadata", {}).get("is_parallelizable") and not traits.takes_turns
-    return CycleGame(env, traits) if is_parallel else TurnGame(env, traits)
+    # A method's mask may hold only for the agent whose turn it is.
+    return CycleGame(env, traits) if is_parallel and not mask_methods(env, traits.not_masks) else TurnGame(env, traits)
 
 
 class TurnGame(NamedAgentsGame):

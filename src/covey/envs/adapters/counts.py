@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import USER_CODE_ERRORS, InputError
-from covey.envs.adapters.attempts import legal_action
+from covey.envs.adapters.attempts import can_step, legal_action
 from covey.envs.adapters.dicts import DictGame
 from covey.envs.adapters.game import Game, Traits
 from covey.envs.adapters.joint import JointGame, as_joint, by_agent, declared_count
@@ -60,7 +60,7 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
     """How to play an environment for which `action_count` finds a count. What reset() gives shows its API."""
     observation = split_reset(ListGame(env, traits).reset_env(0))[0]
     adapter: Adapter = DictGame if isinstance(observation, Mapping) else JointGame
-    if observation is None and hasattr(env, "get_obs"):
+    if hasattr(env, "get_obs") and (observation is None or _steps_as_pymarl(env, traits)):
         return PyMARLGame, traits
     name, count = action_count(env) or ("", 0)
     counts = count if isinstance(count, list) else [count]
@@ -133,6 +133,12 @@ class _ActionTrial:
             counts = {agent: game.spaces(agent)[1]["counts"][0] for agent in outcome.movers}
             legal = {agent: legal_action(game, outcome, agent, choice) for agent in counts}
             outcome = game.step({agent: action(legal[agent], count) for agent, count in counts.items()})
+
+
+def _steps_as_pymarl(env: Any, traits: Traits) -> bool:
+    """Its step() gives the reward first, where the others give the observations."""
+    game = PyMARLGame(env, traits)
+    return can_step(game) and game.gives_no_observations
 
 
 def _numbers(value: Any) -> Any:

@@ -21,6 +21,7 @@ class PyMARLGame(Game):
 
     kind = "PyMARL or SMAC"
     numbers_agents = True
+    gives_no_observations = False  # as PyMARL's own step() does
     _time = 0
 
     def reset(self, seed: int) -> Outcome:
@@ -33,6 +34,7 @@ class PyMARLGame(Game):
         self._time += 1
         if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
             raise wrong_result("step", _STEP_VALUES, result)
+        self.gives_no_observations = len(result) == 3 and not isinstance(result[0], list | tuple)
         reward, *flags, info = result if len(result) == 3 else result[1:]
         ended, info = all(one_each("terminated", flags[0], self._agents).values()), info or {}
         truncated = bool(flags[1]) if len(flags) == 2 else ended and marks_time_limit(info)
