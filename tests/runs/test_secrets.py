@@ -9,6 +9,7 @@ from support.projects import TINY, become_another_user, files_holding, opened, w
 from support.runs import covey_command, stop_at
 
 import covey
+from covey.config.changes import changed_settings
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.config.stored_options import overridden
@@ -105,6 +106,12 @@ def test_a_studys_job_gets_the_secret_and_its_log_does_not(project):
     assert len(covey.study("ippo", f"{project}/city.py:make", out="study", **settings).runs) == 1
     assert "connecting with <secret>" in next(Path("study").rglob("*.log")).read_text()
     assert files_holding(KEY, "study") == files_holding(PASSWORD, "study") == []
+
+
+def test_a_secret_that_an_earlier_release_stored_is_no_changed_setting():
+    assert list(changed_settings({"env": {"api_key": KEY, "n": 1}}, {"env": {"api_key": "<secret>", "n": 2}})) == [
+        "env.n"
+    ]
 
 
 def test_a_table_is_merged_only_to_fill_in_a_secret():

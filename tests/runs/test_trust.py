@@ -1,12 +1,13 @@
 """Covey runs only code that the user has named on this machine, or allows with --trust."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from support.projects import TINY, become_another_user, opened, paying, write
-from support.runs import covey_command
+from support.runs import covey_command, covey_process, flags
 
 import covey
 from covey.config.environment_names import stored_environment
@@ -176,6 +177,26 @@ def test_an_earlier_releases_run_keeps_its_own_project_and_no_file_that_came_wit
             stored_environment(other, download, "")
     assert not Path("it-ran").exists()
     assert stored_environment(name, download, "") == name
+
+
+@pytest.mark.ci
+def test_a_strangers_algorithm_is_refused_wherever_its_policy_is_opened(monkeypatch):
+    write({"method.py": f"import covey\n{TRIPWIRE}\nclass Theirs(covey.IPPO):\n    name = 'theirs'"})
+    words = ["train", "method.py:Theirs", "push", "--steps=100", "--eval-episodes=1", *flags(TINY["algo_options"])]
+    assert covey_process(*words, "--out=run", env=os.environ | {"XDG_DATA_HOME": str(Path.cwd())}).returncode == 0
+    Path("it-ran").unlink()
+    for call in (
+        lambda: covey.export("run", "policy.onnx"),
+        lambda: covey.train("ippo", "push", init="run"),
+        lambda: covey.train("adversary=run,agent=ippo", "push"),
+    ):
+        with pytest.raises(covey.InputError, match=REFUSAL):
+            call()
+    assert not Path("it-ran").exists()
+    study = covey.study("adversary=run,agent=ippo", "push", out="study", seeds=1, episodes=2, trust=True, **TINY)
+    assert (len(study.runs), study.failures) == (1, {})
+    with pytest.raises(covey.InputError, match=REFUSAL):
+        covey.evaluate(study.runs[0])
 
 
 def test_a_record_that_cannot_be_written_stops_nothing(download):

@@ -6,6 +6,7 @@ import importlib
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -79,6 +80,23 @@ def test_a_factory_from_python_is_known_by_the_values_that_it_holds(make):
 
 def test_two_lambdas_are_two_tasks():
     assert pattern(config_of(lambda: Toy(pay=1)), config_of(lambda: Toy(pay=100))) == [0, 1]
+
+
+def test_a_scripts_seed_is_no_part_of_its_environment():
+    def from_script(pay, seed):
+        script = {"Toy": Toy, "args": SimpleNamespace(pay=pay, seed=seed), "seed": seed, "__name__": "__main__"}
+        exec("def make():\n    env = Toy(pay=args.pay)\n    env.seed = 0\n    return env", script)
+        return config_of(script["make"])
+
+    assert pattern(from_script(1, 0), from_script(1, 1), from_script(2, 0)) == [0, 0, 2]
+
+
+def test_a_seed_whose_profile_was_revised_stays_in_its_cell():
+    config = plain_config()
+    revised = config | {"profile": config["profile"] | {"discount": 0.5}, "algo": config["algo"] | {"gamma": 0.5}}
+    runs = [Labelled(own, "toy", "ippo", Path("study")) for own in (config, revised)]
+    assign_labels(runs)
+    assert [run.method for run in runs] == ["ippo", "ippo"]
 
 
 def test_what_cannot_be_identified_is_neither_pooled_nor_reused():

@@ -8,6 +8,7 @@ import jax
 from covey.config.identity import changes
 from covey.config.layers import RECORDS
 from covey.core.errors import log
+from covey.core.redaction import without_secrets
 from covey.training.devices import THREADS_VARIABLE
 
 _FREE_TO_CHANGE = (*RECORDS, "steps", "workers", "device")
@@ -21,7 +22,7 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], path: str =
             continue
         if isinstance(value, Mapping) and isinstance(old.get(key), Mapping):
             yield from changed_settings(old[key], value, f"{path}{key}.")
-        elif jax.tree.leaves(old.get(key, value)) != jax.tree.leaves(value):
+        elif _leaves(key, old.get(key, value)) != _leaves(key, value):
             yield path + key
 
 
@@ -46,6 +47,11 @@ def announce_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
             f"The resumed run will round differently, and so will not be bit for bit the one left alone: "
             f"{differences}. Nothing learned is lost.{advice}"
         )
+
+
+def _leaves(name: str, value: Any) -> list[Any]:
+    """A run of format 1 or 2 stored its secrets."""
+    return jax.tree.leaves(without_secrets(value, name))
 
 
 def _rounding(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import importlib.metadata
 import inspect
+import itertools
 import sys
 import textwrap
 import uuid
@@ -138,10 +139,9 @@ class Fingerprint:
             return self._describe((thing.__bases__, members))
         code = thing.__code__
         cells = (cell.cell_contents for cell in thing.__closure__ or ())
-        used = {name: thing.__globals__[name] for name in _names_in(code) if name in thing.__globals__}
         defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(thing.__defaults__ or ()), strict=False)
-        closed_over = dict(zip(code.co_freevars, cells, strict=True))
-        return self._describe((code, dict(defaults), thing.__kwdefaults__, closed_over, used))
+        used = _values_used(code, thing.__globals__, dict(zip(code.co_freevars, cells, strict=True)))
+        return self._describe((code, dict(defaults), thing.__kwdefaults__, used))
 
     def _describe_module(self, module: ModuleType) -> Any:
         self._imported.add("" if IMPORTED_BY_PATH in vars(module) else module.__name__)
@@ -231,8 +231,21 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from _codes_in(constant)
 
 
-def _names_in(code: CodeType) -> list[str]:
-    return sorted({name for inner in _codes_in(code) for name in inner.co_names if not name.startswith("__")})
+def _values_used(code: CodeType, global_values: Mapping[str, Any], closure: Mapping[str, Any]) -> dict[str, Any]:
+    """What a function reads from outside. Where it reads `args.size`, the rest of `args` is left out."""
+    used = {}
+    for inner in _codes_in(code):
+        for step, following in itertools.pairwise(dis.get_instructions(inner)):
+            is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            scope = global_values if is_global else closure if step.opname.endswith("DEREF") else {}
+            if not scope or step.argval not in scope or (is_global and step.argval.startswith("__")):
+                continue
+            name, value = step.argval, scope[step.argval]
+            fields = {} if isinstance(value, ModuleType | type) else getattr(value, "__dict__", {})
+            if following.opname == "LOAD_ATTR" and following.argval in fields:
+                name, value = f"{name}.{following.argval}", fields[following.argval]
+            used[name] = value
+    return used
 
 
 def _is_written(name: str, member: Any) -> bool:

@@ -79,7 +79,8 @@ def masked(text: str, secrets: Sequence[str] = ()) -> str:
 
 def seen_secrets() -> list[str]:
     """The longest comes first, since it may contain another."""
-    return sorted((text for text in _seen if len(text) >= _SHORTEST_MASKED and text != SECRET), key=len, reverse=True)
+    lines = {line for text in _seen for line in (text, *text.splitlines())}  # a log is masked line by line
+    return sorted((text for text in lines if len(text) >= _SHORTEST_MASKED and text != SECRET), key=len, reverse=True)
 
 
 def options_holding(mark: str, options: Mapping[str, Any]) -> Iterator[str]:

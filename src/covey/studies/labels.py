@@ -68,7 +68,14 @@ def assign_labels(runs: Sequence[Labelled]) -> list[str]:
         for run, mark in zip(group, marks, strict=True):
             run.method += mark
     for group in _grouped(runs, lambda run: (run.task, run.method)).values():
-        for run, mark in zip(group, _setting_marks([_method_settings(run.config) for run in group]), strict=True):
+        # Play may have revised one seed's task profile, and with that its defaults. It is still a seed of its cell.
+        firsts: dict[Hashable, Labelled] = {}
+        peers = [firsts.setdefault(cells[id(run)] or id(run), run) for run in group]
+        configs = [
+            run.config if run.config.get("profile") == peer.config.get("profile") else peer.config
+            for run, peer in zip(group, peers, strict=True)
+        ]
+        for run, mark in zip(group, _setting_marks(list(map(_method_settings, configs))), strict=True):
             run.method += mark
     return warnings
 
