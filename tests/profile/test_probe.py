@@ -43,6 +43,10 @@ def test_agents_that_are_paid_differently_are_not_taken_for_opponents(env):
     assert sides(getattr(profiles, env)) == [("agent_0", "agent_1")]
 
 
+def test_the_last_one_standing_has_beaten_the_other():
+    assert sides(profiles.LastStanding) == [("agent_0",), ("agent_1",)]
+
+
 def test_partners_are_found_by_their_rewards():
     assert sides(profiles.Partners) == [("player_0", "player_2"), ("player_1", "player_3")]
 

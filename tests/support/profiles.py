@@ -99,6 +99,14 @@ class Contest(Small):
         return {agent: prizes[agent] - self.fee * action for agent, action in actions.items()}
 
 
+class LastStanding(Small):
+    """One agent, drawn by chance, falls on the first step. The other gets 1 at the end."""
+
+    def pay(self, actions, is_over):
+        self.gone = self.gone or {self.chance.choice(self.possible_agents)}
+        return dict.fromkeys(actions, float(is_over))
+
+
 class Partners(Small):
     """North and south play against east and west."""
 

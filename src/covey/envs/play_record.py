@@ -25,7 +25,7 @@ class PlayRecord:
         self.is_paid_alike = True
         self._rows: list[list[Any]] = []
         self._totals: list[EpisodeTotals] = []
-        self._episodes = 0
+        self._episodes, self._has_left = 0, False
         self._first_seen: dict[int, bytes] = {}
         self._first_paid: bytes | None = None
 
@@ -41,6 +41,7 @@ class PlayRecord:
             self._first_paid = self._first_paid or row.reward.tobytes()
             self.rewards_vary |= row.reward.tobytes() != self._first_paid
         self.is_paid_alike &= len(set(row.reward[row.alive | row.terminated].tolist())) <= 1
+        self._has_left |= bool(row.terminated.any() and not row.last)
         if not self.observations_vary:
             self._compare_observations(row)
 
@@ -61,7 +62,8 @@ class PlayRecord:
         steps = len(self._rows) - 1
         if not steps or (self._episodes < _EPISODES and steps < _STEPS):
             return False
-        if len(self._groups) == 1 or (self.is_paid_alike and self.paid.any() and not self._spec.turn_based):
+        is_one_team = self.is_paid_alike and self.paid.any() and not (self._spec.turn_based or self._has_left)
+        if len(self._groups) == 1 or is_one_team:
             return True
         if steps % _STEPS_BETWEEN_JUDGEMENTS:
             return False

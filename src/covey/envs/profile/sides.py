@@ -12,6 +12,7 @@ from covey.envs.spaces.naming import prefix
 _MOST_SIDES = 10
 _OPPOSED_STEPS, _OPPOSED_EPISODES = -0.5, -0.8  # correlations between one group and the rest
 _SIGNIFICANT_STEPS, _SIGNIFICANT_EPISODES = 12.0, 25.0  # squares of Student's t
+_NEARLY_CONSTANT, _CONSTANT = 0.2, 0.02  # the variance of the summed returns, over the sum of their variances
 _FEWEST_EPISODES = 5
 _ALLIED, _FEWEST_CHANGES_TO_ALLY = 0.7, 10
 
@@ -72,9 +73,12 @@ def _steps_oppose(evidence: Evidence) -> bool:
 
 def _episodes_oppose(evidence: Evidence) -> bool:
     """This finds a constant sum, such as 1 for the winner and 0 for the loser."""
-    correlation, episodes = _correlation_with_rest(_return_covariance(evidence)), evidence.unequal_episodes
+    covariance, episodes = _return_covariance(evidence), evidence.unequal_episodes
+    correlation = _correlation_with_rest(covariance)
     is_significant = correlation**2 * (episodes - 2) >= _SIGNIFICANT_EPISODES * (1 - correlation**2)
-    return bool(episodes >= _FEWEST_EPISODES and ((correlation <= _OPPOSED_EPISODES) & is_significant).any())
+    # An agent that gives itself up for its team also loses where the others gain. But the sum then changes.
+    is_constant = covariance.sum() <= (_NEARLY_CONSTANT if evidence.unequal_rewards else _CONSTANT) * covariance.trace()
+    return bool(episodes >= _FEWEST_EPISODES and is_constant and ((correlation < 0) & is_significant).any())
 
 
 def _are_armies(spec: EnvSpec, evidence: Evidence) -> bool:
@@ -87,7 +91,8 @@ def _are_armies(spec: EnvSpec, evidence: Evidence) -> bool:
     first, second = ((len(role.agents), role.observation, role.action) for role in spec.roles)
     if first != second or first[0] == 1 or len({prefix(agent) for agent in spec.agents}) != 2:
         return False
-    return bool(evidence.changes.diagonal().all() and _correlation_with_rest(evidence.changes).max() < _ALLIED)
+    are_both_paid = evidence.unequal_rewards and evidence.changes.diagonal().all()
+    return bool(are_both_paid and _correlation_with_rest(evidence.changes).max() < _ALLIED)
 
 
 def _return_covariance(evidence: Evidence) -> Any:
