@@ -21,6 +21,7 @@ nav:
   - Using Covey:
       - usage.md
       - environments.md
+      - profile.md
       - suites.md
       - tasks.md
       - choosing.md
@@ -49,6 +50,7 @@ nav:
       - runs.md
       - architecture.md
       - CONTRIBUTING.md
+      - CHANGELOG.md
 not_in_nav: |
   examples/*
   LICENSE.md

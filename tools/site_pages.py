@@ -7,7 +7,9 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-PAGES = {"index.md": "README.md", "CONTRIBUTING.md": "CONTRIBUTING.md", "LICENSE.md": "LICENSE"}
+PAGES = {"index.md": "README.md", "LICENSE.md": "LICENSE"} | {
+    name: name for name in ("CONTRIBUTING.md", "CHANGELOG.md")
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

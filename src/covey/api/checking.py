@@ -21,6 +21,7 @@ from covey.envs.hosted import HostedEnv, close_game, keeping_global_random
 from covey.envs.inspection import Inspector
 from covey.envs.play_record import PlayRecord
 from covey.envs.probe import Watcher, random_play
+from covey.envs.profile.task_profile import USUAL_DISCOUNT
 from covey.training.cgroups import usable_cores
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation
@@ -143,7 +144,8 @@ def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: i
         played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
         metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
         findings.random_play = Evaluation.of(findings.source.spec, played, metrics, sampled=True)
-        if not isinstance(game.innermost, OpenSpielGame):  # its games have no time limits
+        # OpenSpiel's games have no time limits, and an end that pays is part of the task.
+        if not isinstance(game.innermost, OpenSpielGame) and findings.source.profile.discount == USUAL_DISCOUNT:
             findings.notes += _time_limit_notes(played.length, np.array(terminal))
         findings.notes += [f"No info had the entry {name!r}." for name, x in metrics.items() if np.isnan(x).all()]
     elif not env.time_limit:

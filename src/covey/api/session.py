@@ -161,11 +161,13 @@ class Session:
                 self._plan, self._initial_weights = start.revision.plan, None
                 self._compile()
             try:
-                with self.opened(folder, start) as loop:
-                    loop.run()
-                break
+                return self._train(folder, start)
             except ProfileRevised as revised:
-                start, loop = revised.with_traceback(None), None  # type: ignore[assignment]  # this frees the old state
+                start = revised.with_traceback(None)  # which would keep the old state in memory
+
+    def _train(self, folder: RunFolder, start: bool | ProfileRevised) -> tuple[int, Evaluation | None]:
+        with self.opened(folder, start) as loop:
+            loop.run()
         statistics = loop.statistics
         if self._failure:
             raise self._failure

@@ -72,6 +72,11 @@ class EnvSource:
         return import_folder_of(self.name)
 
     @property
+    def declares_profile(self) -> bool:
+        """Whether it is a built-in task, by whatever name it was given."""
+        return self.name in TASKS or isinstance(getattr(self.env, "env", None), Task)
+
+    @property
     def label(self) -> str:
         """The name without its folders."""
         return short_name(self.name)
@@ -88,7 +93,7 @@ class EnvSource:
 
     def probed(self) -> Self:
         """The source with all that a probe can show. That of a compiled one costs a compilation, so it is on demand."""
-        if isinstance(self.env, HostedEnv) or self.name in TASKS or self.profile.episode_length:
+        if isinstance(self.env, HostedEnv) or self.declares_profile or self.profile.episode_length:
             return self
         return self.with_profile(compiled_profile(self.env, self.profile))
 
@@ -208,6 +213,7 @@ def _compiled(
         raise InputError("--state-entry is for hosted environments. This one is compiled: leave it out.")
     for entry in read_assumptions(settings.assume).keys() & {"repeatable", "one_per_process"}:
         raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
+    task = task or (env if isinstance(env, Task) else None)
     longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
     if suite := None if isinstance(env, Env) else suite_of(env):
         entities = EntityRequest.parse(settings.entities, settings.entity_actions)

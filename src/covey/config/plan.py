@@ -142,6 +142,8 @@ class Plan:
             )
         if self.assignment.plays_itself:
             notes.append("The current policy plays both seats, and learns from both (--opponent-pool 0).")
+            if not self.assignment.learners[0].algorithm.sample:
+                notes.append("The best play may be a random mixture, which ippo or mappo would learn.")
         if source.profile.has_opponents and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
             notes.append(advice_for_opponents(source.spec))
         return notes

@@ -9,7 +9,6 @@ from typing import Any
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
-from covey.registry import TASKS
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
@@ -43,7 +42,7 @@ def _for_horizon(algorithm: Algorithm[Any], source: EnvSource) -> Algorithm[Any]
     """A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one."""
     if not has_default_gamma(algorithm):
         return algorithm
-    choose = min if source.name in TASKS else max
+    choose = min if source.declares_profile else max
     return algorithm.replace(gamma=choose(algorithm.values()["gamma"], source.profile.discount))
 
 

@@ -7,9 +7,11 @@ import signal
 import sys
 import threading
 import time
+import warnings
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from covey.core.errors import InputError, RunError
+from covey.core.errors import InputError, RunError, log
 from covey.envs.hosted import user_failure
 from covey.envs.workers.pools import LocalPool
 from covey.envs.workers.shared import SharedArrays
@@ -20,18 +22,29 @@ def serve(connection: Connection, shared_file: int) -> None:
     """On each message, carry out the commands in the shared memory. The answer is empty, or is an error."""
     sys.path[:], description, indices, share = pickle.loads(connection.recv_bytes())
     try:
-        try:
-            env = pickle.loads(description)
-        except Exception as error:
-            raise user_failure(error, "while a worker imported it") from error
-        shared = SharedArrays(env.spec, len(indices), shared_file)
-        with contextlib.closing(LocalPool(env, indices[share], shared.rows[share])) as pool:
+        with _without_warnings():  # the trainer has built the environment once, and shown them
+            try:
+                env = pickle.loads(description)
+            except Exception as error:
+                raise user_failure(error, "while a worker imported it") from error
+            shared = SharedArrays(env.spec, len(indices), shared_file)
+            pool = LocalPool(env, indices[share], shared.rows[share])
+        with contextlib.closing(pool):
             while True:
                 connection.send_bytes(b"")
                 connection.recv_bytes()
                 pool.advance(shared.commands[share], shared.discrete[share], shared.continuous[share])
     except (InputError, RunError) as error:
         connection.send_bytes(pickle.dumps(error))
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    log.disabled, show, warnings.showwarning = True, warnings.showwarning, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        log.disabled, warnings.showwarning = False, show
 
 
 def _follow_parent(parent: int) -> None:
