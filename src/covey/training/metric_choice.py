@@ -6,7 +6,7 @@ from typing import Self
 from covey.core.errors import InputError
 
 _SIGNS = {"max": 1, "min": -1}
-_KNOWN_SIGNS = dict.fromkeys(("return", "wins", "won", "won/policy", "kills/policy", "success"), 1) | {"losses": -1}
+_KNOWN_SIGNS = dict.fromkeys(("wins", "kills/policy", "success"), 1) | {"losses": -1}
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class MetricChoice:
         direction, _, name = text.partition(":")
         if direction in _SIGNS and name:
             return cls(name, _SIGNS[direction])
-        return cls(text, 1 if text.startswith("return/") else _KNOWN_SIGNS.get(text, 0))
+        stem, _, side = text.partition("/")
+        return cls(text, 1 if stem in ("return", "won") and side != "opponent" else _KNOWN_SIGNS.get(text, 0))
 
     @property
     def advice(self) -> str:
