@@ -192,7 +192,9 @@ def resumed_plan(
     encoder = load_code(encoder) if isinstance(encoder, str) else encoder
     players = _stored_players(folder, config, encoder)
     require_trusted_options(config["algo"], "algo.", folder.path)
-    options = reused_options(config["environment"], config["env"], env_options or {}, folder.path)
+    options = reused_options(
+        config["environment"] if env is None else "", config["env"], env_options or {}, folder.path
+    )
     arguments = SettingsLayer(_given(settings), secret_settings, options)
     stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
     if env is None:
