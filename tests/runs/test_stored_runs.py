@@ -117,11 +117,11 @@ def test_what_was_stored_resumes_from_its_arrays_and_reaches_its_budget(folder, 
 def test_a_stored_run_is_scored_exported_and_reported(folder):
     run = copy_here(folder)
     policy = covey.load(run, encoder=RUNS[folder.name].encoder)
-    scores = covey.evaluate(policy, episodes=2).teams
+    scores = covey.evaluate(policy, episodes=2, trust=True).teams  # whoever runs the tests did not train it
     assert scores and all(np.isfinite(score.values).sum() == 2 for score in scores.values())
     assert covey.export(policy, "policy.onnx")["steps"] == policy.steps
     onnx.checker.check_model("policy.onnx")
-    covey.resume(run, encoder=RUNS[folder.name].encoder, quiet=True)  # only a finished run is reported
+    continued(run)  # only a finished run is reported
     assert len(covey.report(run, episodes=2, replays=0).table) > 1
 
 

@@ -185,7 +185,7 @@ def continued(folder):
         tuning = covey.tune(out=folder, trials=2, **SEARCH)
         scores = [*tuning.scores["tuned"], *tuning.scores["default"], tuning.settings["lr"]]
         return {"scores": scores, **values_of(folder / "trials" / "0001")}
-    return values_of(covey.resume(folder, encoder=RUNS[folder.name].encoder, quiet=True).path)
+    return values_of(covey.resume(folder, encoder=RUNS[folder.name].encoder, trust=True, quiet=True).path)
 
 
 def expected_path(folder):
