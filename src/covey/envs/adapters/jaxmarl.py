@@ -13,15 +13,20 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
+from covey.core.env import blank_action
 from covey.core.errors import InputError, import_extra, unknown
+from covey.core.specs import Side
 from covey.core.steps import Action, TimeStep
 from covey.core.user_code import import_module
 from covey.envs.adapters.jaxmarl_pictures import draw, is_a
+from covey.envs.adapters.own_steps import jaxmarl_step
 from covey.envs.adapters.suite import SuiteEnv, SuiteRequest, describe_shapes
 from covey.envs.spaces.arrays import encode_arrays
 from covey.envs.spaces.codecs import ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe
+from covey.envs.spaces.naming import agent_names, default_sides
 
+_TIME_LIMIT_NAMES = ("max_steps", "max_episode_steps", "max_cycles", "time_limit", "episode_limit", "episode_length")
 _STATE_KEY = "world_state"
 _OVERCOOKED_SHAPING = "shaped_reward"
 
@@ -52,6 +57,25 @@ def is_jaxmarl(env: Any) -> bool:
     return callable(getattr(env, "step_env", None))
 
 
+def _time_limit(env: Any) -> int | None:
+    if is_a(env, "CoinGame"):
+        return int(env.num_inner_steps * env.num_outer_steps)
+    limits = (getattr(env, name, None) for name in _TIME_LIMIT_NAMES)
+    return next((int(limit) for limit in limits if isinstance(limit, numbers.Integral)), None)
+
+
+def _declared_sides(env: Any, is_smax: bool) -> tuple[Side, ...]:
+    """SMAX's two armies, or MPE's adversaries and good agents, if the agents of both are played and named so."""
+    if is_smax:
+        groups = env.agents[: env.num_allies], env.agents[env.num_allies :]
+    else:
+        groups = getattr(env, "adversaries", ()), getattr(env, "good_agents", ())
+    if not all(isinstance(group, list) for group in groups):
+        return ()
+    sides = default_sides(list(agent_names(env.agents).values()))
+    return sides if [list(side.agents) for side in sides] == list(groups) else ()
+
+
 class JaxMarlEnv(SuiteEnv):
     """An agent that is done stops acting, but collects its team's reward to the end, as JaxMARL pays it.
 
@@ -61,11 +85,6 @@ class JaxMarlEnv(SuiteEnv):
     kind = "JaxMARL"
 
     def __init__(self, env: Any, request: SuiteRequest) -> None:
-        if not hasattr(type(env), "step_env"):
-            raise InputError(
-                f"{type(env).__name__} is a wrapper whose step() resets by itself, so it would be bypassed. Pass the "
-                "environment inside it, or a subclass that overrides step_env()."
-            )
         self._env = env
         observations, state = jax.eval_shape(env.reset, jax.random.key(0))
         spaces: dict[Hashable, tuple[Space, Space]] = {
@@ -80,13 +99,17 @@ class JaxMarlEnv(SuiteEnv):
         super().__init__(spaces, request)
         self._state_space = describe_shapes(observations[_STATE_KEY]) if _STATE_KEY in observations else None
         self._is_smax = hasattr(env, "num_allies") and hasattr(env, "won_battle_bonus")
-        self._report(["won"] if self._is_smax else [])
+        self._step = jaxmarl_step(env, state, jax.eval_shape(lambda: self._decoded(blank_action(self.spec))))
+        sides = _declared_sides(env, self._is_smax)
+        if self._is_smax:
+            self._report([f"won/{side.name}" for side in sides] or ["won"])
         self._mask_method, self._ignores_masks = self._find_masks(state)
         takes_turns = is_a(env, "HanabiEnv")
         self.adapter = dataclasses.replace(self.adapter, waits_by_last_choice=takes_turns).with_spec(
             state=self._state_space and ObservationCodec(self._state_space).spec,
             masked=self._mask_method is not None,
             turn_based=takes_turns,
+            sides=sides,
         )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
@@ -96,10 +119,10 @@ class JaxMarlEnv(SuiteEnv):
 
     def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         inner, before = state
-        observations, inner, rewards, dones, info = self._env.step_env(key, inner, self._decoded(actions))
+        observations, inner, rewards, dones, info = self._step(key, inner, self._decoded(actions))
         if self._is_smax:
             allies, enemies = self._sides_alive(inner)
-            info = {**info, "won": allies & ~enemies}
+            info = {**info, "won": allies & ~enemies, "won/ally": allies & ~enemies, "won/enemy": enemies & ~allies}
         totals = self._next_totals(before, info)
         return (inner, totals), self._timestep(
             observations,
@@ -112,11 +135,12 @@ class JaxMarlEnv(SuiteEnv):
 
     def is_time_limit(self, state: Any, time: Array) -> Array | bool:
         """JaxMARL has one flag for both kinds of ending. In the switch riddle, the deadline is part of the game."""
-        limit = getattr(self._env, "max_steps", None)
-        if not isinstance(limit, numbers.Integral) or is_a(self._env, "SwitchRiddle"):
+        if isinstance(info := getattr(state[0], "info", None), Mapping) and "truncation" in info:  # as in Brax
+            return jnp.asarray(info["truncation"]).any()
+        if (limit := _time_limit(self._env)) is None or is_a(self._env, "SwitchRiddle"):
             return False
         is_undecided = jnp.logical_and(*self._sides_alive(state[0])) if self._is_smax else True
-        return (time >= int(limit)) & is_undecided
+        return (time >= limit) & is_undecided
 
     def render(self, state: Any) -> NDArray[np.uint8] | None:
         return draw(self._env, state[0])

@@ -16,6 +16,7 @@ from covey.core.specs import ActionSpec
 from covey.core.steps import Action, TimeStep
 from covey.core.user_code import import_module
 from covey.envs.adapters.game import numbered_agents
+from covey.envs.adapters.own_steps import require_no_jumanji_reset, unwrap_jumanji
 from covey.envs.adapters.suite import SuiteEnv, SuiteRequest, describe_shapes
 from covey.envs.spaces.descriptions import Space, describe_action
 
@@ -70,13 +71,14 @@ class JumanjiEnv(SuiteEnv):
     kind = "Jumanji"
 
     def __init__(self, env: Any, request: SuiteRequest) -> None:
-        self._env = env
-        step = jax.eval_shape(env.reset, jax.random.key(0))[1]
+        self._env = env = unwrap_jumanji(env)
+        state, step = jax.eval_shape(env.reset, jax.random.key(0))
         masks = getattr(step.observation, "action_mask", None)
         if masks is None or not hasattr(env, "num_agents") or masks.shape[:-1] != (env.num_agents,):
             raise InputError(
                 f"Of Jumanji's tasks, Covey plays {', '.join(_TASKS)}, and those that are built like them."
             )
+        require_no_jumanji_reset(env, state, jax.ShapeDtypeStruct((env.num_agents,), jnp.int32))
         view = jax.eval_shape(lambda observation: agent_views(observation)[0], step.observation)
         pair = describe_shapes(view), describe_action(ActionSpec(masks.shape[1:]))
         spaces: dict[Hashable, tuple[Space, Space]] = dict.fromkeys(numbered_agents(env.num_agents), pair)
@@ -84,7 +86,7 @@ class JumanjiEnv(SuiteEnv):
         self._report([name for name, value in (step.extras or {}).items() if getattr(value, "shape", None) == ()])
         self.adapter = dataclasses.replace(self.adapter, suite="jumanji")
         self._tells_time_limits = any(
-            base.__name__ in ("LevelBasedForaging", "Connector") for base in type(env).__mro__
+            base.__name__ in ("LevelBasedForaging", "Connector") for base in type(env.unwrapped).__mro__
         )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
