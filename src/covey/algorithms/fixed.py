@@ -15,7 +15,8 @@ from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.errors import InputError
 from covey.core.fixed import Fixed
-from covey.core.specs import EntitySpec, Role
+from covey.core.seats import with_seat_entry, with_seats
+from covey.core.specs import EntitySpec, Role, Side
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
 from covey.nn.distributions import ActionNoise
@@ -117,6 +118,9 @@ class Frozen(Fixed):
 
     def policy_for(self, team: Team) -> Policy:
         whole, policy = self.trained.team, self.trained.playing
+        if whole.env.observes_seat and not team.env.observes_seat:
+            seated = Team.of(with_seat_entry(team.env), team.name, team.agents)
+            return SeatedPolicy(self.policy_for(seated), team, whole.env.sides[1])
         given, known = (list(each.env.links.only(self.reads_links()).arrays(0)) for each in (team, whole))
         if given != known:
             raise InputError(
@@ -198,6 +202,32 @@ def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
 
     template: Policy = jax.eval_shape(build)
     return template
+
+
+class SeatedPolicy(Policy):
+    """A policy that self-play told its seat, playing on observations that lack it."""
+
+    policy: Policy
+    team: Team = eqx.field(static=True)
+    second: Side = eqx.field(static=True)
+
+    def initial_memory(self) -> Any:
+        return self.policy.initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> Any:
+        return self.policy.noise(key)
+
+    def messages(self, memory: Any) -> Messages | None:
+        return self.policy.messages(memory)
+
+    def members(self) -> tuple[Policy, ...]:
+        return tuple(SeatedPolicy(member, self.team, self.second) for member in self.policy.members())
+
+    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
+        return self.policy.act(memory, with_seats(step, self.team, self.second), noise, mode)
+
+    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        return self.policy._preferences(memory, with_seats(step, self.team, self.second), noise)
 
 
 class SubsetPolicy(Policy):

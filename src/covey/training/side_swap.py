@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.arrays import concatenate, select
 from covey.core.errors import InputError
+from covey.core.seats import with_seat_entry, with_seats
 from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
@@ -47,6 +48,7 @@ def are_alike(*teams: Team) -> bool:
 @dataclass(frozen=True)
 class SideSwap:
     env: EnvSpec
+    shows_seat: bool = False  # whether each observation gains an entry that says which side its agent is on
 
     def __post_init__(self) -> None:
         if len(sides := self.env.sides) != 2:
@@ -66,7 +68,7 @@ class SideSwap:
     @cached_property
     def spec(self) -> EnvSpec:
         """The spec as the teams see it. The state cannot be swapped, so it gains an entry that says if sides are."""
-        env = self.env
+        env = with_seat_entry(self.env) if self.shows_seat else self.env
         return dataclasses.replace(
             env,
             sides=tuple(Side(name, side.agents) for name, side in zip(_SIDES, env.sides, strict=True)),
@@ -75,6 +77,8 @@ class SideSwap:
         )
 
     def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
+        if self.shows_seat:
+            step = with_seats(step, self.env, self.env.sides[1])
         own = (step.mask, step.reward, step.alive, step.acting, step.terminated, step.links)
         *partners, links = jax.tree.map(lambda x: x[self._partners], own)
         if links.neighbours is not None:

@@ -40,6 +40,7 @@ class OpenSpielGame(Game):
         self._is_sequential: bool = about.dynamics.name == "SEQUENTIAL"
         self.has_hidden_information = about.information.name != "PERFECT_INFORMATION" or not self._is_sequential
         self._players: list[Hashable] = [f"player_{i}" for i in range(env.num_players())]
+        self._parameters, self._seed_path = env.get_parameters(), _seed_path(env)
 
     @property
     def turn_based(self) -> bool:
@@ -50,7 +51,7 @@ class OpenSpielGame(Game):
         return self.traits.observe_waiting or not self._is_sequential
 
     def reset(self, seed: int) -> Outcome:
-        self._generator, self._state = random.Random(seed), self.env.new_initial_state()
+        self._generator, self._state = random.Random(seed), self._seeded(seed).new_initial_state()
         self._returns = [0.0] * len(self._players)
         return self._until_next_turn()
 
@@ -74,6 +75,16 @@ class OpenSpielGame(Game):
     def state(self) -> Any:
         raise NotImplementedError
 
+    def _seeded(self, seed: int) -> Any:
+        """The game for one episode. One that draws from a generator of its own is built again, with a new seed."""
+        game, parameters = self.env, self._parameters
+        if self._seed_path is None:
+            return game
+        parameters = _with_seed(parameters, self._seed_path, seed)
+        if type(game).__module__ != "pyspiel":  # it is written in Python, and need not be registered
+            return type(game)(parameters)
+        return import_extra("pyspiel", "openspiel").load_game(game.get_type().short_name, parameters)
+
     def _until_next_turn(self) -> Outcome:
         state, players = self._state, self._players
         while state.is_chance_node():
@@ -88,6 +99,30 @@ class OpenSpielGame(Game):
         observed = numbers if self.observes_waiting else moving
         observations = {players[i]: observation_of(state, i, self._has_information_state) for i in observed}
         return Outcome(observations, rewards, {}, {}, {}, players, [players[i] for i in moving])
+
+
+def _seed_path(game: Any) -> tuple[str, ...] | None:
+    """The keys that lead to the parameter which seeds a game's own draws. A transform holds the game that draws.
+
+    In a game that lists its chance moves, a seed chooses the task itself, apart from Hanabi's random first player.
+    """
+    about, parameters = game.get_type(), game.get_parameters()
+    if isinstance(inner := parameters.get("game"), dict):
+        inner = dict(inner)
+        path = _seed_path(import_extra("pyspiel", "openspiel").load_game(inner.pop("name"), inner))
+        return path and ("game", *path)
+    if about.chance_mode.name != "SAMPLED_STOCHASTIC" and not parameters.get("random_start_player"):
+        return None
+    return next(((name,) for name in about.parameter_specification if name.split("_")[-1] == "seed"), None)
+
+
+def _with_seed(parameters: dict[str, Any], path: tuple[str, ...], seed: int) -> dict[str, Any]:
+    """A seed that the user gave is mixed with the episode's."""
+    name, given = path[0], parameters.get(path[0])
+    value = (
+        _with_seed(parameters[name], path[1:], seed) if path[1:] else random.Random(f"{seed} {given}").getrandbits(30)
+    )
+    return parameters | {name: value}
 
 
 def observation_of(state: Any, player: int, has_information_state: bool | None = None) -> dict[str, Any]:

@@ -1,0 +1,27 @@
+"""Telling a policy that plays both sides which of them it is on, where the observations need not say so."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+
+from covey.core.specs import EnvSpec, Roster, Side
+from covey.core.steps import TimeStep
+
+
+def with_seat_entry(env: EnvSpec) -> EnvSpec:
+    """The spec with room for the seat at the end of each observation."""
+    roles = tuple(
+        dataclasses.replace(role, observation=dataclasses.replace(role.observation, size=role.observation.size + 1))
+        for role in env.roles
+    )
+    return dataclasses.replace(env, roles=roles, observes_seat=True)
+
+
+def with_seats(step: TimeStep, roster: Roster, second: Side) -> TimeStep:
+    """One step of these agents, with the seat in each observation: 1 on the `second` side, and otherwise 0."""
+    observations = tuple(
+        seen._replace(vector=jnp.concatenate([seen.vector, np.isin(role.agents, second.agents)[:, None]], -1))
+        for role, seen in zip(roster.roles, step.observations, strict=True)
+    )
+    return step._replace(observations=observations)
