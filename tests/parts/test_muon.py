@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -32,25 +34,30 @@ def test_a_matrix_of_rank_one_or_zero_gives_a_step_of_that_rank():
     assert not orthogonalise(jnp.zeros((16, 16))).any()
 
 
+class Layers(NamedTuple):
+    multi_head: Dense
+    users: eqx.nn.Linear
+    narrow: Dense
+    last: Dense
+
+    output_layers = ("last",)
+
+
 def test_only_hidden_matrices_leave_adams_direction():
     key = jax.random.key(0)
-    weights = {
-        "hidden": Dense(32, 64, key),
-        "users": eqx.nn.Linear(32, 64, key=key),
-        "narrow": Dense(4, 64, key),
-        "head": Dense(64, 32, key),
-    }
+    weights = Layers(Dense(32, 64, key), eqx.nn.Linear(32, 64, key=key), Dense(4, 64, key), Dense(64, 32, key))
     gradients = jax.tree.map(lambda w: jax.random.normal(key, w.shape), weights)
 
     def step(optimiser):
         method = covey.MAPPO(optimiser=optimiser)
         after = method.apply_gradients(weights, method.start_optimiser(weights), gradients, 1.0)[0]
-        return jax.tree.map(jnp.subtract, weights, after)
+        return jax.tree.map(jnp.subtract, weights, after)._asdict()
 
     muon, adam = step("muon"), step("adam")
     for name, layer in muon.items():
         np.testing.assert_array_equal(layer.bias, adam[name].bias)
-        if name in ("narrow", "head"):
+        if name in ("narrow", "last"):
             np.testing.assert_array_equal(layer.weight, adam[name].weight)
         else:  # scaled so that its entries have a root mean square near 0.4
-            np.testing.assert_allclose(layer.weight, 0.4 * 8 * plain_newton_schulz(gradients[name].weight), atol=0.01)
+            expected = 0.4 * 8 * plain_newton_schulz(getattr(gradients, name).weight)
+            np.testing.assert_allclose(layer.weight, expected, atol=0.01)

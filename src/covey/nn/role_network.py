@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -92,6 +93,7 @@ class RoleNetwork(eqx.Module):
     head: Dense | EntityActionHead
     activation: str = eqx.field(static=True)
     normalised: bool = eqx.field(static=True)
+    output_layers: ClassVar[tuple[str, ...]] = ("head",)
 
     def __init__(self, role: Role, blueprint: Blueprint, key: PRNGKeyArray) -> None:
         settings, architecture = blueprint.settings, architecture_of(blueprint.settings)

@@ -70,6 +70,7 @@ class UserNetwork(Body):
     shared: tuple[Callable[[Observation], Array], Dense] | None  # its features join every agent's extra inputs
     heads: tuple[Dense, ...]  # one for each role
     slices: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    output_layers: ClassVar[tuple[str, ...]] = ("heads",)
 
     def __init__(self, blueprint: Blueprint, key: PRNGKeyArray) -> None:
         team, settings = blueprint.team, blueprint.settings

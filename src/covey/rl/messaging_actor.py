@@ -1,7 +1,7 @@
 """The actor of CommNet, IC3Net and TarMAC: h_i ← cell(encode(o_i), m_i, h_i), with m_i made of the others' h."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -81,6 +81,7 @@ class MessagingActor(eqx.Module):
     team: Team = eqx.field(static=True)
     action_inputs: ActionInputs = eqx.field(static=True)
     rounds: int = eqx.field(static=True)
+    output_layers: ClassVar[tuple[str, ...]] = ("head",)
 
     def __init__(self, team: Team, settings: MessageSettings, key: PRNGKeyArray, initial_std: float) -> None:
         self.team, self.action_inputs, self.rounds = team, ActionInputs.of(settings), settings.rounds

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.arrays import Tree, with_leading_axes
+from covey.core.errors import InputError
 from covey.nn.layers import Dense
 
 _COEFFICIENTS, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -40,17 +42,31 @@ def orthogonalise(matrix: Float[Array, "*batch rows columns"]) -> Float[Array, "
 def muon_directions(adam_directions: Tree, momenta: Tree) -> Tree:
     """Adam's directions, with that of each hidden matrix replaced by its momentum, made orthogonal.
 
-    A hidden matrix is that of a linear layer which is not within a field named `head`, and is not too narrow.
+    A hidden matrix is that of a linear layer which is not too narrow, and is not within a field that its module lists
+    in the class attribute `output_layers`.
     """
 
-    def direction(path: Any, adam: Any, momentum: Any) -> Any:
-        if not _is_linear(adam) or "head" in jax.tree_util.keystr(path) or min(adam.weight.shape[-2:]) < _NARROWEST:
+    def direction(adam: Any, momentum: Any) -> Any:
+        if not _is_linear(adam) or id(adam) in outputs or min(adam.weight.shape[-2:]) < _NARROWEST:
             return adam
         scale = _STEP_SIZE * math.sqrt(max(adam.weight.shape[-2:]))
         return eqx.tree_at(lambda layer: layer.weight, adam, scale * orthogonalise(momentum.weight))
 
-    directions: Tree = jax.tree.map_with_path(direction, adam_directions, momenta, is_leaf=_is_linear)
+    outputs = set(map(id, _output_layers(adam_directions)))
+    directions: Tree = jax.tree.map(direction, adam_directions, momenta, is_leaf=_is_linear)
     return directions
+
+
+def _output_layers(tree: Any) -> Iterator[Any]:
+    for name in getattr(type(tree), "output_layers", ()):
+        if not hasattr(tree, name):
+            raise InputError(
+                f"{type(tree).__name__}.output_layers must be a tuple of its fields' names, and {name!r} is not one."
+            )
+        yield from jax.tree.leaves(getattr(tree, name), is_leaf=_is_linear)
+    for child in jax.tree.leaves(tree, is_leaf=lambda node: node is not tree):
+        if child is not tree:
+            yield from _output_layers(child)
 
 
 def _is_linear(node: Any) -> bool:

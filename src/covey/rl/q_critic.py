@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -43,6 +44,7 @@ class ActionValueNetwork(eqx.Module):
     q_head: TeamNetwork | None
     sides: tuple[int, ...] = eqx.field(static=True)  # for each agent
     choices: int = eqx.field(static=True)
+    output_layers: ClassVar[tuple[str, ...]] = ("q_head",)
 
     def __init__(
         self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, centralised: bool, choices: int = 0

@@ -1,5 +1,7 @@
 """MAT's actor: the team's policy is Π_i π(a_i | all observations, a_1, …, a_{i−1})."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -64,6 +66,7 @@ class TransformerActor(eqx.Module):
     blocks: tuple[DecoderBlock, ...]
     head: MLP
     log_stds: LogStds
+    output_layers: ClassVar[tuple[str, ...]] = ("head",)
 
     def __init__(self, team: Team, settings: TransformerSettings, key: PRNGKeyArray, initial_std: float) -> None:
         encoder_key, embedding_key, head_key, *block_keys = jax.random.split(key, 3 + settings.blocks)
