@@ -1,6 +1,6 @@
 """Two variants of MAPPO: one with a further loss term, and one that learns from other rewards.
 
-covey train examples/loss_term.py:UniformKL spread --algo.kl-coef 0.1
+covey train examples/loss_term.py:UniformKL spread --algo.uniform-coef 0.1
 covey train examples/loss_term.py:Prosocial tag --algo.sharing 0.5
 """
 
@@ -16,14 +16,14 @@ class UniformKL(covey.MAPPO):
 
     name = "mappo-uniform-kl"
 
-    kl_coef: float = setting(0.01, "The weight of the penalty.", low=0)
+    uniform_coef: float = setting(0.01, "The weight of the penalty.", low=0)
 
     def extra_losses(self, weights, target, batch):
         log_probs = weights.actor(batch).log_probs  # [time, sequence, agent, head, choice]
         legal = batch.team.legal(batch.steps)
         count = legal.sum(-1)
         kl = -jnp.log(count) - jnp.where(legal, log_probs, 0).sum(-1) / count
-        return {"uniform_kl_loss": self.kl_coef * masked_mean(kl.sum(-1), batch.acted)}
+        return {"uniform_kl_loss": self.uniform_coef * masked_mean(kl.sum(-1), batch.acted)}
 
 
 class Prosocial(covey.MAPPO):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.compiled import Sacrifice
-from support.rewarding import Doors
+from support.rewarding import Doors, PythonDoors
 from support.updates import updates
 
 import covey
@@ -47,9 +47,10 @@ def test_a_sample_from_replay_holds_the_reward_at_the_end_of_a_long_wait():
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("name", ["iql", "iddpg", "ippo"])
+@pytest.mark.parametrize("name", ["iql", "ippo", "pqn"])
 def test_an_agent_learns_which_way_of_leaving_is_paid_much_later(name):
-    evaluation = covey.train(name, Doors(), steps=120_000, algo_options={"gamma": 0.99}, quiet=True).evaluation
+    """The wait is longer than a sequence from replay, and than the usual rollout of so short a run."""
+    evaluation = covey.train(name, PythonDoors, steps=40_000, quiet=True).evaluation
     assert evaluation.mean_return == 0.5  # the runner always earns 1, and the keeper nothing
 
 

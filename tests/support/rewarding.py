@@ -1,7 +1,9 @@
-"""Small JAX environments whose rewards have an offset, or come after an agent has left."""
+"""Small environments whose rewards have an offset, or come after an agent has left."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
 
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role
 
@@ -61,3 +63,29 @@ class Doors(Env):
             acting=jnp.array([False, True]),
             terminal=is_over,
         )
+
+
+class PythonDoors:
+    """`Doors` as a Python environment, in which the runner terminates as it leaves."""
+
+    possible_agents = ("runner", "keeper")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time, self.sign = list(self.possible_agents), 0, np.random.default_rng(seed).integers(2)
+        return {"runner": np.eye(2, dtype="f")[self.sign], "keeper": np.zeros(2, "f")}, {}
+
+    def step(self, actions):
+        self.time += 1
+        if self.time == 1:
+            self.pay = float(actions["runner"] == self.sign)
+        is_over, were = self.time == Doors.LENGTH, self.agents
+        self.agents = [] if is_over else ["keeper"]
+        rewards = dict.fromkeys(were, 0.0) | ({"runner": self.pay} if is_over else {})
+        ended = {agent: agent not in self.agents for agent in were}
+        return dict.fromkeys(were, np.zeros(2, "f")), rewards, ended, dict.fromkeys(were, False), {}

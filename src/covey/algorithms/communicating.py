@@ -77,10 +77,13 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     critic_network: Any = fixed("auto")
 
     rollout_steps: int = setting(
-        256, "Steps in each update, over all environments. Gradients reach no further back than its start.", low=1
+        256,
+        "Steps in each update, over all environments. Gradients reach no further back than its start.",
+        low=1,
+        overrides=True,
     )
     hidden: tuple[int, ...] = setting(
-        (64, 64), "Widths of the hidden layers, of which the last is recurrent.", low=1, high=MOST_WIDTH
+        (64, 64), "Widths of the hidden layers, of which the last is recurrent.", low=1, high=MOST_WIDTH, overrides=True
     )
     lr: float = 2e-3
     max_grad_norm: float = 10.0
@@ -89,7 +92,9 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     bits: int = setting(1, "Bits in a message.", low=1)
     cut_channel: bool = setting(False, "Let nobody speak: the baseline without communication.")
     td_lambda: float = setting(0.6, "λ of the targets, whose traces end at exploration: 0 for one-step.", low=0, high=1)
-    previous_action: bool = setting(True, "Give each agent its own previous action, and in RIAL its message.")
+    previous_action: bool = setting(
+        True, "Give each agent its own previous action, and in RIAL its message.", overrides=True
+    )
     gru_layers: int = setting(1, "Recurrent layers, one on top of another.", low=1, high=MOST_COPIES)
     dropout: float = setting(0.0, "The share of each recurrent layer's outputs that an update drops.", low=0, high=0.95)
     normalise_messages: bool = setting(False, "Standardise what is heard by running moments, and not just to ±1.")
@@ -165,7 +170,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     def returns(self, batch: Batch, next_values: Array, is_greedy: Array) -> Float[Array, "time env agent"]:
         """y = r + γ·`next_values`, or its λ form, whose traces end where an agent explored."""
         next_is_greedy = jnp.concatenate([is_greedy[1:], is_greedy[-1:]])
-        next_values = self._after_waiting(batch, batch.targets.transitions, next_values)
+        next_values = self._bootstrap_values(batch, batch.targets.transitions, next_values)
         return q_lambda_returns(batch.targets.transitions, next_values, self.gamma, self.td_lambda * next_is_greedy)
 
     def value_metrics(

@@ -46,7 +46,9 @@ class FACMAC(MixerSettings, DeterministicActorCritic):
     _mixers = ("monotonic", "sum", "unrestricted")
 
     gamma: float = 0.95
-    mixer: NameOrClass = setting("monotonic", "monotonic, which is QMIX's; sum; unrestricted; or file.py:Class.")
+    mixer: NameOrClass = setting(
+        "monotonic", "monotonic, which is QMIX's; sum; unrestricted; or file.py:Class.", overrides=True
+    )
 
     def reads_state(self) -> bool:
         return self.mixer != "sum"
@@ -60,7 +62,7 @@ class FACMAC(MixerSettings, DeterministicActorCritic):
     def critic_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q_tot(τ, a, s) − y)², with y = r + γ·Q_tot⁻(τ′, μ⁻(τ′), s′)."""
         next_q_total = target.critic(batch.next, self._target_actions(target, batch))
-        next_q_total = self._after_waiting(batch, batch.transitions, next_q_total)
+        next_q_total = self._bootstrap_values(batch, batch.transitions, next_q_total)
         targets, valid = one_step_returns(batch.transitions, next_q_total, self.gamma), batch.transitions.valid
         utilities = weights.critic.utilities(batch.current)
         q_total = mix(weights.critic.mixer, utilities, batch.current)

@@ -202,7 +202,9 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         global_state = state.state_normaliser(batch.steps, observations) if self.reads_state() else None
         scale = jnp.ones(()) if state.reward_scale is None else state.reward_scale.value
         offset = None if state.reward_offset is None else state.reward_offset.value
-        return batch.replace(observations=observations, _state=global_state, reward_scale=scale, reward_offset=offset)
+        limit = None if state.reward_scale is None or self.gamma == 1 else state.reward_scale.value_limit(self.gamma)
+        batch = batch.replace(reward_scale=scale, reward_offset=offset, value_limit=limit)
+        return batch.replace(observations=observations, _state=global_state)
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
         return state.replace(

@@ -45,7 +45,7 @@ class DDPG(DeterministicActorCritic):
         """y_i = r_i + γ·Q_i⁻(x′, μ_1⁻(o_1′), …, μ_N⁻(o_N′)). Other teams' next actions are those that were recorded."""
         following, actions = batch.next, self._target_actions(target, batch)
         next_values = self._as_values(target.critic(following, actions, actions).min(0))
-        next_values = self._after_waiting(batch, batch.transitions, next_values)
+        next_values = self._bootstrap_values(batch, batch.transitions, next_values)
         returns = one_step_returns(batch.transitions, next_values, self.gamma)
         return signed_root(returns) if self.root_values else returns
 

@@ -120,7 +120,7 @@ class MFQ(MeanFieldSettings, QLearning):
             )
             next_values += next_entropy * following.steps.acting
 
-        next_values = self._after_waiting(batch, transitions, next_values)
+        next_values = self._bootstrap_values(batch, transitions, next_values)
         targets = q_lambda_returns(transitions, next_values, self.gamma, self.traces(following, best))
         loss = td_loss(values, targets, transitions.valid)
         return loss, {

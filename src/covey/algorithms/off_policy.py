@@ -26,6 +26,7 @@ from covey.rl.state import LearnerState
 
 _DEFAULT_REPLAY_STEPS, _DEFAULT_WARMUP = 200_000, 2000
 _ROUNDS_A_SEQUENCE = 8
+_RECURRENT_SEQUENCE_LENGTH = 8
 
 
 class OffPolicy(Learner):
@@ -57,7 +58,7 @@ class OffPolicy(Learner):
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self._require_suitable(team, shape)
-        self = self._for_waiting(team)
+        self = self._for_waiting(team)._for_memory()
         adapted = architecture.adapt_architecture(self, team)
         row = jax.eval_shape(lambda: adapted._replay_row(adapted._initial_state(team, shape, jax.random.key(0)), shape))
         if self.sequence_length == 1 and jax.tree.leaves((row.hidden, row.critic_hidden)):
@@ -135,6 +136,13 @@ class OffPolicy(Learner):
                 "Agents wait for their turns here, so one step does not show what an action brought about. Raise "
                 "--algo.sequence-length, or leave it out."
             )
+        return self
+
+    def _for_memory(self) -> Self:
+        """A method whose default is single transitions gets sequences if its network may have memory."""
+        may_remember = self.recurrent or architecture.has_own_network(self)
+        if may_remember and self.sequence_length == 1 and not was_chosen(self, "sequence_length"):
+            return self.replace(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
         return self
 
     def _sample(self, state: LearnerState, key: PRNGKeyArray) -> Batch:

@@ -48,7 +48,9 @@ class PQN(EpsilonSettings, OnPolicy):
     layer_norm: bool = True
     previous_action: bool = False
     team_reward: Literal["own", "mean", "sum"] = setting(
-        "mean", "How the agents' rewards are joined into the team's; in pqn, own for independent learners."
+        "mean",
+        "How the agents' rewards are joined into the team's; in pqn, own for independent learners.",
+        overrides=True,
     )
     td_lambda: float = setting(0.6, "λ of the targets: 0 for one-step targets.", low=0, high=1)
 
@@ -65,7 +67,7 @@ class PQN(EpsilonSettings, OnPolicy):
         """G = r + γ·((1 − λ)·V′ + λ·G′), with V = Σ_i max q_i. Exploration does not cut the trace."""
         q, steps = state.weights(batch), batch.steps
         values = self._joined_values(chosen_values(q, greedy_actions(batch.team, q, steps), steps))
-        next_values = self._after_waiting(batch, batch.transitions, values[1:])
+        next_values = self._bootstrap_values(batch, batch.transitions, values[1:])
         returns = q_lambda_returns(batch.transitions, next_values, self.gamma, self.td_lambda)
         return batch.current.replace(targets=Targets(returns, batch.transitions.valid)), None
 

@@ -63,7 +63,7 @@ class ValueFactorisation(QLearning):
 
         q_total = self._joint_value(weights.mixer, q, current.actions.discrete, current)
         next_q_total = self._joint_value(target.mixer, next_target_q, best, following)
-        next_q_total = self._after_waiting(batch, batch.transitions, next_q_total)
+        next_q_total = self._bootstrap_values(batch, batch.transitions, next_q_total)
         traces = self.traces(following, best)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
 
@@ -98,7 +98,7 @@ class VDN(ValueFactorisation):
 
     name = "vdn"
 
-    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
+    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD, overrides=True)
 
     def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
         return SumMixer()
@@ -109,7 +109,7 @@ class MixerSettings(Settings):
 
     _mixers: ClassVar[tuple[str, ...]] = ("monotonic",)  # the built-in ones that the method can use
 
-    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
+    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD, overrides=True)
     mixer: NameOrClass = setting("monotonic", "monotonic, which is QMIX's own, or file.py:Class.")
     mixer_width: int = setting(32, "The width of the mixing network's hidden layer.", low=1, high=MOST_WIDTH)
     hyper_width: int = setting(

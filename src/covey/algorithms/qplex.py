@@ -32,7 +32,7 @@ class QPLEX(ValueFactorisation):
     _joint_value = staticmethod(duplex_value)
 
     gamma: float = 0.95
-    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD)
+    team_reward: Literal["mean", "sum"] = setting("mean", TEAM_REWARD, overrides=True)
     hyper_width: int = setting(
         64, "The width of the networks that give the mixer's weights from the state.", low=1, high=MOST_WIDTH
     )

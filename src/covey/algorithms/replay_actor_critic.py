@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.algorithms.architecture import has_own_network, with_critic_of_actions
+from covey.algorithms.architecture import with_critic_of_actions
 from covey.algorithms.objectives import Objective
 from covey.algorithms.off_policy import OffPolicy
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index
 from covey.core.limits import MOST_COPIES, MOST_COUNTED
-from covey.core.settings import setting, was_chosen
+from covey.core.settings import setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
 from covey.nn.distributions import ActionNoise
@@ -25,7 +25,6 @@ from covey.rl.optimisers import linear_schedule
 from covey.rl.state import LearnerState
 
 _TARGET_NOISE_LIMIT = 2.5  # in standard deviations
-_RECURRENT_SEQUENCE_LENGTH = 8
 
 
 class ReplayActorCritic(OffPolicy):
@@ -33,8 +32,8 @@ class ReplayActorCritic(OffPolicy):
 
     target_every: int = 1
     tau: float = 0.02
-    sequence_length: int = setting(1, "Steps in a row in each sample; by default 8 with memory.", low=1)
-    lr: float = setting(1e-3, "The actor's learning rate at the start.", above=0)
+    sequence_length: int = setting(1, "Steps in a row in each sample; by default 8 with memory.", low=1, overrides=True)
+    lr: float = setting(1e-3, "The actor's learning rate at the start.", above=0, overrides=True)
     critic_lr: float = setting(2e-3, "The critic's learning rate at the start.", above=0)
     actor_every: int = setting(1, "Updates of the critic for each of the actor.", low=1, high=MOST_COUNTED)
 
@@ -47,10 +46,7 @@ class ReplayActorCritic(OffPolicy):
         """The actor's loss on the same sample, and its metrics."""
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        adapted = with_critic_of_actions(self._for_waiting(team), team)
-        if (self.recurrent or has_own_network(self)) and not was_chosen(adapted, "sequence_length"):
-            adapted = adapted.replace(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
-        return OffPolicy.adapt_to_task(adapted, team, shape, steps, memory)
+        return OffPolicy.adapt_to_task(with_critic_of_actions(self, team), team, shape, steps, memory)
 
     def _noise(self, batch: Batch) -> ActionNoise:
         """Two draws for each transition: one for the target's action, and one for the actor's."""

@@ -80,6 +80,15 @@ class RewardSettings(Settings):
             transitions = without_offset(transitions, batch.reward_offset)
         return transitions._replace(rewards=transitions.rewards / batch.reward_scale)
 
+    def _bootstrap_values(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
+        """The action values to bootstrap from, kept near the range of the returns that are possible.
+
+        A value at a time limit is read but never trained, so without a bound it can feed on its own errors.
+        """
+        if batch.value_limit is not None:
+            next_values = next_values.clip(-batch.value_limit, batch.value_limit)
+        return self._after_waiting(batch, transitions, next_values)
+
     def _after_waiting(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
         """Each agent's next values, or the team's, past the steps on which it waits unobserved."""
         if (waits := self._waits(batch.team, batch.steps)) is None:

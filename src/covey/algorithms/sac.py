@@ -69,7 +69,7 @@ class SAC(ReplayActorCritic):
         drawn = policy.draw(index(self._noise(batch), 0))
         next_q = _lowest_expected(target.critic(following, drawn.action.continuous, drawn.action), policy)
         next_values = soft_values(next_q, drawn.entropies, _temperatures(weights, following))
-        next_values = self._after_waiting(batch, batch.transitions, next_values)
+        next_values = self._bootstrap_values(batch, batch.transitions, next_values)
         targets = one_step_returns(batch.transitions, next_values, self.gamma)
 
         values = [q.of(current.actions.discrete) for q in weights.critic(current)]

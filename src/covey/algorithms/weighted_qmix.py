@@ -65,7 +65,7 @@ class WeightedQMIX(MixerSettings, QLearning):
         current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
         best = greedy_actions(batch.team, next_q if self.double_q else target.q_network(following), following.steps)
-        next_q_star = self._after_waiting(batch, batch.transitions, target.critic(following, best))
+        next_q_star = self._bootstrap_values(batch, batch.transitions, target.critic(following, best))
         targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
 
         utilities = chosen_values(q, current.actions.discrete, current.steps)

@@ -7,12 +7,18 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
-from covey.core.errors import unknown
+from covey.core.errors import InputError, unknown
 from covey.core.origins import is_built_in
 
 
 def setting(
-    default: Any, help: str, *, low: float | None = None, high: float | None = None, above: float | None = None
+    default: Any,
+    help: str,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    above: float | None = None,
+    overrides: bool = False,
 ) -> Any:
     """Declare a field of a `Settings` class, with its help text and its allowed range.
 
@@ -22,11 +28,13 @@ def setting(
         low: The smallest value that is allowed.
         high: The largest value that is allowed.
         above: A bound that the value must be strictly greater than.
+        overrides: Whether this is an inherited setting, with a new help text or range. Otherwise its name must be new.
 
     Returns:
         A dataclass field, to be assigned in the body of the class.
     """
-    return dataclasses.field(default=default, metadata={"help": help, "limits": Limits(low, high, above)})
+    about = {"help": help, "limits": Limits(low, high, above), "is_new": not overrides}
+    return dataclasses.field(default=default, metadata=about)
 
 
 def fixed(value: Any) -> Any:
@@ -42,7 +50,8 @@ class Settings:
     their declared types and checked against their ranges.
 
     To change a default, a subclass declares the field again with a plain value. The field keeps its help text and its
-    range.
+    range. A class that declares a new `setting` under a name that is already taken cannot be used, because its base
+    class would read the value too.
     """
 
     _not_offered: ClassVar[tuple[str, ...]] = ()  # settings that do nothing here, but that a release accepted
@@ -67,6 +76,7 @@ class Settings:
     @functools.cache
     def options(cls) -> dict[str, Option]:
         """Return a description of each field that was declared with `setting`, by the field's name."""
+        _require_no_clash(cls)
         declared: dict[str, Mapping[str, Any]] = {}
         for base in reversed(cls.__mro__):
             declared |= {
@@ -103,6 +113,24 @@ class Settings:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with the given settings changed."""
         return type(self)(**(self.given() | changes))
+
+
+def _require_no_clash(kind: type[Settings]) -> None:
+    """Each name may be brought in by only one of a class's ancestors, or by the class itself."""
+    declared: dict[str, tuple[type, Any]] = {}
+    for base in reversed(kind.__mro__):
+        for name, field in vars(base).get("__dataclass_fields__", {}).items():
+            if not field.metadata.get("is_new") or (name in declared and declared[name][1] is field):
+                continue
+            holders = [declared[name][0]] if name in declared else [b for b in base.__mro__[1:] if name in vars(b)]
+            if holders:
+                raise InputError(
+                    f"{base.__name__} declares a new setting {name!r}, but {holders[-1].__name__} already uses that "
+                    f"name, and would read the same value. Rename it. If it is meant to be the same setting, give it "
+                    f"a plain default, as in `{name}: {type(field.default).__name__} = {field.default!r}`, or add "
+                    "overrides=True."
+                )
+            declared[name] = base, field
 
 
 def was_chosen(settings: Settings, name: str) -> bool:

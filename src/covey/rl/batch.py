@@ -62,6 +62,7 @@ class Batch(eqx.Module):
             environment's own units.
         reward_offset: The constant that was subtracted from each agent's rewards, or from the team's, before that
             division. It is 0 unless the rewards have a large offset, and None if they are not normalised.
+        value_limit: A size that no true value reaches, in the units of the scaled rewards, or None if none is known.
         statistics: The running statistics that an on-policy algorithm's `prepare` keeps.
         progress: How far the run has got, for use in schedules.
         key: A random key for this batch.
@@ -83,6 +84,7 @@ class Batch(eqx.Module):
     transitions: Transitions = None  # type: ignore[assignment]
     reward_scale: Float[Array, ""] = None  # type: ignore[assignment]
     reward_offset: Float[Array, " agent"] | None = None
+    value_limit: Float[Array, ""] | None = None
     statistics: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]

@@ -35,6 +35,10 @@ class RewardScale(NamedTuple):
         typical = jnp.sqrt(self.moments.variance + self.moments.mean**2)[0]
         return jnp.where(self.largest > 0, jnp.maximum(typical, self.largest / _LARGEST_SCALED_REWARD), 1)
 
+    def value_limit(self, gamma: float) -> Float[Array, ""]:
+        """Twice the largest possible return, which leaves room for an entropy bonus, in scaled units. γ is below 1."""
+        return jnp.maximum(2 * self.largest / self.value / (1 - gamma), _LARGEST_SCALED_REWARD)
+
     def update(self, transitions: Transitions, gamma: float) -> "RewardScale":
         def add(total: Array, row: Transitions) -> tuple[Array, Array]:
             total = jnp.where(row.valid, gamma * total + row.rewards, 0)
