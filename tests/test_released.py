@@ -26,7 +26,10 @@ import covey
 from covey.cli.arguments import parse
 
 # Each break that was made on purpose: the file, its old text, and the new text that CHANGELOG.md tells users to write.
-UPGRADE_STEPS: list[tuple[str, str, str]] = []
+UPGRADE_STEPS: list[tuple[str, str, str]] = [
+    ("examples/loss_term.py", "kl_coef", "uniform_coef"),
+    ("docs/own-algorithm.md", "algo.kl-coef", "algo.uniform-coef"),
+]
 
 PAGES = [page.relative_to(RELEASED).as_posix() for page in pages_with_programs(user_pages(RELEASED))]
 EXAMPLES = sorted(f"examples/{example.name}" for example in RELEASED.glob("examples/*.py"))

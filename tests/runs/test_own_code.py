@@ -173,7 +173,7 @@ def test_the_on_policy_example_learns_through_masks_and_deaths(recurrent):
 
 def test_a_loss_term_is_trained_on_and_logged():
     def entropy(coefficient):
-        options = SMALL | {"kl_coef": coefficient, "lr": 0.01, "entropy_coef": 0}
+        options = SMALL | {"uniform_coef": coefficient, "lr": 0.01, "entropy_coef": 0}
         last = train("mine/loss_term.py:UniformKL", Bandit, 3000, options).metrics[-1]
         assert (last["uniform_kl_loss"] > 0) == (coefficient > 0)
         return last["entropy"]

@@ -223,7 +223,7 @@ def _make_plan(
         0 < source.profile.episode_length <= _SHORT_GAME and not source.profile.has_time_limit
     )
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
-    explicit |= {"init": str(warm.path)} if warm else {}
+    explicit |= {"init": str(warm.path), "observe_seat": warm.observes_seat} if warm else {}
     situation["starts_from_clone"] = bool(warm and warm.is_clone)
     run = _defaults_for(source)
     for name, algorithm in chosen.items():

@@ -6,20 +6,24 @@ An algorithm sizes what depends on its team in `adapt_to_task`.
 from collections.abc import Mapping
 from typing import Any
 
+from covey.algorithms.on_policy import OnPolicy
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
+_EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
 _MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
 
 
 def sized(algorithms: Mapping[str, Algorithm[Any]], source: EnvSource, steps: int) -> dict[str, Algorithm[Any]]:
     """Each team's algorithm, with the defaults that suit the budget and the environment."""
-    return {
-        team: _for_horizon(_for_batched_simulator(_for_budget(algorithm, steps), source), source)
-        for team, algorithm in algorithms.items()
-    }
+
+    def for_run(algorithm: Algorithm[Any]) -> Algorithm[Any]:
+        shortened = _for_batched_simulator(_for_budget(algorithm, steps), source)
+        return shortened if "rollout_steps" in algorithm.given() else _for_late_rewards(shortened, source, steps)
+
+    return {team: _for_horizon(for_run(algorithm), source) for team, algorithm in algorithms.items()}
 
 
 def _for_budget(algorithm: Algorithm[Any], steps: int) -> Algorithm[Any]:
@@ -36,6 +40,16 @@ def _for_batched_simulator(algorithm: Algorithm[Any], source: EnvSource) -> Algo
         return algorithm
     count = min(_MOST_BATCHED_ENVS, algorithm.rollout_steps // _SHORTEST_BATCHED_ROLLOUT)
     return algorithm.replace(num_envs=count) if count > algorithm.num_envs else algorithm
+
+
+def _for_late_rewards(algorithm: Algorithm[Any], source: EnvSource, steps: int) -> Algorithm[Any]:
+    """A reward for an agent that has left reaches its last action only if both are in one rollout."""
+    if not (source.profile.paid_after_leaving and isinstance(algorithm, OnPolicy)):
+        return algorithm
+    wanted = min(
+        _EPISODES_A_ROLLOUT * source.profile.episode_length * algorithm.num_envs, steps // _FEWEST_LONG_ROLLOUTS
+    )
+    return algorithm.replace(rollout_steps=max(algorithm.rollout_steps, wanted))
 
 
 def _for_horizon(algorithm: Algorithm[Any], source: EnvSource) -> Algorithm[Any]:

@@ -307,6 +307,7 @@ class EnvSpec(Roster):
         links: Which links between agents the steps provide.
         observes_waiting: Whether an agent that is alive but not acting still gets an observation. If it does not,
             learners bootstrap from the agent's next turn, and not from the steps on which it waits.
+        observes_seat: Whether self-play has added an entry to each observation that says which side the agent is on.
     """
 
     state: ObservationSpec | None = None
@@ -316,6 +317,7 @@ class EnvSpec(Roster):
     metrics: tuple[str, ...] = ()
     links: LinkSpec = LinkSpec()
     observes_waiting: bool = True
+    observes_seat: bool = False
 
     def __post_init__(self) -> None:
         if not self.roles or not all(role.agents for role in self.roles):
@@ -355,4 +357,5 @@ class EnvSpec(Roster):
             metrics=tuple(data["metrics"]),
             links=LinkSpec(**data["links"]),
             observes_waiting=data.get("observes_waiting", True),
+            observes_seat=data.get("observes_seat", False),
         )

@@ -70,6 +70,10 @@ class WarmStart:
         learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
         return self.file.playing(learner).trained.algorithm._learns_from_data
 
+    @property
+    def observes_seat(self) -> bool:
+        return any(self.file.playing(team).trained.team.env.observes_seat for team, _ in self.file.members)
+
     def encoder(self) -> EncoderFactory | None:
         """The saved policy's own encoder, which the new run takes unless it is given one."""
         learner = next(team for team, _ in self.file.members if team.name in self.file.learners)

@@ -32,7 +32,14 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "join_states": False,
         "split_agents": False,
     },
-    "RunSettings": {"encoder": "", "final_episodes": 0, "devices": 1, "data": "", "allow_other_env": False},
+    "RunSettings": {
+        "encoder": "",
+        "final_episodes": 0,
+        "devices": 1,
+        "data": "",
+        "allow_other_env": False,
+        "observe_seat": False,
+    },
     "ArchitectureSettings": {
         "network": "mlp",
         "critic_network": "auto",
@@ -71,15 +78,23 @@ def _without_data_digest(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"digests": {what: digest for what, digest in digests.items() if what != "data"}}
 
 
-def _with_uncentred_rewards(arrays: Arrays, template: Any, prefix: str) -> Arrays:
-    """A learner of format 2 has values of the rewards as they are. A `RewardOffset` of zeros leaves them so."""
-    wanted = {name: like for name, like in named_leaves(template, prefix).items() if "/reward_offset/" in name}
-    return arrays | {name: np.zeros(like.shape, like.dtype) for name, like in wanted.items() if hasattr(like, "shape")}
+def _with_later_arrays(arrays: Arrays, template: Any, prefix: str) -> Arrays:
+    """Zeros for what a checkpoint of format 2 lacks.
+
+    Its learners' values are of the rewards as they are, and a `RewardOffset` of zeros leaves them so. SMAX with two
+    armies had one metric `won` in place of one for each, and that is 0 until an episode is over.
+    """
+    wanted = {name: like for name, like in named_leaves(template, prefix).items() if name not in arrays}
+    by_army = [name for name in wanted if name.endswith(("/won/ally", "/won/enemy"))]
+    added = [*by_army, *(name for name in wanted if "/reward_offset/" in name)]
+    replaced = {name.rpartition("/")[0] for name in by_army}
+    kept = {name: array for name, array in arrays.items() if name not in replaced}
+    return kept | {name: np.zeros(wanted[name].shape, wanted[name].dtype) for name in added}
 
 
 MIGRATIONS = {
     1: Migration(format_1.migrate_config, format_1.migrate_policy, format_1.migrate_arrays),
-    2: Migration(_without_data_digest, dict, _with_uncentred_rewards),
+    2: Migration(_without_data_digest, dict, _with_later_arrays),
 }
 
 

@@ -71,6 +71,7 @@ class RunSettings(EnvSettings):
     )
     opponent_every: int = setting(0, "Steps between the opponent's checks of the learner; 0 for 100 a run.", low=0)
     opponent_tau: float = setting(1.0, "The share of the way that a single opponent then moves.", above=0, high=1)
+    observe_seat: bool = setting(True, "In self-play on an OpenSpiel game, tell the policy which side it plays.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
     eval_every: int = setting(
         0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0
