@@ -30,7 +30,7 @@ from covey.core.fingerprints import (
     package_versions,
 )
 from covey.core.origins import importable_name, is_built_in, origin_of
-from covey.core.redaction import is_secret_name
+from covey.core.secret_forms import is_secret_name
 from covey.core.settings import plain_key
 from covey.core.user_code import CodeName, import_module, load_code, local_copy, names_code
 from covey.data.folder import data_digest

@@ -34,7 +34,10 @@ def reused_options(name: str, stored: Mapping[str, Any], given: Mapping[str, Any
 def require_secrets(options: Mapping[str, Any], group: str) -> None:
     """`group` starts the options' flags."""
     if missing := list(options_holding(SECRET, options)):
-        raise InputError(f"Covey never stores a secret. {_asking_for(group, missing)}")
+        raise InputError(
+            "Covey never stores a secret, so the run can be played only by a command that takes it, such as "
+            f"`covey eval` or `covey resume`. {_asking_for(group, missing)}"
+        )
 
 
 def secrets_among(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from typing import Any
 
 from covey.core.origins import importable_name, is_built_in
 from covey.core.projects import IMPORTED_BY_PATH, folders_for, own_modules, search_path
-from covey.core.redaction import SECRET, is_secret_name, without_secrets
+from covey.core.redaction import SECRET, without_secrets
+from covey.core.secret_forms import is_secret, is_secret_name
 from covey.core.source_files import UNREADABLE, imports_in, own_file, parse, source_as_run, with_imported_files
 
 UNKNOWN_DIGEST = "unknown-"  # starts a digest that equals no other, of code that cannot be identified
@@ -109,7 +110,7 @@ class Fingerprint:
             return "as before", self._numbers[id(value)][0]
         self._numbers[id(value)] = len(self._numbers), value
         if type(value) is dict:
-            return [(self._describe(k), SECRET if is_secret_name(k) else self._describe(v)) for k, v in value.items()]
+            return [(self._describe(k), self._describe(_unless_secret(k, v))) for k, v in value.items()]
         if isinstance(value, ModuleType):
             return self._describe_module(value)
         if isinstance(value, CodeType):
@@ -183,6 +184,11 @@ def module_of(thing: Any) -> ModuleType | None:
         return None
     name = getattr(thing, "__qualname__", "")
     return None if own_file(module) and vars(module).get(name, thing) is not thing else module
+
+
+def _unless_secret(name: object, value: Any) -> Any:
+    """An object under a secret's name may hold one, whatever its attributes are called."""
+    return SECRET if is_secret(name, value) or (is_secret_name(name) and type(value) not in _SCALARS) else value
 
 
 def _loaded(module: ModuleType) -> dict[Path, ModuleType]:

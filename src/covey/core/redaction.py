@@ -4,29 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from covey.core.secret_forms import is_secret, secrets_within, texts_in
+
 SECRET = "<secret>"  # stands where a secret was
 LOCAL_FOLDER = ".../"  # stands where the folder of an absolute path was
 
-# Names are matched in lower case, with an underscore between their words.
-_KINDS_OF_KEY = (
-    "api|access|secret|private|auth|licen[cs]e|client|consumer|subscription|account|service|app|application|session"
-    "|master|admin|encryption|signing|ssh|aws|azure|openai|anthropic|gemini|google|hf|wandb"
-)
-_SECRET_NAME = re.compile(
-    rf"(password|passwd|passphrase|pass_word|pass_phrase|credential|secret|({_KINDS_OF_KEY})_?(key|token))s?$|token$"
-    r"|(^|_)(pass|pwd|pw|passcode|creds|o?auth|authori[sz]ation|authentication|bearer|jwt|cookie)$"
-    r"|(^|_)(password|api_?key|(access|api|auth)_token)_(?!(file|path|dir|env|var|name|url|type|length|len|size)$)"
-)
-_NAME_ENDING = re.compile(r"(_(\d+|value|string|str|text|header|hash|id|hex|json))+$")
-_VOCABULARY_TOKEN = re.compile(r"(^|_)(n|num|max|min|per|pad|bos|eos|sep|unk|cls|mask|start|stop|end|agent)_?token$")
-_SMALLEST_SECRET_NUMBER = 1000  # a game may well have a secret that is a small number
-_SECRET_TEXT = re.compile(
-    r"://[^\s/:@]*:(?P<password>[^\s/]+)@"
-    r"|\b(?:Bearer|Basic) (?P<header>(?![A-Za-z][a-z]*(?:\s|$))[\w.~+/=-]{8,})"
-    r"|(?P<block>-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*))"
-    r"|(?<![\w-])(?P<key>(?:sk-|ghp_|github_pat_|glpat-|xox[abp]-)[\w-]{16,}|hf_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"
-)
-_ASSIGNMENT = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+=|--[\w.-]+ +(?!-))(?=(?P<value>[^\s&;]+))")
 _FOLDER_NAME = r"[^/\\\s]+(?: [^/\\\s]+){0,3}(?<![=,;:'\"(\[])"
 _ABSOLUTE_FOLDER = re.compile(rf"(?:(?<![\w./~>)\]])/|(?<=://)/+|\b[A-Za-z]:[/\\]|\\\\)(?:{_FOLDER_NAME}[/\\]+(?=\S))+")
 _SHORTEST_MASKED = 4  # a shorter text would be found in any message
@@ -41,12 +23,12 @@ def without_secrets(value: Any, name: object = "") -> Any:
     A secret is known by the name of its option, at any depth, or by its form, as is the password in a URL. The process
     remembers what it has removed, so that `masked` can remove it from messages too.
     """
-    if any(_texts(value)) and is_secret_name(name):
-        _seen.update(_texts(value))
+    if is_secret(name, value):
+        _seen.update(texts_in(value))
         return SECRET
     if isinstance(value, Mapping):
-        kept = {key: without_secrets(item, key) for key, item in value.items()}
-        return value if all(kept[key] is item for key, item in value.items()) else kept
+        kept = {without_secrets(key): without_secrets(item, key) for key, item in value.items()}
+        return value if all(key in kept and kept[key] is item for key, item in value.items()) else kept
     if type(value) in (list, tuple):
         # An item is named by a flag that comes before it or, in a list of pairs, by the first item of its pair.
         is_pair = name is _IN_A_LIST and len(value) == 2
@@ -86,50 +68,27 @@ def seen_secrets() -> list[str]:
 def options_holding(mark: str, options: Mapping[str, Any]) -> Iterator[str]:
     """The dotted names of the options in which `SECRET` or `LOCAL_FOLDER` stands."""
     for name, value in options.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not any(mark in str(key) for key in value):
             yield from (f"{name}.{inner}" for inner in options_holding(mark, value))
-        elif any(mark in text for text in _texts(value)):
+        elif isinstance(value, Mapping) or any(mark in text for text in texts_in(value)):
             yield name
 
 
 def map_texts(change: Callable[[str], str], value: Any) -> Any:
-    """Plain data with each text in it changed."""
+    """Plain data with each text in it changed, also where it is a key."""
     if isinstance(value, Mapping):
-        return {key: map_texts(change, item) for key, item in value.items()}
+        return {map_texts(change, key): map_texts(change, item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map_texts(change, item) for item in value)
     return change(value) if isinstance(value, str) else value
-
-
-def is_secret_name(name: object) -> bool:
-    if not isinstance(name, str):
-        return False
-    words = "_".join(re.findall(r"[A-Z]+(?![a-z])s?|[A-Z]?[a-z]+|\d+", name)).lower()
-    words = _NAME_ENDING.sub("", words)
-    return bool(_SECRET_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
 
 
 def _is_label(item: object, is_in_pair: bool) -> bool:
     return isinstance(item, str) and bool(re.fullmatch(r"[\w-]+" if is_in_pair else r"-[\w.-]+", item))
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """The parts of a value that could be secrets, as text. A switch, a fraction or a small number is none."""
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
-    elif isinstance(value, bytes):
-        yield value.decode(errors="replace")
-    elif isinstance(value, str) or (isinstance(value, int) and abs(value) >= _SMALLEST_SECRET_NUMBER):
-        yield str(value)
-
-
 def _text_without_secrets(text: str) -> str:
-    """This covers a URL's password, and a named value in a query, a connection string or a command line."""
-    spans = [match.span(match.lastgroup or 0) for match in _SECRET_TEXT.finditer(text)]
-    for match in _ASSIGNMENT.finditer(text):
-        if is_secret_name(match["name"]) and not re.fullmatch(r"[0-9]{1,3}|(?i:true|false)", match["value"]):
-            spans.append(match.span("value"))
+    spans = list(secrets_within(text))
     pieces, position = [], 0
     for start, end in sorted(spans):
         _seen.add(text[start:end])
