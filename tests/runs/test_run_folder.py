@@ -58,7 +58,7 @@ def test_what_the_folder_holds(whole):
     }
     config = tomllib.loads((whole.path / "config.toml").read_text())
     assert (config["format"], config["algorithm"], config["env"]["N"], config["algo"]["hidden"]) == (
-        2,
+        3,
         "mappo",
         3,
         [16],

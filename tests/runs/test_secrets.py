@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.hosted import Toy
 from support.projects import TINY, become_another_user, files_holding, opened, write
 from support.runs import covey_command, stop_at
 
@@ -14,6 +15,8 @@ from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.config.stored_options import overridden
 from covey.core import setting
+from covey.storage.files import load_arrays, save_arrays
+from covey.storage.folder import RunFolder
 from covey.studies.design import make_cells
 
 KEY, PASSWORD = "k3y-0f-the-c1ty", "0pen-s3same"
@@ -88,6 +91,25 @@ def test_a_secret_in_an_earlier_releases_study_reaches_no_report(project):
     Path("old/study.json").write_text(json.dumps({"format": 2, "cells": {"city/ippo/seed-0": cell}}))
     covey.report("old", "new/report.html")
     assert files_holding(old, "new") == []
+
+
+def test_an_earlier_releases_policy_is_kept_without_its_secret_and_its_paths(project):
+    folder = RunFolder(shutil.copytree(project / "run", Path("old")))
+    arrays, about = load_arrays(folder.policy_path())
+    stored = {"name": f"{project}/city.py:make", "options": options(project) | {"maps": {f"{project}/a.xml": 1}}}
+    save_arrays(folder.policy_path(), arrays, about | {"format": 2, "environment": about["environment"] | stored})
+    folder.keep_last_policy(100)
+    assert [files_holding(text, "old/kept") for text in (KEY, PASSWORD, str(project))] == [[], [], []]
+    kept = covey.load("old@100")._file.environment
+    assert (kept["name"], kept["options"]["maps"]) == (stored["name"], stored["options"]["maps"])
+
+
+def test_a_plain_word_under_an_ambiguous_name_tells_two_environments_apart():
+    def paying(reward_token):
+        return lambda: Toy(pay=len(reward_token))
+
+    assert opened(paying("coin")).identity != opened(paying("gem")).identity
+    assert opened(paying("x7Kq2Lm9Zt4w")).identity == opened(paying("b3Vn8Rc1Hy6d")).identity
 
 
 def test_no_label_or_record_of_a_study_holds_a_secret(project):

@@ -30,7 +30,13 @@ def require_writable(path: Path) -> dict[str, Any]:
     with contextlib.suppress(InputError):
         if isinstance((about := read_about(path)).get(UNFINISHED), dict):
             return about
-    raise InputError(f"{path} exists, and is not an empty folder. Choose another for the episodes.")
+    advice = "Choose another for the episodes."
+    if count := len(list(path.glob(EPISODES))):
+        advice = (
+            f"It holds {count:,} recorded episodes, which bc can learn from. The recording is finished, or comes from "
+            "an earlier version of Covey and cannot be continued. Delete the folder to record again, or choose another."
+        )
+    raise InputError(f"{path} exists, and is not an empty folder. {advice}")
 
 
 def write_folder(

@@ -16,6 +16,7 @@ import filelock
 
 from covey.core.conversion import as_count
 from covey.core.errors import InputError, log, refuse_escapes, unknown
+from covey.core.redaction import settings_without_secrets, without_secrets
 from covey.storage.config_files import read_toml, toml_text
 from covey.storage.files import (
     PARTIAL_PREFIX,
@@ -28,6 +29,7 @@ from covey.storage.files import (
     save_arrays,
     write_file,
 )
+from covey.storage.local_paths import without_local_paths
 from covey.storage.migrations import migrate_config
 
 WANDB_ID = "wandb-id"  # the file that says which run of Weights & Biases a folder belongs to
@@ -166,9 +168,17 @@ class RunFolder:
         return rows
 
     def keep_last_policy(self, steps: int) -> None:
-        """Copy it to RUN@STEP, unless one is kept there already."""
-        if not self.policy_path(steps).exists():
+        """Copy it to RUN@STEP, unless one is kept there already. Formats 1 and 2 held secrets and local paths."""
+        if self.policy_path(steps).exists():
+            return
+        try:
+            arrays, about = load_arrays(self.policy_path())
+        except Damaged:  # which does not stop the run, since that goes on from its checkpoint
             write_file(self.policy_path(steps), self.policy_path().read_bytes())
+            return
+        teams = [team | {"settings": settings_without_secrets(team["settings"])} for team in about["teams"]]
+        shared = without_local_paths({"environment": without_secrets(about["environment"]), "teams": teams})
+        save_arrays(self.policy_path(steps), arrays, about | shared)
 
     def clear_progress(self) -> None:
         """For a run that starts again. Its checkpoints go last, so that it can be resumed if this is cut short."""
