@@ -1,5 +1,6 @@
 """A project's environment is imported whatever its layout, and with its own modules as they are now."""
 
+import importlib
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from support.hosted import Toy
 from support.projects import opened, paying, write
 
 import covey
+from covey.core.callers_modules import keeping_imports
 from covey.envs.factories import Factory
 from covey.envs.hosted import InstanceIndex, build
 
@@ -80,6 +82,26 @@ def test_a_helper_that_is_imported_late_or_by_a_computed_name_is_the_projects_ow
     for version, pay in (("v1", 1), ("v2", 2), ("v2", 3)):
         write({"env.py": late, "rules.py": f"PAY = {pay}"}, version)
         assert pay_of(f"{version}/env.py:make") == pay
+
+
+def test_a_call_leaves_the_programs_own_imports_as_they_were(monkeypatch):
+    late = "def make():\n    import tariff, duty\n    return tariff.make(duty.PAY)"
+    for folder, pay in (("mine", 1), ("v2", 2)):
+        tariff = f"from support.hosted import Toy\ndef make(duty=0):\n    return Toy(pay=0, offset={pay} + duty)"
+        write({"env.py": late, "tariff.py": tariff, "duty.py": f"PAY = {10 * pay}"}, folder)
+    monkeypatch.syspath_prepend(Path("mine").resolve())
+    own, path = importlib.import_module("tariff"), list(sys.path)
+    unit = covey.evaluate("random", own.make, episodes=1).mean_return
+    for _ in range(2):
+        assert covey.evaluate("random", "v2/env.py:make", episodes=1).mean_return == 22 * unit
+        assert (importlib.import_module("tariff"), importlib.import_module("duty").PAY) == (own, 10)
+        assert sys.path[: len(path)] == path
+    with keeping_imports:  # as in a study of both
+        opened("v2/env.py:make")
+        assert opened(own.make).name == f"{own.__file__}:make"
+    write({"mine/tariff.py": tariff})
+    assert covey.evaluate("random", "mine/env.py:make", episodes=1).mean_return == 12 * unit
+    assert importlib.reload(own) is own
 
 
 def test_a_package_in_the_working_folder_can_register_an_id():

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from covey.cli.arguments import parse
+from covey.core.callers_modules import keeping_imports
 from covey.core.errors import InputError, Interrupted, RunError
 from covey.core.redaction import masked
 
@@ -17,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     results = _take_stdout() if argv is None else sys.stdout
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with keeping_imports, contextlib.redirect_stdout(sys.stderr):
             command, arguments = parse([word for word in words if word != "--debug"])
             arguments.owns_process = argv is None
             result = command(arguments)

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from covey.core.callers_modules import keeping_imports
 from covey.core.origins import importable_name, is_built_in
 from covey.core.projects import IMPORTED_BY_PATH, folders_for, own_modules, search_path
 from covey.core.redaction import SECRET, without_secrets
@@ -179,7 +180,7 @@ def module_of(thing: Any) -> ModuleType | None:
     """The imported module in which code was defined. The main script is none, nor is a later module of that name."""
     if isinstance(thing, ModuleType):
         return None if thing.__name__ == "__main__" else thing
-    module = sys.modules.get(getattr(thing, "__module__", ""))
+    module = keeping_imports.module_defining(thing)
     if module is None or module.__name__ == "__main__":
         return None
     name = getattr(thing, "__qualname__", "")

@@ -1,11 +1,11 @@
 """Where a run's code came from: a name that says so, and that finds the code again if any name can."""
 
 import os
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from covey.core.callers_modules import keeping_imports
 from covey.core.projects import ADDED_FOLDERS, IMPORTED_BY_PATH, root_of
 from covey.core.source_files import own_file
 
@@ -29,7 +29,7 @@ def is_built_in(thing: Any) -> bool:
 
 def importable_name(thing: Any) -> str | None:
     """A name that finds the same class or function from another folder or process, if there is one."""
-    module, name = sys.modules.get(getattr(thing, "__module__", "")), getattr(thing, "__qualname__", "")
+    module, name = keeping_imports.module_defining(thing), getattr(thing, "__qualname__", "")
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
         return None
     file = own_file(module)

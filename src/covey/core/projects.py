@@ -2,6 +2,7 @@
 
 Python keeps one module of each name for the life of a process. Before Covey imports from a project, it therefore
 forgets the user's modules that have been edited, and those whose names this project has too.
+`callers_modules.py` gives the program its own back afterwards.
 """
 
 import hashlib
@@ -62,7 +63,7 @@ def import_by_path(path: Path) -> ModuleType:
     sources = with_imported_files([path], search_path(layout.folders))
     _enter(layout, sources)
     name = f"{_package_name(packages)}{path.stem}_{_hash(bytes(path), *sources.values())}"
-    if name in sys.modules and not any(_is_edited(*pair) for pair in vars(sys.modules[name])[IMPORTED_BY_PATH].items()):
+    if name in sys.modules and not any(is_edited(*pair) for pair in vars(sys.modules[name])[IMPORTED_BY_PATH].items()):
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path, loader=SourceLoader(name, str(path)))
     assert spec is not None and spec.loader is not None
@@ -98,7 +99,7 @@ def home_of(name: str, folder: str = "") -> Path | None:
             return None
         if str(root_of(loaded)) not in ADDED_FOLDERS:
             return root_of(loaded)
-    spec = _found_by_python(package)
+    spec = found_by_python(package)
     if spec and spec.origin:
         places = [Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]] if spec.has_location else []
     else:
@@ -110,7 +111,7 @@ def home_of(name: str, folder: str = "") -> Path | None:
 
 def is_findable(package: str) -> bool:
     """Whether Python could import a top-level package without Covey's help."""
-    return package in sys.modules or _found_by_python(package) is not None
+    return package in sys.modules or found_by_python(package) is not None
 
 
 def root_of(module: ModuleType | None) -> Path:
@@ -191,10 +192,14 @@ def _enter(layout: Layout, sources: Mapping[Path, bytes]) -> None:
     files = {name: Path(str(module.__file__)).resolve() for name, module in modules.items()}
     helpers = {*sources, *_loaded_from(folders)}
     used = {name: module for name, module in modules.items() if files[name] in helpers}
-    edited = {root_of(module) for name, module in used.items() if _is_edited(files[name], source_as_run(module))}
+    edited = {root_of(module) for name, module in used.items() if is_edited(files[name], source_as_run(module))}
     stale = {name for name, module in used.items() if edited and root_of(module) in {*edited, *folders}}
     displaced = {name for name, file in files.items() if _is_displaced(name, file, layout)}
-    packages = {name.partition(".")[0] for name in stale | displaced}
+    forget({name.partition(".")[0] for name in stale | displaced})
+
+
+def forget(packages: Collection[str]) -> None:
+    """Make Python import these top-level modules and packages anew."""
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         if IMPORTED_BY_PATH not in getattr(sys.modules[name], "__dict__", ()):
             del sys.modules[name]
@@ -221,7 +226,7 @@ def _loaded_from(folders: Collection[Path]) -> dict[Path, ModuleType]:
     }
 
 
-def _is_edited(file: Path, source: bytes) -> bool:
+def is_edited(file: Path, source: bytes) -> bool:
     return not file.is_file() or file.read_bytes() != source
 
 
@@ -231,11 +236,11 @@ def _is_for_installed_packages(folder: Path) -> bool:
 
 
 def _is_installed(package: str) -> bool:
-    spec = _found_by_python(package)
+    spec = found_by_python(package)
     return bool(spec and spec.origin)
 
 
-def _found_by_python(package: str) -> machinery.ModuleSpec | None:
+def found_by_python(package: str) -> machinery.ModuleSpec | None:
     """What Python would find without the folders that Covey has added. Nothing is imported."""
     path = [entry for entry in sys.path if entry not in ADDED_FOLDERS]
     specs = (finder.find_spec(package, path if finder is machinery.PathFinder else None) for finder in sys.meta_path)

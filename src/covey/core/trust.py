@@ -10,6 +10,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 import platformdirs
 
+from covey.core.callers_modules import keeping_imports
 from covey.core.errors import InputError
 
 _P = ParamSpec("_P")
@@ -59,6 +60,11 @@ def remember(keys: Iterable[str]) -> None:
         add_record("trusted", name, "")
 
 
+def note(key: str) -> None:
+    """The same for this process and its jobs alone."""
+    _named.add(record_name(key))
+
+
 def is_named(key: str) -> bool:
     with contextlib.suppress(OSError):
         return record_name(key) in _named or (user_records("trusted") / record_name(key)).exists()
@@ -81,13 +87,16 @@ def _trusting() -> Iterator[None]:
 
 
 def honours_trust(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For a function with the keyword `trust`. If that is true, all that the call opens may run the code it names."""
+    """For a function with the keyword `trust`. If that is true, all that the call opens may run the code it names.
+
+    Such a function imports the user's code, so it also leaves the caller's own imports as they were.
+    """
 
     @functools.wraps(function)
     def with_permission(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if not isinstance(trust := kwargs.get("trust", False), bool):
             raise InputError(f"trust must be True or False, not {trust!r}.")
-        with _trusting() if trust else contextlib.nullcontext():
+        with keeping_imports, _trusting() if trust else contextlib.nullcontext():
             return function(*args, **kwargs)
 
     return with_permission
