@@ -134,6 +134,32 @@ def test_a_module_is_taken_from_the_users_project_and_not_from_the_working_folde
     assert not Path("it-ran").exists()
 
 
+def test_a_project_that_was_renamed_is_still_the_users(download, monkeypatch, tmp_path):
+    write({"mine/spring.py": paying("", "3"), "mine/level.py": ""})
+    monkeypatch.chdir("mine")
+    folder, options = opened("spring:make").import_folder, {"map": "level.py"}
+    named_code.remember_options(options)
+    (tmp_path / "mine").rename(tmp_path / "renamed")
+    write({"plots.py": ""})
+    assert opened(stored_environment("spring:make", None, folder)).env.factory().pay == 3
+    assert reused_options("spring:make", options, {}, None) == options
+    write({"spring.py": paying("", "4")})
+    assert stored_environment("spring:make", None, folder)
+
+
+def test_a_copy_of_the_users_project_is_trusted_only_while_all_its_code_is_the_same(download):
+    write({"mine/env.py": paying("import rules", "3"), "mine/rules.py": ""})
+    opened("mine/env.py:make")
+    name = f"{shutil.copytree('mine', Path('copy').resolve())}/env.py:make"
+    assert opened(stored_environment(name, download, "")).env.factory().pay == 3
+    for planted in ("rules.py", "pygame.py", "cloudpickle/__init__.py"):
+        shutil.rmtree("copy")
+        write({planted: TRIPWIRE}, shutil.copytree("mine", "copy"))
+        with pytest.raises(covey.InputError, match=REFUSAL):
+            stored_environment(name, download, "")
+    assert not Path("it-ran").exists()
+
+
 @pytest.mark.parametrize("value", ["planted.py", "planted", "os:system", "os.system", "sh -c x", "a.pkl", "f(x)"])
 def test_a_stored_option_that_names_code_must_be_the_users_too(download, value):
     write({"planted.py": TRIPWIRE})

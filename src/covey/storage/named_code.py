@@ -1,8 +1,10 @@
 """Which of the code that a stored run names may run: what the user has named too, or allows with `--trust`.
 
 Code is trusted by where it is found, so the user may edit it, and a file of the same name in a download is not it.
+In another place, it is trusted if it is the very file that was named, or if all its project's code is the same.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -14,7 +16,7 @@ from typing import Any
 from covey.core import trust
 from covey.core.errors import InputError, log
 from covey.core.origins import FROM_PYTHON, unshipped
-from covey.core.projects import ADDED_FOLDERS, home_of, is_findable
+from covey.core.projects import ADDED_FOLDERS, folders_for, home_of, is_findable
 from covey.core.redaction import LOCAL_FOLDER, without_secrets
 from covey.core.source_files import files_named, own_file
 from covey.core.user_code import (
@@ -29,12 +31,12 @@ from covey.core.user_code import (
 )
 from covey.envs.factories import USUAL_FACTORIES, file_of, is_registry_id, module_name_of
 from covey.storage.config_files import read_toml
+from covey.storage.known_copies import CODE_SUFFIXES, keys_of
 
 _WELL_KNOWN_PACKAGES = (
     *("pettingzoo", "mpe2", "magent2", "lbforaging", "rware", "sumo_rl", "smac", "smacv2", "smaclite", "matrixgames"),
     *("gymnasium_robotics", "highway_env", "jaxmarl", "jumanji", "pgx", "vmas"),
 )
-_CODE_SUFFIXES = r"\.(py[cdwz]?|ipynb|so|dll|dylib|exe|sh|bat|ps1|jar|lua|pkl|pickle|dill|joblib|pth?)\b"
 _BESIDE_CONFIG = ("metrics.jsonl", "policy.safetensors", "checkpoints", "optuna.journal")
 _KEYS_WITH_CODE = ("algo", "env", "algos", "envs", "grid", "part")  # the last four are a study's
 _FIRST_FORMAT_WITH_TRUST = 3
@@ -43,16 +45,24 @@ _SECONDS_TO_UNPACK = 2
 
 def remember_code(name: str) -> None:
     """Record that the user has named an environment, an algorithm or one of its parts."""
-    if not name.startswith(FROM_PYTHON):
-        trust.remember([_key(name)])
+    if name.startswith(FROM_PYTHON):
+        return
+    place, (file, contents) = _key(name), _keys_elsewhere(name)
+    if not trust.is_named(f"{place} with {contents}"):
+        trust.remember([place])
+    if trust.is_named(place):  # and not merely allowed by --trust
+        trust.remember(filter(None, (file, contents)))
 
 
 def remember_options(options: Mapping[str, Any]) -> None:
-    trust.remember(key for _, text in _code_among(options) for key in (text, _option_key(text)))
+    for _, text in _code_among(options):
+        trust.remember([text] if _is_name(text) else [text, _option_key(text)])
+        if _is_name(text):
+            remember_code(text)
 
 
 def is_trusted(name: str) -> bool:
-    return trust.is_named(_key(name)) or trust.is_allowed_by_flag([_key(name)])
+    return _was_named(name) or trust.is_allowed_by_flag([_key(name)])
 
 
 def trusted_name(name: str, run: Path | None, import_folder: str = "") -> str:
@@ -89,7 +99,8 @@ def require_trusted_options(options: Mapping[str, Any], prefix: str, run: Path |
         file = file_of(text)
         if file and file.is_absolute() and not re.search(r"[\s=,;]", text) and not local_copy(file).exists():
             continue
-        if trust.is_named(_option_key(text)) or trust.is_allowed_by_flag([text, _option_key(text)]):
+        is_known = _was_named(text) if _is_name(text) else trust.is_named(_option_key(text))
+        if is_known or trust.is_allowed_by_flag([text, _option_key(text)]):
             continue
         if not (run and (file or names_code(text)) and _is_in_own_project(text, run) and _is_defined_by_the_user(text)):
             raise _refusal(
@@ -128,16 +139,49 @@ def _key(name: str) -> str:
     return f"{name} in {unshipped(home)}" if home else str(name)
 
 
+def _keys_elsewhere(name: str) -> tuple[str | None, str | None]:
+    """What stands for a name wherever its project lies: the very file, and the project's contents."""
+    file, module = file_of(name), module_name_of(name)
+    with contextlib.suppress(OSError):
+        if file:
+            file = local_copy(file).resolve()
+            return keys_of(split_file(name)[1], file, folders_for(file))
+        if module and (home := home_of(module, folder_of(name))) and (files := files_named(home, module)):
+            return keys_of(name, files[-1], [home])
+    return None, None
+
+
+def _was_named(name: str) -> bool:
+    """A copy may be someone else's, who could later put other code there. So its place is not recorded."""
+    if trust.is_named(_key(name)):
+        return True
+    file, contents = _keys_elsewhere(name)
+    if file and trust.is_named(file):
+        return True
+    if is_copy := bool(contents and trust.is_named(contents)):
+        trust.note(f"{_key(name)} with {contents}")
+    return is_copy
+
+
 def _described(name: str) -> str:
     return name if file_of(name) else _key(name)
 
 
 def _option_key(text: str) -> str:
     """An option's text may mean another file in each working folder."""
-    file, words = file_of(text), re.split(r"[\s=,;]+", text)
-    paths = [str(unshipped(Path(word).resolve())) for word in words if os.path.isfile(word)]  # noqa: PTH113
-    is_name = os.path.isfile(local_copy(file)) if file else not paths and re.fullmatch(r"\w[\w.]*(:[\w./-]+)?", text)  # noqa: PTH113
-    return _key(text) if is_name else " ".join([text, *paths])
+    return _key(text) if _is_name(text) else " ".join([text, *_files_in(text)])
+
+
+def _is_name(text: str) -> bool:
+    """Whether an option's text is a name like an environment's, and not a command or another kind of file."""
+    if file := file_of(text):
+        return os.path.isfile(local_copy(file))  # noqa: PTH113
+    return not _files_in(text) and bool(re.fullmatch(r"\w[\w.]*(:[\w./-]+)?", text))
+
+
+def _files_in(text: str) -> list[str]:
+    words = re.split(r"[\s=,;]+", text)
+    return [str(unshipped(Path(word).resolve())) for word in words if os.path.isfile(word)]  # noqa: PTH113
 
 
 def _code_among(options: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -156,7 +200,7 @@ def _may_name_code(text: str) -> bool:
     """Whether it has the form of a program's file, an import, a command or an expression."""
     if text.startswith((FROM_PYTHON, LOCAL_FOLDER)) and not re.search(r"[\s=,;]", text) and not os.path.lexists(text):
         return False
-    if re.search(rf"{_CODE_SUFFIXES}|[^\W\d][\w.]*:[^\W\d][\w./-]*$|\w\(.*\)|[$`]|[;|&] *[a-z]+ ", text):
+    if re.search(rf"{CODE_SUFFIXES}|[^\W\d][\w.]*:[^\W\d][\w./-]*$|\w\(.*\)|[$`]|[;|&] *[a-z]+ ", text):
         return True
     first, *arguments = text.split() or [""]
     if re.fullmatch(r"[^\W\d]\w{0,60}(\.\w+)*", text):
