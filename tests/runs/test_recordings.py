@@ -1,6 +1,7 @@
 """A folder of episodes: who may write it, what it says of itself, and which runs may learn from it."""
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from mpe2 import simple_spread_v4
 from support.hosted import Toy
 from support.logs import Colours, Fragile, Remote, Rivals, arrays, toy_logs
+from support.projects import paying, write
 from support.stored import STORED, logged_episode
 
 import covey
@@ -124,6 +126,36 @@ def test_bc_refuses_episodes_of_other_options_or_another_environment_until_it_is
 def test_an_environment_under_another_of_its_names_is_the_same(env):
     covey.write_episodes([logged_episode(0)], "data", "mpe2.simple_spread_v4")
     assert plan_clone(env).settings.data
+
+
+def test_bc_refuses_episodes_of_other_code_or_another_time_limit():
+    for version, pay in (("v1", 1), ("v2", 2), ("copy", 1)):
+        source = paying("from rules import PAY") + "def hard(): return make()"
+        write({"env.py": source, "rules.py": f"PAY = {pay}"}, version)
+    covey.record("random", "data", "v1/env.py:make", episodes=1, time_limit=3)
+    for env, limit, message in (
+        ("v2/env.py:make", 3, "another version of the environment"),
+        ("v1/env.py:hard", 3, "come from env.py:make"),
+        ("v1/env.py:make", 0, "Give --time-limit 3"),
+    ):
+        with pytest.raises(covey.InputError, match=f"{message}.*--allow-other-env"):
+            plan_clone(env, time_limit=limit)
+    assert plan_clone("copy/env.py:make", time_limit=3).settings.data
+
+
+def test_a_file_among_the_options_counts_by_its_contents_and_not_by_its_path(tmp_path):
+    write({"maps/town.xml": "roads", "other/town.xml": "rivers"})
+    covey.write_episodes(toy_logs(), "data", Remote, env_options={"map_file": str(tmp_path / "maps/town.xml")})
+    assert plan_clone(Remote, {"map_file": "maps/town.xml"}).settings.data
+    with pytest.raises(covey.InputError, match="town.xml has changed"):
+        plan_clone(Remote, {"map_file": "other/town.xml"})
+
+
+def test_an_earlier_releases_recording_is_kept_and_the_refusal_says_what_to_do():
+    before = contents(shutil.copytree(STORED / "format-2" / "recording", "data"))
+    with pytest.raises(covey.InputError, match=f"holds {len(before) - 1} recorded episodes.*Delete the folder"):
+        covey.record("random", "data", "spread")
+    assert contents("data") == before
 
 
 def test_options_that_are_only_spelled_otherwise_are_the_same():

@@ -15,6 +15,7 @@ from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource
 from covey.config.recordings import describe_environment
 from covey.config.teams import Players
+from covey.core.callers_modules import keeping_imports
 from covey.core.conversion import as_count, as_path
 from covey.core.fingerprints import code_digest
 from covey.core.limits import MOST_EPISODES
@@ -64,13 +65,16 @@ def record(
     require_writable(path)
     source, evaluator = Match(policy, env, env_options or {}, settings, sample, member).opened(is_recorded=True)
     with contextlib.closing(evaluator):
-        about = describe_environment(source) | {UNFINISHED: _attempt(source, evaluator.assignment, seed)}
+        about = describe_environment(source, is_played=True) | {
+            UNFINISHED: _attempt(source, evaluator.assignment, seed)
+        }
         stream = f"{seed} evaluation"
         write_folder(path, source.spec, about, lambda first: evaluator.episodes(episodes, stream, first), episodes)
     return path
 
 
 @covey_jax_settings()
+@keeping_imports
 def write_episodes(
     episodes: Iterable[Iterable[Mapping[str, Any]]],
     out: str | os.PathLike[str],
@@ -102,7 +106,7 @@ def write_episodes(
     source = open_for(None, env, env_options or {}, settings)
     spec = source.spec
     adapter = source.adapter.with_spec(state=None, masked=spec.heads > 0)
-    about = describe_environment(source) | {UNFINISHED: {"players": "logs", "digest": None}}
+    about = describe_environment(source, is_played=False) | {UNFINISHED: {"players": "logs", "digest": None}}
     write_folder(path, adapter.spec, about, lambda first: episodes_from_logs(adapter, episodes))
     return path
 

@@ -4,29 +4,34 @@ import ast
 import contextlib
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from covey.config.environment_names import EnvLike, as_source, suite_of
 from covey.config.environments import EnvSource, with_later_options
+from covey.config.identity import FILE, changes
 from covey.core.env import Env
 from covey.core.errors import InputError, first_few
-from covey.core.redaction import for_sharing
+from covey.core.redaction import LOCAL_FOLDER, for_sharing, map_texts
+from covey.core.secret_forms import texts_in
 from covey.data.folder import read_about
-from covey.envs.factories import Factory, is_registry_id
+from covey.envs.factories import USUAL_FACTORIES, Factory, is_registry_id
 from covey.registry import TASKS
 
 _NOT_GIVEN = "left out"
 _ADVICE = "or add --allow-other-env to learn from them all the same."
 
 
-def describe_environment(source: EnvSource) -> dict[str, Any]:
-    """For a recording's about.json, which is made for sharing."""
+def describe_environment(source: EnvSource, is_played: bool) -> dict[str, Any]:
+    """For a recording's about.json, which is made for sharing. Logs may have had a time limit that is not given."""
     adapter = source.adapter
     spaces = zip(adapter.spec.roles, adapter.observation_spaces, adapter.action_spaces, strict=True)
     return {
         "environment": for_sharing(source.label),
         "options": {name: repr(value) for name, value in for_sharing(dict(source.options)).items()},
+        "identity": source.identity,
+        **({"time_limit": source.settings.time_limit} if is_played or source.settings.time_limit else {}),
         "roles": [{"agents": role.agents, "observation": seen, "action": done} for role, seen, done in spaces],
     }
 
@@ -45,6 +50,8 @@ def require_same_environment(data: Path, env: EnvLike, source: EnvSource) -> Non
     before, now = (
         for_sharing(defaults | dict(options)) for options in (with_later_options(name, recorded), source.options)
     )
+    identity = about.get("identity", {})
+    before, now = _with_files_by_name(before, now, identity.keys() & source.identity.keys())
     differences = [
         f"{key} was {before.get(key, _NOT_GIVEN)}, and here it is {now.get(key, _NOT_GIVEN)}"
         for key in sorted((before.keys() | now.keys()) - {"render_mode"})
@@ -55,18 +62,44 @@ def require_same_environment(data: Path, env: EnvLike, source: EnvSource) -> Non
             f"The episodes in {data} were recorded with other options of the environment: {first_few(differences)}. "
             f"Give the recording's options with --env.NAME, {_ADVICE}"
         )
+    if (limit := about.get("time_limit", source.settings.time_limit)) != source.settings.time_limit:
+        raise InputError(
+            f"The episodes in {data} were recorded with another time limit. Give --time-limit {limit}, {_ADVICE}"
+        )
+    if _has_module(name) != _has_module(source.label):  # a lambda may only wrap the factory that the other names
+        identity = {what: value for what, value in identity.items() if what.startswith(FILE)}
+    if changed := changes(identity, source.identity, source.label):
+        raise InputError(
+            f"The episodes in {data} were recorded in another version of the environment. {'. '.join(changed)}. "
+            f"Train on the version that recorded them, {_ADVICE}"
+        )
+
+
+def _with_files_by_name(before: Any, now: Any, entries: Collection[str]) -> Any:
+    """A file may be given by any path, if the identity has its contents or if its folder was not recorded."""
+    names = {entry.removeprefix(FILE) for entry in entries if entry.startswith(FILE)}
+    names |= {Path(text).name for text in texts_in([before, now]) if text.startswith(LOCAL_FOLDER)}
+    return map_texts(lambda text: Path(text).name if Path(text).name in names else text, (before, now))
+
+
+def _has_module(name: str) -> bool:
+    """Code that was defined in a script or a notebook has none."""
+    return name in TASKS or bool(re.search("[.:]", name))
 
 
 def _are_unrelated(first: str, second: str) -> bool:
     """One environment may be named by its module or its file, with or without its class. A lambda could be any."""
     names = (first, second)
-    if not all(name in TASKS or re.search("[.:]", name) for name in names):
-        return False  # one came from Python, with no module
+    if not all(map(_has_module, names)):
+        return False
     if any(name in TASKS or is_registry_id(name) for name in names):
         return first != second
     modules, _, factories = zip(*(name.partition(":") for name in names), strict=True)
     if all(factory[:1].isupper() for factory in factories):
         return len(set(factories)) > 1
+    functions = {factory for factory in factories if factory[:1].islower()}
+    if len(functions) > 1 and not functions <= set(USUAL_FACTORIES):
+        return True
     return len({module.removesuffix(".py").rpartition(".")[2] for module in modules}) > 1
 
 

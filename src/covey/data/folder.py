@@ -39,8 +39,8 @@ def read_about(folder: Path) -> dict[str, Any]:
     try:
         about: dict[str, Any] = json.loads(path.read_bytes())
         number, texts = about["format"], [about.get("environment", ""), *about.get("options", {}).values()]
-        if not all(isinstance(text, str) for text in texts):
-            raise TypeError("the environment and its options must be text")
+        if not all(isinstance(text, str) for text in [*texts, *about.get("identity", {}).values()]):
+            raise TypeError("the environment, its options and its identity must be text")
     except OSError as error:
         raise cannot_read(path, error) from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
