@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from support.projects import TINY, files_holding, write
 from support.runs import assert_same_run, covey_command, flags, start_covey, wait_for, weights
 from support.studies import SMALL, crawling, write_project
 
@@ -119,7 +120,16 @@ def test_a_cluster_that_ray_would_not_find_is_refused(monkeypatch):
 
 
 @pytest.fixture
-def cluster():
+def offline(monkeypatch, tmp_path):
+    """Ray's head asks the clouds' metadata addresses where it runs, unless this file in the home folder tells it."""
+    (home := tmp_path / "home").mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    for name, value in {"HOME": str(home), "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def cluster(offline):
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -173,8 +183,21 @@ def test_a_node_is_sent_the_files_of_an_algorithm_a_network_and_an_encoder(clust
     assert covey.evaluate(done.runs[0], episodes=2).episodes == 2
 
 
+@pytest.mark.ci
+def test_a_node_gets_a_secret_and_names_its_run_in_wandb_as_this_machine_would(cluster):
+    key, source = "k3y-0f-the-c1ty", "def make(api_key):\n    print('using', api_key)\n    assert len(api_key) == 15\n"
+    write({"city.py": f"from support.hosted import Toy\n{source}    return Toy()"})
+    settings = {"seeds": 1, "episodes": 1, "env_options": {"api_key": key}, "wandb": "test", **TINY}
+    done = covey.study("ippo", "city.py:make", out="trial", ray=cluster.address, **settings)
+    assert done.failures == {}
+    assert "using <secret>" in next(Path("trial").rglob("seed-0.log")).read_text()
+    assert files_holding(key, "trial") == []
+    task, sent = done.runs[0].parents[1].name, next(done.runs[0].glob("wandb/offline*/*.wandb")).read_bytes()
+    assert (f"ippo on {task}, seed 0".encode() in sent, f"trial/{task}/ippo".encode() in sent) == (True, True)
+
+
 @pytest.mark.slow
-def test_a_study_runs_through_rays_client(plain, tmp_path):
+def test_a_study_runs_through_rays_client(plain, offline, tmp_path):
     from ray.cluster_utils import Cluster
 
     with socket.create_server(("127.0.0.1", 0)) as free:
