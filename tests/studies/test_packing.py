@@ -65,8 +65,8 @@ def started(monkeypatch):
     found = []
 
     class Process:
-        def __init__(self, *arguments):
-            found.append(arguments[-1])
+        def __init__(self, job, folder, threads, memory, cwd, variables, secrets):
+            found.append(variables)
 
         waits = poll = staticmethod(lambda: None)
         need = 0

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from covey.api.evaluation import Match
 from covey.config.self_play import fixed_opponent
+from covey.core.callers_modules import keeping_imports
 from covey.core.conversion import as_count
 from covey.core.errors import InputError, RunError, first_few, log
 from covey.core.limits import MOST_EPISODES
@@ -65,6 +66,7 @@ class Report:
         return f"<Report in {self.page}: {len(self.table) - 1:,} results, with {len(self.warnings)} warnings>"
 
 
+@keeping_imports
 def report(
     runs: _Paths,
     out: str | os.PathLike[str] | None = None,
