@@ -13,11 +13,11 @@ from covey.api.evaluation import evaluate_random
 from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource, open_source
 from covey.config.teams import advice_for_opponents, suits_self_play
-from covey.core.errors import InputError, RunError, first_few
+from covey.core.errors import USER_CODE_ERRORS, InputError, RunError, first_few
 from covey.core.totals import EpisodeTotals
 from covey.envs.adapters.game import Game
 from covey.envs.adapters.openspiel import OpenSpielGame
-from covey.envs.hosted import HostedEnv, close_game, keeping_global_random
+from covey.envs.hosted import HostedEnv, close_game, keeping_global_random, user_failure
 from covey.envs.inspection import Inspector
 from covey.envs.play_record import PlayRecord
 from covey.envs.probe import Watcher, random_play
@@ -60,15 +60,18 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
     fatal, clock = None, _Clock(_SECONDS_LOOKING)
     try:
         findings.source = source = open_source(env, options, settings, Watcher(inspected, clock.is_out)).probed()
-        if isinstance(source.env, HostedEnv):
-            inspectors.append(game := Inspector(source.env.start_game()))
+        if not isinstance(source.env, HostedEnv):
+            _play_compiled(source, episodes, findings)
+        elif game := _start_again(source.env):
+            inspectors.append(game)
             try:
                 with keeping_global_random():
                     _play_hosted(source, source.env, game, episodes, findings)
             finally:
                 close_game(game.game)
         else:
-            _play_compiled(source, episodes, findings)
+            findings.random_play = played = evaluate_random(source, episodes, "check")
+            findings.algorithms = recommended_algorithms(source.spec, is_paid_alike=not played.roles)
         spec, profile = findings.source.spec, findings.source.profile
         findings.notes[:0] = profile.notes()
         if profile.has_opponents and len(spec.sides) > 1:
@@ -84,6 +87,16 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
         findings.violations.append(fatal)
     findings.notes += {key: text for inspector in inspectors for key, text in inspector.notes.items()}.values()
     return findings
+
+
+def _start_again(env: HostedEnv) -> Inspector | None:
+    """None for a simulator that can be started only once in a process, which the probe has done."""
+    try:
+        return Inspector(env.start_game())
+    except USER_CODE_ERRORS as error:
+        if env.one_per_process:
+            return None
+        raise user_failure(error, "while one more instance was being built") from error
 
 
 class _Clock:
@@ -139,7 +152,6 @@ def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: i
         findings.settings["workers"] = min(usable_cores(), 8)
     findings.notes += source.probe.notes
     findings.algorithms = recommended_algorithms(env.spec, record.is_paid_alike)
-    _note_what_cannot_be_learned(record, bool(finished), findings)
     if finished:
         played = EpisodeTotals(*map(np.concatenate, zip(*(running for running, _ in finished), strict=True)))
         metrics = {name: np.array([values[name] for _, values in finished]) for name in env.spec.metrics}
@@ -149,15 +161,20 @@ def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: i
             findings.notes += _time_limit_notes(played.length, np.array(terminal))
         findings.notes += [f"No info had the entry {name!r}." for name, x in metrics.items() if np.isnan(x).all()]
     elif not env.time_limit:
-        _play_to_the_end(source, game, play, findings)
+        _play_to_the_end(source, game, play, record, findings)
+    _note_what_cannot_be_learned(record, bool(finished), findings)
     findings.facts["seeding"] = _seeding(env, game)
 
 
-def _play_to_the_end(source: EnvSource, game: Inspector, play: Iterator[tuple[Any, Any]], findings: Findings) -> None:
+def _play_to_the_end(
+    source: EnvSource, game: Inspector, play: Iterator[tuple[Any, Any]], record: PlayRecord, findings: Findings
+) -> None:
     """A time limit is advised only for an episode that training would give up on, since it would cut any other."""
     clock = _Clock(_SECONDS_WAITING)
     for instance, row in play:
         instance.game = game.game  # which is quicker than inspecting it
+        if not record.paid.any() and row.reward.any():
+            record.paid, record.rewards_vary = row.reward != 0, True
         if row.last:
             findings.notes.append(f"An episode took {instance.time:,} steps.")
             return

@@ -88,7 +88,12 @@ class EnvSource:
         """The source, played as this profile says, except that agents who have left are not yet kept."""
         env = self.env
         if isinstance(env, HostedEnv):
-            env = dataclasses.replace(env, is_repeatable=profile.repeatable, one_per_process=profile.one_per_process)
+            env = dataclasses.replace(
+                env,
+                is_repeatable=profile.repeatable,
+                is_reseeded=profile.reseeded,
+                one_per_process=profile.one_per_process,
+            )
         return dataclasses.replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
 
     def probed(self) -> Self:
@@ -211,7 +216,7 @@ def _compiled(
         )
     if settings.state_entry not in ("auto", "none"):
         raise InputError("--state-entry is for hosted environments. This one is compiled: leave it out.")
-    for entry in read_assumptions(settings.assume).keys() & {"repeatable", "one_per_process"}:
+    for entry in read_assumptions(settings.assume).keys() & {"repeatable", "reseeded", "one_per_process"}:
         raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
     task = task or (env if isinstance(env, Task) else None)
     longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
@@ -274,7 +279,7 @@ def _hosted(
             split_agents=settings.split_agents,
         )
         found = probe(factory, built, request, watcher or Watcher())
-        profile, longest = hosted_profile(found, built, settings), _longest_episode(built, options, settings)
+        profile, longest = hosted_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every breach.") from violation
     finally:

@@ -7,14 +7,16 @@ from covey.core.specs import EnvSpec
 from covey.envs.adapters.openspiel import OpenSpielGame
 from covey.envs.compiled import CompiledEnv
 from covey.envs.hosted import keeping_global_random, releasing
-from covey.envs.probe import Probe
-from covey.envs.profile.sides import one_side
+from covey.envs.probe import Probe, Watcher
+from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
-from covey.envs.repeated_play import find_repeatability, finds_hidden_information
+from covey.envs.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
 from covey.training.random_play import play_at_random
 from covey.training.settings import EnvSettings
+
+_BRIEF_ROWS = 4
 
 
 def declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = None) -> TaskProfile:
@@ -32,19 +34,23 @@ def declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = N
     return profile.settle(**read_assumptions(settings.assume))
 
 
-def hosted_profile(found: Probe, built: Any, settings: EnvSettings) -> TaskProfile:
-    """`built` is the instance that was probed, which is played a little more."""
-    env = found.env
-    profile = _probed(declared_profile(env.spec, settings), env.spec, found.record)
+def hosted_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Watcher | None) -> TaskProfile:
+    """`built` is the instance that was probed, which is played a little more. Only `covey check` has a `watcher`."""
+    env, declared = found.env, declared_profile(found.env.spec, settings)
+    profile = _probed(declared.found(shows_time=found.record.shows_time), env.spec, found.record)
     if env.is_vector:
         return profile
+    is_brief = bool(watcher and watcher.is_out_of_time())
     with keeping_global_random(), releasing(env.start_game(built)) as game:
         if isinstance(game.innermost, OpenSpielGame):
             profile = profile.found(hidden_information=game.innermost.has_hidden_information)
-        elif env.spec.turn_based and "hidden_information" not in profile.settled:
+            if not profile.has_opponents and built.get_type().utility.name.endswith(("ZERO_SUM", "CONSTANT_SUM")):
+                profile = profile.found(sides=possible_sides(env.spec), has_opponents=env.spec.size > 1)
+        elif env.spec.turn_based and (getattr(settings, "self_play", False) or (watcher and not is_brief)):
             profile = profile.found(hidden_information=finds_hidden_information(env, game))
         # Last, because a second instance may leave the first one broken.
-        repeatability = find_repeatability(env, game, tries_another="one_per_process" not in profile.settled)
+        rows = _BRIEF_ROWS if is_brief else rows_to_repeat(found.lengths)
+        repeatability = find_repeatability(env, game, rows, tries_another="one_per_process" not in profile.settled)
     return profile.found(**repeatability._asdict())
 
 

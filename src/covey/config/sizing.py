@@ -44,7 +44,7 @@ def _for_batched_simulator(algorithm: Algorithm[Any], source: EnvSource) -> Algo
 
 def _for_late_rewards(algorithm: Algorithm[Any], source: EnvSource, steps: int) -> Algorithm[Any]:
     """A reward for an agent that has left reaches its last action only if both are in one rollout."""
-    if not (source.profile.paid_after_leaving and isinstance(algorithm, OnPolicy)):
+    if not (source.profile.keeps_dead and isinstance(algorithm, OnPolicy)):
         return algorithm
     wanted = min(
         _EPISODES_A_ROLLOUT * source.profile.episode_length * algorithm.num_envs, steps // _FEWEST_LONG_ROLLOUTS

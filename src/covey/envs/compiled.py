@@ -55,7 +55,8 @@ class CompiledEnv:
         )
         step = self._cleaned(step)
         if self.keep_dead:
-            step = step._replace(alive=(before.alive | alive) & ~step.terminal, terminated=before.alive & step.terminal)
+            kept = alive | (before.alive & ~step.last)
+            step = step._replace(alive=kept, terminated=before.alive & ~kept)
         return World(jax.tree.map(_cast, state, self._stepped_state), time, alive if self.keep_dead else None), step
 
     def shaping_rewards(self, world: World, step: TimeStep) -> Array | None:

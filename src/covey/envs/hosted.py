@@ -54,6 +54,7 @@ class HostedEnv:
     shaping: str = ""  # the info entry that is added to training rewards
     uses_global_random: bool = False
     is_repeatable: bool = True  # whether a seed and the actions decide an episode
+    is_reseeded: bool = False
     one_per_process: bool = False
 
     @property
@@ -70,7 +71,7 @@ class HostedEnv:
         env = build(self.factory, index) if built is None else built
         if any(getattr(other.env, "unwrapped", other.env) is getattr(env, "unwrapped", env) for other in _in_use):
             raise InputError("The factory returned the same environment twice. It must build a new one on every call.")
-        game = Reseeded(self.dialect.open(env))
+        game = Reseeded(self.dialect.open(env)) if self.is_reseeded else self.dialect.open(env)
         _in_use.add(game)
         return game
 

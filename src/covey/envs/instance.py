@@ -113,6 +113,8 @@ class Instance:
             if not playing and not truncated:  # the environment's own limit, reported as a termination
                 terminated, truncated = set(), terminated
             playing, truncated = set(), truncated | (playing & self._playing)
+        if left := truncated and truncated & self.game.have_left:
+            terminated, truncated = terminated | left, truncated - left
         alive, movers = playing | truncated, playing.intersection(outcome.movers)
 
         for array in (row.alive, row.acting, row.terminated):

@@ -8,13 +8,13 @@ from covey.core.specs import EnvSpec
 from covey.core.steps import TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import ENOUGH_EPISODES, Evidence
-from covey.envs.profile.sides import possible_sides, suggests_opponents
+from covey.envs.profile.sides import opposed_sides, possible_sides, suggests_opponents
 
 _FIELDS = ("reward", "alive", "acting", "terminated", "first", "last", "terminal")
 _EPISODES, _STEPS = 12, 200
 _STEPS_IF_UNSURE, _STEPS_IF_OPPOSED = 1000, 5000
 _STEPS_BETWEEN_JUDGEMENTS = 50
-_ENOUGH_CHANGES, _FEWEST_GAMES = 30, 3
+_ENOUGH_CHANGES, _FEWEST_GAMES, _FEWEST_TIMES = 30, 3, 3
 
 
 class PlayRecord:
@@ -26,6 +26,8 @@ class PlayRecord:
         self._rows: list[list[Any]] = []
         self._totals: list[EpisodeTotals] = []
         self._episodes, self._has_left = 0, False
+        self._times: list[int] = []  # of some early steps, with the vectors of the first agent that acted on each
+        self._vectors: list[Any] = []
         self._first_seen: dict[int, bytes] = {}
         self._first_paid: bytes | None = None
 
@@ -42,6 +44,9 @@ class PlayRecord:
             self.rewards_vary |= row.reward.tobytes() != self._first_paid
         self.is_paid_alike &= len(set(row.reward[row.alive | row.terminated].tolist())) <= 1
         self._has_left |= bool(row.terminated.any() and not row.last)
+        if len(self._times) < _STEPS and (acting := np.flatnonzero(row.acting[self._spec.slices[0]])).size:
+            self._times.append(int(self.totals.length[0]))
+            self._vectors.append(row.observations[0].vector[acting[0]].copy())
         if not self.observations_vary:
             self._compare_observations(row)
 
@@ -70,11 +75,23 @@ class PlayRecord:
         evidence = self.evidence(self._spec)
         if evidence.unequal_episodes >= ENOUGH_EPISODES or steps >= _STEPS_IF_OPPOSED:
             return True
+        if opposed_sides(self._spec, evidence):
+            return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
         # A long game may pay only at its end, and until then nothing shows whether its agents are opponents.
-        is_long_game = self._spec.turn_based and not self._episodes
-        if is_long_game or suggests_opponents(evidence):
-            return bool(evidence.joint_changes.min() >= _ENOUGH_CHANGES and self._episodes >= _FEWEST_GAMES)
+        is_long_game = self._spec.turn_based and self._episodes < _FEWEST_GAMES
+        if (suggests_opponents(evidence) or is_long_game) and self._episodes < ENOUGH_EPISODES:
+            return False
         return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
+
+    @property
+    def shows_time(self) -> bool:
+        """Whether an entry of the observations rises or falls in step with the time."""
+        if len(set(self._times)) < _FEWEST_TIMES:
+            return False
+        times, vectors = (
+            np.asarray(values, float) - np.mean(values, 0, float) for values in (self._times, self._vectors)
+        )
+        return bool(((times @ vectors) ** 2 > (1 - 1e-6) * (times @ times) * (vectors**2).sum(0)).any())
 
     @property
     def idle_agents(self) -> list[str]:

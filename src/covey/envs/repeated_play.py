@@ -1,50 +1,75 @@
 """What only repeated play shows of a Python environment: its seeding, a shared simulator, and hidden moves."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import USER_CODE_ERRORS, InputError
+from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
 from covey.envs.adapters.game import Game, GameWrapper, Outcome
+from covey.envs.adapters.reseeded import Reseeded
 from covey.envs.hosted import HostedEnv, InstanceIndex, close_game
 from covey.envs.probe import random_play
-from covey.envs.profile.information import GAMES, GAMES_WITH_SAME_MOVES, hides_information
+from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 
-_ROWS, _ROWS_OF_ANOTHER = 12, 3
-_MOVES = 16  # of each game, in the search for hidden information
+_FEWEST_ROWS, _MOST_ROWS, _ROWS_OF_ANOTHER = 12, 200, 3
+_FEW_VALUES = 3
+_MOVES, _BRANCHES = 30, 2  # of a game in the search for hidden information, and the tries at each of its moves
 
 
 class Repeatability(NamedTuple):
     repeatable: bool
     one_per_process: bool
+    reseeded: bool = False
 
 
-def find_repeatability(env: HostedEnv, game: Game, tries_another: bool) -> Repeatability:
+def rows_to_repeat(lengths: Sequence[int]) -> int:
+    """The whole of the first episode if possible, since chance, or another instance's hand, may show only late."""
+    return int(np.clip(lengths[0] + 1 if lengths else _MOST_ROWS, _FEWEST_ROWS, _MOST_ROWS))
+
+
+def find_repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
+    """An environment whose episodes do not repeat is tried again with its own generators seeded."""
+    found = _repeatability(env, game, rows, tries_another)
+    if found.repeatable or not (reseeded := Reseeded(game)).has_generators():
+        return found
+    again = _repeatability(env, reseeded, rows, tries_another and not found.one_per_process)
+    return Repeatability(True, found.one_per_process or again.one_per_process, True) if again.repeatable else found
+
+
+def _repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
     """Play the same seeds and actions twice, and the second time let another instance start in the midst of it."""
-    alone = _numbers(itertools.islice(random_play(env, game, 0), _ROWS))
-    disturbed = _beside_another(env, game) if tries_another else None
-    if disturbed is not None and np.array_equal(alone, disturbed):
+
+    def alone() -> NDArray[np.float32]:
+        return _numbers(itertools.islice(random_play(env, game, 0), rows))
+
+    plays = [alone()]
+    disturbed = _beside_another(env, game, rows) if tries_another else alone()
+    # The first play may differ for what the episode before it left behind, as in Level-Based Foraging.
+    while len(plays) < 3 and not np.array_equal(plays[-1], disturbed):
+        plays.append(alone())
+    if len(plays) < 3:
         return Repeatability(repeatable=True, one_per_process=False)
-    # Where episodes do not repeat, some numbers still may, such as a clock.
-    repeats = (alone == _numbers(itertools.islice(random_play(env, game, 0), _ROWS))).all(0)
-    is_shared = tries_another and (disturbed is None or (alone != disturbed)[:, repeats].any())
-    return Repeatability(repeatable=bool(repeats.all()), one_per_process=bool(is_shared))
+    repeats = (plays[1] == plays[2]).all(0)
+    # Where episodes do not repeat, some numbers still may, such as a clock. One with few values may do so by chance.
+    telling = repeats if repeats.all() else repeats & [len(set(column)) > _FEW_VALUES for column in plays[1].T]
+    is_shared = disturbed is None or all((play != disturbed)[:, telling].any() for play in plays)
+    return Repeatability(repeatable=bool(repeats.all()), one_per_process=tries_another and is_shared)
 
 
-def _beside_another(env: HostedEnv, game: Game) -> NDArray[np.float32] | None:
+def _beside_another(env: HostedEnv, game: Game, rows: int) -> NDArray[np.float32] | None:
     """None if either instance fails. The other stays behind, since a simulator may wait for ever for a past time."""
     play = random_play(env, game, 0)
-    first_half = _numbers(itertools.islice(play, _ROWS // 2))
+    first_half = _numbers(itertools.islice(play, rows // 2))
     other = None
     try:
         other = env.start_game(index=InstanceIndex(worker_index=1))
         parts = [first_half]
-        for rows in (1, _ROWS // 2 - 1):  # twice, in case the first row only starts a new episode
-            _numbers(itertools.islice(random_play(env, other, rows), _ROWS_OF_ANOTHER))
-            parts.append(_numbers(itertools.islice(play, rows)))
+        for seed, count in enumerate((1, rows - rows // 2 - 1), 1):  # twice, in case one row only starts an episode
+            _numbers(itertools.islice(random_play(env, other, seed), min(_ROWS_OF_ANOTHER, rows // 2 - 1)))
+            parts.append(_numbers(itertools.islice(play, count)))
         return np.concatenate(parts)
     except InputError:
         raise
@@ -56,42 +81,53 @@ def _beside_another(env: HostedEnv, game: Game) -> NDArray[np.float32] | None:
 
 
 def _numbers(play: Iterable[tuple[Any, Any]]) -> NDArray[np.float32]:
-    """As [row, number], the flags, rewards and observations of some rows of play."""
-    return np.array([np.concatenate([[row.last], row.reward, _observed(row)], dtype=np.float32) for _, row in play])
+    """As [row, number], whether each row ends an episode, its rewards, its vectors, and the sums of its images."""
 
+    def numbers(row: Any) -> Any:
+        vectors = [seen.vector.ravel() for seen in row.observations]
+        images = [image.sum((1, 2, 3)) for seen in row.observations for image in seen.images]
+        return np.concatenate([[row.last], row.reward, *vectors, *images], dtype=np.float32, casting="unsafe")
 
-def _observed(row: Any) -> NDArray[np.float32]:
-    arrays = [array.ravel() for seen in row.observations for array in (seen.vector, *seen.images)]
-    return np.concatenate(arrays, dtype=np.float32)
+    return np.array([numbers(row) for _, row in play])
 
 
 def finds_hidden_information(env: HostedEnv, game: Game) -> bool:
-    """For a turn-based game, from the first moves of a few games."""
+    """For a turn-based game: repeat one game's moves with other seeds, and then branch off it at each move."""
     members = [(role, i) for role, own in enumerate(env.spec.roles) for i in range(len(own.agents))]
-    watched = _LastMove(game)
+    scripted = _Scripted(game)
 
     def view(row: Any) -> bytes:
         movers = [(row.observations[members[slot][0]], members[slot][1]) for slot in np.flatnonzero(row.acting)]
         return b"".join(array[i].tobytes() for seen, i in movers for array in (seen.vector, *seen.images))
 
-    def moves(number: int) -> Iterator[tuple[Hashable, Hashable]]:
-        seen = None
-        for _, row in itertools.islice(random_play(env, watched, max(number, GAMES_WITH_SAME_MOVES), number), _MOVES):
-            if seen is not None:
-                yield seen, watched.move
+    def played(seed: int, episode: int, script: Sequence[Any], moves: int) -> list[tuple[Hashable, Hashable]]:
+        scripted.script, views = script, []
+        for _, row in itertools.islice(random_play(env, scripted, seed, episode), moves):
             if row.last:
-                return
-            seen = view(row)
+                break
+            views.append(view(row))
+        return list(zip(views, [*(repr(list(move.values())) for move in scripted.moves), ""], strict=False))
 
-    return hides_information(list(moves(number)) for number in range(1, GAMES + 1))
+    def games() -> Iterator[list[tuple[Hashable, Hashable]]]:
+        yield from (played(0, episode, (), _MOVES) for episode in range(GAMES_WITH_SAME_MOVES))
+        for seed, length in enumerate(_BRANCHES * list(range(len(script := scripted.moves))), 1):
+            yield played(seed, 0, script[:length], length + 2)
+
+    try:
+        return hides_information(games())
+    except RunError:  # a move that was legal before is not so now, which only chance can explain
+        return True
 
 
-class _LastMove(GameWrapper):
-    move = ""
+class _Scripted(GameWrapper):
+    """The first moves of each episode are those of `script`, whatever is asked for."""
+
+    script: Sequence[dict[Hashable, Any]] = ()
 
     def reset(self, seed: int) -> Outcome:
+        self.moves: list[dict[Hashable, Any]] = []
         return self.game.reset(seed)
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        self.move = repr(list(actions.values()))
-        return self.game.step(actions)
+        self.moves.append(self.script[len(self.moves)] if len(self.moves) < len(self.script) else actions)
+        return self.game.step(self.moves[-1])

@@ -18,7 +18,7 @@ from covey.envs.profile.sides import possible_sides
 from covey.nn.distributions import ActionNoise
 from covey.training.devices import jit
 
-_EPISODES, _STEPS = 32, 256
+_EPISODES, _STEPS = 64, 200
 
 
 class RandomPlay(NamedTuple):
@@ -45,10 +45,13 @@ def play_at_random(env: CompiledEnv) -> RandomPlay:
     """The episodes are the same for every run."""
     team = Team.of(env.spec)
 
-    def episode(key: PRNGKeyArray, action_key: PRNGKeyArray) -> RandomPlay:
+    def episode(key: PRNGKeyArray, number: Array, branches_at: Array) -> RandomPlay:
+        """Until it `branches_at`, it draws the same actions as the other episodes."""
+
         def advance(now: tuple[World, TimeStep], time: Array) -> tuple[tuple[World, TimeStep], RandomPlay]:
             world, step = now
-            actions = ActionNoise.draw(team, jax.random.fold_in(action_key, time)).uniform(team, step)
+            action_key = jax.random.fold_in(jax.random.key(jnp.where(time > branches_at, 1 + number, 0)), time)
+            actions = ActionNoise.draw(team, action_key).uniform(team, step)
             later = select(step.last, now, env.step(world, step, actions, jax.random.fold_in(key, time)))
             roles = zip(step.observations, env.spec.slices, strict=True)
             view = sum(_checksum(seen, step.acting[place]) for seen, place in roles)
@@ -58,9 +61,10 @@ def play_at_random(env: CompiledEnv) -> RandomPlay:
         return jax.lax.scan(advance, env.reset(key), jnp.arange(1, _STEPS + 1))[1]
 
     def episodes() -> RandomPlay:
-        keys = jax.random.split(jax.random.key(0), (2, _EPISODES))
-        action_keys = keys[1, np.maximum(np.arange(_EPISODES), GAMES_WITH_SAME_MOVES - 1)]
-        return jax.vmap(episode, out_axes=1)(keys[0], action_keys)
+        numbers = np.arange(_EPISODES)
+        branches = np.where(numbers < GAMES_WITH_SAME_MOVES, _STEPS, (numbers - GAMES_WITH_SAME_MOVES) // 2)
+        keys = jax.random.split(jax.random.key(_EPISODES + 1), _EPISODES)
+        return jax.vmap(episode, out_axes=1)(keys, numbers, branches * env.spec.turn_based)
 
     played: RandomPlay = jax.device_get(jit(episodes)())
     return played

@@ -97,6 +97,11 @@ class Game(ABC):
         return not self.is_on_trial or bool(getattr(self.env, "possible_agents", None))
 
     @property
+    def have_left(self) -> set[Hashable]:
+        """The agents that are listed only so that they can still be paid. A time limit does not bootstrap them."""
+        return set()
+
+    @property
     def innermost(self) -> "Game":
         """The game inside any wrappers."""
         return self
@@ -183,6 +188,10 @@ class GameWrapper(Game):
     @property
     def observes_waiting(self) -> bool:
         return self.game.observes_waiting
+
+    @property
+    def have_left(self) -> set[Hashable]:
+        return self.game.have_left
 
     @property
     def innermost(self) -> Game:

@@ -11,6 +11,10 @@ class KeepDead(GameWrapper):
     def observes_waiting(self) -> bool:
         return False
 
+    @property
+    def have_left(self) -> set[Hashable]:
+        return self._appeared.keys() - self._observed
+
     def reset(self, seed: int) -> Outcome:
         self._appeared: dict[Hashable, None] = {}
         self._actions: dict[Hashable, Any] = {}
@@ -26,6 +30,7 @@ class KeepDead(GameWrapper):
         self._playing = [agent for agent in outcome.agents if not outcome.has_ended(agent)]
         self._appeared |= dict.fromkeys(self._playing)
         observed = self._playing or [agent for agent in before if not outcome.terminations.get(agent)]
+        self._observed = observed
         outcome = outcome._replace(observations={a: x for a, x in outcome.observations.items() if a in observed})
         if self._playing:
             movers = [agent for agent in outcome.movers if agent in self._playing]

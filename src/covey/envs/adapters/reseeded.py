@@ -12,24 +12,26 @@ from covey.envs.adapters.game import Game, GameWrapper, Outcome
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _MOST_OBJECTS, _MOST_ITEMS = 1000, 64  # that are searched in all, and in one list or dict
-_SEARCHES = 2  # the second finds the generators that the first reset made
 
 
 class Reseeded(GameWrapper):
     """Before each reset, every generator in the environment's attributes is seeded from the episode's seed.
 
     Many constructors make a generator from a fixed number, which reset() never seeds again. Every instance would then
-    play the same episodes. An environment that does use reset()'s seed overwrites what is done here.
+    play the same episodes.
     """
 
     def __init__(self, game: Game) -> None:
         super().__init__(game)
-        self._generators: list[Any] = []
-        self._searches = 0
+        self._generators: list[Any] | None = None
+
+    def has_generators(self) -> bool:
+        return bool(_find_generators(self.env))
 
     def reset(self, seed: int) -> Outcome:
-        if self._searches < _SEARCHES:
-            self._generators, self._searches = _find_generators(self.env), self._searches + 1
+        if self._generators is None:
+            self.game.reset(0)  # what the first reset draws once and for all, such as a map, stays as its author has it
+            self._generators = _find_generators(self.env)
         for number, generator in enumerate(self._generators, 1):  # from 1, or the first would repeat default_rng(seed)
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = type(generator.bit_generator)([seed, number]).state

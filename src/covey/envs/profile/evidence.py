@@ -31,9 +31,9 @@ class Evidence(NamedTuple):
     other_changes: Any  # the number of other steps, and their squared changes
 
     late_rewards: Any  # those for an agent that was not present
-    unequal_rewards: Any  # the steps on which a side's agents were not paid alike
+    unequal_rewards: Any  # the squared gaps between the highest and the lowest reward on a side
     missed_rewards: Any  # the times that a side was paid, and one of its agents that no longer acts was not
-    team_rewards: Any  # [power, side]: the reward that a side's agents were paid alike, to the powers 0, 1 and 2
+    team_rewards: Any  # [power, side]: a side's highest reward on each step, to the powers 0, 1 and 2
 
     @classmethod
     def of(cls, spec: EnvSpec, groups: Sequence[Side], steps: TimeStep, totals: Any) -> Self:
@@ -54,6 +54,7 @@ class Evidence(NamedTuple):
         paid = shared_rewards(spec, steps, totals.appeared)
         counted = valid[..., None] & (paid.count > 0) & ~(last[..., None] & (paid.highest == 0))
         team_rewards = xp.where(counted, paid.highest, 0)
+        gaps = xp.where(valid[..., None] & (paid.count > 0), paid.highest - paid.lowest, 0)
         is_present = steps.alive[1:] | steps.terminated[1:]
 
         def total(*arrays: Any) -> Any:
@@ -76,7 +77,7 @@ class Evidence(NamedTuple):
             final_changes=total(squares * last, squares * lengths),
             other_changes=total(changed & ~last, squares * ~last),
             late_rewards=total(((rewards != 0) & ~is_present & totals.appeared).any(-1)),
-            unequal_rewards=total(valid & (paid.lowest < paid.highest).any(-1)),
+            unequal_rewards=total((gaps**2).sum(-1)),
             missed_rewards=total(valid & (paid.missed != 0).any(-1)),
             team_rewards=total(counted, team_rewards, team_rewards**2),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-GAMES, GAMES_WITH_SAME_MOVES = 12, 4  # how many to give it, and how many of them should draw their moves alike
+GAMES_WITH_SAME_MOVES = 4  # and other seeds, to show chance. The other games branch off those moves, one at each
 
 
 def hides_information(games: Iterable[Sequence[tuple[Hashable, Hashable]]]) -> bool:

@@ -1,6 +1,8 @@
 """Which agents oppose each other, judging by their rewards."""
 
+import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,19 @@ from covey.core.specs import EnvSpec, Side
 from covey.envs.profile.evidence import Evidence
 from covey.envs.spaces.naming import prefix
 
-_MOST_SIDES = 10
+_MOST_GROUPS, _MOST_SIDES = 32, 10
 _OPPOSED_STEPS, _OPPOSED_EPISODES = -0.5, -0.8  # correlations between one group and the rest
 _SIGNIFICANT_STEPS, _SIGNIFICANT_EPISODES = 12.0, 25.0  # squares of Student's t
-_NEARLY_CONSTANT, _CONSTANT = 0.2, 0.02  # the variance of the summed returns, over the sum of their variances
+# The variance of a sum over the sum of the variances: of the changes in rewards, and of returns.
+_MOSTLY_CANCEL, _NEARLY_CONSTANT, _CONSTANT = 0.5, 0.2, 0.02
 _FEWEST_EPISODES = 5
 _ALLIED, _FEWEST_CHANGES_TO_ALLY = 0.7, 10
+_NAMES_OF_OPPONENTS = (
+    ("adversary|opponent|enemy|rival|prey|evader|hider|thief|robber", ".*"),
+    ("attack(er)?", "defen[cs]e|defender"),
+    ("red", "blue"),
+    ("black", "white"),
+)
 
 
 def possible_sides(spec: EnvSpec) -> tuple[Side, ...]:
@@ -23,7 +32,7 @@ def possible_sides(spec: EnvSpec) -> tuple[Side, ...]:
     for agent in spec.agents:
         by_prefix.setdefault(prefix(agent), []).append(agent)
     groups = by_prefix if len(by_prefix) > 1 else {agent: [agent] for agent in spec.agents}
-    if len(groups) > _MOST_SIDES:
+    if len(groups) > _MOST_GROUPS:
         return one_side(spec)
     return tuple(Side(name, tuple(agents)) for name, agents in groups.items())
 
@@ -35,40 +44,44 @@ def one_side(spec: EnvSpec) -> tuple[Side, ...]:
 def opposed_sides(spec: EnvSpec, evidence: Evidence) -> tuple[Side, ...] | None:
     """The sides, if the evidence shows that there are opponents."""
     groups = possible_sides(spec)
-    if len(groups) == 1 or not (_steps_oppose(evidence) or _episodes_oppose(evidence) or _are_armies(spec, evidence)):
+    if not (_steps_oppose(groups, evidence) or _episodes_oppose(evidence) or _are_named_opponents(groups, evidence)):
         return None
-    # Groups whose rewards move together are allies, as the partners in bridge are.
-    sizes = np.sqrt(evidence.changes.diagonal())
-    is_allied = evidence.changes > _ALLIED * np.outer(sizes, sizes)
-    is_allied &= evidence.joint_changes.max() >= _FEWEST_CHANGES_TO_ALLY
-    leaders = (is_allied | np.eye(len(groups), dtype=bool)).argmax(1)
+    leaders = _allies(evidence).argmax(1)
     sides: dict[str, tuple[str, ...]] = {}
     for group, leader in zip(groups, leaders, strict=True):
         sides[groups[leader].name] = (*sides.get(groups[leader].name, ()), *group.agents)
-    return tuple(Side(*side) for side in sides.items()) if len(sides) > 1 else groups
+    found = tuple(Side(*side) for side in sides.items()) if len(sides) > 1 else groups
+    return found if 1 < len(found) <= _MOST_SIDES else None
 
 
 def suggests_opponents(evidence: Evidence) -> bool:
     """Whether more play might show opponents, since what has been seen points that way."""
-    is_opposed = _correlation_with_rest(_return_covariance(evidence)) <= _OPPOSED_EPISODES
-    return bool(_opposed_on_steps(evidence).any() or is_opposed.any())
+    on_steps, in_episodes = map(_correlation_with_rest, (evidence.changes, _return_covariance(evidence)))
+    return bool(on_steps.min() <= _OPPOSED_STEPS or in_episodes.min() <= _OPPOSED_EPISODES)
 
 
-def _opposed_on_steps(evidence: Evidence) -> Any:
-    """For each group, whether its reward falls when that of the rest rises.
+def _allies(evidence: Evidence) -> Any:
+    """As [group, group], whether their rewards move together, as those of the partners in bridge do."""
+    sizes = np.sqrt(evidence.changes.diagonal())
+    is_allied = evidence.changes > _ALLIED * np.outer(sizes, sizes)
+    return is_allied & (evidence.joint_changes.max() >= _FEWEST_CHANGES_TO_ALLY) | np.eye(len(sizes), dtype=bool)
 
-    Agents that are paid in turn look like that too, but their rewards never have opposite signs.
+
+def _steps_oppose(groups: Sequence[Side], evidence: Evidence) -> bool:
+    """Whether one group loses about as much as the rest gain, in total or for each agent.
+
+    A small cost that brings a partner a large gain does not cancel. The rewards of agents that are paid in turn do,
+    but they never have opposite signs.
     """
-    products = evidence.products.sum(1) - evidence.products.diagonal()
-    return (_correlation_with_rest(evidence.changes) <= _OPPOSED_STEPS) & (products < 0)
-
-
-def _steps_oppose(evidence: Evidence) -> bool:
-    correlation = _correlation_with_rest(evidence.changes)
+    changes, products = evidence.changes, evidence.products
+    if abs(products.sum()) < 1e-6 * products.trace():  # the rewards add up to 0 on every step
+        return True
+    sizes = _allies(evidence) @ [len(group.agents) for group in groups]
+    cancel = any(each.sum() <= _MOSTLY_CANCEL * each.trace() for each in (changes, changes / np.outer(sizes, sizes)))
+    correlation = _correlation_with_rest(changes)
     is_significant = correlation**2 * evidence.joint_changes >= _SIGNIFICANT_STEPS * (1 - correlation**2)
-    total = evidence.products.sum()  # of the squared sum of all rewards
-    cancel = abs(total) < 1e-6 * evidence.products.trace()
-    return bool(cancel or (_opposed_on_steps(evidence) & is_significant).any())
+    have_opposite_signs = products.sum(1) < products.diagonal()
+    return bool(cancel and ((correlation <= _OPPOSED_STEPS) & is_significant & have_opposite_signs).any())
 
 
 def _episodes_oppose(evidence: Evidence) -> bool:
@@ -81,18 +94,22 @@ def _episodes_oppose(evidence: Evidence) -> bool:
     return bool(episodes >= _FEWEST_EPISODES and is_constant and ((correlation < 0) & is_significant).any())
 
 
-def _are_armies(spec: EnvSpec, evidence: Evidence) -> bool:
-    """Two teams, such as red_0… and blue_0…, that differ in nothing but their names and their rewards.
+def _are_named_opponents(groups: Sequence[Side], evidence: Evidence) -> bool:
+    """Rewards need not show a conflict: soldiers are paid for their own hits, and a game's loser may get nothing.
 
-    Each soldier is paid for its own hits, so rewards alone would not show that they fight each other.
+    Agents that are not paid alike are therefore also judged by their names.
     """
-    if len(spec.roles) != 2 or not all(re.fullmatch(r".+_\d+", agent) for agent in spec.agents):
+    if not evidence.unequal_rewards or _correlation_with_rest(evidence.changes).min() >= _ALLIED:
         return False
-    first, second = ((len(role.agents), role.observation, role.action) for role in spec.roles)
-    if first != second or first[0] == 1 or len({prefix(agent) for agent in spec.agents}) != 2:
-        return False
-    are_both_paid = evidence.unequal_rewards and evidence.changes.diagonal().all()
-    return bool(are_both_paid and _correlation_with_rest(evidence.changes).max() < _ALLIED)
+    if len(groups) == 2 and all(re.fullmatch(r"(?i)player\W?_?\w", group.name) for group in groups):
+        return bool(evidence.return_products[0, 1] <= 0 < evidence.unequal_episodes)  # they never both gain
+    words = [re.findall(r"[a-z]+", group.name.lower()) for group in groups]
+    return any(
+        all(any(re.fullmatch(f"({name})s?", word) for word in own) for name, own in zip(names, pair, strict=True))
+        for names in _NAMES_OF_OPPONENTS
+        for pair in itertools.permutations(words, 2)
+        if pair[0] != pair[1]
+    )
 
 
 def _return_covariance(evidence: Evidence) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from covey.core.conversion import Limits, Option, convert
 from covey.core.errors import InputError, show_agents, unknown
 from covey.core.settings import plain_key
@@ -14,7 +16,7 @@ from covey.envs.profile.sides import opposed_sides
 
 USUAL_DISCOUNT = 0.99
 # The entries that `--assume` sets. The others have flags of their own, or are part of the environment's API.
-ASSUMABLE = ("shared_reward", "paid_after_leaving", "hidden_information", "repeatable", "one_per_process")
+ASSUMABLE = ("shared_reward", "paid_after_leaving", "hidden_information", "repeatable", "reseeded", "one_per_process")
 FROM_PLAY = ("sides", "discount", "shared_reward", "paid_after_leaving")  # the entries that training goes on checking
 
 _FINAL_PAYMENT = 10.0  # the squared change of the reward on last steps, as a multiple of that on the others
@@ -22,6 +24,8 @@ _FINAL_PAYMENT = 10.0  # the squared change of the reward on last steps, as a mu
 # In the second case, the discount is also what makes agents hurry.
 _LEAST_LEFT_IF_FIXED, _LEAST_LEFT_OTHERWISE = 0.9, 0.5
 _LEFT_WHEN_RAISED = 0.95
+_LONGEST_UNDISCOUNTED, _SLIGHT_DISCOUNT = 500, 0.999  # for episodes that agents can see coming to an end
+_SMALL_OWN_PART = 0.02  # of the variance of a shared reward, such as a cost of each agent's own moves
 _FEWEST_EPISODES_TO_SPLIT = 10
 
 
@@ -35,11 +39,13 @@ class TaskProfile:
     hidden_information: bool = True  # simultaneous moves, hidden moves, or chance
     episode_length: int = 0  # the mean in random play, or 0 if no episode was seen to end
     has_time_limit: bool = True  # unless every episode that was seen ended by the rules
+    shows_time: bool = False  # an entry of the observations counts the steps
     discount: float = USUAL_DISCOUNT
     shared_reward: bool = False  # a side is paid as one, but not those of its agents that have left
     paid_after_leaving: bool = False
     keeps_dead: bool = False  # an agent that has left waits for its rewards; once this is true, it stays so
     repeatable: bool = True  # a seed and the actions decide an episode
+    reseeded: bool = False  # they do so only if Covey seeds the generators in its attributes
     one_per_process: bool = False
     settled: tuple[str, ...] = ()  # the entries that were given, declared or proved, and that play cannot change
 
@@ -68,9 +74,12 @@ class TaskProfile:
         counts, sums, squares = evidence.team_rewards
         # A constant reward for each step is a cost of time or a bonus for survival, and belongs to each agent.
         varies = (counts * squares > (1 + 1e-4) * sums**2).any()
-        is_alike = not (evidence.unequal_rewards or self.turn_based)
+        variation = (squares - sums**2 / np.maximum(counts, 1)).sum()
+        is_alike = evidence.unequal_rewards <= _SMALL_OWN_PART * max(variation, 0) and not self.turn_based
+        if self.shared_reward and not varies:  # no team reward has come since, to compare the agents' own parts with
+            is_alike = True
         return self.found(
-            discount=max(self.discount, _discount(evidence)),
+            discount=max(self.discount, _discount(evidence, self.shows_time)),
             shared_reward=bool(is_alike and (self.shared_reward or (varies and evidence.missed_rewards))),
             paid_after_leaving=bool(self.paid_after_leaving or evidence.late_rewards),
         )
@@ -82,8 +91,7 @@ class TaskProfile:
             episode_length=round(steps / max(episodes, 1)),
             has_time_limit=bool(evidence.terminations < max(episodes, 1)),
         )
-        proved = {"shared_reward": evidence.unequal_rewards, "discount": profile.discount > USUAL_DISCOUNT}
-        return profile.settle(*(name for name, is_proved in proved.items() if is_proved))
+        return profile.settle("discount") if profile.discount > USUAL_DISCOUNT else profile
 
     def revised(self, spec: EnvSpec, evidence: Evidence) -> Self:
         """The profile after a run's play, all of which it has been in force for."""
@@ -109,7 +117,7 @@ class TaskProfile:
 
     def summary(self) -> str:
         rows = self.rows()
-        return f"Moves: {rows['moves']}. Episodes: {rows['episodes']}."
+        return f"Moves: {rows['moves'].partition(',')[0]}. Episodes: {rows['episodes']}."
 
     def notes(self) -> list[str]:
         """What departs from the usual, with the flag that overrides it."""
@@ -117,7 +125,7 @@ class TaskProfile:
             f"The agents are opponents, so each side has its own return: {self.rows()['teams']} (--teams).": (
                 self.has_opponents and len(self.sides) > 1
             ),
-            f"The task pays at its end, so the discount is {self.discount:g} (--algo.gamma).": (
+            f"Rewards count up to the end of an episode, so the discount is {self.discount:g} (--algo.gamma).": (
                 self.discount > USUAL_DISCOUNT
             ),
             "An agent that has left can still be paid, and learns of it (--assume paid_after_leaving=false).": (
@@ -157,15 +165,19 @@ def read_assumptions(entries: Iterable[str]) -> dict[str, bool]:
     return assumed
 
 
-def _discount(evidence: Evidence) -> float:
-    """The usual discount, unless it would hide much of a payment that comes on an episode's last step."""
+def _discount(evidence: Evidence, shows_time: bool) -> float:
+    """The usual discount, unless the task has a finite horizon, or it would hide much of a payment on the last step."""
     episodes, steps, squares = evidence.lengths
-    final, weighted = evidence.final_changes
-    other_steps, others = evidence.other_changes
-    if not final * other_steps > _FINAL_PAYMENT * others * episodes:
-        return USUAL_DISCOUNT
-    delay, is_fixed = weighted / final - 1, episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2
-    if USUAL_DISCOUNT**delay >= (_LEAST_LEFT_IF_FIXED if is_fixed else _LEAST_LEFT_OTHERWISE):
-        return USUAL_DISCOUNT
+    is_fixed = episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2
     # Without a discount, a value that is bootstrapped at a time limit would grow without bound.
-    return 1.0 if is_fixed and evidence.terminations == episodes else round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6)
+    ends_by_rules = 0 < evidence.terminations == episodes
+    least = USUAL_DISCOUNT
+    if shows_time and ends_by_rules and steps <= _LONGEST_UNDISCOUNTED * episodes:
+        least = 1.0 if is_fixed else _SLIGHT_DISCOUNT
+    (final, weighted), (other_steps, others) = evidence.final_changes, evidence.other_changes
+    if not final * other_steps > _FINAL_PAYMENT * others * episodes:
+        return least
+    delay = weighted / final - 1
+    if USUAL_DISCOUNT**delay >= (_LEAST_LEFT_IF_FIXED if is_fixed else _LEAST_LEFT_OTHERWISE):
+        return least
+    return 1.0 if is_fixed and ends_by_rules else max(least, round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6))
