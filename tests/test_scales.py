@@ -1,7 +1,6 @@
 """Tasks that are unusually long or large, or whose numbers are."""
 
 import pytest
-from support.compiled import Bandit
 from support.hosted import Toy
 
 import covey
@@ -15,15 +14,6 @@ SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}
 def test_a_tasks_own_time_limit_is_honoured_beyond_ten_thousand_steps(caplog):
     assert covey.evaluate("random", "spread", episodes=1, env_options={"max_cycles": 20_000}).lengths.mean == 20_000
     assert caplog.messages == []
-
-
-def test_a_compiled_episode_that_never_ends_is_cut_with_a_warning(caplog):
-    class Endless(Bandit):
-        def step(self, state, actions, key):
-            return self.reset(key)
-
-    assert covey.evaluate("random", Endless(), episodes=1).lengths.mean == 10_000
-    assert "being cut at 10,000 steps" in caplog.text
 
 
 def test_a_presets_replay_gives_way_to_the_budget_and_to_memory_but_the_users_does_not():

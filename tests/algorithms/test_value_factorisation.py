@@ -163,7 +163,7 @@ def test_the_metrics_show_how_far_rewards_agree(pay, unequal, correlation):
     def change(env, outcome):
         outcome[1]["agent_1"] = pay(outcome[1]["agent_0"])
 
-    last = covey.train(covey.VDN(**SMALL), lambda: Scripted(change), steps=400, quiet=True).metrics[-1]
+    last = covey.train(covey.VDN(**SMALL), lambda: Scripted(change), steps=400, teams=["all"], quiet=True).metrics[-1]
     assert (last["unequal_rewards"], last["reward_correlation"]) == pytest.approx((unequal, correlation), abs=0.01)
 
 

@@ -39,10 +39,10 @@ def check(capfd, *words):
         ("habits:Resting", ["It then waits"]),
         ("habits:Reborn", ["plays on after its termination flag"]),
         ("habits:Departing", ["No breach"]),
-        ("habits:Bequest", ["paid to 'ann_0' after leaving"]),
+        ("habits:Bequest", ["An agent that has left can still be paid"]),
         ("habits:OtherMask", ["masks yes"]),
         ("habits:OneEpisode", ["seeding has no effect"]),
-        ("habits:Duel", ["return of ann_0", "return of ann_1", "The rewards cancel"]),
+        ("habits:Duel", ["return of ann_0", "return of ann_1", "The agents are opponents"]),
         ("hosted:Spaced", ["Nobody earned anything"]),
     ],
 )
@@ -55,7 +55,7 @@ def test_check_passes_what_would_train_and_says_what_it_saw(capfd, env, expected
 
 @pytest.mark.parametrize(
     ("env", "added"),
-    [("habits:Duel", "--self-play"), ("habits:Bequest", "--keep-dead"), ("dialects:Parallel", "Parallel")],
+    [("habits:Duel", "--self-play"), ("habits:Bequest", "Bequest"), ("dialects:Parallel", "Parallel")],
 )
 def test_the_recommended_command_has_what_the_task_needs(capfd, env, added):
     assert check(capfd, f"support.{env}")[2].endswith(added)

@@ -1,5 +1,4 @@
 import pytest
-from support.hosted import Toy
 
 import covey
 from covey.config.layers import SettingsLayer
@@ -130,11 +129,12 @@ def test_every_preset_is_valid_and_takes_effect():
         for name in entry["algorithms"]:
             for task in entry.get("tasks", ()):
                 when = entry.get("when", {})
-                of_env = {key: value for key, value in when.items() if key not in plan(name, task).config()["algo"]}
+                known = plan(name, task).assignment.members[0].algorithm.values()
+                of_env = {key: value for key, value in when.items() if key not in known}
                 arguments = SettingsLayer(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)
-                config = make_plan(name, task, SettingsLayer(), arguments).config()
-                assert entry.get("algo", {}).keys() <= config["algo"].keys()
-                assert config["algo"] != type(plan(name, task).assignment.members[0].algorithm)().values()
+                algorithm = make_plan(name, task, SettingsLayer(), arguments).assignment.members[0].algorithm
+                assert entry.get("algo", {}).keys() <= algorithm.values().keys()
+                assert algorithm.values() != type(algorithm)().values()
 
 
 @pytest.mark.parametrize(
@@ -144,11 +144,3 @@ def test_every_preset_is_valid_and_takes_effect():
 def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
     chosen = make_plan("ippo", "two-step", SettingsLayer(), SettingsLayer({"steps": steps}, given))
     assert chosen.config()["algo"]["rollout_steps"] == expected
-
-
-@pytest.mark.parametrize(
-    ("length", "given", "gamma"), [(5, {}, 0.95), (50, {}, 0.97), (500, {}, 0.99), (5, {"gamma": 1}, 1)]
-)
-def test_the_default_discount_suits_a_short_time_limit(length, given, gamma):
-    chosen = make_plan("ippo", Toy, SettingsLayer(), SettingsLayer(algo=given, env={"length": length}))
-    assert chosen.config()["algo"]["gamma"] == gamma

@@ -88,8 +88,8 @@ def test_rewards_that_cancel_by_chance_are_not_a_zero_sum_game():
             self.episodes += self.round == 1
             return observations, dict(zip(rewards, [1, -1 if self.episodes <= 5 else 1], strict=True)), *rest
 
-    assert not source(Signed).is_zero_sum
-    assert source(habits.Duel).is_zero_sum
+    assert not source(Signed).profile.has_opponents
+    assert source(habits.Duel).profile.has_opponents
     assert np.abs(rows(habits.Duel, 20).reward.sum(1)).max() == 0
 
 
@@ -100,7 +100,7 @@ def test_a_long_game_that_pays_only_at_its_end_is_seen_to_be_zero_sum():
             is_over = self.round == 400
             return named(self.views()), named([is_over, -is_over]), named([is_over] * 2), named([False] * 2), {}
 
-    assert source(Siege).is_zero_sum
+    assert source(Siege).profile.has_opponents
 
 
 def test_a_broken_state_is_reported_in_one_line():

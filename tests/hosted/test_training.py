@@ -156,7 +156,7 @@ def test_state_is_not_called_for_an_algorithm_that_does_not_read_it():
             return [self.time]
 
     covey.train("ippo", Counted, steps=500, algo_options=MAPPO.small, quiet=True)
-    assert 0 < len(calls) <= 15  # the first look alone
+    assert 0 < len(calls) <= 50  # in the probe alone
 
 
 def test_options_follow_a_moved_file_and_those_that_cannot_be_stored_are_asked_for(tmp_path):

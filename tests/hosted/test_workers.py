@@ -72,10 +72,9 @@ def test_a_failing_worker_is_noticed(fault, message):
 
 
 def test_an_environment_that_allows_one_instance_a_process():
-    hosted = source(Solitary).env
-    with pytest.raises(covey.RunError, match=r"--workers N --algo.num-envs N"):
-        play(hosted, 2, 1, 3)
-    assert play(hosted, 2, 2, 3).any()
+    assert play(source(Solitary).env, 2, 1, 3).any()
+    with pytest.raises(covey.RunError, match="--assume one_per_process"):
+        play(source(Solitary, assume=["one_per_process=false"]).env, 2, 1, 3)
 
 
 def test_a_factory_that_returns_one_instance_is_refused():
@@ -91,6 +90,7 @@ sys.path.insert(0, {str(SUPPORT.parent)!r})
 import numpy as np
 from support.hosted import Toy
 from covey.envs.adapters.dialects import recognise
+from covey.envs.adapters.game import Traits
 from covey.envs.workers.pools import open_pool
 from covey.envs.probe import PlayRequest, read_spaces
 
@@ -99,7 +99,7 @@ class Stuck(Toy):
         pathlib.Path(f"stuck{{seed}}").touch()
         time.sleep(1000)
 
-dialect = recognise(Toy())
+dialect = recognise(Toy(), Traits())
 env = read_spaces(Stuck, dialect, dialect.open(Toy()), PlayRequest())
 open_pool(env, 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
 """)

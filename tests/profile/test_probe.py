@@ -38,13 +38,24 @@ def test_opponents_get_a_side_each(options):
     assert sides(profiles.Contest, options) == [("agent_0",), ("agent_1",)]
 
 
-@pytest.mark.parametrize("env", ["Strangers", "Alternating", "Courier", "Decoy", "Survival", "Savings"])
+@pytest.mark.parametrize("env", ["Strangers", "Alternating", "Courier", "Decoy", "Survival", "Savings", "Messenger"])
 def test_agents_that_are_paid_differently_are_not_taken_for_opponents(env):
     assert sides(getattr(profiles, env)) == [("agent_0", "agent_1")]
 
 
 def test_the_last_one_standing_has_beaten_the_other():
     assert sides(profiles.LastStanding) == [("agent_0",), ("agent_1",)]
+
+
+@pytest.mark.parametrize(
+    ("names", "count"), [(("red_0", "blue_0"), 2), (("wolf_0", "prey_0"), 2), (("picker_0", "packer_0"), 1)]
+)
+def test_agents_whose_rewards_show_no_conflict_are_judged_by_their_names(names, count):
+    assert len(sides(profiles.Strangers, {"possible_agents": names})) == count
+
+
+def test_one_against_three_makes_two_sides():
+    assert sides(profiles.Partners, {"signs": (1, -1, -1, -1)}) == [("player_0",), ("player_1", "player_2", "player_3")]
 
 
 def test_partners_are_found_by_their_rewards():
@@ -78,7 +89,10 @@ def test_a_method_with_one_reward_gets_a_team_for_each_side(env):
         (profiles.Savings, {"length": 30}, 1.0),
         (profiles.Savings, {"length": 90, "wage": 1.0}, 1.0),
         (profiles.Savings, {"length": 101, "ends_by_the_rules": False}, round(0.95**0.01, 6)),
-        (profiles.Alternating, {"length": 30}, 0.99),
+        (profiles.Alternating, {"length": 30}, 1.0),  # its agents see the time
+        (profiles.Alternating, {"length": 30, "ends_by_the_rules": False}, 0.99),
+        (profiles.Alternating, {"length": 30, "shows_time": False}, 0.99),
+        (profiles.Survival, {"length": 30}, 0.999),
         ("mpe2.simple_spread_v4", {}, 0.99),
     ],
 )
@@ -95,7 +109,12 @@ def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
 
 @pytest.mark.parametrize(
     ("env", "found"),
-    [(profiles.Courier, (True, False)), (profiles.Decoy, (False, True)), (profiles.Survival, (False, False))],
+    [
+        (profiles.Courier, (True, False)),
+        (profiles.Decoy, (False, True)),
+        (lambda: profiles.Decoy(fee=0.01), (False, True)),
+        (profiles.Survival, (False, False)),
+    ],
 )
 def test_late_and_shared_rewards_are_told_from_a_bonus_for_survival(env, found):
     profile = source(env).profile
@@ -109,6 +128,7 @@ def test_late_and_shared_rewards_are_told_from_a_bonus_for_survival(env, found):
         (profiles.Turns, {}, 1),
         (profiles.Turns, {"is_open": False}, 0),
         (profiles.Turns, {"deals": True}, 0),
+        (profiles.Turns, {"length": 14, "sealed": 11}, 0),
         ("pettingzoo:classic/connect_four-v3", {}, 1),
         pytest.param("pgx:kuhn_poker", {}, 0, marks=pytest.mark.ci),
         pytest.param("pgx:tic_tac_toe", {}, 1, marks=pytest.mark.ci),
@@ -143,12 +163,20 @@ def test_a_generator_that_reset_never_seeds_follows_the_seed():
     assert (source(profiles.Weather).profile.repeatable, source(profiles.Diary).profile.repeatable) == (True, False)
 
 
+@pytest.mark.parametrize("env", [profiles.OneMap, "gymnasium:lbforaging:Foraging-5x5-2p-1f-v3"])
+def test_an_environment_that_follows_its_seed_is_left_alone(env):
+    profile = source(env).profile
+    assert (profile.repeatable, profile.reseeded, profile.one_per_process) == (True, False, False)
+
+
 @pytest.mark.parametrize(
     ("env", "options", "is_shared"),
     [
         (profiles.OneSimulator, {}, True),
         (profiles.OneSimulator, {"noise": 1.0}, True),
         (profiles.Exclusive, {}, True),
+        (profiles.HiddenClock, {}, True),
+        (profiles.TwoMaps, {}, False),
         (profiles.Diary, {}, False),
         (profiles.Strangers, {}, False),
     ],
@@ -160,6 +188,11 @@ def test_instances_that_disturb_each_other_are_noticed(env, options, is_shared):
 def test_a_shared_simulator_is_scored_rightly():
     found = covey.evaluate("random", profiles.OneSimulator, episodes=3)
     assert (found.mean_return, found.lengths.mean) == (20, 20)
+
+
+def test_check_passes_a_simulator_that_starts_once_in_a_process(capfd):
+    status, out, _ = covey_command(capfd, "check", "support.profiles:StartsOnce")
+    assert (status, "each gets its own" in out) == (0, True)
 
 
 class Shard(profiles.Strangers):

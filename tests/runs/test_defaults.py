@@ -46,13 +46,12 @@ def train(env, out, algo=None, **settings):
     return covey.train("ippo", env, steps=2048, eval_every=512, out=out, algo_options=options, **settings)
 
 
-def test_the_discount_follows_a_time_limit_that_is_declared_or_that_random_play_shows():
+def test_only_a_built_in_task_gets_a_low_discount():
     assert settings_for("mappo", spread, env_options={"max_cycles": 50})["gamma"] == 0.97
     assert settings_for("qmix", spread, env_options={"max_cycles": 500})["gamma"] == 0.99
-    assert settings_for("mappo", Course, time_limit=60)["gamma"] == 0.975
-    assert settings_for("mappo", Sacrifice)["gamma"] == 0.95
-    assert settings_for("mappo", Course)["gamma"] == 0.99  # its episodes end at different steps
-    assert settings_for(covey.MAPPO(gamma=0.99), Sacrifice)["gamma"] == 0.99
+    assert settings_for("mappo", Course, time_limit=60)["gamma"] == 0.99
+    assert settings_for("mappo", Sacrifice)["gamma"] == 0.99
+    assert settings_for(covey.MAPPO(gamma=0.99), spread)["gamma"] == 0.99
 
 
 def test_the_entropy_bonus_and_the_width_follow_the_team_and_the_budget():

@@ -249,6 +249,8 @@ def test_no_built_in_method_overrides_anothers_mathematics():
     describing = {"adapt_to_task", "fitted", "notes", "warnings", "reads_state", "reads_links", "gru_depth"}
     describing |= {
         "initial_statistics",
+        "is_cooperative",
+        "_pays_each_the_team_reward",
         "reads_mean_action",
         "_ineffective_settings",
         "_require_suitable",

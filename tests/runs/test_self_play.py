@@ -37,7 +37,7 @@ class Duel(Env):
 
 def duel(name="mappo", **settings):
     settings = {"steps": 6000, "eval_episodes": 200, "algo_options": SMALL[name], "quiet": True} | settings
-    return covey.train(name, Duel, self_play=True, **settings)
+    return covey.train(name, Duel, self_play=True, **{"opponent_pool": 1} | settings)
 
 
 @pytest.fixture(scope="module")

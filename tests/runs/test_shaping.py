@@ -11,7 +11,7 @@ from support.runs import assert_same_run, stop_at
 import covey
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role
 from covey.envs.workers.base import STEP
-from covey.envs.workers.pools import LocalPool
+from covey.envs.workers.pools import open_pool
 
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
 
@@ -72,7 +72,10 @@ def test_an_entry_is_one_number_or_one_for_each_agent(value, expected):
         def step(self, actions):
             return *super().step(actions)[:3], {"hint": value}
 
-    pool, actions = LocalPool(source(Common, shaping="hint").env, 1), (np.zeros((1, 2, 1), int), np.zeros((1, 2, 0)))
+    pool, actions = (
+        open_pool(source(Common, shaping="hint").env, 1, 1, 30),
+        (np.zeros((1, 2, 1), int), np.zeros((1, 2, 0))),
+    )
     for command in (0, STEP):
         pool.advance(np.array([command]), *actions)
     assert pool.rows.shaping[0].tolist() == expected

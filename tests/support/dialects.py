@@ -105,7 +105,7 @@ class RLlib(Naming):
 
     def __init__(self, config):
         self.prize = config.get("prize", 1)
-        assert config.worker_index == 0
+        self.worker = config.worker_index
 
     def reset(self, *, seed=None, options=None):
         self.begin(seed)

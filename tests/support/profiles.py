@@ -1,5 +1,7 @@
 """Small tasks on which a brief look gives the wrong idea, each with a known best return."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,7 @@ class Small:
     """A subclass gives `pay`, and may end agents by adding them to `self.gone`."""
 
     possible_agents = ("agent_0", "agent_1")
-    choices, ends_by_the_rules = 2, True
+    choices, ends_by_the_rules, shows_time, fee = 2, True, True, 0.0
 
     def __init__(self, length=4, **options):
         self.length = length
@@ -25,7 +27,7 @@ class Small:
         return spaces.Discrete(self.choices)
 
     def view(self, agent):
-        return np.float32([self.time, self.first_moves.get(agent, 0)])
+        return np.float32([self.time * self.shows_time, self.first_moves.get(agent, 0)])
 
     def reset(self, seed=None, options=None):
         self.chance, self.time, self.first_moves, self.gone = np.random.default_rng(seed), 0, {}, set()
@@ -77,7 +79,7 @@ class Decoy(Small):
     def pay(self, actions, is_over):
         if self.time == 1 and actions["agent_0"]:
             self.gone.add("agent_0")
-        return dict.fromkeys(actions, is_over * (10.0 if self.gone else 1.0))
+        return {agent: is_over * (10.0 if self.gone else 1.0) - self.fee * action for agent, action in actions.items()}
 
 
 class Survival(Small):
@@ -91,7 +93,7 @@ class Survival(Small):
 class Contest(Small):
     """One agent, drawn by chance, wins at the end. Every move of 1 costs `fee`."""
 
-    winner, loser, fee = 1.0, -1.0, 0.0
+    winner, loser = 1.0, -1.0
 
     def pay(self, actions, is_over):
         won = self.chance.choice(self.possible_agents)
@@ -111,10 +113,11 @@ class Partners(Small):
     """North and south play against east and west."""
 
     possible_agents = ("player_0", "player_1", "player_2", "player_3")
+    signs = (1, -1, 1, -1)
 
     def pay(self, actions, is_over):
         lead = self.chance.normal()
-        return {agent: lead * (-1) ** seat for seat, agent in enumerate(actions)}
+        return {agent: lead * sign for sign, agent in zip(self.signs, actions, strict=True)}
 
 
 class Strangers(Small):
@@ -122,6 +125,13 @@ class Strangers(Small):
 
     def pay(self, actions, is_over):
         return {agent: is_over * self.chance.choice([-1.0, 1.0]) for agent in actions}
+
+
+class Messenger(Small):
+    """A message costs agent 0 a little, and brings agent 1 much more."""
+
+    def pay(self, actions, is_over):
+        return {"agent_0": -0.1 * actions["agent_0"], "agent_1": 1.0 * actions["agent_0"]}
 
 
 class Alternating(Small):
@@ -190,6 +200,18 @@ class Diary(Weather):
         return self.day * 37 % 101
 
 
+class TwoMaps(Diary):
+    def next_day(self):
+        return super().next_day() and self.day % 2
+
+
+class OneMap(Weather):
+    """The constructor's generator lays out the map once, on the first reset."""
+
+    def next_day(self):
+        return vars(self).get("sun") or super().next_day()
+
+
 _SIMULATOR = {}
 
 
@@ -209,6 +231,20 @@ class OneSimulator(Small):
         return dict.fromkeys(actions, 1.0)
 
 
+class HiddenClock(OneSimulator):
+    """Only the end of an episode shows the clock."""
+
+    def view(self, agent):
+        return np.zeros(2, np.float32)
+
+
+class StartsOnce(OneSimulator):
+    def __init__(self):
+        super().__init__()
+        if _SIMULATOR.setdefault(os.getpid(), self) is not self:
+            raise RuntimeError("The simulator has been started before.")
+
+
 class Exclusive(OneSimulator):
     """It refuses to start while another instance in its process is open."""
 
@@ -222,13 +258,16 @@ class Exclusive(OneSimulator):
 
 
 class Turns:
-    """Two players add 0 or 1 to a pile in turn. The second sees the first's move only if `is_open`."""
+    """Two players add 0 or 1 to a pile in turn. The second sees the first's move only if `is_open`.
+
+    The move number `sealed` stays hidden until the next has been made.
+    """
 
     possible_agents = ("first", "second")
     observation_space, action_space = spaces.Box(0, 99, (2,)), spaces.Discrete(2)
 
-    def __init__(self, is_open=True, deals=False):
-        self.is_open, self.deals = is_open, deals
+    def __init__(self, is_open=True, deals=False, length=4, sealed=0):
+        self.is_open, self.deals, self.length, self.sealed = is_open, deals, length, sealed
 
     def reset(self, seed=None, options=None):
         self.time, self.pile = 0, self.deals * int(np.random.default_rng(seed).integers(4))
@@ -236,9 +275,10 @@ class Turns:
 
     def step(self, actions):
         self.time, self.pile = self.time + 1, self.pile + sum(actions.values())
-        lead = (self.time == 4) * (-1.0) ** self.pile
-        seen = {self.possible_agents[self.time % 2]: np.float32([self.time, self.pile * self.is_open])}
-        return seen, {"first": lead, "second": -lead}, {"__all__": self.time == 4}, {"__all__": False}, {}
+        is_over, shown = self.time == self.length, self.pile - (self.time == self.sealed) * sum(actions.values())
+        lead = is_over * (-1.0) ** self.pile
+        seen = {self.possible_agents[self.time % 2]: np.float32([self.time, shown * self.is_open])}
+        return seen, {"first": lead, "second": -lead}, {"__all__": is_over}, {"__all__": False}, {}
 
 
 class Pair(Env):

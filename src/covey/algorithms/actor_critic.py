@@ -15,7 +15,7 @@ from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics, Policy
 from covey.core.arrays import select
 from covey.core.settings import Settings, fixed, setting, was_chosen
-from covey.core.steps import Progress, RolloutShape, TimeStep
+from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
 from covey.rl.actor import Actor, ActorPolicy
 from covey.rl.batch import Batch, Critic
@@ -29,7 +29,6 @@ from covey.rl.returns import (
     lambda_returns,
     signed_root,
     signed_square,
-    team_transitions,
 )
 from covey.rl.state import LearnerState
 
@@ -179,16 +178,8 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def is_cooperative(self) -> bool:
         return self.share_rewards
 
-    def _transitions(self, steps: TimeStep) -> Transitions:
-        if not self.share_rewards:
-            return super()._transitions(steps)
-        return Transitions(*(x[..., None].repeat(steps.reward.shape[-1], -1) for x in team_transitions(steps)))
-
-    def _waits(self, team: Team, steps: TimeStep) -> Array | None:
-        """An absent agent still learns from a shared reward, and without the state its critic has nothing to read."""
-        if not self.share_rewards or self.reads_state():
-            return super()._waits(team, steps)
-        return ~steps.alive if team.env.observes_waiting else ~steps.acting
+    def _pays_each_the_team_reward(self) -> bool:
+        return self.share_rewards
 
     def _centres_rewards(self) -> bool:
         return self.normalise_values

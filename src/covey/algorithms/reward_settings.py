@@ -4,10 +4,10 @@ from typing import Literal
 
 from jaxtyping import Array
 
-from covey.core.algorithm import Metrics, Tally
+from covey.core.algorithm import Algorithm, Metrics, Tally
 from covey.core.arrays import select
 from covey.core.errors import InputError
-from covey.core.settings import Settings, setting
+from covey.core.settings import setting
 from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.rl.batch import Batch
@@ -16,7 +16,7 @@ from covey.rl.rewards import RewardScale, share_unequal, without_offset
 from covey.rl.state import LearnerState
 
 
-class RewardSettings(Settings):
+class RewardSettings(Algorithm[LearnerState]):
     """The part of `Learner` that turns steps into transitions."""
 
     gamma: float = setting(0.99, "The discount γ; by default higher if the task pays at its end.", low=0, high=1)
@@ -36,6 +36,10 @@ class RewardSettings(Settings):
         Such a method cannot play opposed sides as one team, so Covey trains a team for each side.
         """
         return self.team_reward != "own"
+
+    def _pays_each_the_team_reward(self) -> bool:
+        """Whether each agent has a value of its own, of the team's reward."""
+        return False
 
     def _value_scale(self, state: LearnerState) -> Array | float:
         return 1.0 if state.reward_scale is None else state.reward_scale.value
@@ -97,6 +101,9 @@ class RewardSettings(Settings):
 
     def _waits(self, team: Team, steps: TimeStep) -> Array | None:
         """The steps on which each agent, or the team, is unobserved and can still be paid. None if there are none."""
+        if self._pays_each_the_team_reward() and not self.reads_state():
+            # An absent agent still learns from the team's reward, and its critic then has nothing to read.
+            return ~steps.alive if team.env.observes_waiting else ~steps.acting
         if self.team_reward == "own":
             return steps.alive & ~steps.acting if self._waits_unobserved(team) else None
         if self._waits_unobserved(team):
@@ -108,6 +115,8 @@ class RewardSettings(Settings):
         return not team.env.observes_waiting and (self.team_reward == "own" or team.rivals is not None)
 
     def _transitions(self, steps: TimeStep) -> Transitions:
+        if self._pays_each_the_team_reward():
+            return Transitions(*(x[..., None].repeat(steps.reward.shape[-1], -1) for x in team_transitions(steps)))
         if self.team_reward == "own":
             return agent_transitions(steps)
         return team_transitions(steps, mean=self.team_reward == "mean")

@@ -170,7 +170,7 @@ def _play_to_the_end(
     source: EnvSource, game: Inspector, play: Iterator[tuple[Any, Any]], record: PlayRecord, findings: Findings
 ) -> None:
     """A time limit is advised only for an episode that training would give up on, since it would cut any other."""
-    clock = _Clock(_SECONDS_WAITING)
+    clock = _Clock(_SECONDS_WAITING if game.seconds < 10 * _SLOW_STEP * game.steps else 0)
     for instance, row in play:
         instance.game = game.game  # which is quicker than inspecting it
         if not record.paid.any() and row.reward.any():

@@ -16,7 +16,7 @@ from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_informat
 
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_OF_ANOTHER = 12, 200, 3
 _FEW_VALUES = 3
-_MOVES, _BRANCHES = 30, 2  # of a game in the search for hidden information, and the tries at each of its moves
+_MOVES, _TRIES = 30, 8  # of a game in the search for hidden information, and the tries to change each of its moves
 
 
 class Repeatability(NamedTuple):
@@ -110,8 +110,12 @@ def finds_hidden_information(env: HostedEnv, game: Game) -> bool:
 
     def games() -> Iterator[list[tuple[Hashable, Hashable]]]:
         yield from (played(0, episode, (), _MOVES) for episode in range(GAMES_WITH_SAME_MOVES))
-        for seed, length in enumerate(_BRANCHES * list(range(len(script := scripted.moves))), 1):
-            yield played(seed, 0, script[:length], length + 2)
+        script, seeds = scripted.moves, itertools.count(1)
+        for length in range(len(script)):
+            for seed in itertools.islice(seeds, _TRIES):
+                yield played(seed, 0, script[:length], length + 2)
+                if repr(scripted.moves[length : length + 1]) != repr(script[length : length + 1]):
+                    break
 
     try:
         return hides_information(games())

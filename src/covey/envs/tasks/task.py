@@ -8,6 +8,11 @@ from covey.core.settings import Settings
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
 
 
+def discount_for(steps: int) -> float:
+    """A low discount that still looks ahead for most of an episode of this length."""
+    return min(USUAL_DISCOUNT, max(0.95, round(1 - 1.5 / steps, 3)))
+
+
 class Task(Settings, Env):
     """A compiled environment whose settings are its `--env.*` options."""
 

@@ -14,7 +14,7 @@ from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
 from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task
+from covey.envs.tasks.task import Task, discount_for
 
 _GAS = 0
 _DELAY_COST, _CRASH_COST = 0.01, 10.0
@@ -68,7 +68,7 @@ class TrafficJunction(Task):
 
     @property
     def discount(self) -> float:
-        return max(0.95, round(1 - 1.5 / self._level.steps, 3))  # enough for a car to cross
+        return discount_for(self._level.steps)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Traffic, TimeStep]:
         nobody, zeros = jnp.zeros(self._level.cars, bool), jnp.zeros(self._level.cars, jnp.int32)

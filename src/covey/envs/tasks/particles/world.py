@@ -17,7 +17,7 @@ from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, LinkSpec, Observat
 from covey.core.steps import Action, TimeStep
 from covey.envs.canvas import Canvas, Colour
 from covey.envs.tasks.particles.physics import Body, advance
-from covey.envs.tasks.task import Task
+from covey.envs.tasks.task import Task, discount_for
 
 _MOVES = 5  # none, −x, +x, −y, +y
 
@@ -115,7 +115,7 @@ class ParticleTask(Task):
 
     @property
     def discount(self) -> float:
-        return 0.95  # as in the paper that introduced these tasks
+        return discount_for(self.max_cycles)  # for 25 steps, that of the paper that introduced these tasks
 
     def reset(self, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         agents, landmarks = self.spec.size, len(self.landmarks())
