@@ -250,6 +250,8 @@ def test_no_built_in_method_overrides_anothers_mathematics():
     describing |= {
         "initial_statistics",
         "is_cooperative",
+        "_centres_rewards",
+        "_restart_scales",
         "_pays_each_the_team_reward",
         "reads_mean_action",
         "_ineffective_settings",

@@ -48,7 +48,7 @@ def _repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -
     plays = [alone()]
     disturbed = _beside_another(env, game, rows) if tries_another else alone()
     # The first play may differ for what the episode before it left behind, as in Level-Based Foraging.
-    while len(plays) < 3 and not np.array_equal(plays[-1], disturbed):
+    while len(plays) < 3 and (disturbed is None or (plays[-1] != disturbed).any()):
         plays.append(alone())
     if len(plays) < 3:
         return Repeatability(repeatable=True, one_per_process=False)

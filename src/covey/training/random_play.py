@@ -61,8 +61,8 @@ def play_at_random(env: CompiledEnv) -> RandomPlay:
         return jax.lax.scan(advance, env.reset(key), jnp.arange(1, _STEPS + 1))[1]
 
     def episodes() -> RandomPlay:
-        numbers = np.arange(_EPISODES)
-        branches = np.where(numbers < GAMES_WITH_SAME_MOVES, _STEPS, (numbers - GAMES_WITH_SAME_MOVES) // 2)
+        numbers = jnp.arange(_EPISODES)
+        branches = jnp.where(numbers < GAMES_WITH_SAME_MOVES, _STEPS, (numbers - GAMES_WITH_SAME_MOVES) // 2)
         keys = jax.random.split(jax.random.key(_EPISODES + 1), _EPISODES)
         return jax.vmap(episode, out_axes=1)(keys, numbers, branches * env.spec.turn_based)
 

@@ -177,7 +177,7 @@ def _connect(ray: Any, address: str) -> None:
     with _blaming(address):
         if port.isdigit():
             _require_listening(host.strip("[]"), port)
-        elif address not in ("auto", "local"):
+        elif address != "auto":
             raise ValueError("an address is HOST:PORT, ray://HOST:PORT, or auto")
         if address in (f"localhost:{port}", f"127.0.0.1:{port}"):
             _require_outside_address(ray, port)
