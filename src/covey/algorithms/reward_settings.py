@@ -19,7 +19,7 @@ from covey.rl.state import LearnerState
 class RewardSettings(Algorithm[LearnerState]):
     """The part of `Learner` that turns steps into transitions."""
 
-    gamma: float = setting(0.99, "The discount γ; by default higher if the task pays at its end.", low=0, high=1)
+    gamma: float = setting(0.99, "The discount γ; by default higher if the task calls for it.", low=0, high=1)
     normalise_rewards: bool = setting(True, "Divide rewards by a running scale, and subtract any large constant.")
     team_reward: Literal["own", "mean", "sum"] = setting(
         "own", "Learn from each agent's own reward, or from the mean or sum over the team."

@@ -94,7 +94,8 @@ def home_of(name: str, folder: str = "") -> Path | None:
         return Path(folder).resolve()
     if package == "covey" or package in sys.stdlib_module_names:
         return None
-    if getattr(loaded := sys.modules.get(package), "__file__", None):
+    # A namespace package has no file, so only the module itself can tell where it came from.
+    if loaded := next((sys.modules[x] for x in (package, name) if getattr(sys.modules.get(x), "__file__", None)), None):
         if not own_file(loaded) or _is_for_installed_packages(root_of(loaded)):
             return None
         if str(root_of(loaded)) not in ADDED_FOLDERS:
