@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from covey.api.exporting import export
     from covey.api.pettingzoo import to_pettingzoo
     from covey.api.recording import record, write_episodes
-    from covey.api.session import Status
+    from covey.api.status import Status
     from covey.api.training import Run, resume, train
     from covey.policies.trained import TrainedPolicy, load
     from covey.studies.arena.tournament import Arena, arena
@@ -69,7 +69,7 @@ else:
             "api.evaluation": ["evaluate", "watch"],
             "api.exporting": ["export"],
             "policies.trained": ["TrainedPolicy", "load"],
-            "api.session": ["Status"],
+            "api.status": ["Status"],
             "api.training": ["Run", "resume", "train"],
             "studies.reports.page": ["Report", "report"],
             "studies.running": ["Study", "study"],

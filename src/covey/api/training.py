@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from covey.api.evaluation import evaluate_random
-from covey.api.session import Callback, Session
+from covey.api.session import Session
+from covey.api.status import Callback
 from covey.config.environment_names import EnvLike, stored_environment
 from covey.config.layers import SettingsLayer, run_values
 from covey.config.plan import Plan, make_plan

@@ -30,7 +30,7 @@ from covey.config.self_play import (
     self_play_assignment,
     with_opponent,
 )
-from covey.config.sizing import has_default_gamma, sized
+from covey.config.sizing import final_episodes, has_default_gamma, run_defaults, sized
 from covey.config.stored_options import overridden
 from covey.config.teams import (
     Player,
@@ -66,10 +66,6 @@ from covey.training.memory import free_memory, require_memory
 from covey.training.sampling import chooses_sampling
 from covey.training.settings import RunSettings
 
-_HOSTED_STEPS = 1_000_000
-_HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
-_VECTOR_EVAL_EPISODES = 64
-_FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
 _SHORT_GAME = 100  # steps
 
 
@@ -225,7 +221,7 @@ def _make_plan(
     warm = WarmStart.read(asked.init, encoder) if asked.init and presets else None
     explicit |= {"init": str(warm.path), "observe_seat": warm.observes_seat} if warm else {}
     situation["starts_from_clone"] = bool(warm and warm.is_clone)
-    run = _defaults_for(source)
+    run = run_defaults(source)
     for name, algorithm in chosen.items():
         inherited = warm.architecture(algorithm, name) if warm else {}
         known = {**situation, **algorithm.values(), **inherited, **algorithm.given()}
@@ -238,7 +234,7 @@ def _make_plan(
         run |= preset.run | ({"steps": max(run["steps"], preset.run.get("steps", 0))} if "steps" in run else {})
     settings = RunSettings(**run | explicit)
     if "eval_episodes" not in explicit and "final_episodes" not in explicit:
-        settings = settings.replace(final_episodes=_final_episodes(source, settings))
+        settings = settings.replace(final_episodes=final_episodes(source, settings))
     if presets and not any(map(has_default_gamma, chosen.values())):
         source = source.with_profile(source.profile.settle(discount=USUAL_DISCOUNT))
     chosen = sized(chosen, source, settings.steps)
@@ -294,23 +290,6 @@ def _with_discount(algorithm: Algorithm[Any], discount: float) -> Algorithm[Any]
 def _needs_own_teams(algorithm: Algorithm[Any], source: EnvSource) -> bool:
     """Whether one team of this algorithm would train opposed sides toward one reward."""
     return isinstance(algorithm, Learner) and algorithm.is_cooperative() and len(source.spec.sides) > 1
-
-
-def _defaults_for(source: EnvSource) -> dict[str, Any]:
-    if not source.probe:
-        return {}
-    episodes = _VECTOR_EVAL_EPISODES if source.probe.env.is_vector else _HOSTED_EVAL_EPISODES[not source.probe.lengths]
-    return {"steps": _HOSTED_STEPS, "eval_episodes": episodes}
-
-
-def _final_episodes(source: EnvSource, settings: RunSettings) -> int:
-    """A few short games say little, so the last score takes more, for at most a tenth of the steps of training."""
-    if source.probe and source.probe.lengths:
-        steps = min(max(_FINAL_STEPS, settings.steps // 100), settings.steps // 10)
-        lengths = source.probe.lengths
-        episodes = min(steps * len(lengths) // max(sum(lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
-        return episodes if episodes > settings.eval_episodes else 0
-    return _MOST_FINAL_EPISODES if source.profile.has_opponents and source.spec.turn_based and not source.probe else 0
 
 
 def _chosen_encoder(argument: EncoderFactory | str | None, setting: Any) -> tuple[str, EncoderFactory | None]:

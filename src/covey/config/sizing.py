@@ -10,10 +10,32 @@ from covey.algorithms.on_policy import OnPolicy
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
+from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
 _MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
+_HOSTED_STEPS = 1_000_000
+_HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
+_VECTOR_EVAL_EPISODES = 64
+_FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
+
+
+def run_defaults(source: EnvSource) -> dict[str, Any]:
+    if not source.probe:
+        return {}
+    episodes = _VECTOR_EVAL_EPISODES if source.probe.env.is_vector else _HOSTED_EVAL_EPISODES[not source.probe.lengths]
+    return {"steps": _HOSTED_STEPS, "eval_episodes": episodes}
+
+
+def final_episodes(source: EnvSource, settings: RunSettings) -> int:
+    """A few short games say little, so the last score takes more, for at most a tenth of the steps of training."""
+    if source.probe and source.probe.lengths:
+        steps = min(max(_FINAL_STEPS, settings.steps // 100), settings.steps // 10)
+        lengths = source.probe.lengths
+        episodes = min(steps * len(lengths) // max(sum(lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
+        return episodes if episodes > settings.eval_episodes else 0
+    return _MOST_FINAL_EPISODES if source.profile.has_opponents and source.spec.turn_based and not source.probe else 0
 
 
 def sized(algorithms: Mapping[str, Algorithm[Any]], source: EnvSource, steps: int) -> dict[str, Algorithm[Any]]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from covey.core.errors import InputError, import_extra
 from covey.core.redaction import for_sharing
 from covey.storage.files import cannot_write, write_file
-from covey.storage.folder import RunFolder
+from covey.storage.folder import WANDB_ID, RunFolder
 
 
 class Logger(Protocol):
@@ -52,7 +52,7 @@ class TensorBoard:
 
 class WeightsAndBiases:
     def __init__(self, folder: Path, project: str, config: Mapping[str, Any]) -> None:
-        wandb, marker = import_extra("wandb", "wandb"), folder / "wandb-id"
+        wandb, marker = import_extra("wandb", "wandb"), folder / WANDB_ID
         earlier = marker.read_text() if marker.exists() else None
         # Beside a run that the user has open, `init` would by default return that one, or finish it.
         beside = {"reinit": "create_new"} if wandb.run is not None else {}
