@@ -3,7 +3,8 @@
     covey export runs/first --out policy.onnx
     python examples/run_onnx.py policy.onnx
 
-`OnnxPolicy` takes any team whose observations are arrays. Run as a script, it acts once on blank observations.
+`OnnxPolicy` takes any team whose observations are arrays, or Dicts and Tuples of vectors.
+Run as a script, it acts once on blank observations.
 """
 
 import json
@@ -52,13 +53,12 @@ class OnnxPolicy:
             if agent not in observations:
                 continue
             seen, info = observations[agent], infos.get(agent, {})
-            if isinstance(seen, dict):
-                seen, info = seen["observation"], {**info, **seen}
+            role = next(role for role in self.roles.values() if agent in role["agents"])
             if kind == "observation":
-                array[row] = np.reshape(seen, array.shape[1:])
+                array[row] = np.reshape(flatten(seen, role["observation_space"]), array.shape[1:])
             elif kind == "mask":
                 array[row] = True
-                for head, legal in enumerate(heads_of(info.get(name))):
+                for head, legal in enumerate(mask_of(role, {**info, **seen} if isinstance(seen, dict) else info)):
                     array[row, head, : len(legal)] = legal
             elif name == "neighbours":
                 places = [self.about["team_agents"].index(other) for other in info.get(name, ())]
@@ -68,11 +68,41 @@ class OnnxPolicy:
         return array
 
 
+def flatten(seen: object, space: dict) -> np.ndarray:
+    """An entry that the description lacks, such as a state for the critic, is left out."""
+    if "items" in space:
+        parts = zip(space["keys"], space["items"], strict=True)
+        return np.concatenate([flatten(seen[key], item) for key, item in parts])
+    values = np.ravel(seen["observation"] if isinstance(seen, dict) else seen)
+    if space["kind"] == "box":
+        return values
+    choices = zip(values, space["starts"], space["counts"], strict=True)
+    return np.concatenate([np.arange(start, start + count) == value for value, start, count in choices])
+
+
+def mask_of(role: dict, entries: dict) -> list:
+    """A row of flags for each head, from the entry in which training found the masks or from `action_mask`."""
+    masks = role["masks"]
+    name = next((name for name in ("action_mask", *masks["names"]) if entries.get(name) is not None), None)
+    if name is None and masks["required"]:
+        raise ValueError("This policy was trained with action masks. Give each agent's as action_mask in its info.")
+    if name in (None, "action_mask") or not masks["are_lists"]:
+        return heads_of(entries.get(name))
+    (start,), (count,) = role["action_space"]["starts"], role["action_space"]["counts"]
+    return [np.isin(np.arange(start, start + count), list(entries[name]))]
+
+
 def heads_of(mask: object) -> list:
     """A mask is nested as its action space is."""
     if isinstance(mask, tuple):
         return [head for part in mask for head in heads_of(part)]
     return [] if mask is None else [mask]
+
+
+def blank(space: dict) -> object:
+    if "items" in space:
+        return {key: blank(item) for key, item in zip(space["keys"], space["items"], strict=True)}
+    return np.zeros(space["shape"])
 
 
 def zeros(port: dict) -> np.ndarray:
@@ -81,5 +111,7 @@ def zeros(port: dict) -> np.ndarray:
 
 if __name__ == "__main__":
     policy = OnnxPolicy(sys.argv[1])
-    blank = {a: np.zeros(role["observation_space"]["shape"]) for role in policy.roles.values() for a in role["agents"]}
-    print(policy.act(blank))
+    roles = {agent: role for role in policy.roles.values() for agent in role["agents"]}
+    observations = {agent: blank(role["observation_space"]) for agent, role in roles.items()}
+    legal = {agent: {"action_mask": tuple(map(np.ones, role["action"]["choices"]))} for agent, role in roles.items()}
+    print(policy.act(observations, legal))

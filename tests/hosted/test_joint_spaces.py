@@ -51,6 +51,70 @@ def test_a_team_reward_goes_to_each_counted_agent():
     assert source(Team, split_agents=False).spec.agents == ("agent_0",)
 
 
+@pytest.mark.parametrize(("count", "agents"), [("num_players", 1), ("n_assets", 1), ("n_uavs", 3)])
+def test_only_a_count_of_agents_divides_an_action_that_has_one_reward(count, agents):
+    found = source(type("Env", (Team,), {"num_agents": None, count: 3}))
+    assert found.spec.size == agents
+    assert ("set num_agents = 3" if agents == 1 else "There are 3 agents") in found.probe.notes[0]
+
+
+def test_a_square_observation_is_a_board_unless_it_comes_as_a_list():
+    square = {"observation_space": spaces.Box(0, 9, (3, 3))}
+    assert source(line(**square, look=lambda self: np.eye(3))).spec.roles[0].observation.size == 9
+    assert source(line(**square, look=lambda self: list(np.eye(3)))).spec.roles[0].observation.size == 3
+
+
+def test_the_rewards_count_the_agents_of_a_flat_action():
+    env = line(num_agents=None, action_space=spaces.MultiDiscrete([4, 2] * 3), pay=first_numbers)
+    assert [(len(role.agents), role.action) for role in source(env).spec.roles] == [(3, ActionSpec((4, 2)))]
+
+
+NAMED = spaces.Dict({"mill": spaces.Discrete(2), "farm": spaces.Discrete(3), "shop": spaces.Discrete(4)})
+CHAIN = ["shop", "mill", "farm"]
+
+
+def in_chain_order(self, actions):
+    return [float(actions[name]) for name in CHAIN]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        line(action_space=NAMED, agents=CHAIN, pay=in_chain_order),
+        line(
+            action_space=NAMED,
+            observation_space=spaces.Box(0, 9, (2,)),
+            look=lambda self: np.ones(2),
+            pay=lambda self, actions: dict(actions),
+        ),
+        line(agents=CHAIN, pay=lambda self, actions: dict(reversed(list(zip(CHAIN, actions, strict=True))))),
+    ],
+)
+def test_an_agent_with_a_name_is_paid_its_own_reward(env):
+    _, actions, played = episode(env)
+    assert [row.reward.tolist() for row in played[1:]] == [list(each.values()) for each in actions]
+
+
+def test_names_in_gymnasiums_order_are_not_matched_with_positions():
+    with pytest.raises(covey.InputError, match=r"Gymnasium sorts the keys.*possible_agents"):
+        source(line(action_space=NAMED, pay=in_chain_order))
+
+
+@pytest.mark.parametrize("pay", [lambda moves: [np.sum(move) for move in moves], lambda moves: np.ravel(moves)[0]])
+def test_an_action_space_that_may_be_each_agents_is_refused(pay):
+    class Env(Line):
+        action_space = spaces.Box(0, 1, (3,))
+
+        def step(self, actions):
+            self.time += 1
+            return self.look(), pay(actions), False, self.time == ROUNDS, {}
+
+    with pytest.raises(covey.InputError, match=r"step\(\) takes both.*action_space = \[space\] \* 3"):
+        source(Env)
+    mended = type("Mended", (Env,), {"action_space": [Env.action_space] * 3})
+    assert [(len(role.agents), len(role.action.low)) for role in source(mended).spec.roles] == [(3, 3)]
+
+
 def test_an_observation_without_rows_is_seen_by_all():
     env = line(observation_space=spaces.Discrete(5), look=lambda self: self.time)
     assert rows(env, 3).observations[0].vector.argmax(-1).tolist() == [[0] * 3, [1] * 3, [2] * 3]
@@ -137,6 +201,7 @@ def position(action):
         (np.argmax, {"action_dim": 4}, FOUR),
         (np.argmax, {"n_actions": 4}, FOUR),
         (position, {"action_dim": 4}, ActionSpec((), (-1,) * 4, (1,) * 4)),
+        (lambda action: np.sum(action * np.arange(2)), {"n_actions": 2}, ActionSpec((), (-1, -1), (1, 1))),
         (np.sum, {"action_dim": 2, "max_action": 3.0}, ActionSpec((), (-3, -3), (3, 3))),
         (np.sum, {"n_actions": 2, "continuous": True}, ActionSpec((), (-1, -1), (1, 1))),
     ],
@@ -149,6 +214,22 @@ def test_counts_stand_in_for_spaces(read, attributes, action):
     steps = rows(env, 20)
     assert steps.observations[0].vector[1].tolist() == [[0, 1], [1, 1], [2, 1]]
     assert len(np.unique(steps.reward)) >= 4  # every choice reaches the environment
+
+
+def test_one_hot_actions_are_found_though_only_the_last_pays_and_only_at_the_end():
+    class Env(Counted):
+        def __init__(self):
+            super().__init__(lambda action: np.argmax(action) == 8 and self.time == ROUNDS, n_actions=9)
+
+    assert rows(Env, 200).reward.any()
+
+
+@pytest.mark.parametrize("count", [{"n_actions": 4}, {"action_dim": 4}, {"action_space": [1, 2, 3]}])
+def test_a_count_that_leaves_the_kind_of_action_open_is_refused(count):
+    with pytest.raises(covey.InputError, match=r"for each agent.*Discrete\("):
+        source(lambda: Counted(np.mean, **count))
+    mended = source(lambda: Counted(np.mean, **count | {"action_space": [spaces.Discrete(4)] * 3}))
+    assert [(len(role.agents), role.action) for role in mended.spec.roles] == [(3, FOUR)]
 
 
 def test_counts_with_pymarls_methods():

@@ -1,5 +1,8 @@
 """Action masks are found wherever an environment gives them, and an agent with no legal action does not act."""
 
+import functools
+
+import jax
 import numpy as np
 import pettingzoo
 import pytest
@@ -8,6 +11,7 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 from support import dialects
 from support.algorithms import CASES
 from support.dialects import NAMES, ROUNDS, Parallel, named
+from support.exporting import compare, exported, shaken
 from support.readings import Alternating, Gates, Line, RareGates, Squad
 from support.rows import late_rows, rows, source
 
@@ -29,8 +33,8 @@ def assert_masked(steps):
 @pytest.mark.parametrize(
     ("key", "form"),
     [
-        *((key, "flags") for key in ("action_mask", "avail_actions", "action_masks", "legal_moves", "mask")),
-        *((key, "list") for key in ("legal_actions", "valid_actions")),
+        *((key, "flags") for key in ("action_mask", "avail_actions", "action_masks", "legal_moves", "actMask")),
+        *((key, "list") for key in ("legal_actions", "valid_actions", "possible_actions")),
     ],
 )
 def test_a_mask_is_read_under_any_usual_name(key, where, form):
@@ -42,6 +46,9 @@ def test_a_mask_is_read_under_any_usual_name(key, where, form):
     [
         (Parallel, "get_action_mask", lambda self, agent: named(self.masks())[agent]),
         (Parallel, "get_avail_agent_actions", lambda self, agent_id: self.masks()[agent_id]),
+        (Parallel, "compute_action_mask", lambda self, uav: named(self.masks())[uav]),
+        (Parallel, "getValidMoves", lambda self, who: np.flatnonzero(named(self.masks())[who])),
+        (Parallel, "action_masks", property(lambda self: named(self.masks()))),
         (Parallel, "action_masks", lambda self: named(self.masks())),
         (Parallel, "legal_actions", lambda self, player: np.flatnonzero(self.masks()[player]).tolist()),
         (dialects.RLlibTurns, "action_mask", lambda self, agent: named(self.masks())[agent]),
@@ -85,7 +92,97 @@ def test_what_is_only_named_like_a_mask_is_not_one(value):
             return [square]
 
     assert rows(Env, 8).mask.all()
-    assert "'valid_actions' does not have the shape of an action mask" in source(Env).probe.notes[0]
+    unused = [note.partition(" is not used as an action mask")[0] for note in source(Env).probe.notes]
+    assert unused == ["'legal_moves'", "'valid_actions'"]
+
+
+def test_a_mask_is_read_from_an_attribute_that_reset_makes():
+    class Env(Parallel):
+        possible_actions = (1, 2)  # which says nothing of a step
+
+        def views(self):
+            self.avail_actions = np.array(self.masks())
+            return super().views()
+
+    assert_masked(rows(Env, 12))
+    assert source(Env).probe.notes == ("The action masks are read from the environment's 'avail_actions'.",)
+
+
+def test_a_mask_is_read_from_deep_in_an_observation():
+    class Env(Gates):
+        def observation_space(self, agent):
+            return spaces.Dict(own=spaces.Dict(view=spaces.Box(0, 1, (3,)), action_mask=spaces.MultiBinary(3)))
+
+        def give(self, observations):
+            pairs = zip(self.views(), self.masks(), strict=True)
+            return named([{"own": {"view": view, "action_mask": mask}} for view, mask in pairs]), {}
+
+    assert_masked(rows(Env, 12))
+
+
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [
+        *((functools.partial(Gates, "mask", where), "mask") for where in ("info", "observation", "common")),
+        (type("Env", (dialects.Lists,), {"get_action_mask": lambda self, k: self.masks()[k]}), "get_action_mask"),
+    ],
+)
+def test_a_doubtful_mask_is_refused_until_the_user_says_what_it_is(env, name):
+    with pytest.raises(covey.InputError, match=f"give --mask-entry {name}. If not, give --mask-entry none"):
+        source(env)
+    assert_masked(rows(env, 12, mask_entry=name))
+
+
+def test_the_user_may_name_any_entry():
+    assert_masked(rows(lambda: Gates("doors"), 12, mask_entry="doors"))
+    with pytest.raises(covey.InputError, match="--mask-entry names 'door', but no entry"):
+        source(Parallel, mask_entry="door")
+
+
+def two_flags(key, value):
+    """Two agents have two actions, and every info has the same entry."""
+
+    class Env(Parallel):
+        def action_space(self, agent):
+            return spaces.Discrete(2)
+
+        def step(self, actions):
+            return *super().step(actions)[:4], named([{key: value(self)}] * 2)
+
+    return Env
+
+
+def test_flags_by_agent_are_no_action_mask():
+    assert rows(two_flags("mask", lambda env: np.array([0, 1])), 8).mask.all()
+    were_valid = two_flags("valid_moves", lambda env: [True, env.round % 2 == 0])
+    with pytest.raises(covey.InputError, match="may also be a flag for each agent"):
+        source(were_valid)
+    assert rows(were_valid, 8, mask_entry="none").mask.all()
+
+
+def test_a_mask_of_missing_readings_is_no_action_mask():
+    class Env(Parallel):
+        def observation_space(self, agent):
+            return spaces.Dict(values=spaces.Box(0, 1, (3,)), mask=spaces.MultiBinary(3))
+
+        def views(self):
+            return [{"values": np.float32(0.5 * np.array(mask)), "mask": np.int8(mask)} for mask in self.masks()]
+
+    assert rows(Env, 8).mask.all()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("invalid_action_mask", [True, False], "may mark the actions that are illegal"),
+        ("illegal_actions", [1], "may mark the actions that are illegal"),
+        ("action_mask", [0, -np.inf], "meant to be added to logits. Give `mask == 0`"),
+        ("legal_mask", [0, -1e9], "meant to be added to logits. Give `mask == 0`"),
+    ],
+)
+def test_a_mask_of_the_illegal_actions_is_refused(key, value, message):
+    with pytest.raises(covey.InputError, match=message):
+        source(two_flags(key, lambda env: value))
 
 
 def two_choices(values, later=None):
@@ -198,6 +295,37 @@ def test_a_trained_policy_reads_the_masks_that_training_did(policy):
 def test_a_trained_policy_refuses_a_call_without_its_masks(policy, infos):
     with pytest.raises(covey.InputError, match="trained with action masks, but the call has none for 'ann_"):
         policy.act(Gates().reset(0)[0], infos)
+
+
+def test_a_mask_that_training_did_not_read_is_not_read_by_the_policy(policy):
+    infos = named([{"legal_actions": [0, 1], "mask": [0, 0, 1]}] * 2)
+    assert set(policy.act(Gates().reset(0)[0], infos).values()) <= {0, 1}
+    with pytest.raises(covey.InputError, match="trained with action masks"):
+        policy.act(Gates().reset(0)[0], named([{"mask": [0, 0, 1]}] * 2))
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(("key", "form"), [("legal_actions", "list"), ("avail_actions", "flags")])
+def test_an_exported_policy_reads_the_same_masks_and_leaves_out_the_state(key, form):
+    class Env(Gates):
+        def observation_space(self, agent):
+            return spaces.Dict(obs=spaces.Box(0, 1, (3,)), global_state=spaces.Box(0, 9, (1,)))
+
+        def give(self, observations):
+            seen = named([{"obs": view, "global_state": np.float32([self.round])} for view in self.views()])
+            return seen, super().give(observations)[1]
+
+    run = shaken("mappo", lambda: Env(key, form=form), steps=100, algo_options=CASES[0].small)
+    model, env = exported(run, sample=False), Env(key, form=form)
+    assert compare(covey.load(run, sample=False), model, env, episodes=10) > 1
+    with pytest.raises(ValueError, match="trained with action masks"):
+        model.act(env.reset(0)[0])
+
+
+@pytest.mark.slow
+def test_a_suites_mask_that_allows_everything_is_not_required():
+    with jax.numpy_rank_promotion("allow"):
+        assert not source("jaxmarl:jaxnav", {"act_type": "Discrete", "num_agents": 2}).adapter.masks.restricts
 
 
 @pytest.mark.ci

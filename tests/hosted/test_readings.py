@@ -99,7 +99,13 @@ def test_a_reward_that_no_agent_would_get_is_refused(rewards, message):
         source(paying(rewards))
 
 
-@pytest.mark.parametrize(("view", "entry"), [("obs", "state"), ("image", "global_state"), ("local_obs", "global_obs")])
+@pytest.mark.parametrize(
+    ("view", "entry"),
+    [
+        *(("obs", "state"), ("image", "global_state"), ("local_obs", "global_obs"), ("local", "global")),
+        *(("actor", "critic"), ("agent_obs", "shared_observation"), ("lidar", "cent_obs")),
+    ],
+)
 def test_the_state_in_an_observation_goes_to_the_critic_alone(view, entry):
     steps = rows(lambda: Coin(view, entry), ROUNDS)
     assert steps.observations[0].vector[:, 0].tolist() == [[time, 1] for time in range(ROUNDS)]
@@ -112,6 +118,31 @@ def test_an_entry_that_may_be_the_agents_own_state_stays_in_its_view():
     assert source(lambda: Coin("image", "state"), state_entry="state").spec.roles[0].observation.size == 2
     with pytest.raises(covey.InputError, match="Did you mean 'state'"):
         source(Coin, state_entry="stat")
+
+
+def with_states(states, **attributes):
+    """`states` gives the two agents' entries `state` for a time and a coin."""
+
+    def look(self):
+        Coin.look(self)
+        return dialects.named(
+            [{"obs": np.float32([0, 1]), "state": np.float32(x)} for x in states(self.time, self.coin)]
+        )
+
+    return type("Env", (Coin,), {"look": look, **attributes})
+
+
+def test_a_state_that_differs_between_agents_is_their_own():
+    own = source(with_states(lambda time, coin: [[coin], [time % 2]]))
+    assert (own.spec.roles[0].observation.size, own.spec.state) == (3, None)
+    assert "Each agent sees the entry 'state'" in own.probe.notes[0]
+    marllibs = with_states(lambda time, coin: [[coin], [time % 2]], get_env_info=lambda self: {})
+    assert source(marllibs).spec.roles[0].observation.size == 2
+
+
+def test_a_state_that_is_partly_common_is_refused():
+    with pytest.raises(covey.InputError, match=r"only a part of it is the same for all agents.*--state-entry none"):
+        source(with_states(lambda time, coin: [[coin, 0], [coin, 1]]))
 
 
 def test_mappos_state_outlives_the_first_agent():

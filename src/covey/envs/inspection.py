@@ -14,7 +14,7 @@ from covey.envs.spaces.codecs import mismatch
 from covey.envs.spaces.descriptions import Path, as_array, describe, squeezed
 from covey.envs.spaces.entities import sequence_items
 from covey.envs.spaces.links import LinkDetector, partial_link
-from covey.envs.spaces.masks import MASK_NAMES, find_mask
+from covey.envs.spaces.mask_names import meaning
 
 
 class Inspector(GameWrapper):
@@ -71,7 +71,7 @@ class Inspector(GameWrapper):
                     self.notes.setdefault("none", f"The first observation of {agent!r} is None. It is read as zeros.")
                 continue
             info = outcome.infos.get(agent)
-            self.masked |= find_mask(observation, info, self.traits.not_masks) is not None
+            self.masked |= self.traits.mask_names.find(observation, info) is not None
             if not outcome.has_ended(agent):
                 self._links.observe([info])
             if _is_usable(space := self.spaces(agent)[0]):
@@ -148,7 +148,7 @@ def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]
             item = value[key]
         except (LookupError, TypeError):
             item = None
-        if key not in MASK_NAMES:
+        if meaning(key) not in ("flags", "legal"):
             yield from _pairs(part, item, (*path, key))
 
 

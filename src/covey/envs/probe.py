@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import USER_CODE_ERRORS, InputError, first_few, log, unknown, warn_once
+from covey.core.errors import USER_CODE_ERRORS, InputError, log, unknown, warn_once
 from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
 from covey.core.specs import LinkSpec
-from covey.envs.adapters.aec import TurnGame
 from covey.envs.adapters.dialects import Dialect, recognise
 from covey.envs.adapters.game import Game, Traits
-from covey.envs.adapters.states import find_state_entry, without_entry
+from covey.envs.adapters.states import StateEntryDetector, find_state_entry, without_entry
 from covey.envs.hosted import HostedEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.instance import Instance
 from covey.envs.mask_detector import MaskDetector
 from covey.envs.play_record import PlayRecord
+from covey.envs.reading_notes import reading_notes
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
@@ -50,6 +50,7 @@ class PlayRequest:
     state_entry: str = "auto"
     join_states: bool = True
     split_agents: bool = True
+    mask_entry: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher
             state_entry=request.state_entry,
             joins_states=request.join_states,
             splits_agents=request.split_agents,
+            mask_entry=request.mask_entry,
         )
         try:
             dialect = recognise(built, choices)
@@ -100,18 +102,21 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     seed_global_random(0)
     links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
     states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
-    masks = MaskDetector(env.adapter, game.traits)
+    masks, entries = MaskDetector(env.adapter, game.traits), StateEntryDetector(game, env.adapter.observation_spaces)
     for instance, row in random_play(env, game, seed=0):
         infos = instance.outcome.infos
         keys.update(str(key) for info in (infos, *infos.values()) if isinstance(info, Mapping) for key in info)
         record.add(row)
         masks.observe(instance, row)
+        entries.observe(instance.outcome)
         links.observe(infos.get(agent) for agent, slot in instance.moving_slots().items() if row.acting[slot.index])
         if len(lengths) < _EPISODES:
             states.observe(game, row)
             lengths += [instance.time] if row.last else []
         if record.is_enough or watcher.is_out_of_time():
             break
+    if entry := entries.result():
+        raise TraitsFound({"state_entry": entry})
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
     adapter = dataclasses.replace(masks.result(env.adapter), partial_links=links.partial()).with_spec(
@@ -120,7 +125,7 @@ def _try(factory: Callable[..., Any], dialect: Dialect, trial: Trial, request: P
     )
     uses_global_random = _global_random_state() != untouched
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    return Probe(env, game.kind, result, tuple(lengths), record, tuple(_notes_on_traits(game)))
+    return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)))
 
 
 def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:
@@ -131,42 +136,6 @@ def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None
             f"{unknown('--shaping entry', env.shaping, sorted(keys))} No info had it in random play. Give it on every "
             "step, as 0 where nothing is earned."
         )
-
-
-def _notes_on_traits(game: Game) -> list[str]:
-    traits, notes = game.traits, []
-    misdeclared = [
-        a for a in game.possible_agents() if hasattr(game.declared_spaces(a)[0], "shape") and traits.observed_spaces
-    ]
-    if misdeclared := [agent for agent in misdeclared if isinstance(game.spaces(agent)[0], dict)]:
-        declared, found = game.declared_spaces(misdeclared[0])[0], ObservationCodec(game.spaces(misdeclared[0])[0])
-        notes.append(
-            f"The observations of {first_few(list(map(repr, misdeclared)))} do not follow the declared space, "
-            f"{declared!r:.80}. They are read as they come, as {found.spec}."
-        )
-    if traits.takes_turns and isinstance(game.innermost, TurnGame):
-        notes.append(
-            "The metadata says is_parallelizable, but the agents do not all move at once, so the game is played in "
-            "turns."
-        )
-    elif traits.takes_turns:
-        notes.append("Some steps have no observation for an agent that is still there. It then waits, with no action.")
-    if traits.state_entry not in ("auto", "none"):
-        notes.append(
-            f"The observations' entry {traits.state_entry!r} is the global state, which only a critic sees. If the "
-            "agents may see it too, use --state-entry none."
-        )
-    if traits.counted_actions:
-        action = traits.counted_actions[0]
-        form = "a one-hot vector" if "one_hot" in action else "an index"
-        form = f"a vector from {action['low'][0]:g} to {action['high'][0]:g}" if "low" in action else form
-        notes.append(f"The environment declares no action_space. Its step() is given {form} for each agent.")
-    if traits.not_masks:
-        named = first_few(list(map(repr, traits.not_masks)))
-        notes.append(f"{named} does not have the shape of an action mask, so it is not used as one.")
-    if traits.respawns:
-        notes.append("An agent plays on after its termination flag, so a flag counts only once the agent has left.")
-    return notes
 
 
 def read_spaces(factory: Callable[..., Any], dialect: Dialect, game: Game, request: PlayRequest) -> HostedEnv:
@@ -196,7 +165,11 @@ def read_spaces(factory: Callable[..., Any], dialect: Dialect, game: Game, reque
     entry = _state_entry(game.traits.state_entry, [seen for seen, _ in spaces.values()])
     spaces = {agent: (without_entry(seen, entry), done) for agent, (seen, done) in spaces.items()}
     adapter = Adapter.for_spaces(spaces, request.image_size, request.entities)
-    masks = MaskUse(ignored=game.traits.not_masks, idle="nothing" if game.innermost.leaves_out_idle else "first")
+    masks = MaskUse(
+        game.traits.mask_entry,
+        ignored=game.traits.not_masks,
+        idle="nothing" if game.innermost.leaves_out_idle else "first",
+    )
     adapter = dataclasses.replace(adapter, masks=masks, joint=game.traits.joint, state_entry=entry)
     adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
     require_sizes(adapter.spec)

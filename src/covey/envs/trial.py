@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from covey.envs.adapters.game import Game, GameWrapper, Outcome
+from covey.envs.adapters.mask_methods import mask_attributes
 from covey.envs.spaces.descriptions import space_in_place_of
 from covey.envs.spaces.naming import agent_name
 
@@ -35,6 +36,7 @@ class Trial(GameWrapper):
     def _watched(self, play: Callable[[], Outcome]) -> Outcome:
         try:
             outcome = play()
+            self._look_for_mask_attributes(outcome)
             self._compare_first_observations(outcome)
         finally:
             self._raise_new_traits()
@@ -43,6 +45,14 @@ class Trial(GameWrapper):
     def _raise_new_traits(self) -> None:
         if new := {name: value for name, value in self.found.items() if getattr(self.traits, name) != value}:
             raise TraitsFound(new)
+
+    def _look_for_mask_attributes(self, outcome: Outcome) -> None:
+        """They may not exist before the first reset, so every other instance is told their names."""
+        if self._seen or self.traits.mask_attributes:
+            return
+        find = self.traits.mask_names.find
+        if all(find(outcome.observations.get(agent), outcome.infos.get(agent)) is None for agent in outcome.movers):
+            self.found["mask_attributes"] = mask_attributes(self.env, self.traits)
 
     def _compare_first_observations(self, outcome: Outcome) -> None:
         """If an agent's first observation does not follow its space, the space of that value takes its place.

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.envs.adapters.game import numbered_agents
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import MASK_KEY
 from covey.envs.spaces.mapping import Adapter, Slot
-from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
+from covey.envs.spaces.mask_names import MASK_KEY
+from covey.envs.spaces.masks import mask_size, split_masks
 
 
 def team_observations(adapter: Adapter, observation: Any) -> list[Any] | None:
@@ -17,10 +18,10 @@ def team_observations(adapter: Adapter, observation: Any) -> list[Any] | None:
     if adapter.joint is None:
         return None
     is_by_name = isinstance(observation, Mapping) and all(key in adapter.spec.places for key in observation)
-    if is_by_name and list(observation) != adapter.joint.observation.get("keys"):
+    if is_by_name and set(observation) != set(adapter.joint.observation.get("keys", ())):
         return None
     try:
-        return adapter.joint.split(observation)
+        return adapter.joint.split(observation, adapter.masks.names)
     except ContractError as violation:
         raise InputError(f"This does not fit the policy: {violation}.") from None
 
@@ -32,16 +33,21 @@ def infos_by_agent(adapter: Adapter, slots: Mapping[Any, Slot], infos: Any) -> M
     agents, use = list(slots), adapter.masks
     key = use.keys[0] if use.are_lists else MASK_KEY  # the name under which a bare mask is read
 
+    def renamed(value: Any) -> Any:
+        return adapter.joint.renamed(value, numbered_agents(adapter.joint.agents)) if adapter.joint else value
+
+    infos = renamed(infos)
+
     def split(joint: Any) -> Mapping[Any, Any]:
         if len(agents) == 1 and isinstance(joint, list | tuple) and len(joint) == 1 and not np.isscalar(joint[0]):
             return {agents[0]: joint[0]}
-        return split_masks(joint, agents, [mask_size(slot.action.space) for slot in slots.values()])
+        return split_masks(renamed(joint), agents, [mask_size(slot.action.space) for slot in slots.values()])
 
     if isinstance(infos, Mapping) and not any(agent in infos for agent in agents):
-        parts = {name: split(value) for name, value in infos.items() if name in MASK_NAMES}
+        parts = {name: split(value) for name, value in infos.items() if name in use.names}
         return {agent: {**infos, **{name: masks.get(agent) for name, masks in parts.items()}} for agent in agents}
     own = infos if isinstance(infos, Mapping) else split(infos)
-    common = {name: split(value) for name, value in own.items() if name in MASK_NAMES}
+    common = {name: split(value) for name, value in own.items() if name in use.names}
     may_be_masks = own is not infos or use.restricts  # an environment's own infos need not be dicts
 
     def info_of(agent: Any) -> dict[Any, Any]:

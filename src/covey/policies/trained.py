@@ -17,15 +17,14 @@ from covey.core.errors import InputError, unknown, warn_once
 from covey.core.specs import Roster
 from covey.core.team import Team
 from covey.envs.adapters.jumanji import agent_views
-from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import JointAction
-from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
-from covey.envs.spaces.rows import Rows, float_arrays
+from covey.envs.spaces.naming import prefix, sides_like
 from covey.policies.calls import infos_by_agent, require_masks, team_observations
 from covey.policies.file import PolicyFile
 from covey.policies.preferences import probabilities_in, values_in
 from covey.policies.resizing import resized_adapter
+from covey.policies.step_writer import StepWriter
 from covey.registry import make_wrapper
 from covey.storage.folder import find_policy
 from covey.training.assignment import (
@@ -65,10 +64,9 @@ class TrainedPolicy:
         self._file, self._sample, self._member = file, sample, member
         self._wrapper = make_wrapper(file.adapter.wrapper)
         self._reads_entities = file.reads_entities
-        self._adapt_to(file.adapter)
         self._anonymous: dict[Hashable, str] = {}
+        self._adapt_to(file.adapter)
         self._memories: Any = None
-        self._idle: list[Hashable] = []  # the agents of the last call that had no legal action
         self.reset()
 
     @property
@@ -178,8 +176,8 @@ class TrainedPolicy:
         self._time += 1
         choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
         actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
-        if self._idle and self._adapter.masks.idle == "nothing":
-            return JointAction(actions, self._idle)
+        if self._writer.idle and self._adapter.masks.idle == "nothing":
+            return JointAction(actions, self._writer.idle)
         return self._wrapper.act(actions) if self._wrapper else actions
 
     @in_32_bits()
@@ -202,7 +200,7 @@ class TrainedPolicy:
             if trained.value_scale is None:
                 warn_once("This run did not record the scale of its rewards, so its values are right up to a factor.")
             values = preferences.values[team.places[slot.name]] * (trained.value_scale or 1.0)
-            found[agent] = values_in(slot.action.space, values, self._row.mask[slot.index])
+            found[agent] = values_in(slot.action.space, values, self._writer.row.mask[slot.index])
         if wrapper := self._wrapper:  # which renumbers the choices
             for agent, row in found.items():
                 found[agent] = row[np.argsort([wrapper.act({agent: choice})[agent] for choice in range(len(row))])]
@@ -214,17 +212,17 @@ class TrainedPolicy:
             self._make_room_for_entities(observations)
         if not self._time:
             self._add_new_agents(observations)
-        slots = {agent: slot for agent in observations if (slot := self._slot(agent))}
+        slots = {agent: slot for agent in observations if (slot := self._writer.slot(agent))}
         if observations and not slots:
             raise unknown("agent", next(iter(observations)), self.agents)
         if slots:
-            self._fill_row(slots, observations, infos_by_agent(self._adapter, slots, infos))
+            self._writer.write(slots, observations, infos_by_agent(self._adapter, slots, infos), not self._time)
             require_masks(self._adapter, slots, has_infos=infos is not None, is_first=not self._time)
         return slots
 
     def _arguments(self) -> tuple[Any, ...]:
         memories = self._memories if self._time else self._compiled.first_memories
-        return self._compiled.weights, memories, self._row, self._key, np.int32(self._time)
+        return self._compiled.weights, memories, self._writer.row, self._key, np.int32(self._time)
 
     def __repr__(self) -> str:
         teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
@@ -239,9 +237,7 @@ class TrainedPolicy:
             links = dataclasses.replace(links, neighbours=max(adapter.spec.size, links.neighbours))
         adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
         self._members = tuple(AssignedTeam(team, self._playing(team)) for team in file.teams_in(adapter.spec))
-        self._adapter, self._spec, self._row = adapter, adapter.spec, Rows(adapter.spec, ()).step
-        self._slots = adapter.slots(self._row)
-        self._prefixes = {prefix(agent) for agent in self._slots}
+        self._adapter, self._spec, self._writer = adapter, adapter.spec, StepWriter(adapter, self._anonymous)
         vars(self).pop("_compiled", None)
 
     def _make_room_for_entities(self, observations: Mapping[Any, Any]) -> None:
@@ -261,7 +257,7 @@ class TrainedPolicy:
     def _add_new_agents(self, agents: Iterable[Hashable]) -> None:
         """Make room for agents beyond those of training, if the weights do not depend on their number."""
         before = self._spec.roles
-        new = [agent for agent in agents if isinstance(agent, str) and agent not in self._slots]
+        new = [agent for agent in agents if isinstance(agent, str) and agent not in self._writer.slots]
         roles = tuple(
             dataclasses.replace(role, agents=(*role.agents, *(agent for agent in new if prefix(agent) == role.name)))
             for role in before
@@ -287,40 +283,6 @@ class TrainedPolicy:
         learner = next(frozen for team, frozen in file.members if team.name in file.learners)
         members = tuple(AssignedTeam(team, learner) for team in teams)
         return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
-
-    def _slot(self, agent: Hashable) -> Slot | None:
-        """An agent's slot. It is None for a key that is no agent, since an environment may add some."""
-        name = agent_name(agent) or self._anonymous.setdefault(agent, anonymous_name(len(self._anonymous)))
-        if name not in self._slots and (not isinstance(agent, str) or prefix(agent) in self._prefixes):
-            raise InputError(f"This policy has no agent {name!r}. It was trained for {', '.join(self.agents[:12])}.")
-        return self._slots.get(name)
-
-    def _fill_row(self, slots: Mapping[Any, Slot], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        row = self._row
-        for slot in self._slots.values():
-            if row.alive[slot.index]:
-                slot.clear()
-        row.first[...], row.alive[:] = self._time == 0, False
-        row.alive[[slot.index for slot in slots.values()]] = True
-        row.acting[:] = row.alive
-        try:
-            self._idle = [a for a, slot in slots.items() if not slot.write(observations[a], infos.get(a), acting=True)]
-            for agent in self._idle:
-                row.acting[slots[agent].index] = False
-                if not self._spec.observes_waiting:
-                    slots[agent].wait()
-            if self._adapter.waits_by_last_choice:
-                self._find_who_waits(slots.values())
-            if not all(np.isfinite(array).all() for array in float_arrays(row)):
-                for slot in slots.values():
-                    slot.require_finite()
-        except ContractError as violation:
-            raise InputError(f"This does not fit the policy: {violation}.") from None
-
-    def _find_who_waits(self, slots: Iterable[Slot]) -> None:
-        if not all(slot.has_mask for slot in slots):
-            raise InputError("This policy needs each agent's legal moves, as infos={agent: {'action_mask': mask}}.")
-        self._row.acting[:] &= self._row.mask[:, 0, :-1].any(-1)
 
     @cached_property
     def _compiled(self) -> _Compiled:

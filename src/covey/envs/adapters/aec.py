@@ -12,7 +12,7 @@ from covey.envs.adapters.game import Game, Outcome, Traits
 from covey.envs.adapters.mask_methods import mask_methods
 from covey.envs.adapters.rewards import TurnRewards
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.masks import find_mask
+from covey.envs.spaces.mask_names import MaskNames
 
 _NATURE = "env"  # the name under which an environment takes turns of its own
 
@@ -20,7 +20,7 @@ _NATURE = "env"  # the name under which an environment takes turns of its own
 def aec_game(env: Any, traits: Traits) -> Game:
     is_parallel = getattr(env, "metadata", {}).get("is_parallelizable") and not traits.takes_turns
     # A method's mask may hold only for the agent whose turn it is.
-    return CycleGame(env, traits) if is_parallel and not mask_methods(env, traits.not_masks) else TurnGame(env, traits)
+    return CycleGame(env, traits) if is_parallel and not mask_methods(env, traits) else TurnGame(env, traits)
 
 
 class TurnGame(NamedAgentsGame):
@@ -188,7 +188,9 @@ class CycleGame(TurnGame):
             self.found["takes_turns"] = True
             raise
         if self.is_on_trial:
-            masks = [find_mask(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents]
+            masks = [
+                self.traits.mask_names.find(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents
+            ]
             if any(isinstance(mask, np.ndarray) and not mask.any() for mask in masks):
                 self.found["takes_turns"] = True
         infos = {agent: copy.copy(info) for agent, info in outcome.infos.items()}
@@ -204,7 +206,9 @@ def _is_same_view(first: Outcome, second: Outcome, agent: Hashable) -> bool:
     now, then = first.observations[agent], second.observations[agent]
     if type(now) is type(then) is np.ndarray and not first.infos.get(agent) and not second.infos.get(agent):
         return now.tobytes() == then.tobytes()
-    views = [(o.observations[agent], find_mask(o.observations[agent], o.infos.get(agent))) for o in (first, second)]
+    views = [
+        (o.observations[agent], MaskNames().find(o.observations[agent], o.infos.get(agent))) for o in (first, second)
+    ]
     try:
         np.testing.assert_equal(views[0], views[1])
     except (AssertionError, ValueError):

@@ -3,24 +3,20 @@
 A count does not say whether an action is an index, a one-hot vector or a continuous vector. So each of these is tried.
 """
 
-import contextlib
 import dataclasses
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from covey.core.errors import USER_CODE_ERRORS, InputError
-from covey.envs.adapters.attempts import can_step, legal_action
+from covey.core.errors import InputError
+from covey.envs.adapters.attempts import can_step, legal_action, trace
 from covey.envs.adapters.dicts import DictGame
-from covey.envs.adapters.game import Game, Traits
-from covey.envs.adapters.joint import JointGame, as_joint, by_agent, declared_count
+from covey.envs.adapters.game import Game, Outcome, Traits
+from covey.envs.adapters.joint import OBSERVATION_SIZES, PLAYER_COUNTS, JointGame, as_joint, by_agent, declared_count
 from covey.envs.adapters.lists import ListGame, split_reset
-from covey.envs.adapters.mask_methods import with_method_masks
 from covey.envs.adapters.pymarl import PyMARLGame
-from covey.envs.adapters.reseeded import Reseeded
-from covey.envs.spaces.descriptions import Space, box, describe_value, discrete, follow, leaves
+from covey.envs.spaces.descriptions import Space, box, describe_value, discrete
 from covey.envs.spaces.joint import JointSpaces
 
 Adapter = Callable[[Any, Traits], Game]
@@ -30,9 +26,8 @@ _CHOICE_COUNTS = (
     *("action_n", "nA", "N_ACTIONS", "NUM_ACTIONS"),
 )
 _SIZES = ("action_dim", "act_dim", "action_size", "action_dims", "dim_action", "a_dim", "action_space", "actions")
-_OBSERVATION_SIZES = ("obs_dim", "obs_size", "observation_dim", "observation_size", "state_dim", "state_size")
 _BOUNDS = (("action_low", "action_high"), ("min_action", "max_action"), ("action_min", "action_max"))
-_STEPS, _MOST_CHOICES_TRIED = 3, 4
+_SHORT_TRIAL, _LONG_TRIAL = (3, 4), (200, 16)  # the most steps, and the most choices
 
 
 def is_space(declared: Any) -> bool:
@@ -64,7 +59,13 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
         return PyMARLGame, traits
     name, count = action_count(env) or ("", 0)
     counts = count if isinstance(count, list) else [count]
-    agents = declared_count(env) or (len(counts) if len(counts) > 1 else _rows(observation))
+    if name == "action_space" and len(set(counts)) == len(counts) > 1:
+        raise InputError(
+            f"The environment's action_space, {counts}, may list the values of an action, or the number of actions of "
+            "each agent. Replace it with a list that has a Gymnasium space for each agent, such as "
+            "Discrete(3, start=1) for the values 1, 2 and 3."
+        )
+    agents = declared_count(env) or (len(counts) if len(counts) > 1 else _rows(env, observation))
     if adapter is JointGame and agents == 1 and np.ndim(observation) < 2:
         adapter = ListGame
 
@@ -83,7 +84,7 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
     forms = ["array", "list"] if isinstance(observation, np.ndarray) else ["list", "array"]
     for form in forms if adapter is JointGame else forms[:1]:
         trial = _ActionTrial(lambda form=form: adapter(env, traits_for(choices, form)), counts)  # type: ignore[misc]
-        if kind := trial.kind(_says_continuous(env), name in _CHOICE_COUNTS):
+        if kind := trial.kind(_says_continuous(env), name):
             actions = [_vector(env, n) for n in counts] if kind == "vector" else choices
             return adapter, traits_for([a | {"one_hot": True} if kind == "one-hot" else a for a in actions], form)
     return adapter, traits_for(choices, forms[0])  # play then shows the environment's own error
@@ -95,44 +96,49 @@ class _ActionTrial:
     def __init__(self, open_game: Callable[[], Game], counts: Sequence[int]) -> None:
         self._open_game, self._counts = open_game, counts
 
-    def kind(self, says_continuous: bool | None, counts_choices: bool) -> str:
+    def kind(self, says_continuous: bool | None, name: str) -> str:
         """One of "index", "one-hot" and "vector", or "" if the environment takes none of them."""
-        by_index = self._traces(lambda choice, count: choice)
-        one_hot = self._traces(lambda choice, count: np.eye(count)[choice])
-        blurred = self._traces(lambda choice, count: 0.1 + 0.6 * np.eye(count)[choice])
+        length = _SHORT_TRIAL
+        one_hot = self._traces(lambda choice, count: np.eye(count)[choice], length)
+        if len(set(one_hot)) == 1 and not says_continuous:  # the effect may be late, or be that of few choices
+            length = _LONG_TRIAL
+            one_hot = self._traces(lambda choice, count: np.eye(count)[choice], length)
+        by_index = self._traces(lambda choice, count: choice, length)
+        blurred = self._traces(lambda choice, count: 0.1 + 0.6 * np.eye(count)[choice], length)
         if says_continuous or (blurred and max(self._counts) == 1):
             return "vector" if blurred else ""
-        if one_hot and len(set(one_hot)) > 1 and (blurred == one_hot or not blurred):
+        tells_entries_apart = len(set(one_hot)) > 1
+        if tells_entries_apart and (blurred == one_hot or not blurred):
             return "index" if by_index == one_hot else "one-hot"
-        is_discrete = says_continuous is False or counts_choices
-        if by_index and (not blurred or (is_discrete and len(set(by_index)) >= len(set(one_hot)))):
-            return "index"
-        return "" if not blurred else "one-hot" if says_continuous is False else "vector"
+        if not blurred:
+            return "index" if by_index else ""
+        if says_continuous is False:
+            return "index" if len(set(by_index)) >= len(set(one_hot)) else "one-hot"
+        # An environment that has failed to play the same episode twice seems to tell any actions apart.
+        is_repeated = blurred == self._traces(lambda choice, count: 0.1 + 0.6 * np.eye(count)[choice], length)
+        if is_repeated and (tells_entries_apart or (not by_index and blurred != one_hot)):
+            return "vector"
+        count = self._counts[0]
+        raise InputError(
+            f"The environment has no action_space, and its {name} does not say what an action is: step() takes "
+            f"more than one kind. Give it an action_space with an entry for each agent: Discrete({count}) for an "
+            f"index, or Box(low, high, ({count},)) for a vector. For one-hot vectors in a list, use Discrete and set "
+            "discrete_action_input = False."
+        )
 
-    def _traces(self, action: Callable[[int, int], Any]) -> list[bytes]:
-        """What follows each of the first few choices, or nothing if the environment cannot take them."""
-        with contextlib.suppress(*USER_CODE_ERRORS):
-            tried = range(min(max(self._counts), _MOST_CHOICES_TRIED))
-            return [b"".join(self._play(action, choice)) for choice in tried]
-        return []
+    def _traces(self, action: Callable[[int, int], Any], length: tuple[int, int]) -> list[bytes]:
+        """What follows each of some choices from the first to the last, or nothing if the environment refuses one."""
+        steps, most = length
+        traces = []
+        for choice in np.unique(np.linspace(0, max(self._counts) - 1, most).round().astype(int)).tolist():
 
-    def _play(self, action: Callable[[int, int], Any], choice: int) -> Iterator[bytes]:
-        random.seed(0)
-        np.random.seed(0)
-        game = Reseeded(with_method_masks(self._open_game()))
-        outcome, sizes = game.reset(0), dict[Any, int]()
-        for _ in range(_STEPS + 1):
-            for agent, observation in outcome.observations.items():
-                numbers = _numbers(observation)
-                if sizes.setdefault(agent, numbers.size) != numbers.size:
-                    raise ValueError  # the action was broadcast into the state
-                yield numbers.tobytes()
-            yield np.array([np.asarray(reward).item() for reward in outcome.rewards.values()], float).tobytes()
-            if outcome.has_flags:
-                return
-            counts = {agent: game.spaces(agent)[1]["counts"][0] for agent in outcome.movers}
-            legal = {agent: legal_action(game, outcome, agent, choice) for agent in counts}
-            outcome = game.step({agent: action(legal[agent], count) for agent, count in counts.items()})
+            def act(game: Game, outcome: Outcome, agent: Hashable, choice: int = choice) -> Any:
+                return action(legal_action(game, outcome, agent, choice), game.spaces(agent)[1]["counts"][0])
+
+            traces.append(trace(self._open_game(), act, steps))
+            if not traces[-1]:
+                return []
+        return traces
 
 
 def _steps_as_pymarl(env: Any, traits: Traits) -> bool:
@@ -141,20 +147,17 @@ def _steps_as_pymarl(env: Any, traits: Traits) -> bool:
     return can_step(game) and game.gives_no_observations
 
 
-def _numbers(value: Any) -> Any:
-    parts = [np.ravel(follow(value, path)) for path, _ in leaves(describe_value(value))]
-    return np.concatenate(parts).astype(float)
-
-
-def _rows(observation: Any) -> int:
-    """The number of agents, if the observation is a list of arrays or has two axes."""
-    has_rows = isinstance(observation, list | tuple | np.ndarray) and all(np.ndim(row) == 1 for row in observation)
+def _rows(env: Any, observation: Any) -> int:
+    """The number of agents, if the observation is a list of arrays, has two axes, or has an entry for each player."""
+    if not isinstance(observation, list | tuple | np.ndarray):
+        return 1
+    has_rows = all(np.ndim(row) == 1 for row in observation) or len(observation) == declared_count(env, PLAYER_COUNTS)
     return len(observation) if has_rows else 1
 
 
 def _observation_space(env: Any, observation: Any, agents: int) -> Space:
     """A list with a number for each agent is divided among them, unless that is the stated size of an observation."""
-    is_whole = any(np.array_equal(getattr(env, name, 0), agents) for name in _OBSERVATION_SIZES)
+    is_whole = any(np.array_equal(getattr(env, name, 0), agents) for name in OBSERVATION_SIZES)
     if (
         isinstance(observation, list | tuple)
         and len(observation) == agents
@@ -168,7 +171,8 @@ def _says_continuous(env: Any) -> bool | None:
     for name in ("continuous", "continuous_actions", "is_continuous", "discrete", "discrete_actions", "is_discrete"):
         if isinstance(flag := getattr(env, name, None), bool):
             return flag == ("continuous" in name)
-    return None
+    bounds = (getattr(env, name, None) for name in ("action_bound", *(high for _, high in _BOUNDS)))
+    return any(np.asarray(bound).dtype.kind == "f" for bound in bounds) or None
 
 
 def _vector(env: Any, size: int) -> Space:

@@ -14,8 +14,9 @@ from covey.envs.adapters.aec import aec_game
 from covey.envs.adapters.attempts import can_step
 from covey.envs.adapters.counts import action_count, by_counts, is_space
 from covey.envs.adapters.dicts import DictGame, is_id_list
+from covey.envs.adapters.division import find_joint_spaces
 from covey.envs.adapters.game import Game, Traits
-from covey.envs.adapters.joint import AGENT_COUNTS, JointGame, as_joint, find_joint_spaces
+from covey.envs.adapters.joint import AGENT_COUNTS, PLAYER_COUNTS, JointGame, as_joint
 from covey.envs.adapters.keep_dead import KeepDead
 from covey.envs.adapters.lists import ListGame, count_by_spaces, space_list, split_reset
 from covey.envs.adapters.mask_methods import with_method_masks
@@ -120,7 +121,7 @@ def _count_by_values(env: Any, observation: Any) -> int:
         if not np.ndim(observation) or np.shape(observation) == shape:
             return 0
     agents, count = getattr(getattr(env, "unwrapped", env), "agents", None), len(observation)
-    counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in (*AGENT_COUNTS, "n")]
+    counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in (*AGENT_COUNTS, *PLAYER_COUNTS, "n")]
     is_counted = count in [len(agents) if isinstance(agents, list | tuple) else None, *counts]
     return count if is_counted or (count > 1 and shape and np.shape(observation[0]) == shape) else 0
 

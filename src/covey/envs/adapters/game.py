@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space, describe
 from covey.envs.spaces.joint import JointSpaces
-from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
+from covey.envs.spaces.mask_names import MaskNames
+from covey.envs.spaces.masks import mask_size, split_masks
 from covey.envs.spaces.naming import agent_name
 
 ByAgent = Mapping[Any, Any]
@@ -58,6 +59,7 @@ class Traits:
     joint: JointSpaces | None = None  # where one action space, or one array, holds the actions of all agents
     counted_actions: tuple[Space, ...] = ()  # where no space is declared: one for all agents, or one for each
     not_masks: tuple[str, ...] = ()  # entries and methods that are only named like an action mask
+    mask_attributes: tuple[str, ...] = ()  # the properties and attributes that hold masks
     wants_all_actions: bool = False  # step() needs one even for an agent that has no legal action
     states_differ: bool = False  # each agent is given a state of its own
     # The rest are the user's choices.
@@ -65,6 +67,11 @@ class Traits:
     state_entry: str = "none"  # of the observations, for the critic alone; a trial replaces "auto" with what it finds
     joins_states: bool = True
     splits_agents: bool = True
+    mask_entry: str = "auto"
+
+    @cached_property
+    def mask_names(self) -> MaskNames:
+        return MaskNames(self.mask_entry, self.not_masks)
 
 
 class Game(ABC):
@@ -141,9 +148,9 @@ class Game(ABC):
 
     def with_common_masks(self, infos: ByAgent, common: Mapping[Any, Any]) -> ByAgent:
         """The agents' infos, each with its own part of any masks in the info that is common to all."""
-        if MASK_NAMES.isdisjoint(common):
+        names = self.traits.mask_names
+        if not (parts := {key: self.masks_by_agent(value) for key, value in common.items() if key in names}):
             return infos
-        parts = {key: self.masks_by_agent(value) for key, value in common.items() if key in MASK_NAMES}
         own = {a: {key: masks.get(a) for key, masks in parts.items()} for a in self.possible_agents()}
         return {**infos, **{agent: {**(infos.get(agent) or {}), **masks} for agent, masks in own.items()}}
 

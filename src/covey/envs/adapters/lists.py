@@ -17,7 +17,8 @@ from covey.envs.adapters.game import (
 )
 from covey.envs.adapters.states import joint_state
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import MASK_KEY, describe, leaves
+from covey.envs.spaces.descriptions import describe, leaves
+from covey.envs.spaces.mask_names import MASK_KEY
 
 _STEP_VALUES = "5 values (observation, reward, terminated, truncated, info), or 4 with done for the two flags"
 

@@ -1,31 +1,83 @@
 """A global state that comes once for each agent: in an entry of its observation, or beside it as in MAPPO's code."""
 
-from collections.abc import Hashable, Mapping
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from covey.core.errors import InputError
 from covey.envs.adapters.game import ByAgent, Game, GameWrapper, Outcome
 from covey.envs.spaces.descriptions import Space
 
-_CRITIC_ENTRIES = (
-    *("global_state", "world_state", "central_state", "centralized_state", "centralised_state", "share_obs"),
-    *("critic_state", "critic_obs", "critic_observation", "privileged_state", "privileged_obs"),
+_VIEW = "(obs|observations?|view)"
+_FOR_CRITIC = re.compile(
+    rf"(global|world)_states?|share_obs|(critic|privileged)(_(states?|{_VIEW}))?"
+    rf"|(cent|central|centrali[sz]ed)_(states?|{_VIEW})"
 )
 # These may be part of what the agent sees, as in {"image", "state"}, unless another entry is named as all that it sees.
-_POSSIBLE_ENTRIES = ("state", "states", "env_state", "full_state", "shared_state", "shared_obs", "global_obs")
-_OWN_VIEWS = {
-    f"{whose}{view}"
-    for whose in ("", "local_", "own_", "agent_", "agents_", "actor_", "partial_")
-    for view in ("obs", "observation", "observations", "view")
-} | {"local_state", "policy"}
+_COMMON = re.compile(r"global|central|(global|shared?|joint|full)_(obs|observations?)|(env|shared?|joint)_states?")
+_OWN_OR_COMMON = re.compile(r"(full_)?states?")
+_WHOLE_VIEW = re.compile(rf"((local|own|agents?|actor|partial)_)?{_VIEW}|local(_state)?|actor|policy")
 
 
 def find_state_entry(space: Space) -> str:
-    """The entry of a described observation that is meant for the critic, or "" if there is none."""
+    """The entry of a described observation whose name says that it is meant for the critic, or "" if there is none."""
+    return _entry(space, _FOR_CRITIC) or (_entry(space, _WHOLE_VIEW) and _entry(space, _COMMON))
+
+
+def named_like_state(space: Space) -> str:
+    return _entry(space, _COMMON) or _entry(space, _OWN_OR_COMMON)
+
+
+def _entry(space: Space, pattern: re.Pattern[str]) -> str:
     keys = space["keys"] if space["kind"] == "dict" and len(space["keys"]) > 1 else []
-    names = _CRITIC_ENTRIES + (_POSSIBLE_ENTRIES if _OWN_VIEWS.intersection(keys) else ())
-    return next((name for name in names if name in keys), "")
+    return next((key for key in keys if pattern.fullmatch(str(key).lower())), "")
+
+
+class StateEntryDetector:
+    """Tells by its values whether an entry `state` beside `obs` is the global state, or each agent's own."""
+
+    def __init__(self, game: Game, spaces: Iterable[Space]) -> None:
+        entries = (_entry(space, _OWN_OR_COMMON) for space in spaces if _entry(space, _WHOLE_VIEW))
+        is_open = game.traits.state_entry == "auto" and len(game.possible_agents()) > 1
+        self._game, self._entry = game, next(filter(None, entries), "") if is_open else ""
+        self._first: Any = None
+        self._has_one_size = True
+        self._differs: Any = False  # for each number, whether it has differed between agents on a step
+        self._changes: Any = False
+
+    def observe(self, outcome: Outcome) -> None:
+        if not self._entry:
+            return
+        seen = [outcome.observations.get(agent) for agent in outcome.agents if not outcome.has_ended(agent)]
+        states = [_numbers(own[self._entry]) for own in seen if isinstance(own, Mapping) and self._entry in own]
+        if len(states) > 1:
+            self._first = states[0].copy() if self._first is None else self._first
+            self._has_one_size &= all(state.size == self._first.size for state in states)
+            if self._has_one_size:
+                self._differs |= (np.array(states) != states[0]).any(0)
+                self._changes |= states[0] != self._first
+
+    def result(self) -> str:
+        """The entry, if it is for the critic. MARLlib's always is, though each agent may have its own version."""
+        if not self._entry or hasattr(self._game.env, "get_env_info"):
+            return self._entry
+        if not self._has_one_size:
+            return ""
+        if self._first is None:
+            reason = "no two agents were observed on the same step"
+        elif not self._differs.any():
+            return self._entry
+        elif (self._changes & ~self._differs).any():
+            reason = "only a part of it is the same for all agents"
+        else:
+            return ""
+        raise InputError(
+            f"Covey cannot tell whether the observations' entry {self._entry!r} is the global state or an agent's own, "
+            f"because {reason}. If only a critic may see it, give --state-entry {self._entry}. If the agents may see "
+            "it, give --state-entry none."
+        )
 
 
 def without_entry(space: Space, entry: str) -> Space:

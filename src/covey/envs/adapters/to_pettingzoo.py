@@ -16,6 +16,7 @@ from covey.envs.spaces import descriptions
 from covey.envs.spaces.codecs import ActionCodec, ContractError
 from covey.envs.spaces.links import links_as_info
 from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.mask_names import MASK_KEY
 
 
 class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
@@ -95,7 +96,7 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
             infos[agent] = {name: float(value) for name, value in step.metrics.items() if step.last}
             infos[agent] |= links_as_info(step.links, slot, self._spec.agents)
             if step.mask is not None:
-                infos[agent][descriptions.MASK_KEY] = _outside_mask(done, step.mask[slot])
+                infos[agent][MASK_KEY] = _outside_mask(done, step.mask[slot])
         self.agents = [agent for agent in observations if not (terminations[agent] or truncations[agent])]
         return results
 

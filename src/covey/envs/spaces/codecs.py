@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from covey.core.errors import InputError, RunError
 from covey.core.specs import ActionSpec, AnyArray, EntitySpec, ImageSpec, ObservationSpec
-from covey.envs.spaces.descriptions import MASK_KEY, Path, Space, as_array, assemble, follow, leaves, size, squeezed
+from covey.envs.spaces.descriptions import Path, Space, as_array, assemble, follow, leaves, size, squeezed
 from covey.envs.spaces.entities import sequence_items
-from covey.envs.spaces.masks import mask_rows
+from covey.envs.spaces.mask_names import MASK_KEY
+from covey.envs.spaces.masks import is_for_logits, mask_rows
 
 _SMALLEST_IMAGE = 16  # a smaller grid is better read as a vector
 _MOST_LEADING_CHANNELS = 4
@@ -254,6 +255,9 @@ class ActionCodec:
         try:
             rows = mask_rows(mask, self.space)
         except (LookupError, TypeError, ValueError):
+            if is_for_logits(mask):
+                advice = f"{mask!r:.80}, which is meant to be added to logits. Give `mask == 0` in its place"
+                raise mismatch(MASK_KEY, (), "1 for a legal action and 0 for an illegal one", advice) from None
             expected = f"{' + '.join(map(str, self.spec.choices))} entries, nested as the action space is or flat"
             raise mismatch(MASK_KEY, (), expected, f"{mask!r:.80}") from None
         for head, row in enumerate(rows):

@@ -18,15 +18,11 @@ from numpy.typing import NDArray
 from covey.core.errors import InputError
 from covey.core.limits import MOST_ACTION_SIZE, MOST_NESTING, require_at_most
 from covey.core.specs import ActionSpec, ObservationSpec
+from covey.envs.spaces.mask_names import MASK_KEY, meaning
 
 Space: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[Any, ...]
 
-MASK_KEY = "action_mask"
-LEGAL_WORDS = ("avail", "available", "legal", "valid", "allowed", "feasible")
-ACTION_WORDS = ("action", "actions", "move", "moves")
-# The entries that hold an action mask or a list of the legal actions.
-LIST_NAMES = (*(f"{legal}_{what}" for legal in LEGAL_WORDS for what in ACTION_WORDS), "legal_moves_as_int")
 _MOST_INTEGER_CHOICES = 32  # an integer Box with a wider range is continuous, and rounded
 
 
@@ -182,7 +178,7 @@ def _is_shape(shape: Any) -> bool:
 
 def _is_only_a_mask(key: Any, entry: Any) -> bool:
     """`action_mask` is no input of the policy, and nor is a list of legal actions, whose length varies."""
-    if key not in LIST_NAMES:
+    if meaning(key) != "legal":
         return bool(key == MASK_KEY)
     if isinstance(entry, list | tuple | set | range | np.ndarray):
         return len(set(map(str, entry))) == len(entry) and getattr(entry, "dtype", np.dtype(int)) == np.dtype(int)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from covey.envs.spaces.codecs import ObservationCodec, mismatch
 from covey.envs.spaces.descriptions import Space, leaves, size
-from covey.envs.spaces.masks import MASK_NAMES, mask_size, split_masks
+from covey.envs.spaces.mask_names import MaskNames
+from covey.envs.spaces.masks import mask_size, split_masks
 
 _PER_NUMBER = ("counts", "starts", "low", "high")  # the fields of a description that have a value for each number
 
@@ -22,12 +23,22 @@ class JointSpaces:
 
     Attributes:
         form: "list" or "array" if `step` takes the entries of a Tuple action in that form.
+        names: What the environment calls the agents, if it has names for them.
+        divides_squares: Whether an array whose first two axes both match the number of agents has a row for each. It
+            may also be a board.
     """
 
     agents: int
     observation: Space
     action: Space
     form: str = ""
+    names: tuple[str | int, ...] = ()
+    divides_squares: bool = True
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        values: dict[str, Any] = {**data, "names": tuple(data.get("names", ()))}
+        return cls(**values)
 
     def observation_of(self, index: int) -> Space:
         return self._own_observation(self.observation, index)
@@ -35,25 +46,38 @@ class JointSpaces:
     def action_of(self, index: int) -> Space:
         return self._own_action(self.action, index)
 
-    def split(self, observation: Any) -> list[Any]:
+    def split(self, observation: Any, names: MaskNames) -> list[Any]:
         """Each agent's observation, with its part of any mask that the team's has."""
         if self.observation["kind"] != "dict" and isinstance(observation, Mapping) and "observation" in observation:
             own = [{"observation": part} for part in self._split(self.observation, observation["observation"])]
         else:
             own = self._split(self.observation, observation)
-        if isinstance(observation, Mapping) and (keys := MASK_NAMES.intersection(observation)):
-            sizes = [mask_size(self.action_of(index)) for index in range(self.agents)]
-            masks = {key: split_masks(observation[key], range(self.agents), sizes) for key in keys}
+        if isinstance(observation, Mapping) and (keys := [key for key in observation if key in names]):
+            places = range(self.agents)
+            sizes = [mask_size(self.action_of(index)) for index in places]
+            masks = {key: split_masks(self.renamed(observation[key], places), places, sizes) for key in keys}
             for index, seen in enumerate(own):
                 unread = {key: masks[key].get(index) for key in keys}
                 own[index] = unread | seen if isinstance(seen, dict) else unread | {"observation": seen}
         return own
+
+    def renamed(self, value: Any, agents: Sequence[Any]) -> Any:
+        """A dict by the environment's names for the agents, as a dict by `agents`. Anything else stays as it is."""
+        if not isinstance(value, Mapping) or not any(name in value for name in self.names):
+            return value
+        ours = dict(zip(self.names, agents, strict=True))
+        return {ours.get(key, key): item for key, item in value.items()}
 
     def join(self, actions: Sequence[Any]) -> Any:
         """The team's action, from each agent's."""
         if self.form:
             return list(actions) if self.form == "list" else np.array(actions)
         return self._join(self.action, actions)
+
+    @property
+    def has_agent_entries(self) -> bool:
+        """Whether each entry of the action is one agent's."""
+        return self._is_by_item(self.action)
 
     def _is_by_item(self, space: Space) -> bool:
         """Whether each entry is one agent's. Otherwise each may be an array with a row for every agent."""
@@ -67,7 +91,8 @@ class JointSpaces:
 
     def _has_rows(self, leaf: Space) -> bool:
         is_picture = leaf["dtype"] == "uint8" and len(leaf["shape"]) == 3 and ObservationCodec(leaf).spec.images
-        return len(leaf["shape"]) > 1 and leaf["shape"][0] == self.agents and not is_picture
+        is_board = leaf["shape"][1:2] == [self.agents] and not self.divides_squares
+        return len(leaf["shape"]) > 1 and leaf["shape"][0] == self.agents and not is_picture and not is_board
 
     def _own_observation(self, space: Space, index: int) -> Space:
         if self._is_by_item(space):

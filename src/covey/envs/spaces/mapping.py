@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec, mismatch
-from covey.envs.spaces.descriptions import MASK_KEY, Space, describe_action, describe_observation
+from covey.envs.spaces.descriptions import Space, describe_action, describe_observation
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.joint import JointSpaces
 from covey.envs.spaces.links import partial_link, read_links, require_no_links
-from covey.envs.spaces.masks import MASK_NAMES, MaskUse, as_flags, mask_candidates, mask_form
+from covey.envs.spaces.mask_names import MASK_KEY, VAGUE_NAMES, meaning
+from covey.envs.spaces.masks import MaskUse, as_flags, mask_form
 from covey.envs.spaces.naming import agent_name, agent_names, prefix
 
 _TURN_KEY = "active_agent"  # in the infos of PettingZoo's Parallel form of a turn-based game
@@ -71,9 +72,10 @@ class Adapter:
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **changes))
 
     def with_declared_masks(self) -> Self:
-        """For a JAX environment, whose spec says whether every step has masks."""
+        """For a JAX environment, whose spec says whether every step has masks, unless its adapter ignores them."""
         roles = tuple(role.name for role in self.spec.roles if role.action.choices)
-        return dataclasses.replace(self, masks=MaskUse(restricts=self.spec.masked, always=roles))
+        restricts = self.spec.masked and MASK_KEY not in self.masks.ignored
+        return dataclasses.replace(self, masks=MaskUse(ignored=VAGUE_NAMES, restricts=restricts, always=roles))
 
     def with_masks_seen(self) -> Self:
         """For a run in which masks have ruled out actions, whether or not they did in the probe."""
@@ -99,8 +101,8 @@ class Adapter:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         spaces = tuple(data["observation_spaces"]), tuple(data["action_spaces"])
         later = {name: data[name] for name in ("waits_by_last_choice", "suite", "state_entry") if name in data}
-        later["masks"] = MaskUse.from_json(data.get("masks", {}))
-        later["joint"] = JointSpaces(**data["joint"]) if data.get("joint") else None
+        later["masks"] = MaskUse.from_json(data.get("masks", {"entry": "none"}))
+        later["joint"] = JointSpaces.from_json(data["joint"]) if data.get("joint") else None
         return cls(EnvSpec.from_json(data["spec"]), *spaces, data["image_size"], data["lens"], **later)
 
     @cached_property
@@ -128,6 +130,7 @@ class Slot:
         self._unmasked = adapter.spec.real_choices[index]
         self._is_plain = False  # whether the last write found no mask, and there is nothing else to write
         self._mask_use, self._absent_links = adapter.masks, adapter.absent_links
+        self._mask_names = adapter.masks.names
         self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
         aimed = [kind for kind in self.observation.spec.entities if kind.targeted and kind.presence is not None]
         self._targets = None  # the flags of the entities that actions are aimed at, and the first head's mask
@@ -184,15 +187,15 @@ class Slot:
 
     def _read_mask(self, observation: Any, info: Any, out: NDArray[np.bool_]) -> bool | None:
         """Gives whether the agent has anything to choose, or None if it has no mask."""
-        if not (_has_mask_name(observation) or _has_mask_name(info)) or not self.action.spec.choices:
+        if not self.action.spec.choices or (type(observation) is np.ndarray and type(info) is dict and not info):
             return None
         for held in (observation, info):
             if type(held) is dict and (mask := held.get(MASK_KEY)) is not None:  # the usual case, made quick
                 return self.action.read_mask(mask, out)
         use, space = self._mask_use, self.action.space
-        for key, value in mask_candidates(observation, info, use.ignored):
+        for key, value in self._mask_names.candidates(observation, info):
             form = mask_form(key, value, space)
-            if form is None and key not in use.keys:
+            if (form is None and key not in use.keys) or meaning(key) == "illegal":
                 continue
             is_list = form == "list" or (form == "either" and bool(use.are_lists))
             # Only for two choices can a value be read in both ways, so there the form must not change.
@@ -238,8 +241,3 @@ class Slot:
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])
-
-
-def _has_mask_name(held: Any) -> bool:
-    is_mapping = type(held) is dict or (type(held) is not np.ndarray and isinstance(held, Mapping))
-    return is_mapping and not MASK_NAMES.isdisjoint(held)

@@ -1,25 +1,18 @@
-"""Action masks: the names under which environments give them, and their two forms, flags and lists of legal actions."""
+"""Action masks in their two forms: flags, and lists of the legal actions."""
 
-import itertools
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.envs.spaces.descriptions import ACTION_WORDS, LEGAL_WORDS, LIST_NAMES, MASK_KEY, Space, follow, leaves
+from covey.envs.spaces.descriptions import Space, follow, leaves
+from covey.envs.spaces.mask_names import MASK_KEY, PYMARL_KEY, MaskNames, meaning
 
 Form = Literal["flags", "list", "either"]
 
-PYMARL_KEY = "avail_agent_actions"  # for the results of PyMARL's methods, which must be masks
-VAGUE_NAMES = ("mask", "masks")  # which may as well mask something else
-MASK_NAMES = frozenset({
-    PYMARL_KEY,
-    *LIST_NAMES,
-    *VAGUE_NAMES,
-    *map("_".join, itertools.product((*LIST_NAMES, *LEGAL_WORDS, *ACTION_WORDS), VAGUE_NAMES)),
-})  # fmt: skip
+_LOGIT_OF_ILLEGAL = -100  # or less, in a mask that is meant to be added to logits
 
 
 @dataclass(frozen=True)
@@ -27,6 +20,7 @@ class MaskUse:
     """How an environment gives its masks. The defaults assume nothing, and stand for a policy file that does not say.
 
     Attributes:
+        entry: The user's `--mask-entry`.
         keys: The names under which masks were seen.
         ignored: The names that look like a mask's, but hold something else.
         are_lists: Whether the masks list the legal actions. Only for two choices do the values not always tell.
@@ -37,6 +31,7 @@ class MaskUse:
         idle: What is sent for an agent that has no legal action: any action, its first one, or nothing.
     """
 
+    entry: str = "auto"
     keys: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     are_lists: bool | None = None
@@ -45,6 +40,10 @@ class MaskUse:
     in_infos: bool = True
     at_reset: bool = True
     idle: Literal["any", "first", "nothing"] = "any"
+
+    @property
+    def names(self) -> MaskNames:
+        return MaskNames(self.entry, self.ignored)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -67,26 +66,9 @@ class JointAction(dict[Any, Any]):
         return super().values()
 
 
-def mask_candidates(observation: Any, info: Any, ignored: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
-    """The entries that are named like a mask. `action_mask` comes first, and the observation before the info."""
-    places = [held for held in (observation, info) if isinstance(held, Mapping)]
-    yield from ((MASK_KEY, held[MASK_KEY]) for held in places if held.get(MASK_KEY) is not None)
-    named = [
-        (key, value)
-        for held in places
-        for key, value in held.items()
-        if key in MASK_NAMES and key != MASK_KEY and key not in ignored and value is not None
-    ]
-    yield from sorted(named, key=lambda entry: entry[0] in VAGUE_NAMES)
-
-
-def find_mask(observation: Any, info: Any, ignored: Collection[str] = ()) -> Any:
-    return next((value for _, value in mask_candidates(observation, info, ignored)), None)
-
-
 def mask_form(key: str, value: Any, space: Space) -> Form | None:
     """The form in which `value` masks the described action space, or None if it has the shape of no mask."""
-    if key == MASK_KEY:
+    if key == MASK_KEY or (meaning(key) != "vague" and is_for_logits(value)):  # the second is refused when it is read
         return "flags"
     heads = [leaf for _, leaf in leaves(space) if leaf["kind"] != "box"]
     try:
@@ -94,12 +76,22 @@ def mask_form(key: str, value: Any, space: Space) -> Form | None:
     except (LookupError, TypeError, ValueError):
         are_flags = False
     is_one_choice = "counts" in space and len(space["counts"]) == 1
-    listed = _listed(value, space) if is_one_choice and key in (*LIST_NAMES, PYMARL_KEY) else None
+    listed = _listed(value, space) if is_one_choice and meaning(key) not in ("flags", "vague") else None
     if key == PYMARL_KEY:
         return "flags" if are_flags or listed is None else "list"
     if are_flags and listed is not None:  # a list is in order, and is not made of bytes
         return "either" if listed == sorted(listed) and getattr(value, "itemsize", 8) > 1 else "flags"
     return "flags" if are_flags else None if listed is None else "list"
+
+
+def is_for_logits(value: Any) -> bool:
+    """Whether it has 0 for a legal action and a very low number for an illegal one."""
+    try:
+        flat = _flattened(value).astype(float)
+    except (TypeError, ValueError):
+        return False
+    is_low = flat <= _LOGIT_OF_ILLEGAL
+    return bool(flat.size > 1 and is_low.any() and (is_low | (flat == 0)).all())
 
 
 def as_flags(listed: Any, space: Space) -> NDArray[np.bool_]:
@@ -145,6 +137,8 @@ def _listed(value: Any, space: Space) -> list[int] | None:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         return None
     (start,), (count,) = space["starts"], space["counts"]
+    if start >= 0 and array[:2].tolist() == [-1, 0]:  # the values of the actions, and no padding
+        return None
     listed = [choice - start for choice in array.tolist() if choice != -1 or start < 0]
     return listed if len(set(listed)) == len(listed) and all(0 <= choice < count for choice in listed) else None
 
@@ -164,4 +158,5 @@ def _leaf_mask(mask: Any, leaf: Space) -> list[NDArray[Any]]:
 def _flattened(nested: Any) -> NDArray[Any]:
     if isinstance(nested, tuple | list) and not all(map(np.isscalar, nested)):
         return np.concatenate([_flattened(item) for item in nested])
-    return np.ravel(nested)
+    is_by_choice = isinstance(nested, Mapping) and list(nested) == list(range(len(nested)))
+    return np.ravel(list(nested.values()) if is_by_choice else nested)

@@ -17,7 +17,6 @@ from covey.envs.space_watch import SpaceWatch
 from covey.envs.spaces.arrays import decode_arrays, encode_arrays
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch, out_of_range, require_bytes
 from covey.envs.spaces.descriptions import Space, follow, leaves
-from covey.envs.spaces.masks import find_mask
 from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.workers.base import REST, STEP, Pool
@@ -38,7 +37,7 @@ class VectorPool(Pool):
         self._infos: Mapping[Any, Any] = {}  # of the last step
         self._traits, slots = env.dialect.traits, env.adapter.slots(self.rows.view(0))
         self._slots = {agent: slots[name] for name, agent in ids.items()}
-        self._mask_methods = mask_methods(self._simulator, self._traits.not_masks)
+        self._mask_methods = mask_methods(self._simulator, self._traits)
         self._spaces = SpaceWatch(OneOfVector(self._simulator, self._traits))
 
     def advance(
@@ -146,10 +145,10 @@ class VectorPool(Pool):
 
     def _find_mask(self, agent: Any, observation: Any) -> NDArray[Any] | None:
         """The agent's flags in each environment. An info's are those of the last step, so not of a new episode."""
-        ignored, names = self._traits.not_masks, list(self._simulator.possible_agents)
-        if (mask := find_mask(observation, None, ignored)) is not None:
+        find, names = self._traits.mask_names.find, list(self._simulator.possible_agents)
+        if (mask := find(observation, None)) is not None:
             return np.reshape(mask, (self._count, -1))
-        if (mask := find_mask(None, self._infos.get(agent), ignored)) is not None:
+        if (mask := find(None, self._infos.get(agent))) is not None:
             return np.where(self.rows.step.first[:, None], 1, np.reshape(mask, (self._count, -1)))
         for method in self._mask_methods:
             mask = method.of(agent, names.index(agent), prefers_index=False) if method.takes_agent else method()
