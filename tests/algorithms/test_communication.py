@@ -219,10 +219,10 @@ def test_any_environment_gets_a_channel_and_episodes_may_outlast_a_rollout(algor
 
 
 def test_an_agent_left_out_of_a_call_is_silent(switch):
-    policy, inside = covey.load(switch), np.ones(1)
-    policy.act({"agent_0": inside}, {"agent_0": {"can_send": True, "neighbours": []}})
+    policy, inside, legal = covey.load(switch), np.ones(1), {"action_mask": np.ones(2, bool)}
+    policy.act({"agent_0": inside}, {"agent_0": {**legal, "can_send": True, "neighbours": []}})
     assert list(policy.messages) == ["agent_0"]
-    policy.act({"agent_1": inside}, {"agent_1": {"can_send": True, "neighbours": ["agent_0"]}})
+    policy.act({"agent_1": inside}, {"agent_1": {**legal, "can_send": True, "neighbours": ["agent_0"]}})
     assert list(policy.messages) == ["agent_1"]
 
 
@@ -243,8 +243,8 @@ def test_links_are_read_only_where_they_are_whole_and_wanted(caplog):
     assert links(lambda agent: {"position": "left", "neighbors": 3}) == []
     assert links(lambda agent: {"position": np.array(2.0), "neighbors": {"agent_0"}}) == ["neighbours"]
     assert not caplog.text
-    assert links(lambda agent: {"can_send": False} if agent == "agent_0" else {}) == []
-    assert "Only some infos have 'can_send'" in caplog.text
+    with pytest.raises(covey.InputError, match="Only some infos have 'can_send'"):
+        links(lambda agent: {"can_send": False} if agent == "agent_0" else {})
 
 
 @slow

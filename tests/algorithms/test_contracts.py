@@ -93,10 +93,12 @@ def test_an_action_depends_only_on_what_the_agent_sees(trained):
     arrays = policy._compiled.weights  # shaken, since so short a run may end in one action whatever it sees
     arrays[:] = [x + generator.normal(size=x.shape).astype(x.dtype) if x.ndim > 1 else x for x in arrays]
 
+    legal = {agent: np.ones(sum(role.action.choices)) for role in policy._spec.roles for agent in role.agents}
+
     def act(own, other):
         if trained.case.name in ("mfq", "mfac"):  # on any step but the first, they see what the others did
             policy.reset(seed=0)
-        return policy.act({"walker_0": own, "walker_1": other, "scout_0": other[:2]})
+        return policy.act({"walker_0": own, "walker_1": other, "scout_0": other[:2]}, legal)
 
     def actions(own, other):
         policy.reset(seed=0)

@@ -230,7 +230,7 @@ def as_in_training(
     inherited["observe_waiting"] = trained.get("observe_waiting", True)
     inherited |= {"split_agents": adapter.spec.size > 1, "state_entry": "auto" if adapter.state_entry else "none"}
     if env is None or is_same_environment(env, trained["name"]):
-        inherited["state_entry"] = adapter.state_entry or "none"
+        inherited |= {"state_entry": adapter.state_entry or "none", "mask_entry": adapter.masks.entry}
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
         inherited["keep_dead"] = trained.get("keep_dead", False)
         inherited["assume"] = trained.get("assume", ())

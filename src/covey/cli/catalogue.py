@@ -44,6 +44,7 @@ _PLAYING = (
         "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
     ),
     *_among(EnvSettings.options(), "teams", "time_limit", "entities", "entity_actions", "assume"),
+    *_among(EnvSettings.options(), "state_entry", "mask_entry"),
     _TRUST,
 )
 COMMANDS = {
@@ -198,7 +199,7 @@ COMMANDS = {
             _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),
             *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size", "entities", "entity_actions"),
             *_among(EnvSettings.options(), "state", "shaping", "observe_waiting", "keep_dead"),
-            *_among(EnvSettings.options(), "state_entry", "join_states", "split_agents", "assume"),
+            *_among(EnvSettings.options(), "state_entry", "mask_entry", "join_states", "split_agents", "assume"),
         ),
         ("env",),
     ),

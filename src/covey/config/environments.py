@@ -216,6 +216,8 @@ def _compiled(
         )
     if settings.state_entry not in ("auto", "none"):
         raise InputError("--state-entry is for hosted environments. This one is compiled: leave it out.")
+    if settings.mask_entry not in ("auto", "none"):
+        raise InputError("--mask-entry is for hosted environments. This one is compiled: leave it out.")
     for entry in read_assumptions(settings.assume).keys() & {"repeatable", "reseeded", "one_per_process"}:
         raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
     task = task or (env if isinstance(env, Task) else None)
@@ -275,6 +277,7 @@ def _hosted(
             observe_waiting=settings.observe_waiting,
             keep_dead=settings.keep_dead,
             state_entry=settings.state_entry,
+            mask_entry=settings.mask_entry,
             join_states=settings.join_states,
             split_agents=settings.split_agents,
         )

@@ -34,7 +34,7 @@ class SourceLoader(SourceFileLoader):
 
 def own_file(module: object) -> Path | None:
     """The source of a module that is the user's to edit."""
-    if not isinstance(module, ModuleType):
+    if not issubclass(type(module), ModuleType):  # a cffi library only claims to be a module
         return None
     attributes = object.__getattribute__(module, "__dict__")  # which leaves a lazy module as it is
     file, package = str(attributes.get("__file__")), str(attributes.get("__name__")).partition(".")[0]

@@ -135,7 +135,13 @@ class ExportSignature:
         number = self._number(role)
         seen = self.wrapper.original_space if self.wrapper else self.adapter.observation_spaces[number]
         spaces = {"observation_space": seen, "action_space": self.adapter.action_spaces[number]}
-        return {"name": role.name, "agents": role.agents, **spaces, "action": dataclasses.asdict(role.action)}
+        use, action = self.adapter.masks, dataclasses.asdict(role.action)
+        masks = {
+            "names": use.keys,
+            "are_lists": bool(use.are_lists),
+            "required": use.restricts and role.name in use.always,
+        }
+        return {"name": role.name, "agents": role.agents, **spaces, "action": action, "masks": masks}
 
     @cached_property
     def _memory(self) -> dict[str, Any]:

@@ -29,6 +29,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "keep_dead": False,
         "assume": (),
         "state_entry": "none",
+        "mask_entry": "none",
         "join_states": False,
         "split_agents": False,
     },

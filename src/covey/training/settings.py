@@ -26,6 +26,9 @@ class EnvSettings(Settings):
     state_entry: str = setting(
         "auto", "The entry of the observations that only a critic may see; auto finds it by name, none keeps it in."
     )
+    mask_entry: str = setting(
+        "auto", "The entry or method with the action masks, if not action_mask; auto finds it by name, none seeks none."
+    )
     join_states: bool = setting(
         True, "Where each agent is given a state of its own, the critic reads all; --no-join-states reads one agent's."
     )

@@ -24,6 +24,8 @@ from covey.envs.adapters.suite import SuiteEnv, SuiteRequest, describe_shapes
 from covey.envs.spaces.arrays import encode_arrays
 from covey.envs.spaces.codecs import ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe
+from covey.envs.spaces.mask_names import MASK_KEY
+from covey.envs.spaces.masks import MaskUse
 from covey.envs.spaces.naming import agent_names, default_sides
 
 _TIME_LIMIT_NAMES = ("max_steps", "max_episode_steps", "max_cycles", "time_limit", "episode_limit", "episode_length")
@@ -105,7 +107,8 @@ class JaxMarlEnv(SuiteEnv):
             self._report([f"won/{side.name}" for side in sides] or ["won"])
         self._mask_method, self._ignores_masks = self._find_masks(state)
         takes_turns = is_a(env, "HanabiEnv")
-        self.adapter = dataclasses.replace(self.adapter, waits_by_last_choice=takes_turns).with_spec(
+        masks = MaskUse(ignored=(MASK_KEY,) if self._ignores_masks else ())
+        self.adapter = dataclasses.replace(self.adapter, waits_by_last_choice=takes_turns, masks=masks).with_spec(
             state=self._state_space and ObservationCodec(self._state_space).spec,
             masked=self._mask_method is not None,
             turn_based=takes_turns,

@@ -8,7 +8,7 @@ import numpy as np
 
 from covey.core.errors import InputError, import_extra, unknown
 from covey.envs.adapters.game import Game, Outcome, Traits
-from covey.envs.spaces.descriptions import MASK_KEY
+from covey.envs.spaces.mask_names import MASK_KEY
 
 
 def make(name: str, /, **parameters: Any) -> Any:
