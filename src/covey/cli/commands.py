@@ -21,7 +21,7 @@ from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_cla
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file
 from covey.training.devices import THREADS_VARIABLE, xla_threads
-from covey.training.scores import UNIT, Evaluation, Score
+from covey.training.scores import UNIT, Evaluation, Score, has_interval
 from covey.training.settings import EnvSettings
 
 _FIRST_CHOICES = ("mappo", "qmix", "pqn", "masac", "tarmac", "mfac")
@@ -188,4 +188,5 @@ def _scores(columns: dict[str, Evaluation]) -> str:
     first, scores = next(iter(columns.values())), [lines(evaluation) for evaluation in columns.values()]
     rows = [["", *columns], *([name, *(str(column[name]) for column in scores)] for name in scores[0])]
     manner = "" if next(iter(columns)) == "random play" else " sampled" if first.sampled else " greedy"
-    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes, with 95% intervals. A return is the {UNIT}."
+    intervals = ", with 95% intervals" if any(has_interval(s) for column in scores for s in column.values()) else ""
+    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes{intervals}. A return is the {UNIT}."

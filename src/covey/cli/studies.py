@@ -99,6 +99,9 @@ def arena_command(arguments: Arguments) -> Result:
 
 
 def _cross_play_lines(found: Any) -> list[str]:
+    from covey.training.scores import has_interval
+
+    intervals = ", with 95% intervals over episodes" if any(map(has_interval, found.returns.values())) else ""
     numbers = [str(number + 1) for number in range(len(found.names))]
     rows = [[n, a, *(str(found.returns[a, b]) for b in found.names)] for n, a in zip(numbers, found.names, strict=True)]
     first, second = (first_few(seat.agents) for seat in found.seats)
@@ -106,13 +109,14 @@ def _cross_play_lines(found: Any) -> list[str]:
         table([["", "", *numbers], *rows]),
         "",
         table([["self-play", str(found.self_play)], ["cross-play", str(found.cross_play)], ["gap", str(found.gap)]]),
-        f"Each row's player has {first}, and each column's {second}. Returns are averaged over all agents, with 95% "
-        "intervals over episodes. For ratings, add --no-cross-play.",
+        f"Each row's player has {first}, and each column's {second}. Returns are averaged over all agents"
+        f"{intervals}. For ratings, add --no-cross-play.",
     ]
 
 
 def exploit_command(arguments: Arguments) -> Result:
     from covey.studies.exploitability.responses import exploit
+    from covey.training.scores import has_interval
 
     as_json = arguments.flags.pop("json", False)
     found = exploit(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
@@ -121,13 +125,14 @@ def exploit_command(arguments: Arguments) -> Result:
     rows = [["seat", "the policy's return", "a response's", "gain", "exact gain"]]
     for name, seat in found.seats.items():
         rows.append([name, str(seat.own), str(seat.response), str(seat.gain), f"{seat.exact_gain or 0:.4g}"])
+    interval = ", with its 95% interval" if has_interval(found.lower_bound) else ""
     lines = [
         table([row[:-1] if found.exact is None else row for row in rows]),
         "",
         f"Exploitability, at least: {found.lower_bound}",
         *([] if found.exact is None else [f"Exploitability, exactly:  {found.exact:.4g}"]),
         f"That is the mean gain against the {'sampled' if found.sampled else 'greedy'} policy, over "
-        f"{len(found.lower_bound.values):,} episodes, with its 95% interval. It is a lower bound, because a response "
+        f"{len(found.lower_bound.values):,} episodes{interval}. It is a lower bound, because a response "
         f"with more than {found.steps:,} steps may gain more.",
     ]
     return Result("\n".join(lines))

@@ -25,6 +25,14 @@ class InputError(_WithoutSecrets, ValueError):
     """Raised when an argument, a setting or a file cannot be used. The message gives the cause and the fix."""
 
 
+class UntrustedCode(InputError):
+    """A stored run names code that the user has not allowed."""
+
+
+class MissingSecret(InputError):
+    """A stored run needs a secret that the user has not given again."""
+
+
 class RunError(_WithoutSecrets, RuntimeError):
     """Raised when a run fails after it has started. Everything that the run had already saved is intact."""
 

@@ -9,7 +9,7 @@ import json
 import os
 import shlex
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from covey.core.conversion import as_path
@@ -27,8 +27,8 @@ def output_file(out: str | os.PathLike[str] | None, default: str) -> Iterator[Pa
         raise InputError(f"{path} is a folder. Name a file with --out.")
     if out is None and _is_users(path):
         raise InputError(
-            f"{path} is there already, and Covey did not write it, or it has been edited since. Choose another file "
-            f"with --out or, to replace this one, give --out {shlex.quote(str(path))}."
+            f"{path} is there already, and {_why_it_is_users(path)}. Choose another file with --out or, "
+            f"to replace this one, give --out {shlex.quote(str(path))}."
         )
     output_folder(path.parent)
     yield path
@@ -52,7 +52,7 @@ def write_output(path: Path, content: str | bytes) -> Path:
     write_file(free, data)
     _record(free)
     if free != path:
-        log.warning(f"{path} is kept, because Covey did not write it, or it has been edited since. See {free.name}.")
+        log.warning(f"{path} is kept, because {_why_it_is_users(path)}. See {free.name}.")
     return free
 
 
@@ -67,6 +67,17 @@ def remove_stale_outputs(folder: Path, patterns: Collection[str], current: Colle
         if not _is_users(path):
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def adopt_output(path: Path, is_unedited: Callable[[bytes], bool]) -> None:
+    """Count as Covey's own a file from a release that kept no checksum of it, if its contents show it to be that."""
+    if path.name not in _recorded(path.parent) and _checksum(path) is not None and is_unedited(path.read_bytes()):
+        _record(path)
+
+
+def _why_it_is_users(path: Path) -> str:
+    is_recorded = path.name in _recorded(path.parent)
+    return "it has changed since Covey wrote it" if is_recorded else "Covey has no record of writing it"
 
 
 def _record(path: Path) -> None:

@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.storage.outputs import write_output
+from covey.storage.folder import RunFolder
+from covey.storage.outputs import adopt_output, write_output
+
+CURVE = "curve.png"
+_CURVE_INCHES, _DPI = 6.4, 130
+_SECONDS_TO_DRAW = 600  # at most, from a run's last save to its curve, for which random play is scored first
 
 
 def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, baselines: Mapping[str, float]) -> Path:
@@ -16,7 +21,7 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure(figsize=(6.4, 0.8 + 3 * len(baselines)), layout="constrained")
+    figure = Figure(figsize=(_CURVE_INCHES, 0.8 + 3 * len(baselines)), layout="constrained")
     figure.suptitle(title, parse_math=False)
     panels = figure.subplots(len(baselines), sharex=True, squeeze=False)[:, 0]
     for axes, (side, baseline) in zip(panels, baselines.items(), strict=True):
@@ -30,7 +35,20 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, base
     panels[0].legend(frameon=False)
     panels[-1].set_xlabel("environment steps")
     panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    return save_figure(path, figure, dpi=130)
+    return save_figure(path, figure, dpi=_DPI)
+
+
+def adopt_earlier_curve(folder: RunFolder) -> None:
+    """Before a run of format 1 or 2 is resumed, let its curve be replaced, if that is as the run drew it."""
+    path, policy = folder.path / CURVE, folder.policy_path()
+
+    def is_as_drawn(data: bytes) -> bool:
+        width, chunks = int.from_bytes(data[16:20]), b"tEXtSoftware\0Matplotlib" in data and data[-8:-4] == b"IEND"
+        delay = path.stat().st_mtime - policy.stat().st_mtime
+        return chunks and width == round(_CURVE_INCHES * _DPI) and delay < _SECONDS_TO_DRAW
+
+    if policy.exists() and "profile" not in folder.read_config():
+        adopt_output(path, is_as_drawn)
 
 
 def draw_heat_map(path: Path, names: Sequence[str], shares: NDArray[np.float64]) -> Path:
@@ -62,7 +80,7 @@ def _draw_matrix(
     axes.set_xticks(range(count), numbers)
     axes.set_yticks(range(count), [f"{name}  {n}" for name, n in zip(names, numbers, strict=True)], parse_math=False)
     axes.set(**labels)
-    return save_figure(path, figure, dpi=130, bbox_inches="tight")
+    return save_figure(path, figure, dpi=_DPI, bbox_inches="tight")
 
 
 def save_figure(path: Path, figure: Any, **options: Any) -> Path:

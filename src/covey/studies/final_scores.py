@@ -90,7 +90,7 @@ def _fixed_player(config: Mapping[str, Any], side: str) -> str:
 def _record(policy: TrainedPolicy, found: Evaluation, side: str, **who: Any) -> dict[str, Any]:
     """`shares` lists the scores that were 0 or 1 in every episode."""
     scores = {"return": found.teams[side], **{f"return/{name}": own for name, own in found.teams.items()}}
-    shares = [name for name, score in {**found.metrics, **scores}.items() if score.is_binary]
+    shares = [name for name, score in {**found.metrics, **scores}.items() if set(score.values) <= {0, 1}]
     return {"steps": policy.steps, "side": side, **who, "shares": shares, **found.to_json()}
 
 

@@ -2,9 +2,8 @@
 
 import dataclasses
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +27,20 @@ def wilson_interval(share: Any, count: float) -> tuple[Any, Any]:
     half = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
     low, high = ((share + prior / 2 + arm) / (1 + prior) for arm in (-half, half))
     return np.clip(low, 0, share), np.clip(high, share, 1)
+
+
+def stems_by_side(metrics: Collection[str], first: str, second: str) -> list[str]:
+    """Each NAME that the task reports for both sides, as NAME/SIDE. A side's name may itself hold a slash."""
+    stems = (name.removesuffix(f"/{first}") for name in metrics if name.endswith(f"/{first}"))
+    return [stem for stem in stems if f"{stem}/{second}" in metrics]
+
+
+def names_by_player(metrics: Collection[str], policy_side: str, opponent_side: str) -> list[str]:
+    """The metrics' names, with a pair such as kills/red and kills/blue as kills/policy and kills/opponent."""
+    players = {policy_side: "policy", opponent_side: "opponent"}
+    stems = stems_by_side(metrics, policy_side, opponent_side)
+    renamed = {f"{stem}/{side}": f"{stem}/{player}" for stem in stems for side, player in players.items()}
+    return [renamed.get(name, name) for name in metrics]
 
 
 @dataclass(frozen=True)
@@ -74,16 +87,20 @@ class Score:
         return {key: mean, "ci95": interval}
 
     def __str__(self) -> str:
-        low, high = self.ci95
-        interval = f" ({low:.4g} to {high:.4g})" if low < high else ""
+        interval = " ({:.4g} to {:.4g})".format(*self.ci95) if has_interval(self) else ""
         return f"{self.mean:.4g}{interval}" if len(self.values) else "not reported"
 
     def __repr__(self) -> str:
         return f"<Score {self} over {len(self.values):,} episodes>"
 
 
+def has_interval(score: Score) -> bool:
+    low, high = score.ci95
+    return low < high
+
+
 class Quantity(Score):
-    """A length or a difference, which is no share of the episodes even if its values happen to be 0 or 1."""
+    """A return, a length or a difference, which is no share of the episodes even if its values happen to be 0 or 1."""
 
     @property
     def is_binary(self) -> bool:
@@ -121,13 +138,13 @@ class Evaluation:
 
     @classmethod
     def of(cls, spec: EnvSpec, episodes: EpisodeTotals, metrics: Mapping[str, Any], sampled: bool) -> Self:
-        def score(values: Any, valid: Any) -> Score:
-            return Score(np.asarray(values, float)[valid])
+        def score(values: Any, valid: Any, kind: type[Score] = Quantity) -> Score:
+            return kind(np.asarray(values, float)[valid])
 
         means, appeared = episodes.by_group(spec)
         returns = dict(zip(groups(spec), map(score, means.T, appeared.T), strict=True))
         teams = {side.name: returns.pop(side.name) for side in spec.sides}
-        reported = {name: score(values, np.isfinite(values)) for name, values in metrics.items()}
+        reported = {name: score(values, np.isfinite(values), Score) for name, values in metrics.items()}
         return cls(teams, returns, Quantity(np.asarray(episodes.length, float)), reported, sampled, _are_alike(spec))
 
     @classmethod
@@ -138,23 +155,27 @@ class Evaluation:
         where it does better on a side than the opponent does on that side, in the same episode.
         """
 
-        def renamed(scores: Mapping[str, Score], sides: Iterable[str]) -> dict[str, Score]:
-            names = dict(zip(sides, ("policy", "opponent"), strict=True))
-            return {re.sub(r"[^/]+$", lambda last: names.get(last[0], last[0]), n): s for n, s in scores.items()}
+        def by_player(game: Self, *sides: str) -> dict[str, Score]:
+            return dict(zip(names_by_player(game.metrics, *sides), game.metrics.values(), strict=True))
 
-        def joined(a: Mapping[str, Score], b: Mapping[str, Score]) -> dict[str, Score]:
-            a, b = renamed(a, first.teams), renamed(b, list(first.teams)[::-1])
-            return {name: Score(np.concatenate([a[name].values, b[name].values])) for name in a if name in b}
+        def joined(a: Score, b: Score) -> Score:
+            return type(a)(np.concatenate([a.values, b.values]))
 
-        lengths = Quantity(np.concatenate([first.lengths.values, second.lengths.values]))
-        metrics, by_side = joined(first.metrics, second.metrics), is_compared_by_side([first, second])
+        one, other = first.teams
+        returns = {
+            "policy": joined(first.teams[one], second.teams[other]),
+            "opponent": joined(first.teams[other], second.teams[one]),
+        }
+        on_first, on_second = by_player(first, one, other), by_player(second, other, one)
+        metrics = {name: joined(score, on_second[name]) for name, score in on_first.items() if name in on_second}
+        by_side = is_compared_by_side([first, second])
         if by_side:
             metrics |= {
                 f"return of {player} as {side}": game.teams[side]
                 for side, games in zip(first.teams, ((first, second), (second, first)), strict=True)
                 for player, game in zip(("policy", "opponent"), games, strict=True)
             }
-        both = cls(joined(first.teams, second.teams), {}, lengths, metrics, first.sampled)
+        both = cls(returns, {}, joined(first.lengths, second.lengths), metrics, first.sampled)
         return both._with_shares(contest_outcomes(first, second, by_side), _PairedShare if by_side else Score)
 
     @property

@@ -30,11 +30,11 @@ class CrossPlay:
 
     @property
     def self_play(self) -> Score:
-        return Score(np.mean([self.returns[name, name].values for name in self.names], 0))
+        return Quantity(np.mean([self.returns[name, name].values for name in self.names], 0))
 
     @property
     def cross_play(self) -> Score:
-        return Score(np.mean([self.returns[pair].values for pair in itertools.permutations(self.names, 2)], 0))
+        return Quantity(np.mean([self.returns[pair].values for pair in itertools.permutations(self.names, 2)], 0))
 
     @property
     def gap(self) -> Score:
@@ -67,7 +67,7 @@ def team_return(played: Evaluation, seats: tuple[Side, ...]) -> Score:
     returns = [played.teams[seat.name].values for seat in seats]
     if any(len(own) != played.episodes for own in returns):
         raise InputError("One of the two seats takes no part in some episodes. Choose others with --teams.")
-    return Score(np.average(returns, 0, [len(seat.agents) for seat in seats]))
+    return Quantity(np.average(returns, 0, [len(seat.agents) for seat in seats]))
 
 
 def rise_and_fall_together(games: Mapping[tuple[str, str], Evaluation]) -> bool:

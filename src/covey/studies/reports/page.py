@@ -29,6 +29,7 @@ from covey.studies.final_scores import contest_of
 from covey.studies.replays import replay_of
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.formats import Table
+from covey.studies.reports.playing import require_unchanged, why_not_played
 from covey.studies.reports.reading import DEFAULT_EPISODES, read_results
 from covey.studies.reports.results import Result, Results
 from covey.studies.reports.statistics import FEWEST_SEEDS
@@ -188,7 +189,8 @@ class _Writer:
                 image = f'<img alt="{caption}" src="{_data("image/gif", _film(run))}">'
                 films.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
             except (InputError, RunError) as error:
-                failures.setdefault(for_sharing(str(error)), []).append(f"{run.method} on {run.task}")
+                cause = for_sharing(why_not_played(error, run.config))
+                failures.setdefault(cause, []).append(f"{run.method} on {run.task}")
         shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(films)}</div>'
         causes = [escape(f"There is none for {first_few(names)}. {cause}") for cause, names in failures.items()]
         return (shown if films else "") + "".join(f"<p>{cause}</p>" for cause in causes)
@@ -201,6 +203,7 @@ class _Writer:
 
 
 def _film(run: Result) -> bytes:
+    require_unchanged(run.path, run.config)
     match = Match(run.path, None, {}, {}, None)
     if run.final.get("against"):
         against = fixed_opponent(run.config["environment"])  # and not the stored name, which could be any code's

@@ -32,6 +32,7 @@ from covey.studies.final_scores import (
 )
 from covey.studies.labels import assign_labels
 from covey.studies.manifest import JOURNAL, read_manifest
+from covey.studies.reports.playing import ChangedSinceTraining, require_unchanged, why_not_played
 from covey.studies.reports.results import Curves, Result, Results, curve_key
 from covey.training.metric_choice import MetricChoice
 
@@ -60,7 +61,10 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
             labels = (record["task"], record["method"], path.parents[2]) if record else ()
             seconds = next((row["seconds"] for row in reversed(rows) if "seconds" in row), math.nan)
             curves = _curves(rows, choice.name, final["side"])
-            runs.append(Result(config, *labels, path=path, final=final, seconds=seconds, curves=curves))
+            effects = _effects(policy)
+            runs.append(
+                Result(config, *labels, effects=effects, path=path, final=final, seconds=seconds, curves=curves)
+            )
     if not runs and not unfinished:
         raise InputError(f"No run can be scored. {' '.join(notes)}")
     if not runs:
@@ -85,6 +89,18 @@ def _curves(rows: _Rows, metric: str, side: str) -> Curves:
         (episodes, clock): np.array([(row[clock], row[key]) for row in rows if key in row and clock in row])
         for episodes, key in keys.items()
         for clock in ("steps", "seconds")
+    }
+
+
+def _effects(policy: Mapping[str, Any]) -> dict[str, Any]:
+    """What a policy file shows of each setting that changes the spaces of some tasks, and does nothing on others."""
+    about = migrate_policy(dict(policy))
+    adapter = Adapter.from_json(about["adapter"])
+    return {
+        "state_entry": adapter.state_entry,
+        "join_states": adapter.spec.state,
+        "split_agents": adapter.joint is not None,
+        "observe_seat": any(team["trained_as"]["env"].get("observes_seat") for team in about["teams"]),
     }
 
 
@@ -131,19 +147,23 @@ class _Scorer:
                 return stored
             episodes = stored["episodes"]
         try:
+            require_unchanged(folder.path, config)
             score = final_score(folder, episodes)
         except (InputError, RunError) as error:
-            if _lacks_code(folder):
+            cause = why_not_played(error, config)
+            if isinstance(error, ChangedSinceTraining):
+                subject = f"{name} cannot be played as it was trained, so its score is"
+            elif _lacks_code(folder):
                 subject = f"The policy of {name} cannot be loaded here, so its score is"
             else:
                 subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
             if stored:
-                self.notes.append(f"{subject} still from {stored['episodes']:,} episodes. {error}")
+                self.notes.append(f"{subject} still from {stored['episodes']:,} episodes. {cause}")
                 return stored
             if rows and rows[-1]["steps"] == steps and "eval/return" in rows[-1]:
-                self.notes.append(f"{subject} from the last evaluation in training. {error}")
+                self.notes.append(f"{subject} from the last evaluation in training. {cause}")
                 return _from_last_row(config, policy, rows[-1])
-            self.notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {error}")
+            self.notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {cause}")
             return None
         with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
             write_final_score(folder.path, score)

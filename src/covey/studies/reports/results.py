@@ -78,7 +78,9 @@ class Results:
         """0 and 1, if the score is the share of the episodes in which something happened."""
         runs, name = self._runs_on(task), self.metric.name
         values = [self.value(run) for run in runs]
-        is_share = name in _SHARES or (any(values) and all(name in run.final.get("shares", ()) for run in runs))
+        # A return that is the same in every episode of every run may have any scale.
+        may_be_share = len(set(values)) > 1 if name.partition("/")[0] == "return" else any(values)
+        is_share = name in _SHARES or (may_be_share and all(name in run.final.get("shares", ()) for run in runs))
         return (0, 1) if (is_share and 0 <= min(values) <= max(values) <= 1) or set(values) == {0, 1} else None
 
     def _runs_on(self, task: str) -> list[Result]:

@@ -10,6 +10,7 @@ from covey.storage.folder import RunFolder
 from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
 from covey.studies.reports.results import curve_key
 from covey.training.metric_choice import MetricChoice
+from covey.training.scores import names_by_player
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,7 @@ class Objective:
         is_co_trained = has_opponents and len(learning) > 1
         known = ["return", *spec.metrics]
         if plan.settings.self_play or (is_co_trained and plays_both_sides(spec, learning)):
-            first, second = (f"/{side.name}" for side in spec.sides)
-            known = [name.replace(first, "/policy").replace(second, "/opponent") for name in known]
-            known += ["wins", "draws", "losses"]
+            known = [*names_by_player(known, *(side.name for side in spec.sides)), "wins", "draws", "losses"]
         elif len(spec.sides) > 1:
             known += [f"return/{side.name}" for side in spec.sides]
         if choice.name not in known:

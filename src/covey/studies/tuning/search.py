@@ -29,7 +29,7 @@ from covey.storage.files import CannotWrite, cannot_write
 from covey.storage.named_code import remember_options, require_trusted_options
 from covey.storage.outputs import write_output
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
-from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
+from covey.studies.earlier_defaults import adopt_earlier_winner, find_earlier_config, with_earlier_defaults
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.opening import working_in
@@ -155,6 +155,7 @@ def tune(
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
         whole = best | {"algo": with_earlier_defaults(best, earlier)["algo"]}
         kept = {key: value for key, value in whole.items() if key != "seed" and is_storable(value)}
+        adopt_earlier_winner(path / "best.toml", path / "check")
         written = write_output(path / "best.toml", toml_text(without_secrets(kept)))
         rivals = {"tuned": (f"{base.method} trial {winner['number']}", best), "default": (base.method, base.config)}
         cells = {
