@@ -29,7 +29,7 @@ from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
 from covey.storage.named_code import require_trusted_options
-from covey.storage.plots import draw_curve
+from covey.storage.plots import CURVE, adopt_earlier_curve, draw_curve
 from covey.training.devices import on_device
 from covey.training.hosts import is_follower, join_hosts
 from covey.training.iteration import Hook
@@ -177,6 +177,7 @@ def resume(
             session.compile()
             if helps:
                 return Run(folder.path, session.follow(), None, plan)
+            adopt_earlier_curve(folder)
             return Run(folder.path, *session.run(folder, True), session.plan)
 
 
@@ -216,7 +217,7 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
     with on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):  # random play may never get there
         scores["random play"] = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
         baselines = {side: found.mean for side, found in scores["random play"].teams.items()}
-    return scores, draw_curve(run.path / "curve.png", run.metrics, plan.title, baselines)
+    return scores, draw_curve(run.path / CURVE, run.metrics, plan.title, baselines)
 
 
 def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, MissingSecret
 from covey.core.redaction import LOCAL_FOLDER, SECRET, options_holding, without_secrets
 from covey.core.settings import plain_key
 from covey.registry import TASKS
@@ -34,7 +34,7 @@ def reused_options(name: str, stored: Mapping[str, Any], given: Mapping[str, Any
 def require_secrets(options: Mapping[str, Any], group: str) -> None:
     """`group` starts the options' flags."""
     if missing := list(options_holding(SECRET, options)):
-        raise InputError(
+        raise MissingSecret(
             "Covey never stores a secret, so the run can be played only by a command that takes it, such as "
             f"`covey eval` or `covey resume`. {_asking_for(group, missing)}"
         )

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.core import trust
-from covey.core.errors import InputError, log
+from covey.core.errors import InputError, UntrustedCode, log
 from covey.core.origins import FROM_PYTHON, unshipped
 from covey.core.projects import ADDED_FOLDERS, folders_for, home_of, is_findable
 from covey.core.redaction import LOCAL_FOLDER, without_secrets
@@ -125,7 +125,7 @@ def require_trusted_config(config: Mapping[str, Any], path: Path) -> None:
 
 
 def _refusal(cause: str, other_way: str) -> InputError:
-    return InputError(
+    return UntrustedCode(
         f"{cause}, which you have not named on this machine, so Covey does not run it. If you trust its author, add "
         f"--trust to the command that plays or trains the run (trust=True in Python), or {other_way}."
     )

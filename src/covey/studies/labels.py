@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ from covey.core.origins import BUILT_IN, FROM_PYTHON
 from covey.core.redaction import for_sharing, without_folders, without_secrets
 from covey.core.user_code import names_code, split_file
 from covey.registry import built_in_algorithm
-from covey.storage.migrations import with_later_settings
+from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of, with_later_settings
 from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
 from covey.training.settings import RunSettings
 
-_NOT_THE_METHOD = (*WITHOUT_EFFECT, *RECORDS, "seed", "env", "algo", "keep_at", "watch_every")
+_NOT_THE_METHOD = (*WITHOUT_EFFECT, *RECORDS, "seed", "env", "algo", "keep_at", "watch_every", "allow_other_env")
 _ONLY_THE_CURVE = ("report_every", "eval_every", "eval_episodes", "final_episodes")
 
 
@@ -32,6 +32,8 @@ class Labelled:
     task: str = ""
     method: str = ""
     study: Path | None = None
+    # What came of each setting that matters only on some tasks, if that is known.
+    effects: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
 
 def assign_labels(runs: Sequence[Labelled]) -> list[str]:
@@ -67,17 +69,66 @@ def assign_labels(runs: Sequence[Labelled]) -> list[str]:
         warnings += _on_unknown_identity(f"of {method}", versions, marks)
         for run, mark in zip(group, marks, strict=True):
             run.method += mark
-    for group in _grouped(runs, lambda run: (run.task, run.method)).values():
+    for (task, method), group in _grouped(runs, lambda run: (run.task, run.method)).items():
         # Play may have revised one seed's task profile, and with that its defaults. It is still a seed of its cell.
         firsts: dict[Hashable, Labelled] = {}
-        peers = [firsts.setdefault(cells[id(run)] or id(run), run) for run in group]
-        configs = [
-            run.config if run.config.get("profile") == peer.config.get("profile") else peer.config
+        peers = [firsts.setdefault((_follows_profile(run) and cells[id(run)]) or id(run), run) for run in group]
+        peers = [
+            run if run.config.get("profile") == peer.config.get("profile") else peer
             for run, peer in zip(group, peers, strict=True)
         ]
-        for run, mark in zip(group, _setting_marks(list(map(_method_settings, configs))), strict=True):
+        warnings += _on_revised_profiles(f"{method} on {task}", group, peers)
+        warnings += unlike_teams(peers)
+        for run, mark in zip(group, _method_marks(peers), strict=True):
             run.method += mark
     return warnings
+
+
+def unlike_teams(runs: Sequence[Labelled]) -> list[str]:
+    """A warning if some of these runs of one method trained as one team, and others as a team for each side."""
+    if len({_teams_of(run) for run in runs}) < 2:
+        return []
+    return [
+        f"The seeds of {runs[0].method} on {runs[0].task} did not all train with the same teams, so a report shows "
+        "them apart. To train them all alike, give the study another --out."
+    ]
+
+
+def _teams_of(run: Labelled) -> str:
+    return "with a team for each side" if isinstance(run.config["algorithm"], dict) else "as one team"
+
+
+def _follows_profile(run: Labelled) -> bool:
+    """An earlier release's run took no defaults from a profile, and nor did the seeds that were added beside it."""
+    return defaults_version_of(run.config) >= DEFAULTS_VERSION
+
+
+def _on_revised_profiles(which: str, runs: Sequence[Labelled], peers: Sequence[Labelled]) -> list[str]:
+    """A warning if any run counts under the settings of its peer, although it trained in another way."""
+
+    def training(run: Labelled) -> dict[str, Any]:
+        discounts = {value for key, value in flattened(run.config["algo"]).items() if key.split(".")[-1] == "gamma"}
+        keeps_dead = run.config.get("profile", {}).get("keeps_dead")
+        return {"teams": _teams_of(run), "discount": discounts, "rewards for agents that have left": keeps_dead}
+
+    pairs = [(training(run), training(peer)) for run, peer in zip(runs, peers, strict=True) if run is not peer]
+    if not (unlike := dict.fromkeys(what for own, other in pairs for what in own if own[what] != other[what])):
+        return []
+    return [
+        f"The seeds of {which} differ in their {' and their '.join(unlike)}, because play revised the task's profile "
+        "in some of them. They count as one result. See each seed's config.toml."
+    ]
+
+
+def _method_marks(runs: Sequence[Labelled]) -> list[str]:
+    """What tells apart runs of one name: their teams, and then the settings that made a difference to them."""
+    idle = {name for name, effect in runs[0].effects.items() if all(run.effects.get(name) == effect for run in runs)}
+    teams, marks = _grouped(runs, _teams_of), {}
+    for description, own in teams.items():
+        settings = [{key: x for key, x in _method_settings(run.config).items() if key not in idle} for run in own]
+        for run, mark in zip(own, _setting_marks(settings), strict=True):
+            marks[id(run)] = f" {description}{mark}" if len(teams) > 1 else mark
+    return [marks[id(run)] for run in runs]
 
 
 def idle_ablations(runs: Iterable[Labelled]) -> list[str]:
@@ -87,7 +138,7 @@ def idle_ablations(runs: Iterable[Labelled]) -> list[str]:
     for run in {(run.task, run.method): run for run in runs}.values():
         config = run.config
         # A name from Python may stand for any code, so it shows nothing to be equal.
-        is_opaque = _has_opaque_environment(config)
+        is_opaque = has_opaque_environment(config)
         if any(origin.startswith(FROM_PYTHON) for origin in config.get("encoders", {}).values()):
             continue
         if "./from Python" in str(config["algorithm"]):
@@ -173,7 +224,7 @@ def _versions(runs: Sequence[Labelled], codes: Sequence[str], is_of_environment:
     ]
     versions = []
     for number, (run, code, own) in enumerate(zip(runs, codes, details, strict=True)):
-        is_opaque = _has_opaque_environment(run.config) if is_of_environment else _has_opaque_method(run.config)
+        is_opaque = has_opaque_environment(run.config) if is_of_environment else _has_opaque_method(run.config)
         later = {repr(other) for other, its_code in zip(details, codes, strict=True) if other and its_code == code}
         if any(is_unknown(value) for _, value in own) or (is_opaque and not own):
             versions.append(UNKNOWN_DIGEST + digest(code, own, number))
@@ -182,7 +233,7 @@ def _versions(runs: Sequence[Labelled], codes: Sequence[str], is_of_environment:
     return versions
 
 
-def _has_opaque_environment(config: Mapping[str, Any]) -> bool:
+def has_opaque_environment(config: Mapping[str, Any]) -> bool:
     """Whether its name and its stored options leave open what it was."""
     return config["environment"].startswith(FROM_PYTHON) or NOT_STORED in config["env"].values()
 

@@ -23,7 +23,7 @@ from covey.studies.executors.jobs import Job
 from covey.studies.executors.opening import working_in
 from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.final_scores import contest_of, final_value, is_scored, read_final_score
-from covey.studies.labels import Labelled, idle_ablations
+from covey.studies.labels import Labelled, idle_ablations, unlike_teams
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
 
@@ -181,6 +181,11 @@ def run_cells(
             else:
                 failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
+    for parent in filter(earlier.get, parents):
+        seeds = [folder for folder in by_folder if folder.parent == parent and folder not in failures]
+        runs = [Labelled(RunFolder(seed).read_config(), by_folder[seed].task, by_folder[seed].method) for seed in seeds]
+        for warning in unlike_teams(runs):
+            warn_once(warning)
     return Study(path, tuple(folder for folder in by_folder if folder not in failures), failures)
 
 

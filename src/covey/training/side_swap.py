@@ -20,6 +20,7 @@ from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
 from covey.core.totals import EpisodeTotals
+from covey.training.scores import stems_by_side
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
 
@@ -130,10 +131,9 @@ class SideSwap:
     def _metrics(self, metrics: dict[str, Any], swapped: Any, where: Any) -> dict[str, Any]:
         """A pair such as kills/red and kills/blue becomes kills/learner and kills/opponent."""
         renamed = dict(metrics)
-        for stem in dict.fromkeys(name.rpartition("/")[0] for name in metrics):
-            names = [f"{stem}/{side.name}" for side in self.env.sides]
-            if set(names) <= metrics.keys():
-                first, second = (renamed.pop(name) for name in names)
-                renamed[f"{stem}/{LEARNER}"] = where(swapped, second, first)
-                renamed[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
+        sides = [side.name for side in self.env.sides]
+        for stem in stems_by_side(metrics, *sides):
+            first, second = (renamed.pop(f"{stem}/{side}") for side in sides)
+            renamed[f"{stem}/{LEARNER}"] = where(swapped, second, first)
+            renamed[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
         return renamed
