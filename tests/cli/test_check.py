@@ -27,7 +27,7 @@ def check(capfd, *words):
         ("hosted:Masked", ["masks yes", "seeding works", "sees 2 numbers, acts with 3 choices"]),
         ("hosted:Unseeded", ["seeding DOES NOT WORK", "steps/s"]),
         ("hosted:GlobalRandom", ["global generators"]),
-        ("hosted:Tupled --info won lost", ["state 2 numbers", "return 6 ", "won 1", "--time-limit 3", "entry 'lost'"]),
+        ("hosted:Tupled --info won lost", ["state 2 numbers", "return 6 ", "won 1", "discount 1", "entry 'lost'"]),
         ("hosted:Nim", ["turn-based", "return of first", "return of second", "algorithms mappo ippo iql "]),
         ("dialects:RLlib", ["interface RLlib MultiAgentEnv"]),
         ("dialects:PyMARL", ["interface PyMARL or SMAC", "algorithms mappo ippo qmix "]),
@@ -42,7 +42,7 @@ def check(capfd, *words):
         ("habits:Bequest", ["An agent that has left can still be paid"]),
         ("habits:OtherMask", ["masks yes"]),
         ("habits:OneEpisode", ["seeding has no effect"]),
-        ("habits:Duel", ["return of ann_0", "return of ann_1", "The agents are opponents"]),
+        ("habits:Duel", ["return of ann_0", "return of ann_1", "The agents are opponents", "--time-limit 8"]),
         ("hosted:Spaced", ["Nobody earned anything"]),
     ],
 )

@@ -44,7 +44,7 @@ def test_a_reward_after_an_agent_has_left_counts():
     assert (gone.reward[:, 0] == gone.reward[:, 1]).all()
     assert (kept.reward == gone.reward).all()
     assert kept.acting[:5, 0].tolist() == [True, False, False, False, False]
-    assert not kept.terminated.any()
+    assert kept.terminated[:5].tolist() == 4 * [[False, False]] + [[True, False]]  # the other meets the time limit
 
 
 @pytest.mark.ci
