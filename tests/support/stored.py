@@ -142,7 +142,8 @@ def actions_of(run):
         waves = np.sin(step * np.arange(ends[-1]))
         values = {"mfq": waves > 0.9, "hosted-images": 200.0 * (np.arange(ends[-1]) // (400 * step) % 2)}
         parts = np.split(values.get(run.name, 2 * waves).astype(np.float32), ends[:-1])
-        chosen = policy.act(dict(zip(env.possible_agents, map(np.reshape, parts, shapes), strict=True)))
+        legal = {a: np.ones(env.action_space(a).n) for a in env.possible_agents} if recipe.env == "switch" else None
+        chosen = policy.act(dict(zip(env.possible_agents, map(np.reshape, parts, shapes), strict=True)), legal)
         actions.append([np.asarray(action).tolist() for action in chosen.values()])
     return actions
 

@@ -185,6 +185,8 @@ class Instance:
         for agent, reward in rewards.items():
             if (slot := self._slots.get(agent)) is None:
                 has_other_keys = True
+            elif isinstance(reward, float):
+                out[slot.index] = reward
             elif reward is not None or agent in self._playing:
                 out[slot.index] = as_reward(agent, reward)
         if has_other_keys and self._innermost.knows_all_agents:

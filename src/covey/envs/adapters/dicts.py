@@ -145,7 +145,8 @@ class DictGame(NamedAgentsGame):
     ) -> Outcome:
         listed = list(self.env.agents) if self._lists_agents else self._present(observations)
         infos = infos if type(infos) is dict or isinstance(infos, Mapping) else {}
-        infos = self.with_common_masks(infos, infos)
+        if list(infos) != listed:
+            infos = self.with_common_masks(infos, infos)
         outcome = Outcome(observations, rewards, terminations, truncations, infos, listed, listed)
         is_ordinary = not (self._gone or any(terminations.values()) or any(truncations.values()))
         if not (is_ordinary and all(agent in observations for agent in listed)):
