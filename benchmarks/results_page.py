@@ -45,6 +45,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
   close rows for a ranking.
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
+- **The discount** was 1 − 1.5/T, between 0.95 and 0.99, on outside tasks with a time limit of T steps. That is 0.985 in
+  SMAX and 0.97 in lbforaging. Give it as `--algo.gamma` to repeat those rows, since the default there is 0.99.
 - **Budgets** are equal within each table of methods.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.

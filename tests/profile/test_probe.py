@@ -4,8 +4,6 @@ import contextlib
 
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
-from pettingzoo.utils import BaseParallelWrapper
 from support import profiles
 from support.rows import source
 from support.runs import covey_command
@@ -85,11 +83,6 @@ def test_a_method_with_one_reward_gets_a_team_for_each_side(env):
     assert plan("vdn", env, teams=["all"]).players == "vdn"
 
 
-class Wrapped(BaseParallelWrapper):
-    def __init__(self):
-        super().__init__(simple_spread_v4.parallel_env())
-
-
 @pytest.mark.parametrize(
     ("env", "options", "gamma"),
     [
@@ -100,8 +93,7 @@ class Wrapped(BaseParallelWrapper):
         (profiles.Alternating, {"length": 30, "ends_by_the_rules": False}, 0.99),
         (profiles.Alternating, {"length": 30, "shows_time": False}, 0.99),
         (profiles.Survival, {"length": 30}, 0.999),
-        ("mpe2.simple_spread_v4", {}, 0.95),  # as the built-in task declares
-        (Wrapped, {}, 0.99),
+        ("mpe2.simple_spread_v4", {}, 0.99),
     ],
 )
 @pytest.mark.parametrize("algo", ["mappo", "coma"])

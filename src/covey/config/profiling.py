@@ -12,7 +12,7 @@ from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
 from covey.envs.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.spaces.naming import sides_from_patterns
-from covey.envs.tasks.task import Task, discount_for
+from covey.envs.tasks.task import Task
 from covey.training.random_play import play_at_random
 from covey.training.settings import EnvSettings
 
@@ -37,8 +37,6 @@ def declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = N
 def hosted_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Watcher | None) -> TaskProfile:
     """`built` is the instance that was probed, which is played a little more. Only `covey check` has a `watcher`."""
     env, declared = found.env, declared_profile(found.env.spec, settings)
-    if _is_particle_task(built):
-        declared = declared.settle(discount=discount_for(env.time_limit or built.unwrapped.max_cycles))
     profile = _probed(declared.found(shows_time=found.record.shows_time), env.spec, found.record)
     if env.is_vector:
         return profile
@@ -60,13 +58,6 @@ def compiled_profile(env: CompiledEnv, declared: TaskProfile) -> TaskProfile:
     played = play_at_random(env)
     profile = _probed(declared, env.spec, played)
     return profile.found(hidden_information=not env.spec.turn_based or played.hides_information)
-
-
-def _is_particle_task(built: Any) -> bool:
-    """Whether it is one of mpe2's own, like the built-in ones, and not a scenario or a wrapper of the user's."""
-    world = getattr(built, "unwrapped", built)
-    packages = [type(part).__module__.partition(".")[0] for part in (built, world, getattr(world, "scenario", None))]
-    return packages == ["pettingzoo", "mpe2", "mpe2"]
 
 
 def _probed(profile: TaskProfile, spec: EnvSpec, played: Any) -> TaskProfile:

@@ -10,7 +10,6 @@ from covey.algorithms.on_policy import OnPolicy
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
-from covey.envs.profile.task_profile import USUAL_DISCOUNT
 from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
@@ -76,10 +75,10 @@ def _for_late_rewards(algorithm: Algorithm[Any], source: EnvSource, steps: int) 
 
 
 def _for_horizon(algorithm: Algorithm[Any], source: EnvSource) -> Algorithm[Any]:
-    """A discount that is too low changes which behaviour is best, so only a known task may ask for a low one."""
+    """A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one."""
     if not has_default_gamma(algorithm):
         return algorithm
-    choose = min if source.declares_profile or source.profile.discount < USUAL_DISCOUNT else max
+    choose = min if source.declares_profile else max
     return algorithm.replace(gamma=choose(algorithm.values()["gamma"], source.profile.discount))
 
 
