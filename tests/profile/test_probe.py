@@ -101,6 +101,19 @@ def test_the_default_discount_hides_no_final_payment(algo, env, options, gamma):
     assert plan(algo, env, options).config()["algo"]["gamma"] == gamma
 
 
+@pytest.mark.parametrize(
+    ("algo", "env", "length", "trace"),
+    [
+        ("mappo", profiles.Savings, 101, 0.99),
+        ("mappo", profiles.Savings, 30, 0.8),
+        ("mappo", profiles.Alternating, 101, 0.8),
+        (covey.MAPPO(gae_lambda=0.5), profiles.Savings, 101, 0.5),
+    ],
+)
+def test_advantages_reach_back_from_a_late_final_payment(algo, env, length, trace):
+    assert plan(algo, env, {"length": length}).config()["algo"]["gae_lambda"] == trace
+
+
 def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
     given = plan(covey.MAPPO(gamma=0.9), profiles.Savings, {"length": 30})
     assert (given.config()["algo"]["gamma"], given.notes) == (0.9, [])

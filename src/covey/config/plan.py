@@ -30,7 +30,7 @@ from covey.config.self_play import (
     self_play_assignment,
     with_opponent,
 )
-from covey.config.sizing import final_episodes, has_default_gamma, run_defaults, sized
+from covey.config.sizing import final_episodes, for_final_payment, has_default_gamma, run_defaults, sized
 from covey.config.stored_options import overridden
 from covey.config.teams import (
     Player,
@@ -200,7 +200,7 @@ def _make_plan(
         source = open_source(env, overridden(config.env, arguments.env), RunSettings(**explicit))
         source = _profiled(source, None if presets else config.records, RunSettings(**explicit))
     elif not presets:  # a resumed run's config has the default discount, as if it had been given
-        chosen = {name: _with_discount(algorithm, source.profile.discount) for name, algorithm in chosen.items()}
+        chosen = {name: _with_horizon(algorithm, source.profile) for name, algorithm in chosen.items()}
     source = source.keeping_dead() if source.profile.keeps_dead else source
     is_one_team = not sides and not RunSettings(**explicit).self_play
     if (presets or revised) and is_one_team and _needs_own_teams(chosen["all"], source):
@@ -283,8 +283,10 @@ def _profiled(source: EnvSource, resumed: Mapping[str, Any] | None, settings: Ru
     return source
 
 
-def _with_discount(algorithm: Algorithm[Any], discount: float) -> Algorithm[Any]:
-    return algorithm.replace(gamma=discount) if algorithm.values().get("gamma") == USUAL_DISCOUNT else algorithm
+def _with_horizon(algorithm: Algorithm[Any], profile: TaskProfile) -> Algorithm[Any]:
+    if algorithm.values().get("gae_lambda") == getattr(type(algorithm), "gae_lambda", None):
+        algorithm = for_final_payment(algorithm, profile)
+    return algorithm.replace(gamma=profile.discount) if algorithm.values().get("gamma") == USUAL_DISCOUNT else algorithm
 
 
 def _needs_own_teams(algorithm: Algorithm[Any], source: EnvSource) -> bool:

@@ -10,10 +10,12 @@ from covey.algorithms.on_policy import OnPolicy
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
+from covey.envs.profile.task_profile import TaskProfile
 from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
+_LONG_DELAY = 50  # steps
 _MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
 _HOSTED_STEPS = 1_000_000
 _HOSTED_EVAL_EPISODES = {False: 16, True: 4}  # by whether episodes are long
@@ -76,10 +78,19 @@ def _for_late_rewards(algorithm: Algorithm[Any], source: EnvSource, steps: int) 
 
 def _for_horizon(algorithm: Algorithm[Any], source: EnvSource) -> Algorithm[Any]:
     """A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one."""
+    if not was_chosen(algorithm, "gae_lambda"):
+        algorithm = for_final_payment(algorithm, source.profile)
     if not has_default_gamma(algorithm):
         return algorithm
     choose = min if source.declares_profile else max
     return algorithm.replace(gamma=choose(algorithm.values()["gamma"], source.profile.discount))
+
+
+def for_final_payment(algorithm: Algorithm[Any], profile: TaskProfile) -> Algorithm[Any]:
+    """With a low λ, the policy settles on an early reward before the critic has learned of a much later one."""
+    if profile.final_delay < _LONG_DELAY or "gae_lambda" not in algorithm.options():
+        return algorithm
+    return algorithm.replace(gae_lambda=max(algorithm.values()["gae_lambda"], round(1 - 1 / profile.final_delay, 4)))
 
 
 def has_default_gamma(algorithm: Algorithm[Any]) -> bool:

@@ -41,6 +41,7 @@ class TaskProfile:
     has_time_limit: bool = True  # unless every episode that was seen ended by the rules
     shows_time: bool = False  # an entry of the observations counts the steps
     discount: float = USUAL_DISCOUNT
+    final_delay: int = 0  # the steps before a payment at the end of an episode, if the discount was raised for one
     shared_reward: bool = False  # a side is paid as one, but not those of its agents that have left
     paid_after_leaving: bool = False
     keeps_dead: bool = False  # an agent that has left waits for its rewards; once this is true, it stays so
@@ -78,8 +79,9 @@ class TaskProfile:
         is_alike = evidence.unequal_rewards <= _SMALL_OWN_PART * max(variation, 0) and not self.turn_based
         if self.shared_reward and not varies:  # no team reward has come since, to compare the agents' own parts with
             is_alike = True
-        return self.found(
-            discount=max(self.discount, _discount(evidence, self.shows_time)),
+        raised = self.found(discount=max(self.discount, _discount(evidence, self.shows_time)))
+        return raised.found(
+            final_delay=self.final_delay if raised == self else round(_final_delay(evidence)),
             shared_reward=bool(is_alike and (self.shared_reward or (varies and evidence.missed_rewards))),
             paid_after_leaving=bool(self.paid_after_leaving or evidence.late_rewards),
         )
@@ -174,10 +176,13 @@ def _discount(evidence: Evidence, shows_time: bool) -> float:
     least = USUAL_DISCOUNT
     if shows_time and ends_by_rules and steps <= _LONGEST_UNDISCOUNTED * episodes:
         least = 1.0 if is_fixed else _SLIGHT_DISCOUNT
-    (final, weighted), (other_steps, others) = evidence.final_changes, evidence.other_changes
-    if not final * other_steps > _FINAL_PAYMENT * others * episodes:
-        return least
-    delay = weighted / final - 1
+    delay = _final_delay(evidence)
     if USUAL_DISCOUNT**delay >= (_LEAST_LEFT_IF_FIXED if is_fixed else _LEAST_LEFT_OTHERWISE):
         return least
     return 1.0 if is_fixed and ends_by_rules else max(least, round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6))
+
+
+def _final_delay(evidence: Evidence) -> float:
+    """The steps before a payment on the last one, or 0 if none stands out from the other rewards."""
+    (final, weighted), (other_steps, others) = evidence.final_changes, evidence.other_changes
+    return float(weighted / final - 1) if final * other_steps > _FINAL_PAYMENT * others * evidence.lengths[0] else 0.0
