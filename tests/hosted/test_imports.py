@@ -11,6 +11,7 @@ from support.projects import opened, paying, write
 
 import covey
 from covey.core.callers_modules import keeping_imports
+from covey.core.projects import ADDED_FOLDERS
 from covey.envs.factories import Factory
 from covey.envs.hosted import InstanceIndex, build
 
@@ -90,7 +91,7 @@ def test_a_call_leaves_the_programs_own_imports_as_they_were(monkeypatch):
         tariff = f"from support.hosted import Toy\ndef make(duty=0):\n    return Toy(pay=0, offset={pay} + duty)"
         write({"env.py": late, "tariff.py": tariff, "duty.py": f"PAY = {10 * pay}"}, folder)
     monkeypatch.syspath_prepend(Path("mine").resolve())
-    own, path = importlib.import_module("tariff"), list(sys.path)
+    own, path = importlib.import_module("tariff"), [entry for entry in sys.path if entry not in ADDED_FOLDERS]
     unit = covey.evaluate("random", own.make, episodes=1).mean_return
     for _ in range(2):
         assert covey.evaluate("random", "v2/env.py:make", episodes=1).mean_return == 22 * unit
