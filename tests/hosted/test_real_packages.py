@@ -83,7 +83,8 @@ def test_jaxmarl_stays_compiled(env_id, options):
     with jax.numpy_rank_promotion("allow"):
         run = train(f"jaxmarl:{env_id}", env_options=options)
         env = make(env_id, **options)
-        observations, _ = env.reset(jax.random.key(0))
+        observations, state = env.reset(jax.random.key(0))
+        masks = env.get_avail_actions(state) if "SMAX" in env_id else None
     assert run._plan.source.probe is None
     assert ("won" in run.evaluation.metrics) == ("SMAX" in env_id)
-    assert list(covey.load(run).act(observations)) == env.agents
+    assert list(covey.load(run).act(observations, masks)) == env.agents
