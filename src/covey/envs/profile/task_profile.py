@@ -101,6 +101,9 @@ class TaskProfile:
         if may_split and (profile := self.with_sides_from(spec, evidence)) != self:
             return profile
         profile = self.with_rewards_from(evidence)
+        # A bonus for winning that other rewards have led to, as in SMAX, is learned far faster at the usual discount.
+        if evidence.other_changes[1] and not _has_fixed_length(evidence):
+            profile = dataclasses.replace(profile, discount=self.discount, final_delay=self.final_delay)
         if self.shared_reward and not profile.shared_reward:
             profile = profile.settle("shared_reward")
         # It is raised once, and does not follow every later change in the length of episodes.
@@ -169,8 +172,7 @@ def read_assumptions(entries: Iterable[str]) -> dict[str, bool]:
 
 def _discount(evidence: Evidence, shows_time: bool) -> float:
     """The usual discount, unless the task has a finite horizon, or it would hide much of a payment on the last step."""
-    episodes, steps, squares = evidence.lengths
-    is_fixed = episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2
+    (episodes, steps, _), is_fixed = evidence.lengths, _has_fixed_length(evidence)
     # Without a discount, a value that is bootstrapped at a time limit would grow without bound.
     ends_by_rules = 0 < evidence.terminations == episodes
     least = USUAL_DISCOUNT
@@ -180,6 +182,11 @@ def _discount(evidence: Evidence, shows_time: bool) -> float:
     if USUAL_DISCOUNT**delay >= (_LEAST_LEFT_IF_FIXED if is_fixed else _LEAST_LEFT_OTHERWISE):
         return least
     return 1.0 if is_fixed and ends_by_rules else max(least, round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6))
+
+
+def _has_fixed_length(evidence: Evidence) -> bool:
+    episodes, steps, squares = evidence.lengths
+    return bool(episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2)
 
 
 def _final_delay(evidence: Evidence) -> float:
