@@ -17,7 +17,7 @@ from covey.core.env import blank_step
 from covey.envs.spaces.codecs import ActionCodec, ObservationCodec
 from covey.envs.spaces.descriptions import describe
 from covey.parts import agent_transitions, lambda_returns
-from covey.rl.replay import Replay
+from covey.parts.rl.replay import Replay
 from covey.storage.config_files import read_toml, toml_text
 from covey.training.side_swap import SideSwap
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import covey
 import covey.core
 import covey.parts
-from covey.core.settings import offered_options
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# API reference
@@ -202,7 +201,7 @@ def describe_class(name: str, kind: type) -> str:
     methods = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
     fields = fields_of(statements, with_defaults=name not in RESULTS)
     if issubclass(kind, covey.core.Settings):
-        names = [f"`{option.name}`" for option in offered_options(kind)]
+        names = [f"`{option.name}`" for option in list(kind.options().values())]
         parts += [f"**Settings:** {', '.join(names)}."] if names else []
     elif "__init__" in methods and name not in RESULTS:
         parts = [signature(name, methods["__init__"]), *parts, *describe_sections(name, sections, methods["__init__"])]

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from covey.core.settings import offered_options
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.studies.design import show_setting
 
@@ -21,7 +20,7 @@ INTRODUCTION = "Each is `--algo.NAME`, or an argument of the class. A task's pre
 
 
 def table(algorithms: tuple[str, ...]) -> str:
-    options = {name: {each.name: each for each in offered_options(algorithm_class(name))} for name in algorithms}
+    options = {name: {each.name: each for each in algorithm_class(name).options().values()} for name in algorithms}
     rows = ["| Name | Default | Meaning |", "|---|---|---|"]
     for setting in sorted({setting for own in options.values() for setting in own}):
         having = {name: own[setting] for name, own in options.items() if setting in own}

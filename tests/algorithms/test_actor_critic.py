@@ -11,7 +11,7 @@ import covey
 from covey.algorithms.seac import _own_and_others, _rotated_copies
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
 from covey.envs.tasks.particles.cooperative import Spread
-from covey.rl.minibatches import minibatch_indices
+from covey.parts.rl.minibatches import minibatch_indices
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
 PAIR = (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),)

@@ -15,13 +15,13 @@ import covey
 from covey.core import ActionSpec, Links, Observation, ObservationSpec, Progress, RolloutShape, Team
 from covey.core.arrays import index
 from covey.core.env import blank_action, blank_step
-from covey.nn.distributions import ActionDistribution, ActionNoise
-from covey.nn.messages import AttentionAggregator, MeanAggregator, who_hears_whom
-from covey.nn.mixers import DuplexMixer, duplex_total
 from covey.parts import Batch
-from covey.rl import losses
-from covey.rl.messaging_actor import GatedDistribution
-from covey.rl.soft_actor import SquashedDistribution
+from covey.parts.agents.messaging_actor import GatedDistribution
+from covey.parts.agents.soft_actor import SquashedDistribution
+from covey.parts.layers.messages import AttentionAggregator, MeanAggregator, who_hears_whom
+from covey.parts.layers.mixers import DuplexMixer, duplex_total
+from covey.parts.rl import losses
+from covey.parts.rl.distributions import ActionDistribution, ActionNoise
 
 KEY = jax.random.key(0)
 START = Progress(jnp.zeros(()), jnp.ones(()))

@@ -26,8 +26,8 @@ from covey.envs.probe import random_play
 from covey.envs.tasks.digits import ColourDigit
 from covey.envs.tasks.switch import Switch
 from covey.parts import Batch, greedy_actions
-from covey.rl.communication import Outputs
-from covey.rl.returns import Transitions
+from covey.parts.agents.communication import Outputs
+from covey.parts.rl.returns import Transitions
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64}

@@ -14,7 +14,7 @@ from support.updates import assert_options_matter, updates
 import covey
 from covey.core import Action, Team
 from covey.core.arrays import index
-from covey.nn.distributions import ActionNoise, action_features
+from covey.parts.rl.distributions import ActionNoise, action_features
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8}

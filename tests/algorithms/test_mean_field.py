@@ -14,7 +14,7 @@ from covey.core import Action, ActionSpec, Env, EnvSpec, LinkSpec, ObservationSp
 from covey.core.env import blank_step
 from covey.core.steps import Links, Progress
 from covey.envs.tasks.crowds import GaussianSqueeze, Ising
-from covey.nn.neighbourhoods import mean_action
+from covey.parts.layers.neighbourhoods import mean_action
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}

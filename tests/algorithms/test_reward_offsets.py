@@ -8,8 +8,8 @@ from support.rewarding import Quitting, Signs
 from support.updates import updates
 
 import covey
-from covey.rl.returns import Transitions
-from covey.rl.rewards import RewardOffset
+from covey.parts.rl.returns import Transitions
+from covey.parts.rl.rewards import RewardOffset
 
 ci = pytest.mark.ci
 SMALL = {"hidden": (16,), "num_envs": 8, "rollout_steps": 128}

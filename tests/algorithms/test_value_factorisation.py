@@ -18,7 +18,7 @@ from covey.config.plan import make_plan
 from covey.core import Observation, ObservationSpec, RolloutShape, Team
 from covey.envs.tasks.games import Matrix, TwoStep
 from covey.parts import MonotonicMixer
-from covey.rl.replay import Replay
+from covey.parts.rl.replay import Replay
 
 slow = pytest.mark.slow
 SMALL = {"hidden": (32,), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8, "target_every": 20}

@@ -8,8 +8,6 @@ from scipy import signal, stats
 
 from covey.core import Action, ActionSpec, EnvSpec, ObservationSpec, Progress, Role
 from covey.core.env import blank_step
-from covey.nn.cells import GRU
-from covey.nn.layers import Convolution, Dense
 from covey.parts import (
     ActionDistribution,
     ActionNoise,
@@ -20,8 +18,10 @@ from covey.parts import (
     masked_mean,
     team_transitions,
 )
-from covey.rl.normalisers import Moments
-from covey.rl.returns import Transitions, values_after_waiting
+from covey.parts.layers.cells import GRU
+from covey.parts.layers.dense import Convolution, Dense
+from covey.parts.rl.normalisers import Moments
+from covey.parts.rl.returns import Transitions, values_after_waiting
 
 
 def roles(*actions):
@@ -168,7 +168,9 @@ def test_schedules_and_clipping():
     assert [linear_schedule(1, 0.2, quarter, over).item() for over in (1, 0.5, 0.1)] == pytest.approx([0.8, 0.6, 0.2])
     settings, weights = OptimiserSettings(lr=0.1, lr_end=0.5, max_grad_norm=1), {"a": jnp.zeros(2)}
     assert settings.learning_rate(quarter).item() == pytest.approx(0.0875)
-    moved, state, norm = settings.descend(weights, settings.start_optimiser(weights), {"a": jnp.array([3.0, -4])}, 0.1)
+    moved, state, norm = settings.apply_gradients(
+        weights, settings.start_optimiser(weights), {"a": jnp.array([3.0, -4])}, 0.1
+    )
     assert norm == 5
     assert state.mu.unpacked()["a"].tolist() == pytest.approx([0.06, -0.08])
     assert moved["a"].tolist() == pytest.approx([-0.1, 0.1], rel=1e-3)

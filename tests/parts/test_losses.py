@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from covey.parts import Transitions, ppo_policy_loss, qmix_loss, td_loss, update_target, value_loss
-from covey.rl.action_values import boltzmann_policy
-from covey.rl.losses import (
+from covey.parts.rl.action_values import boltzmann_policy
+from covey.parts.rl.losses import (
     approximate_kl,
     central_weights,
     deterministic_policy_loss,
@@ -15,7 +15,7 @@ from covey.rl.losses import (
     optimistic_weights,
     shared_experience_loss,
 )
-from covey.rl.returns import one_step_returns, signed_root, signed_square
+from covey.parts.rl.returns import one_step_returns, signed_root, signed_square
 
 MASK = jnp.array([True, True, True, True, False])
 RATIOS = jnp.array([1.5, 0.5, 1.5, 0.5, 1e30])

@@ -12,7 +12,7 @@ from support.runs import assert_same_run, stop_at, weights
 import covey
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
-from covey.nn import many_roles
+from covey.parts.networks import many_roles
 from covey.training.collectors.hosted import HostedCollector
 from covey.training.iteration import Iteration
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import covey
-from covey.nn.layers import Dense
-from covey.rl.muon import orthogonalise
+from covey.parts.layers.dense import Dense
+from covey.parts.rl.muon import orthogonalise
 
 
 def plain_newton_schulz(x):

@@ -10,10 +10,11 @@ import pytest
 import covey
 from covey.core import ActionSpec, EntitySpec, EnvSpec, Links, LinkSpec, Observation, ObservationSpec, Role, Side, Team
 from covey.core.env import blank_step
-from covey.nn import attention, cells, layers
-from covey.nn.entities import join_entities, split_entities
-from covey.nn.settings import ArchitectureSettings
 from covey.parts import Inputs, TeamNetwork, TeamNormaliser
+from covey.parts.layers import attention, cells
+from covey.parts.layers import dense as layers
+from covey.parts.layers.entities import join_entities, split_entities
+from covey.parts.layers.settings import ArchitectureSettings
 from covey.registry import TASKS, task_class
 
 RANDOM = np.random.default_rng(0)

@@ -19,8 +19,8 @@ from support.runs import COVEY, assert_same_run, checkpoints, covey_process, fla
 import covey
 from covey.core.arrays import masked_mean
 from covey.core.parallel import DEVICE_AXIS, data_parallel
-from covey.rl.losses import ppo_policy_loss
-from covey.rl.normalisers import Moments
+from covey.parts.rl.losses import ppo_policy_loss
+from covey.parts.rl.normalisers import Moments
 from covey.storage.folder import RunFolder
 from covey.training.devices import find_devices
 

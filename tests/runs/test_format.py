@@ -107,7 +107,7 @@ def test_reordering_fields_cannot_scramble_an_optimisers_moments():
 
     settings, zeros = OptimiserSettings(max_grad_norm=0), jnp.zeros(2)
     gradients = Before(first=jnp.array([1.0, 2.0]), second=jnp.array([3.0, 4.0]))
-    _, state, _ = settings.descend(Before(zeros, zeros), settings.start_optimiser(gradients), gradients, 0.1)
+    _, state, _ = settings.apply_gradients(Before(zeros, zeros), settings.start_optimiser(gradients), gradients, 0.1)
     stored = to_arrays(state, "adam")
     assert stored["adam/mu/second"] == pytest.approx([0.3, 0.4])
     restored = from_arrays(jax.eval_shape(settings.start_optimiser, After(zeros, zeros)), stored, "adam")

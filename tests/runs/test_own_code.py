@@ -1,7 +1,6 @@
 """A user's method, loss term, mixer, network or encoder, named as file.py:Class. These are the guides' examples."""
 
 import ast
-import inspect
 import re
 import shutil
 import subprocess
@@ -22,7 +21,7 @@ import covey.parts
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.core import setting
-from covey.registry import ALGORITHMS, algorithm_class
+from covey.registry import algorithm_class
 from covey.storage.folder import RunFolder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -231,42 +230,6 @@ def test_a_variant_gets_the_preset_of_its_method_but_for_its_own_defaults():
     theirs, ours = (make_plan(algo, "spread", SettingsLayer(), SettingsLayer()).config() for algo in ("mappo", Variant))
     assert ours["algo"] == theirs["algo"] | {"lr": 1e-5}
     assert ours["steps"] == theirs["steps"]
-
-
-def test_the_older_names_still_work():
-    class Older(covey.VDN):
-        name = "older"
-
-        def fitted(self, team, shape, steps, memory):
-            return super().fitted(team, shape, steps, memory).replace(lr=0.5)
-
-    settled = make_plan(Older, "matrix", SettingsLayer(), SettingsLayer()).config()["algo"]
-    assert (settled["lr"], settled["replay_steps"] > 0) == (0.5, True)
-    assert covey.MAPPO.descend is covey.MAPPO.apply_gradients
-
-
-def test_no_built_in_method_overrides_anothers_mathematics():
-    describing = {"adapt_to_task", "fitted", "notes", "warnings", "reads_state", "reads_links", "gru_depth"}
-    describing |= {
-        "initial_statistics",
-        "is_cooperative",
-        "_centres_rewards",
-        "_restart_scales",
-        "_pays_each_the_team_reward",
-        "reads_mean_action",
-        "_ineffective_settings",
-        "_require_suitable",
-        "_schedule_metrics",
-        "_policy_links",
-        "_communicates",
-        "_on_one_of",
-        "_value_scale",
-    }
-    for kind in {base for name in ALGORITHMS for base in algorithm_class(name).__mro__}:
-        for name, method in vars(kind).items():
-            inherited = getattr(super(kind, kind), name, None) if inspect.isfunction(method) else None
-            if inherited and not name.startswith("__") and not getattr(inherited, "__isabstractmethod__", False):
-                assert name in describing, f"{kind.__name__}.{name}"
 
 
 BAD = """

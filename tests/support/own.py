@@ -77,5 +77,7 @@ class Reinforce(LayerSettings, OptimiserSettings, Algorithm[State]):
             return -masked_mean(policy.distribution(acted_on).log_prob(actions) * returns, transitions.valid)
 
         value, gradients = jax.value_and_grad(loss)(state.policy)
-        policy, optimiser, _ = self.descend(state.policy, state.optimiser, gradients, self.learning_rate(progress))
+        policy, optimiser, _ = self.apply_gradients(
+            state.policy, state.optimiser, gradients, self.learning_rate(progress)
+        )
         return State(policy, optimiser), {"policy_loss": value}

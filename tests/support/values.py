@@ -7,7 +7,6 @@ import numpy as np
 import covey
 from covey.algorithms.communicating import CommunicatingQLearning
 from covey.algorithms.maddpg import DDPG
-from covey.algorithms.q_learning import QLearning
 from covey.algorithms.qmix import mix
 from covey.algorithms.qplex import duplex_value
 from covey.algorithms.sac import SAC
@@ -15,8 +14,9 @@ from covey.core import Action
 from covey.core.arrays import index
 from covey.core.env import blank_action
 from covey.parts import Batch, chosen_values
-from covey.rl.action_values import greedy_actions
-from covey.rl.memory import ActionInputs
+from covey.parts.agents.memory import ActionInputs
+from covey.parts.learners.q_learning import QLearning
+from covey.parts.rl.action_values import greedy_actions
 
 
 def first_batch(algorithm, state, step, choices=None):

@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
-from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics, Policy, Tally
 from covey.core.arrays import index, masked_mean
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.nn.inputs import Hidden
-from covey.rl.actor import Actor, ActorPolicy
-from covey.rl.batch import Batch
-from covey.rl.losses import cloning_errors
-from covey.rl.state import LearnerState
+from covey.parts.agents.actor import Actor, ActorPolicy
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.on_policy import OnPolicy
+from covey.parts.learners.state import LearnerState
+from covey.parts.networks.inputs import Hidden
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import cloning_errors
 
 
 class BC(OnPolicy):
@@ -27,7 +27,8 @@ class BC(OnPolicy):
 
     name = "bc"
     search_space = MappingProxyType({"lr": "3e-4..1e-2", "weight_decay": "1e-6..1e-3", "activation": ["tanh", "relu"]})
-    _learns_from_data = True
+    bootstraps_past_waiting = True
+    learns_from_data = True
 
     num_envs: int = 30
     rollout_steps: int = 960

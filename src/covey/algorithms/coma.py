@@ -5,22 +5,22 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
-from covey.algorithms.architecture import with_critic_of_actions
 from covey.algorithms.ppo import ppo_actor_loss, ppo_critic_loss
 from covey.core.algorithm import Metrics
 from covey.core.arrays import concatenate, index
 from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.nn.distributions import ActionNoise
-from covey.rl.action_values import require_discrete
-from covey.rl.batch import Batch
-from covey.rl.choice_critic import ChoiceCritic
-from covey.rl.gradient_step import LossMetrics
-from covey.rl.losses import counterfactual_advantages
-from covey.rl.normalisers import ValueNormaliser
-from covey.rl.state import LearnerState
+from covey.parts.agents.choice_critic import ChoiceCritic
+from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
+from covey.parts.learners.architecture import with_critic_of_actions
+from covey.parts.learners.gradient_step import LossMetrics
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import require_discrete
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.distributions import ActionNoise
+from covey.parts.rl.losses import counterfactual_advantages
+from covey.parts.rl.normalisers import ValueNormaliser
 
 
 class COMA(A2CDefaults, ActorCritic):
@@ -84,5 +84,5 @@ class COMA(A2CDefaults, ActorCritic):
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         return ActorCritic.adapt_to_task(with_critic_of_actions(self, team), team, shape, steps, memory)
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)

@@ -1,7 +1,7 @@
 """CommNet (Sukhbaatar et al. 2016), IC3Net (Singh et al. 2019) and TarMAC (Das et al. 2019), trained by PPO.
 
 A minibatch keeps each team whole, so the gradient of one agent's loss reaches the others through their messages. The
-actor is in `rl/messaging_actor.py`.
+actor is in `parts/agents/messaging_actor.py`.
 """
 
 from jaxtyping import PRNGKeyArray
@@ -11,9 +11,9 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.nn.messages import Aggregator, AttentionAggregator, MeanAggregator
-from covey.rl.actor import require_no_entity_actions
-from covey.rl.messaging_actor import MessageSettings, MessagingActor, MessagingPolicy
+from covey.parts.agents.actor import require_no_entity_actions
+from covey.parts.agents.messaging_actor import MessageSettings, MessagingActor, MessagingPolicy
+from covey.parts.layers.messages import Aggregator, AttentionAggregator, MeanAggregator
 
 
 class MessagingPPO(MessageSettings, CentralCritic, PPO):
@@ -26,16 +26,16 @@ class MessagingPPO(MessageSettings, CentralCritic, PPO):
         note = f"This policy needs communication when it acts: on every step, each agent hears from {whom}."
         return super().notes(team, shape) + ([] if self.cut_channel else [note])
 
-    def _communicates(self) -> bool:
+    def communicates(self) -> bool:
         return not self.cut_channel
 
-    def _policy_links(self) -> tuple[str, ...]:
-        return (*super()._policy_links(), *(() if self.cut_channel else ("can_send", "neighbours")))
+    def policy_links(self) -> tuple[str, ...]:
+        return (*super().policy_links(), *(() if self.cut_channel else ("can_send", "neighbours")))
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
-        super()._require_suitable(team, shape)
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
+        super().check_task(team, shape)
         require_no_entity_actions(self.name, self, team)
-        if self.cut_channel and super()._communicates():
+        if self.cut_channel and super().communicates():
             raise InputError(
                 "cut_channel is the baseline without communication, but this network passes messages of its own. "
                 "Leave one out."
@@ -69,8 +69,8 @@ class IC3Net(MessagingPPO):
     def has_gate(self) -> bool:
         return self.gate
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | ({"gate": "with cut_channel"} if self.cut_channel else {})
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        return super().unused_settings(team) | ({"gate": "with cut_channel"} if self.cut_channel else {})
 
 
 class TarMAC(MessagingPPO):

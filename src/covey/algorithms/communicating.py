@@ -10,9 +10,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.algorithms.architecture import communicates
-from covey.algorithms.objectives import Objective
-from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean
 from covey.core.errors import InputError
@@ -20,22 +17,25 @@ from covey.core.limits import MOST_COPIES, MOST_COUNTED, MOST_WIDTH
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.nn.networks import TeamNetwork
-from covey.rl.action_values import chosen_values, greedy_actions, require_discrete
-from covey.rl.batch import Batch, first_row
-from covey.rl.channels import Channel
-from covey.rl.communication import (
+from covey.parts.agents.channels import Channel
+from covey.parts.agents.communication import (
     CommunicatingNetwork,
     CommunicatingPolicy,
     CommunicationMemory,
     MessageLayout,
     Outputs,
 )
-from covey.rl.exploration import EpsilonSettings
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.normalisers import Moments
-from covey.rl.returns import Transitions, q_lambda_returns
-from covey.rl.state import LearnerState
+from covey.parts.agents.exploration import EpsilonSettings
+from covey.parts.learners.architecture import communicates
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.on_policy import OnPolicy
+from covey.parts.learners.state import LearnerState
+from covey.parts.networks.team_network import TeamNetwork
+from covey.parts.rl.action_values import chosen_values, greedy_actions, require_discrete
+from covey.parts.rl.batch import Batch, first_row
+from covey.parts.rl.normalisers import Moments
+from covey.parts.rl.returns import Transitions, q_lambda_returns
 
 _WIDEST_MESSAGE = 1024
 _MESSAGE_DECAY = 0.99  # the messages' moments follow the last hundred or so rollouts
@@ -63,6 +63,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     search_space = MappingProxyType(
         {"lr": "3e-4..1e-2", "target_every": "2..100", "epsilon": "0.03..0.5", "sigma": "0.5..5"}
     )
+    bootstraps_past_waiting = True
     _reads_own_message: ClassVar[bool] = False
     _normalises_last_step = False
 
@@ -170,7 +171,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
     def returns(self, batch: Batch, next_values: Array, is_greedy: Array) -> Float[Array, "time env agent"]:
         """y = r + γ·`next_values`, or its λ form, whose traces end where an agent explored."""
         next_is_greedy = jnp.concatenate([is_greedy[1:], is_greedy[-1:]])
-        next_values = self._bootstrap_values(batch, batch.targets.transitions, next_values)
+        next_values = self.bootstrap_values(batch, batch.targets.transitions, next_values)
         return q_lambda_returns(batch.targets.transitions, next_values, self.gamma, self.td_lambda * next_is_greedy)
 
     def value_metrics(
@@ -194,10 +195,10 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
             )
         return [heard, *super().notes(team, shape)]
 
-    def _policy_links(self) -> tuple[str, ...]:
-        return (*super()._policy_links(), *(() if self.cut_channel else ("can_send", "neighbours")))
+    def policy_links(self) -> tuple[str, ...]:
+        return (*super().policy_links(), *(() if self.cut_channel else ("can_send", "neighbours")))
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)
         if self.bits > _WIDEST_MESSAGE or self.make_channel().width > _WIDEST_MESSAGE:
             raise InputError(
@@ -226,5 +227,5 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
                 f"could pass through a message or a memory. Raise --algo.rollout-steps to {16 * shape.envs} or so."
             )
 
-    def _schedule_metrics(self, progress: Progress) -> Metrics:
+    def schedule_metrics(self, progress: Progress) -> Metrics:
         return {"epsilon": self.epsilon_at(progress)}

@@ -10,14 +10,14 @@ from covey.core.arrays import masked_mean
 from covey.core.conversion import NameOrClass
 from covey.core.settings import setting
 from covey.core.team import Team
-from covey.nn.inputs import Hidden
-from covey.nn.mixers import Mixer
-from covey.rl.batch import Batch, Critic
-from covey.rl.deterministic_actor import DeterministicActor
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import facmac_policy_loss, td_loss
-from covey.rl.q_critic import QCritic
-from covey.rl.returns import one_step_returns
+from covey.parts.agents.deterministic_actor import DeterministicActor
+from covey.parts.agents.q_critic import QCritic
+from covey.parts.layers.mixers import Mixer
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.networks.inputs import Hidden
+from covey.parts.rl.batch import Batch, Critic
+from covey.parts.rl.losses import facmac_policy_loss, td_loss
+from covey.parts.rl.returns import one_step_returns
 
 
 class FactoredCritic(Critic):
@@ -62,7 +62,7 @@ class FACMAC(MixerSettings, DeterministicActorCritic):
     def critic_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q_tot(τ, a, s) − y)², with y = r + γ·Q_tot⁻(τ′, μ⁻(τ′), s′)."""
         next_q_total = target.critic(batch.next, self._target_actions(target, batch))
-        next_q_total = self._bootstrap_values(batch, batch.transitions, next_q_total)
+        next_q_total = self.bootstrap_values(batch, batch.transitions, next_q_total)
         targets, valid = one_step_returns(batch.transitions, next_q_total, self.gamma), batch.transitions.valid
         utilities = weights.critic.utilities(batch.current)
         q_total = mix(weights.critic.mixer, utilities, batch.current)
@@ -81,5 +81,5 @@ class FACMAC(MixerSettings, DeterministicActorCritic):
         loss = facmac_policy_loss(q_total, output.mean_square(), acted, self.logit_penalty)
         return loss, {"actor_loss": loss}
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | ineffective_mixer_settings(self)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        return super().unused_settings(team) | ineffective_mixer_settings(self)

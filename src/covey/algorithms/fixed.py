@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.algorithms.learner import Learner
 from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences
 from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.errors import InputError
-from covey.core.fixed import Fixed
+from covey.core.script import Fixed
 from covey.core.seats import with_seat_entry, with_seats
 from covey.core.specs import EntitySpec, Role, Side
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
-from covey.nn.distributions import ActionNoise
-from covey.nn.settings import ArchitectureSettings
+from covey.parts.layers.settings import ArchitectureSettings
+from covey.parts.learners.learner import Learner
+from covey.parts.rl.distributions import ActionNoise
 
 
 class RandomPolicy(Policy):
@@ -32,7 +32,7 @@ class RandomPolicy(Policy):
     def act(self, memory: None, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[None, Action, None]:
         return None, noise.uniform(self.team, step), None
 
-    def _preferences(self, memory: None, step: TimeStep, noise: ActionNoise) -> Preferences | None:
+    def preferences(self, memory: None, step: TimeStep, noise: ActionNoise) -> Preferences | None:
         legal = self.team.legal(step)
         return None if self.team.dims else Preferences(legal / legal.sum(-1, keepdims=True))
 
@@ -70,7 +70,7 @@ class Trained(NamedTuple):
     def links(self) -> tuple[str, ...]:
         """The links between agents that it needs when it acts."""
         algorithm = self.algorithm
-        return algorithm._policy_links() if isinstance(algorithm, Learner) else algorithm.reads_links()
+        return algorithm.policy_links() if isinstance(algorithm, Learner) else algorithm.reads_links()
 
     def policy_for(self, team: Team) -> Policy | None:
         """The same weights for another team, if they fit: the other side, or more agents."""
@@ -226,8 +226,8 @@ class SeatedPolicy(Policy):
     def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
         return self.policy.act(memory, with_seats(step, self.team, self.second), noise, mode)
 
-    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
-        return self.policy._preferences(memory, with_seats(step, self.team, self.second), noise)
+    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        return self.policy.preferences(memory, with_seats(step, self.team, self.second), noise)
 
 
 class SubsetPolicy(Policy):
@@ -254,8 +254,8 @@ class SubsetPolicy(Policy):
         memory, (discrete, continuous), _ = self.policy.act(memory, self._for_whole(step), noise, mode)
         return memory, Action(discrete[self._slots, : self.part.heads], continuous[self._slots, : self.part.dims]), None
 
-    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
-        if (whole := self.policy._preferences(memory, self._for_whole(step), noise)) is None:
+    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        if (whole := self.policy.preferences(memory, self._for_whole(step), noise)) is None:
             return None
         own: Preferences = index(whole._replace(is_squashed=None), self._slots)
         mean, std = index((own.mean, own.std), (..., slice(self.part.dims)))

@@ -7,9 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from covey.algorithms.actor_critic import Weights
-from covey.algorithms.learner import Trainable
-from covey.algorithms.on_policy import Epochs, over_steps
 from covey.algorithms.ppo import CentralCritic, ppo_actor_loss
 from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
@@ -17,9 +14,12 @@ from covey.core.errors import InputError
 from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.rl.batch import Batch
-from covey.rl.losses import probability_ratio
-from covey.rl.separate_actors import distribution_of_agent, with_agent_from
+from covey.parts.agents.separate_actors import distribution_of_agent, with_agent_from
+from covey.parts.learners.actor_critic import Weights
+from covey.parts.learners.learner import Trainable
+from covey.parts.learners.on_policy import Epochs, over_steps
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import probability_ratio
 
 
 def update_in_turn(method: "HAPPO", epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
@@ -75,8 +75,8 @@ class HAPPO(CentralCritic):
         """PPO's loss for one agent. M is never negative, so it can be a factor of the batch's advantages."""
         return ppo_actor_loss(self, lambda batch: distribution_of_agent(weights.actor, batch, agent), batch)
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
-        super()._require_suitable(team, shape)
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
+        super().check_task(team, shape)
         if self.network not in ("mlp", "attention"):
             raise InputError(
                 f"happo needs a separate network for each agent, and the weights of {self.network} serve them all. "

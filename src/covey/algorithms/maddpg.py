@@ -10,12 +10,12 @@ from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean, split_key
 from covey.core.settings import fixed, setting
 from covey.core.team import Team
-from covey.rl.batch import Batch
-from covey.rl.deterministic_actor import DeterministicActor
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import deterministic_policy_loss, td_loss
-from covey.rl.q_critic import QCritic
-from covey.rl.returns import one_step_returns, signed_root, signed_square
+from covey.parts.agents.deterministic_actor import DeterministicActor
+from covey.parts.agents.q_critic import QCritic
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import deterministic_policy_loss, td_loss
+from covey.parts.rl.returns import one_step_returns, signed_root, signed_square
 
 
 class DDPG(DeterministicActorCritic):
@@ -45,7 +45,7 @@ class DDPG(DeterministicActorCritic):
         """y_i = r_i + γ·Q_i⁻(x′, μ_1⁻(o_1′), …, μ_N⁻(o_N′)). Other teams' next actions are those that were recorded."""
         following, actions = batch.next, self._target_actions(target, batch)
         next_values = self._as_values(target.critic(following, actions, actions).min(0))
-        next_values = self._bootstrap_values(batch, batch.transitions, next_values)
+        next_values = self.bootstrap_values(batch, batch.transitions, next_values)
         returns = one_step_returns(batch.transitions, next_values, self.gamma)
         return signed_root(returns) if self.root_values else returns
 

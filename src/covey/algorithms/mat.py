@@ -1,11 +1,11 @@
-"""The multi-agent transformer (Wen et al. 2022). Its actor is in `rl/transformer_actor.py`."""
+"""The multi-agent transformer (Wen et al. 2022). Its actor is in `parts/agents/transformer_actor.py`."""
 
 from covey.algorithms.ppo import PPO, CentralCritic
 from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.rl.actor import require_no_entity_actions
-from covey.rl.transformer_actor import TransformerActor, TransformerPolicy, TransformerSettings
+from covey.parts.agents.actor import require_no_entity_actions
+from covey.parts.agents.transformer_actor import TransformerActor, TransformerPolicy, TransformerSettings
 
 
 class MAT(TransformerSettings, CentralCritic, PPO):
@@ -28,9 +28,9 @@ class MAT(TransformerSettings, CentralCritic, PPO):
     def is_cooperative(self) -> bool:
         return True  # whatever the rewards, since each agent reads the observations and actions of the others
 
-    def _communicates(self) -> bool:
+    def communicates(self) -> bool:
         return True
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
-        super()._require_suitable(team, shape)
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
+        super().check_task(team, shape)
         require_no_entity_actions(self.name, self, team)

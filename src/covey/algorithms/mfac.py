@@ -6,22 +6,22 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.algorithms.ppo import SNAC, ppo_actor_loss, ppo_critic_loss
 from covey.core.algorithm import Metrics
 from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.rl.action_values import chosen_values, expected_values
-from covey.rl.batch import Batch, Critic
-from covey.rl.gradient_step import LossMetrics
-from covey.rl.mean_field import same_step_inputs
-from covey.rl.memory import MeanFieldSettings
-from covey.rl.normalisers import ValueNormaliser
-from covey.rl.q_network import ActionValueCritic, QNetwork
-from covey.rl.state import LearnerState
-from covey.rl.value_critic import ValueCritic
+from covey.parts.agents.mean_field import same_step_inputs
+from covey.parts.agents.memory import MeanFieldSettings
+from covey.parts.agents.q_network import ActionValueCritic, QNetwork
+from covey.parts.agents.value_critic import ValueCritic
+from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
+from covey.parts.learners.gradient_step import LossMetrics
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import chosen_values, expected_values
+from covey.parts.rl.batch import Batch, Critic
+from covey.parts.rl.normalisers import ValueNormaliser
 
 
 @SNAC.register  # so that `isinstance` holds; nothing is inherited
@@ -80,7 +80,7 @@ class MFAC(MeanFieldSettings, A2CDefaults, ActorCritic):
             return ppo_critic_loss(self, weights.critic(batch), batch)
         return ppo_critic_loss(self, _values_of_actions(weights.critic, batch, batch.targets.critic_inputs), batch)
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         if self.action_critic and team.dims:
             raise InputError("mfac's action critic needs discrete actions. Leave --algo.action-critic out.")
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import IQL
 from covey.core.algorithm import Metrics, Policy
 from covey.core.arrays import masked_mean
@@ -16,15 +15,16 @@ from covey.core.errors import InputError
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.rl.action_values import boltzmann_policy, chosen_values, expected_values, greedy_actions
-from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import munchausen_terms, td_loss
-from covey.rl.mean_field import FixedPointPolicy, same_step_inputs
-from covey.rl.memory import MeanFieldSettings
-from covey.rl.q_network import QNetwork
-from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
+from covey.parts.agents.mean_field import FixedPointPolicy, same_step_inputs
+from covey.parts.agents.memory import MeanFieldSettings
+from covey.parts.agents.q_network import QNetwork
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.q_learning import QLearning, Weights
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import boltzmann_policy, chosen_values, expected_values, greedy_actions
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import munchausen_terms, td_loss
+from covey.parts.rl.returns import q_lambda_returns
 
 
 @IQL.register  # so that `isinstance` holds; nothing is inherited
@@ -120,7 +120,7 @@ class MFQ(MeanFieldSettings, QLearning):
             )
             next_values += next_entropy * following.steps.acting
 
-        next_values = self._bootstrap_values(batch, transitions, next_values)
+        next_values = self.bootstrap_values(batch, transitions, next_values)
         targets = q_lambda_returns(transitions, next_values, self.gamma, self.traces(following, best))
         loss = td_loss(values, targets, transitions.valid)
         return loss, {
@@ -133,14 +133,14 @@ class MFQ(MeanFieldSettings, QLearning):
         exchange = "This policy needs communication when it acts: on every step, neighbours exchange probabilities."
         return super().notes(team, shape) + ([exchange] if self.iterations else [])
 
-    def _communicates(self) -> bool:
-        return self.iterations > 0 or super()._communicates()
+    def communicates(self) -> bool:
+        return self.iterations > 0 or super().communicates()
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super()._ineffective_settings(team)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super().unused_settings(team)
         if not self.reads_mean_action():
             ineffective["radius"] = "without a mean action"
         return ineffective
 
-    def _schedule_metrics(self, progress: Progress) -> Metrics:
-        return super()._schedule_metrics(progress) | {"temperature": self.exploration_temperature(progress)}
+    def schedule_metrics(self, progress: Progress) -> Metrics:
+        return super().schedule_metrics(progress) | {"temperature": self.exploration_temperature(progress)}

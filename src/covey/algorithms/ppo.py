@@ -10,19 +10,19 @@ from typing import Any, Literal
 
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
 from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
-from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
-from covey.rl.normalisers import ValueNormaliser
-from covey.rl.state import LearnerState
-from covey.rl.value_critic import CriticInput, ValueCritic
+from covey.parts.agents.value_critic import CriticInput, ValueCritic
+from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
+from covey.parts.rl.normalisers import ValueNormaliser
 
 
 class StateValueActorCritic(ActorCritic):
@@ -79,8 +79,8 @@ class PPO(StateValueActorCritic):
         magnet_kl = masked_mean(distribution.kl_from(target.actor(batch)), batch.targets.valid & batch.steps.acting)
         return loss + self.magnet_coef * magnet_kl, metrics | {"magnet_kl": magnet_kl}
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super()._ineffective_settings(team)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super().unused_settings(team)
         if self.epochs == self.minibatches == self.window == 1:
             ineffective["kl_coef"] = "with one gradient step a rollout"
         if not self.magnet_coef:
@@ -135,7 +135,7 @@ class CentralCritic(StateValueActorCritic):
     def critic_input(self) -> CriticInput:
         return "both" if self.critic == "agent" else "state"
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         if self.critic == "team" and self.critic_network not in ("auto", "mlp"):
             raise InputError(
                 f"A team critic reads only the state, with an MLP. For {self.critic_network} in the critic, add "

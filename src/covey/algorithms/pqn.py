@@ -6,21 +6,21 @@ from typing import Any, Literal, NamedTuple
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
-from covey.algorithms.on_policy import OnPolicy
 from covey.core.algorithm import Metrics, Policy
 from covey.core.arrays import masked_mean
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.rl.action_values import chosen_values, greedy_actions, require_discrete
-from covey.rl.batch import Batch
-from covey.rl.exploration import EpsilonSettings
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import td_loss
-from covey.rl.q_network import EpsilonGreedy, QNetwork
-from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
+from covey.parts.agents.exploration import EpsilonSettings
+from covey.parts.agents.q_network import EpsilonGreedy, QNetwork
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.on_policy import OnPolicy
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import chosen_values, greedy_actions, require_discrete
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import td_loss
+from covey.parts.rl.returns import q_lambda_returns
 
 
 class Targets(NamedTuple):
@@ -35,6 +35,7 @@ class PQN(EpsilonSettings, OnPolicy):
     """
 
     name = "pqn"
+    bootstraps_past_waiting = True
     search_space = MappingProxyType(
         {"lr": "3e-4..5e-3", "td_lambda": "0.2..0.9", "epsilon_over": "0.1..0.8", "gamma": [0.9, 0.95, 0.99]}
     )
@@ -67,7 +68,7 @@ class PQN(EpsilonSettings, OnPolicy):
         """G = r + γ·((1 − λ)·V′ + λ·G′), with V = Σ_i max q_i. Exploration does not cut the trace."""
         q, steps = state.weights(batch), batch.steps
         values = self._joined_values(chosen_values(q, greedy_actions(batch.team, q, steps), steps))
-        next_values = self._bootstrap_values(batch, batch.transitions, values[1:])
+        next_values = self.bootstrap_values(batch, batch.transitions, values[1:])
         returns = q_lambda_returns(batch.transitions, next_values, self.gamma, self.td_lambda)
         return batch.current.replace(targets=Targets(returns, batch.transitions.valid)), None
 
@@ -86,8 +87,8 @@ class PQN(EpsilonSettings, OnPolicy):
     def _joined_values(self, utilities: Float[Array, "... agent"]) -> Array:
         return utilities if self.team_reward == "own" else utilities.sum(-1)
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)
 
-    def _schedule_metrics(self, progress: Progress) -> Metrics:
+    def schedule_metrics(self, progress: Progress) -> Metrics:
         return {"epsilon": self.epsilon_at(progress)}

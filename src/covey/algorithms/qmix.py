@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal
 import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.q_learning import QLearning, Weights
 from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
 from covey.core.conversion import NameOrClass
@@ -16,15 +15,16 @@ from covey.core.settings import Settings, fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.core.user_code import require_name_or_code
-from covey.nn.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
-from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
-from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import qmix_loss
-from covey.rl.normalisers import StateNormaliser
-from covey.rl.q_network import QNetwork
-from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
+from covey.parts.agents.q_network import QNetwork
+from covey.parts.layers.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.q_learning import QLearning, Weights
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import qmix_loss
+from covey.parts.rl.normalisers import StateNormaliser
+from covey.parts.rl.returns import q_lambda_returns
 
 TEAM_REWARD = "How the agents' rewards are joined into the team's."
 
@@ -63,7 +63,7 @@ class ValueFactorisation(QLearning):
 
         q_total = self._joint_value(weights.mixer, q, current.actions.discrete, current)
         next_q_total = self._joint_value(target.mixer, next_target_q, best, following)
-        next_q_total = self._bootstrap_values(batch, batch.transitions, next_q_total)
+        next_q_total = self.bootstrap_values(batch, batch.transitions, next_q_total)
         traces = self.traces(following, best)
         loss = qmix_loss(q_total, next_q_total, batch.transitions, self.gamma, traces)
 
@@ -150,5 +150,5 @@ class QMIX(MixerSettings, ValueFactorisation):
     def make_mixer(self, team: Team, key: PRNGKeyArray) -> Mixer:
         return configured_mixer(self, team, key)
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | ineffective_mixer_settings(self)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        return super().unused_settings(team) | ineffective_mixer_settings(self)

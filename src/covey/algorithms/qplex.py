@@ -9,10 +9,10 @@ from covey.algorithms.qmix import TEAM_REWARD, ValueFactorisation
 from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.team import Team
-from covey.nn.mixers import DuplexMixer
-from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
-from covey.rl.batch import Batch
-from covey.rl.normalisers import StateNormaliser
+from covey.parts.layers.mixers import DuplexMixer
+from covey.parts.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.normalisers import StateNormaliser
 
 
 def duplex_value(

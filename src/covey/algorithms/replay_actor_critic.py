@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.algorithms.architecture import with_critic_of_actions
-from covey.algorithms.objectives import Objective
-from covey.algorithms.off_policy import OffPolicy
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index
 from covey.core.limits import MOST_COPIES, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.nn.distributions import ActionNoise
-from covey.rl.batch import Batch
-from covey.rl.deterministic_actor import ActorOutput, DeterministicActor, NoisyPolicy
-from covey.rl.gradient_step import LossMetrics
-from covey.rl.optimisers import linear_schedule
-from covey.rl.state import LearnerState
+from covey.parts.agents.deterministic_actor import ActorOutput, DeterministicActor, NoisyPolicy
+from covey.parts.learners.architecture import with_critic_of_actions
+from covey.parts.learners.gradient_step import LossMetrics
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.off_policy import OffPolicy
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.distributions import ActionNoise
+from covey.parts.rl.optimisers import linear_schedule
 
 _TARGET_NOISE_LIMIT = 2.5  # in standard deviations
 
@@ -30,6 +30,7 @@ _TARGET_NOISE_LIMIT = 2.5  # in standard deviations
 class ReplayActorCritic(OffPolicy):
     """A critic of action values, with a target that follows it softly, and an actor that climbs it."""
 
+    bootstraps_past_waiting = True
     target_every: int = 1
     tau: float = 0.02
     sequence_length: int = setting(1, "Steps in a row in each sample; by default 8 with memory.", low=1, overrides=True)
@@ -112,13 +113,13 @@ class DeterministicActorCritic(ReplayActorCritic):
         share = linear_schedule(1, self.exploration_end, progress, self.exploration_over)
         return self.noise * share, jnp.where(progress.steps < float(self.warmup_steps), 1, self.epsilon * share)
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super()._ineffective_settings(team)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super().unused_settings(team)
         ineffective |= {} if team.dims else dict.fromkeys(("noise", "target_noise"), "without continuous actions")
         if not team.heads:
             ineffective |= dict.fromkeys(("temperature", "straight_through"), "without discrete actions")
         return ineffective
 
-    def _schedule_metrics(self, progress: Progress) -> Metrics:
+    def schedule_metrics(self, progress: Progress) -> Metrics:
         noise, epsilon = self._exploration(progress)
         return {"epsilon": epsilon, "noise": noise}

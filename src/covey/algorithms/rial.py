@@ -8,12 +8,12 @@ from jaxtyping import Array
 from covey.algorithms.communicating import CommunicatingQLearning
 from covey.core.settings import setting
 from covey.core.steps import Progress
-from covey.rl.action_values import chosen_values, greedy_actions
-from covey.rl.batch import Batch
-from covey.rl.channels import Channel, EpsilonGreedyChannel
-from covey.rl.communication import CommunicatingNetwork
-from covey.rl.gradient_step import LossMetrics
-from covey.rl.losses import td_loss
+from covey.parts.agents.channels import Channel, EpsilonGreedyChannel
+from covey.parts.agents.communication import CommunicatingNetwork
+from covey.parts.learners.gradient_step import LossMetrics
+from covey.parts.rl.action_values import chosen_values, greedy_actions
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import td_loss
 
 
 class RIAL(CommunicatingQLearning):

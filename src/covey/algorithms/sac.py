@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.objectives import Objective
 from covey.algorithms.replay_actor_critic import ReplayActorCritic
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean, split_key, with_leading_axes
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.rl.batch import Batch
-from covey.rl.choice_critic import ChoiceCritic, ChoiceValues
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import soft_values, target_entropies, td_loss, temperature_loss
-from covey.rl.returns import one_step_returns
-from covey.rl.soft_actor import SoftActor, SoftPolicy, SquashedDistribution
-from covey.rl.state import LearnerState
+from covey.parts.agents.choice_critic import ChoiceCritic, ChoiceValues
+from covey.parts.agents.soft_actor import SoftActor, SoftPolicy, SquashedDistribution
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import soft_values, target_entropies, td_loss, temperature_loss
+from covey.parts.rl.returns import one_step_returns
 
 
 class Weights(NamedTuple):
@@ -69,7 +69,7 @@ class SAC(ReplayActorCritic):
         drawn = policy.draw(index(self._noise(batch), 0))
         next_q = _lowest_expected(target.critic(following, drawn.action.continuous, drawn.action), policy)
         next_values = soft_values(next_q, drawn.entropies, _temperatures(weights, following))
-        next_values = self._bootstrap_values(batch, batch.transitions, next_values)
+        next_values = self.bootstrap_values(batch, batch.transitions, next_values)
         targets = one_step_returns(batch.transitions, next_values, self.gamma)
 
         values = [q.of(current.actions.discrete) for q in weights.critic(current)]
@@ -100,8 +100,8 @@ class SAC(ReplayActorCritic):
         metrics: Metrics = {"alpha": masked_mean(in_use, acted), "entropy": masked_mean(entropies.sum(-1), acted)}
         return temperature_loss(temperatures, entropies, targets, acted), metrics
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super()._ineffective_settings(team)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super().unused_settings(team)
         ineffective |= {} if team.dims else {"target_entropy": "without continuous actions"}
         return ineffective | ({} if team.heads else {"target_entropy_share": "without discrete actions"})
 

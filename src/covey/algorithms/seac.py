@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.algorithms.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.algorithms.ppo import IAC
 from covey.core.algorithm import Metrics
 from covey.core.arrays import Tree, concatenate, index, masked_mean
@@ -17,13 +16,14 @@ from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Observation, RolloutShape
 from covey.core.team import Team
-from covey.nn.many_roles import PaddedObservations
-from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import approximate_kl, ppo_policy_loss, probability_ratio, shared_experience_loss, value_loss
-from covey.rl.normalisers import ValueNormaliser
-from covey.rl.state import LearnerState
-from covey.rl.value_critic import ValueCritic
+from covey.parts.agents.value_critic import ValueCritic
+from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.state import LearnerState
+from covey.parts.networks.many_roles import PaddedObservations
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import approximate_kl, ppo_policy_loss, probability_ratio, shared_experience_loss, value_loss
+from covey.parts.rl.normalisers import ValueNormaliser
 
 
 @IAC.register  # so that `isinstance` holds; nothing is inherited
@@ -31,7 +31,6 @@ class SEAC(A2CDefaults, ActorCritic):
     """IAC in which each agent also learns from the experience of the others in its role."""
 
     name = "seac"
-    _not_offered = ("share_weights", "agent_ids")
 
     borrow: float = setting(1.0, "λ, the weight of the other agents' experience.", low=0)
     largest_ratio: float = setting(
@@ -118,7 +117,7 @@ class SEAC(A2CDefaults, ActorCritic):
     def _copies(self, team: Team) -> int:
         return max(len(role.agents) for role in team.roles) if self.borrow else 1
 
-    def _require_suitable(self, team: Team, shape: RolloutShape) -> None:
+    def check_task(self, team: Team, shape: RolloutShape) -> None:
         if self.share_weights:
             raise InputError("seac shares experience between separate networks. For shared weights, use snac.")
         if all(len(role.agents) == 1 for role in team.roles):

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.algorithms.q_learning import QLearning, Weights
 from covey.algorithms.qmix import QMIX, MixerSettings, configured_mixer, ineffective_mixer_settings, mix
 from covey.core.algorithm import Policy
 from covey.core.arrays import masked_mean
@@ -14,15 +13,16 @@ from covey.core.limits import MOST_WIDTH
 from covey.core.settings import setting
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.nn.mixers import UnrestrictedMixer
-from covey.rl.action_values import ActionValues, chosen_values, greedy_actions
-from covey.rl.batch import Batch
-from covey.rl.gradient_step import LossMetrics, ValueErrors
-from covey.rl.losses import central_weights, optimistic_weights, td_loss
-from covey.rl.normalisers import StateNormaliser
-from covey.rl.q_network import ActionValueCritic, QNetwork
-from covey.rl.returns import q_lambda_returns
-from covey.rl.state import LearnerState
+from covey.parts.agents.q_network import ActionValueCritic, QNetwork
+from covey.parts.layers.mixers import UnrestrictedMixer
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
+from covey.parts.learners.q_learning import QLearning, Weights
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.action_values import ActionValues, chosen_values, greedy_actions
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import central_weights, optimistic_weights, td_loss
+from covey.parts.rl.normalisers import StateNormaliser
+from covey.parts.rl.returns import q_lambda_returns
 
 
 class QStar(ActionValueCritic):
@@ -65,7 +65,7 @@ class WeightedQMIX(MixerSettings, QLearning):
         current, following, valid = batch.current, batch.next, batch.transitions.valid
         q, next_q = self.online_utilities(weights.q_network, batch)
         best = greedy_actions(batch.team, next_q if self.double_q else target.q_network(following), following.steps)
-        next_q_star = self._bootstrap_values(batch, batch.transitions, target.critic(following, best))
+        next_q_star = self.bootstrap_values(batch, batch.transitions, target.critic(following, best))
         targets = q_lambda_returns(batch.transitions, next_q_star, self.gamma, self.traces(following, best))
 
         utilities = chosen_values(q, current.actions.discrete, current.steps)
@@ -81,8 +81,8 @@ class WeightedQMIX(MixerSettings, QLearning):
             "errors": ValueErrors(utilities, targets - q_total, valid, weighting),
         }
 
-    def _ineffective_settings(self, team: Team) -> dict[str, str]:
-        return super()._ineffective_settings(team) | ineffective_mixer_settings(self)
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        return super().unused_settings(team) | ineffective_mixer_settings(self)
 
 
 class CWQMIX(WeightedQMIX):

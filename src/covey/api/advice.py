@@ -1,9 +1,9 @@
 """Which algorithms suit an environment."""
 
-from covey.algorithms.learner import Learner
 from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
+from covey.parts.learners.learner import Learner
 from covey.registry import ALGORITHMS, built_in_algorithm
 
 _MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
@@ -16,7 +16,7 @@ def refusals(spec: EnvSpec) -> dict[str, str | None]:
         algorithm = built_in_algorithm(name)
         assert algorithm is not None and issubclass(algorithm, Learner)
         try:
-            algorithm()._require_suitable(Team.of(spec), algorithm().rollout_shape)
+            algorithm().check_task(Team.of(spec), algorithm().rollout_shape)
         except InputError as error:
             reasons[name] = str(error)
     return reasons

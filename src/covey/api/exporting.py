@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from covey.algorithms.learner import Learner
 from covey.config.teams import as_policy
 from covey.core.arrays import is_key
 from covey.core.conversion import as_path
@@ -16,6 +15,7 @@ from covey.core.team import Team
 from covey.core.trust import honours_trust
 from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
+from covey.parts.learners.learner import Learner
 from covey.policies.trained import TrainedPolicy, require_ensemble
 from covey.storage.files import write_file
 from covey.storage.outputs import write_output
@@ -93,7 +93,7 @@ def _chosen_team(policy: TrainedPolicy, name: str | None, agent: str | None) -> 
 def _acts_centrally(policy: TrainedPolicy, team: Team) -> bool:
     """Whether an agent's action depends on what its team-mates observe on the same step."""
     algorithm = policy._playing(team, None, None).trained.algorithm
-    return isinstance(algorithm, Learner) and algorithm._communicates()
+    return isinstance(algorithm, Learner) and algorithm.communicates()
 
 
 def _signature(

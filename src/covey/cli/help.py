@@ -11,7 +11,6 @@ from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
 from covey.core.conversion import NameOrClass, Option, StepCount
 from covey.core.errors import InputError, RunError
-from covey.core.settings import offered_options
 from covey.core.user_code import names_code
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
@@ -66,7 +65,11 @@ def show(arguments: Arguments) -> Result:
         teams = {team: values for team, (name, values) in used.items() if name == algorithm.name} or {"all": {}}
         for team, values in teams.items():
             heading = algorithm.name + ("" if len(used) < 2 else f", for team {team}")
-            lines += ["", f"{heading}: {summary(algorithm)}", *_rows("algo.", offered_options(algorithm), values)]
+            lines += [
+                "",
+                f"{heading}: {summary(algorithm)}",
+                *_rows("algo.", list(algorithm.options().values()), values),
+            ]
     lines += ["", caveat] if algorithms else []
     if env:
         lines += ["", *_env_help(env)]

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from covey.algorithms.learner import Learner
 from covey.config.layers import SettingsLayer
 from covey.config.stored_options import require_secrets
 from covey.config.teams import Player
 from covey.core.algorithm import Algorithm
 from covey.core.errors import InputError, warn_once
-from covey.core.origins import is_built_in
 from covey.core.settings import plain_key
 from covey.core.team import Team
+from covey.parts.learners.learner import Learner
 from covey.registry import algorithm_class
 from covey.storage.migrations import with_later_settings
 from covey.training.settings import RunSettings
@@ -54,12 +53,12 @@ def _from_layer(
 
 def looks_past_waiting(algorithm: Algorithm[Any]) -> bool:
     """Whether its values pass over the steps on which an agent waits unobserved. Those of a user's own may not."""
-    return not algorithm.learns or any(is_built_in(base) and "name" in vars(base) for base in type(algorithm).__mro__)
+    return not algorithm.learns or algorithm.bootstraps_past_waiting
 
 
 def warn_of_ineffective_settings(asked: Algorithm[Any], settled: Algorithm[Any], team: Team) -> None:
     """Tell the user of each setting that they changed, in `asked`, and that does nothing in this run."""
-    ineffective = settled._ineffective_settings(team) if isinstance(settled, Learner) else {}
+    ineffective = settled.unused_settings(team) if isinstance(settled, Learner) else {}
     for name, value in asked.given().items():
         if name in ineffective and value != asked.options()[name].default:
             warn_once(f"--algo.{name.replace('_', '-')} does nothing {ineffective[name]}.")

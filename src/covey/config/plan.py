@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.algorithms.learner import Learner
 from covey.config.algorithms import (
     choose_algorithm,
     looks_past_waiting,
@@ -53,6 +52,7 @@ from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
 from covey.envs.spaces.rows import row_size
+from covey.parts.learners.learner import Learner
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
 from covey.registry import TASKS
@@ -306,7 +306,7 @@ def _chosen_encoder(argument: EncoderFactory | str | None, setting: Any) -> tupl
 
 def _data_setting(chosen: Mapping[str, Algorithm[Any]], has_teams: bool, asked: RunSettings) -> dict[str, str]:
     """`data` as a path that holds from any folder, if the run learns from data."""
-    needs_data = any(algorithm._learns_from_data for algorithm in chosen.values())
+    needs_data = any(algorithm.learns_from_data for algorithm in chosen.values())
     if needs_data and (has_teams or asked.self_play):
         raise InputError("bc clones all of the agents in the data. Name it alone, without teams or --self-play.")
     if needs_data and not asked.data:

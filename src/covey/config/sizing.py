@@ -6,11 +6,11 @@ An algorithm sizes what depends on its team in `adapt_to_task`.
 from collections.abc import Mapping
 from typing import Any
 
-from covey.algorithms.on_policy import OnPolicy
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.settings import was_chosen
 from covey.envs.profile.task_profile import TaskProfile
+from covey.parts.learners.on_policy import OnPolicy
 from covey.training.settings import RunSettings
 
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256

@@ -11,7 +11,7 @@ from covey.core.vector_env import VectorEnv
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
     from covey.core.env import Env
-    from covey.core.fixed import Script
+    from covey.core.script import Script
     from covey.core.team import Team
 else:
     __getattr__ = lazy_names(
@@ -19,7 +19,7 @@ else:
         {
             "algorithm": ["Algorithm", "Metrics", "Mode", "Policy"],
             "env": ["Env"],
-            "fixed": ["Script"],
+            "script": ["Script"],
             "team": ["Team"],
         },
     )

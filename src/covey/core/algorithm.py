@@ -84,7 +84,7 @@ class Policy(eqx.Module):
             `rollout.extras`, under the team's name.
         """
 
-    def _preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
         """What `act` would sample from with these arguments, if the policy can say."""
         return None
 
@@ -110,7 +110,9 @@ class Algorithm(Settings, ABC, Generic[State]):
 
     name: ClassVar[str]
     learns: ClassVar[bool] = True
-    _learns_from_data: ClassVar[bool] = False  # from recorded episodes, and not from play
+    learns_from_data: ClassVar[bool] = False  # from recorded episodes, and not from play
+    # Whether its values pass over the steps on which an agent waits unobserved. If not, waiting agents are observed.
+    bootstraps_past_waiting: ClassVar[bool] = False
     learned: ClassVar[tuple[str, ...]] = ()  # paths in its state that a warm start takes from a checkpoint
     # What `covey tune` searches by default: a range as "LOW..HIGH", or a list of choices, for each setting.
     search_space: ClassVar[Mapping[str, Any]] = MappingProxyType({"lr": "1e-4..1e-2"})
@@ -123,14 +125,6 @@ class Algorithm(Settings, ABC, Generic[State]):
         False, "Draw actions at random in evaluation and `policy.act`. If it is not given, the run tries both ways."
     )
     encoder: EncoderFactory | None = dataclasses.field(default=None, repr=False)
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        # `fitted` is another name for `adapt_to_task`. A subclass may define either, and call either on `super()`.
-        for defined, alias in (("fitted", "adapt_to_task"), ("adapt_to_task", "fitted")):
-            owner = next(base for base in cls.__mro__ if vars(base).keys() & {defined, alias})
-            if alias not in vars(owner):
-                setattr(cls, alias, vars(owner)[defined])
 
     @property
     def rollout_shape(self) -> RolloutShape:
@@ -167,13 +161,11 @@ class Algorithm(Settings, ABC, Generic[State]):
         """
         return self
 
-    fitted = adapt_to_task
-
-    def _value_scale(self, state: State) -> Array | float:
+    def value_scale(self, state: State) -> Array | float:
         """What the values in its policy's preferences must be multiplied by, to be in the rewards' units."""
         return 1.0
 
-    def _on_one_of(self, devices: int) -> Self | None:
+    def for_devices(self, devices: int) -> Self | None:
         """The settings with which each of several devices learns from its own environments, as in the two drivers.
 
         With None, every device is given the whole rollout, and repeats the same update.

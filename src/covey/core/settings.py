@@ -4,11 +4,10 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
 from covey.core.errors import InputError, unknown
-from covey.core.origins import is_built_in
 
 
 def setting(
@@ -53,8 +52,6 @@ class Settings:
     range. A class that declares a new `setting` under a name that is already taken cannot be used, because its base
     class would read the value too.
     """
-
-    _not_offered: ClassVar[tuple[str, ...]] = ()  # settings that do nothing here, but that a release accepted
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -114,6 +111,11 @@ class Settings:
         """Return a copy with the given settings changed."""
         return type(self)(**(self.given() | changes))
 
+    def with_defaults(self, **defaults: Any) -> Self:
+        """Return a copy with the given settings changed, apart from those that the user chose, or that are fixed."""
+        offered = {name: value for name, value in defaults.items() if name in self.options()}
+        return self.replace(**{name: value for name, value in offered.items() if not was_chosen(self, name)})
+
 
 def _require_no_clash(kind: type[Settings]) -> None:
     """Each name may be brought in by only one of a class's ancestors, or by the class itself."""
@@ -134,15 +136,14 @@ def _require_no_clash(kind: type[Settings]) -> None:
 
 
 def was_chosen(settings: Settings, name: str) -> bool:
-    """Whether the user gave this setting, or declared its default in a subclass."""
-    return name in settings.given() or any(
-        name in vars(base) for base in type(settings).__mro__ if not is_built_in(base)
-    )
+    """Whether a setting was given, or has a default that a variant declares. Presets and the task change the others."""
+    return name in settings.given() or name in declared_by_variant(type(settings))
 
 
-def offered_options(kind: type[Settings]) -> list[Option]:
-    """The settings that the help and the docs show."""
-    return [option for option in kind.options().values() if option.name not in kind._not_offered]
+def declared_by_variant(kind: type[Settings]) -> set[str]:
+    """The names that a class declares after it has inherited from a complete method, which is one with a `name`."""
+    variants = (base for base in kind.__mro__ if any("name" in vars(parent) for parent in base.__mro__[1:]))
+    return {name for variant in variants for name in vars(variant)}
 
 
 def plain_key(key: object) -> str:

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from covey.core.algorithm import Policy
 from covey.core.arrays import index
 from covey.core.team import Team
-from covey.nn.networks import RoleNetworks
-from covey.nn.role_network import RoleNetwork
-from covey.rl.actor import ActorPolicy
+from covey.parts.agents.actor import ActorPolicy
+from covey.parts.networks.role_network import RoleNetwork
+from covey.parts.networks.team_network import RoleNetworks
 
 
 def weights_for_side(policy: Policy, whole: Team, side: Team) -> Policy:

@@ -14,10 +14,10 @@ from covey.core.algorithm import Algorithm, EncoderFactory, Policy
 from covey.core.errors import InputError, first_few
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.nn.settings import ArchitectureSettings
+from covey.parts.agents.exploration import CorrelatedExploration
+from covey.parts.layers.settings import ArchitectureSettings
 from covey.policies.file import PolicyFile
 from covey.policies.one_side import weights_for_side
-from covey.rl.exploration import CorrelatedExploration
 from covey.storage.files import Arrays, Damaged, load_arrays
 from covey.storage.folder import RunFolder, find_policy
 from covey.storage.migrations import migrate_arrays
@@ -68,7 +68,7 @@ class WarmStart:
     @property
     def is_clone(self) -> bool:
         learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
-        return self.file.playing(learner).trained.algorithm._learns_from_data
+        return self.file.playing(learner).trained.algorithm.learns_from_data
 
     @property
     def observes_seat(self) -> bool:

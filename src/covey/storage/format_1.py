@@ -12,7 +12,7 @@ import numpy as np
 
 from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN
 from covey.core.packing import FlatTree, Packed, split_vector
-from covey.rl.state import LearnerState
+from covey.parts.learners.state import LearnerState
 from covey.storage.files import Arrays
 from covey.storage.trees import Child, named_leaves, named_nodes, unpacked_shapes
 

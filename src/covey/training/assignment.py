@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Mode, Policy, Preferences
 from covey.core.arrays import concatenate, index, split_key, zero_unless
-from covey.core.fixed import Fixed
+from covey.core.script import Fixed
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
@@ -79,7 +79,7 @@ class TeamAssignment:
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
     def value_scales(self, states: ByTeam) -> dict[str, Any]:
-        return {team.name: algorithm._value_scale(states[team.name]) for team, algorithm in self.learners}
+        return {team.name: algorithm.value_scale(states[team.name]) for team, algorithm in self.learners}
 
     def fixed_policies(self) -> dict[str, Policy]:
         key: Any = None
@@ -136,7 +136,7 @@ def preferences_in_evaluation(
     """What each team would sample from in `act_in_evaluation`."""
     noise = _evaluation_noise(policies, key_data, time)
     return {
-        team.name: policies[team.name]._preferences(memories[team.name], team.view(step), noise[team.name])
+        team.name: policies[team.name].preferences(memories[team.name], team.view(step), noise[team.name])
         for team, _ in assignment.members
     }
 

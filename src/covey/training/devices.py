@@ -13,7 +13,7 @@ import jax
 
 from covey.core.errors import InputError, warn_once
 from covey.core.platform import current_device, on_cpu
-from covey.nn import cpu
+from covey.parts.layers import cpu
 from covey.training.cgroups import schedulable_cores, usable_cores
 
 THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes

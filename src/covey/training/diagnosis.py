@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import RunError, warn_once
-from covey.rl.gradient_step import EXTRA_LOSS
+from covey.parts.learners.gradient_step import EXTRA_LOSS
 from covey.training.iteration import Stats
 
 _TOO_LARGE = 1e16  # the sum of a rollout's squares is then near the largest 32-bit float

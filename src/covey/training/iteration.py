@@ -20,7 +20,7 @@ from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
 from covey.envs.profile.task_profile import TaskProfile
-from covey.nn.many_roles import PaddedObservations, with_roles_padded
+from covey.parts.networks.many_roles import PaddedObservations, with_roles_padded
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
@@ -200,7 +200,7 @@ class Iteration:
     def _update(self, algorithm: Algorithm[Any], state: Any, rollout: Rollout, *rest: Any) -> tuple[Any, Metrics]:
         if self.devices == 1:
             return algorithm.update(state, rollout, *rest)
-        if (own := algorithm._on_one_of(self.devices)) is None:
+        if (own := algorithm.for_devices(self.devices)) is None:
             return algorithm.update(state, jax.lax.all_gather(rollout, DEVICE_AXIS, axis=1, tiled=True), *rest)
         with data_parallel():
             return own.update(state, rollout, *rest)

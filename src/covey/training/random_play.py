@@ -15,7 +15,7 @@ from covey.envs.compiled import CompiledEnv, World
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
-from covey.nn.distributions import ActionNoise
+from covey.parts.rl.distributions import ActionNoise
 from covey.training.devices import jit
 
 _EPISODES, _STEPS = 64, 200

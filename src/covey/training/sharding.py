@@ -119,7 +119,7 @@ def _joined(stats: Stats, has_diverged: dict[str, Array]) -> Stats:
 
 def _learner_specs(member: AssignedTeam, assignment: TeamAssignment, whole: Any, devices: int) -> Any:
     """An array is split along the axis that is shorter in a state for fewer environments, and otherwise copied."""
-    if (own := member.algorithm._on_one_of(devices)) is None:
+    if (own := member.algorithm.for_devices(devices)) is None:
         return COPIED
     shape = assignment.learning_shape._replace(envs=assignment.learning_shape.envs // devices)
     part = jax.eval_shape(lambda: own.init(member.team, shape, jax.random.key(0)))

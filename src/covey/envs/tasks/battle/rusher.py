@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from covey.core.errors import InputError
-from covey.core.fixed import Script
+from covey.core.script import Script
 from covey.core.steps import Action, Observation, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.envs.tasks.battle.features import NEAR, NEAR_CELLS

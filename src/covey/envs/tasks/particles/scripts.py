@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.errors import InputError
-from covey.core.fixed import Script
+from covey.core.script import Script
 from covey.core.steps import Action, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.envs.tasks.particles.competitive import Tag

@@ -1,1 +1,0 @@
-"""Neural networks: layers, recurrent cells, attention, mixers and action distributions."""

@@ -1,0 +1,1 @@
+"""Actors, Q-networks and critics, and the policy that acts with them."""

@@ -1,0 +1,79 @@
+"""A critic of state values."""
+
+from typing import Literal, TypeAlias
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from covey.core.arrays import index
+from covey.core.specs import ActionSpec, Role, Roster
+from covey.core.team import Team
+from covey.parts.agents.memory import ActionInputs, with_waiting_flag
+from covey.parts.layers.settings import ArchitectureSettings
+from covey.parts.networks.inputs import Hidden, Inputs
+from covey.parts.networks.team_network import TeamNetwork, mlp_settings
+from covey.parts.rl.batch import Batch, Critic
+from covey.parts.rl.normalisers import StateNormaliser
+
+CriticInput: TypeAlias = Literal["observation", "state", "both"]
+
+
+class ValueCritic(Critic):
+    """A critic that estimates a state value V for each agent.
+
+    Its output starts at exactly 0, so that it can learn from rewards of any scale, however small.
+
+    Args:
+        team: The agents that the critic is for.
+        settings: The settings that choose the architecture. Pass the algorithm itself.
+        key: The random key for the initial weights.
+        reads: The critic's input. `"observation"` is each agent's own observation, and `"both"` adds the global state
+            to it. `"state"` is the global state alone, from which one pass of an MLP computes the values of all the
+            agents. The last two need an algorithm whose `reads_state` returns True.
+    """
+
+    network: TeamNetwork
+    reads: CriticInput = eqx.field(static=True)
+    reads_actions: bool = eqx.field(static=True)  # a mean-field critic reads what its actor does of earlier actions
+
+    def __init__(
+        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, reads: CriticInput = "observation"
+    ) -> None:
+        state, action_inputs = StateNormaliser.spec(team), ActionInputs.of(settings)
+        self.reads, self.reads_actions = reads, action_inputs.mean
+        if reads == "state":
+            whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
+            self.network = TeamNetwork(whole_team, mlp_settings(settings, state), key, outputs=team.size, gain=0)
+        else:
+            self.network = TeamNetwork(
+                team,
+                settings.for_critic(),
+                key,
+                outputs=1,
+                extra=1 + (action_inputs.size(team) if self.reads_actions else 0),
+                shared=state if reads == "both" else None,
+                gain=0,
+                encoder=getattr(settings, "encoder", None),
+            )
+
+    def __call__(self, batch: Batch) -> Float[Array, "time sequence agent"]:
+        """Return each agent's value on every row of a batch."""
+        return self._unroll(batch)[1].reshape(batch.steps.alive.shape)
+
+    def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
+        return self.network.initial_hidden(batch)
+
+    def hidden_states(self, batch: Batch) -> Hidden:
+        return self._unroll(batch)[0]
+
+    def _unroll(self, batch: Batch) -> tuple[Hidden, Array]:
+        steps = batch.steps
+        if self.reads == "state":
+            as_one_agent = index(batch.state, (slice(None), slice(None), None))
+            inputs = Inputs((as_one_agent,), steps.first, jnp.ones_like(steps.acting[..., :1]))
+        else:
+            extra = with_waiting_flag(steps, batch.previous_actions if self.reads_actions else None)
+            state = batch.state if self.reads == "both" else None
+            inputs = Inputs(batch.observations, steps.first, steps.acting, extra, state)
+        return self.network.unroll(self.start_of(batch), inputs, steps.links)

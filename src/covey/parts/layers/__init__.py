@@ -1,0 +1,1 @@
+"""Layers: dense, recurrent, attention, graph and mixing networks, and their settings."""

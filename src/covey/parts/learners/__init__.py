@@ -1,0 +1,1 @@
+"""The base classes of methods, which turn rollouts into gradient steps."""

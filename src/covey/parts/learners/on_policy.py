@@ -1,0 +1,223 @@
+"""The on-policy driver: fix a rollout's targets once, and then take gradient steps on minibatches of it."""
+
+import dataclasses
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from covey.core.algorithm import Metrics, Policy, Tally
+from covey.core.errors import InputError
+from covey.core.parallel import own_key
+from covey.core.settings import fixed, setting
+from covey.core.steps import Progress, Rollout, RolloutShape
+from covey.core.team import Team
+from covey.parts.learners.architecture import adapt_architecture, has_own_network
+from covey.parts.learners.learner import Learner, Trainable
+from covey.parts.learners.objectives import Objective
+from covey.parts.learners.state import LearnerState
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.minibatches import chunk, even_length, minibatch_indices
+
+_PREPARE_KEY, _FIRST_BATCH_KEY, _SPARE_KEY = 2, 3, 2**31 - 1  # what is folded into an update's key
+
+
+@dataclasses.dataclass(frozen=True)
+class Epochs:
+    """A prepared rollout, and the minibatches in which it is to be trained on."""
+
+    method: Learner
+    state: LearnerState
+    sequences: Batch  # as [sequence, time, ...]
+    indices: Array  # a row for each gradient step
+    progress: Progress
+    key: PRNGKeyArray
+
+    @property
+    def spare_key(self) -> PRNGKeyArray:
+        """A key that no batch has, and that is the same on every device."""
+        return jax.random.fold_in(self.key, _SPARE_KEY)
+
+    def with_targets(self, targets: Any) -> Self:
+        return dataclasses.replace(self, sequences=self.sequences.replace(targets=targets))
+
+    def batch(self, chosen: Array | slice) -> Batch:
+        """These sequences, as a loss reads them."""
+        batch = jax.tree.map(lambda array: array[chosen].swapaxes(0, 1), self.sequences)
+        batch = self.method._normalised(self.state, batch)
+        return batch.replace(statistics=self.state.statistics, progress=self.progress, _is_minibatch=True)
+
+    def run(self, trained: Trainable, objectives: Sequence[Objective]) -> tuple[Trainable, Metrics]:
+        """Take a gradient step with these objectives on each minibatch."""
+
+        def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
+            number, chosen = numbered
+            batch = self.batch(chosen).replace(key=own_key(jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number)))
+            return self.method._gradient_step(trained, batch, objectives)
+
+        trained, by_step = jax.lax.scan(step, trained, (jnp.arange(len(self.indices)), self.indices))
+        return trained, over_steps(by_step)
+
+
+def over_steps(by_step: Metrics) -> Metrics:
+    """Metrics with a leading axis, as one value each."""
+    return {
+        name: jax.tree.map(jnp.sum, values) if isinstance(values, Tally) else values.mean(0)
+        for name, values in by_step.items()
+    }
+
+
+def update_together(method: "OnPolicy", epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
+    """Apply all of a method's objectives to each minibatch, for all agents at once."""
+    return epochs.run(trained, method.objectives())
+
+
+class OnPolicy(Learner):
+    """The base class of an algorithm that learns from each rollout as soon as it is collected.
+
+    A subclass defines `networks`, `policy`, `prepare` and `objectives`. This class is the driver, which does the rest.
+    It normalises the observations, keeps track of recurrent states, splits the rollout into sequences, and takes
+    `epochs` × `minibatches` gradient steps. There is no target network, unless the subclass declares `target_every`
+    with a default above 0.
+    """
+
+    # A rollout's last step is also the first of the next. This says whether the normalisers count it both times.
+    _normalises_last_step: ClassVar[bool] = True
+    _update_scheme: ClassVar[Callable[..., tuple[Trainable, Metrics]]] = staticmethod(update_together)
+
+    target_every: int = fixed(0)
+    tau: float = fixed(1.0)
+    epochs: int = setting(4, "Passes over each rollout.", low=1, high=100_000)
+    minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
+    sequence_length: int = setting(16, "Steps of backpropagation through time, when recurrent.", low=1)
+    window: int = setting(1, "Rollouts that are kept for reuse, the newest among them.", low=1, high=100_000)
+    window_draws: int = setting(
+        1, "Older rollouts, drawn from the window, that join the newest in each pass.", low=1, high=100_000
+    )
+
+    @abstractmethod
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Any]:
+        """Compute the quantities that stay fixed while a rollout is trained on, such as returns and advantages.
+
+        Args:
+            state: The algorithm's state, before any gradient step on this rollout.
+            batch: The whole rollout, including the step that follows its last action.
+
+        Returns:
+            A pair. The first item is the batch to train on, which is usually `batch.current.replace(targets=...)`. The
+            second is the algorithm's new running statistics, or None if it keeps none. The losses receive minibatches
+            of that batch, with the statistics in `batch.statistics`.
+        """
+
+    def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Any:
+        """Return the initial value of the running statistics, which `prepare` carries from one rollout to the next.
+
+        They can be any tree of arrays. By default they are None.
+        """
+        return None
+
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        self.check_task(team, shape)
+        self._require_enough_sequences(shape, self.recurrent)
+        return adapt_architecture(self, team)
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> LearnerState:
+        state = self._initial_state(team, shape, key)
+        statistics = self.initial_statistics(state.weights, team, shape)
+        state = state.replace(
+            statistics=statistics, window_filled=None if self.window == 1 else jnp.zeros((), jnp.int32)
+        )
+        if self.window == 1:
+            return state
+        start = Progress(jnp.zeros(()), jnp.ones(()))
+
+        def one_rollout() -> Batch:
+            read, whole, _ = self._read_rollout(state, self._blank_rollout(state, shape), start)
+            return self._prepared_sequences(read, whole, start, key)[1]
+
+        sequences = jax.eval_shape(one_rollout)
+        return state.replace(window=jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), sequences))
+
+    def update(
+        self,
+        state: LearnerState,
+        rollout: Rollout,
+        policies: Mapping[str, Policy],
+        progress: Progress,
+        key: PRNGKeyArray,
+    ) -> tuple[LearnerState, Metrics]:
+        # The driver's minibatches use the first two keys that `key` gives. If it needs none, the method has them.
+        needs_keys = self.minibatches > 1 or self.window > 1
+        prepare_key = jax.random.fold_in(key, _PREPARE_KEY) if needs_keys else key
+        state, whole, metrics = self._read_rollout(state, rollout, progress)
+        state, sequences = self._prepared_sequences(state, whole, progress, own_key(prepare_key))
+        state, sequences, indices = self._minibatches(state, sequences, key)
+        epochs = Epochs(self, state, sequences, indices, progress, key)
+        trained, of_steps = self._update_scheme(self, epochs, Trainable.of(state))
+        metrics |= of_steps
+        # The normalisers move last, so that the losses read the observations exactly as the acting policy did.
+        steps = whole.steps if self._normalises_last_step else whole.current.steps
+        state = self._update_normalisers(trained.into(state), steps)
+        return state, metrics | self.schedule_metrics(progress) | {"lr": self.learning_rate(progress)}
+
+    def for_devices(self, devices: int) -> Self:
+        return self
+
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        ineffective = super().unused_settings(team)
+        if self.window == 1:
+            ineffective["window_draws"] = "unless --algo.window is above 1"
+        if not self.recurrent and not has_own_network(self):
+            ineffective["sequence_length"] = "without --algo.recurrent"
+        return ineffective
+
+    def _prepared_sequences(
+        self, state: LearnerState, whole: Batch, progress: Progress, key: PRNGKeyArray
+    ) -> tuple[LearnerState, Batch]:
+        """Let the method `prepare` a rollout, and cut the rows that it gives into sequences."""
+        whole = self._with_transitions(self._normalised(state, whole))
+        whole = whole.replace(statistics=state.statistics, progress=progress, key=key)
+        prepared, statistics = self.prepare(state, whole)
+        rows, envs = whole.transitions.valid.shape[:2]
+        if any(len(array) != rows for array in jax.tree.leaves((prepared.steps, prepared.targets))):
+            raise InputError(
+                f"prepare must give steps and targets with one row for each of the rollout's {rows} actions. Start "
+                "from batch.current, which leaves out the last step."
+            )
+        has_memory = bool(jax.tree.leaves((prepared.hidden, prepared.critic_hidden))) or self.recurrent
+        self._require_enough_sequences(RolloutShape(rows, envs), has_memory)
+        sequences = chunk(prepared, self._chunk_length(rows, has_memory))
+        return state.replace(statistics=statistics), sequences
+
+    def _chunk_length(self, rows: int, has_memory: bool) -> int:
+        return even_length(rows, self.sequence_length) if has_memory else 1
+
+    def _require_enough_sequences(self, shape: RolloutShape, has_memory: bool) -> None:
+        sequences = math.ceil(shape.length / self._chunk_length(shape.length, has_memory)) * shape.envs
+        if self.minibatches > sequences:
+            raise InputError(
+                f"A rollout gives {sequences} sequences, too few for {self.minibatches} minibatches. "
+                "Lower --algo.minibatches, or raise --algo.rollout-steps."
+            )
+
+    def _minibatches(self, state: LearnerState, fresh: Batch, key: PRNGKeyArray) -> tuple[LearnerState, Batch, Array]:
+        """The sequences to train on, which may include the window's, and a row of indices for each gradient step."""
+        count, (minibatch_key, window_key) = len(fresh.steps.first), jax.random.split(key)
+        if state.window is None or state.window_filled is None:
+            return state, fresh, minibatch_indices(count, self.epochs, self.minibatches, minibatch_key)
+
+        window = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), fresh, state.window)
+        filled = jnp.minimum(state.window_filled + 1, self.window)
+        older = jax.random.randint(window_key, (self.epochs, self.window_draws), 1, filled) % filled
+        # Each epoch trains on the newest rollout, which is number 0, and on the older ones that were drawn for it.
+        rollouts = jnp.pad(older, ((0, 0), (1, 0)))
+        first_sequences = count * rollouts
+        by_epoch = (first_sequences[..., None] + jnp.arange(count)[None, None]).reshape(self.epochs, -1)
+        places = minibatch_indices(by_epoch.shape[1], self.epochs, self.minibatches, minibatch_key)
+        indices = jnp.take_along_axis(by_epoch, places.reshape(self.epochs, -1), 1).reshape(places.shape)
+        sequences = jax.tree.map(lambda array: array.reshape(self.window * count, *array.shape[2:]), window)
+        return state.replace(window=window, window_filled=filled), sequences, indices

@@ -1,0 +1,1 @@
+"""A team's network, which applies layers to each role."""

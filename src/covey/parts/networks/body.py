@@ -1,0 +1,21 @@
+"""The interface behind `TeamNetwork`, which each architecture implements."""
+
+from abc import abstractmethod
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from covey.core.steps import Links
+from covey.parts.networks.inputs import Hidden, Inputs
+
+
+class Body(eqx.Module):
+    @abstractmethod
+    def initial_hidden(self) -> Hidden:
+        """Zeros for one environment, or None without memory."""
+
+    @abstractmethod
+    def unroll(
+        self, hidden: Hidden, inputs: Inputs, links: Links | None
+    ) -> tuple[Hidden, Float[Array, "time ... agent outputs"]]:
+        """As `TeamNetwork.unroll`."""

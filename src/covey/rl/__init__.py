@@ -1,1 +1,0 @@
-"""The building blocks of reinforcement learning: losses, returns, replay, normalisers and exploration."""
