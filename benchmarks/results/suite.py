@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from covey.envs.adapters import jaxmarl, jumanji
+from covey.envs.suites import jaxmarl, jumanji
 from covey.envs.tasks.particles.cooperative import Spread
 
 

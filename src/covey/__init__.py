@@ -6,7 +6,7 @@ The names in `__all__`, here and in `covey.core` and `covey.parts`, are public. 
 from typing import TYPE_CHECKING
 
 from covey._startup import lazy_names
-from covey.core.errors import InputError, RunError
+from covey.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from covey.algorithms.bc import BC

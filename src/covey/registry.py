@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from covey.core.errors import InputError, unknown
-from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 from covey.core.settings import plain_key
-from covey.core.user_code import load_code, names_code
+from covey.errors import InputError, unknown
 from covey.storage.named_code import trusted_name
+from covey.user_code.loading import load_code, names_code
+from covey.user_code.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm

@@ -4,7 +4,7 @@ import pytest
 
 from covey import InputError
 from covey.config.stored_options import require_secrets
-from covey.core.redaction import SECRET, for_sharing, masked, options_holding, without_secrets
+from covey.privacy.redaction import SECRET, for_sharing, masked, options_holding, without_secrets
 
 SECRET_NAMES = """api_key apiKey API_KEY api-key apikey APIKey OPENAI_API_KEY X-Api-Key token hf_token
 accessToken password db_password dbPass passwd secret client_secret aws_secret_access_key credentials auth

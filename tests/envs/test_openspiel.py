@@ -8,8 +8,8 @@ import pyspiel
 import pytest
 
 import covey
-from covey.envs.adapters import openspiel
-from covey.envs.adapters.game import Traits
+from covey.envs.apis import openspiel
+from covey.envs.apis.game import Traits
 from covey.studies.exploitability.exact import exact_gains
 
 

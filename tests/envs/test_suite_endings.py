@@ -162,7 +162,7 @@ def test_in_smax_self_play_the_learner_wins_the_games_that_its_army_wins():
 def test_jumanjis_resetting_wrappers_are_taken_off_and_others_are_refused():
     from jumanji import wrappers
 
-    from covey.envs.adapters import jumanji
+    from covey.envs.suites import jumanji
 
     class Bonus(wrappers.Wrapper):
         def step(self, state, action):

@@ -10,9 +10,9 @@ from support.rows import episode, source, vectors
 
 import covey
 from covey.core import Action
-from covey.envs.adapters import jaxmarl, jumanji
-from covey.envs.workers.base import STEP
-from covey.envs.workers.pools import open_pool
+from covey.envs.stepping.base import STEP
+from covey.envs.stepping.pools import open_pool
+from covey.envs.suites import jaxmarl, jumanji
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 TINY = {"algo_options": {"hidden": (8,), "num_envs": 2, "rollout_steps": 32, "minibatches": 1}, "quiet": True}

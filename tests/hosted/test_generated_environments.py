@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import generated
 
 from covey.envs.hosted import close_game
-from covey.envs.probe import PlayRequest, Watcher, probe, random_play
+from covey.envs.probing.probe import PlayRequest, Watcher, probe, random_play
 
 
 @st.composite

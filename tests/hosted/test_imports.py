@@ -10,10 +10,10 @@ from support.hosted import Toy
 from support.projects import opened, paying, write
 
 import covey
-from covey.core.callers_modules import keeping_imports
-from covey.core.projects import ADDED_FOLDERS
 from covey.envs.factories import Factory
 from covey.envs.hosted import InstanceIndex, build
+from covey.user_code.callers_modules import keeping_imports
+from covey.user_code.projects import ADDED_FOLDERS
 
 REGISTER = "import gymnasium\ngymnasium.register('Shop-v0', entry_point='shop.sim:Shop', order_enforce=False)"
 SHOP = """

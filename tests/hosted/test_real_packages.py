@@ -78,7 +78,7 @@ def test_tuple_style_gymnasium(env_id):
 )
 @pytest.mark.slow
 def test_jaxmarl_stays_compiled(env_id, options):
-    from covey.envs.adapters.jaxmarl import make
+    from covey.envs.suites.jaxmarl import make
 
     with jax.numpy_rank_promotion("allow"):
         run = train(f"jaxmarl:{env_id}", env_options=options)

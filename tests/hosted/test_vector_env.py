@@ -11,8 +11,8 @@ from support.runs import assert_same_run, stop_at
 import covey
 from covey.core import VectorEnv
 from covey.envs.hosted import InstanceIndex
-from covey.envs.workers.base import REST, STEP
-from covey.envs.workers.pools import LocalPool, open_pool
+from covey.envs.stepping.base import REST, STEP
+from covey.envs.stepping.pools import LocalPool, open_pool
 
 # `Counting` shows its clock and is truncated. At a γ near 1, so small a critic overestimates without bound there.
 QUICK = {"algo_options": CASES[0].small | {"gamma": 0.5}, "eval_episodes": 8, "quiet": True}

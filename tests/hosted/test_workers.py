@@ -13,7 +13,7 @@ from support.rows import source
 from support.runs import SUPPORT, assert_same_run, wait_for
 
 import covey
-from covey.envs.workers.pools import STEP, open_pool
+from covey.envs.stepping.pools import STEP, open_pool
 
 
 def play(hosted, count, workers, steps, timeout=30):
@@ -89,10 +89,10 @@ import pathlib, sys, time
 sys.path.insert(0, {str(SUPPORT.parent)!r})
 import numpy as np
 from support.hosted import Toy
-from covey.envs.adapters.dialects import recognise
-from covey.envs.adapters.game import Traits
-from covey.envs.workers.pools import open_pool
-from covey.envs.probe import PlayRequest, read_spaces
+from covey.envs.apis.detection import recognise
+from covey.envs.apis.game import Traits
+from covey.envs.stepping.pools import open_pool
+from covey.envs.probing.probe import PlayRequest, read_spaces
 
 class Stuck(Toy):
     def reset(self, seed=None, options=None):

@@ -13,7 +13,7 @@ from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.envs.hosted import EVALUATION
 from covey.envs.spaces.rows import blank_actions
-from covey.envs.workers.pools import open_pool
+from covey.envs.stepping.pools import open_pool
 
 
 def plan(algo, env, options=None, **run):

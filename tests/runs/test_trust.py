@@ -13,11 +13,11 @@ import covey
 from covey.config.environment_names import stored_environment
 from covey.config.layers import read_config_file
 from covey.config.stored_options import reused_options
-from covey.core import trust
 from covey.policies.file import stored_code
 from covey.storage import named_code
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
+from covey.user_code import trust
 
 TRIPWIRE = "open('it-ran', 'w').close()"
 REFUSAL = "not named on this machine.*--trust"

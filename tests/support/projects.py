@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from covey.config.environments import open_source
-from covey.core import trust
 from covey.training.settings import EnvSettings
+from covey.user_code import trust
 
 TINY = {
     "steps": 100,

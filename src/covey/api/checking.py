@@ -13,15 +13,15 @@ from covey.api.evaluation import evaluate_random
 from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource, open_source
 from covey.config.teams import advice_for_opponents, suits_self_play
-from covey.core.errors import USER_CODE_ERRORS, InputError, RunError, first_few
 from covey.core.totals import EpisodeTotals
-from covey.envs.adapters.game import Game
-from covey.envs.adapters.openspiel import OpenSpielGame
+from covey.envs.apis.game import Game
+from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.hosted import HostedEnv, close_game, keeping_global_random, user_failure
-from covey.envs.inspection import Inspector
-from covey.envs.play_record import PlayRecord
-from covey.envs.probe import Watcher, random_play
+from covey.envs.probing.inspection import Inspector
+from covey.envs.probing.play_record import PlayRecord
+from covey.envs.probing.probe import Watcher, random_play
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
+from covey.errors import USER_CODE_ERRORS, InputError, RunError, first_few
 from covey.training.cgroups import usable_cores
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation

@@ -7,6 +7,7 @@ from covey.core.settings import Settings, setting
 from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role, Side
 from covey.core.steps import Action, Links, Observation, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.vector_env import VectorEnv
+from covey.errors import InputError
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm, Metrics, Mode, Policy
@@ -32,6 +33,7 @@ __all__ = [
     "Env",
     "EnvSpec",
     "ImageSpec",
+    "InputError",
     "LinkSpec",
     "Links",
     "Metrics",

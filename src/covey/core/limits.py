@@ -2,8 +2,8 @@
 
 import math
 
-from covey.core.errors import InputError, show_bytes
 from covey.core.specs import EnvSpec
+from covey.errors import InputError, show_bytes
 
 MOST_STEPS = 2**63 - 1
 MOST_COUNTED = 2**31 - 1  # whatever a compiled program counts in 32 bits
@@ -11,7 +11,7 @@ MOST_EPISODES = 10_000_000
 LONGEST_EPISODE = 120_000  # steps after which an evaluation gives up, unless a longer time limit is known
 MOST_SEEDS = 10_000
 MOST_RUNS = 100_000  # in a study or a search
-MOST_COMPILED_ENVS, MOST_HOSTED_ENVS = 1_048_576, 16_384
+MOST_JAX_ENVS, MOST_PYTHON_ENVS = 1_048_576, 16_384
 MOST_AGENTS = 1_000_000
 MOST_COPIES = 1000  # of a network: in an ensemble, in a pool of opponents, or on top of each other
 MOST_WIDTH = 1_000_000  # of a layer

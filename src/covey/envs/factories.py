@@ -16,17 +16,18 @@ from types import ModuleType
 from typing import Any
 
 from covey.core.conversion import DottedFloat, Limits, Option, convert
-from covey.core.errors import InputError, unknown
-from covey.core.origins import importable_name
 from covey.core.settings import plain_key
-from covey.core.user_code import absolute_name, folder_of, import_file, import_module, split_file
 from covey.core.vector_env import VectorEnv
-from covey.envs.adapters.old_pettingzoo import restore_agent_selector
-from covey.envs.adapters.vmas import VMAS, is_vmas
+from covey.envs.apis.old_pettingzoo import restore_agent_selector
+from covey.envs.apis.vmas import VMAS, is_vmas
 from covey.envs.hosted import instance_index
+from covey.errors import InputError, unknown
+from covey.user_code.loading import absolute_name, folder_of, import_file, import_module, split_file
+from covey.user_code.origins import importable_name
 
 USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
-_SUITES = ("jaxmarl", "jumanji", "pgx", "openspiel", "vmas")  # each has an adapter with a function `make`
+# Each suite has an adapter of its name, with a function `make`, in this package of `covey.envs`.
+_SUITES = {"jaxmarl": "suites", "jumanji": "suites", "pgx": "suites", "openspiel": "apis", "vmas": "apis"}
 _SCHEMES = ("pettingzoo", "gymnasium", *_SUITES)
 _CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict", "env_context", "env_params", "params")
 
@@ -224,6 +225,6 @@ def _advice_on_registering(env_id: str) -> str:
 
 def _scheme_function(scheme: str) -> Callable[..., Any]:
     if scheme in _SUITES:
-        make: Callable[..., Any] = importlib.import_module(f"covey.envs.adapters.{scheme}").make
+        make: Callable[..., Any] = importlib.import_module(f"covey.envs.{_SUITES[scheme]}.{scheme}").make
         return make
     return _pettingzoo if scheme == "pettingzoo" else _gymnasium

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, RunError
+from covey.errors import InputError, RunError
 
 FORMAT = 3
 Arrays: TypeAlias = dict[str, NDArray[Any]]

@@ -9,10 +9,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
-from covey.core.redaction import map_texts, without_folders
-from covey.core.trust import add_record, record_name, user_records
+from covey.errors import InputError
+from covey.privacy.redaction import map_texts, without_folders
 from covey.storage.config_files import read_toml
+from covey.user_code.trust import add_record, record_name, user_records
 
 _WITH_HASH = re.compile(r"(?s)(.*) <([0-9a-f]{32})>")
 

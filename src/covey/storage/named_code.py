@@ -13,13 +13,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.core import trust
-from covey.core.errors import InputError, UntrustedCode, log
-from covey.core.origins import FROM_PYTHON, unshipped
-from covey.core.projects import ADDED_FOLDERS, folders_for, home_of, is_findable
-from covey.core.redaction import LOCAL_FOLDER, without_secrets
-from covey.core.source_files import files_named, own_file
-from covey.core.user_code import (
+from covey.envs.factories import USUAL_FACTORIES, file_of, is_registry_id, module_name_of
+from covey.errors import InputError, UntrustedCode, log
+from covey.privacy.redaction import LOCAL_FOLDER, without_secrets
+from covey.storage.config_files import read_toml
+from covey.storage.known_copies import CODE_SUFFIXES, keys_of
+from covey.user_code import trust
+from covey.user_code.loading import (
     NameInFolder,
     folder_of,
     load_code,
@@ -29,9 +29,9 @@ from covey.core.user_code import (
     names_code,
     split_file,
 )
-from covey.envs.factories import USUAL_FACTORIES, file_of, is_registry_id, module_name_of
-from covey.storage.config_files import read_toml
-from covey.storage.known_copies import CODE_SUFFIXES, keys_of
+from covey.user_code.origins import FROM_PYTHON, unshipped
+from covey.user_code.projects import ADDED_FOLDERS, folders_for, home_of, is_findable
+from covey.user_code.source_files import files_named, own_file
 
 _WELL_KNOWN_PACKAGES = (
     *("pettingzoo", "mpe2", "magent2", "lbforaging", "rware", "sumo_rl", "smac", "smacv2", "smaclite", "matrixgames"),

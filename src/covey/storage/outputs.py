@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from covey.core.conversion import as_path
-from covey.core.errors import InputError, log
+from covey.errors import InputError, log
 from covey.storage.files import write_file
 
 _CHECKSUMS = ".covey-files.json"

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, import_extra, warn_once
+from covey.errors import InputError, import_extra, warn_once
 from covey.storage.files import replacing
 
 _LONGEST_SIDE = 720

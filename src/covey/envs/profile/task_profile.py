@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from covey.core.conversion import Limits, Option, convert
-from covey.core.errors import InputError, show_agents, unknown
 from covey.core.settings import plain_key
 from covey.core.specs import EnvSpec, Side
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.sides import opposed_sides
+from covey.errors import InputError, show_agents, unknown
 
 USUAL_DISCOUNT = 0.99
 # The entries that `--assume` sets. The others have flags of their own, or are part of the environment's API.

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, RunError
 from covey.core.specs import ActionSpec, AnyArray, EntitySpec, ImageSpec, ObservationSpec
 from covey.envs.spaces.descriptions import Path, Space, as_array, assemble, follow, leaves, size, squeezed
 from covey.envs.spaces.entities import sequence_items
 from covey.envs.spaces.mask_names import MASK_KEY
 from covey.envs.spaces.masks import is_for_logits, mask_rows
+from covey.errors import InputError, RunError
 
 _SMALLEST_IMAGE = 16  # a smaller grid is better read as a vector
 _MOST_LEADING_CHANNELS = 4

@@ -15,10 +15,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.limits import MOST_ACTION_SIZE, MOST_NESTING, require_at_most
 from covey.core.specs import ActionSpec, ObservationSpec
 from covey.envs.spaces.mask_names import MASK_KEY, meaning
+from covey.errors import InputError
 
 Space: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[Any, ...]

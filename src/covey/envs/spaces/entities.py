@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from covey.core.conversion import as_count
-from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_AGENTS
 from covey.envs.spaces.descriptions import Path, Space, follow, leaves
+from covey.errors import InputError, unknown
 
 _WHOLE = "observation"  # the name of an observation that is no Dict or Tuple
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
 from covey.core.specs import LinkSpec
 from covey.core.steps import Links
 from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.naming import agent_name
+from covey.errors import InputError
 
 _KEYS = {"can_send": "can_send", "neighbours": "neighbours", "positions": "position"}
 

@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.descriptions import Space, describe_action, describe_observation
@@ -20,6 +19,7 @@ from covey.envs.spaces.links import partial_link, read_links, require_no_links
 from covey.envs.spaces.mask_names import MASK_KEY, VAGUE_NAMES, meaning
 from covey.envs.spaces.masks import MaskUse, as_flags, mask_form
 from covey.envs.spaces.naming import agent_name, agent_names, prefix
+from covey.errors import InputError
 
 _TURN_KEY = "active_agent"  # in the infos of PettingZoo's Parallel form of a turn-based game
 

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from covey.core.errors import InputError, unknown
 from covey.core.specs import EnvSpec, Roster, Side
+from covey.errors import InputError, unknown
 
 
 def agent_name(agent: Hashable) -> str | None:

@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ImageSpec, LinkSpec, ObservationSpec, Role
 from covey.core.steps import Action, Observation, TimeStep
 from covey.envs.canvas import Canvas
 from covey.envs.tasks.mnist import read_digits
 from covey.envs.tasks.task import Task
+from covey.errors import InputError
 
 _DIGITS = 10
 _TINTS = ((0.8, 0.15, 0.15), (0.1, 0.55, 0.2))

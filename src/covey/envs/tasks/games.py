@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
 from covey.envs.canvas import Canvas
 from covey.envs.tasks.task import Task
+from covey.errors import InputError
 
 _AGENTS = ("agent_0", "agent_1")
 

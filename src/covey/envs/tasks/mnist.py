@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 
 _NPZ_KEYS = (
     ("x_train", "y_train"),

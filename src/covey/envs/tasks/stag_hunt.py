@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.limits import MOST_AGENTS, MOST_COUNTED
 from covey.core.settings import setting
 from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
 from covey.core.steps import Action, TimeStep
 from covey.envs.canvas import Canvas
 from covey.envs.tasks.task import Task
+from covey.errors import InputError
 
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0), (0, 0)])  # right, down, left, up, stay, catch
 _STAY, _CATCH = 4, 5

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ObservationSpec
 from covey.core.steps import Observation
 from covey.core.wrapper import TaskWrapper
 from covey.envs.tasks.battle.features import WALL, Features, Sight
 from covey.envs.tasks.battle.layout import EXTRA_FEATURES, FULL_HP, KILLS, MIRRORED, SIDES, SIGHT, WINDOW
+from covey.errors import InputError
 
 _SIZES = np.arange(12, 2000)
 

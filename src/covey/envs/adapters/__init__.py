@@ -1,1 +1,0 @@
-"""Adapters between Covey and the interfaces that environments are written for."""

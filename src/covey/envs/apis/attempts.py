@@ -1,0 +1,68 @@
+"""Trying whether an environment can be played in some way, before its API is known."""
+
+import contextlib
+import random
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from covey.envs.apis.game import Game, Outcome
+from covey.envs.apis.mask_methods import with_method_masks
+from covey.envs.apis.reseeded import Reseeded
+from covey.envs.spaces.codecs import ActionCodec
+from covey.envs.spaces.descriptions import describe, describe_value, follow, leaves
+from covey.envs.spaces.mask_names import meaning
+from covey.envs.spaces.masks import as_flags, mask_form
+from covey.errors import USER_CODE_ERRORS
+
+
+def can_step(game: Game) -> bool:
+    """Whether the environment takes one step of legal actions when it is played in this way."""
+    try:
+        game = with_method_masks(game, is_attempt=True)
+        outcome = game.reset(0)
+        game.step({agent: legal_action(game, outcome, agent) for agent in outcome.movers})
+    except USER_CODE_ERRORS:
+        return False
+    return True
+
+
+def trace(game: Game, act: Callable[[Game, Outcome, Hashable], Any], steps: int) -> bytes:
+    """The observations and rewards of an episode's first steps, or nothing if the environment refuses the actions."""
+    with contextlib.suppress(*USER_CODE_ERRORS):
+        return b"".join(_play(game, act, steps))
+    return b""
+
+
+def _play(game: Game, act: Callable[[Game, Outcome, Hashable], Any], steps: int) -> Iterator[bytes]:
+    random.seed(0)
+    np.random.seed(0)
+    game = Reseeded(with_method_masks(game, is_attempt=True))
+    outcome, sizes = game.reset(0), dict[Any, int]()
+    for step in range(steps + 1):
+        for agent, observation in outcome.observations.items():
+            parts = [np.ravel(follow(observation, path)) for path, _ in leaves(describe_value(observation))]
+            numbers = np.concatenate(parts).astype(np.float32)  # which hides the order of a sum
+            if sizes.setdefault(agent, numbers.size) != numbers.size:
+                raise ValueError  # the action was broadcast into the state
+            yield numbers.tobytes()
+        yield np.array([np.asarray(reward).item() for reward in outcome.rewards.values()], np.float32).tobytes()
+        if step == steps or (outcome.has_flags and all(map(outcome.has_ended, outcome.agents))):
+            return
+        outcome = game.step({agent: act(game, outcome, agent) for agent in outcome.movers})
+
+
+def legal_action(game: Game, outcome: Outcome, agent: Hashable, preferred: int = 0) -> Any:
+    """The preferred choice in each head where that is legal, and otherwise the first legal one. A vector is near 0."""
+    codec = ActionCodec(describe(game.spaces(agent)[1], action=True))
+    counts = codec.spec.choices
+    legal = np.arange(max(counts, default=1)) < np.reshape(counts, (-1, 1))
+    masks = game.traits.mask_names.candidates(outcome.observations.get(agent), outcome.infos.get(agent))
+    for key, mask in masks if counts else ():
+        if meaning(key) != "illegal" and (form := mask_form(key, mask, codec.space)):
+            with contextlib.suppress(Exception):  # a malformed mask is reported once the API is known
+                codec.read_mask(as_flags(mask, codec.space) if form == "list" else mask, legal)
+            break
+    choices = [preferred if preferred < len(row) and row[preferred] else int(row.argmax()) for row in legal]
+    return codec.decode(choices, np.zeros(len(codec.spec.low), np.float32))

@@ -1,0 +1,175 @@
+"""Gym and Gymnasium environments: those with a list or a tuple by agent, and those with a single agent."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.envs.apis.game import (
+    ByAgent,
+    Game,
+    Outcome,
+    Traits,
+    find_method,
+    marks_time_limit,
+    numbered_agents,
+    wrong_result,
+)
+from covey.envs.apis.states import joint_state
+from covey.envs.spaces.codecs import ContractError
+from covey.envs.spaces.descriptions import describe, leaves
+from covey.envs.spaces.mask_names import MASK_KEY
+
+_STEP_VALUES = "5 values (observation, reward, terminated, truncated, info), or 4 with done for the two flags"
+
+
+def space_list(space: Any) -> Sequence[Any] | None:
+    """The entries of a list of spaces or of a Tuple space."""
+    entries = space if isinstance(space, list | tuple) else getattr(space, "spaces", None)
+    return entries if isinstance(entries, Sequence) else None
+
+
+def count_by_spaces(env: Any) -> int:
+    """The number of agents, if the spaces have an entry for each, and otherwise 0."""
+    declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+    seen, done = map(space_list, declared)
+    if isinstance(declared[1], list | tuple):
+        return len(declared[1])
+    if isinstance(declared[0], list | tuple):
+        return len(declared[0])
+    return len(done) if seen is not None and done is not None and len(seen) == len(done) else 0
+
+
+def split_reset(result: Any) -> tuple[Any, Any]:
+    """The observation and the info, of which older environments give only the first."""
+    if isinstance(result, tuple) and len(result) == 2:
+        infos = result[1] if isinstance(result[1], list | tuple) and result[1] else [result[1]]
+        if all(info is None or isinstance(info, Mapping) for info in infos):
+            return result[0], result[1]
+    return result, None
+
+
+class ListGame(Game):
+    """The agents are `agent_0` and so on. Each gets an action on every step, even after it has ended.
+
+    The code of MAPPO and HARL adds a state and masks to what reset() and step() give, and those are read too.
+    """
+
+    numbers_agents = True
+    last_reward: Any = None  # as step() gave it
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        count = traits.agent_count or count_by_spaces(env)
+        self._many, self._agents = count > 0, numbered_agents(max(count, 1))
+        self._places = {agent: place for place, agent in enumerate(self._agents)}
+        self._state = find_method(env, "get_state")
+        self._given_masks: Any = None
+        self._given_states: Any = None
+        self._ended: ByAgent = {}
+        self._is_old = False
+        self._takes_tuple = not isinstance(getattr(env, "action_space", None), list) and not traits.agent_count
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        form = "a single agent" if not self._many else "tuples by agent" if self._takes_tuple else "lists by agent"
+        return f"{self._api} with {form}"
+
+    @property
+    def _api(self) -> str:
+        return "Gym" if self._is_old else "Gymnasium"
+
+    def reset(self, seed: int) -> Outcome:
+        result, self._ended = self.reset_env(seed), {}
+        if has_states_and_masks(self.env, result):
+            result, self._given_states, self._given_masks = result
+        # Two agents' dicts look like an observation and an info.
+        is_two_dicts = isinstance(result, tuple) and all(isinstance(x, Mapping) for x in result)
+        is_two_dicts = is_two_dicts and self._many and self.traits.joint is None
+        observation, info = (result, None) if is_two_dicts else split_reset(result)
+        return Outcome(self._observations(observation), {}, {}, {}, self._infos(info), self._agents, self._agents)
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        result = self.env.step(self._joined([actions[agent] for agent in self._agents]))
+        if isinstance(result, tuple | list) and len(result) == 3:  # with no info
+            result = (*result, {})
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5, 6):
+            raise wrong_result("step", _STEP_VALUES, result)
+        if len(result) == 6:
+            observation, self._given_states, *rest, self._given_masks = result
+            result = (observation, *rest)
+        observation, self.last_reward, *flags, info = result
+        self._is_old, infos = len(flags) == 1, self._infos(info)
+        if self._is_old:
+            flags = [False, *flags] if any(map(marks_time_limit, infos.values())) else [*flags, False]
+        signals = [self.last_reward, *flags]
+        rewards, terminations, truncations = map(self._each, ("reward", "terminated", "truncated"), signals)
+        observations, self._ended = self._observations(observation), terminations
+        return Outcome(observations, rewards, terminations, truncations, infos, self._agents, self._agents)
+
+    def possible_agents(self) -> list[Hashable]:
+        return self._agents
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        observation, action = (self._own_space(name, agent) for name in ("observation_space", "action_space"))
+        # The first particle environments read one-hot vectors, unless this is set.
+        if getattr(self.env, "discrete_action_input", True) is False:
+            action = describe(action, action=True)
+            for _, leaf in leaves(action):
+                leaf.update({"one_hot": True} if leaf["kind"] == "discrete" else {})
+        return observation, action
+
+    def current_action_space(self, agent: Hashable) -> Any:
+        return None if self.traits.counted_actions else self._own_space("action_space", agent)
+
+    def state(self) -> Any:
+        if (states := self._given_states) is not None:
+            if len(states) != len(self._agents) or np.isscalar(states[0]):  # one for all
+                return states
+            by_agent = dict(zip(self._agents, states, strict=True))
+            living = {agent: state for agent, state in by_agent.items() if not self._ended.get(agent)}
+            return joint_state(self, by_agent if self.traits.states_differ else living or by_agent)
+        if self._state is None:
+            raise NotImplementedError
+        return self._state()
+
+    def _joined(self, actions: list[Any]) -> Any:
+        return actions[0] if not self._many else tuple(actions) if self._takes_tuple else actions
+
+    def _own_space(self, name: str, agent: Hashable) -> Any:
+        space = getattr(self.env, name, None)
+        entries = space_list(space)
+        is_by_agent = self._many and entries is not None and len(entries) == len(self._agents)
+        return entries[self._places[agent]] if entries and is_by_agent else space
+
+    def _observations(self, joint: Any) -> ByAgent:
+        if self._many and (not hasattr(joint, "__len__") or len(joint) != len(self._agents)):
+            raise ContractError(f"observation: expected one for each of {len(self._agents)} agents, got {joint!r:.60}")
+        return dict(zip(self._agents, joint if self._many else [joint], strict=False))
+
+    def _each(self, name: str, value: Any) -> ByAgent:
+        return one_each(name, value, self._agents)
+
+    def _infos(self, info: Any) -> ByAgent:
+        if isinstance(info, list | tuple | np.ndarray) and len(info) == len(self._agents):
+            infos = {a: own if isinstance(own, Mapping) else {} for a, own in zip(self._agents, info, strict=True)}
+            info = {}
+        else:
+            info = info if isinstance(info, Mapping) else {}
+            infos = dict.fromkeys(self._agents, info)
+        return self.with_common_masks(
+            infos, info if self._given_masks is None else {MASK_KEY: self._given_masks, **info}
+        )
+
+
+def has_states_and_masks(env: Any, result: Any) -> bool:
+    """Whether reset() gave the observations, the states and the masks, as in the code of MAPPO and HARL."""
+    return hasattr(env, "share_observation_space") and isinstance(result, tuple) and len(result) == 3
+
+
+def one_each(name: str, value: Any, agents: list[Hashable]) -> ByAgent:
+    """A value for each agent, from a list of them or from one for all."""
+    values = np.ravel(value).tolist()
+    if len(values) not in (1, len(agents)):
+        raise ContractError(f"{name}: expected one value, or one for each of {len(agents)} agents, got {len(values)}")
+    return dict(zip(agents, values * (len(agents) // len(values)), strict=True))

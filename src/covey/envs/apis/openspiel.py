@@ -1,0 +1,134 @@
+"""OpenSpiel's games, with their chance moves drawn from the episode's seed."""
+
+import random
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from covey.envs.apis.game import Game, Outcome, Traits
+from covey.envs.spaces.mask_names import MASK_KEY
+from covey.errors import InputError, import_extra, unknown
+
+
+def make(name: str, /, **parameters: Any) -> Any:
+    """`name` may have the parameters in it, as in leduc_poker(players=3)."""
+    pyspiel = import_extra("pyspiel", "openspiel")
+    games = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    if (short_name := name.partition("(")[0]) not in games:
+        raise unknown("OpenSpiel game", short_name, games)
+    for key in parameters.keys() - games[short_name].parameter_specification.keys():
+        raise unknown(f"parameter of {short_name}", key, games[short_name].parameter_specification)
+    written = pyspiel.game_parameters_from_string(name)
+    written.pop("name")
+    return pyspiel.load_game(short_name, written | parameters)
+
+
+class OpenSpielGame(Game):
+    """A player sees its information state where the game has a tensor for that, and otherwise its observation."""
+
+    kind = "OpenSpiel"
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        about = env.get_type()
+        self._has_information_state = about.provides_information_state_tensor
+        if not self._has_information_state and not about.provides_observation_tensor:
+            raise InputError(f"OpenSpiel has no tensor for what a player of {about.short_name} sees. Choose another.")
+        if about.dynamics.name == "MEAN_FIELD":
+            raise InputError(f"{about.short_name} is a mean-field game, which has no players to step. Choose another.")
+        self._is_sequential: bool = about.dynamics.name == "SEQUENTIAL"
+        self.has_hidden_information = about.information.name != "PERFECT_INFORMATION" or not self._is_sequential
+        self._players: list[Hashable] = [f"player_{i}" for i in range(env.num_players())]
+        self._parameters, self._seed_path = env.get_parameters(), _seed_path(env)
+
+    @property
+    def turn_based(self) -> bool:
+        return self._is_sequential
+
+    @property
+    def observes_waiting(self) -> bool:
+        return self.traits.observe_waiting or not self._is_sequential
+
+    def reset(self, seed: int) -> Outcome:
+        self._generator, self._state = random.Random(seed), self._seeded(seed).new_initial_state()
+        self._returns = [0.0] * len(self._players)
+        return self._until_next_turn()
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        if self._state.is_simultaneous_node():
+            self._state.apply_actions([actions.get(player, 0) for player in self._players])
+        else:
+            self._state.apply_action(actions[self._players[self._state.current_player()]])
+        return self._until_next_turn()
+
+    def possible_agents(self) -> list[Hashable]:
+        return self._players
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        from gymnasium.spaces import Box, Discrete
+
+        game = self.env
+        size = game.information_state_tensor_size() if self._has_information_state else game.observation_tensor_size()
+        return Box(-np.inf, np.inf, (size,), np.float32), Discrete(game.num_distinct_actions())
+
+    def state(self) -> Any:
+        raise NotImplementedError
+
+    def _seeded(self, seed: int) -> Any:
+        """The game for one episode. One that draws from a generator of its own is built again, with a new seed."""
+        game, parameters = self.env, self._parameters
+        if self._seed_path is None:
+            return game
+        parameters = _with_seed(parameters, self._seed_path, seed)
+        if type(game).__module__ != "pyspiel":  # it is written in Python, and need not be registered
+            return type(game)(parameters)
+        return import_extra("pyspiel", "openspiel").load_game(game.get_type().short_name, parameters)
+
+    def _until_next_turn(self) -> Outcome:
+        state, players = self._state, self._players
+        while state.is_chance_node():
+            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(self._generator.choices(outcomes, chances)[0])
+        before, self._returns = self._returns, state.returns()
+        rewards = {player: now - then for player, now, then in zip(players, self._returns, before, strict=True)}
+        if state.is_terminal():
+            return Outcome({}, rewards, dict.fromkeys(players, True), {}, {}, [], [])
+        numbers = range(len(players))
+        moving = [i for i in numbers if state.legal_actions(i)]
+        observed = numbers if self.observes_waiting else moving
+        observations = {players[i]: observation_of(state, i, self._has_information_state) for i in observed}
+        return Outcome(observations, rewards, {}, {}, {}, players, [players[i] for i in moving])
+
+
+def _seed_path(game: Any) -> tuple[str, ...] | None:
+    """The keys that lead to the parameter which seeds a game's own draws. A transform holds the game that draws.
+
+    In a game that lists its chance moves, a seed chooses the task itself, apart from Hanabi's random first player.
+    """
+    about, parameters = game.get_type(), game.get_parameters()
+    if isinstance(inner := parameters.get("game"), dict):
+        inner = dict(inner)
+        path = _seed_path(import_extra("pyspiel", "openspiel").load_game(inner.pop("name"), inner))
+        return path and ("game", *path)
+    if about.chance_mode.name != "SAMPLED_STOCHASTIC" and not parameters.get("random_start_player"):
+        return None
+    return next(((name,) for name in about.parameter_specification if name.split("_")[-1] == "seed"), None)
+
+
+def _with_seed(parameters: dict[str, Any], path: tuple[str, ...], seed: int) -> dict[str, Any]:
+    """A seed that the user gave is mixed with the episode's."""
+    name, given = path[0], parameters.get(path[0])
+    value = (
+        _with_seed(parameters[name], path[1:], seed) if path[1:] else random.Random(f"{seed} {given}").getrandbits(30)
+    )
+    return parameters | {name: value}
+
+
+def observation_of(state: Any, player: int, has_information_state: bool | None = None) -> dict[str, Any]:
+    """What a policy is given. The caller may already know whether the game has a tensor of the information state."""
+    if has_information_state is None:
+        has_information_state = state.get_game().get_type().provides_information_state_tensor
+    mask = np.array(state.legal_actions_mask(player) or [0] * state.num_distinct_actions(), bool)
+    tensor = state.information_state_tensor if has_information_state else state.observation_tensor
+    return {"observation": np.array(tensor(player), np.float32), MASK_KEY: mask}

@@ -1,0 +1,259 @@
+"""A first look at a hosted environment: its dialect, its spaces, and what only playing it shows."""
+
+import dataclasses
+import itertools
+import random
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
+from covey.core.specs import LinkSpec
+from covey.envs.apis.detection import Api, recognise
+from covey.envs.apis.game import Game, Traits
+from covey.envs.apis.states import StateEntryDetector, find_state_entry, without_entry
+from covey.envs.hosted import HostedEnv, keeping_global_random, seed_global_random, user_failure
+from covey.envs.probing.mask_detector import MaskDetector
+from covey.envs.probing.play_record import PlayRecord
+from covey.envs.probing.reading_notes import reading_notes
+from covey.envs.probing.trial import TraitsFound, Trial
+from covey.envs.spaces.codecs import ContractError, ObservationCodec
+from covey.envs.spaces.descriptions import Space, describe, describe_value
+from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
+from covey.envs.spaces.links import LinkDetector
+from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.masks import MaskUse
+from covey.envs.spaces.rows import Rows
+from covey.envs.stepping.instance import Instance
+from covey.errors import USER_CODE_ERRORS, InputError, log, unknown, warn_once
+
+_EPISODES = 3
+_MOST_TRIALS = 200
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+@dataclass(frozen=True)
+class PlayRequest:
+    """How the user wants the environment played."""
+
+    time_limit: int = 0
+    info: tuple[str, ...] = ()
+    image_size: int = 0
+    use_state: bool = True
+    entities: EntityRequest = NO_ENTITIES
+    shaping: str = ""
+    observe_waiting: bool = False
+    keep_dead: bool = False
+    state_entry: str = "auto"
+    join_states: bool = True
+    split_agents: bool = True
+    mask_entry: str = "auto"
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """How `covey check` sees the first look, and cuts it short if the environment is slow."""
+
+    wrap: Callable[[Game], Game] = lambda game: game
+    is_out_of_time: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
+class Probe:
+    env: HostedEnv
+    kind: str
+    state: str  # what became of state(), in words
+    lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
+    record: PlayRecord
+    notes: tuple[str, ...]  # on where it is not played as it is declared
+
+
+def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
+    """Play `built`, which the factory gave, briefly and at random. Each new trait that it shows starts that afresh."""
+    with keeping_global_random():
+        choices = Traits(
+            observe_waiting=request.observe_waiting,
+            state_entry=request.state_entry,
+            joins_states=request.join_states,
+            splits_agents=request.split_agents,
+            mask_entry=request.mask_entry,
+        )
+        try:
+            api = recognise(built, choices)
+        except InputError:
+            raise
+        except USER_CODE_ERRORS as error:
+            raise user_failure(error, "in its first reset") from error
+        api = dataclasses.replace(api, keep_dead=request.keep_dead)
+        for _ in range(_MOST_TRIALS):
+            try:
+                return _try(factory, api, Trial(api.open(built, is_on_trial=True)), request, watcher)
+            except TraitsFound as found:
+                api = api.with_traits(**found.traits)
+    raise ContractError("New agents or new shapes of observation keep appearing. List all in possible_agents.")
+
+
+def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayRequest, watcher: Watcher) -> Probe:
+    game = watcher.wrap(trial)
+    env = read_spaces(factory, api, game, request)
+    seed_global_random(0)
+    links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
+    states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
+    masks, entries = MaskDetector(env.adapter, game.traits), StateEntryDetector(game, env.adapter.observation_spaces)
+    for instance, row in random_play(env, game, seed=0):
+        infos = instance.outcome.infos
+        keys.update(str(key) for info in (infos, *infos.values()) if isinstance(info, Mapping) for key in info)
+        record.add(row)
+        masks.observe(instance, row)
+        entries.observe(instance.outcome)
+        links.observe(infos.get(agent) for agent, slot in instance.moving_slots().items() if row.acting[slot.index])
+        if len(lengths) < _EPISODES:
+            states.observe(game, row)
+            lengths += [instance.time] if row.last else []
+        if record.is_enough or watcher.is_out_of_time():
+            break
+    if entry := entries.result():
+        raise TraitsFound({"state_entry": entry})
+    _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
+    space, result = states.result()
+    adapter = dataclasses.replace(masks.result(env.adapter), partial_links=links.partial()).with_spec(
+        state=space and ObservationCodec(space, request.image_size).spec,
+        links=LinkSpec() if env.is_vector else links.spec(),
+    )
+    uses_global_random = _global_random_state() != untouched
+    env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
+    return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)))
+
+
+def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:
+    for name in set(env.spec.metrics) - keys if episodes else ():
+        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes.")
+    if env.shaping and env.shaping not in keys:
+        raise InputError(
+            f"{unknown('--shaping entry', env.shaping, sorted(keys))} No info had it in random play. Give it on every "
+            "step, as 0 where nothing is earned."
+        )
+
+
+def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: PlayRequest) -> HostedEnv:
+    try:
+        game.reset(0)  # some environments have no agents or spaces until then
+    except InputError:
+        raise
+    except USER_CODE_ERRORS as error:
+        raise user_failure(error, "in its first reset") from error
+    spaces: dict[Hashable, tuple[Space, Space]] = {}
+    require_at_most("The number of agents", len(game.possible_agents()), MOST_AGENTS)
+    for agent in game.possible_agents():
+        observation, action = game.spaces(agent)
+        if observation is None:
+            raise InputError(
+                f"The environment gives no observation_space for {agent!r}. Define observation_space(agent)."
+            )
+        try:
+            spaces[agent] = describe(observation, action=False), describe(action, action=True)
+        except InputError as error:
+            raise InputError(f"A space of agent {agent!r} cannot be used: {error}") from None
+    if not spaces:
+        raise ContractError("The environment has no agents after reset(). Set possible_agents and agents.")
+    names = tuple(entry.removesuffix(":sum") for entry in request.info)
+    if len(set(names)) < len(names):
+        raise InputError(f"--info names an entry twice, in {list(request.info)}. Give each once.")
+    entry = _state_entry(game.traits.state_entry, [seen for seen, _ in spaces.values()])
+    spaces = {agent: (without_entry(seen, entry), done) for agent, (seen, done) in spaces.items()}
+    adapter = Adapter.for_spaces(spaces, request.image_size, request.entities)
+    masks = MaskUse(
+        game.traits.mask_entry,
+        ignored=game.traits.not_masks,
+        idle="nothing" if game.innermost.leaves_out_idle else "first",
+    )
+    adapter = dataclasses.replace(adapter, masks=masks, joint=game.traits.joint, state_entry=entry)
+    adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
+    require_sizes(adapter.spec)
+    return HostedEnv(factory, api, adapter, None, request.time_limit, request.info, request.shaping)
+
+
+def _state_entry(asked: str, spaces: list[Space]) -> str:
+    """The entry of the observations that the critic alone is given, or ""."""
+    if asked == "auto" and (found := next(filter(None, map(find_state_entry, spaces)), "")):
+        raise TraitsFound({"state_entry": found})
+    if asked in ("auto", "none"):
+        return ""
+    keys = {str(key): None for space in spaces if space["kind"] == "dict" for key in space["keys"]}
+    if asked not in keys:
+        raise unknown("observation entry in --state-entry", asked, keys)
+    if any(space.get("keys") == [asked] for space in spaces):
+        raise InputError(f"--state-entry names {asked!r}, which is all that an agent observes. Leave the flag out.")
+    return asked
+
+
+def random_play(env: HostedEnv, game: Game, seed: int, first_episode: int = 0) -> Iterator[tuple[Instance, Any]]:
+    """Endless uniformly random legal play. Yields the instance and its row after every reset and step.
+
+    `first_episode` shifts the episodes' seeds, and leaves the draws of the actions as they are.
+    """
+    spec, generator, rows = env.spec, np.random.default_rng(seed), Rows(env.spec, ())
+    instance, row, reported = Instance(env, game, rows.step, rows.shaping), rows.step, time.monotonic()
+    row.last[...] = True
+    for steps in itertools.count():
+        if time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
+            log.warning(f"Still playing the environment at random: {steps:,} steps so far.")
+            reported = time.monotonic()
+        try:
+            if row.last:
+                instance.reset((int(generator.integers(2**31 - 1)) + first_episode) % 2**31)
+            else:
+                scores = np.where(
+                    spec.real_choices if row.mask is None else row.mask, generator.random(spec.real_choices.shape), -1
+                )
+                unit = generator.uniform(-1, 1, (spec.size, spec.dims)).astype(np.float32)
+                instance.step(scores.argmax(-1).tolist(), spec.to_bounds(unit))
+            instance.require_finite()
+        except USER_CODE_ERRORS as error:
+            raise user_failure(error, instance.place) from error
+        yield instance, row
+
+
+class StateDetector:
+    """Finds out whether `state()` works, and whether it adds anything to the observations."""
+
+    def __init__(self, image_size: int, wanted: bool) -> None:
+        self._image_size = image_size
+        self._codec: ObservationCodec | None = None
+        self._fault = "" if wanted else "turned off"
+        self._only_observations = True
+
+    def observe(self, game: Game, row: Any) -> None:
+        if self._fault or row.last:
+            return
+        try:
+            state = game.state()
+            self._codec = self._codec or ObservationCodec(describe_value(state), self._image_size, "state()")
+            vector = np.zeros(self._codec.spec.size, np.float32)
+            images = [np.zeros(image.shape, image.dtype) for image in self._codec.spec.images]
+            self._codec.encode(state, vector, images)
+            self._codec.require_finite(vector, images)
+        except Exception as error:
+            absent = isinstance(error, NotImplementedError) or (
+                isinstance(error, AttributeError) and error.name == "state"
+            )
+            first_line = str(error).partition("\n")[0]
+            self._fault = "absent" if absent else f"unusable ({type(error).__name__}: {first_line})"
+        else:
+            joined = np.concatenate([observation.vector.ravel() for observation in row.observations])
+            self._only_observations &= not images and np.array_equal(vector, joined)
+
+    def result(self) -> tuple[Space | None, str]:
+        if self._fault or self._codec is None:
+            return None, f"{self._fault or 'absent'}, so the joined observations stand in"
+        if self._only_observations:
+            return None, "the joined observations, so it is not called"
+        return self._codec.space, str(self._codec.spec)
+
+
+def _global_random_state() -> tuple[Any, ...]:
+    _, keys, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), *rest

@@ -1,0 +1,216 @@
+"""Several instances of a hosted environment, stepped together in this process or in workers."""
+
+import contextlib
+import os
+import pickle
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from covey.envs.hosted import TRAINING, HostedEnv, InstanceIndex, close_game, user_failure
+from covey.envs.spaces.rows import Rows, float_arrays
+from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.instance import Instance
+from covey.envs.stepping.shared import SharedArrays
+from covey.envs.stepping.vector import VectorPool
+from covey.errors import USER_CODE_ERRORS, InputError, RunError
+
+_SECONDS_TO_CLOSE = 3.0
+_SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
+
+
+def open_pool(env: HostedEnv, count: int, workers: int, timeout: float, purpose: int = TRAINING) -> Pool:
+    if env.is_vector:
+        return VectorPool(env, count)
+    indices = [InstanceIndex(1 + i, purpose, count) for i in range(count)]
+    if env.one_per_process:
+        return WorkerPool(env, indices, count, timeout)
+    return LocalPool(env, indices) if workers == 1 else WorkerPool(env, indices, min(workers, count), timeout)
+
+
+class LocalPool(Pool):
+    def __init__(
+        self, env: HostedEnv, indices: Sequence[InstanceIndex], memory: NDArray[np.uint8] | None = None
+    ) -> None:
+        self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), indices[0].worker_index - 1
+        self._floats = float_arrays(self.rows.step)
+        self.instances: list[Instance] = []
+        try:
+            for i, index in enumerate(indices):
+                game = env.start_game(index=index)
+                self.instances.append(Instance(env, game, self.rows.view(i), self.rows.shaping[i]))
+        except USER_CODE_ERRORS as error:
+            self.close()
+            if isinstance(error, InputError):
+                raise
+            raise RunError(
+                f"{user_failure(error, 'while one more instance was being built')}\n"
+                "If it allows only a few instances, lower --algo.num-envs, or give --assume one_per_process."
+            ) from error
+
+    def advance(
+        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
+    ) -> None:
+        i, choices = 0, discrete.tolist()
+        try:
+            for i, order in enumerate(commands.tolist()):
+                if order == STEP:
+                    self.instances[i].step(choices[i], continuous[i])
+                elif order != REST:
+                    self.instances[i].reset(order)
+            if not all(np.isfinite(array).all() for array in self._floats):
+                for i in range(len(commands)):
+                    self.instances[i].require_finite()
+        except USER_CODE_ERRORS as error:
+            raise user_failure(error, f"in instance {self._first_index + i}, {self.instances[i].place}") from error
+
+    def close(self) -> None:
+        while self.instances:
+            close_game(self.instances.pop().game)
+
+
+class WorkerPool(Pool):
+    """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard.
+
+    Steps and actions pass through shared memory. A worker's socket only wakes it, and brings back its errors.
+    """
+
+    def __init__(self, env: HostedEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
+        import cloudpickle
+
+        count = len(indices)
+        if os.name != "posix":
+            who = "A simulator with one instance in a process" if env.one_per_process else "--workers above 1"
+            raise InputError(f"{who} needs worker processes, and so Linux, macOS or WSL.")
+        try:
+            description = cloudpickle.dumps(env)
+        except Exception as error:
+            raise InputError(
+                f"The environment's factory cannot be sent to a worker ({error}). Put it in a file and name it as "
+                "file.py:factory" + ("." if env.one_per_process else ", or leave --workers at 1.")
+            ) from error
+        self._timeout, self._episodes = timeout, np.zeros((count, 2), np.int64)  # seed and step, for error messages
+        self._workers: list[_Worker] = []
+        self._deadlines: dict[int, float] = {}  # of the workers that are busy
+        self._selector = selectors.DefaultSelector()
+        try:
+            with tempfile.TemporaryFile() as file:
+                self._shared = SharedArrays(env.spec, count, file.fileno())
+                self._shared.rows[:] = Rows(env.spec, ()).bytes
+                self.rows = Rows(env.spec, (count,), self._shared.rows)
+                for number, share in enumerate(np.array_split(np.arange(count), workers)):
+                    self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), file.fileno()))
+                    self._selector.register(self._workers[-1].connection, selectors.EVENT_READ, number)
+            for number, worker in enumerate(self._workers):
+                self._wake(number, pickle.dumps((sys.path, description, indices, worker.share)), _SECONDS_TO_START)
+            self._wait_for_all()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def groups(self) -> list[slice]:
+        return [worker.share for worker in self._workers]
+
+    def advance(
+        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
+    ) -> None:
+        self._wait_for_all()  # in case an interruption left some busy
+        for number, share in enumerate(self.groups):
+            self.start(number, commands[share], discrete[share], continuous[share])
+        self._wait_for_all()
+
+    def start(
+        self, group: int, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
+    ) -> None:
+        shared, share = self._shared, self._workers[group].share
+        shared.commands[share], shared.discrete[share], shared.continuous[share] = commands, discrete, continuous
+        self._wake(group, b"")
+        seeds, steps = self._episodes[share].T
+        seeds[:] = np.where(commands >= 0, commands, seeds)
+        steps[:] = np.where(commands >= 0, 0, steps + (commands == STEP))
+
+    def finished(self) -> list[int]:
+        while not (answered := [key.data for key, _ in self._selector.select(min(1.0, self._timeout))]):
+            for number, deadline in self._deadlines.items():
+                worker = self._workers[number]
+                if worker.has_ended():  # a child of a dead worker can hold its socket open
+                    raise self._ended(worker)
+                if time.monotonic() >= deadline:
+                    how = f"gave no answer for {self._timeout:g} s (if it is only slow, raise --worker-timeout)"
+                    raise self._lost(worker, how)
+        for number in answered:
+            try:
+                error = self._workers[number].connection.recv_bytes()
+            except (EOFError, OSError):
+                raise self._ended(self._workers[number]) from None
+            if error:
+                raise pickle.loads(error)
+            del self._deadlines[number]
+        return answered
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.connection.close()
+        self._selector.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        while self._workers:
+            self._workers.pop().end(deadline)
+
+    def _wake(self, number: int, message: bytes, spare_seconds: float = 0.0) -> None:
+        self._deadlines[number] = time.monotonic() + self._timeout + spare_seconds
+        with contextlib.suppress(OSError):  # a dead worker is reported when its answer is missed
+            self._workers[number].connection.send_bytes(message)
+
+    def _wait_for_all(self) -> None:
+        while self._deadlines:
+            self.finished()
+
+    def _ended(self, worker: "_Worker") -> RunError:
+        status = worker.end(time.monotonic() + _SECONDS_TO_CLOSE)
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        return self._lost(worker, how)
+
+    def _lost(self, worker: "_Worker", how: str) -> RunError:
+        places = ", ".join(f"seed {seed} at step {step}" for seed, step in self._episodes[worker.share])
+        return RunError(f"A worker {how}. Its environments were playing: {places}.")
+
+
+class _Worker:
+    def __init__(self, share: slice, shared_file: int) -> None:
+        ours, theirs = socket.socketpair()
+        self.share, self.connection = share, Connection(ours.detach())
+        with theirs:
+            # In a session of its own, so that Ctrl-C reaches only the trainer, and its children can be ended with it.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "covey.envs.stepping.process", str(theirs.fileno()), str(shared_file)],
+                pass_fds=[theirs.fileno(), shared_file],
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                start_new_session=True,
+                env={
+                    "OMP_NUM_THREADS": "1",
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+                    **os.environ,
+                },
+            )
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def end(self, deadline: float) -> int:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0.0, deadline - time.monotonic()))
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()

@@ -1,0 +1,1 @@
+"""The JAX environments of other packages, adapted to `Env`."""

@@ -1,0 +1,59 @@
+"""Where a run's code came from: a name that says so, and that finds the code again if any name can."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from covey.user_code.callers_modules import keeping_imports
+from covey.user_code.projects import ADDED_FOLDERS, IMPORTED_BY_PATH, root_of
+from covey.user_code.source_files import own_file
+
+BUILT_IN, UNKNOWN = "covey", "unknown"  # origins of an algorithm, beside the names that `origin_of` gives
+FROM_PYTHON = "python:"  # marks a name that cannot bring the code back
+# On a cluster's node, this variable has the folder under which the job's files lie, with their original paths.
+SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"
+# These names meant Covey's own classes in the first release, and always will. A name that Covey has taken since then
+# may have been a user's first.
+FIRST_BUILT_IN_NAMES = (
+    *("ippo", "mappo", "iac", "snac", "seac", "iddpg", "maddpg", "matd3"),
+    *("iql", "vdn", "qmix", "cw-qmix", "ow-qmix", "rial", "dial", "mfq", "mfac"),
+    *("chaser", "evader", "rusher", "random"),
+)
+
+
+def is_built_in(thing: Any) -> bool:
+    """Whether a class or a function is one of Covey's own."""
+    return str(getattr(thing, "__module__", "")).startswith("covey.")
+
+
+def importable_name(thing: Any) -> str | None:
+    """A name that finds the same class or function from another folder or process, if there is one."""
+    module, name = keeping_imports.module_defining(thing), getattr(thing, "__qualname__", "")
+    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
+        return None
+    file = own_file(module)
+    if file is None or (module.__package__ and IMPORTED_BY_PATH not in vars(module)):
+        return f"{module.__name__}:{name}"
+    return f"{unshipped(file)}:{name}"
+
+
+def import_folder(module: ModuleType) -> str:
+    """The folder in which a module of the user's was found by its name, unless Python would find it from anywhere."""
+    if not own_file(module) or IMPORTED_BY_PATH in vars(module):
+        return ""
+    root, here = root_of(module), Path.cwd().resolve()
+    return str(unshipped(root)) if root in (here, here / "src") or str(root) in ADDED_FOLDERS else ""
+
+
+def unshipped(path: Path) -> Path:
+    """On a cluster's node, where the original of a copy lies."""
+    if SHIPPED_ROOT in os.environ and path.is_relative_to(root := Path(os.environ[SHIPPED_ROOT]).resolve()):
+        return path.anchor / path.relative_to(root)
+    return path
+
+
+def origin_of(thing: Any) -> str:
+    if is_built_in(thing):
+        return BUILT_IN
+    return importable_name(thing) or FROM_PYTHON + getattr(thing, "__name__", type(thing).__name__).strip("<>")
