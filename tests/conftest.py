@@ -21,7 +21,7 @@ os.environ.pop("DISPLAY", None)
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
-    from covey.core.errors import warn_once
+    from covey.errors import warn_once
 
     monkeypatch.chdir(tmp_path)
     warn_once.cache_clear()

@@ -22,7 +22,7 @@ from covey.config.plan import make_plan
 from covey.core import Action, Links, Side, Team
 from covey.core.arrays import index
 from covey.core.env import blank_step
-from covey.envs.probe import random_play
+from covey.envs.probing.probe import random_play
 from covey.envs.tasks.digits import ColourDigit
 from covey.envs.tasks.switch import Switch
 from covey.parts import Batch, greedy_actions

@@ -93,7 +93,7 @@ class Slow(Toy):
 
 def test_a_slow_simulator_is_checked_briefly_and_with_progress(caplog, monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: Slow.now + 1.0, perf_counter=lambda: float(Slow.now))
-    for module in ("api.checking", "envs.probe", "envs.inspection"):
+    for module in ("api.checking", "envs.probing.probe", "envs.probing.inspection"):
         monkeypatch.setattr(f"covey.{module}.time", clock)
     findings = checking.check(lambda: Slow(length=500), {}, EnvSettings(), 10)
     assert not findings.violations

@@ -12,9 +12,9 @@ import pytest
 from support.runs import assert_same_run, checkpoints, covey_command, covey_process, start_covey, stop_at, wait_for
 
 import covey
-from covey.core.fingerprints import file_digest
 from covey.storage import files
 from covey.storage.folder import RunFolder
+from covey.user_code.fingerprints import file_digest
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}
 ENVIRONMENT = """

@@ -10,8 +10,8 @@ from support.runs import assert_same_run, stop_at
 
 import covey
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role
-from covey.envs.workers.base import STEP
-from covey.envs.workers.pools import open_pool
+from covey.envs.stepping.base import STEP
+from covey.envs.stepping.pools import open_pool
 
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
 

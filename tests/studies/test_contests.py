@@ -9,9 +9,9 @@ from support.contests import Chase, always
 from support.runs import covey_command
 
 import covey
-from covey.core.errors import Interrupted
 from covey.core.specs import Side
 from covey.envs.spaces.naming import as_patterns, sides_from_patterns
+from covey.errors import Interrupted
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
 from covey.studies.exploitability import responses

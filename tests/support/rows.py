@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.config.environments import open_source
 from covey.envs.hosted import close_game
-from covey.envs.probe import random_play
+from covey.envs.probing.probe import random_play
 from covey.training.settings import EnvSettings
 
 

@@ -7,10 +7,10 @@ actor is in `parts/agents/messaging_actor.py`.
 from jaxtyping import PRNGKeyArray
 
 from covey.algorithms.ppo import PPO, CentralCritic
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.actor import require_no_entity_actions
 from covey.parts.agents.messaging_actor import MessageSettings, MessagingActor, MessagingPolicy
 from covey.parts.layers.messages import Aggregator, AttentionAggregator, MeanAggregator

@@ -12,11 +12,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.algorithm import Metrics
 from covey.core.arrays import index, masked_mean
-from covey.core.errors import InputError
 from covey.core.limits import MOST_COPIES, MOST_COUNTED, MOST_WIDTH
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.channels import Channel
 from covey.parts.agents.communication import (
     CommunicatingNetwork,

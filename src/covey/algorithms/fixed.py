@@ -12,12 +12,12 @@ from jaxtyping import PRNGKeyArray
 from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences
 from covey.core.arrays import index
 from covey.core.env import blank_step
-from covey.core.errors import InputError
 from covey.core.script import Fixed
 from covey.core.seats import with_seat_entry, with_seats
 from covey.core.specs import EntitySpec, Role, Side
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
+from covey.errors import InputError
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.learners.learner import Learner
 from covey.parts.rl.distributions import ActionNoise

@@ -10,10 +10,10 @@ from jaxtyping import Array, Int
 from covey.algorithms.ppo import CentralCritic, ppo_actor_loss
 from covey.core.algorithm import Metrics
 from covey.core.arrays import masked_mean
-from covey.core.errors import InputError
 from covey.core.settings import fixed
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.separate_actors import distribution_of_agent, with_agent_from
 from covey.parts.learners.actor_critic import Weights
 from covey.parts.learners.learner import Trainable

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.algorithms.ppo import SNAC, ppo_actor_loss, ppo_critic_loss
 from covey.core.algorithm import Metrics
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.mean_field import same_step_inputs
 from covey.parts.agents.memory import MeanFieldSettings
 from covey.parts.agents.q_network import ActionValueCritic, QNetwork

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from covey.algorithms.qmix import IQL
 from covey.core.algorithm import Metrics, Policy
 from covey.core.arrays import masked_mean
-from covey.core.errors import InputError
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.mean_field import FixedPointPolicy, same_step_inputs
 from covey.parts.agents.memory import MeanFieldSettings
 from covey.parts.agents.q_network import QNetwork

@@ -14,7 +14,6 @@ from covey.core.limits import MOST_WIDTH
 from covey.core.settings import Settings, fixed, setting
 from covey.core.steps import Progress
 from covey.core.team import Team
-from covey.core.user_code import require_name_or_code
 from covey.parts.agents.q_network import QNetwork
 from covey.parts.layers.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
 from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
@@ -25,6 +24,7 @@ from covey.parts.rl.batch import Batch
 from covey.parts.rl.losses import qmix_loss
 from covey.parts.rl.normalisers import StateNormaliser
 from covey.parts.rl.returns import q_lambda_returns
+from covey.user_code.loading import require_name_or_code
 
 TEAM_REWARD = "How the agents' rewards are joined into the team's."
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from covey.algorithms.ppo import IAC
 from covey.core.algorithm import Metrics
 from covey.core.arrays import Tree, concatenate, index, masked_mean
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import Observation, RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.value_critic import ValueCritic
 from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
 from covey.parts.learners.gradient_step import LossMetrics, ValueErrors

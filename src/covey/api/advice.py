@@ -1,8 +1,8 @@
 """Which algorithms suit an environment."""
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.learners.learner import Learner
 from covey.registry import ALGORITHMS, built_in_algorithm
 

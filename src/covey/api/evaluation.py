@@ -16,11 +16,10 @@ from covey.config.stored_options import reused_options
 from covey.config.teams import Player, Players, as_policy, as_script, by_side, split_into_teams
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import as_count, as_path
-from covey.core.errors import InputError
 from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
-from covey.core.trust import honours_trust
 from covey.envs.spaces.naming import default_sides, sides_like
+from covey.errors import InputError
 from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.storage.videos import require_video_path, write_video
@@ -29,6 +28,7 @@ from covey.training.evaluators import Evaluator
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
+from covey.user_code.trust import honours_trust
 
 
 @honours_trust

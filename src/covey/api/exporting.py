@@ -9,10 +9,8 @@ import jax
 from covey.config.teams import as_policy
 from covey.core.arrays import is_key
 from covey.core.conversion import as_path
-from covey.core.errors import InputError, unknown
-from covey.core.origins import is_built_in
 from covey.core.team import Team
-from covey.core.trust import honours_trust
+from covey.errors import InputError, unknown
 from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
 from covey.parts.learners.learner import Learner
@@ -20,6 +18,8 @@ from covey.policies.trained import TrainedPolicy, require_ensemble
 from covey.storage.files import write_file
 from covey.storage.outputs import write_output
 from covey.training.jax_settings import covey_jax_settings
+from covey.user_code.origins import is_built_in
+from covey.user_code.trust import honours_trust
 
 
 @covey_jax_settings()

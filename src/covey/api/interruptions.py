@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from covey.envs.workers.signals import abandon_environment, handle_here
+from covey.envs.stepping.signals import abandon_environment, handle_here
 
 
 class Interruptions:

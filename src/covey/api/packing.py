@@ -9,8 +9,8 @@ from covey.api.interruptions import Interruptions
 from covey.api.session import ProfileRevised, Session
 from covey.config.plan import Plan
 from covey.core.arrays import size_in_bytes
-from covey.core.errors import InputError, Interrupted, RunError
 from covey.envs.compiled import CompiledEnv
+from covey.errors import InputError, Interrupted, RunError
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
 from covey.training.collectors.pack import Pack, PackedCollector

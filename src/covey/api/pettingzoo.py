@@ -4,8 +4,8 @@ from typing import Any
 
 from covey.config.environments import make_task
 from covey.core.env import Env
-from covey.core.errors import InputError
-from covey.envs.adapters.to_pettingzoo import CompiledParallelEnv
+from covey.envs.to_pettingzoo import CompiledParallelEnv
+from covey.errors import InputError
 
 
 def to_pettingzoo(task: str | Env, *, render_mode: str | None = None, **options: Any) -> Any:

@@ -15,15 +15,15 @@ from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource
 from covey.config.recordings import describe_environment
 from covey.config.teams import Players
-from covey.core.callers_modules import keeping_imports
 from covey.core.conversion import as_count, as_path
-from covey.core.fingerprints import code_digest
 from covey.core.limits import MOST_EPISODES
-from covey.core.trust import honours_trust
 from covey.data.logs import episodes_from_logs
 from covey.data.writing import UNFINISHED, require_writable, write_folder
 from covey.training.assignment import TeamAssignment
 from covey.training.jax_settings import covey_jax_settings
+from covey.user_code.callers_modules import keeping_imports
+from covey.user_code.fingerprints import code_digest
+from covey.user_code.trust import honours_trust
 
 
 @covey_jax_settings()

@@ -16,10 +16,10 @@ from covey.config.changes import announce_changes, changed_settings
 from covey.config.plan import Plan
 from covey.config.revision import Revision
 from covey.core.arrays import size_in_bytes
-from covey.core.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.data.folder import episode_paths, read_episode
 from covey.envs.compiled import CompiledEnv
-from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.policies.file import PolicyFile
 from covey.policies.warm_start import InitialWeights, WarmStart
 from covey.storage.folder import RunFolder

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 
 
 class Status:

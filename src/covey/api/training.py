@@ -21,9 +21,7 @@ from covey.config.stored_options import require_only_secrets, reused_options
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
-from covey.core.errors import EndlessEpisode
-from covey.core.trust import honours_trust
-from covey.core.user_code import load_code
+from covey.errors import EndlessEpisode
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
@@ -37,6 +35,8 @@ from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
 from covey.training.scores import Evaluation
 from covey.training.settings import RunSettings
+from covey.user_code.loading import load_code
+from covey.user_code.trust import honours_trust
 
 
 @dataclass(frozen=True)

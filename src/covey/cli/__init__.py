@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from covey.cli.arguments import parse
-from covey.core.callers_modules import keeping_imports
-from covey.core.errors import InputError, Interrupted, RunError
-from covey.core.redaction import masked
+from covey.errors import InputError, Interrupted, RunError
+from covey.privacy.redaction import masked
+from covey.user_code.callers_modules import keeping_imports
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,10 +9,10 @@ from covey._startup import without_garbage_collection
 from covey.cli.catalogue import COMMANDS, Command
 from covey.cli.values import joined_lists, literal
 from covey.core.conversion import BOOLEANS, Option, convert, split_commas
-from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_NESTING
-from covey.core.redaction import without_secrets
 from covey.core.settings import plain_key
+from covey.errors import InputError, unknown
+from covey.privacy.redaction import without_secrets
 
 _SEED_ADVICE = {
     "--seed": "It takes one seed. For several, use `covey study --seeds 0 1 2`.",

@@ -15,8 +15,8 @@ from covey.cli.help import summary
 from covey.cli.text import table
 from covey.cli.values import literal
 from covey.config.presets import preset_for
-from covey.core.errors import InputError, log, show_agents
-from covey.core.redaction import masked, without_secrets
+from covey.errors import InputError, log, show_agents
+from covey.privacy.redaction import masked, without_secrets
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file

@@ -10,10 +10,10 @@ from typing import Any, Literal, get_args, get_origin
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
 from covey.core.conversion import NameOrClass, Option, StepCount
-from covey.core.errors import InputError, RunError
-from covey.core.user_code import names_code
+from covey.errors import InputError, RunError
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
+from covey.user_code.loading import names_code
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "

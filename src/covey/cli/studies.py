@@ -7,7 +7,7 @@ from typing import Any
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.text import table
-from covey.core.errors import InputError, first_few
+from covey.errors import InputError, first_few
 
 
 def study_command(arguments: Arguments) -> Result:

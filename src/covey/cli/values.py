@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from covey.core.conversion import CommaSeparated, read_float, split_commas
-from covey.core.errors import InputError
+from covey.errors import InputError
 
 
 def joined_lists(words: list[str], at_commas: bool) -> list[str]:

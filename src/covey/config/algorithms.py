@@ -7,9 +7,9 @@ from covey.config.layers import SettingsLayer
 from covey.config.stored_options import require_secrets
 from covey.config.teams import Player
 from covey.core.algorithm import Algorithm
-from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
 from covey.core.team import Team
+from covey.errors import InputError, warn_once
 from covey.parts.learners.learner import Learner
 from covey.registry import algorithm_class
 from covey.storage.migrations import with_later_settings

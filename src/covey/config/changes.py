@@ -7,8 +7,8 @@ import jax
 
 from covey.config.identity import changes
 from covey.config.layers import RECORDS
-from covey.core.errors import log
-from covey.core.redaction import without_secrets
+from covey.errors import log
+from covey.privacy.redaction import without_secrets
 from covey.training.devices import THREADS_VARIABLE
 
 _FREE_TO_CHANGE = (*RECORDS, "steps", "workers", "device")

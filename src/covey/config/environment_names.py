@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from covey.core.env import Env
-from covey.core.errors import InputError
-from covey.core.origins import FROM_PYTHON, import_folder
-from covey.core.projects import home_of, is_findable
-from covey.core.user_code import folder_of
-from covey.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
-from covey.envs.adapters.jumanji import JumanjiEnv, is_jumanji
-from covey.envs.adapters.pgx import PgxEnv, is_pgx
-from covey.envs.adapters.suite import SuiteEnv, SuiteRequest
 from covey.envs.factories import lasting_name, module_name_of
+from covey.envs.suites.base import SuiteEnv, SuiteRequest
+from covey.envs.suites.jaxmarl import JaxMarlEnv, is_jaxmarl
+from covey.envs.suites.jumanji import JumanjiEnv, is_jumanji
+from covey.envs.suites.pgx import PgxEnv, is_pgx
 from covey.envs.tasks.task import Task
+from covey.errors import InputError
 from covey.registry import TASKS, normalised_name, task_class
 from covey.storage.named_code import trusted_name
+from covey.user_code.loading import folder_of
+from covey.user_code.origins import FROM_PYTHON, import_folder
+from covey.user_code.projects import home_of, is_findable
 
 EnvLike: TypeAlias = str | os.PathLike[str] | Callable[..., Any] | types.ModuleType | Env
 

@@ -20,24 +20,22 @@ from covey.config.profiling import compiled_profile, declared_profile, hosted_pr
 from covey.config.stored_options import require_secrets
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
-from covey.core.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
-from covey.core.origins import FROM_PYTHON
-from covey.core.redaction import without_secrets
 from covey.core.specs import EnvSpec, Role, Side
-from covey.core.user_code import explain
 from covey.core.vector_env import VectorEnv
-from covey.envs.adapters.suite import SuiteEnv, SuiteRequest
-from covey.envs.adapters.wrapped import WrappedEnv, WrappedFactory
+from covey.envs.apis.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.compiled import CompiledEnv
 from covey.envs.factories import Factory
 from covey.envs.hosted import HostedEnv, build, close_env
-from covey.envs.probe import PlayRequest, Probe, Watcher, probe
+from covey.envs.probing.probe import PlayRequest, Probe, Watcher, probe
 from covey.envs.profile.task_profile import TaskProfile, read_assumptions
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
+from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.tasks.task import Task
+from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
+from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.storage.config_files import is_storable
 from covey.storage.migrations import with_later_settings
@@ -45,6 +43,8 @@ from covey.training.assignment import TeamAssignment
 from covey.training.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
 from covey.training.jax_settings import is_x64_asked_for
 from covey.training.settings import EnvSettings
+from covey.user_code.loading import explain
+from covey.user_code.origins import FROM_PYTHON
 
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
@@ -106,7 +106,7 @@ class EnvSource:
         """The source in which an agent that has left waits, unobserved, until the episode ends."""
         env = self.env
         if isinstance(env, HostedEnv):
-            env = dataclasses.replace(env, dialect=dataclasses.replace(env.dialect, keep_dead=True))
+            env = dataclasses.replace(env, api=dataclasses.replace(env.api, keep_dead=True))
         else:
             env = dataclasses.replace(env, keep_dead=True)
         return dataclasses.replace(self, env=env)._with_spec(observes_waiting=False)

@@ -19,8 +19,15 @@ import numpy as np
 from covey.algorithms.fixed import Frozen
 from covey.config.environment_names import EnvLike, as_source, is_task_name, source_name
 from covey.core.algorithm import Algorithm
-from covey.core.errors import warn_once
-from covey.core.fingerprints import (
+from covey.core.settings import plain_key
+from covey.data.folder import data_digest
+from covey.envs.factories import file_of, find_module, is_registry_id
+from covey.errors import warn_once
+from covey.privacy.secret_forms import is_secret_name
+from covey.registry import TASKS
+from covey.storage.config_files import is_storable
+from covey.storage.named_code import remember_code, remember_options
+from covey.user_code.fingerprints import (
     UNKNOWN_DIGEST,
     Fingerprint,
     code_digest,
@@ -29,15 +36,8 @@ from covey.core.fingerprints import (
     module_of,
     package_versions,
 )
-from covey.core.origins import importable_name, is_built_in, origin_of
-from covey.core.secret_forms import is_secret_name
-from covey.core.settings import plain_key
-from covey.core.user_code import CodeName, import_module, load_code, local_copy, names_code
-from covey.data.folder import data_digest
-from covey.envs.factories import file_of, find_module, is_registry_id
-from covey.registry import TASKS
-from covey.storage.config_files import is_storable
-from covey.storage.named_code import remember_code, remember_options
+from covey.user_code.loading import CodeName, import_module, load_code, local_copy, names_code
+from covey.user_code.origins import importable_name, is_built_in, origin_of
 
 Identity: TypeAlias = dict[str, str]
 

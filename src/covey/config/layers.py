@@ -9,15 +9,15 @@ from typing import Any
 from covey.config.environment_names import short_name
 from covey.config.environments import with_later_options
 from covey.core.conversion import as_path
-from covey.core.errors import InputError, unknown, warn_once
 from covey.core.settings import plain_key
-from covey.core.user_code import beside
+from covey.errors import InputError, unknown, warn_once
 from covey.registry import ALGORITHMS, algorithm_class, normalised_name
 from covey.storage.config_files import read_toml
 from covey.storage.files import require_format
 from covey.storage.migrations import migrate_config, with_later_settings
 from covey.storage.named_code import require_trusted_config
 from covey.training.settings import RunSettings
+from covey.user_code.loading import beside
 
 # A run's config has these beside its settings.
 RECORDS = (

@@ -42,19 +42,17 @@ from covey.config.teams import (
 )
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import as_path
-from covey.core.errors import InputError, log, unknown
-from covey.core.limits import MOST_COMPILED_ENVS, MOST_HOSTED_ENVS, require_at_most
-from covey.core.origins import importable_name, origin_of
-from covey.core.redaction import settings_without_secrets
+from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most
 from covey.core.settings import plain_key
-from covey.core.user_code import load_code, names_code
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
 from covey.envs.spaces.rows import row_size
+from covey.errors import InputError, log, unknown
 from covey.parts.learners.learner import Learner
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
+from covey.privacy.redaction import settings_without_secrets
 from covey.registry import TASKS
 from covey.storage.files import FORMAT
 from covey.storage.folder import find_policy
@@ -65,6 +63,8 @@ from covey.training.evaluators import Evaluator
 from covey.training.memory import free_memory, require_memory
 from covey.training.sampling import chooses_sampling
 from covey.training.settings import RunSettings
+from covey.user_code.loading import load_code, names_code
+from covey.user_code.origins import importable_name, origin_of
 
 _SHORT_GAME = 100  # steps
 
@@ -327,7 +327,7 @@ def _reference(player: Player) -> str:
 def _adapted_to_task(assignment: TeamAssignment, source: EnvSource, settings: RunSettings) -> TeamAssignment:
     shape = assignment.shape
     require_memory(row_size(assignment.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
-    most = MOST_HOSTED_ENVS if source.probe else MOST_COMPILED_ENVS
+    most = MOST_PYTHON_ENVS if source.probe else MOST_JAX_ENVS
     require_at_most("The number of environments", shape.envs, most, "Lower --algo.num-envs.")
     if shape.envs % settings.devices:
         even = math.ceil(shape.envs / settings.devices) * settings.devices

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from covey.core.origins import is_built_in
 from covey.core.settings import Settings
+from covey.user_code.origins import is_built_in
 
 
 class Preset(NamedTuple):

@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from covey.core.specs import EnvSpec
-from covey.envs.adapters.openspiel import OpenSpielGame
+from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.compiled import CompiledEnv
 from covey.envs.hosted import keeping_global_random, releasing
-from covey.envs.probe import Probe, Watcher
+from covey.envs.probing.probe import Probe, Watcher
+from covey.envs.probing.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
-from covey.envs.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
 from covey.training.random_play import play_at_random

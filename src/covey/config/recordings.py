@@ -12,11 +12,11 @@ from covey.config.environment_names import EnvLike, as_source, suite_of
 from covey.config.environments import EnvSource, with_later_options
 from covey.config.identity import FILE, changes
 from covey.core.env import Env
-from covey.core.errors import InputError, first_few
-from covey.core.redaction import LOCAL_FOLDER, for_sharing, map_texts
-from covey.core.secret_forms import texts_in
 from covey.data.folder import read_about
 from covey.envs.factories import USUAL_FACTORIES, Factory, is_registry_id
+from covey.errors import InputError, first_few
+from covey.privacy.redaction import LOCAL_FOLDER, for_sharing, map_texts
+from covey.privacy.secret_forms import texts_in
 from covey.registry import TASKS
 
 _NOT_GIVEN = "left out"

@@ -9,10 +9,10 @@ import jax
 
 from covey.config.layers import show_players
 from covey.config.plan import Plan
-from covey.core.errors import RunError
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.task_profile import TaskProfile
 from covey.envs.spaces.naming import as_patterns
+from covey.errors import RunError
 from covey.training.statistics import RunStatistics
 
 _EARLY = 0.25  # the share of its budget within which a run starts again

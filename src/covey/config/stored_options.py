@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError, MissingSecret
-from covey.core.redaction import LOCAL_FOLDER, SECRET, options_holding, without_secrets
 from covey.core.settings import plain_key
+from covey.errors import InputError, MissingSecret
+from covey.privacy.redaction import LOCAL_FOLDER, SECRET, options_holding, without_secrets
 from covey.registry import TASKS
 from covey.storage.named_code import require_trusted_options
 

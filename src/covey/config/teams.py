@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.errors import InputError, unknown
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
-from covey.core.user_code import names_code
 from covey.envs.spaces.naming import default_sides
+from covey.errors import InputError, unknown
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
 from covey.training.side_swap import are_alike
+from covey.user_code.loading import names_code
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
 Players: TypeAlias = Player | Mapping[str, Player]

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ObservationSpec, Roster
 from covey.core.steps import Action, Links, Observation, TimeStep
+from covey.errors import InputError
 
 
 class Env(ABC):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
-from covey.core.errors import InputError, unknown
+from covey.errors import InputError, unknown
 
 
 def setting(

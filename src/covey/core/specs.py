@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 
 # Environments write "unbounded" as the largest float32 as often as they write it as infinity.
 _PRACTICALLY_INFINITE = 1e30

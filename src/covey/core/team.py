@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, ImageSpec, ObservationSpec, Roster
 from covey.core.steps import Action, Links, Observation, Rollout, TimeStep
+from covey.errors import InputError
 
 
 @dataclass(frozen=True)

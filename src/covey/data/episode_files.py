@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Episode, Links, TimeStep
 from covey.envs.spaces.rows import Rows, blank_actions
+from covey.errors import InputError
 
 _ROUNDING = 1e-4  # by which an action may pass a bound, as a share of half of the range
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action
 from covey.data.episode_files import Misfit, from_arrays
 from covey.envs.spaces.rows import Rows
+from covey.errors import InputError
 from covey.storage.files import cannot_read, require_format
 
 ABOUT, EPISODES = "about.json", "episode-*.npz"

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from covey.core.conversion import BOOLEANS
-from covey.core.errors import InputError, first_few, unknown
 from covey.core.specs import LinkSpec
 from covey.core.steps import Episode
 from covey.data.episode_files import from_arrays, in_policy_units, to_arrays
-from covey.envs.adapters.game import EVERYBODY
-from covey.envs.adapters.rewards import as_reward, team_reward
+from covey.envs.apis.game import EVERYBODY
+from covey.envs.apis.rewards import as_reward, team_reward
 from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.links import has_links
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.naming import agent_name
 from covey.envs.spaces.rows import Rows, blank_actions
+from covey.errors import InputError, first_few, unknown
 
 _KEYS = ("observations", "infos", "actions", "rewards", "terminations", "truncations")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec
 from covey.core.steps import Episode
 from covey.data.episode_files import to_arrays
 from covey.data.folder import ABOUT, EPISODES, episode_path, read_about
+from covey.errors import InputError
 from covey.storage.files import FORMAT, CannotWrite, replacing, write_file
 from covey.storage.folder import RunFolder
 

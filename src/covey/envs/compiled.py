@@ -13,7 +13,7 @@ from covey.core.env import Env, blank_action
 from covey.core.limits import MOST_COUNTED
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, TimeStep
-from covey.envs.adapters.suite import SuiteEnv
+from covey.envs.suites.base import SuiteEnv
 
 
 class World(NamedTuple):

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.core.errors import InputError, RunError, warn_once
 from covey.core.specs import EnvSpec
-from covey.envs.adapters.dialects import Dialect
-from covey.envs.adapters.game import Game
-from covey.envs.adapters.reseeded import Reseeded
-from covey.envs.adapters.vector import OneOfVector
+from covey.envs.apis.detection import Api
+from covey.envs.apis.game import Game
+from covey.envs.apis.reseeded import Reseeded
+from covey.envs.apis.vector import OneOfVector
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space
 from covey.envs.spaces.mapping import Adapter
+from covey.errors import InputError, RunError, warn_once
 
 
 class InstanceIndex(NamedTuple):
@@ -46,7 +46,7 @@ class HostedEnv:
     """All that a process needs to play the environment."""
 
     factory: Callable[..., Any]
-    dialect: Dialect
+    api: Api
     adapter: Adapter
     state_space: Space | None = None
     time_limit: int = 0
@@ -64,14 +64,14 @@ class HostedEnv:
     @property
     def is_vector(self) -> bool:
         """Whether its factory builds a `VectorEnv`, of one environment unless it is given `num_envs`."""
-        return self.dialect.adapter is OneOfVector
+        return self.api.adapter is OneOfVector
 
     def start_game(self, built: Any = None, index: InstanceIndex = PROBE_INDEX) -> Game:
         """Start to play an instance, which is by default a new one."""
         env = build(self.factory, index) if built is None else built
         if any(getattr(other.env, "unwrapped", other.env) is getattr(env, "unwrapped", env) for other in _in_use):
             raise InputError("The factory returned the same environment twice. It must build a new one on every call.")
-        game = Reseeded(self.dialect.open(env)) if self.is_reseeded else self.dialect.open(env)
+        game = Reseeded(self.api.open(env)) if self.is_reseeded else self.api.open(env)
         _in_use.add(game)
         return game
 

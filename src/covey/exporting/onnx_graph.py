@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.extend
 
-from covey.core.errors import RunError, import_extra
+from covey.errors import RunError, import_extra
 from covey.exporting.signature import ExportSignature
 
 _OPSET = 21

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
-from covey.envs.adapters.game import numbered_agents
+from covey.envs.apis.game import numbered_agents
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.mask_names import MASK_KEY
 from covey.envs.spaces.masks import mask_size, split_masks
+from covey.errors import InputError
 
 
 def team_observations(adapter: Adapter, observation: Any) -> list[Any] | None:

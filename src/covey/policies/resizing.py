@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
 from covey.core.specs import EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ObservationCodec
 from covey.envs.spaces.entities import with_room_for
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import prefix
+from covey.errors import InputError
 from covey.policies.file import PolicyFile
 from covey.registry import TASKS, task_class
 from covey.storage.migrations import with_later_settings

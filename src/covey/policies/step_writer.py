@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix
 from covey.envs.spaces.rows import Rows, float_arrays
+from covey.errors import InputError
 
 
 class StepWriter:

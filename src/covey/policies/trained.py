@@ -13,13 +13,13 @@ import numpy as np
 
 from covey.algorithms.fixed import Frozen
 from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.errors import InputError, unknown, warn_once
 from covey.core.specs import Roster
 from covey.core.team import Team
-from covey.envs.adapters.jumanji import agent_views
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import prefix, sides_like
+from covey.envs.suites.jumanji import agent_views
+from covey.errors import InputError, unknown, warn_once
 from covey.policies.calls import infos_by_agent, require_masks, team_observations
 from covey.policies.file import PolicyFile
 from covey.policies.preferences import probabilities_in, values_in

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from covey.algorithms.fixed import Trained, require_same_spaces
 from covey.algorithms.opponent import Opponent
 from covey.core.algorithm import Algorithm, EncoderFactory, Policy
-from covey.core.errors import InputError, first_few
 from covey.core.steps import Progress
 from covey.core.team import Team
+from covey.errors import InputError, first_few
 from covey.parts.agents.exploration import CorrelatedExploration
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.policies.file import PolicyFile

@@ -10,10 +10,10 @@ from typing import Any
 import tomli_w
 
 from covey.core.conversion import DottedFloat, read_float
-from covey.core.errors import InputError
 from covey.core.limits import MOST_NESTING
-from covey.core.user_code import CodeName
+from covey.errors import InputError
 from covey.storage.files import cannot_read
+from covey.user_code.loading import CodeName
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
 _STRING_OR_COMMENT = re.compile(

@@ -15,8 +15,8 @@ from typing import Any, Self
 import filelock
 
 from covey.core.conversion import as_count
-from covey.core.errors import InputError, log, refuse_escapes, unknown
-from covey.core.redaction import settings_without_secrets, without_secrets
+from covey.errors import InputError, log, refuse_escapes, unknown
+from covey.privacy.redaction import settings_without_secrets, without_secrets
 from covey.storage.config_files import read_toml, toml_text
 from covey.storage.files import (
     PARTIAL_PREFIX,

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN
 from covey.core.packing import FlatTree, Packed, split_vector
 from covey.parts.learners.state import LearnerState
 from covey.storage.files import Arrays
 from covey.storage.trees import Child, named_leaves, named_nodes, unpacked_shapes
+from covey.user_code.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN
 
 # A vector of moments followed the order of the fields of that release's classes, which agree with this one order.
 _FIELD_ORDER = (

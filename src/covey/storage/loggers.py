@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from covey.core.errors import InputError, import_extra
-from covey.core.redaction import for_sharing
+from covey.errors import InputError, import_extra
+from covey.privacy.redaction import for_sharing
 from covey.storage.files import cannot_write, write_file
 from covey.storage.folder import WANDB_ID, RunFolder
 

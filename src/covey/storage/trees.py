@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.arrays import is_key
-from covey.core.errors import InputError
 from covey.core.packing import Packed
+from covey.errors import InputError
 from covey.storage.files import Arrays
 
 Record = TypeVar("Record")

@@ -18,16 +18,16 @@ from covey.config.stored_options import overridden
 from covey.config.teams import Players, by_side, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
-from covey.core.errors import InputError, unknown
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
-from covey.core.redaction import SECRET, without_secrets
 from covey.core.settings import plain_key
-from covey.core.user_code import CodeName, names_code
 from covey.envs.factories import Factory
+from covey.errors import InputError, unknown
 from covey.policies.trained import TrainedPolicy
+from covey.privacy.redaction import SECRET, without_secrets
 from covey.registry import algorithm_class, task_class
 from covey.storage.folder import find_policy
 from covey.training.settings import RunSettings
+from covey.user_code.loading import CodeName, names_code
 
 DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
 _SEEDS = 5

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 from covey.storage.config_files import toml_text
 from covey.storage.folder import RunFolder
 from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of

@@ -16,9 +16,9 @@ from covey.api.evaluation import evaluate, open_for
 from covey.config.environment_names import EnvLike
 from covey.config.self_play import fixed_opponent
 from covey.core.algorithm import EncoderFactory
-from covey.core.errors import unknown
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
+from covey.errors import unknown
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder

@@ -11,14 +11,14 @@ from covey.config.environment_names import short_name
 from covey.config.environments import NOT_STORED, with_later_options
 from covey.config.identity import is_detail, is_unknown, subject_of
 from covey.config.layers import RECORDS
-from covey.core.fingerprints import UNKNOWN_DIGEST, digest, file_digest
-from covey.core.origins import BUILT_IN, FROM_PYTHON
-from covey.core.redaction import for_sharing, without_folders, without_secrets
-from covey.core.user_code import names_code, split_file
+from covey.privacy.redaction import for_sharing, without_folders, without_secrets
 from covey.registry import built_in_algorithm
 from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of, with_later_settings
 from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
 from covey.training.settings import RunSettings
+from covey.user_code.fingerprints import UNKNOWN_DIGEST, digest, file_digest
+from covey.user_code.loading import names_code, split_file
+from covey.user_code.origins import BUILT_IN, FROM_PYTHON
 
 _NOT_THE_METHOD = (*WITHOUT_EFFECT, *RECORDS, "seed", "env", "algo", "keep_at", "watch_every", "allow_other_env")
 _ONLY_THE_CURVE = ("report_every", "eval_every", "eval_episodes", "final_episodes")

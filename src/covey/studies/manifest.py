@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
-from covey.core.redaction import without_secrets
+from covey.errors import InputError
+from covey.privacy.redaction import without_secrets
 from covey.storage.files import FORMAT, cannot_read, require_format, write_file
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened

@@ -10,16 +10,16 @@ from covey.config import identity
 from covey.config.environment_names import short_name, source_name
 from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import EncoderFactory
-from covey.core.errors import InputError, warn_once
-from covey.core.fingerprints import file_digest
-from covey.core.origins import FROM_PYTHON, origin_of
-from covey.core.user_code import load_code, split_file
+from covey.errors import InputError, warn_once
 from covey.policies.trained import algorithms_of
 from covey.storage.folder import RunFolder, find_policy
 from covey.storage.named_code import remember_options
 from covey.studies.design import Cell, algorithm_kind
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_record_file, write_record_file
+from covey.user_code.fingerprints import file_digest
+from covey.user_code.loading import load_code, split_file
+from covey.user_code.origins import FROM_PYTHON, origin_of
 
 SOURCES = "sources.json"
 

@@ -12,9 +12,8 @@ from covey.config.layers import read_config_file
 from covey.config.stored_options import overridden
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
-from covey.core.errors import InputError, warn_once
 from covey.core.settings import plain_key
-from covey.core.trust import honours_trust
+from covey.errors import InputError, warn_once
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells
 from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
@@ -26,6 +25,7 @@ from covey.studies.final_scores import contest_of, final_value, is_scored, read_
 from covey.studies.labels import Labelled, idle_ablations, unlike_teams
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
+from covey.user_code.trust import honours_trust
 
 
 @dataclass(frozen=True)

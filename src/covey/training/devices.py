@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 
-from covey.core.errors import InputError, warn_once
 from covey.core.platform import current_device, on_cpu
+from covey.errors import InputError, warn_once
 from covey.parts.layers import cpu
 from covey.training.cgroups import schedulable_cores, usable_cores
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import RunError, warn_once
+from covey.errors import RunError, warn_once
 from covey.parts.learners.gradient_step import EXTRA_LOSS
 from covey.training.iteration import Stats
 

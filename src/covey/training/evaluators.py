@@ -14,17 +14,17 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from covey.core.arrays import index, select, zero_unless
-from covey.core.errors import USER_CODE_ERRORS, EndlessEpisode, InputError, log
 from covey.core.limits import MOST_COUNTED
 from covey.core.steps import Action, Episode, TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.envs.compiled import CompiledEnv, World
 from covey.envs.hosted import EVALUATION, HostedEnv, close_game, user_failure
-from covey.envs.instance import Instance
 from covey.envs.spaces.rows import Rows, blank_actions, row_size
-from covey.envs.workers.base import REST, STEP, Pool
-from covey.envs.workers.pools import open_pool
-from covey.envs.workers.signals import waiting_for_environment
+from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.instance import Instance
+from covey.envs.stepping.pools import open_pool
+from covey.envs.stepping.signals import waiting_for_environment
+from covey.errors import USER_CODE_ERRORS, EndlessEpisode, InputError, log
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
 from covey.training.devices import jit
 from covey.training.diagnosis import require_finite_outputs

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import USER_CODE_ERRORS, InputError
-from covey.core.user_code import explain
 from covey.envs.hosted import build
+from covey.errors import USER_CODE_ERRORS, InputError
 from covey.training.assignment import Message
+from covey.user_code.loading import explain
 
 _MOST_CAPTIONS = 12
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.arrays import is_key
-from covey.core.errors import InputError, RunError
+from covey.errors import InputError, RunError
 from covey.training.collectors.base import Collector
 from covey.training.iteration import RunState, Stats, steps_taken
 from covey.training.sharding import own_copy

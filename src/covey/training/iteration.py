@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Metrics, Tally
 from covey.core.arrays import index, split_key
-from covey.core.errors import InputError
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
@@ -20,6 +19,7 @@ from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
 from covey.envs.profile.task_profile import TaskProfile
+from covey.errors import InputError
 from covey.parts.networks.many_roles import PaddedObservations, with_roles_padded
 from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
 

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from covey.core.errors import EndlessEpisode, RunError
 from covey.core.steps import Progress
+from covey.errors import EndlessEpisode, RunError
 from covey.training.assignment import Policies, TeamAssignment
 from covey.training.collectors.base import Collector
 from covey.training.diagnosis import require_agreement, require_finite, warn_of_scales

@@ -5,8 +5,8 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from covey.core.errors import InputError, show_bytes
 from covey.core.platform import current_device, on_cpu
+from covey.errors import InputError, show_bytes
 from covey.training.cgroups import free_host_memory
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 
 _SIGNS = {"max": 1, "min": -1}
 _KNOWN_SIGNS = dict.fromkeys(("wins", "kills/policy", "success"), 1) | {"losses": -1}

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import InputError, first_few
 from covey.core.specs import EnvSpec
 from covey.core.totals import EpisodeTotals, groups
+from covey.errors import InputError, first_few
 
 UNIT = "undiscounted episode return, averaged over a side's agents"
 _FEWEST_EPISODES = 5  # for Student's interval

@@ -12,8 +12,8 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from covey.core.arrays import Tree, is_key
-from covey.core.errors import InputError
 from covey.core.parallel import DEVICE_AXIS
+from covey.errors import InputError
 from covey.training.assignment import AssignedTeam, ByTeam, TeamAssignment
 from covey.training.iteration import RunState, Stats
 

@@ -14,12 +14,12 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.arrays import concatenate, select
-from covey.core.errors import InputError
 from covey.core.seats import with_seat_entry, with_seats
 from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
 from covey.core.totals import EpisodeTotals
+from covey.errors import InputError
 from covey.training.scores import stems_by_side
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")

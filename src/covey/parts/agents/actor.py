@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.algorithm import Mode, Policy, Preferences
-from covey.core.errors import InputError
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.agent_network import AgentNetwork, forward_one_step, initial_memory
 from covey.parts.agents.memory import ActionInputs, Extras, Memory
 from covey.parts.layers.settings import ArchitectureSettings, NetworkSettings

@@ -8,9 +8,9 @@ import jax
 from jaxtyping import Array
 
 from covey.core.arrays import index
-from covey.core.errors import InputError
 from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.agents.memory import ActionInputs, Memory
 from covey.parts.networks.inputs import Hidden
 from covey.parts.networks.many_roles import with_roles_padded

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.arrays import index, with_leading_axes, zero_unless
-from covey.core.errors import InputError
 from covey.core.steps import Links, senders
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.layers.attention import attention_weights, split_heads, weighted_values
 from covey.parts.layers.dense import Dense
 from covey.parts.layers.settings import ArchitectureSettings

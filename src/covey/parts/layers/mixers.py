@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Observation
-from covey.core.user_code import load_code
 from covey.parts.layers.dense import MLP, Dense
 from covey.parts.layers.encoders import blank_input, make_encoder
 from covey.parts.layers.user_module import UserModule, explaining_failure
+from covey.user_code.loading import load_code
 
 # QMIX's hypernetworks have their outputs scaled by this. At full scale, the noise in their gradient steps drowns the
 # small differences between the utilities.

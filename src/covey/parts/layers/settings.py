@@ -3,10 +3,10 @@
 from typing import Literal, Self
 
 from covey.core.conversion import NameOrClass
-from covey.core.errors import InputError
 from covey.core.limits import MOST_COPIES, MOST_WIDTH
 from covey.core.settings import Settings, setting
-from covey.core.user_code import require_name_or_code
+from covey.errors import InputError
+from covey.user_code.loading import require_name_or_code
 
 NETWORKS = ("mlp", "attention", "graph")
 

@@ -7,8 +7,8 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from covey.core.errors import InputError
-from covey.core.user_code import explain
+from covey.errors import InputError
+from covey.user_code.loading import explain
 
 
 class UserModule(eqx.Module):

@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from covey.core.errors import InputError
 from covey.core.settings import was_chosen
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.layers.settings import NETWORKS, ArchitectureSettings
 from covey.parts.networks.user_network import network_class
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.core.algorithm import Metrics, Tally
-from covey.core.errors import InputError
 from covey.core.parallel import max_over_devices
+from covey.errors import InputError
 from covey.parts.learners.gradient_step import EXTRA_LOSS, LossMetrics, ValueErrors
 from covey.parts.rl.batch import Batch
 

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.algorithm import Metrics, Policy, Tally
-from covey.core.errors import InputError
 from covey.core.parallel import own_key
 from covey.core.settings import fixed, setting
 from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.learners.architecture import adapt_architecture, has_own_network
 from covey.parts.learners.learner import Learner, Trainable
 from covey.parts.learners.objectives import Objective

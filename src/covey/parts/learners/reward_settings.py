@@ -6,10 +6,10 @@ from jaxtyping import Array
 
 from covey.core.algorithm import Algorithm, Metrics, Tally
 from covey.core.arrays import select
-from covey.core.errors import InputError
 from covey.core.settings import setting
 from covey.core.steps import TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.learners.state import LearnerState
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.returns import Transitions, agent_transitions, team_transitions, values_after_waiting

@@ -11,10 +11,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.arrays import concatenate, index
 from covey.core.env import blank_step
-from covey.core.errors import InputError
 from covey.core.steps import Links, Observation
 from covey.core.team import Team
-from covey.core.user_code import load_code
+from covey.errors import InputError
 from covey.parts.layers.cells import unroll
 from covey.parts.layers.dense import Dense
 from covey.parts.layers.encoders import make_encoder
@@ -23,6 +22,7 @@ from covey.parts.layers.user_module import UserModule, explaining_failure
 from covey.parts.networks.body import Body
 from covey.parts.networks.inputs import Hidden, Inputs
 from covey.parts.networks.role_network import Blueprint
+from covey.user_code.loading import load_code
 
 _CONTRACT = (
     "A network is built as Class(team, extra, settings, key). Calling it with (hidden, inputs, links) for one step "

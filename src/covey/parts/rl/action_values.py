@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from covey.core.errors import InputError
 from covey.core.steps import TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.rl.distributions import mask_illegal
 
 ActionValues: TypeAlias = Float[Array, "... agent head choice"]

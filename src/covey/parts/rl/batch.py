@@ -9,9 +9,9 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.errors import InputError
 from covey.core.steps import Action, Observation, Progress, TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 from covey.parts.networks.inputs import Hidden
 from covey.parts.rl.returns import Transitions
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.arrays import Tree, with_leading_axes
-from covey.core.errors import InputError
+from covey.errors import InputError
 from covey.parts.layers.dense import Dense
 
 _COEFFICIENTS, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5

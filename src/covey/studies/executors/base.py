@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Protocol, Self
 
-from covey.core.errors import InputError, Interrupted, log
+from covey.errors import InputError, Interrupted, log
 from covey.storage.folder import RunFolder
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.settings import ExecutorSettings

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from covey.core.errors import InputError, import_extra
-from covey.core.redaction import seen_secrets
+from covey.errors import InputError, import_extra
+from covey.privacy.redaction import seen_secrets
 from covey.storage.files import write_file
 from covey.studies.executors.base import Attempt, Executor
 from covey.studies.executors.gpus import memory_fraction

@@ -13,10 +13,10 @@ from typing import IO
 
 import psutil
 
-from covey.core.errors import InputError, RunError
-from covey.core.projects import ADDED_FOLDERS
+from covey.errors import InputError, RunError
 from covey.storage.files import CannotWrite
 from covey.studies.executors.jobs import STATUS_CANNOT_WRITE, STATUS_INTERRUPTED
+from covey.user_code.projects import ADDED_FOLDERS
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from covey.config.plan import make_plan
 from covey.config.stored_options import secrets_among
 from covey.config.teams import by_side
 from covey.core.algorithm import Algorithm
-from covey.core.errors import InputError, RunError
+from covey.errors import InputError, RunError
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
 from covey.studies.executors.jobs import Job

@@ -19,11 +19,11 @@ from typing import IO, Any, Literal, NamedTuple
 
 import cloudpickle
 
-from covey.core.errors import InputError
-from covey.core.projects import ADDED_FOLDERS
-from covey.core.redaction import masked
-from covey.core.trust import Permissions
+from covey.errors import InputError
+from covey.privacy.redaction import masked
 from covey.storage.files import cannot_write
+from covey.user_code.projects import ADDED_FOLDERS
+from covey.user_code.trust import Permissions
 
 _THREAD_COUNTS = ("PJRT_NPROC", "NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 STATUS_CANNOT_WRITE, STATUS_INTERRUPTED, _STATUS_KILLED = 74, 130, -9

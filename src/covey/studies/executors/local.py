@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from covey.core.errors import InputError
-from covey.core.redaction import seen_secrets
+from covey.errors import InputError
+from covey.privacy.redaction import seen_secrets
 from covey.studies.executors.base import Attempt, Executor
 from covey.studies.executors.gpus import least_used, runs_that_fit, variables_for, visible_gpus
 from covey.studies.executors.jobs import Job, JobOutcome, JobProcess

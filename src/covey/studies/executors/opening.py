@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
+from covey.errors import InputError
 from covey.storage.folder import RunFolder
 from covey.studies.executors.base import Executor
 from covey.studies.executors.local import LocalExecutor

@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 from covey.config.environment_names import import_folder_of, source_name
 from covey.config.teams import by_side, is_saved
 from covey.core.algorithm import Algorithm
-from covey.core.errors import InputError, show_bytes
-from covey.core.origins import SHIPPED_ROOT
-from covey.core.projects import folders_for
-from covey.core.source_files import with_imported_files
-from covey.core.user_code import names_code, shipped_path
 from covey.envs.factories import file_of
+from covey.errors import InputError, show_bytes
 from covey.storage.folder import find_policy
 from covey.studies.design import flattened
 from covey.studies.executors.jobs import Job
+from covey.user_code.loading import names_code, shipped_path
+from covey.user_code.origins import SHIPPED_ROOT
+from covey.user_code.projects import folders_for
+from covey.user_code.source_files import with_imported_files
 
 _LARGEST_BUNDLE = 2**30
 

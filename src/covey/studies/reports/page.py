@@ -15,11 +15,10 @@ from matplotlib.figure import Figure
 
 from covey.api.evaluation import Match
 from covey.config.self_play import fixed_opponent
-from covey.core.callers_modules import keeping_imports
 from covey.core.conversion import as_count
-from covey.core.errors import InputError, RunError, first_few, log
 from covey.core.limits import MOST_EPISODES
-from covey.core.redaction import for_sharing
+from covey.errors import InputError, RunError, first_few, log
+from covey.privacy.redaction import for_sharing
 from covey.storage.config_files import toml_text
 from covey.storage.files import write_file
 from covey.storage.outputs import output_file, output_folder, remove_stale_outputs, write_output
@@ -35,6 +34,7 @@ from covey.studies.reports.results import Result, Results
 from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table
 from covey.training.scores import UNIT
+from covey.user_code.callers_modules import keeping_imports
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _TABLE_FORMATS = {"csv": Table.as_csv, "md": Table.as_markdown, "tex": Table.as_latex}

@@ -13,10 +13,10 @@ import numpy as np
 from covey.config.environment_names import short_name
 from covey.config.self_play import fixed_opponent
 from covey.core.conversion import as_count
-from covey.core.errors import InputError, RunError, first_few
-from covey.core.redaction import without_secrets
 from covey.envs.spaces.mapping import Adapter
+from covey.errors import InputError, RunError, first_few
 from covey.policies.trained import load_with_imports
+from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder

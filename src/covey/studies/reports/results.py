@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import first_few
-from covey.core.redaction import for_sharing
+from covey.errors import first_few
+from covey.privacy.redaction import for_sharing
 from covey.studies.final_scores import final_value, is_comparable
 from covey.studies.labels import Labelled, idle_ablations
 from covey.studies.reports.statistics import FEWEST_SEEDS, iqm

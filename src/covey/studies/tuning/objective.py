@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from covey.config.plan import Plan
-from covey.core.errors import InputError
+from covey.errors import InputError
 from covey.storage.folder import RunFolder
 from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
 from covey.studies.reports.results import curve_key

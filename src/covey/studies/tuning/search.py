@@ -19,11 +19,10 @@ from covey.config.stored_options import overridden
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path
-from covey.core.errors import InputError, RunError, import_extra
 from covey.core.limits import MOST_RUNS, MOST_SEEDS
-from covey.core.redaction import without_secrets
 from covey.core.settings import plain_key
-from covey.core.trust import honours_trust
+from covey.errors import InputError, RunError, import_extra
+from covey.privacy.redaction import without_secrets
 from covey.storage.config_files import is_storable, toml_text
 from covey.storage.files import CannotWrite, cannot_write
 from covey.storage.named_code import remember_options, require_trusted_options
@@ -42,6 +41,7 @@ from covey.studies.tuning.journal import open_journal
 from covey.studies.tuning.objective import Objective
 from covey.studies.tuning.spaces import Dimension, make_space
 from covey.training.jax_settings import in_32_bits
+from covey.user_code.trust import honours_trust
 
 _STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
 _FRESH = 1_000_000  # how far the check's seeds lie from the search's

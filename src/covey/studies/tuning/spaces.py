@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import Option, convert
-from covey.core.errors import InputError, unknown
 from covey.core.settings import plain_key
+from covey.errors import InputError, unknown
 from covey.studies.design import flattened, show_setting, values_to_try
 
 _RATIO_FOR_LOG = 10

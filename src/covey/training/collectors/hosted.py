@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from covey.core.arrays import index, select, size_in_bytes
 from covey.core.env import blank_step
-from covey.core.errors import log
 from covey.core.specs import EnvSpec
 from covey.core.steps import Rollout, TimeStep
 from covey.envs.hosted import HostedEnv
 from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
-from covey.envs.workers.base import REST, STEP, Pool
-from covey.envs.workers.pools import open_pool
-from covey.envs.workers.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.pools import open_pool
+from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.errors import log
 from covey.training.assignment import ByTeam
 from covey.training.collectors.base import RunCollector
 from covey.training.devices import jit

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from covey.core.arrays import index
 from covey.core.env import blank_step
-from covey.core.errors import InputError, first_few
 from covey.core.steps import Action, Rollout
 from covey.envs.spaces.rows import Rows, blank_actions
+from covey.errors import InputError, first_few
 from covey.training.collectors.base import RunCollector
 from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats

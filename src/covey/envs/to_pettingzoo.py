@@ -9,7 +9,6 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from covey.core.env import Env
-from covey.core.errors import InputError
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Action, Observation, TimeStep
 from covey.envs.spaces import descriptions
@@ -17,6 +16,7 @@ from covey.envs.spaces.codecs import ActionCodec, ContractError
 from covey.envs.spaces.links import links_as_info
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.mask_names import MASK_KEY
+from covey.errors import InputError
 
 
 class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.errors import USER_CODE_ERRORS, InputError, RunError
-from covey.envs.adapters.game import Game, GameWrapper, Outcome
-from covey.envs.adapters.reseeded import Reseeded
+from covey.envs.apis.game import Game, GameWrapper, Outcome
+from covey.envs.apis.reseeded import Reseeded
 from covey.envs.hosted import HostedEnv, InstanceIndex, close_game
-from covey.envs.probe import random_play
+from covey.envs.probing.probe import random_play
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
+from covey.errors import USER_CODE_ERRORS, InputError, RunError
 
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_OF_ANOTHER = 12, 200, 3
 _FEW_VALUES = 3

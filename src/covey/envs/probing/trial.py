@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from covey.envs.adapters.game import Game, GameWrapper, Outcome
-from covey.envs.adapters.mask_methods import mask_attributes
+from covey.envs.apis.game import Game, GameWrapper, Outcome
+from covey.envs.apis.mask_methods import mask_attributes
 from covey.envs.spaces.descriptions import space_in_place_of
 from covey.envs.spaces.naming import agent_name
 
