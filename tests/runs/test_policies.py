@@ -23,7 +23,7 @@ def run(tmp_path_factory):
 
 
 def test_it_plays_the_real_environment_as_evaluate_does(run):
-    from covey.training.seeds import derive_seed
+    from covey.play.seeds import derive_seed
 
     policy = covey.load(run)
     by_hand = [play(policy, simple_tag_v4.parallel_env(), derive_seed("0 evaluation", i))["agent_0"] for i in range(10)]

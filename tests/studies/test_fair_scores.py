@@ -17,6 +17,8 @@ from support.stored import STORED
 
 import covey
 from covey.core.specs import Side
+from covey.play.scores import names_by_player
+from covey.play.side_swap import SideSwap
 from covey.storage.config_files import toml_text
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
@@ -24,8 +26,6 @@ from covey.storage.outputs import write_output
 from covey.storage.plots import adopt_earlier_curve, draw_curve
 from covey.studies.earlier_defaults import adopt_earlier_winner
 from covey.studies.labels import Labelled, assign_labels
-from covey.training.scores import names_by_player
-from covey.training.side_swap import SideSwap
 
 CHASE = "support.contests:Chase"
 SLASHED = [("team/a", "team/b"), ("", "p/q"), ("a", "b/a")]

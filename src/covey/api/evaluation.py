@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, cast
 
-from covey.algorithms.fixed import Random
 from covey.config.environment_names import EnvLike, is_same_environment, stored_environment
 from covey.config.environments import EnvSource, open_source, with_later_options
 from covey.config.identity import warn_of_changed_environment
@@ -20,13 +19,14 @@ from covey.core.limits import MOST_EPISODES
 from covey.core.team import Team
 from covey.envs.spaces.naming import default_sides, sides_like
 from covey.errors import InputError
+from covey.play.assignment import AssignedTeam, TeamAssignment
+from covey.play.evaluators import Evaluator
+from covey.play.players import Random
+from covey.play.scores import Evaluation
 from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.storage.videos import require_video_path, write_video
-from covey.training.assignment import AssignedTeam, TeamAssignment
-from covey.training.evaluators import Evaluator
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 from covey.user_code.trust import honours_trust
 

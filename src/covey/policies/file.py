@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from covey.algorithms.fixed import Frozen, Trained, policy_template
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import NameOrClass
 from covey.core.specs import EnvSpec, Side
@@ -17,6 +16,8 @@ from covey.core.team import Team
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
 from covey.errors import InputError
+from covey.play.assignment import AssignedTeam, Policies, TeamAssignment
+from covey.policies.frozen import Frozen, Trained, policy_template
 from covey.privacy.redaction import settings_without_secrets
 from covey.registry import stored_algorithm_class
 from covey.storage.files import Arrays, load_arrays, save_arrays
@@ -24,7 +25,6 @@ from covey.storage.local_paths import with_local_paths, without_local_paths
 from covey.storage.migrations import migrate_arrays, migrate_policy, with_later_settings
 from covey.storage.named_code import is_trusted, require_trusted_options, trusted_name
 from covey.storage.trees import from_arrays, to_arrays
-from covey.training.assignment import AssignedTeam, Policies, TeamAssignment
 from covey.user_code.loading import CodeName, find_imported, load_code, names_code
 from covey.user_code.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, origin_of
 from covey.user_code.source_files import own_file

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from covey.algorithms.fixed import Frozen
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.specs import Roster
 from covey.core.team import Team
@@ -20,14 +19,7 @@ from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import prefix, sides_like
 from covey.envs.suites.jumanji import agent_views
 from covey.errors import InputError, unknown, warn_once
-from covey.policies.calls import infos_by_agent, require_masks, team_observations
-from covey.policies.file import PolicyFile
-from covey.policies.preferences import probabilities_in, values_in
-from covey.policies.resizing import resized_adapter
-from covey.policies.step_writer import StepWriter
-from covey.registry import make_wrapper
-from covey.storage.folder import find_policy
-from covey.training.assignment import (
+from covey.play.assignment import (
     AssignedTeam,
     ByTeam,
     Message,
@@ -37,10 +29,18 @@ from covey.training.assignment import (
     initial_memories,
     preferences_in_evaluation,
 )
-from covey.training.devices import jit
+from covey.play.compiling import jit
+from covey.play.seeds import derive_key
+from covey.play.side_swap import are_alike
+from covey.policies.calls import infos_by_agent, require_masks, team_observations
+from covey.policies.file import PolicyFile
+from covey.policies.frozen import Frozen
+from covey.policies.preferences import probabilities_in, values_in
+from covey.policies.resizing import resized_adapter
+from covey.policies.step_writer import StepWriter
+from covey.registry import make_wrapper
+from covey.storage.folder import find_policy
 from covey.training.jax_settings import in_32_bits
-from covey.training.seeds import derive_key
-from covey.training.side_swap import are_alike
 
 
 class _Compiled(NamedTuple):

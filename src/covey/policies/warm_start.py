@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from covey.algorithms.fixed import Trained, require_same_spaces
-from covey.algorithms.opponent import Opponent
 from covey.core.algorithm import Algorithm, EncoderFactory, Policy
 from covey.core.steps import Progress
 from covey.core.team import Team
 from covey.errors import InputError, first_few
 from covey.parts.agents.exploration import CorrelatedExploration
 from covey.parts.layers.settings import ArchitectureSettings
+from covey.play.assignment import AssignedTeam, ByTeam, TeamAssignment
+from covey.play.opponent import Opponent
 from covey.policies.file import PolicyFile
+from covey.policies.frozen import Trained, require_same_spaces
 from covey.policies.one_side import weights_for_side
 from covey.storage.files import Arrays, Damaged, load_arrays
 from covey.storage.folder import RunFolder, find_policy
 from covey.storage.migrations import migrate_arrays
 from covey.storage.trees import named_leaves, take_leaf, with_leaves
-from covey.training.assignment import AssignedTeam, ByTeam, TeamAssignment
 
 _START = Progress(0.0, 1.0)  # type: ignore[arg-type]
 _POLICY_SETTINGS = ArchitectureSettings.options().keys() - {"critic_network"}

@@ -19,12 +19,12 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.specs import EnvSpec
 from covey.core.team import Team
 from covey.errors import unknown
+from covey.play.scores import Evaluation
+from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import Evaluation
-from covey.training.side_swap import are_alike
 
 FINAL = "final.json"
 

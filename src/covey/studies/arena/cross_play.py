@@ -11,7 +11,7 @@ import numpy as np
 from covey.core.specs import EnvSpec, Side
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError
-from covey.training.scores import UNIT, Evaluation, Quantity, Score
+from covey.play.scores import UNIT, Evaluation, Quantity, Score
 
 _LEAST_CORRELATION = 0.3  # between the two seats' returns, for a task to count as cooperative
 

@@ -18,6 +18,7 @@ from covey.config.environment_names import EnvLike
 from covey.config.teams import Player, as_policy, as_script, is_saved
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.errors import InputError, first_few, log
+from covey.play.scores import Evaluation, contest_outcomes, is_compared_by_side
 from covey.policies.trained import TrainedPolicy
 from covey.registry import TASKS
 from covey.storage.outputs import output_folder, remove_stale_outputs, write_output
@@ -28,7 +29,6 @@ from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
 from covey.studies.replays import replay_of
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import Evaluation, contest_outcomes, is_compared_by_side
 from covey.user_code.trust import honours_trust
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.algorithms.fixed import Frozen
 from covey.api.evaluation import as_in_training
 from covey.config import identity
 from covey.config.environment_names import short_name
 from covey.errors import InputError, MissingSecret, UntrustedCode
+from covey.policies.frozen import Frozen
 from covey.policies.trained import load_with_imports
 from covey.privacy.redaction import SECRET, options_holding
 from covey.studies.labels import has_opaque_environment

@@ -11,8 +11,8 @@ from covey.core.algorithm import Messages, Mode, Policy
 from covey.core.arrays import select
 from covey.core.settings import was_chosen
 from covey.core.steps import Action, TimeStep
-from covey.training.assignment import AssignedTeam, Policies, TeamAssignment
-from covey.training.scores import Evaluation, Score
+from covey.play.assignment import AssignedTeam, Policies, TeamAssignment
+from covey.play.scores import Evaluation, Score
 
 FEWEST_EPISODES_TO_CHOOSE = 4  # with fewer, luck often gives equal returns, which look like no error at all
 

@@ -25,13 +25,12 @@ from covey.envs.stepping.instance import Instance
 from covey.envs.stepping.pools import open_pool
 from covey.envs.stepping.signals import waiting_for_environment
 from covey.errors import USER_CODE_ERRORS, EndlessEpisode, InputError, log
-from covey.training.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
-from covey.training.devices import jit
-from covey.training.diagnosis import require_finite_outputs
-from covey.training.frames import build_for_filming, take_picture, with_messages
-from covey.training.iteration import magnitudes
-from covey.training.scores import Evaluation
-from covey.training.seeds import derive_key, derive_seed
+from covey.play.assignment import ByTeam, Policies, TeamAssignment, act_in_evaluation, as_key, initial_memories
+from covey.play.compiling import jit
+from covey.play.magnitudes import magnitudes, require_finite_outputs
+from covey.play.rendering import build_for_filming, take_picture, with_messages
+from covey.play.scores import Evaluation
+from covey.play.seeds import derive_key, derive_seed
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _RECORDED_BYTES, _RECORDED_BATCH = 2**18, 32  # fewer at once, since their whole episodes are held

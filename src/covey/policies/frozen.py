@@ -1,4 +1,4 @@
-"""Teams that play at random, or by a saved policy."""
+"""A saved policy as a player, for the agents that it was trained for or for others that it fits."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -20,30 +20,6 @@ from covey.core.team import Team, renumbered
 from covey.errors import InputError
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.learners.learner import Learner
-from covey.parts.rl.distributions import ActionNoise
-
-
-class RandomPolicy(Policy):
-    team: Team = eqx.field(static=True)
-
-    def noise(self, key: PRNGKeyArray) -> ActionNoise:
-        return ActionNoise.draw(self.team, key)
-
-    def act(self, memory: None, step: TimeStep, noise: ActionNoise, mode: Mode) -> tuple[None, Action, None]:
-        return None, noise.uniform(self.team, step), None
-
-    def preferences(self, memory: None, step: TimeStep, noise: ActionNoise) -> Preferences | None:
-        legal = self.team.legal(step)
-        return None if self.team.dims else Preferences(legal / legal.sum(-1, keepdims=True))
-
-
-class Random(Fixed):
-    """Uniformly random legal actions."""
-
-    name = "random"
-
-    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> Policy:
-        return RandomPolicy(team)
 
 
 class Trained(NamedTuple):

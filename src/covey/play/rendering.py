@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from covey.envs.hosted import build
 from covey.errors import USER_CODE_ERRORS, InputError
-from covey.training.assignment import Message
+from covey.play.assignment import Message
 from covey.user_code.loading import explain
 
 _MOST_CAPTIONS = 12

@@ -15,7 +15,7 @@ from covey.core.script import Fixed
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
-from covey.training.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
+from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 Policies: TypeAlias = Mapping[str, Policy]
 ByTeam: TypeAlias = dict[str, Any]

@@ -16,7 +16,7 @@ from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
 from covey.parts.rl.distributions import ActionNoise
-from covey.training.devices import jit
+from covey.play.compiling import jit
 
 _EPISODES, _STEPS = 64, 200
 

@@ -20,7 +20,7 @@ from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
 from covey.core.totals import EpisodeTotals
 from covey.errors import InputError
-from covey.training.scores import stems_by_side
+from covey.play.scores import stems_by_side
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
 

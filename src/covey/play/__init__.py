@@ -1,0 +1,1 @@
+"""Playing episodes: who plays each team, the loop that steps an environment, and the scores."""
