@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from covey.play.compiling import jit
 from covey.training import cgroups
 from covey.training.cgroups import free_host_memory, usable_cores
-from covey.training.devices import jit
 
 
 def write_files(root, files):

@@ -18,8 +18,8 @@ from covey.envs.spaces.codecs import ActionCodec, ObservationCodec
 from covey.envs.spaces.descriptions import describe
 from covey.parts import agent_transitions, lambda_returns
 from covey.parts.rl.replay import Replay
+from covey.play.side_swap import SideSwap
 from covey.storage.config_files import read_toml, toml_text
-from covey.training.side_swap import SideSwap
 
 quick = settings(
     derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from covey.api.recording import record, write_episodes
     from covey.api.status import Status
     from covey.api.training import Run, resume, train
+    from covey.play.scores import Evaluation
     from covey.policies.trained import TrainedPolicy, load
     from covey.studies.arena.tournament import Arena, arena
     from covey.studies.exploitability.responses import Exploitability, exploit
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from covey.studies.running import Study, study
     from covey.studies.tuning.search import Tuning, tune
     from covey.training.iteration import Update
-    from covey.training.scores import Evaluation
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -76,7 +76,7 @@ else:
             "studies.arena.tournament": ["Arena", "arena"],
             "studies.tuning.search": ["Tuning", "tune"],
             "training.iteration": ["Update"],
-            "training.scores": ["Evaluation"],
+            "play.scores": ["Evaluation"],
         },
     )
 

@@ -131,7 +131,7 @@ def _imported_algorithm(name: str) -> type[Algorithm[Any]]:
 
 
 def built_in_algorithm(name: str) -> type[Algorithm[Any]] | None:
-    for package, names in (("algorithms", ALGORITHMS | {"random": "fixed.Random"}), ("envs.tasks", SCRIPTS)):
+    for package, names in (("algorithms", ALGORITHMS), ("play", {"random": "players.Random"}), ("envs.tasks", SCRIPTS)):
         if normalised_name(name) in names:
             found: type[Algorithm[Any]] = _load(package, names[normalised_name(name)])
             return found

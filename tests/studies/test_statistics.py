@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from covey.play.scores import Quantity, Score
 from covey.studies.arena.ratings import fit_ratings
 from covey.studies.reports.statistics import bootstrap, iqm, probability_of_improvement, profile
-from covey.training.scores import Quantity, Score
 
 
 def arrays(*tasks):

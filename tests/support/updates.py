@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from covey.core import Team
 from covey.envs.compiled import CompiledEnv
-from covey.training.assignment import AssignedTeam, TeamAssignment
+from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.iteration import Iteration
 

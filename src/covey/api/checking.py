@@ -22,9 +22,9 @@ from covey.envs.probing.play_record import PlayRecord
 from covey.envs.probing.probe import Watcher, random_play
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
 from covey.errors import USER_CODE_ERRORS, InputError, RunError, first_few
+from covey.play.scores import Evaluation
 from covey.training.cgroups import usable_cores
 from covey.training.jax_settings import covey_jax_settings
-from covey.training.scores import Evaluation
 from covey.training.settings import EnvSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun

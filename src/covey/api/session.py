@@ -20,6 +20,10 @@ from covey.data.folder import episode_paths, read_episode
 from covey.envs.compiled import CompiledEnv
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
+from covey.play.assignment import Policies
+from covey.play.evaluators import Evaluator
+from covey.play.sampling import chooses_sampling, describe_choice, with_sampling
+from covey.play.scores import Evaluation
 from covey.policies.file import PolicyFile
 from covey.policies.warm_start import InitialWeights, WarmStart
 from covey.storage.folder import RunFolder
@@ -27,18 +31,14 @@ from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBias
 from covey.storage.migrations import migrate_arrays, migrate_config, migrate_ledger, with_missing_masks
 from covey.storage.trees import from_arrays, from_record, named_leaves, to_arrays, to_record
 from covey.storage.videos import write_video
-from covey.training.assignment import Policies
 from covey.training.collectors.base import Collector
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.collectors.hosted import HostedCollector
 from covey.training.collectors.recorded import RecordedCollector
-from covey.training.evaluators import Evaluator
 from covey.training.hosts import HostLost, LeadingCollector, follow, is_follower
 from covey.training.iteration import Hook, Iteration, RunState
 from covey.training.loop import Loop
 from covey.training.memory import claim_memory, require_memory
-from covey.training.sampling import chooses_sampling, describe_choice, with_sampling
-from covey.training.scores import Evaluation
 from covey.training.statistics import RunStatistics
 
 

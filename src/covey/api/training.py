@@ -22,6 +22,7 @@ from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.errors import EndlessEpisode
+from covey.play.scores import Evaluation
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
@@ -33,7 +34,6 @@ from covey.training.hosts import is_follower, join_hosts
 from covey.training.iteration import Hook
 from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
-from covey.training.scores import Evaluation
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code
 from covey.user_code.trust import honours_trust

@@ -73,8 +73,8 @@ def report_command(arguments: Arguments) -> Result:
 
 
 def arena_command(arguments: Arguments) -> Result:
+    from covey.play.scores import UNIT
     from covey.studies.arena.tournament import arena
-    from covey.training.scores import UNIT
 
     as_json = arguments.flags.pop("json", False)
     result = arena(arguments.words, env_options=arguments.env, **arguments.flags)
@@ -99,7 +99,7 @@ def arena_command(arguments: Arguments) -> Result:
 
 
 def _cross_play_lines(found: Any) -> list[str]:
-    from covey.training.scores import has_interval
+    from covey.play.scores import has_interval
 
     intervals = ", with 95% intervals over episodes" if any(map(has_interval, found.returns.values())) else ""
     numbers = [str(number + 1) for number in range(len(found.names))]
@@ -115,8 +115,8 @@ def _cross_play_lines(found: Any) -> list[str]:
 
 
 def exploit_command(arguments: Arguments) -> Result:
+    from covey.play.scores import has_interval
     from covey.studies.exploitability.responses import exploit
-    from covey.training.scores import has_interval
 
     as_json = arguments.flags.pop("json", False)
     found = exploit(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)

@@ -35,12 +35,12 @@ from covey.envs.spaces.mapping import Adapter
 from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.tasks.task import Task
 from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
+from covey.play.assignment import TeamAssignment
+from covey.play.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
 from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.storage.config_files import is_storable
 from covey.storage.migrations import with_later_settings
-from covey.training.assignment import TeamAssignment
-from covey.training.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
 from covey.training.jax_settings import is_x64_asked_for
 from covey.training.settings import EnvSettings
 from covey.user_code.loading import explain

@@ -16,13 +16,13 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from covey.algorithms.fixed import Frozen
 from covey.config.environment_names import EnvLike, as_source, is_task_name, source_name
 from covey.core.algorithm import Algorithm
 from covey.core.settings import plain_key
 from covey.data.folder import data_digest
 from covey.envs.factories import file_of, find_module, is_registry_id
 from covey.errors import warn_once
+from covey.policies.frozen import Frozen
 from covey.privacy.secret_forms import is_secret_name
 from covey.registry import TASKS
 from covey.storage.config_files import is_storable

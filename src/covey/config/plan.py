@@ -50,6 +50,9 @@ from covey.envs.spaces.naming import prefix
 from covey.envs.spaces.rows import row_size
 from covey.errors import InputError, log, unknown
 from covey.parts.learners.learner import Learner
+from covey.play.assignment import AssignedTeam, TeamAssignment
+from covey.play.evaluators import Evaluator
+from covey.play.sampling import chooses_sampling
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
 from covey.privacy.redaction import settings_without_secrets
@@ -57,11 +60,8 @@ from covey.registry import TASKS
 from covey.storage.files import FORMAT
 from covey.storage.folder import find_policy
 from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of
-from covey.training.assignment import AssignedTeam, TeamAssignment
 from covey.training.devices import describe_machine, on_device
-from covey.training.evaluators import Evaluator
 from covey.training.memory import free_memory, require_memory
-from covey.training.sampling import chooses_sampling
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code, names_code
 from covey.user_code.origins import importable_name, origin_of

@@ -13,7 +13,7 @@ from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
-from covey.training.random_play import play_at_random
+from covey.play.random_play import play_at_random
 from covey.training.settings import EnvSettings
 
 _BRIEF_ROWS = 4

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from covey.algorithms.opponent import Opponent
 from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.team import Team
@@ -12,10 +11,11 @@ from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.hosted import HostedEnv
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError
+from covey.play.assignment import AssignedTeam, TeamAssignment
+from covey.play.opponent import Opponent
+from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 from covey.registry import TASKS, algorithm_class, task_class
-from covey.training.assignment import AssignedTeam, TeamAssignment
 from covey.training.settings import RunSettings
-from covey.training.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 _CHECKS = 100
 

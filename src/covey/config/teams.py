@@ -13,9 +13,9 @@ from covey.core.specs import EnvSpec
 from covey.core.team import Team
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError, unknown
+from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
-from covey.training.side_swap import are_alike
 from covey.user_code.loading import names_code
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy

@@ -11,7 +11,7 @@ from covey.core.arrays import concatenate, index, select
 from covey.core.parallel import DEVICE_AXIS
 from covey.core.steps import Action, Rollout, TimeStep
 from covey.envs.compiled import CompiledEnv, World
-from covey.training.assignment import ByTeam, as_key
+from covey.play.assignment import ByTeam, as_key
 from covey.training.iteration import ENVIRONMENT, Iteration, RunState, Stats
 
 MOST_ITERATIONS = 512  # in one call, which keeps a row of stats for each

@@ -1,23 +1,20 @@
-"""The device that programs run on, how they are compiled for it, and what their numbers depend on."""
+"""The device that programs run on, and what their numbers depend on."""
 
 import contextlib
 import functools
 import os
 import platform
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from covey.core.platform import current_device, on_cpu
+from covey.core.platform import current_device
 from covey.errors import InputError, warn_once
-from covey.parts.layers import cpu
 from covey.training.cgroups import schedulable_cores, usable_cores
 
 THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes
-_DETERMINISM = "xla_gpu_deterministic_ops"  # without it, a GPU's sums differ from run to run, and resuming is not exact
 
 
 def describe_machine() -> dict[str, Any]:
@@ -46,15 +43,6 @@ def _processor() -> str:
             if found := re.match(r"model name\s*: (.+)", line):
                 return found[1]
     return platform.processor() or platform.machine()
-
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a whole program, with the compiler options that suit the device."""
-    if on_cpu():
-        options["compiler_options"] = cpu.compiler_options()
-    elif current_device().platform == "gpu" and _DETERMINISM not in os.environ.get("XLA_FLAGS", ""):
-        options["compiler_options"] = {_DETERMINISM: True}
-    return jax.jit(function, **options)
 
 
 def on_device(kind: str) -> contextlib.AbstractContextManager[object]:

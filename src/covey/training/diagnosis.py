@@ -1,12 +1,10 @@
 """Errors and warnings about an iteration's numbers, which name the cause."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from covey.errors import RunError, warn_once
 from covey.parts.learners.gradient_step import EXTRA_LOSS
+from covey.play.magnitudes import require_finite_outputs, whose
 from covey.training.iteration import Stats
 
 _TOO_LARGE = 1e16  # the sum of a rollout's squares is then near the largest 32-bit float
@@ -30,16 +28,6 @@ def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
             raise RunError(f"By step {steps:,}, {source} was not finite (NaN or infinite). {advice}")
 
 
-def require_finite_outputs(magnitudes: Mapping[str, Any], agents: Sequence[str], when: str) -> None:
-    """`magnitudes` are a stack of those in `Stats`."""
-    for source, sizes in sorted(magnitudes.items()):
-        if np.isinf(sizes).any():
-            whose = _whose(np.isinf(sizes), agents)
-            raise RunError(
-                f"{when}, the environment's {source}{whose} was not finite (NaN or infinite). Fix the environment."
-            )
-
-
 def require_agreement(stats: Stats) -> None:
     for team, flags in (stats.has_diverged or {}).items():
         if flags.any():
@@ -59,15 +47,7 @@ def _too_large(stats: Stats, agents: Sequence[str]) -> str:
     for source, sizes in sorted(stats.magnitudes.items()):
         if (sizes > _TOO_LARGE).any():
             return (
-                f"The environment's {source}{_whose(sizes > _TOO_LARGE, agents)} has values above {_TOO_LARGE:g}, "
+                f"The environment's {source}{whose(sizes > _TOO_LARGE, agents)} has values above {_TOO_LARGE:g}, "
                 "which are too large for 32-bit arithmetic. Scale them down, or clip them, in the environment."
             )
     return ""
-
-
-def _whose(flags: Any, agents: Sequence[str]) -> str:
-    """`flags` are by iteration and, unless they concern the global state, by agent."""
-    if flags.ndim == 1:
-        return ""
-    named = [repr(agent) for agent, flagged in zip(agents, flags.any(0), strict=True) if flagged]
-    return f" for {', '.join(named[:5])}"

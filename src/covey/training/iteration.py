@@ -20,8 +20,8 @@ from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
 from covey.envs.profile.task_profile import TaskProfile
 from covey.errors import InputError
-from covey.parts.networks.many_roles import PaddedObservations, with_roles_padded
-from covey.training.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
+from covey.play.assignment import ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
+from covey.play.magnitudes import magnitudes
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _SHAPING_OVER = 0.5  # the share of a run over which shaping rewards fade out
@@ -223,21 +223,6 @@ def _with_added_rewards(rollout: Rollout, rewards: Array) -> Rollout:
     steps = rollout.steps
     is_paid = (steps.alive | steps.terminated) & ~steps.first[..., None]
     return rollout._replace(steps=steps._replace(reward=steps.reward + jnp.where(is_paid, rewards, 0)))
-
-
-def magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
-    """The largest of the environment's outputs in steps with the axes [time, env], as `Stats` has them."""
-
-    def largest(tree: Any, agent_axis: int | None) -> Array:
-        arrays = [x for x in jax.tree.leaves(tree) if x.dtype == jnp.float32]
-        sizes = [jnp.where(jnp.isfinite(x), jnp.abs(x), jnp.inf) for x in arrays]
-        return jnp.stack([x.max([a for a in range(x.ndim) if a != agent_axis], initial=0) for x in sizes]).max(0)
-
-    padded = with_roles_padded(env, steps).observations
-    blocks = [padded] if isinstance(padded, PaddedObservations) else padded
-    observations = jnp.concatenate([largest(block, 2) for block in blocks])
-    found = {"observation": observations, "reward": largest(steps.reward, 2)}
-    return found | ({} if steps.state is None else {"state": largest(steps.state, None)})
 
 
 def _sum_and_count(values: Array, valid: Array) -> Array:

@@ -15,13 +15,13 @@ import numpy as np
 
 from covey.core.steps import Progress
 from covey.errors import EndlessEpisode, RunError
-from covey.training.assignment import Policies, TeamAssignment
+from covey.play.assignment import Policies, TeamAssignment
+from covey.play.evaluators import Evaluator
+from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE, chooses_sampling, in_mode, is_sampling_better
+from covey.play.scores import Evaluation
 from covey.training.collectors.base import Collector
 from covey.training.diagnosis import require_agreement, require_finite, warn_of_scales
-from covey.training.evaluators import Evaluator
 from covey.training.iteration import RunState
-from covey.training.sampling import FEWEST_EPISODES_TO_CHOOSE, chooses_sampling, in_mode, is_sampling_better
-from covey.training.scores import Evaluation
 from covey.training.settings import RunSettings
 from covey.training.statistics import RunStatistics
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from covey.core.arrays import Tree, is_key
 from covey.core.parallel import DEVICE_AXIS
 from covey.errors import InputError
-from covey.training.assignment import AssignedTeam, ByTeam, TeamAssignment
+from covey.play.assignment import AssignedTeam, ByTeam, TeamAssignment
 from covey.training.iteration import RunState, Stats
 
 COPIED, BY_ENVIRONMENT, BY_STEP = PartitionSpec(), PartitionSpec(DEVICE_AXIS), PartitionSpec(None, DEVICE_AXIS)

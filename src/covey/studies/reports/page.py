@@ -18,6 +18,7 @@ from covey.config.self_play import fixed_opponent
 from covey.core.conversion import as_count
 from covey.core.limits import MOST_EPISODES
 from covey.errors import InputError, RunError, first_few, log
+from covey.play.scores import UNIT
 from covey.privacy.redaction import for_sharing
 from covey.storage.config_files import toml_text
 from covey.storage.files import write_file
@@ -33,7 +34,6 @@ from covey.studies.reports.reading import DEFAULT_EPISODES, read_results
 from covey.studies.reports.results import Result, Results
 from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table
-from covey.training.scores import UNIT
 from covey.user_code.callers_modules import keeping_imports
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

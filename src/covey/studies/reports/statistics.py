@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from covey.training.scores import wilson_interval
+from covey.play.scores import wilson_interval
 
 Scores: TypeAlias = Sequence[NDArray[np.float64]]
 FEWEST_SEEDS = 5  # for an interval. Even the whole range of four seeds misses the median one time in eight

@@ -6,11 +6,11 @@ from typing import Self
 
 from covey.config.plan import Plan
 from covey.errors import InputError
+from covey.play.scores import names_by_player
 from covey.storage.folder import RunFolder
 from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
 from covey.studies.reports.results import curve_key
 from covey.training.metric_choice import MetricChoice
-from covey.training.scores import names_by_player
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.pools import open_pool
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import log
-from covey.training.assignment import ByTeam
+from covey.play.assignment import ByTeam
+from covey.play.compiling import jit
+from covey.play.seeds import derive_key, derive_seed
 from covey.training.collectors.base import RunCollector
-from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats
-from covey.training.seeds import derive_key, derive_seed
 from covey.training.sharding import BY_ENVIRONMENT, BY_STEP, COPIED, own_copy
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from covey.core.arrays import index
 from covey.envs.compiled import CompiledEnv
+from covey.play.compiling import jit
+from covey.play.seeds import derive_key
 from covey.training.collectors.base import Collector
 from covey.training.compiled_loop import MOST_ITERATIONS, MOST_STEPS, CompiledLoop
-from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats
-from covey.training.seeds import derive_key
 
 
 class Pack:

@@ -14,11 +14,11 @@ from covey.core.env import blank_step
 from covey.core.steps import Action, Rollout
 from covey.envs.spaces.rows import Rows, blank_actions
 from covey.errors import InputError, first_few
+from covey.play.compiling import jit
+from covey.play.seeds import derive_key, derive_seed
 from covey.training.collectors.base import RunCollector
-from covey.training.devices import jit
 from covey.training.iteration import Iteration, RunState, Stats
 from covey.training.memory import free_memory
-from covey.training.seeds import derive_key, derive_seed
 from covey.training.sharding import BY_STEP, COPIED
 
 _HELD_OUT_EVERY = 10  # of the episodes, and of a rollout's columns
