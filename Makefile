@@ -33,7 +33,6 @@ format: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python tools/settings_tables.py
-	$(BIN)/python tools/api_reference.py
 	$(BIN)/python benchmarks/results_page.py
 
 # The manual as a site, in build/site. A broken link or anchor fails it.

@@ -8,6 +8,27 @@ theme:
   navigation_depth: 2
 extra_css:
   - site.css
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            separate_signature: true
+            show_signature_annotations: true
+            line_length: 88
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_", "^__call__$"]
+            docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+markdown_extensions:
+  - pymdownx.superfences
 hooks:
   - tools/site_pages.py
 validation:

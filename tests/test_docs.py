@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import griffe
 import pytest
 from support.programs import (
     ROOT,
@@ -78,11 +79,6 @@ def test_the_settings_tables_are_those_of_the_classes():
         assert path.read_text() == text, "Run `make docs`."
 
 
-def test_the_api_reference_is_that_of_the_docstrings():
-    reference = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
-    assert (ROOT / "docs" / "api.md").read_text() == reference["page"](), "Run `make docs`."
-
-
 def test_the_results_page_is_that_of_the_studies_and_their_rows(monkeypatch):
     monkeypatch.setattr(Factory, "parameters", lambda self: ({}, True))  # so that no simulator need be installed
     results = runpy.run_path(str(ROOT / "benchmarks" / "results_page.py"))
@@ -109,9 +105,8 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_public_name_exists():
-    import covey.core
-    import covey.parts
-
-    for package in (covey, covey.core, covey.parts):
-        assert all(getattr(package, name) for name in package.__all__)
+def test_every_public_name_exists_and_has_a_docstring():
+    source = griffe.load("covey", search_paths=[ROOT / "src"])  # as the API reference reads it
+    paths = runpy.run_path(str(ROOT / "tools" / "site_pages.py"))["PUBLIC"]
+    assert {"covey.train", "covey.core.Env", "covey.parts.OnPolicy"} <= paths.keys()
+    assert [path for path in paths if not source[path.removeprefix("covey.")].has_docstring] == []

@@ -29,9 +29,8 @@ def built(tmp_path_factory):
 
 def test_the_distributions_hold_what_is_not_python_too(built):
     with zipfile.ZipFile(next(built.glob("*.whl"))) as wheel, tarfile.open(next(built.glob("*.tar.gz"))) as sdist:
-        assert {"covey/py.typed", "covey/config/presets.toml", "covey/storage/stored_names.toml"} <= set(
-            wheel.namelist()
-        )
+        wanted = {"py.typed", "__init__.pyi", "core/__init__.pyi", "storage/stored_names.toml"}
+        assert {f"covey/{name}" for name in wanted} <= set(wheel.namelist())
         assert any(name.endswith("/LICENSE") for name in sdist.getnames())
 
 

@@ -1,0 +1,33 @@
+from .algorithms.bc import BC as BC
+from .algorithms.coma import COMA as COMA
+from .algorithms.commnet import CommNet as CommNet, IC3Net as IC3Net, TarMAC as TarMAC
+from .algorithms.dial import DIAL as DIAL
+from .algorithms.facmac import FACMAC as FACMAC
+from .algorithms.happo import HAPPO as HAPPO
+from .algorithms.maddpg import IDDPG as IDDPG, MADDPG as MADDPG, MATD3 as MATD3
+from .algorithms.mat import MAT as MAT
+from .algorithms.mfac import MFAC as MFAC
+from .algorithms.mfq import MFQ as MFQ
+from .algorithms.ppo import IAC as IAC, IPPO as IPPO, MAPPO as MAPPO, SNAC as SNAC
+from .algorithms.pqn import PQN as PQN
+from .algorithms.qmix import IQL as IQL, QMIX as QMIX, VDN as VDN
+from .algorithms.qplex import QPLEX as QPLEX
+from .algorithms.rial import RIAL as RIAL
+from .algorithms.sac import ISAC as ISAC, MASAC as MASAC
+from .algorithms.seac import SEAC as SEAC
+from .algorithms.weighted_qmix import CWQMIX as CWQMIX, OWQMIX as OWQMIX
+from .api.evaluation import evaluate as evaluate, watch as watch
+from .api.exporting import export as export
+from .api.pettingzoo import to_pettingzoo as to_pettingzoo
+from .api.recording import record as record, write_episodes as write_episodes
+from .api.status import Status as Status
+from .api.training import Run as Run, resume as resume, train as train
+from .errors import InputError as InputError, RunError as RunError
+from .play.scores import Evaluation as Evaluation
+from .policies.trained import TrainedPolicy as TrainedPolicy, load as load
+from .studies.arena.tournament import Arena as Arena, arena as arena
+from .studies.exploitability.responses import Exploitability as Exploitability, exploit as exploit
+from .studies.reports.page import Report as Report, report as report
+from .studies.running import Study as Study, study as study
+from .studies.tuning.search import Tuning as Tuning, tune as tune
+from .training.iteration import Update as Update
