@@ -12,7 +12,7 @@ from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
 from covey.storage.named_code import trusted_name
 from covey.user_code.loading import load_code, names_code
-from covey.user_code.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
+from covey.user_code.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 
 if TYPE_CHECKING:
     from covey.core.algorithm import Algorithm
@@ -77,14 +77,10 @@ def normalised_name(name: str) -> str:
 
 
 def algorithm_class(name: str) -> type[Algorithm[Any]]:
-    """A built-in algorithm or script, one that the program has defined, or the user's `file.py:Class`.
-
-    The program's own class wins over a built-in one that took its name after the first release.
-    """
+    """The user's `file.py:Class`, a built-in algorithm or script, or else a class that the program has defined."""
     if names_code(name):
         return _imported_algorithm(name)
-    own = [] if normalised_name(name) in FIRST_BUILT_IN_NAMES else _own_algorithms(name)
-    if found := next(iter(own), None) or built_in_algorithm(name):
+    if found := built_in_algorithm(name) or next(iter(_own_algorithms(name)), None):
         return found
     raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, give file.py:Class.")
 

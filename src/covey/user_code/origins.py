@@ -13,13 +13,6 @@ BUILT_IN, UNKNOWN = "covey", "unknown"  # origins of an algorithm, beside the na
 FROM_PYTHON = "python:"  # marks a name that cannot bring the code back
 # On a cluster's node, this variable has the folder under which the job's files lie, with their original paths.
 SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"
-# These names meant Covey's own classes in the first release, and always will. A name that Covey has taken since then
-# may have been a user's first.
-FIRST_BUILT_IN_NAMES = (
-    *("ippo", "mappo", "iac", "snac", "seac", "iddpg", "maddpg", "matd3"),
-    *("iql", "vdn", "qmix", "cw-qmix", "ow-qmix", "rial", "dial", "mfq", "mfac"),
-    *("chaser", "evader", "rusher", "random"),
-)
 
 
 def is_built_in(thing: Any) -> bool:
