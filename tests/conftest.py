@@ -37,17 +37,3 @@ def pytest_collection_modifyitems(items):
         # A file's tests share their runs, so one worker takes them all. Each algorithm's contracts have their own.
         algorithm = item.callspec.id if item.path.name == "test_contracts.py" else ""
         item.add_marker(pytest.mark.xdist_group(item.path.stem + algorithm))
-
-
-def pytest_collection_finish():
-    """The stored runs' own algorithm has HAPPO's name, and a program's own class wins. Most tests mean the built-in."""
-    from support import own
-
-    own.Reinforce.name = "reinforce"
-
-
-@pytest.fixture
-def users_happo(monkeypatch):
-    from support import own
-
-    monkeypatch.setattr(own.Reinforce, "name", "happo")

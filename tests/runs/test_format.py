@@ -129,7 +129,7 @@ def test_every_earlier_format_has_a_migration():
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if (STORED / "format-1" / name).exists()])
-def test_no_setting_of_an_old_run_is_left_to_a_default(name, users_happo):
+def test_no_setting_of_an_old_run_is_left_to_a_default(name):
     """If this fails, a setting was added: put the value that gives the old behaviour in `LATER_SETTINGS`."""
     config = RunFolder(STORED / "format-1" / name).read_config()
     stored = SettingsLayer.from_config(config)
@@ -156,13 +156,13 @@ def test_a_setting_that_a_run_lacks_takes_its_older_value_and_not_its_default(mo
     assert (new["algo"]["momentum"], new["eval_episodes"], new["env"]["local_ratio"]) == (0.9, 128, 0.5)
 
 
-def test_a_later_built_in_does_not_take_over_a_users_name(users_happo):
+def test_a_later_built_in_does_not_take_over_a_users_run():
     assert own.Reinforce.name in registry.ALGORITHMS
     run = shutil.copytree(STORED / "format-1" / "own-algorithm", "run")
     assert isinstance(covey.load(run, encoder=own.Encoder)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
     assert covey.resume(run, encoder=own.Encoder, quiet=True).metrics[-1]["policy_loss"]
     assert RunFolder(Path(run)).read_config()["origins"] == {"all": "support.own:Reinforce"}
-    assert registry.algorithm_class("happo") is own.Reinforce
+    assert registry.algorithm_class("happo") is covey.HAPPO
 
 
 def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeypatch):

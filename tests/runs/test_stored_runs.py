@@ -25,8 +25,6 @@ import covey
 from covey.storage.files import load_arrays
 from covey.training.loop import Loop
 
-pytestmark = pytest.mark.usefixtures("users_happo")
-
 # Runs whose learning has been corrected since their release, as "format-2/mappo", each with what was corrected. They
 # resume from their stored arrays like any other, but do not reach the values that their release did.
 CORRECTED: dict[str, str] = {}

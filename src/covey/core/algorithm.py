@@ -27,6 +27,7 @@ class Tally(NamedTuple):
 
 
 Metrics: TypeAlias = dict[str, Array | Tally]
+"""A dict that maps each metric's name to a number, or to an array with one number for each agent."""
 EncoderFactory: TypeAlias = Callable[[ObservationSpec, PRNGKeyArray], Callable[[Observation], Array]]
 State = TypeVar("State")
 

@@ -14,8 +14,14 @@ from covey.core.packing import FlatTree, Packed, split_vector
 from covey.parts.learners.state import LearnerState
 from covey.storage.files import Arrays
 from covey.storage.trees import Child, named_leaves, named_nodes, unpacked_shapes
-from covey.user_code.origins import BUILT_IN, FIRST_BUILT_IN_NAMES, UNKNOWN
+from covey.user_code.origins import BUILT_IN, UNKNOWN
 
+# Any other algorithm in a run of that release was the user's.
+_BUILT_IN_NAMES = (
+    *("ippo", "mappo", "iac", "snac", "seac", "iddpg", "maddpg", "matd3"),
+    *("iql", "vdn", "qmix", "cw-qmix", "ow-qmix", "rial", "dial", "mfq", "mfac"),
+    *("chaser", "evader", "rusher", "random"),
+)
 # A vector of moments followed the order of the fields of that release's classes, which agree with this one order.
 _FIELD_ORDER = (
     *("network", "log_stds", "utilities", "mixer", "critic", "summarise", "judge"),
@@ -83,7 +89,7 @@ def migrate_arrays(arrays: Arrays, template: Any, prefix: str) -> Arrays:
 
 
 def _origin(name: str) -> str:
-    return BUILT_IN if name in FIRST_BUILT_IN_NAMES else UNKNOWN
+    return BUILT_IN if name in _BUILT_IN_NAMES else UNKNOWN
 
 
 def _driver_state(old: Arrays, state: LearnerState) -> Arrays:
