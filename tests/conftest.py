@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -17,6 +18,24 @@ os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 os.environ.pop("DISPLAY", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="Compile as Covey does for its users. Long runs need it.")
+
+
+def pytest_configure(config):
+    """Most tests train for so few steps that compiling is most of their time. These flags cut it to a third."""
+    if not config.getoption("optimised"):
+        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
+
+
+@pytest.fixture(autouse=True)
+def _optimised_if_marked(request, monkeypatch):
+    """XLA reads its flags once, but Covey's own options override any that it does not find there."""
+    if request.node.get_closest_marker("optimised"):
+        monkeypatch.setenv("XLA_FLAGS", "")
 
 
 @pytest.fixture(autouse=True)

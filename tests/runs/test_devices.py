@@ -21,8 +21,8 @@ from covey.core.arrays import masked_mean
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.parts.rl.losses import ppo_policy_loss
 from covey.parts.rl.normalisers import Moments
+from covey.runtime.devices import find_devices
 from covey.storage.folder import RunFolder
-from covey.training.devices import find_devices
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 SHORT = {"steps": 1200, "eval_episodes": 2, "quiet": True}

@@ -9,26 +9,26 @@ from covey.api.interruptions import Interruptions
 from covey.api.session import ProfileRevised, Session
 from covey.config.plan import Plan
 from covey.core.arrays import size_in_bytes
-from covey.envs.compiled import CompiledEnv
+from covey.envs.jax_env import JaxEnv
 from covey.errors import InputError, Interrupted, RunError
+from covey.runtime.memory import claim_memory, free_memory
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
 from covey.training.collectors.pack import Pack, PackedCollector
 from covey.training.iteration import Iteration
 from covey.training.loop import Loop
-from covey.training.memory import claim_memory, free_memory
 
 
 def can_pack(plan: Plan) -> bool:
     """Weights & Biases keeps one run to a process."""
     settings = plan.settings
-    return isinstance(plan.source.env, CompiledEnv) and settings.devices == 1 and not (settings.wandb or settings.data)
+    return isinstance(plan.source.env, JaxEnv) and settings.devices == 1 and not (settings.wandb or settings.data)
 
 
 def train_together(plan: Plan, folders: Mapping[int, RunFolder], resuming: bool) -> dict[int, Exception]:
     """Train `plan` with each seed, as many at a time as fit in memory. Gives the errors of those that fail."""
     env, seeds, loops = plan.source.env, list(folders), dict[int, Loop]()
-    assert isinstance(env, CompiledEnv)
+    assert isinstance(env, JaxEnv)
     with without_garbage_collection():
         pack = Pack(
             env,

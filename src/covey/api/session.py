@@ -17,7 +17,7 @@ from covey.config.plan import Plan
 from covey.config.revision import Revision
 from covey.core.arrays import size_in_bytes
 from covey.data.folder import episode_paths, read_episode
-from covey.envs.compiled import CompiledEnv
+from covey.envs.jax_env import JaxEnv
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import InputError, Interrupted, RunError, import_extra, log, warn_once
 from covey.play.assignment import Policies
@@ -26,6 +26,7 @@ from covey.play.sampling import chooses_sampling, describe_choice, with_sampling
 from covey.play.scores import Evaluation
 from covey.policies.file import PolicyFile
 from covey.policies.warm_start import InitialWeights, WarmStart
+from covey.runtime.memory import claim_memory, require_memory
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import JsonLines, Logger, TensorBoard, WeightsAndBiases
 from covey.storage.migrations import migrate_arrays, migrate_config, migrate_ledger, with_missing_masks
@@ -38,7 +39,6 @@ from covey.training.collectors.recorded import RecordedCollector
 from covey.training.hosts import HostLost, LeadingCollector, follow, is_follower
 from covey.training.iteration import Hook, Iteration, RunState
 from covey.training.loop import Loop
-from covey.training.memory import claim_memory, require_memory
 from covey.training.statistics import RunStatistics
 
 
@@ -253,7 +253,7 @@ class Session:
         settings, env = self._plan.settings, self._plan.source.env
         iteration = Iteration(self._plan.assignment, self._hook, settings.devices, self._plan.source.profile)
         has_hosts = settings.devices > 1 and jax.process_count() > 1
-        if has_hosts and (settings.data or not isinstance(env, CompiledEnv)):
+        if has_hosts and (settings.data or not isinstance(env, JaxEnv)):
             raise InputError("Only play in a compiled environment can be split over hosts. Train this on one host.")
         if settings.data:
             paths, spec = episode_paths(Path(settings.data)), self._plan.source.spec
@@ -261,7 +261,7 @@ class Session:
             return RecordedCollector(
                 lambda i: read_episode(paths[i], spec, links), len(paths), iteration, settings.seed
             )
-        if not isinstance(env, CompiledEnv):
+        if not isinstance(env, JaxEnv):
             return HostedCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
         collector = CompiledCollector(env, iteration, settings.seed)
         return (

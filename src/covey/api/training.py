@@ -26,13 +26,13 @@ from covey.play.scores import Evaluation
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
+from covey.runtime.devices import on_device
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
 from covey.storage.named_code import require_trusted_options
 from covey.storage.plots import CURVE, adopt_earlier_curve, draw_curve
-from covey.training.devices import on_device
 from covey.training.hosts import is_follower, join_hosts
 from covey.training.iteration import Hook
-from covey.training.jax_settings import covey_jax_settings
 from covey.training.loop import validation_stream
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from covey.core.arrays import concatenate, index, select
 from covey.core.parallel import DEVICE_AXIS
 from covey.core.steps import Action, Rollout, TimeStep
-from covey.envs.compiled import CompiledEnv, World
+from covey.envs.jax_env import JaxEnv, World
 from covey.play.assignment import ByTeam, as_key
 from covey.training.iteration import ENVIRONMENT, Iteration, RunState, Stats
 
@@ -21,7 +21,7 @@ SEED_AXIS = "seed"
 
 @dataclass(frozen=True)
 class CompiledLoop:
-    env: CompiledEnv
+    env: JaxEnv
     iteration: Iteration
     is_packed: bool = False  # `run` then takes several seeds' states, stacked, and a number of steps for each
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from covey.training.devices import find_devices
+from covey.runtime.devices import find_devices
 from covey.training.iteration import Iteration, RunState, Stats
 from covey.training.sharding import Sharding, own_copy
 

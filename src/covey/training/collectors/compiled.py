@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from covey.core.arrays import index
-from covey.envs.compiled import CompiledEnv
+from covey.envs.jax_env import JaxEnv
 from covey.play.compiling import jit
 from covey.play.seeds import derive_key
 from covey.training.collectors.base import RunCollector
@@ -18,7 +18,7 @@ from covey.training.sharding import COPIED
 
 
 class CompiledCollector(RunCollector):
-    def __init__(self, env: CompiledEnv, iteration: Iteration, seed: int) -> None:
+    def __init__(self, env: JaxEnv, iteration: Iteration, seed: int) -> None:
         self._iteration, self._root_key = iteration, derive_key(seed, "train")
         self._loop = CompiledLoop(env, iteration)
         self._traced_start = jit(self._loop.first_state).trace(self._root_key)

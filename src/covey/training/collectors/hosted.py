@@ -15,7 +15,7 @@ from covey.core.arrays import index, select, size_in_bytes
 from covey.core.env import blank_step
 from covey.core.specs import EnvSpec
 from covey.core.steps import Rollout, TimeStep
-from covey.envs.hosted import HostedEnv
+from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
 from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.pools import open_pool
@@ -41,7 +41,7 @@ class ActionLog(NamedTuple):
 class HostedCollector(RunCollector):
     _action_log: ActionLog  # as of the last whole iteration
 
-    def __init__(self, env: HostedEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
+    def __init__(self, env: PythonEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
         self._env, self._iteration, self._seed = env, iteration, seed
         self._shape, self._root_key = iteration.assignment.shape, derive_key(seed, "train")
         self._open_pool = functools.partial(open_pool, env, self._shape.envs, workers, timeout)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.core.arrays import index
-from covey.envs.compiled import CompiledEnv
+from covey.envs.jax_env import JaxEnv
 from covey.play.compiling import jit
 from covey.play.seeds import derive_key
 from covey.training.collectors.base import Collector
@@ -22,7 +22,7 @@ class Pack:
 
     def __init__(
         self,
-        env: CompiledEnv,
+        env: JaxEnv,
         iteration: Iteration,
         seeds: Sequence[int],
         steps_to_pause: Callable[[], Mapping[int, int]],

@@ -16,9 +16,9 @@ from covey.envs.spaces.rows import Rows, blank_actions
 from covey.errors import InputError, first_few
 from covey.play.compiling import jit
 from covey.play.seeds import derive_key, derive_seed
+from covey.runtime.memory import free_memory
 from covey.training.collectors.base import RunCollector
 from covey.training.iteration import Iteration, RunState, Stats
-from covey.training.memory import free_memory
 from covey.training.sharding import BY_STEP, COPIED
 
 _HELD_OUT_EVERY = 10  # of the episodes, and of a rollout's columns

@@ -1,6 +1,7 @@
 """JAX's settings while Covey works. Each is put back afterwards, because the process is the user's."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
@@ -92,6 +93,7 @@ def _configure_cache(settings: dict[str, Any]) -> None:
     compilation_cache.reset_cache()  # JAX reads these settings once, and then remembers them
 
 
+@functools.cache
 def _prepare_cache(folder: Path) -> bool:
     """Whether the folder can be used.
 

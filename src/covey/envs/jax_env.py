@@ -23,7 +23,7 @@ class World(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class CompiledEnv:
+class JaxEnv:
     env: Env
     spec: EnvSpec  # the environment's own, but for the sides
     time_limit: int = 0

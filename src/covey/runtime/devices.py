@@ -12,7 +12,7 @@ import jax
 
 from covey.core.platform import current_device
 from covey.errors import InputError, warn_once
-from covey.training.cgroups import schedulable_cores, usable_cores
+from covey.runtime.cgroups import schedulable_cores, usable_cores
 
 THREADS_VARIABLE = "PJRT_NPROC"  # XLA reads it once, when JAX first computes
 

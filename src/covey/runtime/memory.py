@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from covey.core.platform import current_device, on_cpu
 from covey.errors import InputError, show_bytes
-from covey.training.cgroups import free_host_memory
+from covey.runtime.cgroups import free_host_memory
 
 
 class _Share(NamedTuple):

@@ -42,7 +42,7 @@ _in_use: weakref.WeakSet[Game] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
-class HostedEnv:
+class PythonEnv:
     """All that a process needs to play the environment."""
 
     factory: Callable[..., Any]
