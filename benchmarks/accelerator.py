@@ -15,9 +15,9 @@ import covey
 from covey.api.packing import train_together
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
-from covey.training.jax_settings import covey_jax_settings
 
 SECONDS = 400  # after which nothing more is started
 FAMILIES = {"mappo": "spread", "maddpg": "spread", "qmix": "spread", "dial": "switch", "mfq": "gaussian-squeeze"}

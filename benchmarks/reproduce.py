@@ -15,10 +15,10 @@ import numpy as np
 from results_page import FAMILIES, HERE, TASKS, Row, keep, write_page
 
 import covey
+from covey.runtime.cgroups import usable_cores
 from covey.storage.folder import RunFolder
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
-from covey.training.cgroups import usable_cores
 
 RUNS = HERE.parents[1] / "runs" / "results"
 CURVE_POINTS = 20

@@ -1,11 +1,13 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from covey.play.compiling import jit
-from covey.training import cgroups
-from covey.training.cgroups import free_host_memory, usable_cores
+from covey.runtime import cgroups
+from covey.runtime.cgroups import free_host_memory, usable_cores
 
 
 def write_files(root, files):
@@ -14,7 +16,12 @@ def write_files(root, files):
         (root / name).write_text(text + "\n")
 
 
-@pytest.mark.parametrize("compiler", [jax.jit, jit], ids=["plain", "with our options"])
+# The other tests lower XLA's optimisation level from 3, which is its default.
+plain_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3})
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("compiler", [plain_jit, jit], ids=["plain", "with our options"])
 def test_compiled_arithmetic_matches_numpy(compiler):
     """Some releases of jaxlib get thousands of these rows wrong on a CPU."""
     generator = np.random.default_rng(0)

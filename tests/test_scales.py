@@ -6,7 +6,7 @@ from support.hosted import Toy
 import covey
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
-from covey.training.memory import sharing_memory
+from covey.runtime.memory import sharing_memory
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}
 

@@ -5,12 +5,11 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from support import generated
 
-from covey.envs.hosted import close_game
 from covey.envs.probing.probe import PlayRequest, Watcher, probe, random_play
+from covey.envs.python_env import close_game
 
 
 @st.composite

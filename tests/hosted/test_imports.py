@@ -11,7 +11,7 @@ from support.projects import opened, paying, write
 
 import covey
 from covey.envs.factories import Factory
-from covey.envs.hosted import InstanceIndex, build
+from covey.envs.python_env import InstanceIndex, build
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.projects import ADDED_FOLDERS
 

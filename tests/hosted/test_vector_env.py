@@ -10,7 +10,7 @@ from support.runs import assert_same_run, stop_at
 
 import covey
 from covey.core import VectorEnv
-from covey.envs.hosted import InstanceIndex
+from covey.envs.python_env import InstanceIndex
 from covey.envs.stepping.base import REST, STEP
 from covey.envs.stepping.pools import LocalPool, open_pool
 

@@ -11,7 +11,7 @@ from support.runs import covey_command
 import covey
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
-from covey.envs.hosted import EVALUATION
+from covey.envs.python_env import EVALUATION
 from covey.envs.spaces.rows import blank_actions
 from covey.envs.stepping.pools import open_pool
 

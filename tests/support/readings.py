@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from covey.envs.hosted import instance_index
+from covey.envs.python_env import instance_index
 from support.dialects import NAMES, ROUNDS, Parallel, named
 
 

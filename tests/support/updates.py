@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from covey.core import Team
-from covey.envs.compiled import CompiledEnv
+from covey.envs.jax_env import JaxEnv
 from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.training.collectors.compiled import CompiledCollector
 from covey.training.iteration import Iteration
@@ -15,7 +15,7 @@ from covey.training.iteration import Iteration
 @functools.lru_cache(1)
 def _collector(algorithm, env):
     assignment = TeamAssignment(env.spec, (AssignedTeam(Team.of(env.spec), algorithm),))
-    collector = CompiledCollector(CompiledEnv(env, env.spec), Iteration(assignment), seed=0)
+    collector = CompiledCollector(JaxEnv(env, env.spec), Iteration(assignment), seed=0)
     collector.compile()
     return collector
 

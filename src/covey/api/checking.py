@@ -16,15 +16,15 @@ from covey.config.teams import advice_for_opponents, suits_self_play
 from covey.core.totals import EpisodeTotals
 from covey.envs.apis.game import Game
 from covey.envs.apis.openspiel import OpenSpielGame
-from covey.envs.hosted import HostedEnv, close_game, keeping_global_random, user_failure
 from covey.envs.probing.inspection import Inspector
 from covey.envs.probing.play_record import PlayRecord
 from covey.envs.probing.probe import Watcher, random_play
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
+from covey.envs.python_env import PythonEnv, close_game, keeping_global_random, user_failure
 from covey.errors import USER_CODE_ERRORS, InputError, RunError, first_few
 from covey.play.scores import Evaluation
-from covey.training.cgroups import usable_cores
-from covey.training.jax_settings import covey_jax_settings
+from covey.runtime.cgroups import usable_cores
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.training.settings import EnvSettings
 
 _MOST_STEPS = 3000  # after which no further episode is begun
@@ -60,7 +60,7 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
     fatal, clock = None, _Clock(_SECONDS_LOOKING)
     try:
         findings.source = source = open_source(env, options, settings, Watcher(inspected, clock.is_out)).probed()
-        if not isinstance(source.env, HostedEnv):
+        if not isinstance(source.env, PythonEnv):
             _play_compiled(source, episodes, findings)
         elif game := _start_again(source.env):
             inspectors.append(game)
@@ -89,7 +89,7 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
     return findings
 
 
-def _start_again(env: HostedEnv) -> Inspector | None:
+def _start_again(env: PythonEnv) -> Inspector | None:
     """None for a simulator that can be started only once in a process, which the probe has done."""
     try:
         return Inspector(env.start_game())
@@ -127,7 +127,7 @@ def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None
         findings.notes.append(_NO_REWARD)
 
 
-def _play_hosted(source: EnvSource, env: HostedEnv, game: Inspector, episodes: int, findings: Findings) -> None:
+def _play_hosted(source: EnvSource, env: PythonEnv, game: Inspector, episodes: int, findings: Findings) -> None:
     assert source.probe is not None
     finished, terminal = [], []
     record, clock = PlayRecord(env.spec), _Clock(_SECONDS_PLAYING)
@@ -214,7 +214,7 @@ def _time_limit_notes(lengths: Any, terminated: Any) -> list[str]:
     ]
 
 
-def _seeding(env: HostedEnv, game: Inspector) -> str:
+def _seeding(env: PythonEnv, game: Inspector) -> str:
     steps = int(np.clip(_SECONDS_SEEDING / 3 * game.steps / game.seconds, 2, _SEEDING_STEPS))
 
     def trace(first_episode: int) -> list[bytes]:

@@ -25,8 +25,8 @@ from covey.play.players import Random
 from covey.play.scores import Evaluation
 from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.videos import require_video_path, write_video
-from covey.training.jax_settings import covey_jax_settings
 from covey.training.settings import EnvSettings
 from covey.user_code.trust import honours_trust
 

@@ -15,9 +15,9 @@ from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
 from covey.parts.learners.learner import Learner
 from covey.policies.trained import TrainedPolicy, require_ensemble
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import write_file
 from covey.storage.outputs import write_output
-from covey.training.jax_settings import covey_jax_settings
 from covey.user_code.origins import is_built_in
 from covey.user_code.trust import honours_trust
 

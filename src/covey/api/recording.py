@@ -20,7 +20,7 @@ from covey.core.limits import MOST_EPISODES
 from covey.data.logs import episodes_from_logs
 from covey.data.writing import UNFINISHED, require_writable, write_folder
 from covey.play.assignment import TeamAssignment
-from covey.training.jax_settings import covey_jax_settings
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.fingerprints import code_digest
 from covey.user_code.trust import honours_trust

@@ -19,9 +19,9 @@ from covey.errors import InputError, log, show_agents
 from covey.play.scores import UNIT, Evaluation, Score, has_interval
 from covey.privacy.redaction import masked, without_secrets
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
+from covey.runtime.devices import THREADS_VARIABLE, xla_threads
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file
-from covey.training.devices import THREADS_VARIABLE, xla_threads
 from covey.training.settings import EnvSettings
 
 _FIRST_CHOICES = ("mappo", "qmix", "pqn", "masac", "tarmac", "mfac")

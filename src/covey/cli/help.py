@@ -82,7 +82,7 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
     """The settings of the run that these arguments would start, and by team, its algorithm's name and settings."""
     from covey.config.layers import SettingsLayer
     from covey.config.plan import make_plan
-    from covey.training.jax_settings import covey_jax_settings
+    from covey.runtime.jax_settings import covey_jax_settings
 
     flags = {name: value for name, value in arguments.flags.items() if name in RunSettings.options()}
     try:

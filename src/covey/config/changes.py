@@ -9,7 +9,7 @@ from covey.config.identity import changes
 from covey.config.layers import RECORDS
 from covey.errors import log
 from covey.privacy.redaction import without_secrets
-from covey.training.devices import THREADS_VARIABLE
+from covey.runtime.devices import THREADS_VARIABLE
 
 _FREE_TO_CHANGE = (*RECORDS, "steps", "workers", "device")
 _ROUNDING_LIBRARIES = ("jax", "jaxlib")

@@ -24,11 +24,11 @@ from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
 from covey.core.specs import EnvSpec, Role, Side
 from covey.core.vector_env import VectorEnv
 from covey.envs.apis.wrapped import WrappedEnv, WrappedFactory
-from covey.envs.compiled import CompiledEnv
 from covey.envs.factories import Factory
-from covey.envs.hosted import HostedEnv, build, close_env
+from covey.envs.jax_env import JaxEnv
 from covey.envs.probing.probe import PlayRequest, Probe, Watcher, probe
 from covey.envs.profile.task_profile import TaskProfile, read_assumptions
+from covey.envs.python_env import PythonEnv, build, close_env
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
@@ -39,9 +39,9 @@ from covey.play.assignment import TeamAssignment
 from covey.play.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
 from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
+from covey.runtime.jax_settings import is_x64_asked_for
 from covey.storage.config_files import is_storable
 from covey.storage.migrations import with_later_settings
-from covey.training.jax_settings import is_x64_asked_for
 from covey.training.settings import EnvSettings
 from covey.user_code.loading import explain
 from covey.user_code.origins import FROM_PYTHON
@@ -56,7 +56,7 @@ class EnvSource:
     options: Mapping[str, Any]
     settings: EnvSettings
     adapter: Adapter
-    env: CompiledEnv | HostedEnv
+    env: JaxEnv | PythonEnv
     profile: TaskProfile
     longest_episode: int  # after which an evaluation gives up
     probe: Probe | None = None
@@ -87,7 +87,7 @@ class EnvSource:
     def with_profile(self, profile: TaskProfile) -> Self:
         """The source, played as this profile says, except that agents who have left are not yet kept."""
         env = self.env
-        if isinstance(env, HostedEnv):
+        if isinstance(env, PythonEnv):
             env = dataclasses.replace(
                 env,
                 is_repeatable=profile.repeatable,
@@ -98,14 +98,14 @@ class EnvSource:
 
     def probed(self) -> Self:
         """The source with all that a probe can show. That of a compiled one costs a compilation, so it is on demand."""
-        if isinstance(self.env, HostedEnv) or self.declares_profile or self.profile.episode_length:
+        if isinstance(self.env, PythonEnv) or self.declares_profile or self.profile.episode_length:
             return self
         return self.with_profile(compiled_profile(self.env, self.profile))
 
     def keeping_dead(self) -> Self:
         """The source in which an agent that has left waits, unobserved, until the episode ends."""
         env = self.env
-        if isinstance(env, HostedEnv):
+        if isinstance(env, PythonEnv):
             env = dataclasses.replace(env, api=dataclasses.replace(env.api, keep_dead=True))
         else:
             env = dataclasses.replace(env, keep_dead=True)
@@ -116,14 +116,14 @@ class EnvSource:
 
     def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
         """The source without a state or links that these algorithms ignore. From a compiled one, XLA drops them."""
-        if isinstance(self.env, CompiledEnv):
+        if isinstance(self.env, JaxEnv):
             return self
         adapter = self.adapter.reading_links([name for algorithm in algorithms for name in algorithm.reads_links()])
         state = self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None
         return dataclasses.replace(self, adapter=adapter)._with_spec(state=state)
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
-        if isinstance(self.env, CompiledEnv):
+        if isinstance(self.env, JaxEnv):
             return CompiledEvaluator(self.env, assignment, self.longest_episode)
         return HostedEvaluator(
             self.env,
@@ -136,7 +136,7 @@ class EnvSource:
 
     def _with_spec(self, **changes: Any) -> Self:
         adapter = self.adapter.with_spec(**changes)
-        if isinstance(self.env, CompiledEnv):
+        if isinstance(self.env, JaxEnv):
             return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, spec=adapter.spec))
         return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, adapter=adapter))
 
@@ -240,7 +240,7 @@ def _compiled(
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
     adapter = adapter.with_declared_masks()
-    compiled = CompiledEnv(env, env.spec, settings.time_limit, shaping)
+    compiled = JaxEnv(env, env.spec, settings.time_limit, shaping)
     return EnvSource(name, options, settings, adapter, compiled, declared_profile(env.spec, settings, task), longest)
 
 

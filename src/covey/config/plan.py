@@ -57,11 +57,11 @@ from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
 from covey.privacy.redaction import settings_without_secrets
 from covey.registry import TASKS
+from covey.runtime.devices import describe_machine, on_device
+from covey.runtime.memory import free_memory, require_memory
 from covey.storage.files import FORMAT
 from covey.storage.folder import find_policy
 from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of
-from covey.training.devices import describe_machine, on_device
-from covey.training.memory import free_memory, require_memory
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code, names_code
 from covey.user_code.origins import importable_name, origin_of

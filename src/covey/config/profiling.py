@@ -5,12 +5,12 @@ from typing import Any
 
 from covey.core.specs import EnvSpec
 from covey.envs.apis.openspiel import OpenSpielGame
-from covey.envs.compiled import CompiledEnv
-from covey.envs.hosted import keeping_global_random, releasing
+from covey.envs.jax_env import JaxEnv
 from covey.envs.probing.probe import Probe, Watcher
 from covey.envs.probing.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
+from covey.envs.python_env import keeping_global_random, releasing
 from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.tasks.task import Task
 from covey.play.random_play import play_at_random
@@ -54,7 +54,7 @@ def hosted_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Wat
     return profile.found(**repeatability._asdict())
 
 
-def compiled_profile(env: CompiledEnv, declared: TaskProfile) -> TaskProfile:
+def compiled_profile(env: JaxEnv, declared: TaskProfile) -> TaskProfile:
     played = play_at_random(env)
     profile = _probed(declared, env.spec, played)
     return profile.found(hidden_information=not env.spec.turn_based or played.hides_information)

@@ -8,7 +8,7 @@ from covey.config.environments import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.team import Team
 from covey.envs.apis.openspiel import OpenSpielGame
-from covey.envs.hosted import HostedEnv
+from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError
 from covey.play.assignment import AssignedTeam, TeamAssignment
@@ -35,7 +35,7 @@ def self_play_assignment(
     if len(source.spec.sides) == 1:
         source = source.with_sides(default_sides(source.spec.agents))
     # Many OpenSpiel games give every player the same tensor, and none says whether it does.
-    is_openspiel = isinstance(source.env, HostedEnv) and source.env.api.adapter is OpenSpielGame
+    is_openspiel = isinstance(source.env, PythonEnv) and source.env.api.adapter is OpenSpielGame
     side_swap = SideSwap(source.spec, shows_seat=is_openspiel and settings.observe_seat)
     learner = AssignedTeam(Team.of(side_swap.spec, LEARNER, source.spec.sides[0].agents), chosen["all"])
     opponent = AssignedTeam(Team.of(side_swap.spec, OPPONENT, source.spec.sides[1].agents), SamePolicy())

@@ -20,7 +20,7 @@ from covey.core.settings import plain_key
 from covey.core.vector_env import VectorEnv
 from covey.envs.apis.old_pettingzoo import restore_agent_selector
 from covey.envs.apis.vmas import VMAS, is_vmas
-from covey.envs.hosted import instance_index
+from covey.envs.python_env import instance_index
 from covey.errors import InputError, unknown
 from covey.user_code.loading import absolute_name, folder_of, import_file, import_module, split_file
 from covey.user_code.origins import importable_name

@@ -13,9 +13,9 @@ _DETERMINISM = "xla_gpu_deterministic_ops"  # without it, a GPU's sums differ fr
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a whole program, with the compiler options that suit the device."""
-    if on_cpu():
-        options["compiler_options"] = cpu.compiler_options()
-    elif current_device().platform == "gpu" and _DETERMINISM not in os.environ.get("XLA_FLAGS", ""):
-        options["compiler_options"] = {_DETERMINISM: True}
-    return jax.jit(function, **options)
+    """`jax.jit` for a whole program, with the compiler options that suit the device, unless XLA_FLAGS sets them."""
+    suitable = (
+        cpu.compiler_options() if on_cpu() else {_DETERMINISM: True} if current_device().platform == "gpu" else {}
+    )
+    flags = os.environ.get("XLA_FLAGS", "")
+    return jax.jit(function, compiler_options={k: v for k, v in suitable.items() if k not in flags}, **options)

@@ -17,8 +17,8 @@ from covey.core.arrays import index, select, zero_unless
 from covey.core.limits import MOST_COUNTED
 from covey.core.steps import Action, Episode, TimeStep
 from covey.core.totals import EpisodeTotals
-from covey.envs.compiled import CompiledEnv, World
-from covey.envs.hosted import EVALUATION, HostedEnv, close_game, user_failure
+from covey.envs.jax_env import JaxEnv, World
+from covey.envs.python_env import EVALUATION, PythonEnv, close_game, user_failure
 from covey.envs.spaces.rows import Rows, blank_actions, row_size
 from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.instance import Instance
@@ -107,7 +107,7 @@ class Evaluator(ABC):
 
 
 class CompiledEvaluator(Evaluator):
-    def __init__(self, env: CompiledEnv, assignment: TeamAssignment, longest: int) -> None:
+    def __init__(self, env: JaxEnv, assignment: TeamAssignment, longest: int) -> None:
         super().__init__(assignment, longest)
         self._env = env
         self._batch, self._one_start, self._one_turn = jit(self._episodes), jit(self._start), jit(self._turn)
@@ -203,7 +203,7 @@ class HostedEvaluator(Evaluator):
     """It plays instances of the environment that are its own, so that it cannot disturb training."""
 
     def __init__(
-        self, env: HostedEnv, assignment: TeamAssignment, longest: int, workers: int, timeout: float, most: int
+        self, env: PythonEnv, assignment: TeamAssignment, longest: int, workers: int, timeout: float, most: int
     ) -> None:
         super().__init__(assignment, longest)
         self._env, self._workers, self._timeout = env, workers, timeout

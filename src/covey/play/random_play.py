@@ -11,7 +11,7 @@ from covey.core.arrays import select
 from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.core.totals import EpisodeTotals
-from covey.envs.compiled import CompiledEnv, World
+from covey.envs.jax_env import JaxEnv, World
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
@@ -41,7 +41,7 @@ class RandomPlay(NamedTuple):
         return hides_information(list(zip(views, moves, strict=True))[:length] for views, moves, length in games)
 
 
-def play_at_random(env: CompiledEnv) -> RandomPlay:
+def play_at_random(env: JaxEnv) -> RandomPlay:
     """The episodes are the same for every run."""
     team = Team.of(env.spec)
 

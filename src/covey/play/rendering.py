@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.envs.hosted import build
+from covey.envs.python_env import build
 from covey.errors import USER_CODE_ERRORS, InputError
 from covey.play.assignment import Message
 from covey.user_code.loading import explain

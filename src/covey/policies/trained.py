@@ -39,8 +39,8 @@ from covey.policies.preferences import probabilities_in, values_in
 from covey.policies.resizing import resized_adapter
 from covey.policies.step_writer import StepWriter
 from covey.registry import make_wrapper
+from covey.runtime.jax_settings import in_32_bits
 from covey.storage.folder import find_policy
-from covey.training.jax_settings import in_32_bits
 
 
 class _Compiled(NamedTuple):

@@ -22,9 +22,9 @@ from covey.errors import unknown
 from covey.play.scores import Evaluation
 from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
-from covey.training.jax_settings import covey_jax_settings
 
 FINAL = "final.json"
 

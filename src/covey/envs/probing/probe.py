@@ -15,11 +15,11 @@ from covey.core.specs import LinkSpec
 from covey.envs.apis.detection import Api, recognise
 from covey.envs.apis.game import Game, Traits
 from covey.envs.apis.states import StateEntryDetector, find_state_entry, without_entry
-from covey.envs.hosted import HostedEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.probing.mask_detector import MaskDetector
 from covey.envs.probing.play_record import PlayRecord
 from covey.envs.probing.reading_notes import reading_notes
 from covey.envs.probing.trial import TraitsFound, Trial
+from covey.envs.python_env import PythonEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import Space, describe, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
@@ -63,7 +63,7 @@ class Watcher:
 
 @dataclass(frozen=True)
 class Probe:
-    env: HostedEnv
+    env: PythonEnv
     kind: str
     state: str  # what became of state(), in words
     lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
@@ -128,7 +128,7 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
     return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)))
 
 
-def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None:
+def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int) -> None:
     for name in set(env.spec.metrics) - keys if episodes else ():
         warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes.")
     if env.shaping and env.shaping not in keys:
@@ -138,7 +138,7 @@ def _require_info_entries(env: HostedEnv, keys: set[str], episodes: int) -> None
         )
 
 
-def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: PlayRequest) -> HostedEnv:
+def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: PlayRequest) -> PythonEnv:
     try:
         game.reset(0)  # some environments have no agents or spaces until then
     except InputError:
@@ -173,7 +173,7 @@ def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: Play
     adapter = dataclasses.replace(adapter, masks=masks, joint=game.traits.joint, state_entry=entry)
     adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
     require_sizes(adapter.spec)
-    return HostedEnv(factory, api, adapter, None, request.time_limit, request.info, request.shaping)
+    return PythonEnv(factory, api, adapter, None, request.time_limit, request.info, request.shaping)
 
 
 def _state_entry(asked: str, spaces: list[Space]) -> str:
@@ -190,7 +190,7 @@ def _state_entry(asked: str, spaces: list[Space]) -> str:
     return asked
 
 
-def random_play(env: HostedEnv, game: Game, seed: int, first_episode: int = 0) -> Iterator[tuple[Instance, Any]]:
+def random_play(env: PythonEnv, game: Game, seed: int, first_episode: int = 0) -> Iterator[tuple[Instance, Any]]:
     """Endless uniformly random legal play. Yields the instance and its row after every reset and step.
 
     `first_episode` shifts the episodes' seeds, and leaves the draws of the actions as they are.

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from covey.envs.apis.game import Game, GameWrapper, Outcome
 from covey.envs.apis.reseeded import Reseeded
-from covey.envs.hosted import HostedEnv, InstanceIndex, close_game
 from covey.envs.probing.probe import random_play
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
+from covey.envs.python_env import InstanceIndex, PythonEnv, close_game
 from covey.errors import USER_CODE_ERRORS, InputError, RunError
 
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_OF_ANOTHER = 12, 200, 3
@@ -30,7 +30,7 @@ def rows_to_repeat(lengths: Sequence[int]) -> int:
     return int(np.clip(lengths[0] + 1 if lengths else _MOST_ROWS, _FEWEST_ROWS, _MOST_ROWS))
 
 
-def find_repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
+def find_repeatability(env: PythonEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
     """An environment whose episodes do not repeat is tried again with its own generators seeded."""
     found = _repeatability(env, game, rows, tries_another)
     if found.repeatable or not (reseeded := Reseeded(game)).has_generators():
@@ -39,7 +39,7 @@ def find_repeatability(env: HostedEnv, game: Game, rows: int, tries_another: boo
     return Repeatability(True, found.one_per_process or again.one_per_process, True) if again.repeatable else found
 
 
-def _repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
+def _repeatability(env: PythonEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:
     """Play the same seeds and actions twice, and the second time let another instance start in the midst of it."""
 
     def alone() -> NDArray[np.float32]:
@@ -59,7 +59,7 @@ def _repeatability(env: HostedEnv, game: Game, rows: int, tries_another: bool) -
     return Repeatability(repeatable=bool(repeats.all()), one_per_process=tries_another and is_shared)
 
 
-def _beside_another(env: HostedEnv, game: Game, rows: int) -> NDArray[np.float32] | None:
+def _beside_another(env: PythonEnv, game: Game, rows: int) -> NDArray[np.float32] | None:
     """None if either instance fails. The other stays behind, since a simulator may wait for ever for a past time."""
     play = random_play(env, game, 0)
     first_half = _numbers(itertools.islice(play, rows // 2))
@@ -91,7 +91,7 @@ def _numbers(play: Iterable[tuple[Any, Any]]) -> NDArray[np.float32]:
     return np.array([numbers(row) for _, row in play])
 
 
-def finds_hidden_information(env: HostedEnv, game: Game) -> bool:
+def finds_hidden_information(env: PythonEnv, game: Game) -> bool:
     """For a turn-based game: repeat one game's moves with other seeds, and then branch off it at each move."""
     members = [(role, i) for role, own in enumerate(env.spec.roles) for i in range(len(own.agents))]
     scripted = _Scripted(game)

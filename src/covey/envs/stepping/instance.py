@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from covey.envs.apis.game import Game, Outcome
 from covey.envs.apis.rewards import as_reward, team_reward
-from covey.envs.hosted import HostedEnv, seed_global_random
+from covey.envs.python_env import PythonEnv, seed_global_random
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
@@ -22,7 +22,7 @@ _STEPS_BETWEEN_SPACES = 16  # some environments build a space anew each time tha
 class Instance:
     """One live environment, which writes each step into its `row`, and each agent's shaping reward into `shaping`."""
 
-    def __init__(self, env: HostedEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
+    def __init__(self, env: PythonEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
         self.game, self.seed, self.time = game, 0, 0
         self._env, self._row, self._shaping = env, row, shaping if env.shaping else None
         self._time_limit = env.time_limit or math.inf

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.envs.hosted import TRAINING, HostedEnv, InstanceIndex, close_game, user_failure
+from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, close_game, user_failure
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.instance import Instance
@@ -28,7 +28,7 @@ _SECONDS_TO_CLOSE = 3.0
 _SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
 
 
-def open_pool(env: HostedEnv, count: int, workers: int, timeout: float, purpose: int = TRAINING) -> Pool:
+def open_pool(env: PythonEnv, count: int, workers: int, timeout: float, purpose: int = TRAINING) -> Pool:
     if env.is_vector:
         return VectorPool(env, count)
     indices = [InstanceIndex(1 + i, purpose, count) for i in range(count)]
@@ -39,7 +39,7 @@ def open_pool(env: HostedEnv, count: int, workers: int, timeout: float, purpose:
 
 class LocalPool(Pool):
     def __init__(
-        self, env: HostedEnv, indices: Sequence[InstanceIndex], memory: NDArray[np.uint8] | None = None
+        self, env: PythonEnv, indices: Sequence[InstanceIndex], memory: NDArray[np.uint8] | None = None
     ) -> None:
         self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), indices[0].worker_index - 1
         self._floats = float_arrays(self.rows.step)
@@ -84,7 +84,7 @@ class WorkerPool(Pool):
     Steps and actions pass through shared memory. A worker's socket only wakes it, and brings back its errors.
     """
 
-    def __init__(self, env: HostedEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
+    def __init__(self, env: PythonEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
         import cloudpickle
 
         count = len(indices)

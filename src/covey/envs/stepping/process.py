@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from covey.envs.hosted import user_failure
+from covey.envs.python_env import user_failure
 from covey.envs.stepping.pools import LocalPool
 from covey.envs.stepping.shared import SharedArrays
 from covey.envs.stepping.signals import handle_here

@@ -11,7 +11,7 @@ from covey.core.steps import Observation
 from covey.envs.apis.mask_methods import mask_methods
 from covey.envs.apis.rewards import team_reward
 from covey.envs.apis.vector import OneOfVector
-from covey.envs.hosted import HostedEnv, build, close_env, seed_global_random, user_failure
+from covey.envs.python_env import PythonEnv, build, close_env, seed_global_random, user_failure
 from covey.envs.spaces.arrays import decode_arrays, encode_arrays
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch, out_of_range, require_bytes
 from covey.envs.spaces.descriptions import Space, follow, leaves
@@ -23,7 +23,7 @@ from covey.errors import USER_CODE_ERRORS
 
 
 class VectorPool(Pool):
-    def __init__(self, env: HostedEnv, count: int) -> None:
+    def __init__(self, env: PythonEnv, count: int) -> None:
         self.rows, self._env, self._count = Rows(env.spec, (count,)), env, count
         self._times, self._seeds = np.zeros(count, int), np.zeros(count, np.int64)
         try:

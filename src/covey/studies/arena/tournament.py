@@ -21,6 +21,7 @@ from covey.errors import InputError, first_few, log
 from covey.play.scores import Evaluation, contest_outcomes, is_compared_by_side
 from covey.policies.trained import TrainedPolicy
 from covey.registry import TASKS
+from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.outputs import output_folder, remove_stale_outputs, write_output
 from covey.storage.plots import draw_cross_play, draw_heat_map
 from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, team_return, two_seats
@@ -28,7 +29,6 @@ from covey.studies.arena.ratings import fit_ratings
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
 from covey.studies.replays import replay_of
-from covey.training.jax_settings import covey_jax_settings
 from covey.user_code.trust import honours_trust
 
 

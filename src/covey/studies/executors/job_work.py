@@ -11,13 +11,13 @@ from covey.config.stored_options import secrets_among
 from covey.config.teams import by_side
 from covey.core.algorithm import Algorithm
 from covey.errors import InputError, RunError
+from covey.runtime.devices import on_device
+from covey.runtime.jax_settings import covey_jax_settings
+from covey.runtime.memory import sharing_memory
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
 from covey.studies.executors.jobs import Job
 from covey.studies.final_scores import final_score, read_final_score, write_final_score
-from covey.training.devices import on_device
-from covey.training.jax_settings import covey_jax_settings
-from covey.training.memory import sharing_memory
 
 
 def do_job(job: Job, memory: int | None, wait_for_memory: Callable[[int], None]) -> None:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from covey.errors import InputError
 from covey.privacy.redaction import seen_secrets
+from covey.runtime.cgroups import free_host_memory, usable_cores
 from covey.studies.executors.base import Attempt, Executor
 from covey.studies.executors.gpus import least_used, runs_that_fit, variables_for, visible_gpus
 from covey.studies.executors.jobs import Job, JobOutcome, JobProcess
 from covey.studies.executors.settings import ExecutorSettings
-from covey.training.cgroups import free_host_memory, usable_cores
 
 _BYTES_TO_START = 600 * 10**6
 

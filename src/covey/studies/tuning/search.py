@@ -23,6 +23,7 @@ from covey.core.limits import MOST_RUNS, MOST_SEEDS
 from covey.core.settings import plain_key
 from covey.errors import InputError, RunError, import_extra
 from covey.privacy.redaction import without_secrets
+from covey.runtime.jax_settings import in_32_bits
 from covey.storage.config_files import is_storable, toml_text
 from covey.storage.files import CannotWrite, cannot_write
 from covey.storage.named_code import remember_options, require_trusted_options
@@ -40,7 +41,6 @@ from covey.studies.running import run_cells, say, take_executor_settings, with_n
 from covey.studies.tuning.journal import open_journal
 from covey.studies.tuning.objective import Objective
 from covey.studies.tuning.spaces import Dimension, make_space
-from covey.training.jax_settings import in_32_bits
 from covey.user_code.trust import honours_trust
 
 _STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
