@@ -155,7 +155,7 @@ def test_the_papers_network_reads_the_full_view():
         "mfq", "battle", self_play=True, steps=400, env_options=options, algo_options={"convolutions": "full"}
     )
     policy = covey.load(run)
-    assert (9 * 9 * 32, 256) in [x.shape for x in jax.tree.leaves(policy._compiled.policies)]
+    assert (9 * 9 * 32, 256) in [x.shape for x in jax.tree.leaves(policy.pure)]
     assert (
         len(play(policy, battle_v4.parallel_env(map_size=12, max_cycles=8, minimap_mode=True, extra_features=True), 0))
         == 4

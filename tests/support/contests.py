@@ -45,3 +45,12 @@ class Chase:
 
     def render(self):
         return np.full((8, 8, 3), int(100 + 100 * self.luck), np.uint8)
+
+
+class WindyChase(Chase):
+    """The head start is the wind of the episode's options, and there is no luck."""
+
+    def reset(self, seed=None, options=None):
+        result = super().reset(seed)
+        self.head_start, self.luck = (options or {}).get("wind", 0.0), 0.0
+        return result

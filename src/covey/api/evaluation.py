@@ -121,7 +121,7 @@ def evaluate_random(source: EnvSource, episodes: int, stream: str, beside: TeamA
         )
     else:
         source = source.read_by(())
-        assignment = TeamAssignment(source.spec, (AssignedTeam(Team.of(source.spec), Random()),))
+        assignment = TeamAssignment.at_random(source.spec)
     with contextlib.closing(source.evaluator(assignment, beside.shape.envs if beside else 2**31)) as evaluator:
         return evaluator.evaluate({}, episodes, stream)
 

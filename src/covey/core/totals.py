@@ -9,7 +9,7 @@ from covey.core.steps import TimeStep
 
 
 class EpisodeTotals(NamedTuple):
-    """The episode so far in each of a batch of environments. Works on NumPy and JAX arrays alike."""
+    """The episode so far in one environment, or in each of a batch. It works on NumPy and JAX arrays alike."""
 
     returns: Any  # [env, agent]
     appeared: Any  # [env, agent]
@@ -21,8 +21,8 @@ class EpisodeTotals(NamedTuple):
 
     def add(self, step: TimeStep) -> "EpisodeTotals":
         going = ~step.first
-        appeared = (self.appeared & going[:, None]) | step.alive
-        return EpisodeTotals(self.returns * going[:, None] + step.reward, appeared, (self.length + 1) * going)
+        appeared = (self.appeared & going[..., None]) | step.alive
+        return EpisodeTotals(self.returns * going[..., None] + step.reward, appeared, (self.length + 1) * going)
 
     def by_group(self, spec: EnvSpec) -> tuple[Any, Any]:
         """As [env, group], the mean over those of a group's agents that appeared, and whether any did."""

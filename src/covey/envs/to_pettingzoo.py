@@ -1,4 +1,4 @@
-"""A compiled environment as a PettingZoo `ParallelEnv`."""
+"""A JAX environment as a PettingZoo `ParallelEnv`."""
 
 import secrets
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from covey.core.env import Env
+from covey.core.scenarios import require_options, reset_options
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Action, Observation, TimeStep
 from covey.envs.spaces import descriptions
@@ -19,7 +20,7 @@ from covey.envs.spaces.mask_names import MASK_KEY
 from covey.errors import InputError
 
 
-class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
+class JaxParallelEnv(ParallelEnv):  # type: ignore[misc]
     """Masks, links, and on the last step the task's metrics, are in the infos."""
 
     def __init__(self, env: Env, name: str, render_mode: str | None = None) -> None:
@@ -39,7 +40,7 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._state_space = descriptions.describe_observation(env.spec.state or joined)
         self.state_space = descriptions.to_gymnasium(self._state_space)
         self._generator = np.random.default_rng(secrets.randbits(64))
-        self._reset = jax.jit(lambda seed: env.reset(jax.random.key(seed)))
+        self._reset = jax.jit(lambda seed, scenario: env.reset(jax.random.key(seed), **scenario))
         self._step = jax.jit(lambda state, actions, seed: env.step(state, actions, jax.random.key(seed)))
 
     def observation_space(self, agent: str) -> Any:
@@ -51,7 +52,9 @@ class CompiledParallelEnv(ParallelEnv):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         if seed is not None:
             self._generator = np.random.default_rng(seed)
-        self._state, step = self._reset(self._draw_seed())
+        scenario = dict(options or {}) if reset_options(self._env.reset) else {}  # as is usual, others ignore them
+        require_options(self._env.reset, scenario)
+        self._state, step = self._reset(self._draw_seed(), {name: np.asarray(x) for name, x in scenario.items()})
         self.agents = []
         observations, *_, infos = self._publish(jax.device_get(step))
         return observations, infos

@@ -1,20 +1,22 @@
 """The teams that play an environment, and the one function by which they all act."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Mode, Policy, Preferences
+from covey.core.algorithm import Algorithm, Mode, Policy
 from covey.core.arrays import concatenate, index, split_key, zero_unless
 from covey.core.script import Fixed
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
+from covey.play.players import Random
+from covey.play.seeds import as_key as as_key
 from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 Policies: TypeAlias = Mapping[str, Policy]
@@ -36,6 +38,10 @@ class TeamAssignment:
     env: EnvSpec
     members: tuple[AssignedTeam, ...]
     side_swap: SideSwap | None = None  # in self-play; `env` is then its spec
+
+    @classmethod
+    def at_random(cls, env: EnvSpec) -> Self:
+        return cls(env, (AssignedTeam(Team.of(env), Random()),))
 
     @property
     def learners(self) -> list[AssignedTeam]:
@@ -86,66 +92,68 @@ class TeamAssignment:
         fixed = [member for member in self.members if isinstance(member.algorithm, Fixed)]
         return {team.name: algorithm.init(team, algorithm.rollout_shape, key) for team, algorithm in fixed}
 
-    def messages(self, policies: Policies, memories: ByTeam) -> dict[str, Message]:
-        """What each agent has just sent, in one environment. This runs outside the compiled loop."""
-        found = {}
-        for team, _ in self.members:
-            if said := jax.device_get(policies[team.name].messages(memories[team.name])):
-                for i in np.flatnonzero(said.sent):
-                    found[team.agents[i]] = Message(tuple(said.bits[i].tolist()), tuple(said.outputs[i].tolist()))
-        return found
-
     def act(
         self, policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam, swapped: Any, training: bool
     ) -> tuple[ByTeam, Action, ByTeam]:
         """Let every team act in one environment. Gives the new memories, the joint action, and the extras."""
         step = self.side_swap.step(step, swapped) if self.side_swap else step
-        new_memories, actions, extras = {}, [], {}
-        for team, algorithm in self.members:
-            name = team.name
-            explores = training and (algorithm.learns or self.plays_itself)
-            mode: Mode = "explore" if explores else "sample" if algorithm.sample else "greedy"
-            new_memories[name], action, extras[name] = policies[name].act(
-                memories[name], team.view(step), noises[name], mode
-            )
-            discrete = jnp.pad(action.discrete.astype(jnp.int32), ((0, 0), (0, self.env.heads - team.heads)))
-            actions.append(Action(discrete, jnp.pad(action.continuous, ((0, 0), (0, self.env.dims - team.dims)))))
-        joint, slots = concatenate(actions), [slot for team, _ in self.members for slot in team.slots]
-        joint = joint if slots == sorted(slots) else index(joint, np.argsort(slots))
-        # Some environments read the action of an agent that has none to make, and refuse an illegal one.
-        idle = 0 if step.mask is None else step.mask.argmax(-1)
-        discrete = jnp.where(step.acting[:, None], joint.discrete, idle)
-        joint = Action(discrete, zero_unless(step.acting, joint.continuous))
-        return new_memories, self.side_swap.actions(joint, swapped) if self.side_swap else joint, extras
+        modes: dict[Team, Mode] = {
+            team: "explore" if training and (algorithm.learns or self.plays_itself) else evaluation_mode(algorithm)
+            for team, algorithm in self.members
+        }
+        memories, actions, extras = act_in_teams(modes, policies, memories, step, noises)
+        joint = joint_action(list(modes), actions, step)
+        return memories, self.side_swap.actions(joint, swapped) if self.side_swap else joint, extras
+
+    def act_in_evaluation(
+        self, policies: Policies, memories: ByTeam, step: TimeStep, key: PRNGKeyArray, swapped: Any
+    ) -> tuple[ByTeam, Action]:
+        return self.act(policies, memories, step, draw_noise(policies, key), swapped, training=False)[:2]
 
 
-def act_in_evaluation(
-    assignment: TeamAssignment, policies: Policies, memories: ByTeam, step: TimeStep, key_data: Any, time: Any
-) -> tuple[ByTeam, Action]:
-    """The odd-numbered keys of an episode are its policies', and the even ones its environment's.
-
-    In self-play, the lowest bit of the episode's key says whether the sides are swapped.
-    """
-    noise = _evaluation_noise(policies, key_data, time)
-    return assignment.act(policies, memories, step, noise, key_data[0] % 2 == 1, training=False)[:2]
+def evaluation_mode(algorithm: Algorithm[Any]) -> Mode:
+    return "sample" if algorithm.sample else "greedy"
 
 
-def preferences_in_evaluation(
-    assignment: TeamAssignment, policies: Policies, memories: ByTeam, step: TimeStep, key_data: Any, time: Any
-) -> dict[str, Preferences | None]:
-    """What each team would sample from in `act_in_evaluation`."""
-    noise = _evaluation_noise(policies, key_data, time)
-    return {
-        team.name: policies[team.name].preferences(memories[team.name], team.view(step), noise[team.name])
-        for team, _ in assignment.members
-    }
+def act_in_teams(
+    modes: Mapping[Team, Mode], policies: Policies, memories: ByTeam, step: TimeStep, noises: ByTeam
+) -> tuple[ByTeam, ByTeam, ByTeam]:
+    """Each team's new memory, actions and extras, from its own view of the step."""
+    new_memories, actions, extras = {}, {}, {}
+    for team, mode in modes.items():
+        name = team.name
+        new_memories[name], actions[name], extras[name] = policies[name].act(
+            memories[name], team.view(step), noises[name], mode
+        )
+    return new_memories, actions, extras
 
 
-def _evaluation_noise(policies: Policies, key_data: Any, time: Any) -> ByTeam:
-    return draw_noise(policies, jax.random.fold_in(as_key(key_data), 2 * time + 1))
+def joint_action(teams: Sequence[Team], actions: Mapping[str, Action], step: TimeStep) -> Action:
+    """The teams' actions, padded to one shape and in the environment's order of agents."""
+
+    def padded(team: Team) -> Action:
+        (discrete, continuous), env = actions[team.name], team.env
+        discrete = jnp.pad(discrete.astype(jnp.int32), ((0, 0), (0, env.heads - team.heads)))
+        return Action(discrete, jnp.pad(continuous, ((0, 0), (0, env.dims - team.dims))))
+
+    joint, slots = concatenate(list(map(padded, teams))), [slot for team in teams for slot in team.slots]
+    joint = joint if slots == sorted(slots) else index(joint, np.argsort(slots))
+    # Some environments read the action of an agent that has none to make, and refuse an illegal one.
+    idle = 0 if step.mask is None else step.mask.argmax(-1)
+    return Action(jnp.where(step.acting[:, None], joint.discrete, idle), zero_unless(step.acting, joint.continuous))
 
 
-def initial_memories(policies: Policies, batch: tuple[int, ...]) -> ByTeam:
+def sent_messages(teams: Sequence[Team], policies: Policies, memories: ByTeam) -> dict[str, Message]:
+    """What each agent has just sent, in one environment. This runs outside any compiled program."""
+    found = {}
+    for team in teams:
+        if said := jax.device_get(policies[team.name].messages(memories[team.name])):
+            for i in np.flatnonzero(said.sent):
+                found[team.agents[i]] = Message(tuple(said.bits[i].tolist()), tuple(said.outputs[i].tolist()))
+    return found
+
+
+def initial_memories(policies: Policies, batch: tuple[int, ...] = ()) -> ByTeam:
     memories = {name: policy.initial_memory() for name, policy in policies.items()}
     repeated: ByTeam = jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, *jnp.shape(x))), memories)
     return repeated
@@ -156,8 +164,3 @@ def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
     return {
         name: policies[name].noise(k) for name, k in zip(sorted(policies), split_key(key, len(policies)), strict=True)
     }
-
-
-def as_key(data: Any) -> PRNGKeyArray:
-    key: PRNGKeyArray = jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
-    return key

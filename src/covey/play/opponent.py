@@ -8,41 +8,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Messages, Metrics, Mode, Policy, Tally
+from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
 from covey.core.arrays import index, select
-from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
+from covey.core.steps import Progress, Rollout, RolloutShape
 from covey.core.team import Team
+from covey.play.pool import Pool
 
 
-class Pool(Policy):
-    """Draws one of its versions for each episode."""
-
+class PastVersions(NamedTuple):
     versions: Policy  # with a leading axis
-    count: Array  # of those that have ever been added
-
-    @property
-    def size(self) -> int:
-        return len(jax.tree.leaves(self.versions)[0])
-
-    def initial_memory(self) -> tuple[Array, Any]:
-        return jnp.zeros((), jnp.int32), index(self.versions, 0).initial_memory()
-
-    def noise(self, key: PRNGKeyArray) -> tuple[Array, Any]:
-        pick_key, own_key = jax.random.split(key)
-        return jax.random.uniform(pick_key), index(self.versions, 0).noise(own_key)
-
-    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, None]:
-        drawn = (noise[0] * jnp.minimum(self.count, self.size)).astype(jnp.int32)
-        number = jnp.where(step.first, drawn, memory[0])
-        own, action, _ = index(self.versions, number if self.size > 1 else 0).act(memory[1], step, noise[1], mode)
-        return (number, own), action, None
-
-    def messages(self, memory: Any) -> Messages | None:
-        return index(self.versions, 0).messages(memory[1])
+    count: Array  # type: ignore[assignment]  # of those that have ever been added
 
 
 class State(NamedTuple):
-    pool: Pool
+    pool: PastVersions
     lead: Array  # the learner's reward less the opponent's, since the last check
     last_check: Array  # the step of that check
 
@@ -66,10 +45,10 @@ class Opponent(Algorithm[State]):
         """From a state of the learner's."""
         first = self.learner.policy(learner, Progress(jnp.zeros(()), jnp.ones(())))
         versions = jax.tree.map(lambda x: jnp.stack([x] * self.size), first)
-        return State(Pool(versions, jnp.ones((), jnp.int32)), jnp.zeros(()), jnp.zeros(()))
+        return State(PastVersions(versions, jnp.ones((), jnp.int32)), jnp.zeros(()), jnp.zeros(()))
 
     def policy(self, state: State, progress: Progress) -> Policy:
-        return state.pool
+        return Pool((state.pool.versions,), (jnp.arange(self.size) < state.pool.count).astype(jnp.float32))
 
     def update(
         self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
@@ -85,6 +64,6 @@ class Opponent(Algorithm[State]):
             policies[self.learner_team.name],
         )
         lead, last_check = select(is_due, (jnp.zeros(()), progress.steps), (lead, state.last_check))
-        return State(Pool(versions, pool.count + changes), lead, last_check), {
+        return State(PastVersions(versions, pool.count + changes), lead, last_check), {
             "opponent_updates": Tally(changes, is_due)
         }

@@ -1,13 +1,30 @@
-"""Players that have no weights of their own."""
+"""Policies that have no weights of their own: random play, and the base class of those that wrap another."""
+
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences
+from covey.core.algorithm import Messages, Mode, Policy, Preferences
 from covey.core.script import Fixed
 from covey.core.steps import Action, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.parts.rl.distributions import ActionNoise
+
+
+class PolicyWrapper(Policy):
+    """A policy that changes what another sees or does, and has that one's memory and noise."""
+
+    policy: Policy
+
+    def initial_memory(self) -> Any:
+        return self.policy.initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> Any:
+        return self.policy.noise(key)
+
+    def messages(self, memory: Any) -> Messages | None:
+        return self.policy.messages(memory)
 
 
 class RandomPolicy(Policy):

@@ -1,4 +1,4 @@
-"""The probe of a compiled environment: a few episodes of random play, as `envs/probe.py` plays of a hosted one."""
+"""The probe of a JAX environment: a few episodes of random play, from which its profile is drawn."""
 
 from typing import Any, NamedTuple
 
@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.arrays import select
-from covey.core.steps import TimeStep
-from covey.core.team import Team
+from covey.core.arrays import index
+from covey.core.specs import EnvSpec
+from covey.core.steps import Links, TimeStep
 from covey.core.totals import EpisodeTotals
-from covey.envs.jax_env import JaxEnv, World
+from covey.envs.jax_env import JaxEnv
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
-from covey.parts.rl.distributions import ActionNoise
+from covey.play.assignment import TeamAssignment
 from covey.play.compiling import jit
+from covey.play.jax_episodes import EpisodeState, JaxEpisodes
 
 _EPISODES, _STEPS = 64, 200
 
@@ -25,15 +26,12 @@ class RandomPlay(NamedTuple):
     """Arrays with the axes [time, episode]. An episode that has ended repeats its last step."""
 
     steps: TimeStep  # without observations
+    totals: EpisodeTotals
     views: Any  # a number that stands for what the agents who are to act observe
     moves: Any  # and one for what they then do
 
-    def evidence(self, spec: Any) -> Evidence:
-        steps = self.steps
-        lengths = np.cumsum(~steps.last[:-1], 0)
-        returns = np.cumsum(steps.reward[1:] * ~steps.last[:-1, :, None], 0)
-        totals = EpisodeTotals(returns, np.logical_or.accumulate(steps.alive)[1:], lengths)
-        return Evidence.of(spec, possible_sides(spec), steps, totals)
+    def evidence(self, spec: EnvSpec) -> Evidence:
+        return Evidence.of(spec, possible_sides(spec), self.steps, index(self.totals, slice(1, None)))
 
     @property
     def hides_information(self) -> bool:
@@ -43,22 +41,21 @@ class RandomPlay(NamedTuple):
 
 def play_at_random(env: JaxEnv) -> RandomPlay:
     """The episodes are the same for every run."""
-    team = Team.of(env.spec)
+    assignment = TeamAssignment.at_random(env.spec)
+    loop, policies = JaxEpisodes(env, assignment), assignment.fixed_policies()
 
     def episode(key: PRNGKeyArray, number: Array, branches_at: Array) -> RandomPlay:
         """Until it `branches_at`, it draws the same actions as the other episodes."""
 
-        def advance(now: tuple[World, TimeStep], time: Array) -> tuple[tuple[World, TimeStep], RandomPlay]:
-            world, step = now
-            action_key = jax.random.fold_in(jax.random.key(jnp.where(time > branches_at, 1 + number, 0)), time)
-            actions = ActionNoise.draw(team, action_key).uniform(team, step)
-            later = select(step.last, now, env.step(world, step, actions, jax.random.fold_in(key, time)))
+        def advance(now: EpisodeState, time: Array) -> tuple[EpisodeState, RandomPlay]:
+            act_key = jax.random.fold_in(jax.random.key(jnp.where(time > branches_at, 1 + number, 0)), time)
+            (later, actions), step = loop.advance(policies, now, act_key, jax.random.fold_in(key, time)), now.step
             roles = zip(step.observations, env.spec.slices, strict=True)
             view = sum(_checksum(seen, step.acting[place]) for seen, place in roles)
-            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=type(step.links)())
-            return later, RandomPlay(kept, view, _checksum(actions, step.acting))
+            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=Links())
+            return later, RandomPlay(kept, now.totals, view, _checksum(actions, step.acting))
 
-        return jax.lax.scan(advance, env.reset(key), jnp.arange(1, _STEPS + 1))[1]
+        return jax.lax.scan(advance, loop.start(policies, key, {}), jnp.arange(1, _STEPS + 1))[1]
 
     def episodes() -> RandomPlay:
         numbers = jnp.arange(_EPISODES)

@@ -1,4 +1,4 @@
-"""The pictures of a replay: from a hosted environment, and with what agents say."""
+"""The pictures of a replay: from a Python environment, and with what the agents say."""
 
 import inspect
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def take_picture(env: Any) -> NDArray[np.uint8]:
     return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)
 
 
-def build_for_filming(factory: Callable[..., Any]) -> Any:
+def build_for_rendering(factory: Callable[..., Any]) -> Any:
     try:
         env = build(lambda: factory(render_mode="rgb_array"))
     except USER_CODE_ERRORS:

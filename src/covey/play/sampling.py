@@ -5,38 +5,29 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool
 
-from covey.core.algorithm import Messages, Mode, Policy
+from covey.core.algorithm import Mode
 from covey.core.arrays import select
 from covey.core.settings import was_chosen
 from covey.core.steps import Action, TimeStep
 from covey.play.assignment import AssignedTeam, Policies, TeamAssignment
+from covey.play.players import PolicyWrapper
 from covey.play.scores import Evaluation, Score
 
 FEWEST_EPISODES_TO_CHOOSE = 4  # with fewer, luck often gives equal returns, which look like no error at all
 
 
-class GreedyOrSampled(Policy):
+class GreedyOrSampled(PolicyWrapper):
     """A policy whose mode is an array, so that one compiled evaluation serves for both modes."""
 
-    policy: Policy
     samples: Bool[Array, ""]
-
-    def initial_memory(self) -> Any:
-        return self.policy.initial_memory()
-
-    def noise(self, key: PRNGKeyArray) -> Any:
-        return self.policy.noise(key)
 
     def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, None]:
         sampled = self.policy.act(memory, step, noise, "sample")[:2]
         greedy = self.policy.act(memory, step, noise, "greedy")[:2]
         memory, action = select(self.samples, sampled, greedy)
         return memory, action, None
-
-    def messages(self, memory: Any) -> Messages | None:
-        return self.policy.messages(memory)
 
 
 def chooses_sampling(assignment: TeamAssignment) -> bool:

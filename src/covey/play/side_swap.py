@@ -14,13 +14,13 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Metrics, Policy
 from covey.core.arrays import concatenate, select
-from covey.core.seats import with_seat_entry, with_seats
 from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
 from covey.core.totals import EpisodeTotals
 from covey.errors import InputError
 from covey.play.scores import stems_by_side
+from covey.play.seats import with_seat_entry, with_seats
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
 
@@ -40,6 +40,11 @@ class SamePolicy(Algorithm[None]):
         self, state: None, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
     ) -> tuple[None, Metrics]:
         return None, {}
+
+
+def is_swapped(number: Any) -> Any:
+    """Whether the learner has the second side in the episode, or in the training environment, with this number."""
+    return number % 2 == 1
 
 
 def are_alike(*teams: Team) -> bool:
@@ -108,7 +113,7 @@ class SideSwap:
 
     def episodes(self, episodes: EpisodeTotals, metrics: dict[str, Any]) -> tuple[EpisodeTotals, dict[str, Any]]:
         """Swap the results of finished episodes, of which the odd ones were played with the sides swapped."""
-        swapped = np.arange(len(episodes.length)) % 2 == 1
+        swapped = is_swapped(np.arange(len(episodes.length)))
         returns, appeared = (np.where(swapped[:, None], x[:, self._partners], x) for x in episodes[:2])
         return EpisodeTotals(returns, appeared, episodes.length), self._metrics(metrics, swapped, np.where)
 

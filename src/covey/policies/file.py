@@ -16,7 +16,7 @@ from covey.core.team import Team
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
 from covey.errors import InputError
-from covey.play.assignment import AssignedTeam, Policies, TeamAssignment
+from covey.play.assignment import Policies, TeamAssignment
 from covey.policies.frozen import Frozen, Trained, policy_template
 from covey.privacy.redaction import settings_without_secrets
 from covey.registry import stored_algorithm_class
@@ -33,7 +33,7 @@ from covey.user_code.source_files import own_file
 @dataclass(frozen=True)
 class PolicyFile:
     adapter: Adapter
-    members: tuple[AssignedTeam, ...]  # each `Frozen`
+    members: tuple[tuple[Team, Frozen], ...]
     environment: Mapping[str, Any]  # its name and options, and how it was played
     steps: int
     learners: tuple[str, ...]  # the teams that the run trained
@@ -55,19 +55,19 @@ class PolicyFile:
             return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(value_scales.get(team.name, 1))))
 
         playing = assignment.learners if assignment.side_swap else assignment.members
-        members = [AssignedTeam(team, frozen(team, algorithm)) for team, algorithm in playing]
+        members = [(team, frozen(team, algorithm)) for team, algorithm in playing]
         if assignment.side_swap:  # the learner plays both sides
-            members = [
-                AssignedTeam(Team.of(adapter.spec, s.name, s.agents), members[0].algorithm) for s in adapter.spec.sides
-            ]
-        learners = [team.name for team, _ in (members if assignment.side_swap else assignment.learners)]
+            members = [(Team.of(adapter.spec, s.name, s.agents), members[0][1]) for s in adapter.spec.sides]
+        learners = (
+            [team.name for team, _ in members] if assignment.side_swap else [t.name for t, _ in assignment.learners]
+        )
         return cls(adapter, tuple(members), environment, steps, tuple(learners))
 
     def write(self, path: Path) -> None:
         arrays: Arrays = {}
         teams = []
         for i, (team, frozen) in enumerate(self.members):
-            algorithm, trained_as, policy, member, value_scale = _trained(frozen)
+            algorithm, trained_as, policy, member, value_scale = frozen.trained
             arrays |= to_arrays(policy, f"team{i}")
             teams.append({
                 "name": team.name,
@@ -108,17 +108,22 @@ class PolicyFile:
                     f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
                 ) from None
             frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"], entry.get("value_scale")))
-            members.append(AssignedTeam(Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
+            members.append((Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)
 
     @property
+    def learned(self) -> dict[str, Trained]:
+        """The policies that the run trained, by the names of their teams."""
+        return {team.name: frozen.trained for team, frozen in self.members if team.name in self.learners}
+
+    @property
     def reads_entities(self) -> bool:
-        return any(_trained(frozen).reads_entities for _, frozen in self.members)
+        return any(frozen.trained.reads_entities for _, frozen in self.members)
 
     @property
     def has_fixed_neighbours(self) -> bool:
         """Whether the length of the lists of neighbours may be built into some weights, as into DIAL's MLP."""
-        return any(_trained(frozen).has_mlp and _trained(frozen).links for _, frozen in self.members)
+        return any(frozen.trained.has_mlp and frozen.trained.links for _, frozen in self.members)
 
     def teams_in(self, spec: EnvSpec) -> list[Team]:
         """Its teams in an environment that may have more or fewer agents in each role."""
@@ -130,14 +135,14 @@ class PolicyFile:
             )
         return [Team.of(spec, side.name, side.agents) for side in found]
 
-    def playing(self, team: Team) -> Frozen:
+    def trained_for(self, team: Team) -> Trained:
         """The stored policy for the agents of `team`."""
         for stored, frozen in self.members:
             if set(team.agents) <= set(stored.agents):
-                return Frozen.of(_trained(frozen))
+                return frozen.trained
         for stored, frozen in self.members:  # with more agents than in training
             if {role.name for role in team.roles} <= {role.name for role in stored.roles}:
-                return Frozen.of(_trained(frozen))
+                return frozen.trained
         held = "; ".join(", ".join(stored.agents[:8]) for stored, _ in self.members)
         raise InputError(f"No team of the saved policy has the agents {', '.join(team.agents[:8])}. It has: {held}.")
 
@@ -185,8 +190,3 @@ def _stored_algorithm(entry: Mapping[str, Any], encoder: EncoderFactory | None, 
     if entry["encoder"]:
         settings["encoder"] = encoder or stored_code(entry["encoder"], "encoder", imports)
     return kind(**settings | stored_code_settings(kind, settings, imports))
-
-
-def _trained(frozen: Algorithm[Any]) -> Trained:
-    assert isinstance(frozen, Frozen)
-    return frozen.trained

@@ -13,13 +13,14 @@ from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences
 from covey.core.arrays import index
 from covey.core.env import blank_step
 from covey.core.script import Fixed
-from covey.core.seats import with_seat_entry, with_seats
-from covey.core.specs import EntitySpec, Role, Side
+from covey.core.specs import EntitySpec, Role
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team, renumbered
 from covey.errors import InputError
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.learners.learner import Learner
+from covey.play.players import PolicyWrapper
+from covey.play.seats import SeatedPolicy, with_seat_entry
 
 
 class Trained(NamedTuple):
@@ -180,44 +181,11 @@ def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
     return template
 
 
-class SeatedPolicy(Policy):
-    """A policy that self-play told its seat, playing on observations that lack it."""
-
-    policy: Policy
-    team: Team = eqx.field(static=True)
-    second: Side = eqx.field(static=True)
-
-    def initial_memory(self) -> Any:
-        return self.policy.initial_memory()
-
-    def noise(self, key: PRNGKeyArray) -> Any:
-        return self.policy.noise(key)
-
-    def messages(self, memory: Any) -> Messages | None:
-        return self.policy.messages(memory)
-
-    def members(self) -> tuple[Policy, ...]:
-        return tuple(SeatedPolicy(member, self.team, self.second) for member in self.policy.members())
-
-    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
-        return self.policy.act(memory, with_seats(step, self.team, self.second), noise, mode)
-
-    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
-        return self.policy.preferences(memory, with_seats(step, self.team, self.second), noise)
-
-
-class SubsetPolicy(Policy):
+class SubsetPolicy(PolicyWrapper):
     """A team's policy when only `part` of the team plays. To the policy, the others are absent."""
 
-    policy: Policy
     whole: Team = eqx.field(static=True)
     part: Team = eqx.field(static=True)
-
-    def initial_memory(self) -> Any:
-        return self.policy.initial_memory()
-
-    def noise(self, key: PRNGKeyArray) -> Any:
-        return self.policy.noise(key)
 
     def messages(self, memory: Any) -> Messages | None:
         return index(self.policy.messages(memory), self._slots)

@@ -6,18 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.algorithm import Preferences
-from covey.core.team import Team
 from covey.envs.spaces.descriptions import Space, assemble, leaves, size
 
 
-def probabilities_in(space: Space, team: Team, agent: str, preferences: Preferences) -> Any:
-    place = team.places[agent]
+def probabilities_in(space: Space, place: int, preferences: Preferences) -> Any:
+    """Those of the agent at this place in its team."""
     probabilities = np.asarray(preferences.probabilities[place], float)
     gaussian: dict[str, Any] = {}
     if preferences.mean is not None and preferences.std is not None:
-        centre, half = (part[place] for part in team.centres_and_halves)
-        mean, std = np.asarray(preferences.mean[place]), np.asarray(preferences.std[place])
-        gaussian = {"mean": centre + half * mean, "std": half * std}
+        gaussian = {"mean": preferences.mean[place], "std": preferences.std[place]}
     squashed = {} if preferences.is_squashed is None else {"tanh": True}
     return _arranged(space, probabilities / probabilities.sum(-1, keepdims=True), gaussian, squashed)
 

@@ -6,36 +6,29 @@ import os
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.specs import Roster
+from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import prefix, sides_like
 from covey.envs.suites.jumanji import agent_views
 from covey.errors import InputError, unknown, warn_once
-from covey.play.assignment import (
-    AssignedTeam,
-    ByTeam,
-    Message,
-    Policies,
-    TeamAssignment,
-    act_in_evaluation,
-    initial_memories,
-    preferences_in_evaluation,
-)
+from covey.play.assignment import Message, sent_messages
 from covey.play.compiling import jit
-from covey.play.seeds import derive_key
+from covey.play.seeds import as_key, derive_key, policy_key
 from covey.play.side_swap import are_alike
 from covey.policies.calls import infos_by_agent, require_masks, team_observations
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Frozen
 from covey.policies.preferences import probabilities_in, values_in
+from covey.policies.pure import PureMemory, PurePolicy
 from covey.policies.resizing import resized_adapter
 from covey.policies.step_writer import StepWriter
 from covey.registry import make_wrapper
@@ -43,13 +36,20 @@ from covey.runtime.jax_settings import in_32_bits
 from covey.storage.folder import find_policy
 
 
-class _Compiled(NamedTuple):
-    act: Any
-    preferences: Any
-    weights: list[Any]
-    first_memories: ByTeam
-    assignment: TeamAssignment
-    policies: Policies
+class _Compiled:
+    """A pure policy's methods, jitted. They take a list of arrays, which is much quicker to pass than its tree."""
+
+    def __init__(self, pure: PurePolicy) -> None:
+        weights, structure = jax.tree.flatten(pure)
+
+        def jitted(method: Callable[..., Any]) -> Any:
+            def call(weights: list[Any], memory: PureMemory, step: TimeStep, key: Any, time: Any) -> Any:
+                return method(jax.tree.unflatten(structure, weights), memory, step, policy_key(as_key(key), time))
+
+            return functools.partial(jit(call), weights)
+
+        self.pure, self.first_memory = pure, jit(PurePolicy.initial_memory)(pure)
+        self.act, self.preferences = jitted(PurePolicy.act), jitted(PurePolicy.preferences)
 
 
 class TrainedPolicy:
@@ -66,7 +66,7 @@ class TrainedPolicy:
         self._reads_entities = file.reads_entities
         self._anonymous: dict[Hashable, str] = {}
         self._adapt_to(file.adapter)
-        self._memories: Any = None
+        self._memory: Any = None
         self.reset()
 
     @property
@@ -86,7 +86,15 @@ class TrainedPolicy:
         Each message has its `bits`, and the network's `outputs` before noise and rounding.
         """
         with in_32_bits():
-            return self._compiled.assignment.messages(self._compiled.policies, self._memories) if self._time else {}
+            teams = [team for team, _ in self._members]
+            return sent_messages(teams, self._compiled.pure.policies, self._memory.policies) if self._time else {}
+
+    @cached_property
+    def pure(self) -> PurePolicy:
+        """The same policy as a pytree with pure methods, for use inside `jax.jit`, `jax.vmap` and `jax.grad`."""
+        with in_32_bits():
+            members = [(team, self._playing(team)) for team, _ in self._file.members]
+            return PurePolicy.of(members, self._file.adapter.masks.restricts)
 
     def reset(self, seed: int | None = None) -> None:
         """Start a new episode, and clear the agents' memory. Pass a `seed` to make sampled actions reproducible."""
@@ -172,9 +180,9 @@ class TrainedPolicy:
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
         if not (slots := self._read(observations, infos)):
             return {}
-        self._memories, (discrete, unit) = self._compiled.act(*self._arguments())
+        self._memory, (discrete, continuous) = self._compiled.act(*self._arguments())
         self._time += 1
-        choices, vectors = np.asarray(discrete).tolist(), self._spec.to_bounds(np.asarray(unit))
+        choices, vectors = np.asarray(discrete).tolist(), np.array(continuous)
         actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
         if self._writer.idle and self._adapter.masks.idle == "nothing":
             return JointAction(actions, self._writer.idle)
@@ -188,18 +196,18 @@ class TrainedPolicy:
         by_team = jax.device_get(self._compiled.preferences(*self._arguments()))
         for agent, slot in slots.items():
             team = next(team for team, _ in self._members if slot.name in team.places)
-            trained, preferences = self._file.playing(team).trained, by_team[team.name]
+            trained, preferences = self._file.trained_for(team), by_team.get(team.name)
             if preferences is None or (wants_values and preferences.values is None):
                 what = (
                     "action values. Only a Q-learner's has" if wants_values else "probabilities. Covey's policies have"
                 )
                 raise InputError(f"The policy of {trained.algorithm.name} for {slot.name!r} gives no {what} them.")
             if not wants_values:
-                found[agent] = probabilities_in(slot.action.space, team, slot.name, preferences)
+                found[agent] = probabilities_in(slot.action.space, team.places[slot.name], preferences)
                 continue
             if trained.value_scale is None:
                 warn_once("This run did not record the scale of its rewards, so its values are right up to a factor.")
-            values = preferences.values[team.places[slot.name]] * (trained.value_scale or 1.0)
+            values = preferences.values[team.places[slot.name]]
             found[agent] = values_in(slot.action.space, values, self._writer.row.mask[slot.index])
         if wrapper := self._wrapper:  # which renumbers the choices
             for agent, row in found.items():
@@ -221,11 +229,11 @@ class TrainedPolicy:
         return slots
 
     def _arguments(self) -> tuple[Any, ...]:
-        memories = self._memories if self._time else self._compiled.first_memories
-        return self._compiled.weights, memories, self._writer.row, self._key, np.int32(self._time)
+        memory = self._memory if self._time else self._compiled.first_memory
+        return memory, self._writer.row, self._key, np.int32(self._time)
 
     def __repr__(self) -> str:
-        teams = ", ".join(f"{team.name}={self._file.playing(team).trained.algorithm.name}" for team, _ in self._members)
+        teams = ", ".join(f"{team.name}={self._file.trained_for(team).algorithm.name}" for team, _ in self._members)
         return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
 
     def _adapt_to(self, adapter: Adapter) -> None:
@@ -236,7 +244,7 @@ class TrainedPolicy:
         if links.neighbours and not file.has_fixed_neighbours:  # room for every agent
             links = dataclasses.replace(links, neighbours=max(adapter.spec.size, links.neighbours))
         adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
-        self._members = tuple(AssignedTeam(team, self._playing(team)) for team in file.teams_in(adapter.spec))
+        self._members = tuple((team, self._playing(team)) for team in file.teams_in(adapter.spec))
         self._adapter, self._spec, self._writer = adapter, adapter.spec, StepWriter(adapter, self._anonymous)
         vars(self).pop("_compiled", None)
 
@@ -266,14 +274,14 @@ class TrainedPolicy:
             self._try_adapter(self._adapter.with_spec(roles=roles))
 
     def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
-        trained = self._file.playing(team).trained.only(self._member if member is None else member)
+        trained = self._file.trained_for(team).only(self._member if member is None else member)
         return Frozen.of(trained, self._sample if sample is None else sample)
 
     def _has_probabilities(self) -> bool:
         """Whether `probabilities` tells all that is random in its play. An ensemble also draws a member."""
         with in_32_bits():
-            described = None not in self._compiled.preferences.eval_shape(*self._arguments()).values()
-            return described and not any(policy.members() for policy in self._compiled.policies.values())
+            policies, described = self._compiled.pure.policies, self._compiled.preferences(*self._arguments())
+            return all(name in described and not policy.members() for name, policy in policies.items())
 
     def _on_both_sides(self) -> "TrainedPolicy":
         """A run that trained one of two like sides plays both with that policy, and not with the one that it faced."""
@@ -281,22 +289,12 @@ class TrainedPolicy:
         if len(teams) != 2 or len(file.learners) != 1 or not are_alike(*teams):
             return self
         learner = next(frozen for team, frozen in file.members if team.name in file.learners)
-        members = tuple(AssignedTeam(team, learner) for team in teams)
+        members = tuple((team, learner) for team in teams)
         return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
 
     @cached_property
     def _compiled(self) -> _Compiled:
-        assignment = TeamAssignment(self._spec, self._members)
-        policies = assignment.fixed_policies()
-        weights, structure = jax.tree.flatten(policies)
-
-        def on_list(function: Callable[..., Any]) -> Any:
-            return jit(lambda weights, *rest: function(assignment, jax.tree.unflatten(structure, weights), *rest))
-
-        functions = on_list(act_in_evaluation), on_list(preferences_in_evaluation)
-        return _Compiled(
-            *functions, weights, jit(lambda all: initial_memories(all, ()))(policies), assignment, policies
-        )
+        return _Compiled(PurePolicy.of(self._members))
 
 
 def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
@@ -304,7 +302,7 @@ def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
 
 
 def require_ensemble(files: Iterable[PolicyFile]) -> None:
-    if not any(file.playing(team).trained.playing.members() for file in files for team, _ in file.members):
+    if not any(file.trained_for(team).playing.members() for file in files for team, _ in file.members):
         raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
 
 

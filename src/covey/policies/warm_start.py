@@ -59,25 +59,25 @@ class WarmStart:
 
     def architecture(self, algorithm: Algorithm[Any], side: str) -> dict[str, Any]:
         """The saved policy's network settings, which the new run takes in place of its defaults."""
-        learners = [team for team, _ in self.file.members if team.name in self.file.learners]
-        team = next((team for team in learners if team.name == side), learners[0])
-        saved = self.file.playing(team).trained.algorithm  # its fixed settings count too
+        saved = self.file.learned.get(side, self._first_learner).algorithm  # its fixed settings count too
         shared = ArchitectureSettings.options().keys() & algorithm.options().keys()
         return {name: getattr(saved, name) for name in sorted(shared) if hasattr(saved, name)}
 
     @property
     def is_clone(self) -> bool:
-        learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
-        return self.file.playing(learner).trained.algorithm.learns_from_data
+        return self._first_learner.algorithm.learns_from_data
 
     @property
     def observes_seat(self) -> bool:
-        return any(self.file.playing(team).trained.team.env.observes_seat for team, _ in self.file.members)
+        return any(frozen.trained.team.env.observes_seat for _, frozen in self.file.members)
 
     def encoder(self) -> EncoderFactory | None:
         """The saved policy's own encoder, which the new run takes unless it is given one."""
-        learner = next(team for team, _ in self.file.members if team.name in self.file.learners)
-        return self.file.playing(learner).trained.algorithm.encoder
+        return self._first_learner.algorithm.encoder
+
+    @property
+    def _first_learner(self) -> Trained:
+        return next(iter(self.file.learned.values()))
 
     def initial_weights(self, assignment: TeamAssignment) -> InitialWeights:
         checkpoint, initial_weights = self._checkpoint(), InitialWeights({}, [])
@@ -103,11 +103,11 @@ class WarmStart:
 
     def _trained(self, team: Team) -> Trained:
         try:
-            return self.file.playing(team).trained
+            return self.file.trained_for(team)
         except InputError:
             if len(self.file.members) > 1:
                 raise
-            return self.file.playing(self.file.members[0].team).trained  # for agents with other names
+            return self._first_learner  # for agents with other names
 
     def _checkpoint(self) -> tuple[Arrays, int] | None:
         """The arrays and the format of the checkpoint that was written with this policy, if the run still has it."""

@@ -8,7 +8,6 @@ from covey.api.evaluation import as_in_training
 from covey.config import identity
 from covey.config.environment_names import short_name
 from covey.errors import InputError, MissingSecret, UntrustedCode
-from covey.policies.frozen import Frozen
 from covey.policies.trained import load_with_imports
 from covey.privacy.redaction import SECRET, options_holding
 from covey.studies.labels import has_opaque_environment
@@ -28,11 +27,8 @@ def require_unchanged(run: Path, config: Mapping[str, Any]) -> None:
     policy = load_with_imports(run)
     env, options, _ = as_in_training(policy, None, {}, {})
     environment = identity.identify_environment(env, options) | identity.identify_files(identity.files_in(options))
-    learners = {
-        team.name if isinstance(config["algorithm"], dict) else "all": frozen.trained.algorithm
-        for team, frozen in policy._file.members
-        if team.name in policy._file.learners and isinstance(frozen, Frozen)
-    }
+    has_teams = isinstance(config["algorithm"], dict)
+    learners = {name if has_teams else "all": trained.algorithm for name, trained in policy._file.learned.items()}
     today = identity.identify_run(environment, learners, data="")
     if changes := identity.changes(config.get("digests", {}), today, short_name(config["environment"])):
         raise ChangedSinceTraining(f"{changes[0]} since training. Restore that version, and report again.")

@@ -1,0 +1,136 @@
+"""Playing episodes in a JAX environment."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import NDArray
+
+from covey.core.arrays import index, select, zero_unless
+from covey.core.scenarios import Scenario
+from covey.core.steps import Action, TimeStep
+from covey.core.totals import EpisodeTotals
+from covey.envs.jax_env import JaxEnv, World
+from covey.envs.spaces.rows import row_size
+from covey.errors import InputError
+from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
+from covey.play.compiling import jit
+from covey.play.episodes import EpisodeLoop, Episodes, Results, Turn, require_end
+from covey.play.magnitudes import magnitudes, require_finite_outputs
+from covey.play.seeds import as_key, environment_key, policy_key
+from covey.play.side_swap import is_swapped
+
+_BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
+_STEPWISE_BYTES, _STEPWISE_BATCH = 2**18, 32  # fewer at once, since a recording holds their whole episodes
+
+
+class EpisodeState(NamedTuple):
+    """Once the episode has ended, its step and its totals stay as they are."""
+
+    world: World
+    step: TimeStep
+    memories: ByTeam
+    totals: EpisodeTotals
+
+
+class JaxEpisodes(EpisodeLoop):
+    """`start` and `advance` play one episode. `results` runs them in one program, and `turns` a step at a time."""
+
+    def __init__(self, env: JaxEnv, assignment: TeamAssignment) -> None:
+        super().__init__(assignment)
+        self._env = env
+        self._compiled_start, self._compiled_turn = jit(self._start_batch), jit(self._checked_turn)
+        self._compiled_episodes = jit(self._whole_episodes)
+
+    def start(self, policies: Policies, key: PRNGKeyArray, scenario: Scenario) -> EpisodeState:
+        world, step = self._env.reset(key, scenario=scenario)
+        return EpisodeState(world, step, initial_memories(policies), EpisodeTotals.start(step))
+
+    def advance(
+        self, policies: Policies, now: EpisodeState, act_key: PRNGKeyArray, step_key: PRNGKeyArray, swapped: Any = False
+    ) -> tuple[EpisodeState, Action]:
+        memories, actions = self.assignment.act_in_evaluation(policies, now.memories, now.step, act_key, swapped)
+        world, after = self._env.step(now.world, now.step, actions, step_key)
+        step, totals = select(now.step.last, (now.step, now.totals), (after, now.totals.add(after)))
+        return EpisodeState(world, step, memories, totals), actions
+
+    def turns(self, policies: Policies, episodes: Episodes, is_rendered: bool) -> Iterator[Turn]:
+        # The size does not depend on where the numbers start, so that a continued recording has the same rounding.
+        size = 1 if is_rendered else min(episodes.numbers.stop, self._fitting(_STEPWISE_BYTES, _STEPWISE_BATCH))
+        for numbers, keys, scenarios in self._batches(episodes, size):
+            now, is_playing = self._compiled_start(policies, keys, scenarios), numbers < episodes.numbers.stop
+            while is_playing.any():
+                later, actions, sizes = self._compiled_turn(policies, keys, now, is_playing)
+                step, totals, actions, sizes = jax.device_get((now.step, now.totals, actions, sizes))
+                require_finite_outputs(sizes, self._env.spec.agents, "In an episode")
+                render = functools.partial(self._render, now.world)
+                yield Turn(np.where(is_playing, numbers, -1), step, totals, actions, later.memories, render)
+                now, is_playing = later, is_playing & ~step.last
+
+    def results(
+        self, policies: Policies, episodes: Episodes, longest: int, interrupted: Callable[[], bool]
+    ) -> Iterator[Results]:
+        count = len(episodes.numbers)
+        size = math.ceil(count / math.ceil(count / self._fitting(_BATCH_BYTES, _LARGEST_BATCH)))
+        for _, keys, scenarios in self._batches(episodes, size):
+            found, ended, sizes = jax.device_get(self._compiled_episodes(policies, keys, scenarios, np.int32(longest)))
+            require_finite_outputs(sizes, self._env.spec.agents, "In an evaluation")
+            require_end(found.totals.length, ended, longest)
+            yield found
+
+    def _fitting(self, size_in_bytes: int, most: int) -> int:
+        return min(max(size_in_bytes // row_size(self._env.spec), 1), most)
+
+    def _batches(self, episodes: Episodes, size: int) -> Iterator[tuple[Any, Any, Scenario]]:
+        """The numbers, keys and scenarios of batches of one size, so that they share a program."""
+        for first in episodes.numbers[::size]:
+            numbers = first + np.arange(size)
+            keys = np.stack([self.key(episodes.stream, number) for number in numbers.tolist()])
+            yield numbers, keys, episodes.scenarios.arrays_at(numbers)
+
+    def _start_batch(self, policies: Policies, keys: Array, scenarios: Scenario) -> EpisodeState:
+        return jax.vmap(lambda key, own: self.start(policies, environment_key(as_key(key), 0), own))(keys, scenarios)
+
+    def _advance_batch(self, policies: Policies, keys: Array, batch: EpisodeState) -> tuple[EpisodeState, Action]:
+        def advance(data: Array, now: EpisodeState) -> tuple[EpisodeState, Action]:
+            key, time = as_key(data), now.world.time
+            return self.advance(
+                policies, now, policy_key(key, time), environment_key(key, time + 1), is_swapped(data[0])
+            )
+
+        return jax.vmap(advance)(keys, batch)
+
+    def _checked_turn(self, policies: Policies, keys: Array, now: EpisodeState, is_playing: Array) -> tuple[Any, ...]:
+        return *self._advance_batch(policies, keys, now), self._magnitudes(now.step, is_playing)
+
+    def _whole_episodes(self, policies: Policies, keys: Array, scenarios: Scenario, longest: Array) -> tuple[Any, ...]:
+        """Gives the results, which episodes have ended, and the `magnitudes` of all their steps."""
+
+        def advance(carry: tuple[EpisodeState, Any]) -> tuple[EpisodeState, Any]:
+            now, sizes = carry
+            later, _ = self._advance_batch(policies, keys, now)
+            return later, jax.tree.map(jnp.maximum, sizes, self._magnitudes(later.step, ~now.step.last))
+
+        def goes_on(carry: tuple[EpisodeState, Any]) -> Array:
+            now, sizes = carry
+            is_finite = jnp.stack([jnp.isfinite(each).all() for each in sizes.values()]).all()
+            going: Array = is_finite & (~now.step.last & (now.totals.length < longest)).any()
+            return going
+
+        first = self._start_batch(policies, keys, scenarios)
+        last, sizes = jax.lax.while_loop(goes_on, advance, (first, self._magnitudes(first.step, first.step.first)))
+        return Results(last.totals, last.step.metrics), last.step.last, sizes
+
+    def _magnitudes(self, step: TimeStep, is_playing: Array) -> dict[str, Array]:
+        """An environment that is in no episode does not count."""
+        return index(magnitudes(self._env.spec, index(zero_unless(is_playing, step), None)), None)
+
+    def _render(self, worlds: World) -> NDArray[np.uint8]:
+        if (frame := self._env.env.render(jax.device_get(index(worlds.state, 0)))) is None:
+            raise InputError("This JAX environment cannot be drawn. Give it a render(state) method.")
+        return frame

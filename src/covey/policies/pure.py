@@ -1,0 +1,164 @@
+"""A trained policy as pure JAX functions, which can be jitted, batched and differentiated."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from covey.core.algorithm import Mode, Policy, Preferences
+from covey.core.arrays import zero_unless
+from covey.core.env import blank_step
+from covey.core.specs import EnvSpec
+from covey.core.steps import Action, Links, Observation, TimeStep
+from covey.core.team import Team
+from covey.errors import InputError, unknown
+from covey.play.assignment import ByTeam, act_in_teams, draw_noise, evaluation_mode, initial_memories, joint_action
+from covey.policies.frozen import Frozen
+from covey.runtime.jax_settings import in_32_bits
+
+
+class PureMemory(NamedTuple):
+    policies: ByTeam
+
+
+class _Player(NamedTuple):
+    team: Team
+    mode: Mode
+    links: tuple[str, ...]  # that its policy reads
+    value_scale: float | None
+
+
+class PurePolicy(eqx.Module):
+    """A trained policy as a pytree whose methods are pure functions. `TrainedPolicy.pure` is one.
+
+    Each method takes one step of one environment. Use `jax.vmap` for a batch, and `jax.lax.scan` for an episode. The
+    leaves are the weights and the observation statistics, so a function of the policy can be differentiated by it.
+
+    Attributes:
+        policies: Each team's `Policy`, by the team's name. A run with one method has one team, `"all"`.
+    """
+
+    policies: dict[str, Policy]
+    _players: tuple[_Player, ...] = eqx.field(static=True)
+    _needs_mask: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, members: Sequence[tuple[Team, Frozen]], needs_mask: bool = False) -> Self:
+        players = tuple(_Player(t, evaluation_mode(f), f.reads_links(), f.trained.value_scale) for t, f in members)
+        return cls({team.name: frozen.policy_for(team) for team, frozen in members}, players, needs_mask)
+
+    @property
+    def spec(self) -> EnvSpec:
+        """The agents and their spaces. Every axis over agents is in the order of `spec.agents`."""
+        return self._players[0].team.env
+
+    @in_32_bits()
+    def initial_memory(self) -> PureMemory:
+        """Return the memory of one environment. The policy clears it by itself on a step that is `first`."""
+        return PureMemory(initial_memories(self.policies))
+
+    @in_32_bits()
+    def act(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> tuple[PureMemory, Action]:
+        """Return the new memory, and the actions of all agents.
+
+        The `discrete` part has each agent's choice for each head, counted from 0. The `continuous` part is within the
+        environment's bounds. A greedy policy uses the key only to draw the member of an ensemble.
+        """
+        policies, actions, _ = self._choose(memory, step, key)
+        return memory._replace(policies=policies), self._for_environment(actions, step)
+
+    @in_32_bits()
+    def preferences(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> dict[str, Preferences]:
+        """Return what `act` would sample from with these arguments, for each team whose policy can say.
+
+        Each entry has the `probabilities` of the choices, as `[agent, head, choice]`, and the `mean` and `std` of the
+        continuous part, in the environment's units. A Q-learner's also has the action `values`, in the rewards' units.
+        """
+        self._require_fit(step)
+        noises, found = draw_noise(self.policies, key), {}
+        for team, _, _, scale in self._players:
+            name = team.name
+            if (own := self.policies[name].preferences(memory.policies[name], team.view(step), noises[name])) is None:
+                continue
+            if own.mean is not None and own.std is not None:
+                centres, halves = team.centres_and_halves
+                own = own._replace(mean=centres + halves * own.mean, std=halves * own.std)
+            found[name] = own if own.values is None else own._replace(values=own.values * (scale or 1.0))
+        return found
+
+    @in_32_bits()
+    def timestep(
+        self,
+        observations: ArrayLike | Sequence[ArrayLike | Observation],
+        *,
+        first: ArrayLike = False,
+        acting: ArrayLike = True,
+        mask: ArrayLike | None = None,
+        state: ArrayLike | Observation | None = None,
+        **links: ArrayLike,
+    ) -> TimeStep:
+        """Build a step from your own arrays. The steps of `covey.jax_env` need no such conversion.
+
+        Args:
+            observations: An array of the shape `[agent, size]`. With several roles, a list of one for each of
+                `spec.roles`. A role that sees images needs an `Observation`.
+            first: Whether the step starts an episode.
+            acting: Which agents are present and choose an action.
+            mask: Which choices are legal. It is required if the policy was trained with masks.
+            state: The global state, which only a critic reads.
+            **links: Whichever of `can_send`, `neighbours` and `positions` the policy reads.
+        """
+        spec, by_role = self.spec, observations if isinstance(observations, list) else [observations]
+        if mask is None and self._needs_mask:
+            raise InputError("This policy was trained with action masks. Give the legal choices as mask=.")
+        for name in links.keys() - set(Links._fields):
+            raise unknown("link", name, Links._fields)
+        seen = tuple(map(_as_observation, by_role))
+        present = jnp.broadcast_to(jnp.asarray(acting, bool), (spec.size,))
+        legal = None if mask is None else jnp.asarray(mask, bool).reshape(spec.real_choices.shape) & spec.real_choices
+        step = blank_step(spec)._replace(
+            observations=seen,
+            mask=None if legal is None else legal | (~legal.any(-1, keepdims=True) & spec.real_choices),
+            alive=present,
+            acting=present,
+            state=None if state is None else _as_observation(state),
+            first=jnp.asarray(first, bool),
+            links=Links(**{name: jnp.asarray(link) for name, link in links.items()}),
+        )
+        self._require_fit(step)
+        pairs = zip(seen, spec.slices, strict=True)
+        return step._replace(observations=tuple(zero_unless(present[place], each) for each, place in pairs))
+
+    def _choose(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> tuple[ByTeam, ByTeam, ByTeam]:
+        self._require_fit(step)
+        modes = {player.team: player.mode for player in self._players}
+        return act_in_teams(modes, self.policies, memory.policies, step, draw_noise(self.policies, key))
+
+    def _for_environment(self, actions: ByTeam, step: TimeStep) -> Action:
+        joint = joint_action([player.team for player in self._players], actions, step)
+        return joint._replace(continuous=self.spec.to_bounds(joint.continuous))
+
+    def _require_fit(self, step: TimeStep) -> None:
+        if not isinstance(step, TimeStep):
+            raise InputError("Expected a TimeStep. Take it from covey.jax_env, or build it with the method timestep.")
+        blank = jax.eval_shape(lambda: blank_step(self.spec))
+        given, wanted = ([x.shape for x in jax.tree.leaves(each.observations)] for each in (step, blank))
+        if given != wanted:
+            raise InputError(
+                f"The policy takes observations of the shapes {wanted}, but the step has {given}. Give the environment "
+                "the options that the policy was trained with. For a batch of environments, use jax.vmap."
+            )
+        for name in {name for player in self._players for name in player.links}:
+            if getattr(step.links, name) is None and getattr(blank.links, name) is not None:
+                raise InputError(f"The policy reads the link {name!r}, and the step does not have it.")
+
+    def __repr__(self) -> str:
+        return f"<PurePolicy for {self.spec.size} agents, with the teams {', '.join(self.policies)}>"
+
+
+def _as_observation(value: Any) -> Observation:
+    vector, images = value if isinstance(value, Observation) else (value, ())
+    return Observation(jnp.asarray(vector, jnp.float32), tuple(map(jnp.asarray, images)))
