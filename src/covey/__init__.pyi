@@ -18,12 +18,14 @@ from .algorithms.seac import SEAC as SEAC
 from .algorithms.weighted_qmix import CWQMIX as CWQMIX, OWQMIX as OWQMIX
 from .api.evaluation import evaluate as evaluate, watch as watch
 from .api.exporting import export as export
+from .api.jax_env import PureEnv as PureEnv, jax_env as jax_env
 from .api.pettingzoo import to_pettingzoo as to_pettingzoo
 from .api.recording import record as record, write_episodes as write_episodes
 from .api.status import Status as Status
 from .api.training import Run as Run, resume as resume, train as train
 from .errors import InputError as InputError, RunError as RunError
 from .play.scores import Evaluation as Evaluation
+from .policies.pure import PurePolicy as PurePolicy
 from .policies.trained import TrainedPolicy as TrainedPolicy, load as load
 from .studies.arena.tournament import Arena as Arena, arena as arena
 from .studies.exploitability.responses import Exploitability as Exploitability, exploit as exploit

@@ -159,7 +159,7 @@ def test_a_setting_that_a_run_lacks_takes_its_older_value_and_not_its_default(mo
 def test_a_later_built_in_does_not_take_over_a_users_run():
     assert own.Reinforce.name in registry.ALGORITHMS
     run = shutil.copytree(STORED / "format-1" / "own-algorithm", "run")
-    assert isinstance(covey.load(run, encoder=own.Encoder)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
+    assert isinstance(covey.load(run, encoder=own.Encoder)._file.learned["all"].algorithm, own.Reinforce)
     assert covey.resume(run, encoder=own.Encoder, quiet=True).metrics[-1]["policy_loss"]
     assert RunFolder(Path(run)).read_config()["origins"] == {"all": "support.own:Reinforce"}
     assert registry.algorithm_class("happo") is covey.HAPPO
@@ -168,7 +168,7 @@ def test_a_later_built_in_does_not_take_over_a_users_run():
 def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeypatch):
     monkeypatch.setattr(own.Reinforce, "name", "mappo")
     run = covey.train(own.Reinforce(rollout_steps=64), "matrix", steps=128, quiet=True)
-    assert isinstance(covey.load(run)._file.members[0].algorithm.trained.algorithm, own.Reinforce)
+    assert isinstance(covey.load(run)._file.learned["all"].algorithm, own.Reinforce)
     assert "policy_loss" in covey.resume(run, steps=256, quiet=True).metrics[-1]
     assert registry.algorithm_class("mappo") is covey.MAPPO
     monkeypatch.setattr(own.Reinforce, "name", "another")

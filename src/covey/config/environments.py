@@ -36,7 +36,9 @@ from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.tasks.task import Task
 from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.play.assignment import TeamAssignment
-from covey.play.evaluators import CompiledEvaluator, Evaluator, HostedEvaluator
+from covey.play.evaluators import Evaluator
+from covey.play.jax_episodes import JaxEpisodes
+from covey.play.python_episodes import PythonEpisodes
 from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.runtime.jax_settings import is_x64_asked_for
@@ -124,15 +126,9 @@ class EnvSource:
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, JaxEnv):
-            return CompiledEvaluator(self.env, assignment, self.longest_episode)
-        return HostedEvaluator(
-            self.env,
-            assignment,
-            self.longest_episode,
-            self.settings.workers,
-            self.settings.worker_timeout,
-            most_instances,
-        )
+            return Evaluator(JaxEpisodes(self.env, assignment), self.longest_episode)
+        loop = PythonEpisodes(self.env, assignment, self.settings.workers, self.settings.worker_timeout, most_instances)
+        return Evaluator(loop, self.longest_episode)
 
     def _with_spec(self, **changes: Any) -> Self:
         adapter = self.adapter.with_spec(**changes)

@@ -29,7 +29,11 @@ class Env(ABC):
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
-        """Start an episode. Return the environment's state, which can be any tree of arrays, and the first step."""
+        """Start an episode. Return the environment's state, which can be any tree of arrays, and the first step.
+
+        To let options change from one episode to the next without compiling again, add them as keyword parameters with
+        defaults, as in `reset(self, key, wind=0.0)`. They arrive as arrays. Keep those that `step` needs in the state.
+        """
 
     def reset_for_training(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         """Start a training episode. By default, this calls `reset`.

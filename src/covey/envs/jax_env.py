@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.arrays import is_key, zero_unless
 from covey.core.env import Env, blank_action
 from covey.core.limits import MOST_COUNTED
+from covey.core.scenarios import NO_OPTIONS, Scenario, require_options
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, TimeStep
 from covey.envs.suites.base import SuiteEnv
@@ -30,8 +31,13 @@ class JaxEnv:
     shaping: str = ""  # the info entry, or the metric, that is added to training rewards
     keep_dead: bool = False  # an agent that has left waits, unobserved, until the episode ends
 
-    def reset(self, key: PRNGKeyArray, training: bool = False) -> tuple[World, TimeStep]:
-        state, step = self.env.reset_for_training(key) if training else self.env.reset(key)
+    def reset(
+        self, key: PRNGKeyArray, training: bool = False, scenario: Scenario = NO_OPTIONS
+    ) -> tuple[World, TimeStep]:
+        has_own_starts = training and type(self.env).reset_for_training is not Env.reset_for_training
+        reset = self.env.reset_for_training if has_own_starts else self.env.reset
+        require_options(reset, scenario)
+        state, step = reset(key, **scenario)
         # A reset often holds plain 0s where steps hold floats, and a loop's carry must keep its types.
         state = jax.tree.map(_cast, state, self._stepped_state)
         step = step._replace(first=jnp.asarray(True), reward=jnp.zeros_like(step.reward))

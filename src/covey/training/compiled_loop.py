@@ -90,4 +90,6 @@ class CompiledLoop:
         return result
 
     def _reset(self, keys: Array) -> tuple[World, TimeStep]:
-        return jax.vmap(lambda key: self.env.reset(key, training=True))(keys)
+        return jax.vmap(lambda key: self.env.reset(key, training=True, scenario=self.iteration.scenarios.draw(key)))(
+            keys
+        )

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from covey.core.algorithm import Algorithm, Metrics, Tally
 from covey.core.arrays import index, split_key
 from covey.core.parallel import DEVICE_AXIS, data_parallel
+from covey.core.scenarios import DEFAULT_SCENARIO, Scenarios
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.team import Team
@@ -107,6 +108,7 @@ class Iteration:
     hook: Hook | None = None
     devices: int = 1  # with more, `prepare`, `act` and `learn` run inside a `shard_map`, on one device's environments
     profile: TaskProfile | None = None
+    scenarios: Scenarios = DEFAULT_SCENARIO  # from which a collector draws one for each episode
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
         learners = self.assignment.init(jax.random.fold_in(as_key(root_key), 0))

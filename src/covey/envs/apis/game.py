@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from covey.core.scenarios import NO_OPTIONS, Scenario
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space, describe
 from covey.envs.spaces.joint import JointSpaces
@@ -80,6 +81,8 @@ class Game(ABC):
     kind: str
     has_hidden_information = False  # as far as the environment says
     numbers_agents = False  # whether the environment knows its agents by their positions
+    takes_options = True  # whether it starts its episodes with `reset_env`
+    scenario: Scenario = NO_OPTIONS  # of the coming episode
     leaves_out_idle = False  # whether step() is given no action for an agent that has no legal one
 
     def __init__(self, env: Any, traits: Traits) -> None:
@@ -163,9 +166,10 @@ class Game(ABC):
 
     def reset_env(self, seed: int) -> Any:
         """Call reset() with the seed or, in the older manner, call seed() first if there is one."""
+        options = {"options": dict(self.scenario)} if self.scenario else {}
         if self.takes_seed:
             try:
-                return self.env.reset(seed=seed)
+                return self.env.reset(seed=seed, **options)
             except TypeError as error:
                 if "unexpected keyword argument 'seed'" not in str(error):
                     raise
@@ -174,7 +178,7 @@ class Game(ABC):
         with contextlib.suppress(AttributeError, NameError, NotImplementedError, TypeError):
             if self.env.seed.__qualname__ != "Env.seed" or self.env.seed.__module__ != "gym.core":
                 self.env.seed(seed)
-        return self.env.reset()
+        return self.env.reset(**options)
 
 
 class GameWrapper(Game):

@@ -28,6 +28,7 @@ class OpenSpielGame(Game):
     """A player sees its information state where the game has a tensor for that, and otherwise its observation."""
 
     kind = "OpenSpiel"
+    takes_options = False
 
     def __init__(self, env: Any, traits: Traits) -> None:
         super().__init__(env, traits)

@@ -9,6 +9,8 @@ from covey.envs.apis.game import EVERYBODY, ByAgent, Game, Outcome, wrong_result
 
 
 class OneOfVector(Game):
+    takes_options = False
+
     @property
     def kind(self) -> str:  # type: ignore[override]
         return f"vector environment ({type(self.env).__name__})"

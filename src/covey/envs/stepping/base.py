@@ -1,10 +1,12 @@
 """The interface by which the trainer steps a batch of hosted environments, however they are held."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core.scenarios import Scenario
 from covey.envs.spaces.rows import Rows
 
 # A command is one of these, or a seed to reset with. A resting environment is reset before it is stepped again.
@@ -13,6 +15,11 @@ STEP, REST = -1, -2
 
 class Pool(ABC):
     rows: Rows
+
+    @cached_property
+    def scenarios(self) -> list[Scenario]:
+        """The options of each instance's next reset. Set an entry before giving that instance a seed."""
+        return [{}] * len(self.rows.bytes)
 
     @abstractmethod
     def advance(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core.scenarios import NO_OPTIONS, Scenario
 from covey.envs.apis.game import Game, Outcome
 from covey.envs.apis.rewards import as_reward, team_reward
 from covey.envs.python_env import PythonEnv, seed_global_random
@@ -38,7 +39,10 @@ class Instance:
         self._fixed: dict[Hashable, list[int]] = {}  # the choices of the movers that are dead or have no legal action
         self._innermost, self._spaces = game.innermost, SpaceWatch(game)
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, scenario: Scenario = NO_OPTIONS) -> None:
+        if scenario and not self._innermost.takes_options:
+            raise ContractError(f"reset(): expected one that takes a scenario as options=, got {self.game.kind}")
+        self._innermost.scenario = scenario
         self.seed, self.time = seed, 0
         self._seed_globals()
         self.outcome = self.game.reset(seed)

@@ -41,7 +41,7 @@ class LocalPool(Pool):
     def __init__(
         self, env: PythonEnv, indices: Sequence[InstanceIndex], memory: NDArray[np.uint8] | None = None
     ) -> None:
-        self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), indices[0].worker_index - 1
+        self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), max(indices[0].worker_index - 1, 0)
         self._floats = float_arrays(self.rows.step)
         self.instances: list[Instance] = []
         try:
@@ -66,7 +66,7 @@ class LocalPool(Pool):
                 if order == STEP:
                     self.instances[i].step(choices[i], continuous[i])
                 elif order != REST:
-                    self.instances[i].reset(order)
+                    self.instances[i].reset(order, self.scenarios[i])
             if not all(np.isfinite(array).all() for array in self._floats):
                 for i in range(len(commands)):
                     self.instances[i].require_finite()
@@ -81,7 +81,7 @@ class LocalPool(Pool):
 class WorkerPool(Pool):
     """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard.
 
-    Steps and actions pass through shared memory. A worker's socket only wakes it, and brings back its errors.
+    Steps and actions pass through shared memory. A worker's socket wakes it with any scenarios, and returns errors.
     """
 
     def __init__(self, env: PythonEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
@@ -134,7 +134,7 @@ class WorkerPool(Pool):
     ) -> None:
         shared, share = self._shared, self._workers[group].share
         shared.commands[share], shared.discrete[share], shared.continuous[share] = commands, discrete, continuous
-        self._wake(group, b"")
+        self._wake(group, pickle.dumps(self.scenarios[share]) if any(self.scenarios) and commands.max() >= 0 else b"")
         seeds, steps = self._episodes[share].T
         seeds[:] = np.where(commands >= 0, commands, seeds)
         steps[:] = np.where(commands >= 0, 0, steps + (commands == STEP))

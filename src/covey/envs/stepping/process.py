@@ -32,7 +32,8 @@ def serve(connection: Connection, shared_file: int) -> None:
         with contextlib.closing(pool):
             while True:
                 connection.send_bytes(b"")
-                connection.recv_bytes()
+                message = connection.recv_bytes()
+                pool.scenarios[:] = pickle.loads(message) if message else [{}] * len(pool.instances)
                 pool.advance(shared.commands[share], shared.discrete[share], shared.continuous[share])
     except (InputError, RunError) as error:
         connection.send_bytes(pickle.dumps(error))

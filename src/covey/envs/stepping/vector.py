@@ -19,7 +19,7 @@ from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.space_watch import SpaceWatch
-from covey.errors import USER_CODE_ERRORS
+from covey.errors import USER_CODE_ERRORS, InputError
 
 
 class VectorPool(Pool):
@@ -43,6 +43,8 @@ class VectorPool(Pool):
     def advance(
         self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
     ) -> None:
+        if any(self.scenarios):
+            raise InputError("A batched simulator's reset() takes no options, so it cannot be given a scenario.")
         resting = self.rows.bytes[commands == REST]
         try:
             if self._env.uses_global_random:

@@ -232,10 +232,12 @@ class HostedCollector(RunCollector):
     def _commands(
         self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any, first: int = 0
     ) -> NDArray[np.int64]:
-        """`resetting` is for the environments from number `first` on."""
+        """`resetting` is for the environments from number `first` on. The seed of each also draws its scenario."""
+        assert self._pool is not None
         commands = np.full(len(resetting), otherwise, np.int64)
         for i in resetting.nonzero()[0].tolist():
-            commands[i] = derive_seed(self._seed, "train", first + i, int(episodes[first + i]))
+            commands[i] = seed = derive_seed(self._seed, "train", first + i, int(episodes[first + i]))
+            self._pool.scenarios[first + i] = self._iteration.scenarios.at(seed)
         return commands
 
 
