@@ -20,6 +20,7 @@ from covey.core.settings import plain_key
 from covey.core.vector_env import VectorEnv
 from covey.envs.apis.old_pettingzoo import restore_agent_selector
 from covey.envs.apis.vmas import VMAS, is_vmas
+from covey.envs.introspection import is_a
 from covey.envs.python_env import instance_index
 from covey.errors import InputError, unknown
 from covey.user_code.loading import absolute_name, folder_of, import_file, import_module, split_file
@@ -87,7 +88,7 @@ class Factory:
     def _default_config(self, name: str) -> Any:
         """RLlib always passes a dict, so its environments may use one even where the parameter's default is None."""
         default = self.parameters()[0][name].default
-        is_rllib = any(base.__name__ == "MultiAgentEnv" for base in getattr(self.function, "__mro__", ()))
+        is_rllib = isinstance(self.function, type) and is_a(self.function, "MultiAgentEnv")
         return {} if self._is_required(name) or (default is None and is_rllib) else default
 
     def _is_required(self, name: str) -> bool:

@@ -213,7 +213,7 @@ def _sources_as_run(module: ModuleType) -> dict[Path, bytes]:
 def _changes_in_memory(module: ModuleType, source: bytes) -> dict[str, Any]:
     """The constants and functions of a module that are not as its source says.
 
-    The program may have set a constant, or the file may have been edited between its import and Covey's first look.
+    The program may have set a constant, or the file may have been edited after its import and before Covey read it.
     """
     tree, changes = parse(source), {}
     variables = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}

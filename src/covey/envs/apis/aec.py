@@ -29,10 +29,9 @@ class TurnGame(NamedAgentsGame):
     _rewards: TurnRewards
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
-        return (
-            "PettingZoo turn-based (AEC)" if hasattr(self.env, "terminations") else "PettingZoo AEC (old, with dones)"
-        )
+    def kind(self) -> str:
+        is_old = not hasattr(self.env, "terminations")
+        return "PettingZoo AEC (old, with dones)" if is_old else "PettingZoo turn-based (AEC)"
 
     @property
     def turn_based(self) -> bool:
@@ -188,9 +187,7 @@ class CycleGame(TurnGame):
             self.found["takes_turns"] = True
             raise
         if self.is_on_trial:
-            masks = [
-                self.traits.mask_names.find(observations[agent], outcome.infos.get(agent)) for agent in outcome.agents
-            ]
+            masks = [self.traits.mask_names.find(observations[a], outcome.infos.get(a)) for a in outcome.agents]
             if any(isinstance(mask, np.ndarray) and not mask.any() for mask in masks):
                 self.found["takes_turns"] = True
         infos = {agent: copy.copy(info) for agent, info in outcome.infos.items()}

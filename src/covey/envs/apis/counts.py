@@ -12,10 +12,10 @@ import numpy as np
 from covey.envs.apis.attempts import can_step, legal_action, trace
 from covey.envs.apis.dicts import DictGame
 from covey.envs.apis.game import Game, Outcome, Traits
-from covey.envs.apis.joint import OBSERVATION_SIZES, PLAYER_COUNTS, JointGame, as_joint, by_agent, declared_count
+from covey.envs.apis.joint import OBSERVATION_SIZES, PLAYER_COUNTS, JointGame, as_joint, declared_count
 from covey.envs.apis.lists import ListGame, split_reset
 from covey.envs.apis.pymarl import PyMARLGame
-from covey.envs.spaces.descriptions import Space, box, describe_value, discrete
+from covey.envs.spaces.descriptions import Space, box, describe_value, discrete, tuple_of
 from covey.envs.spaces.joint import JointSpaces
 from covey.errors import InputError
 
@@ -73,7 +73,7 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
         counted = dataclasses.replace(traits, counted_actions=tuple(actions))
         if adapter is not JointGame:
             return counted
-        seen, done = _observation_space(env, observation, agents), by_agent(actions * (agents // len(actions)))
+        seen, done = _observation_space(env, observation, agents), tuple_of(actions * (agents // len(actions)))
         return as_joint(counted, JointSpaces(agents, seen, done, form))
 
     if adapter is JointGame and len(counts) not in (1, agents):
@@ -99,12 +99,12 @@ class _ActionTrial:
     def kind(self, says_continuous: bool | None, name: str) -> str:
         """One of "index", "one-hot" and "vector", or "" if the environment takes none of them."""
         length = _SHORT_TRIAL
-        one_hot = self._traces(lambda choice, count: np.eye(count)[choice], length)
+        one_hot = self._traces(_one_hot, length)
         if len(set(one_hot)) == 1 and not says_continuous:  # the effect may be late, or be that of few choices
             length = _LONG_TRIAL
-            one_hot = self._traces(lambda choice, count: np.eye(count)[choice], length)
+            one_hot = self._traces(_one_hot, length)
         by_index = self._traces(lambda choice, count: choice, length)
-        blurred = self._traces(lambda choice, count: 0.1 + 0.6 * np.eye(count)[choice], length)
+        blurred = self._traces(_blurred, length)
         if says_continuous or (blurred and max(self._counts) == 1):
             return "vector" if blurred else ""
         tells_entries_apart = len(set(one_hot)) > 1
@@ -115,7 +115,7 @@ class _ActionTrial:
         if says_continuous is False:
             return "index" if len(set(by_index)) >= len(set(one_hot)) else "one-hot"
         # An environment that has failed to play the same episode twice seems to tell any actions apart.
-        is_repeated = blurred == self._traces(lambda choice, count: 0.1 + 0.6 * np.eye(count)[choice], length)
+        is_repeated = blurred == self._traces(_blurred, length)
         if is_repeated and (tells_entries_apart or (not by_index and blurred != one_hot)):
             return "vector"
         count = self._counts[0]
@@ -141,6 +141,15 @@ class _ActionTrial:
         return traces
 
 
+def _one_hot(choice: int, count: int) -> Any:
+    return np.eye(count)[choice]
+
+
+def _blurred(choice: int, count: int) -> Any:
+    """A vector that has the same effect as the one-hot one if the environment only looks for its largest entry."""
+    return 0.1 + 0.6 * _one_hot(choice, count)
+
+
 def _steps_as_pymarl(env: Any, traits: Traits) -> bool:
     """Its step() gives the reward first, where the others give the observations."""
     game = PyMARLGame(env, traits)
@@ -158,12 +167,9 @@ def _rows(env: Any, observation: Any) -> int:
 def _observation_space(env: Any, observation: Any, agents: int) -> Space:
     """A list with a number for each agent is divided among them, unless that is the stated size of an observation."""
     is_whole = any(np.array_equal(getattr(env, name, 0), agents) for name in OBSERVATION_SIZES)
-    if (
-        isinstance(observation, list | tuple)
-        and len(observation) == agents
-        and (np.ndim(observation[0]) or not is_whole)
-    ):
-        return by_agent([describe_value(own) for own in observation])
+    has_one_each = isinstance(observation, list | tuple) and len(observation) == agents
+    if has_one_each and (np.ndim(observation[0]) or not is_whole):
+        return tuple_of([describe_value(own) for own in observation])
     return describe_value(observation)
 
 

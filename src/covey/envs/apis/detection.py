@@ -1,4 +1,4 @@
-"""Telling the kinds of hosted environment apart by what they have, and not by what they inherit from."""
+"""Recognising a Python environment's API by what the environment has, and not by what it inherits from."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.apis.pymarl import PyMARLGame
 from covey.envs.apis.states import StateInObservation
 from covey.envs.apis.vector import OneOfVector
+from covey.envs.introspection import has_methods
 from covey.errors import InputError
 
 
@@ -50,16 +51,18 @@ def recognise(env: Any, choices: Traits) -> Api:
     """`choices` has the user's. Where the spaces do not tell, the environment is reset, and may be stepped."""
     if isinstance(env, VectorEnv):
         return Api(OneOfVector, choices)
-    if _has(env, "new_initial_state"):
+    if has_methods(env, "new_initial_state"):
         return Api(OpenSpielGame, choices)
-    if not _has(env, "reset", "step"):
+    if not has_methods(env, "reset", "step"):
         raise InputError(
             f"The factory returned {env!r:.60}, which has no reset() and step(). It must return an environment of one "
             "of the kinds in docs/environments.md."
         )
-    if _has(env, "observe", "last"):
+    if has_methods(env, "observe", "last"):
         return Api(aec_game, choices)
-    is_pymarl = _has(env, "get_obs") and (_has(env, "get_env_info") or _has(env, "get_total_actions"))
+    is_pymarl = has_methods(env, "get_obs") and (
+        has_methods(env, "get_env_info") or has_methods(env, "get_total_actions")
+    )
     if not is_pymarl and getattr(env, "action_space", None) is None and not getattr(env, "action_spaces", None):
         ListGame(env, choices).reset_env(0)  # which may make the spaces
     action_space = getattr(env, "action_space", None)
@@ -71,7 +74,7 @@ def recognise(env: Any, choices: Traits) -> Api:
     is_by_agent = is_by_agent or bool(getattr(env, "action_spaces", None))
     if is_pymarl and not is_by_agent:
         return Api(PyMARLGame, choices)
-    if is_by_agent or (action_space is None and _has(env, "get_action_space")):
+    if is_by_agent or (action_space is None and has_methods(env, "get_action_space")):
         return Api(DictGame, choices)
     if not has_space and action_count(env):
         return Api(*by_counts(env, choices))
@@ -124,7 +127,3 @@ def _count_by_values(env: Any, observation: Any) -> int:
     counts = [getattr(getattr(env, "unwrapped", env), name, None) for name in (*AGENT_COUNTS, *PLAYER_COUNTS, "n")]
     is_counted = count in [len(agents) if isinstance(agents, list | tuple) else None, *counts]
     return count if is_counted or (count > 1 and shape and np.shape(observation[0]) == shape) else 0
-
-
-def _has(env: Any, *methods: str) -> bool:
-    return all(callable(getattr(env, name, None)) for name in methods)

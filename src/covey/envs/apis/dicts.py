@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from covey.envs.apis.game import EVERYBODY, ByAgent, Game, Outcome, Traits, marks_time_limit, wrong_result
+from covey.envs.introspection import is_a
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.masks import JointAction
 from covey.envs.spaces.naming import agent_name
@@ -20,9 +21,10 @@ _NO_SUCH_SPACE = (AttributeError, LookupError, TypeError, NotImplementedError)
 class NamedAgentsGame(Game):
     """An environment that knows its agents by their ids, and gives their spaces by id."""
 
-    def __init__(self, env: Any, traits: Traits) -> None:
-        super().__init__(env, traits)
-        self._action_getter: Callable[[Hashable], Any] | None = None
+    _action_getter: Callable[[Hashable], Any] | None = None
+
+    def state(self) -> Any:
+        return self.env.state()
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         observation, action = (_getter(self.env, name, agent) for name in ("observation_space", "action_space"))
@@ -45,24 +47,21 @@ class DictGame(NamedAgentsGame):
 
     def __init__(self, env: Any, traits: Traits) -> None:
         super().__init__(env, traits)
-        self._is_rllib = any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__)
+        self._is_rllib = is_a(env, "MultiAgentEnv")
         self._is_old = self._lists_agents = False
+        self.leaves_out_idle = not traits.wants_all_actions
         self._possible: list[Hashable] = []
         self._live: list[Hashable] = []
         self._gone: set[Hashable] = set()
         self._just_flagged: set[Hashable] = set()  # terminated on the last step, and yet still listed
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         if self._is_rllib:
             return "RLlib MultiAgentEnv" + (" (old, with dones)" if self._is_old else "")
         if self._lists_agents and hasattr(self.env, "possible_agents"):
             return "PettingZoo Parallel" + (" (old, with dones)" if self._is_old else "")
         return f"{'Gym' if self._is_old else 'Gymnasium'} with dicts by agent"
-
-    @property
-    def leaves_out_idle(self) -> bool:  # type: ignore[override]
-        return not self.traits.wants_all_actions
 
     @property
     def turn_based(self) -> bool:

@@ -10,19 +10,11 @@ import numpy as np
 
 from covey.envs.apis.attempts import can_step, trace
 from covey.envs.apis.game import Game, Outcome, Traits
-from covey.envs.apis.joint import (
-    AGENT_COUNTS,
-    OBSERVATION_SIZES,
-    JointGame,
-    as_joint,
-    attribute,
-    by_agent,
-    declared_count,
-    in_order,
-)
+from covey.envs.apis.joint import AGENT_COUNTS, OBSERVATION_SIZES, JointGame, as_joint, declared_count
 from covey.envs.apis.lists import ListGame
+from covey.envs.introspection import attribute
 from covey.envs.spaces.codecs import ActionCodec
-from covey.envs.spaces.descriptions import Space, describe, leaves, size, space_in_place_of
+from covey.envs.spaces.descriptions import Space, describe, in_order, leaves, size, space_in_place_of, tuple_of
 from covey.envs.spaces.joint import JointSpaces, can_divide
 from covey.errors import InputError
 
@@ -110,7 +102,7 @@ class _Division:
 
     def with_own_actions(self, agents: int, form: str) -> JointSpaces:
         """Each agent takes the whole of the declared action, and step() is given a list or an array of them."""
-        return self._joint(agents, by_agent([self.action] * agents), form)
+        return self._joint(agents, tuple_of([self.action] * agents), form)
 
     def works(self, joint: JointSpaces, is_counted: bool) -> JointGame | None:
         """The game after one step, if it can be played in this way."""
@@ -158,9 +150,8 @@ class _Division:
         names = names if all(type(name) in (str, int) for name in names) else ()
         has_rows = bool(form or self.traits.agent_count) or isinstance(self.observation, list | tuple)
         has_rows = has_rows or declared_count(self.env, OBSERVATION_SIZES) == agents
-        return JointSpaces(
-            agents, self.seen, action, form, names or tuple(f"agent_{i}" for i in range(agents)), has_rows
-        )
+        names = names or tuple(f"agent_{i}" for i in range(agents))
+        return JointSpaces(agents, self.seen, action, form, names, has_rows)
 
     def _require_no_positions(self, joint: JointSpaces, game: JointGame) -> None:
         has_rows = joint.observation.get("keys") != list(joint.names) and joint.observation_of(0) != joint.observation

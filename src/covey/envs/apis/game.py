@@ -1,4 +1,4 @@
-"""The one interface behind which every kind of hosted environment is played."""
+"""The one interface behind which every kind of Python environment is played."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from covey.core.scenarios import NO_OPTIONS, Scenario
+from covey.envs.introspection import attribute
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space, describe
 from covey.envs.spaces.joint import JointSpaces
@@ -76,9 +77,8 @@ class Traits:
 
 
 class Game(ABC):
-    """An environment in one dialect. While it is on trial, it notes in `found` the traits that it turns out to have."""
+    """An environment with one API. During the probe, it notes in `found` the traits that it turns out to have."""
 
-    kind: str
     has_hidden_information = False  # as far as the environment says
     numbers_agents = False  # whether the environment knows its agents by their positions
     takes_options = True  # whether it starts its episodes with `reset_env`
@@ -91,6 +91,11 @@ class Game(ABC):
         self.is_on_trial = False
         self.takes_seed = True
         self.idle: Collection[Hashable] = ()  # the movers that have no legal action on the coming step
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """The API in words, for `covey check`."""
 
     @property
     def turn_based(self) -> bool:
@@ -162,7 +167,10 @@ class Game(ABC):
         return [mask_size(describe(self.spaces(agent)[1], action=True)) for agent in self.possible_agents()]
 
     def state(self) -> Any:
-        return self.env.state()
+        """It raises `NotImplementedError` if the environment has no global state."""
+        if not callable(get_state := attribute(self.env, "get_state")):
+            raise NotImplementedError
+        return get_state()
 
     def reset_env(self, seed: int) -> Any:
         """Call reset() with the seed or, in the older manner, call seed() first if there is one."""
@@ -189,7 +197,7 @@ class GameWrapper(Game):
         self.game, self.found = game, game.found
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         return self.game.kind
 
     @property
@@ -208,6 +216,16 @@ class GameWrapper(Game):
     def innermost(self) -> Game:
         return self.game.innermost
 
+    def reset(self, seed: int) -> Outcome:
+        return self._changed(self.game.reset(seed))
+
+    def step(self, actions: dict[Hashable, Any]) -> Outcome:
+        return self._changed(self.game.step(actions))
+
+    def _changed(self, outcome: Outcome) -> Outcome:
+        """What the wrapper makes of each reset and each step."""
+        return outcome
+
     def possible_agents(self) -> list[Hashable]:
         return self.game.possible_agents()
 
@@ -220,12 +238,6 @@ class GameWrapper(Game):
 
 def marks_time_limit(info: Any) -> bool:
     return isinstance(info, Mapping) and any(bool(info.get(key)) for key in _TIME_LIMIT_KEYS)
-
-
-def find_method(env: Any, name: str) -> Any:
-    """A method of the environment or of the one inside its wrappers, or None."""
-    method = getattr(env, name, None) or getattr(getattr(env, "unwrapped", None), name, None)
-    return method if callable(method) else None
 
 
 def wrong_result(method: str, expected: str, result: Any) -> ContractError:

@@ -1,14 +1,15 @@
 """Gym environments that treat a team as one: a single action space holds the actions of all agents."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from covey.envs.apis.game import EVERYBODY, ByAgent, Traits
 from covey.envs.apis.lists import ListGame
-from covey.envs.spaces.descriptions import Space, describe
+from covey.envs.introspection import attribute
+from covey.envs.spaces.descriptions import Space, describe, in_order
 from covey.envs.spaces.joint import JointSpaces
 
 AGENT_COUNTS = (
@@ -28,7 +29,7 @@ class JointGame(ListGame):
         self._joint = traits.joint
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         if not self._joint.form:
             return f"{self._api} with one action space for all agents"
         return f"{self._api} with {self._joint.form}s by agent"
@@ -69,11 +70,6 @@ class JointGame(ListGame):
         return dict(zip(self._agents, self._joint.split(joint, self.traits.mask_names), strict=True))
 
 
-def attribute(env: Any, name: str) -> Any:
-    """That of the environment or of the one inside its wrappers, or None."""
-    return getattr(env if name in dir(env) else getattr(env, "unwrapped", env), name, None)
-
-
 def declared_count(env: Any, names: tuple[str, ...] = (*AGENT_COUNTS, "possible_agents", "agents")) -> int:
     """The number of agents that the environment states in an attribute, or 0."""
     for name in names:
@@ -85,14 +81,3 @@ def declared_count(env: Any, names: tuple[str, ...] = (*AGENT_COUNTS, "possible_
 
 def as_joint(traits: Traits, joint: JointSpaces) -> Traits:
     return dataclasses.replace(traits, agent_count=joint.agents, joint=joint)
-
-
-def by_agent(spaces: list[Space]) -> Space:
-    return {"kind": "tuple", "keys": list(range(len(spaces))), "items": spaces}
-
-
-def in_order(space: Space, keys: Sequence[Any]) -> Space:
-    """A Dict that has just these keys, with its entries in their order. Any other space stays as it is."""
-    if space["kind"] != "dict" or set(space["keys"]) != set(keys):
-        return space
-    return space | {"keys": list(keys), "items": [space["items"][space["keys"].index(key)] for key in keys]}

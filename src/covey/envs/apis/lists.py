@@ -5,16 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.apis.game import (
-    ByAgent,
-    Game,
-    Outcome,
-    Traits,
-    find_method,
-    marks_time_limit,
-    numbered_agents,
-    wrong_result,
-)
+from covey.envs.apis.game import ByAgent, Game, Outcome, Traits, marks_time_limit, numbered_agents, wrong_result
 from covey.envs.apis.states import joint_state
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import describe, leaves
@@ -63,7 +54,6 @@ class ListGame(Game):
         count = traits.agent_count or count_by_spaces(env)
         self._many, self._agents = count > 0, numbered_agents(max(count, 1))
         self._places = {agent: place for place, agent in enumerate(self._agents)}
-        self._state = find_method(env, "get_state")
         self._given_masks: Any = None
         self._given_states: Any = None
         self._ended: ByAgent = {}
@@ -71,7 +61,7 @@ class ListGame(Game):
         self._takes_tuple = not isinstance(getattr(env, "action_space", None), list) and not traits.agent_count
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         form = "a single agent" if not self._many else "tuples by agent" if self._takes_tuple else "lists by agent"
         return f"{self._api} with {form}"
 
@@ -123,15 +113,13 @@ class ListGame(Game):
         return None if self.traits.counted_actions else self._own_space("action_space", agent)
 
     def state(self) -> Any:
-        if (states := self._given_states) is not None:
-            if len(states) != len(self._agents) or np.isscalar(states[0]):  # one for all
-                return states
-            by_agent = dict(zip(self._agents, states, strict=True))
-            living = {agent: state for agent, state in by_agent.items() if not self._ended.get(agent)}
-            return joint_state(self, by_agent if self.traits.states_differ else living or by_agent)
-        if self._state is None:
-            raise NotImplementedError
-        return self._state()
+        if (states := self._given_states) is None:
+            return super().state()
+        if len(states) != len(self._agents) or np.isscalar(states[0]):  # one for all
+            return states
+        by_agent = dict(zip(self._agents, states, strict=True))
+        living = {agent: state for agent, state in by_agent.items() if not self._ended.get(agent)}
+        return joint_state(self, by_agent if self.traits.states_differ else living or by_agent)
 
     def _joined(self, actions: list[Any]) -> Any:
         return actions[0] if not self._many else tuple(actions) if self._takes_tuple else actions

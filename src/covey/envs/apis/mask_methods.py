@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.apis.game import Game, GameWrapper, Outcome, Traits, find_method
+from covey.envs.apis.game import Game, GameWrapper, Outcome, Traits
+from covey.envs.introspection import attribute
 from covey.envs.spaces.descriptions import describe
 from covey.envs.spaces.mask_names import PYMARL_KEY, VAGUE_NAMES, meaning, rank
 from covey.envs.spaces.masks import mask_form
@@ -54,7 +55,7 @@ def mask_methods(env: Any, traits: Traits) -> list[MaskMethod]:
     """The methods that are named like a mask, and the attributes that a trial found. The surest name is first."""
     found = []
     for name, key in _named_like_masks(env, traits).items():
-        if name in traits.mask_attributes or _is_property(env, name) or (method := find_method(env, name)) is None:
+        if name in traits.mask_attributes or _is_property(env, name) or not callable(method := attribute(env, name)):
             continue
         try:
             parameters = list(inspect.signature(method).parameters.values())
@@ -67,7 +68,7 @@ def mask_methods(env: Any, traits: Traits) -> list[MaskMethod]:
         found.append(MaskMethod(name, key, method, parameter))
     for name in traits.mask_attributes:
         if (key := _key(name, traits)) in traits.mask_names:
-            found.append(MaskMethod(name, key, lambda name=name: _attribute(env, name)))
+            found.append(MaskMethod(name, key, lambda name=name: attribute(env, name)))
     return sorted(found, key=lambda method: (not method.is_strict, rank(method.key)))
 
 
@@ -78,7 +79,7 @@ def mask_attributes(env: Any, traits: Traits) -> tuple[str, ...]:
     """
     found = []
     for name, key in _named_like_masks(env, traits).items():
-        value = _attribute(env, name)
+        value = attribute(env, name)
         if isinstance(value, Mapping | list | tuple | set) or (isinstance(value, np.ndarray) and value.ndim):
             is_flat = not isinstance(value, Mapping) and all(map(np.isscalar, value))
             if name == traits.mask_entry or meaning(key) == "flags" or _is_property(env, name) or not is_flat:
@@ -95,11 +96,6 @@ def _named_like_masks(env: Any, traits: Traits) -> dict[str, str]:
 
 def _key(name: str, traits: Traits) -> str:
     return PYMARL_KEY if name in _PYMARL_METHODS else name if name == traits.mask_entry else _VERB.sub("", name)
-
-
-def _attribute(env: Any, name: str) -> Any:
-    value = getattr(env, name, None)
-    return getattr(getattr(env, "unwrapped", None), name, None) if value is None else value
 
 
 def _is_property(env: Any, name: str) -> bool:
@@ -122,12 +118,9 @@ class MethodMasks(GameWrapper):
     def reset(self, seed: int) -> Outcome:
         outcome = self.game.reset(seed)
         self._indices = {agent: index for index, agent in enumerate(self.possible_agents())}
-        return self._with_masks(outcome)
+        return self._changed(outcome)
 
-    def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        return self._with_masks(self.game.step(actions))
-
-    def _with_masks(self, outcome: Outcome) -> Outcome:
+    def _changed(self, outcome: Outcome) -> Outcome:
         seen, infos = outcome.observations, outcome.infos
         wanted = outcome.movers if self.turn_based else dict.fromkeys([*outcome.movers, *seen])
         agents = [a for a in wanted if a in self._indices and not self._has_mask(seen.get(a), infos.get(a))]

@@ -73,9 +73,6 @@ class OpenSpielGame(Game):
         size = game.information_state_tensor_size() if self._has_information_state else game.observation_tensor_size()
         return Box(-np.inf, np.inf, (size,), np.float32), Discrete(game.num_distinct_actions())
 
-    def state(self) -> Any:
-        raise NotImplementedError
-
     def _seeded(self, seed: int) -> Any:
         """The game for one episode. One that draws from a generator of its own is built again, with a new seed."""
         game, parameters = self.env, self._parameters
@@ -120,10 +117,9 @@ def _seed_path(game: Any) -> tuple[str, ...] | None:
 def _with_seed(parameters: dict[str, Any], path: tuple[str, ...], seed: int) -> dict[str, Any]:
     """A seed that the user gave is mixed with the episode's."""
     name, given = path[0], parameters.get(path[0])
-    value = (
-        _with_seed(parameters[name], path[1:], seed) if path[1:] else random.Random(f"{seed} {given}").getrandbits(30)
-    )
-    return parameters | {name: value}
+    if path[1:]:
+        return parameters | {name: _with_seed(parameters[name], path[1:], seed)}
+    return parameters | {name: random.Random(f"{seed} {given}").getrandbits(30)}
 
 
 def observation_of(state: Any, player: int, has_information_state: bool | None = None) -> dict[str, Any]:

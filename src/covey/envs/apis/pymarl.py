@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from covey.envs.apis.game import Game, Outcome, find_method, marks_time_limit, numbered_agents, wrong_result
+from covey.envs.apis.game import Game, Outcome, marks_time_limit, numbered_agents, wrong_result
 from covey.envs.apis.lists import one_each
+from covey.envs.introspection import attribute
 from covey.errors import InputError
 
 _STEP_VALUES = "3 values (reward, terminated, info), or 5 (observations, reward, terminated, truncated, info)"
@@ -55,11 +56,6 @@ class PyMARLGame(Game):
             return None, spaces[self._agents.index(agent)]
         return None, Discrete(self._sizes["n_actions"])
 
-    def state(self) -> Any:
-        if (get_state := find_method(self.env, "get_state")) is None:
-            raise NotImplementedError
-        return get_state()
-
     def _step_env(self, choices: list[Any]) -> Any:
         """SMAC's own loop gives a list, but PyMARL's runners give an array or a tensor, and some tasks count on that.
 
@@ -82,9 +78,9 @@ class PyMARLGame(Game):
         """Some environments know these only after a reset."""
         env = self.env
         sizes = {name: getattr(env, name, None) for name in ("n_agents", "n_actions", "episode_limit")}
-        if get_env_info := find_method(env, "get_env_info"):
+        if get_env_info := attribute(env, "get_env_info"):
             sizes |= get_env_info()
-        elif get_total_actions := find_method(env, "get_total_actions"):
+        elif get_total_actions := attribute(env, "get_total_actions"):
             sizes["n_actions"] = get_total_actions()
         sizes = {name: size for name, size in sizes.items() if size is not None}
         if missing := {"n_agents", "n_actions"} - sizes.keys():

@@ -2,13 +2,12 @@
 
 import random
 from collections import deque
-from collections.abc import Hashable
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from covey.envs.apis.game import Game, GameWrapper, Outcome
+from covey.envs.apis.game import GameWrapper, Outcome
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _MOST_OBJECTS, _MOST_ITEMS = 1000, 64  # that are searched in all, and in one list or dict
@@ -21,9 +20,7 @@ class Reseeded(GameWrapper):
     play the same episodes.
     """
 
-    def __init__(self, game: Game) -> None:
-        super().__init__(game)
-        self._generators: list[Any] | None = None
+    _generators: list[Any] | None = None
 
     def has_generators(self) -> bool:
         return bool(_find_generators(self.env))
@@ -38,9 +35,6 @@ class Reseeded(GameWrapper):
             else:
                 generator.seed((seed * 1009 + number) % 2**32)
         return self.game.reset(seed)
-
-    def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        return self.game.step(actions)
 
 
 def _find_generators(env: Any) -> list[Any]:

@@ -1,18 +1,19 @@
-"""A vector environment of one instance, played as any other hosted environment. Checks and films use it."""
+"""A vector environment of one instance, played as any other Python environment, for the probe and for replays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from covey.envs.apis.game import EVERYBODY, ByAgent, Game, Outcome, wrong_result
+from covey.envs.introspection import map_arrays
 
 
 class OneOfVector(Game):
     takes_options = False
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         return f"vector environment ({type(self.env).__name__})"
 
     def reset(self, seed: int) -> Outcome:
@@ -20,7 +21,7 @@ class OneOfVector(Game):
         return Outcome(_first(observations), {}, {}, {}, {}, agents, agents)
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        result = self.env.step(_batched(actions))
+        result = self.env.step(map_arrays(lambda array: np.asarray(array)[None], actions))
         if not isinstance(result, tuple) or len(result) != 5:
             raise wrong_result("step", "5 values (observations, rewards, terminated, truncated, infos)", result)
         observations, rewards, terminated, truncated, infos = map(_first, result)
@@ -44,12 +45,4 @@ class OneOfVector(Game):
 
 
 def _first(batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _first(value) for key, value in batch.items()}
-    return tuple(map(_first, batch)) if isinstance(batch, tuple) else np.asarray(batch)[0]
-
-
-def _batched(one: Any) -> Any:
-    if isinstance(one, Mapping):
-        return {key: _batched(value) for key, value in one.items()}
-    return tuple(map(_batched, one)) if isinstance(one, tuple) else np.asarray(one)[None]
+    return map_arrays(lambda array: np.asarray(array)[0], batch)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core.vector_env import VectorEnv
+from covey.envs.introspection import has_methods, map_arrays
 from covey.errors import InputError, import_extra, unknown
 
 _MAX_STEPS = 100  # VMAS has no limit of its own, and most of its scenarios never end
@@ -24,7 +25,7 @@ def make(scenario: str, /, num_envs: int, max_steps: int = _MAX_STEPS, **options
 
 
 def is_vmas(env: Any) -> bool:
-    return callable(getattr(env, "reset_at", None)) and callable(getattr(env, "get_from_scenario", None))
+    return has_methods(env, "reset_at", "get_from_scenario")
 
 
 class VMAS(VectorEnv):
@@ -61,6 +62,4 @@ class VMAS(VectorEnv):
 
 
 def _as_numpy(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _as_numpy(item) for key, item in value.items()}
-    return value.detach().cpu().numpy()
+    return map_arrays(lambda tensor: tensor.detach().cpu().numpy(), value)

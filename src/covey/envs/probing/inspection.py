@@ -1,4 +1,4 @@
-"""Watches a hosted environment play, and writes down each breach of the contract and each harmless habit."""
+"""Watches a Python environment play for `covey check`, and writes down each error and each harmless habit."""
 
 import contextlib
 import time

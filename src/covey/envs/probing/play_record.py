@@ -1,4 +1,4 @@
-"""What random play shows of a hosted task: who acts, who is paid, and the evidence for its profile."""
+"""What random play shows of a Python environment: who acts, who is paid, and the evidence for its profile."""
 
 from typing import Any
 

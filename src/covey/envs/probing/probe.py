@@ -1,5 +1,6 @@
-"""A first look at a hosted environment: its dialect, its spaces, and what only playing it shows."""
+"""The probe of a Python environment: its API, its spaces, and what only playing it shows."""
 
+import contextlib
 import dataclasses
 import itertools
 import random
@@ -14,14 +15,14 @@ from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
 from covey.core.specs import LinkSpec
 from covey.envs.apis.detection import Api, recognise
 from covey.envs.apis.game import Game, Traits
-from covey.envs.apis.states import StateEntryDetector, find_state_entry, without_entry
 from covey.envs.probing.mask_detector import MaskDetector
 from covey.envs.probing.play_record import PlayRecord
 from covey.envs.probing.reading_notes import reading_notes
+from covey.envs.probing.state_detectors import StateDetector, StateEntryDetector, find_state_entry
 from covey.envs.probing.trial import TraitsFound, Trial
 from covey.envs.python_env import PythonEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
-from covey.envs.spaces.descriptions import Space, describe, describe_value
+from covey.envs.spaces.descriptions import Space, describe, without_entry
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import LinkDetector
 from covey.envs.spaces.mapping import Adapter
@@ -55,7 +56,7 @@ class PlayRequest:
 
 @dataclass(frozen=True)
 class Watcher:
-    """How `covey check` sees the first look, and cuts it short if the environment is slow."""
+    """How `covey check` sees the probe, and cuts it short if the environment is slow."""
 
     wrap: Callable[[Game], Game] = lambda game: game
     is_out_of_time: Callable[[], bool] = lambda: False
@@ -81,19 +82,24 @@ def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher
             splits_agents=request.split_agents,
             mask_entry=request.mask_entry,
         )
-        try:
-            api = recognise(built, choices)
-        except InputError:
-            raise
-        except USER_CODE_ERRORS as error:
-            raise user_failure(error, "in its first reset") from error
-        api = dataclasses.replace(api, keep_dead=request.keep_dead)
+        with _first_reset():
+            api = dataclasses.replace(recognise(built, choices), keep_dead=request.keep_dead)
         for _ in range(_MOST_TRIALS):
             try:
                 return _try(factory, api, Trial(api.open(built, is_on_trial=True)), request, watcher)
             except TraitsFound as found:
                 api = api.with_traits(**found.traits)
     raise ContractError("New agents or new shapes of observation keep appearing. List all in possible_agents.")
+
+
+@contextlib.contextmanager
+def _first_reset() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except USER_CODE_ERRORS as error:
+        raise user_failure(error, "in its first reset") from error
 
 
 def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayRequest, watcher: Watcher) -> Probe:
@@ -139,12 +145,8 @@ def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int) -> None
 
 
 def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: PlayRequest) -> PythonEnv:
-    try:
+    with _first_reset():
         game.reset(0)  # some environments have no agents or spaces until then
-    except InputError:
-        raise
-    except USER_CODE_ERRORS as error:
-        raise user_failure(error, "in its first reset") from error
     spaces: dict[Hashable, tuple[Space, Space]] = {}
     require_at_most("The number of agents", len(game.possible_agents()), MOST_AGENTS)
     for agent in game.possible_agents():
@@ -215,43 +217,6 @@ def random_play(env: PythonEnv, game: Game, seed: int, first_episode: int = 0) -
         except USER_CODE_ERRORS as error:
             raise user_failure(error, instance.place) from error
         yield instance, row
-
-
-class StateDetector:
-    """Finds out whether `state()` works, and whether it adds anything to the observations."""
-
-    def __init__(self, image_size: int, wanted: bool) -> None:
-        self._image_size = image_size
-        self._codec: ObservationCodec | None = None
-        self._fault = "" if wanted else "turned off"
-        self._only_observations = True
-
-    def observe(self, game: Game, row: Any) -> None:
-        if self._fault or row.last:
-            return
-        try:
-            state = game.state()
-            self._codec = self._codec or ObservationCodec(describe_value(state), self._image_size, "state()")
-            vector = np.zeros(self._codec.spec.size, np.float32)
-            images = [np.zeros(image.shape, image.dtype) for image in self._codec.spec.images]
-            self._codec.encode(state, vector, images)
-            self._codec.require_finite(vector, images)
-        except Exception as error:
-            absent = isinstance(error, NotImplementedError) or (
-                isinstance(error, AttributeError) and error.name == "state"
-            )
-            first_line = str(error).partition("\n")[0]
-            self._fault = "absent" if absent else f"unusable ({type(error).__name__}: {first_line})"
-        else:
-            joined = np.concatenate([observation.vector.ravel() for observation in row.observations])
-            self._only_observations &= not images and np.array_equal(vector, joined)
-
-    def result(self) -> tuple[Space | None, str]:
-        if self._fault or self._codec is None:
-            return None, f"{self._fault or 'absent'}, so the joined observations stand in"
-        if self._only_observations:
-            return None, "the joined observations, so it is not called"
-        return self._codec.space, str(self._codec.spec)
 
 
 def _global_random_state() -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from covey.envs.apis.aec import TurnGame
 from covey.envs.apis.division import possible_team_size
 from covey.envs.apis.game import Game
 from covey.envs.apis.mask_methods import mask_methods
-from covey.envs.apis.states import named_like_state
+from covey.envs.probing.state_detectors import named_like_state
 from covey.envs.spaces.codecs import ObservationCodec
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.mask_names import MASK_KEY, PYMARL_KEY

@@ -1,6 +1,6 @@
 """The mapping between values in a space and a policy's arrays, for whole batches, in NumPy or inside JAX.
 
-`codecs.py` does the same for one hosted value at a time, and checks it on the way.
+`codecs.py` does the same for one value of a Python environment at a time, and checks it on the way.
 """
 
 from typing import Any

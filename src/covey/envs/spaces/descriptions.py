@@ -40,8 +40,7 @@ def describe(space: Any, *, action: bool, depth: int = 0) -> Space:
         items = [describe(space.spaces[key], action=action, depth=depth + 1) for key in keys]
         return {"kind": "dict", "keys": keys, "items": items}
     if "Tuple" in kinds:
-        items = [describe(item, action=action, depth=depth + 1) for item in space.spaces]
-        return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
+        return tuple_of([describe(item, action=action, depth=depth + 1) for item in space.spaces])
     if "Discrete" in kinds:
         return discrete("discrete", space.n, getattr(space, "start", 0), getattr(space, "dtype", np.int64))
     if "MultiDiscrete" in kinds and hasattr(space, "num_discrete_space"):  # the first Gym's, which has bounds
@@ -72,7 +71,7 @@ def describe_value(value: Any) -> Space:
         return {"kind": "dict", "keys": list(value), "items": [describe_value(item) for item in value.values()]}
     is_ragged = isinstance(value, list) and len({np.shape(item) for item in value}) > 1
     if is_ragged or (isinstance(value, tuple) and not all(map(np.isscalar, value))):
-        return {"kind": "tuple", "keys": list(range(len(value))), "items": [describe_value(item) for item in value]}
+        return tuple_of([describe_value(item) for item in value])
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"it gave a {type(value).__name__}, not numbers")
@@ -99,13 +98,13 @@ def space_in_place_of(declared: Any, value: Any) -> Space | None:
 
 
 def describe_observation(spec: ObservationSpec) -> Space:
-    """How a compiled environment's observation looks from outside."""
+    """How a JAX environment's observation looks from outside."""
     items = [box((spec.size,), np.float32)] if spec.size or not spec.images else []
     return _together(items + [box(image.shape, image.dtype) | {"image": True} for image in spec.images])
 
 
 def describe_action(spec: ActionSpec) -> Space:
-    """How a compiled environment's action looks from outside."""
+    """How a JAX environment's action looks from outside."""
     items = []
     if spec.choices:
         items.append(discrete("discrete", spec.choices if len(spec.choices) > 1 else spec.choices[0], 0, np.int64))
@@ -115,7 +114,7 @@ def describe_action(spec: ActionSpec) -> Space:
 
 
 def to_gymnasium(space: Space) -> Any:
-    """For the descriptions of compiled environments."""
+    """For the descriptions of JAX environments."""
     from gymnasium import spaces
 
     if space["kind"] == "tuple":
@@ -153,6 +152,23 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
 
 def box(shape: Any, dtype: Any) -> Space:
     return {"kind": "box", "shape": [int(side) for side in shape], "dtype": np.dtype(dtype).name}
+
+
+def tuple_of(items: list[Space]) -> Space:
+    return {"kind": "tuple", "keys": list(range(len(items))), "items": items}
+
+
+def in_order(space: Space, keys: Sequence[Any]) -> Space:
+    """A Dict that has just these keys, with its entries in their order. Any other space stays as it is."""
+    return _with_keys(space, keys) if space["kind"] == "dict" and set(space["keys"]) == set(keys) else space
+
+
+def without_entry(space: Space, entry: str) -> Space:
+    return _with_keys(space, [key for key in space["keys"] if key != entry]) if space["kind"] == "dict" else space
+
+
+def _with_keys(space: Space, keys: Sequence[Any]) -> Space:
+    return space | {"keys": list(keys), "items": [space["items"][space["keys"].index(key)] for key in keys]}
 
 
 def size(leaf: Space) -> int:
@@ -209,12 +225,9 @@ def _action_box(space: Any, dtype: Any) -> Space:
 def discrete(kind: str, counts: Any, starts: Any, dtype: Any) -> Space:
     counts = np.asarray(counts).astype(int)
     starts = np.broadcast_to(starts, counts.shape).astype(int)
-    return box(counts.shape, dtype) | {
-        "kind": kind,
-        "counts": counts.ravel().tolist(),
-        "starts": starts.ravel().tolist(),
-    }
+    numbers = {"counts": counts.ravel().tolist(), "starts": starts.ravel().tolist()}
+    return box(counts.shape, dtype) | {"kind": kind} | numbers
 
 
 def _together(items: list[Space]) -> Space:
-    return items[0] if len(items) == 1 else {"kind": "tuple", "keys": list(range(len(items))), "items": items}
+    return items[0] if len(items) == 1 else tuple_of(items)

@@ -1,7 +1,7 @@
 """One space for the whole team, with an entry or a row for each agent, and its division among the agents."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -41,10 +41,10 @@ class JointSpaces:
         return cls(**values)
 
     def observation_of(self, index: int) -> Space:
-        return self._own_observation(self.observation, index)
+        return self._own(self.observation, index, self._own_observation)
 
     def action_of(self, index: int) -> Space:
-        return self._own_action(self.action, index)
+        return self._own(self.action, index, self._own_action)
 
     def split(self, observation: Any, names: MaskNames) -> list[Any]:
         """Each agent's observation, with its part of any mask that the team's has."""
@@ -94,20 +94,18 @@ class JointSpaces:
         is_board = leaf["shape"][1:2] == [self.agents] and not self.divides_squares
         return len(leaf["shape"]) > 1 and leaf["shape"][0] == self.agents and not is_picture and not is_board
 
-    def _own_observation(self, space: Space, index: int) -> Space:
+    def _own(self, space: Space, index: int, of_leaf: Callable[[Space, int], Space]) -> Space:
         if self._is_by_item(space):
             item: Space = space["items"][index]
             return item
         if "items" in space:
-            return space | {"items": [self._own_observation(item, index) for item in space["items"]]}
+            return space | {"items": [self._own(item, index, of_leaf) for item in space["items"]]}
+        return of_leaf(space, index)
+
+    def _own_observation(self, space: Space, index: int) -> Space:
         return _row(space, index, self.agents, space["shape"][1:]) if self._has_rows(space) else space
 
     def _own_action(self, space: Space, index: int) -> Space:
-        if self._is_by_item(space):
-            item: Space = space["items"][index]
-            return item
-        if "items" in space:
-            return space | {"items": [self._own_action(item, index) for item in space["items"]]}
         width = size(space) // self.agents
         is_scalar = width == 1 and space["kind"] != "box"
         row = _row(space, index, self.agents, [] if is_scalar else [width])

@@ -41,7 +41,7 @@ class Adapter:
 
     @classmethod
     def for_spec(cls, spec: EnvSpec) -> Self:
-        """For a compiled environment, whose arrays are its spaces."""
+        """For a JAX environment, whose arrays are its spaces."""
         observations = tuple(describe_observation(role.observation) for role in spec.roles)
         return cls(spec, observations, tuple(describe_action(role.action) for role in spec.roles))
 

@@ -1,7 +1,8 @@
-"""The interface by which the trainer steps a batch of hosted environments, however they are held."""
+"""The interface by which the trainer steps a batch of Python environments, however they are held."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from covey.envs.spaces.rows import Rows
 
 # A command is one of these, or a seed to reset with. A resting environment is reset before it is stepped again.
 STEP, REST = -1, -2
+Commands: TypeAlias = NDArray[np.int64]  # [instance]
+Choices: TypeAlias = NDArray[np.int32]  # [instance, agent, head]
+Vectors: TypeAlias = NDArray[np.float32]  # [instance, agent, dim]
 
 
 class Pool(ABC):
@@ -22,9 +26,7 @@ class Pool(ABC):
         return [{}] * len(self.rows.bytes)
 
     @abstractmethod
-    def advance(
-        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         """Carry out one command for each instance, and leave the results in `rows`."""
 
     @property
@@ -32,9 +34,7 @@ class Pool(ABC):
         """The sets of instances that can be stepped independently of each other."""
         return [slice(0, len(self.rows.bytes))]
 
-    def start(
-        self, group: int, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def start(self, group: int, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         """Begin to `advance` one group. Its rows must not be read until `finished` has named it."""
         self.advance(commands, discrete, continuous)
 

@@ -1,4 +1,4 @@
-"""One live hosted environment, and how its steps become rows."""
+"""One live Python environment, and how its steps become rows."""
 
 import contextlib
 import math

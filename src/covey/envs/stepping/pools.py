@@ -1,4 +1,4 @@
-"""Several instances of a hosted environment, stepped together in this process or in workers."""
+"""Several instances of a Python environment, stepped together in this process or in workers."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, close_game, user_failure
 from covey.envs.spaces.rows import Rows, float_arrays
-from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
 from covey.envs.stepping.instance import Instance
 from covey.envs.stepping.shared import SharedArrays
 from covey.envs.stepping.vector import VectorPool
@@ -26,6 +26,7 @@ from covey.errors import USER_CODE_ERRORS, InputError, RunError
 
 _SECONDS_TO_CLOSE = 3.0
 _SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
+_WORKER_VARIABLES = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 
 
 def open_pool(env: PythonEnv, count: int, workers: int, timeout: float, purpose: int = TRAINING) -> Pool:
@@ -57,9 +58,7 @@ class LocalPool(Pool):
                 "If it allows only a few instances, lower --algo.num-envs, or give --assume one_per_process."
             ) from error
 
-    def advance(
-        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         i, choices = 0, discrete.tolist()
         try:
             for i, order in enumerate(commands.tolist()):
@@ -121,17 +120,13 @@ class WorkerPool(Pool):
     def groups(self) -> list[slice]:
         return [worker.share for worker in self._workers]
 
-    def advance(
-        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         self._wait_for_all()  # in case an interruption left some busy
         for number, share in enumerate(self.groups):
             self.start(number, commands[share], discrete[share], continuous[share])
         self._wait_for_all()
 
-    def start(
-        self, group: int, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def start(self, group: int, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         shared, share = self._shared, self._workers[group].share
         shared.commands[share], shared.discrete[share], shared.continuous[share] = commands, discrete, continuous
         self._wake(group, pickle.dumps(self.scenarios[share]) if any(self.scenarios) and commands.max() >= 0 else b"")
@@ -197,12 +192,7 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,
-                env={
-                    "OMP_NUM_THREADS": "1",
-                    "OPENBLAS_NUM_THREADS": "1",
-                    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-                    **os.environ,
-                },
+                env=_WORKER_VARIABLES | os.environ,
             )
 
     def has_ended(self) -> bool:

@@ -17,7 +17,7 @@ from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch, 
 from covey.envs.spaces.descriptions import Space, follow, leaves
 from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
-from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
 from covey.envs.stepping.space_watch import SpaceWatch
 from covey.errors import USER_CODE_ERRORS, InputError
 
@@ -40,9 +40,7 @@ class VectorPool(Pool):
         self._mask_methods = mask_methods(self._simulator, self._traits)
         self._spaces = SpaceWatch(OneOfVector(self._simulator, self._traits))
 
-    def advance(
-        self, commands: NDArray[np.int64], discrete: NDArray[np.int32], continuous: NDArray[np.float32]
-    ) -> None:
+    def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         if any(self.scenarios):
             raise InputError("A batched simulator's reset() takes no options, so it cannot be given a scenario.")
         resting = self.rows.bytes[commands == REST]
@@ -66,7 +64,7 @@ class VectorPool(Pool):
     def close(self) -> None:
         close_env(self._simulator)
 
-    def _step(self, discrete: NDArray[np.int32], continuous: NDArray[np.float32]) -> Any:
+    def _step(self, discrete: Choices, continuous: Vectors) -> Any:
         spaces, step = self._env.adapter.action_spaces, self.rows.step
         actions = {
             agent: decode_arrays(spaces[role], discrete[:, slot], continuous[:, slot])
@@ -154,13 +152,10 @@ class VectorPool(Pool):
             return np.where(self.rows.step.first[:, None], 1, np.reshape(mask, (self._count, -1)))
         for method in self._mask_methods:
             mask = method.of(agent, names.index(agent), prefers_index=False) if method.takes_agent else method()
-            if mask is not None and not method.takes_agent:
-                is_by_name = isinstance(mask, Mapping)
-                mask = (
-                    mask[agent]
-                    if is_by_name
-                    else np.reshape(mask, (self._count, len(names), -1))[:, names.index(agent)]
-                )
+            if isinstance(mask, Mapping) and not method.takes_agent:
+                mask = mask[agent]
+            elif mask is not None and not method.takes_agent:
+                mask = np.reshape(mask, (self._count, len(names), -1))[:, names.index(agent)]
             if mask is not None:
                 return np.reshape(mask, (self._count, -1))
         return None

@@ -1,4 +1,4 @@
-"""What the compiled environments of other packages have in common."""
+"""What the JAX environments of other packages have in common."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass

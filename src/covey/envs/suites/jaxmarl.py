@@ -1,10 +1,10 @@
-"""JaxMARL's environments, kept on the compiled path."""
+"""JaxMARL's environments, as an `Env`."""
 
 import contextlib
 import dataclasses
 import numbers
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from covey.core.env import blank_action
 from covey.core.specs import Side
 from covey.core.steps import Action, TimeStep
+from covey.envs.introspection import has_methods, is_a
 from covey.envs.spaces.arrays import encode_arrays
 from covey.envs.spaces.codecs import ObservationCodec
-from covey.envs.spaces.descriptions import Space, describe
+from covey.envs.spaces.descriptions import describe
 from covey.envs.spaces.mask_names import MASK_KEY
 from covey.envs.spaces.masks import MaskUse
 from covey.envs.spaces.naming import agent_names, default_sides
 from covey.envs.suites.base import SuiteEnv, SuiteRequest, describe_shapes
-from covey.envs.suites.jaxmarl_pictures import draw, is_a
+from covey.envs.suites.jaxmarl_pictures import draw
 from covey.envs.suites.own_steps import jaxmarl_step
 from covey.errors import InputError, import_extra, unknown
 from covey.user_code.loading import import_module
@@ -56,7 +57,7 @@ def _named(what: str, name: str, known: Mapping[str, Any]) -> Any:
 
 
 def is_jaxmarl(env: Any) -> bool:
-    return callable(getattr(env, "step_env", None))
+    return has_methods(env, "step_env")
 
 
 def _time_limit(env: Any) -> int | None:
@@ -89,13 +90,8 @@ class JaxMarlEnv(SuiteEnv):
     def __init__(self, env: Any, request: SuiteRequest) -> None:
         self._env = env
         observations, state = jax.eval_shape(env.reset, jax.random.key(0))
-        spaces: dict[Hashable, tuple[Space, Space]] = {
-            agent: (
-                describe_shapes(self._by_agent(observations)[agent]),
-                describe(env.action_space(agent), action=True),
-            )
-            for agent in env.agents
-        }
+        seen = self._by_agent(observations)
+        spaces = {a: (describe_shapes(seen[a]), describe(env.action_space(a), action=True)) for a in env.agents}
         if request.shaping == "auto" and is_a(env, "Overcooked", "OvercookedV2"):
             request = dataclasses.replace(request, shaping=_OVERCOOKED_SHAPING)
         super().__init__(spaces, request)

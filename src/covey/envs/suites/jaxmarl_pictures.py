@@ -8,17 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.envs.canvas import Canvas
+from covey.envs.introspection import is_a
 from covey.errors import InputError
 from covey.user_code.loading import import_module
 
 _ALLY, _ENEMY = (0.25, 0.45, 0.9), (0.9, 0.3, 0.25)
 _MPE_REACH = 1.5
 _TILE_PIXELS = 64
-
-
-def is_a(env: Any, *names: str) -> bool:
-    """Whether it is of one of these classes of JaxMARL's, which need not be imported for this."""
-    return any(base.__name__ in names for base in type(env).__mro__)
 
 
 def draw(env: Any, state: Any) -> NDArray[np.uint8]:
@@ -33,7 +29,7 @@ def draw(env: Any, state: Any) -> NDArray[np.uint8]:
         return np.asarray(viewer._render_state(jax.tree.map(jnp.asarray, state), env.agent_view_size), np.uint8)
     picture = np.asarray(env.render(state) if hasattr(env, "render") and not is_a(env, "HanabiEnv") else None)
     if picture.ndim != 3:
-        raise InputError(f"{type(env).__name__} cannot be filmed: it has no render(state) that gives a picture.")
+        raise InputError(f"{type(env).__name__} cannot be rendered: it has no render(state) that gives a picture.")
     return picture[..., :3].astype(np.uint8)
 
 

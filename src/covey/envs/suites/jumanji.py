@@ -1,4 +1,4 @@
-"""Jumanji's multi-agent tasks, kept on the compiled path."""
+"""Jumanji's multi-agent tasks, as an `Env`."""
 
 import dataclasses
 import warnings
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from covey.core.specs import ActionSpec
 from covey.core.steps import Action, TimeStep
 from covey.envs.apis.game import numbered_agents
+from covey.envs.introspection import is_a
 from covey.envs.spaces.descriptions import Space, describe_action
 from covey.envs.suites.base import SuiteEnv, SuiteRequest, describe_shapes
 from covey.envs.suites.own_steps import require_no_jumanji_reset, unwrap_jumanji
@@ -85,9 +86,7 @@ class JumanjiEnv(SuiteEnv):
         super().__init__(spaces, request)
         self._report([name for name, value in (step.extras or {}).items() if getattr(value, "shape", None) == ()])
         self.adapter = dataclasses.replace(self.adapter, suite="jumanji")
-        self._tells_time_limits = any(
-            base.__name__ in ("LevelBasedForaging", "Connector") for base in type(env.unwrapped).__mro__
-        )
+        self._tells_time_limits = is_a(env.unwrapped, "LevelBasedForaging", "Connector")
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         state, step = self._env.reset(key)

@@ -1,4 +1,4 @@
-"""Pgx's board and card games, kept on the compiled path."""
+"""Pgx's board and card games, as an `Env`."""
 
 import warnings
 from collections.abc import Hashable
@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.specs import ActionSpec, Side
 from covey.core.steps import Action, TimeStep
+from covey.envs.introspection import has_methods
 from covey.envs.spaces.descriptions import Space, describe_action
 from covey.envs.suites.base import SuiteEnv, SuiteRequest, describe_shapes
 from covey.errors import InputError, import_extra, unknown
@@ -23,9 +24,7 @@ def make(env_id: str, /) -> Any:
 
 
 def is_pgx(env: Any) -> bool:
-    return (
-        callable(getattr(env, "init", None)) and callable(getattr(env, "observe", None)) and hasattr(env, "num_players")
-    )
+    return has_methods(env, "init", "observe") and hasattr(env, "num_players")
 
 
 class PgxEnv(SuiteEnv):
@@ -55,7 +54,7 @@ class PgxEnv(SuiteEnv):
         return (inner, self._next_totals(totals, {})), self._timestep(inner)
 
     def render(self, state: Any) -> None:
-        raise InputError("Pgx draws its games only as SVG, so they cannot be filmed.")
+        raise InputError("Pgx draws its games only as SVG, so they cannot be rendered.")
 
     def _timestep(self, state: Any) -> TimeStep:
         moves = jnp.arange(self.spec.size) == state.current_player

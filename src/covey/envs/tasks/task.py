@@ -14,7 +14,7 @@ def discount_for(steps: int) -> float:
 
 
 class Task(Settings, Env):
-    """A compiled environment whose settings are its `--env.*` options."""
+    """A JAX environment whose settings are its `--env.*` options."""
 
     opponent: ClassVar[str] = "random"  # the script against which self-play is evaluated
 

@@ -1,1 +1,1 @@
-"""A compiled copy of MAgent2's battle. Nothing is imported here, so that a worker can use the wrapper without JAX."""
+"""MAgent2's battle in JAX. Nothing is imported here, so that a worker can use the wrapper without JAX."""

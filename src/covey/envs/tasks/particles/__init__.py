@@ -1,1 +1,1 @@
-"""Compiled copies of the mpe2 particle tasks: the same agent names, options, observations, actions and rewards."""
+"""The mpe2 particle tasks in JAX, with the same agent names, options, observations, actions and rewards."""
