@@ -1,6 +1,7 @@
 """Digests of the user's code and of the Python values that it uses, by which two versions are told apart."""
 
 import ast
+import contextlib
 import copyreg
 import dis
 import functools
@@ -21,26 +22,22 @@ from covey.privacy.secret_forms import is_secret, is_secret_name
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.origins import importable_name, is_built_in
 from covey.user_code.projects import IMPORTED_BY_PATH, folders_for, own_modules, search_path
-from covey.user_code.source_files import UNREADABLE, imports_in, own_file, parse, source_as_run, with_imported_files
+from covey.user_code.source_files import (
+    UNREADABLE,
+    holds_installed_packages,
+    imports_in,
+    own_file,
+    parse,
+    source_as_run,
+    with_imported_files,
+    without_layout,
+)
 
 UNKNOWN_DIGEST = "unknown-"  # starts a digest that equals no other, of code that cannot be identified
 # These libraries serve any program. An environment or a method that merely imports one is not provided by it.
 _GENERAL_LIBRARIES = (
-    *(
-        "covey",
-        "jax",
-        "jaxlib",
-        "jaxtyping",
-        "equinox",
-        "optax",
-        "chex",
-        "numpy",
-        "scipy",
-        "pandas",
-        "gymnasium",
-        "gym",
-    ),
-    *("matplotlib", "PIL", "pygame", "rich", "tqdm", "pytest", "typing_extensions", "psutil", "wandb"),
+    *("covey", "jax", "jaxlib", "jaxtyping", "equinox", "optax", "chex", "numpy", "scipy", "pandas", "gymnasium"),
+    *("gym", "matplotlib", "PIL", "pygame", "rich", "tqdm", "pytest", "typing_extensions", "psutil", "wandb"),
     *("pettingzoo.utils", "pettingzoo.ParallelEnv", "pettingzoo.AECEnv"),
 )
 _FUNCTION_WRAPPERS = ("staticmethod", "classmethod", "_lru_cache_wrapper", "PjitFunction")
@@ -63,7 +60,7 @@ def code_digest(thing: Any) -> str | None:
     if getattr(thing, "__name__", "<lambda>") == "<lambda>":
         return None
     try:
-        return digest(ast.unparse(parse(textwrap.dedent(inspect.getsource(thing)))))
+        return digest(without_layout(textwrap.dedent(inspect.getsource(thing))))
     except (*UNREADABLE, TypeError):  # the source is not at hand, as for a class that was sent to a process
         return None
 
@@ -73,7 +70,7 @@ def file_digest(file: Path, package: str = "", known: Mapping[Path, bytes] | Non
     root, sources = file.parents[len(package.split(".")) if package else 0], known or {}
     try:
         files = with_imported_files([file], [root], lambda path: sources.get(path) or path.read_bytes(), True)
-        return digest(*(ast.unparse(parse(source)) for source in files.values()))
+        return digest(*(without_layout(source) for source in files.values()))
     except UNREADABLE:
         return None
 
@@ -152,27 +149,27 @@ class Fingerprint:
         sources, loaded = _sources_as_run(module), _loaded(module)
         self._imported |= {found.name for text in sources.values() for found in imports_in(text) if not found.level}
         changes = [_changes_in_memory(loaded[file], text) for file, text in sources.items() if file in loaded]
-        return [ast.unparse(parse(text)) for text in sources.values()], self._describe(list(filter(None, changes)))
+        return [without_layout(text) for text in sources.values()], self._describe(list(filter(None, changes)))
 
 
 def package_versions(names: Iterable[str]) -> str:
     """Such as "mpe2 1.2.0, sumo-rl 1.4.5", for those of these top-level packages that have a version."""
-    versions = set()
-    for name in names:
-        module = sys.modules.get(name)
-        try:
-            versions.add(f"{name} {importlib.metadata.version(name)}")
-        except importlib.metadata.PackageNotFoundError:
-            providers = [] if own_file(module) else _providers(tuple(sys.path)).get(name, [])
-            versions |= {f"{provider} {importlib.metadata.version(provider)}" for provider in providers}
-            if not providers and not own_file(module) and hasattr(module, "__version__"):
-                versions.add(f"{name} {module.__version__}")  # type: ignore[union-attr]
-    return ", ".join(sorted(versions))
+    return ", ".join(sorted({version for name in names for version in _versions(name)}))
+
+
+def _versions(name: str) -> list[str]:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return [f"{name} {importlib.metadata.version(name)}"]
+    if own_file(module := sys.modules.get(name)):
+        return []
+    if providers := _providers(tuple(entry for entry in sys.path if holds_installed_packages(Path(entry)))).get(name):
+        return [f"{provider} {importlib.metadata.version(provider)}" for provider in providers]
+    return [f"{name} {version}"] if (version := getattr(module, "__version__", None)) is not None else []
 
 
 @functools.cache
-def _providers(path: tuple[str, ...]) -> Mapping[str, list[str]]:
-    """The distributions behind each top-level package, while `sys.path` is `path`. Finding them reads every one."""
+def _providers(folders: tuple[str, ...]) -> Mapping[str, list[str]]:
+    """The distributions behind each top-level package, while these folders hold them. Finding them reads every one."""
     return importlib.metadata.packages_distributions()
 
 
@@ -215,20 +212,26 @@ def _changes_in_memory(module: ModuleType, source: bytes) -> dict[str, Any]:
 
     The program may have set a constant, or the file may have been edited after its import and before Covey read it.
     """
-    tree, changes = parse(source), {}
-    variables = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
-    for node in tree.body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant):
-            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-            live = vars(module).get(name, node.value.value)
-            if name not in variables and type(live) in _SCALARS and live != node.value.value:
-                changes[name] = live
-    written = set(_codes_in(compile(source, str(module.__file__), "exec", dont_inherit=True)))
+    constants, written = _as_written(source, str(module.__file__))
+    live = [(name, value, vars(module).get(name, value)) for name, value in constants]
+    changes = {name: now for name, value, now in live if type(now) in _SCALARS and now != value}
     for scope in [module, *(value for value in vars(module).values() if isinstance(value, type))]:
         for function in (member for member in vars(scope).values() if isinstance(member, FunctionType)):
             if function.__code__.co_filename == module.__file__ and function.__code__ not in written:
                 changes[function.__qualname__] = function.__code__
     return changes
+
+
+@functools.lru_cache(maxsize=256)
+def _as_written(source: bytes, file: str) -> tuple[list[tuple[str, Any]], set[CodeType]]:
+    """The constants that a source sets, apart from those that its functions change, and the code of its functions."""
+    tree, constants = parse(source), []
+    variables = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+    for node in tree.body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant):
+            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+            constants += [] if name in variables else [(name, node.value.value)]
+    return constants, set(_codes_in(compile(source, file, "exec", dont_inherit=True)))
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:

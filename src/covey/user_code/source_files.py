@@ -2,6 +2,8 @@
 
 import ast
 import functools
+import itertools
+import os
 import re
 import sys
 import weakref
@@ -37,7 +39,12 @@ def own_file(module: object) -> Path | None:
     if not issubclass(type(module), ModuleType):  # a cffi library only claims to be a module
         return None
     attributes = object.__getattribute__(module, "__dict__")  # which leaves a lazy module as it is
-    file, package = str(attributes.get("__file__")), str(attributes.get("__name__")).partition(".")[0]
+    return _own_source(str(attributes.get("__file__")), str(attributes.get("__name__")))
+
+
+@functools.cache
+def _own_source(file: str, name: str) -> Path | None:
+    package = name.partition(".")[0]
     is_own = not (re.search(r"[/\\](site|dist)-packages[/\\]", file) or package in sys.stdlib_module_names)
     return Path(file) if file.endswith(".py") and is_own and package != "covey" else None
 
@@ -60,12 +67,18 @@ def source_as_run(module: ModuleType) -> bytes:
 def parse(source: str | bytes) -> ast.Module:
     """The file's syntax tree, without the part that runs only when it is a script."""
     tree = ast.parse(source)
-    tree.body = [
-        node
-        for node in tree.body
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'")
-    ]
+    tree.body = [node for node in tree.body if not _is_main_guard(node)]
     return tree
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+@functools.lru_cache(maxsize=256)
+def without_layout(source: str | bytes) -> str:
+    """The source in a form that its comments and its formatting do not change."""
+    return ast.unparse(parse(source))
 
 
 @functools.cache
@@ -100,11 +113,9 @@ def _modules_named_in(call: ast.Call) -> Iterator[str]:
 
 def files_named(folder: Path, name: str) -> list[Path]:
     """The files under `folder` that importing a dotted name could run."""
-    files: list[Path] = []
-    for part in name.split("."):
-        folder /= part
-        files += filter(Path.is_file, (folder / "__init__.py", folder.parent / f"{part}.py"))
-    return files
+    stems = itertools.accumulate(name.split("."), lambda package, part: f"{package}/{part}")
+    files = (f"{folder}/{stem}{ending}" for stem in stems for ending in ("/__init__.py", ".py"))
+    return list(map(Path, filter(os.path.isfile, files)))
 
 
 def with_imported_files(

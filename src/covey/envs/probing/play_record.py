@@ -57,8 +57,8 @@ class PlayRecord:
 
     def evidence(self, spec: EnvSpec) -> Evidence:
         """`spec` may have other sides than the one that was played."""
-        steps = _as_step([np.stack(column) for column in zip(*self._rows, strict=True)])
-        totals = EpisodeTotals(*(np.stack(column)[1:] for column in zip(*self._totals, strict=True)))
+        steps = _as_step([np.array(column) for column in zip(*self._rows, strict=True)])
+        totals = EpisodeTotals(*(np.array(column)[1:] for column in zip(*self._totals, strict=True)))
         return Evidence.of(spec, self._groups, steps, totals)
 
     @property
