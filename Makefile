@@ -45,7 +45,7 @@ reproduce: $(VENV)/.outside
 # To race against JaxMARL too: make bench JAXMARL=path/to/its/clone
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/whole_machine.py
-	$(BIN)/python benchmarks/hosted_speed.py
+	$(BIN)/python benchmarks/python_env_speed.py
 	$(BIN)/python benchmarks/speed.py
 	for task in smax overcooked spread; do $(BIN)/python benchmarks/peers/race.py $$task $(if $(JAXMARL),--jaxmarl $(JAXMARL)) || exit; done
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
-from hosted_speed import bare_rate
 from magent2.environments import battle_v4
+from python_env_speed import bare_rate
 
 import covey
 from covey.core import Action, Progress, Rollout, Team

@@ -24,7 +24,7 @@ def _as_their_authors_run_them():
         yield
 
 
-def compiled_episode(name, options=None, **settings):
+def jax_episode(name, options=None, **settings):
     """Random legal play. Yields the key and the choices that led to each step, and that step with its shaping."""
     env, generator = source(name, options, **settings).env, np.random.default_rng(0)
     key, advance = jax.random.key(0), jax.jit(env.step)
@@ -52,7 +52,7 @@ def compiled_episode(name, options=None, **settings):
 def test_jaxmarl(env_id, options, is_time_limit):
     own, shaped = jaxmarl.make(env_id, **options), 0
     advance = jax.jit(lambda *arguments: own.step_env(*arguments))
-    for key, choices, step, shaping in compiled_episode(f"jaxmarl:{env_id}", options):
+    for key, choices, step, shaping in jax_episode(f"jaxmarl:{env_id}", options):
         if choices is None:
             observations, state = own.reset(key)
         else:
@@ -96,7 +96,7 @@ class Walk:
 
 
 def test_a_mask_of_the_wrong_length_is_never_padded():
-    assert next(compiled_episode(Walk))[2].mask.tolist() == [[[True] * 5]]
+    assert next(jax_episode(Walk))[2].mask.tolist() == [[[True] * 5]]
     with pytest.raises(covey.InputError, match="gives 2 entries for 'agent_0', who has 5 actions"):
         source(type("Partial", (Walk,), {"mask": (1, 0)}))
 
@@ -129,7 +129,7 @@ def test_jumanji(env_id, options, is_time_limit):
     advance = jax.jit(own.step)
     assert own.num_agents == options.get("num_agents", 3)
     state = None
-    for key, choices, step, _ in compiled_episode(f"jumanji:{env_id}", options):
+    for key, choices, step, _ in jax_episode(f"jumanji:{env_id}", options):
         state, theirs = jax.jit(own.reset)(key) if choices is None else advance(state, choices)
         assert step.reward.tolist() == pytest.approx(np.broadcast_to(theirs.reward, own.num_agents).tolist())
         assert step.last == theirs.last()
@@ -157,7 +157,7 @@ def test_pgx(env_id):
     import pgx
 
     own, state = pgx.make(env_id), None
-    for key, choices, step, _ in compiled_episode(f"pgx:{env_id}"):
+    for key, choices, step, _ in jax_episode(f"pgx:{env_id}"):
         state = (
             jax.jit(own.init)(key) if choices is None else jax.jit(own.step)(state, choices[state.current_player], key)
         )
@@ -244,12 +244,12 @@ def test_vmas():
         ("jumanji:Cleaner", {}),
     ],
 )
-def test_a_suite_is_filmed(name, options):
+def test_a_suite_is_rendered(name, options):
     from PIL import Image
 
-    with Image.open(covey.watch("random", "replay.gif", name, env_options=options, time_limit=8)) as film:
-        assert film.n_frames > 2
-        assert len(film.convert("RGB").getcolors(2**24)) > 2
+    with Image.open(covey.watch("random", "replay.gif", name, env_options=options, time_limit=8)) as replay:
+        assert replay.n_frames > 2
+        assert len(replay.convert("RGB").getcolors(2**24)) > 2
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,10 @@ def test_partners_are_found_by_their_rewards():
         ("mpe2.simple_spread_v4", ["all"]),
         ("gymnasium:lbforaging:Foraging-5x5-2p-1f-v3", ["all"]),
         ("magent2.environments.battle_v4", ["red", "blue"]),
-        (profiles.CompiledContest, ["agent_0", "agent_1"]),
+        (profiles.JaxContest, ["agent_0", "agent_1"]),
     ],
 )
-def test_the_sides_of_real_and_compiled_environments(env, names):
+def test_the_sides_of_python_and_jax_environments(env, names):
     assert [side.name for side in source(env).probed().spec.sides] == names
 
 
@@ -233,7 +233,7 @@ def test_each_instance_has_indices_of_its_own():
     assert seen == [[1, 0], [2, 0], [3, 0], [1, 1], [2, 1], [3, 1]]
 
 
-@pytest.mark.parametrize("env", [profiles.Marathon, profiles.CompiledMarathon])
+@pytest.mark.parametrize("env", [profiles.Marathon, profiles.JaxMarathon])
 def test_a_long_episode_is_played_to_its_end_and_an_endless_one_is_refused(env, monkeypatch):
     monkeypatch.setattr("covey.config.environments.LONGEST_EPISODE", 10_500)
     assert covey.evaluate("random", env, env_options={"length": 10_100}, episodes=1).mean_return == 1
@@ -252,8 +252,8 @@ def test_check_advises_a_time_limit_only_where_no_episode_ends(length, advises_l
 
 
 @pytest.mark.parametrize("broken", ["observation", "reward"])
-def test_a_compiled_environments_nan_is_named_outside_training_too(broken):
-    arguments = {"env": profiles.CompiledMarathon, "env_options": {"broken": broken}, "episodes": 2}
+def test_a_jax_environments_nan_is_named_outside_training_too(broken):
+    arguments = {"env": profiles.JaxMarathon, "env_options": {"broken": broken}, "episodes": 2}
     with pytest.raises(covey.RunError, match=f"{broken} for 'agent_1' was not finite"):
         covey.evaluate("random", **arguments)
     with pytest.raises(covey.RunError, match=f"{broken} for 'agent_1' was not finite"):

@@ -1,11 +1,11 @@
-"""PettingZoo Parallel environments with habits that real files have. The task is that of `dialects.py`."""
+"""PettingZoo Parallel environments with habits that real files have. The task is that of `apis.py`."""
 
 import enum
 
 import numpy as np
 from gymnasium import spaces
 
-from support.dialects import NAMES, ROUNDS, Parallel, Turns, named
+from support.apis import NAMES, ROUNDS, Parallel, Turns, named
 
 
 class ExtraAxis(Parallel):

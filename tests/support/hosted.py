@@ -1,4 +1,7 @@
-"""Hosted environments with the habits and faults of real ones. They inherit from nothing, as many real ones do not."""
+"""Python environments with the habits and faults of real ones. They inherit from nothing, as many real ones do not.
+
+The runs in tests/stored name this module, so it cannot be renamed.
+"""
 
 import os
 import random

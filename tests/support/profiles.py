@@ -1,4 +1,4 @@
-"""Small tasks on which a brief look gives the wrong idea, each with a known best return."""
+"""Small tasks on which brief play gives the wrong idea, each with a known best return."""
 
 import os
 
@@ -285,7 +285,7 @@ class Pair(Env):
     spec = EnvSpec((Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),))
 
 
-class CompiledContest(Pair):
+class JaxContest(Pair):
     """One agent, drawn by chance, wins 1 from the other. The spec declares no sides."""
 
     def reset(self, key):
@@ -296,7 +296,7 @@ class CompiledContest(Pair):
         return (), self.timestep([jnp.ones((2, 2))], reward=jnp.array([lead, -lead]), terminal=True)
 
 
-class CompiledDecoy(Pair):
+class JaxDecoy(Pair):
     def reset(self, key):
         return (0, False), self.timestep([jnp.zeros((2, 2))])
 
@@ -308,7 +308,7 @@ class CompiledDecoy(Pair):
         )
 
 
-class CompiledMarathon(Pair):
+class JaxMarathon(Pair):
     """`broken` is the observation or the reward, which is NaN for agent 1 on the second step."""
 
     def __init__(self, length=3, broken=""):

@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from covey.envs.python_env import instance_index
-from support.dialects import NAMES, ROUNDS, Parallel, named
+from support.apis import NAMES, ROUNDS, Parallel, named
 
 
 class Gates(Parallel):

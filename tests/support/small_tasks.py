@@ -1,4 +1,4 @@
-"""Small compiled tasks that tell a method from its ablation, or that it should solve with its default settings."""
+"""Small JAX tasks that tell a method from its ablation, or that it should solve with its default settings."""
 
 import jax
 import jax.numpy as jnp

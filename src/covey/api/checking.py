@@ -40,7 +40,7 @@ _NO_REWARD = (
 
 @dataclass
 class Findings:
-    source: EnvSource | None = None  # None if a breach kept it from being played
+    source: EnvSource | None = None  # None if an error kept it from being played
     facts: dict[str, str] = field(default_factory=dict)
     random_play: Evaluation | None = None
     notes: list[str] = field(default_factory=list)
@@ -61,12 +61,12 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
     try:
         findings.source = source = open_source(env, options, settings, Watcher(inspected, clock.is_out)).probed()
         if not isinstance(source.env, PythonEnv):
-            _play_compiled(source, episodes, findings)
+            _play_jax(source, episodes, findings)
         elif game := _start_again(source.env):
             inspectors.append(game)
             try:
                 with keeping_global_random():
-                    _play_hosted(source, source.env, game, episodes, findings)
+                    _play_python(source, source.env, game, episodes, findings)
             finally:
                 close_game(game.game)
         else:
@@ -80,7 +80,7 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
     except (InputError, RunError) as error:
         if not inspectors and findings.source is None:
             raise
-        fatal = str(error).removesuffix(" `covey check` lists every breach.")
+        fatal = str(error).partition(" `covey check` lists every")[0]
     violations = {key: text for inspector in reversed(inspectors) for key, text in inspector.violations.items()}
     findings.violations += sorted(violations.values())
     if fatal and not any(text.partition(" (step")[0] in fatal for text in findings.violations):
@@ -110,7 +110,7 @@ class _Clock:
         return time.monotonic() > self._deadline
 
 
-def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None:
+def _play_jax(source: EnvSource, episodes: int, findings: Findings) -> None:
     began, suite = time.perf_counter(), getattr(getattr(source.env, "env", None), "kind", None)
     findings.random_play = played = evaluate_random(source, max(episodes, 100), "check")
     findings.facts = {
@@ -127,7 +127,7 @@ def _play_compiled(source: EnvSource, episodes: int, findings: Findings) -> None
         findings.notes.append(_NO_REWARD)
 
 
-def _play_hosted(source: EnvSource, env: PythonEnv, game: Inspector, episodes: int, findings: Findings) -> None:
+def _play_python(source: EnvSource, env: PythonEnv, game: Inspector, episodes: int, findings: Findings) -> None:
     assert source.probe is not None
     finished, terminal = [], []
     record, clock = PlayRecord(env.spec), _Clock(_SECONDS_PLAYING)

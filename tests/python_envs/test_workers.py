@@ -16,9 +16,9 @@ import covey
 from covey.envs.stepping.pools import STEP, open_pool
 
 
-def play(hosted, count, workers, steps, timeout=30):
+def play(python_env, count, workers, steps, timeout=30):
     generator, history = np.random.default_rng(0), []
-    with contextlib.closing(open_pool(hosted, count, workers, timeout)) as pool:
+    with contextlib.closing(open_pool(python_env, count, workers, timeout)) as pool:
         for t in range(steps):
             commands = np.where(pool.rows.step.last | (t == 0), 1000 * t + np.arange(count), STEP)
             pool.advance(
@@ -37,9 +37,9 @@ def _no_child_is_left_behind():
 
 @pytest.mark.parametrize("env", [lambda: Toy(length=3), GlobalRandom])
 def test_rows_do_not_depend_on_the_number_of_workers(env):
-    hosted = source(env).env
-    alone = play(hosted, 5, 1, 20)
-    assert (alone == play(hosted, 5, 3, 20)).all()
+    python_env = source(env).env
+    alone = play(python_env, 5, 1, 20)
+    assert (alone == play(python_env, 5, 3, 20)).all()
     assert (alone[:, 0] != alone[:, 1]).any()
 
 
@@ -48,8 +48,8 @@ def test_workers_do_not_import_jax():
         def draw(self):
             return int("jax" in sys.modules)
 
-    hosted = source(Reporter).env
-    with contextlib.closing(open_pool(hosted, 2, 2, 30)) as pool:
+    python_env = source(Reporter).env
+    with contextlib.closing(open_pool(python_env, 2, 2, 30)) as pool:
         pool.advance(np.arange(2), np.zeros((2, 2, 1), np.int32), np.zeros((2, 2, 0), "f"))
         assert pool.rows.step.observations[0].vector.reshape(4, 2).tolist() == [[0, 1]] * 4
 
@@ -99,8 +99,8 @@ class Stuck(Toy):
         pathlib.Path(f"stuck{{seed}}").touch()
         time.sleep(1000)
 
-dialect = recognise(Toy(), Traits())
-env = read_spaces(Stuck, dialect, dialect.open(Toy()), PlayRequest())
+api = recognise(Toy(), Traits())
+env = read_spaces(Stuck, api, api.open(Toy()), PlayRequest())
 open_pool(env, 2, 2, 500).advance(np.arange(2), np.zeros(2), np.zeros(2))
 """)
     trainer = subprocess.Popen([sys.executable, "script.py"], stderr=subprocess.PIPE)

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import dialects
+from support import apis
 from support.algorithms import CASES
-from support.dialects import NAMES, ROUNDS, Parallel, Turns, named
+from support.apis import NAMES, ROUNDS, Parallel, Turns, named
 from support.hosted import Scripted, Spaced
 from support.readings import Coin, Scouts, Squad
 from support.rows import late_rows, rows, rows_of, source
@@ -125,9 +125,7 @@ def with_states(states, **attributes):
 
     def look(self):
         Coin.look(self)
-        return dialects.named(
-            [{"obs": np.float32([0, 1]), "state": np.float32(x)} for x in states(self.time, self.coin)]
-        )
+        return apis.named([{"obs": np.float32([0, 1]), "state": np.float32(x)} for x in states(self.time, self.coin)])
 
     return type("Env", (Coin,), {"look": look, **attributes})
 
@@ -151,7 +149,7 @@ def test_mappos_state_outlives_the_first_agent():
 
 
 def test_pymarl_under_a_time_limit_shows_the_true_last_observation():
-    class Env(dialects.PyMARL):
+    class Env(apis.PyMARL):
         def get_obs(self):
             return [[self.round]] * 2
 
@@ -242,7 +240,7 @@ def test_an_agent_that_first_sits_out_in_training_is_not_trained_on_that_step():
 
 
 def test_a_game_that_first_shows_its_turns_in_training_is_refused():
-    class Env(dialects.FalselyParallel):
+    class Env(apis.FalselyParallel):
         is_late = False
 
         def observe(self, agent):

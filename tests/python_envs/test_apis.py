@@ -1,4 +1,4 @@
-"""Each dialect is recognised, played as its own loop plays it, and learned."""
+"""Each API is recognised, played as its own loop plays it, and learned."""
 
 import sys
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pettingzoo
 import pytest
-from support import dialects
+from support import apis
 from support.algorithms import CASES
-from support.dialects import CHOICE, EVERY_DIALECT, NAMES, ROUNDS, VIEW, Lists, RLlib, RLlibTurns, Turns
+from support.apis import CHOICE, EVERY_API, NAMES, ROUNDS, VIEW, Lists, RLlib, RLlibTurns, Turns
 from support.rows import episode, rows, source, vectors
 from support.runs import assert_same_run, covey_process, stop_at
 
@@ -20,20 +20,20 @@ from covey.envs.factories import Factory
 from covey.training.settings import EnvSettings
 
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
-ONE_OF_EACH_KIND = (RLlibTurns, dialects.OneHotLists, dialects.PyMARL, dialects.OnlyLast)
+ONE_OF_EACH_KIND = (RLlibTurns, apis.OneHotLists, apis.PyMARL, apis.OnlyLast)
 
 
-@pytest.mark.parametrize("dialect", EVERY_DIALECT)
+@pytest.mark.parametrize("api", EVERY_API)
 @pytest.mark.parametrize("play_seed", [0, 1, 2])
-def test_a_dialect_agrees_with_its_own_loop(dialect, play_seed):
-    found, (seed, actions, played) = source(dialect), episode(dialect, seed=play_seed)
-    assert found.probe.kind == dialect.kind
+def test_an_api_agrees_with_its_own_loop(api, play_seed):
+    found, (seed, actions, played) = source(api), episode(api, seed=play_seed)
+    assert found.probe.kind == api.kind
     waiting = iter(actions)
 
     def repeat(seen, masks=None):
         return next(waiting) if isinstance(seen, Mapping) else list(next(waiting).values())
 
-    moves, places = list(Factory(dialect)().play(repeat, seed)), found.spec.places
+    moves, places = list(Factory(api)().play(repeat, seed)), found.spec.places
     assert len(moves) == len(played) - 1
     for move, before, after in zip(moves, played, played[1:], strict=False):
         assert np.flatnonzero(before.acting).tolist() == [places[str(agent)] for agent in move.seen]
@@ -46,17 +46,14 @@ def test_a_dialect_agrees_with_its_own_loop(dialect, play_seed):
 
 
 @pytest.mark.parametrize(
-    "dialect",
-    [
-        pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow)
-        for each in EVERY_DIALECT
-    ],
+    "api",
+    [pytest.param(each, marks=pytest.mark.ci if each in ONE_OF_EACH_KIND else pytest.mark.slow) for each in EVERY_API],
 )
-def test_a_dialect_is_learned_and_the_policy_plays_in_its_own_loop(dialect):
-    run = covey.train("mappo", dialect, steps=6000, **QUICK)
+def test_an_api_is_learned_and_the_policy_plays_in_its_own_loop(api):
+    run = covey.train("mappo", api, steps=6000, **QUICK)
     assert run.evaluation.mean_return == ROUNDS
     policy = covey.load(run)
-    assert sum(sum(move.rewards.values()) for move in Factory(dialect)().play(policy.act, 7)) == 2 * ROUNDS
+    assert sum(sum(move.rewards.values()) for move in Factory(api)().play(policy.act, 7)) == 2 * ROUNDS
 
 
 @pytest.mark.parametrize("name", [pytest.param("iql", marks=pytest.mark.ci), "iddpg"])
@@ -72,8 +69,8 @@ def test_a_reward_that_arrives_during_a_wait_reaches_the_move_that_earned_it(nam
 
 def test_a_waiting_player_is_observed_only_on_request():
     blind, observed = (
-        rows(dialects.FalselyParallel, 4),
-        rows(type("Open", (dialects.FalselyParallel,), {"metadata": {}}), 4, observe_waiting=True),
+        rows(apis.FalselyParallel, 4),
+        rows(type("Open", (apis.FalselyParallel,), {"metadata": {}}), 4, observe_waiting=True),
     )
     assert blind.observations[0].vector.any(-1).tolist() == blind.acting.tolist() == observed.acting.tolist()
     assert observed.observations[0].vector.any(-1).all()
@@ -108,7 +105,7 @@ def test_a_game_that_is_truly_simultaneous_agrees_with_its_parallel_form():
 
 
 def test_a_game_that_ends_within_a_cycle_is_played_in_turns():
-    class Short(dialects.FalselyParallel):
+    class Short(apis.FalselyParallel):
         def observe(self, agent):
             return np.zeros(3, np.float32)
 
@@ -131,7 +128,7 @@ def test_rewards_that_never_reach_last_are_read():
 def test_an_old_turn_based_game_with_dones_and_agent_selector(caplog):
     from pettingzoo.utils import agent_selector
 
-    class Old(dialects.OnlyLast):
+    class Old(apis.OnlyLast):
         def reset(self):
             super().reset(5)
             self.dones, self.order = self.terminations, agent_selector(NAMES)
@@ -148,7 +145,7 @@ def test_an_old_turn_based_game_with_dones_and_agent_selector(caplog):
 
 
 def test_one_agent_with_the_same_keys_in_both_spaces_stays_one_agent():
-    class Central(dialects.GymnasiumDicts):
+    class Central(apis.GymnasiumDicts):
         def step(self, actions):
             observation, rewards, *rest = super().step(actions)
             return observation, sum(rewards.values()), *rest
@@ -160,7 +157,7 @@ def test_the_first_gyms_multi_discrete_is_joined_one_hot_vectors():
     class MultiDiscrete:
         low, high, num_discrete_space = np.array([0, 0]), np.array([2, 1]), 2
 
-    class Talking(dialects.OneHotLists):
+    class Talking(apis.OneHotLists):
         action_space = [MultiDiscrete()] * 2
 
         def read(self, actions):
@@ -186,12 +183,12 @@ def test_the_first_gyms_boxes_have_no_dtype():
     assert findings.source.spec.roles[0].action.high == (1, 1, 1)
 
 
-class TakesArray(dialects.PyMARL):
+class TakesArray(apis.PyMARL):
     def step(self, actions):
         return super().step(actions.tolist())
 
 
-class TakesTensor(dialects.PyMARL):
+class TakesTensor(apis.PyMARL):
     def step(self, actions):
         return super().step(actions.squeeze().cpu())
 
@@ -207,7 +204,7 @@ class Tensor(list):
 @pytest.mark.parametrize("env", [TakesArray, TakesTensor])
 def test_a_pymarl_environment_gets_its_actions_in_the_form_that_it_uses(env, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(tensor=Tensor, Tensor=Tensor))
-    ours, plain = rows(env, 20), rows(dialects.PyMARL, 20)
+    ours, plain = rows(env, 20), rows(apis.PyMARL, 20)
     assert plain.reward.any()
     assert (ours.reward == plain.reward).all()
 
@@ -219,7 +216,7 @@ def test_a_pymarl_environment_that_needs_pytorch_is_told_so(monkeypatch):
 
 
 def test_a_pymarl_environments_own_attribute_error_is_reported():
-    class Faulty(dialects.PyMARL):
+    class Faulty(apis.PyMARL):
         def step(self, actions):
             return self.masks().shape
 
@@ -238,7 +235,7 @@ def test_an_environment_with_no_action_space_is_told_what_it_needs():
         source(type("Bare", (Lists,), {"action_space": None, "observation_space": None}))
 
 
-class Seedless(dialects.Naming):
+class Seedless(apis.Naming):
     observation_space, action_space, step, read = [VIEW] * 2, [CHOICE] * 2, Lists.step, Lists.read
 
     def reset(self):
@@ -258,7 +255,7 @@ def write_package(name, marked):
     """A project whose environment files import their rules in each of the usual ways."""
     folder = Path("project", name, "envs")
     folder.mkdir(parents=True)
-    (folder.parent / "rules.py").write_text("from support.dialects import Parallel")
+    (folder.parent / "rules.py").write_text("from support.apis import Parallel")
     (folder / "relative.py").write_text("from ..rules import Parallel\nclass Env(Parallel): ...")
     for stem in ("absolute", name) if marked else ("absolute",):
         (folder / f"{stem}.py").write_text(f"from {name}.rules import Parallel\nclass Env(Parallel): ...")
@@ -297,7 +294,7 @@ def test_a_run_trained_by_a_module_name_is_found_from_another_folder():
 
 def test_a_module_that_its_package_offers_under_a_short_name(monkeypatch):
     Path("shortcuts/deep").mkdir(parents=True)
-    Path("shortcuts/deep/task_v1.py").write_text("from support.dialects import Parallel as parallel_env")
+    Path("shortcuts/deep/task_v1.py").write_text("from support.apis import Parallel as parallel_env")
     Path("shortcuts/__init__.py").write_text("from shortcuts.deep import task_v1")
     monkeypatch.syspath_prepend(Path.cwd())
     assert source("shortcuts.task_v1").spec.agents == tuple(NAMES)

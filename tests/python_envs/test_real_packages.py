@@ -77,7 +77,7 @@ def test_tuple_style_gymnasium(env_id):
     [("HeuristicEnemySMAX", {"scenario": "3m"}), pytest.param("overcooked", {"max_steps": 20}, marks=slow)],
 )
 @pytest.mark.slow
-def test_jaxmarl_stays_compiled(env_id, options):
+def test_jaxmarl_is_played_in_jax(env_id, options):
     from covey.envs.suites.jaxmarl import make
 
     with jax.numpy_rank_promotion("allow"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import habits
 from support.algorithms import CASES
-from support.dialects import ROUNDS, Parallel, named
+from support.apis import ROUNDS, Parallel, named
 from support.rows import rows, source
 from support.runs import covey_command
 

@@ -1,4 +1,4 @@
-"""One task in every dialect: two agents are shown a number each, and earn 1 for naming it, in each of four rounds.
+"""One task in every API: two agents are shown a number each, and earn 1 for naming it, in each of four rounds.
 
 Each class has `play`, which is the loop that its author would write. It takes the policy, and yields for every move
 what the movers saw, their masks, the rewards that followed, and how the episode then stood.
@@ -363,7 +363,7 @@ class FalselyParallel(Turns):
         return self.views()[0]
 
 
-EVERY_DIALECT = (
+EVERY_API = (
     *(Parallel, OldParallel, RLlib, RLlibGetters, RLlibTurns, OldRLlib, GymnasiumDicts),
     *(Lists, OneHotLists, SharedSpaceLists, OnPolicyLists, PyMARL, Turns, OnlyLast, StaleRewards, FalselyParallel),
 )

@@ -8,9 +8,9 @@ import pettingzoo
 import pytest
 from gymnasium import spaces
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
-from support import dialects
+from support import apis
 from support.algorithms import CASES
-from support.dialects import NAMES, ROUNDS, Parallel, named
+from support.apis import NAMES, ROUNDS, Parallel, named
 from support.exporting import compare, exported, shaken
 from support.readings import Alternating, Gates, Line, RareGates, Squad
 from support.rows import late_rows, rows, source
@@ -51,11 +51,11 @@ def test_a_mask_is_read_under_any_usual_name(key, where, form):
         (Parallel, "action_masks", property(lambda self: named(self.masks()))),
         (Parallel, "action_masks", lambda self: named(self.masks())),
         (Parallel, "legal_actions", lambda self, player: np.flatnonzero(self.masks()[player]).tolist()),
-        (dialects.RLlibTurns, "action_mask", lambda self, agent: named(self.masks())[agent]),
-        (dialects.Turns, "action_masks", lambda self: self.masks()[0]),
-        (dialects.Lists, "get_avail_agent_actions", lambda self, i: self.masks()[i]),
-        (dialects.Lists, "action_masks", lambda self: np.concatenate(self.masks())),
-        (dialects.PyMARL, "get_avail_agent_actions", lambda self, i: np.flatnonzero(self.masks()[i])),
+        (apis.RLlibTurns, "action_mask", lambda self, agent: named(self.masks())[agent]),
+        (apis.Turns, "action_masks", lambda self: self.masks()[0]),
+        (apis.Lists, "get_avail_agent_actions", lambda self, i: self.masks()[i]),
+        (apis.Lists, "action_masks", lambda self: np.concatenate(self.masks())),
+        (apis.PyMARL, "get_avail_agent_actions", lambda self, i: np.flatnonzero(self.masks()[i])),
     ],
 )
 def test_a_mask_is_read_from_a_method(base, name, method):
@@ -63,7 +63,7 @@ def test_a_mask_is_read_from_a_method(base, name, method):
 
 
 def test_a_game_whose_method_gives_the_movers_mask_is_played_in_turns():
-    class Env(dialects.FalselyParallel):
+    class Env(apis.FalselyParallel):
         def observe(self, agent):
             return np.zeros(3, np.float32)
 
@@ -124,7 +124,7 @@ def test_a_mask_is_read_from_deep_in_an_observation():
     ("env", "name"),
     [
         *((functools.partial(Gates, "mask", where), "mask") for where in ("info", "observation", "common")),
-        (type("Env", (dialects.Lists,), {"get_action_mask": lambda self, k: self.masks()[k]}), "get_action_mask"),
+        (type("Env", (apis.Lists,), {"get_action_mask": lambda self, k: self.masks()[k]}), "get_action_mask"),
     ],
 )
 def test_a_doubtful_mask_is_refused_until_the_user_says_what_it_is(env, name):

@@ -126,7 +126,7 @@ def test_reused_buffers_equal_a_copying_twin():
     assert (rows(Reusing, 20).observations[0].vector == rows(Toy, 20).observations[0].vector).all()
 
 
-def test_global_generators_are_seeded_and_left_as_found_by_a_look():
+def test_global_generators_are_seeded_and_left_as_found_by_the_probe():
     before = random.getstate()
     assert source(GlobalRandom).env.uses_global_random
     assert not source(Toy).env.uses_global_random
@@ -233,7 +233,7 @@ def replace(position, agent, value):
         (lambda env, outcome: env.agents.append("stranger"), "expected one of possible_agents.*got 'stranger'"),
     ],
 )
-def test_a_breach_is_named_before_training(change, message):
+def test_an_error_is_named_before_training(change, message):
     with pytest.raises(covey.InputError, match=message):
         source(lambda: Scripted(change))
 

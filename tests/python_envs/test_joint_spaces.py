@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from support.algorithms import CASES
-from support.dialects import NAMES, ROUNDS, PyMARL, named
+from support.apis import NAMES, ROUNDS, PyMARL, named
 from support.readings import Counted, Line, Team
 from support.rows import episode, rows, source, vectors
 

@@ -92,7 +92,7 @@ def test_a_batch_gives_the_rows_of_single_instances(simulator, time_limit):
 
 
 @pytest.mark.ci
-def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_filmed():
+def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_rendered():
     Counting.calls = 0
     whole = covey.train("mappo", Counting, steps=10_000, out="whole", **QUICK)
     assert whole.evaluation.mean_return == whole.evaluation.lengths.mean
