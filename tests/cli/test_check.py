@@ -7,7 +7,7 @@ import types
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support.dialects import Parallel
+from support.apis import Parallel
 from support.hosted import Scripted, Spaced, Toy
 from support.runs import covey_command
 
@@ -29,9 +29,9 @@ def check(capfd, *words):
         ("hosted:GlobalRandom", ["global generators"]),
         ("hosted:Tupled --info won lost", ["state 2 numbers", "return 6 ", "won 1", "discount 1", "entry 'lost'"]),
         ("hosted:Nim", ["turn-based", "return of first", "return of second", "algorithms mappo ippo iql "]),
-        ("dialects:RLlib", ["interface RLlib MultiAgentEnv"]),
-        ("dialects:PyMARL", ["interface PyMARL or SMAC", "algorithms mappo ippo qmix "]),
-        ("dialects:FalselyParallel", ["is_parallelizable, but the agents do not all move at once"]),
+        ("apis:RLlib", ["interface RLlib MultiAgentEnv"]),
+        ("apis:PyMARL", ["interface PyMARL or SMAC", "algorithms mappo ippo qmix "]),
+        ("apis:FalselyParallel", ["is_parallelizable, but the agents do not all move at once"]),
         ("habits:ExtraAxis", ["got shape (1, 3). It is reshaped"]),
         ("habits:Misdeclared", ["do not follow the declared space, Discrete(7)"]),
         ("habits:BlankStart", ["is None. It is read as zeros"]),
@@ -55,14 +55,14 @@ def test_check_passes_what_would_train_and_says_what_it_saw(capfd, env, expected
 
 @pytest.mark.parametrize(
     ("env", "added"),
-    [("habits:Duel", "--self-play"), ("habits:Bequest", "Bequest"), ("dialects:Parallel", "Parallel")],
+    [("habits:Duel", "--self-play"), ("habits:Bequest", "Bequest"), ("apis:Parallel", "Parallel")],
 )
 def test_the_recommended_command_has_what_the_task_needs(capfd, env, added):
     assert check(capfd, f"support.{env}")[2].endswith(added)
 
 
 def test_the_recommended_command_repeats_the_options(capfd):
-    words = ["support.dialects:RLlib", "--env.config", '{"prize": 2, "name": "7"}', "--env.label", "'7'"]
+    words = ["support.apis:RLlib", "--env.config", '{"prize": 2, "name": "7"}', "--env.label", "'7'"]
     words += ["--time-limit", "3", "--no-state", "--teams", "a=*_0", "b=*_1"]
     given, advised = parse(["check", *words])[1], parse(shlex.split(check(capfd, *words)[2])[1:])[1]
     assert (advised.env, advised.flags) == (given.env, given.flags)

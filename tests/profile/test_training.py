@@ -28,7 +28,7 @@ def config(run):
         (profiles.Savings, {"length": 30}, 20_000, 3),
         (profiles.Decoy, {}, 6000, 5),
         pytest.param(profiles.Courier, {}, 6000, 5, marks=slow),
-        pytest.param(profiles.CompiledDecoy, {}, 6000, 5, marks=ci),
+        pytest.param(profiles.JaxDecoy, {}, 6000, 5, marks=ci),
         pytest.param(profiles.Savings, {"length": 300}, 400_000, 3, marks=slow),
     ],
 )
@@ -78,19 +78,17 @@ def test_a_later_contradiction_keeps_what_was_learned(capsys):
 
 @ci
 def test_opponents_that_only_training_shows_get_their_own_teams_or_stop_the_run():
-    run = train(profiles.CompiledContest, "vdn", steps=1500)
+    run = train(profiles.JaxContest, "vdn", steps=1500)
     assert config(run)["algorithm"] == {"agent_0": "vdn", "agent_1": "vdn"}
     assert list(run.evaluation.teams) == ["agent_0", "agent_1"]
     with pytest.raises(covey.RunError, match="Train again with agent_0=vdn,agent_1=vdn"):
-        train(profiles.CompiledContest, "vdn", steps=1500, report_every=1000, out="late")
+        train(profiles.JaxContest, "vdn", steps=1500, report_every=1000, out="late")
     assert covey.load("late").steps >= 1000
 
 
 @slow
 def test_a_seed_of_a_pack_adapts_too():
-    done = covey.study(
-        algos=["ippo"], envs=["support.profiles:CompiledDecoy"], seeds=2, steps=6000, out="study", pack=2
-    )
+    done = covey.study(algos=["ippo"], envs=["support.profiles:JaxDecoy"], seeds=2, steps=6000, out="study", pack=2)
     assert [json.loads((run / "final.json").read_text())["mean_return"] for run in done.runs] == [5, 5]
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.algorithms import CASES
-from support.dialects import NAMES, ROUNDS, Lists, Parallel
+from support.apis import NAMES, ROUNDS, Lists, Parallel
 from support.rows import source
 from support.runs import assert_same_run, stop_at
 
