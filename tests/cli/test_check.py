@@ -38,7 +38,7 @@ def check(capfd, *words):
         ("habits:TooNarrow", ["expected 0 to 0.1, got 1", "does not use the bounds"]),
         ("habits:Resting", ["It then waits"]),
         ("habits:Reborn", ["plays on after its termination flag"]),
-        ("habits:Departing", ["No breach"]),
+        ("habits:Departing", ["No error"]),
         ("habits:Bequest", ["An agent that has left can still be paid"]),
         ("habits:OtherMask", ["masks yes"]),
         ("habits:OneEpisode", ["seeding has no effect"]),
@@ -132,7 +132,7 @@ class Doubles(Spaced):
     ("factory", "status", "expected"),
     [
         ("sloppy", 2, ["'agent_1', rewards: expected an entry", "expected shape (2,), got shape (5,) (step 4"]),
-        ("TooFew", 2, ["Breaches of the contract: - agent 'ann_0', observation: expected 0 to 0"]),
+        ("TooFew", 2, ["Errors: - agent 'ann_0', observation: expected 0 to 0"]),
         ("Doubles", 0, ["['speed']: expected 0 to 1, got 2.5 at index 1", "float32, got float64"]),
     ],
 )

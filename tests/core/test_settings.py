@@ -39,7 +39,7 @@ def test_text_becomes_the_declared_type():
         ({"algo": {"num_envs": 10**10}}, "GB of memory"),
         ({"run": {"steps": 1.5}}, "steps must be a whole number"),
         ({"run": {"eval_episodes": 0}}, "at least 1"),
-        ({"run": {"workers": 2}}, "This one is compiled"),
+        ({"run": {"workers": 2}}, "this is a JAX environment"),
         ({"run": {"device": "gpu"}}, "--device cpu"),
         ({"env": {"local_ration": 1}}, "Did you mean 'local_ratio'"),
         ({"env": {"N": 100_000}}, "GB of memory"),

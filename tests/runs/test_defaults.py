@@ -16,7 +16,6 @@ from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Progress, Role
 from covey.envs.tasks.particles.cooperative import Spread
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.storage.config_files import read_toml
-from covey.storage.migrations import defaults_version_of
 
 
 class Differ(Env):
@@ -114,21 +113,25 @@ def test_too_few_episodes_are_played_only_greedily(capsys):
 
 
 @pytest.mark.ci
-def test_a_seed_that_is_added_to_a_study_of_an_earlier_release_gets_that_releases_defaults():
+def test_a_seed_that_is_added_to_a_study_of_an_earlier_release_is_shown_apart(caplog):
     study = shutil.copytree(STORED / "format-1" / "study", Path("study"))
     assert not covey.study(out=study, **STUDY | {"seeds": 3}).failures
-    configs = [read_toml(path) for path in study.glob("*/ippo/*/config.toml")]
-    assert [(config["algo"]["optimiser"], defaults_version_of(config)) for config in configs] == [("adam", 1)] * 3
-    assert [row[1:3] for row in covey.report(study, replays=0).table[1:]] == [["ippo", "3"]]
+    assert "did not all train with the same settings" in caplog.text
+    configs = [read_toml(path) for path in sorted(study.glob("*/ippo/*/config.toml"))]
+    assert [config["algo"]["optimiser"] for config in configs] == ["adam", "adam", "muon"]
+    report = covey.report(study, replays=0)
+    assert sorted(row[2] for row in report.table[1:]) == ["1", "2"]
+    assert {"optimiser", "adam", "muon"} in map(set, *report.settings.values())
 
 
 @pytest.mark.slow
-def test_so_does_a_trial_that_is_added_to_its_search():
+def test_the_winner_of_an_earlier_releases_search_is_checked_as_it_is_written(caplog):
     search = shutil.copytree(STORED / "format-1" / "search", Path("search"))
-    covey.tune(out=search, trials=3, **SEARCH)
-    configs = [*search.glob("trials/0002/config.toml"), *search.glob("check/**/config.toml"), search / "best.toml"]
-    assert len(configs) > 3
-    assert {read_toml(path)["algo"]["optimiser"] for path in configs} == {"adam"}
+    tuning = covey.tune(out=search, trials=3, **SEARCH)
+    assert "An earlier release trained some of these trials" in caplog.text
+    plan = make_plan("ippo", SEARCH["env"], SettingsLayer.from_config(tuning.config), SettingsLayer())
+    checked = read_toml(next(search.glob("check/*/*trial*/*/config.toml")))["algo"]
+    assert covey.IPPO(**checked) == plan.assignment.learners[0].algorithm
 
 
 def test_the_defaults_that_the_help_shows_are_those_that_are_used():

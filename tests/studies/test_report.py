@@ -77,6 +77,22 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
         covey.report("runs", metric="wins")
 
 
+def test_a_report_shows_the_settings_in_which_its_methods_differ(run, capfd):
+    sources = RunFolder(run).read_config()["sources"]
+    given = sources | {"algo.gamma": "0.5 (argument)", "algo.dual_clip": "3.0 (config)"}
+    copy(run, "runs/a", 1)
+    algo = {"gamma": 0.5, "clip": 0.1, "dual_clip": 3.0, "own_default": 1}
+    copy(run, "runs/b", 2, algorithm="mine", origins={"all": "mine.py:Mine"}, algo=algo, sources=given)
+    out = covey_command(capfd, "report", "runs", "--replays=0")[1]
+    assert [list(row.values()) for row in rows("settings-spread")] == [
+        ["gamma", "0.5 (given)", "0.8 (preset)"],
+        ["clip", "0.1", "0.2"],
+        ["dual_clip", "3.0 (given)", ""],
+    ]
+    assert "on spread: setting mine ippo gamma 0.5 (given) 0.8 (preset)" in " ".join(out.split())
+    assert "<td>0.8 (preset)</td>" in Path("report.html").read_text()
+
+
 def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
     warnings = covey.report(fifty(run), replays=1).warnings
     assert [text for text in warnings if "ablation changes nothing" not in text] == []  # all are copies of one run

@@ -1,22 +1,26 @@
-"""From the words of a command line to a command and its arguments."""
+"""From the words of a command line to a command and its arguments.
 
+argparse reads the flags that a command declares. A dotted flag, such as --env.N, may have any name, because it may be
+meant for a factory of the user's. Those are taken out first, and checked by whatever they are meant for.
+"""
+
+import argparse
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, NamedTuple, get_origin
 
 from covey._startup import without_garbage_collection
 from covey.cli.catalogue import COMMANDS, Command
-from covey.cli.values import joined_lists, literal
-from covey.core.conversion import BOOLEANS, Option, convert, split_commas
-from covey.core.limits import MOST_NESTING
+from covey.cli.values import read_dotted, read_flag, read_seeds
+from covey.core.conversion import BOOLEANS, convert
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
-from covey.privacy.redaction import without_secrets
 
 _SEED_ADVICE = {
-    "--seed": "It takes one seed. For several, use `covey study --seeds 0 1 2`.",
-    "--seeds": "Here it takes the number of seeds, as in --seeds 3.",
+    "seed": "--seed takes one seed. For several, use `covey study --seeds 0 1 2`.",
+    "seeds": "Here --seeds takes the number of seeds, as in --seeds 3.",
 }
 
 
@@ -46,31 +50,17 @@ def parse(words: list[str]) -> tuple[Callable[[Arguments], Result], Arguments]:
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
     command, arguments = COMMANDS[name], Arguments(name)
-    wants_help = bool({"-h", "--help"} & set(rest))
-    rest = [word for word in rest if word not in ("-h", "--help")]
-    flag = ""
-    while rest:
-        word = rest.pop(0)
-        if not word.startswith("--"):
-            if flag and _has_all_words(command, arguments) and not wants_help:
-                advice = _SEED_ADVICE.get(flag, f"See `covey {name} --help`.")
-                raise InputError(f"{word!r} is one word too many, after {flag}. {advice}")
-            arguments.words.append(word)
-            continue
-        flag = word.partition("=")[0]
-        if "." in word.partition("=")[0]:
-            _read_dotted(command, word[2:], rest, arguments)
-        else:
-            _read_flag(command, word[2:], rest, arguments)
-    if wants_help:
+    declared = _take_dotted(command, [word for word in rest if word not in ("-h", "--help")], arguments)
+    _read_declared(command, declared, arguments)
+    if {"-h", "--help"} & set(rest):
         return _function("help", "show"), arguments
-    given, wanted = len(arguments.words), len(command.words)
-    if given < wanted - "".join(command.words).count("[") or (
-        given > wanted and not "".join(command.words).endswith("...")
-    ):
-        got = f"got {' '.join(arguments.words)}" if given else "got none"
-        usage = " ".join(["covey", name, *command.words])
-        raise InputError(f"Expected `{usage}` and then flags, but {got}. See `covey {name} --help`.")
+    count = len(arguments.words)
+    if count < command.fewest_words or (count > len(command.words) and not command.takes_many_words):
+        usage, got = " ".join(["covey", name, *command.words]), " ".join(arguments.words) or "none"
+        advice = [text for flag, text in _SEED_ADVICE.items() if flag in arguments.flags and got[-1].isdigit()]
+        raise InputError(
+            f"Expected `{usage}` and then flags, but got {got}. {' '.join(advice) or f'See `covey {name} --help`.'}"
+        )
     return _function(command.module, f"{name}_command"), arguments
 
 
@@ -80,92 +70,70 @@ def _function(module: str, name: str) -> Callable[[Arguments], Result]:
     return function
 
 
-def _has_all_words(command: Command, arguments: Arguments) -> bool:
-    return len(arguments.words) >= len(command.words) and not "".join(command.words).endswith("...")
+def _take_dotted(command: Command, words: list[str], arguments: Arguments) -> list[str]:
+    """Read the dotted flags, and give the other words, with each flag in one spelling and each switch with a value."""
+    switches, rest = {option.name: option for option in command.flags if option.type is bool}, []
+    # After a switch, a word such as 1 or off could also be the name of a run.
+    may_be_run = len(_values(words)) < command.fewest_words or command.takes_many_words
+    states = ("true", "false") if may_be_run else BOOLEANS
+    while words:
+        word, *words = words
+        flag, *inline = word.split("=", 1)
+        name = plain_key(flag.removeprefix("--"))
+        if not word.startswith("--"):
+            rest.append(word)
+        elif "." in flag:
+            values, group = inline or _values(words), flag[2:].partition(".")[0]
+            words = words if inline else words[len(values) :]
+            if group not in command.groups:
+                raise unknown("flag", flag, [f"--{known}.{flag.partition('.')[2]}" for known in command.groups])
+            read_dotted(flag[2:], values, getattr(arguments, group))
+        elif switch := switches.get(name.removeprefix("no_")):
+            stated = inline or [words.pop(0) if words and words[0].lower() in states else "true"]
+            rest.append(f"{switch.flag()}={convert(switch, stated[0]) != name.startswith('no_')}")
+        else:
+            rest.append("=".join([f"--{name.replace('_', '-')}", *inline]))
+    return rest
 
 
-def _take_values(inline: list[str], rest: list[str], most: int | None) -> list[str]:
-    values = list(inline)
-    while not inline and rest and not rest[0].startswith("--") and len(values) != most:
-        values.append(rest.pop(0))
-    return values
+def _values(words: list[str]) -> list[str]:
+    return list(takewhile(lambda word: not word.startswith("--"), words))
 
 
-def _read_flag(command: Command, word: str, rest: list[str], arguments: Arguments) -> None:
-    flag, *inline = word.split("=", 1)
-    options, name = {option.name: option for option in command.flags}, plain_key(flag)
-    negated = name not in options and name.startswith("no_")
-    option = options.get(name.removeprefix("no_") if negated else name)
-    if option is None or (negated and option.type is not bool):
-        raise _unknown_flag(command, flag)
-    if option.type is bool:
-        # A word such as 1 or off could also be the name of a run.
-        states = BOOLEANS if _has_all_words(command, arguments) or arguments.command == "study" else ("true", "false")
-        stated = inline or (_take_values([], rest, 1) if rest and rest[0].lower() in states else ["true"])
-        arguments.flags[option.name] = convert(option, stated[0]) != negated
-        return
-    if option.name == "seeds" and arguments.command == "study":
-        arguments.flags["seeds"] = _read_seeds(option, inline, rest)
-        return
-    is_list = get_origin(option.type) is tuple
-    if not (values := _take_values(inline, rest, None if is_list else 1)):
-        raise InputError(f"--{flag} needs a value. {option.help}")
-    values = joined_lists(values, at_commas=False) if option.type != tuple[str, ...] else values
-    earlier = arguments.flags.get(option.name, ()) if is_list else ()
-    converted = [convert(option, value) for value in values]
-    arguments.flags[option.name] = sum(converted, earlier) if is_list else converted[0]
-
-
-def _read_seeds(option: Option, inline: list[str], rest: list[str]) -> int | list[str]:
-    """One number says how many seeds, and several say which."""
-    values = _take_values(inline, rest, 1)
-    while not inline and rest and rest[0].strip("[](),").isdigit():  # a study's file may follow
-        values.append(rest.pop(0))
-    if not values:
-        raise InputError(f"--seeds needs a value. {option.help}")
-    text = " ".join(values)
+def _read_declared(command: Command, words: list[str], arguments: Arguments) -> None:
+    parser = argparse.ArgumentParser(
+        add_help=False, allow_abbrev=False, exit_on_error=False, argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument("words", nargs="*", default=[])
+    options = {option.name: option for option in command.flags}
+    for option in options.values():
+        is_list = get_origin(option.type) is tuple
+        parser.add_argument(option.flag(), action="extend" if is_list else "store", nargs="+" if is_list else None)
     try:
-        seeds = [seed for word in text.strip("[]() ").split() for seed in split_commas(word, may_be_large=True)]
-    except ValueError as expected:
-        raise InputError(f"--seeds must be {expected}, not {text!r}.") from None
-    is_count = len(seeds) == 1 and not text.startswith(("[", "("))
-    return int(convert(option, seeds[0])) if is_count else seeds
+        found, others = parser.parse_known_intermixed_args(words)
+    except argparse.ArgumentError as error:
+        option = options[plain_key(error.argument_name).lstrip("_")]
+        raise InputError(f"{error.argument_name} needs a value. {option.help}") from None
+    for flag in (word.partition("=")[0] for word in others if word.startswith("-")):
+        raise _unknown_flag(command, flag)
+    given = vars(found)
+    arguments.words = given.pop("words")
+    if arguments.command == "study" and "seeds" in given:
+        arguments.flags["seeds"], file = read_seeds(given.pop("seeds"))
+        arguments.words += file
+    arguments.flags |= {name: read_flag(options[name], value) for name, value in given.items()}
 
 
 def _unknown_flag(command: Command, flag: str) -> InputError:
     """It may be a setting of an algorithm or of a task, without its prefix."""
     from covey.registry import ALGORITHMS, TASKS, algorithm_class, task_class
 
-    flags = [f"--{option.name.replace('_', '-')}" for option in command.flags]
     hint = "An algorithm's settings start with --algo., and a task's with --env." if "algo" in command.groups else ""
     for group, names, find in (("algo", ALGORITHMS, algorithm_class), ("env", TASKS, task_class)):
-        if group in command.groups and any(plain_key(flag) in map(plain_key, find(name).options()) for name in names):
-            return InputError(f"Unknown flag '--{flag}'. Did you mean '--{group}.{flag}'? {hint}".strip())
-    return unknown("flag", f"--{flag}", flags, hint)
-
-
-def _read_dotted(command: Command, word: str, rest: list[str], arguments: Arguments) -> None:
-    flag, *inline = word.split("=", 1)
-    group, *path, name = flag.split(".")
-    if group not in command.groups:
-        raise unknown("flag", f"--{flag}", [f"--{known}.{name}" for known in command.groups])
-    if len(path) > MOST_NESTING:
-        raise InputError(f"--{flag:.40}... is nested more than {MOST_NESTING} deep. Flatten it.")
-    is_grid = group in ("grid", "search")  # in which a comma may stand between the values to try
-    values: list[Any] = joined_lists(_take_values(inline, rest, None), at_commas=not is_grid)
-    without_secrets(values, name)  # from here on, messages mask them
-    if is_grid:
-        if not values:
-            raise InputError(f"--{flag} needs the values to try.")
-        values = [[literal(flag, value, in_grid=True) if path[:1] == ["env"] else value for value in values]]
-    elif not values:
-        name, values = (name[3:], [False]) if plain_key(name).startswith("no_") else (name, [True])
-    elif group == "env":
-        values = [literal(flag, value) for value in values]
-    table, value = getattr(arguments, group), values[0] if len(values) == 1 else values
-    for depth, key in enumerate(path, 1):
-        if not isinstance(table := table.setdefault(key, {}), dict):
-            raise InputError(f"--{'.'.join([group, *path[:depth]])} has a value, so --{flag} cannot. Leave one out.")
-    if isinstance(table.get(name), dict) and not isinstance(value, dict):
-        raise InputError(f"--{flag}.{next(iter(table[name]), '')} has a value, so --{flag} cannot. Leave one out.")
-    table[name] = table.get(name, {}) | value if isinstance(table.get(name), dict) else value
+        for name in names if group in command.groups else ():
+            for option in find(name).options().values():
+                if plain_key(option.flag()) == plain_key(flag):
+                    return InputError(
+                        f"Unknown flag {flag!r}. Did you mean {option.flag(f'{group}.')!r}? {hint}".strip()
+                    )
+    return unknown("flag", flag, [option.flag() for option in command.flags], hint)

@@ -15,6 +15,14 @@ class Command(NamedTuple):
     groups: tuple[str, ...] = ()  # which of --algo.*, --env.*, --grid.* and --search.* it takes
     module: str = "commands"
 
+    @property
+    def takes_many_words(self) -> bool:
+        return any(word.endswith("...") for word in self.words)
+
+    @property
+    def fewest_words(self) -> int:
+        return sum(not word.startswith("[") for word in self.words)
+
 
 def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None, high: int | None = None) -> Option:
     return Option(name, kind, default, help, Limits(low, high))
@@ -85,11 +93,11 @@ COMMANDS = {
         ("env",),
     ),
     "watch": Command(
-        "Film a saved policy.",
+        "Render a saved policy as a video.",
         ("RUN",),
         (
             _flag("out", str, "", "A .gif or .mp4 file; by default replay.gif."),
-            _flag("episodes", int, 1, "How many to film.", low=1),
+            _flag("episodes", int, 1, "How many to render.", low=1),
             *_PLAYING,
         ),
         ("env",),
@@ -100,7 +108,7 @@ COMMANDS = {
         (
             _flag("algos", tuple[str, ...], (), "The algorithms, each as `covey train` takes it."),
             _flag("envs", tuple[str, ...], (), "The environments, likewise."),
-            _flag("seeds", int, 5, "How many seeds, or a list of them, as in --seeds 3 7 8.", low=1),
+            _flag("seeds", tuple[int, ...], 5, "How many seeds, or a list of them, as in --seeds 3 7 8."),
             _flag("out", str, "", "The study's folder."),
             *_MANY_RUNS,
         ),
@@ -134,7 +142,7 @@ COMMANDS = {
                 "Fresh episodes for a run with no final score yet, or with a score from fewer.",
                 low=1,
             ),
-            _flag("replays", int, 6, "The most that are filmed.", low=0),
+            _flag("replays", int, 6, "The most that are rendered.", low=0),
         ),
         (),
         "studies",
@@ -193,7 +201,7 @@ COMMANDS = {
         ("env",),
     ),
     "check": Command(
-        "Play an environment at random, describe it, and list its faults.",
+        "Play an environment at random, describe it, and list its errors.",
         ("ENV",),
         (
             _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),

@@ -111,7 +111,7 @@ def check_command(arguments: Arguments) -> Result:
         sections.append(table(rows))
     if findings.random_play:
         sections.append(_scores({"random play": findings.random_play}))
-    for heading, entries in (("Notes:", findings.notes), ("Breaches of the contract:", findings.violations)):
+    for heading, entries in (("Notes:", findings.notes), ("Errors:", findings.violations)):
         sections += ["\n".join([heading, *(f"- {masked(entry)}" for entry in entries)])] if entries else []
     if findings.violations:
         return Result("\n\n".join(sections), 2)
@@ -123,7 +123,7 @@ def check_command(arguments: Arguments) -> Result:
         *_as_words("env.", without_secrets(arguments.env)),
     ]
     command = shlex.join([*words, *_as_words("", arguments.flags | findings.settings)])
-    return Result("\n\n".join([*sections, f"No breach of the contract was seen. To train:\n\n{command}"]))
+    return Result("\n\n".join([*sections, f"No error was found. To train:\n\n{command}"]))
 
 
 def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:

@@ -1,15 +1,17 @@
 """`--help`. It imports an algorithm, and opens an environment, only when the command line names one."""
 
+import argparse
 import importlib.metadata
 import inspect
 import shutil
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
-from covey.core.conversion import NameOrClass, Option, StepCount
+from covey.config.sources import DEFAULT, ResolvedSetting
+from covey.core.conversion import NameOrClass, Option, show_value
 from covey.errors import InputError, RunError
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
@@ -26,14 +28,12 @@ _WORDS = {
     "adversary=RUN,agent=RUN.",
 }
 _GROUPS = {
-    "grid": (
-        "--grid.NAME VALUE...",
-        "Try each value, as in --grid.algo.lr 1e-3 3e-3, --grid.env.N 3 4 or --grid.steps.",
-    ),
-    "search": ("--search.NAME LOW..HIGH|VALUE...", "Search these of the algorithm's settings, not its family's own."),
+    "grid": "Try each value, as in --grid.algo.lr 1e-3 3e-3, --grid.env.N 3 4 or --grid.steps.",
+    "search": "Search this setting of the algorithm, over LOW..HIGH or among the values, in place of its usual space.",
 }
+_PLACEHOLDERS = {float: "X", str: "TEXT", NameOrClass: "NAME"}
 _COLUMN = 34
-_DEPENDS_ON_THE_RUN = "In brackets are general defaults. A run adapts some of them to its environment and budget."
+_GENERAL = "In brackets are general defaults. A run adapts some of them to its environment and budget."
 
 
 def version(arguments: Arguments) -> Result:
@@ -47,39 +47,45 @@ def show(arguments: Arguments) -> Result:
         return Result("\n".join([*lines, "", "Try: covey train mappo spread", "More: covey COMMAND --help"]))
     command = COMMANDS[arguments.command]
     named = dict(zip(command.words, arguments.words, strict=False))
-    env = named.get("ENV", "")
-    names = [entry.rpartition("=")[2] for entry in named["ALGO"].split(",")] if "ALGO" in named else []
-    algorithms = [
-        algorithm_class(name)
-        for name in dict.fromkeys(names)
-        if len(names) == 1 or normalised_name(name) in ALGORITHMS or names_code(name)
-    ]
-    run, used, caveat = _planned(arguments, named["ALGO"], env) if env and names else ({}, {}, _DEPENDS_ON_THE_RUN)
+    algorithms, resolved, remark = _planned(arguments, named.get("ALGO", ""), named.get("ENV", ""))
     groups = "".join(f" [--{group}.NAME VALUE ...]" for group in command.groups)
-    lines = [" ".join(["usage: covey", arguments.command, *command.words, "[flags]"]) + groups, "", command.summary, ""]
-    lines += [_row(word, _WORDS[word.strip(".[]")]) for word in command.words]
-    lines += ["", "Flags:", *_rows("", command.flags, run)]
-    lines += [_row(*_GROUPS[group]) for group in command.groups if group in _GROUPS]
-    lines.append(_row("--debug", "Show the traceback of an error."))
-    for algorithm in algorithms:
-        teams = {team: values for team, (name, values) in used.items() if name == algorithm.name} or {"all": {}}
-        for team, values in teams.items():
-            heading = algorithm.name + ("" if len(used) < 2 else f", for team {team}")
-            lines += [
-                "",
-                f"{heading}: {summary(algorithm)}",
-                *_rows("algo.", list(algorithm.options().values()), values),
-            ]
-    lines += ["", caveat] if algorithms else []
-    if env:
-        lines += ["", *_env_help(env)]
+    parser = argparse.ArgumentParser(
+        usage=" ".join(["covey", arguments.command, *command.words, "[flags]"]) + groups,
+        description=command.summary,
+        epilog=remark,
+        add_help=False,
+        formatter_class=lambda prog: argparse.RawTextHelpFormatter(prog, max_help_position=_COLUMN, width=_width()),
+    )
+    for word in (word.strip(".[]") for word in command.words):
+        parser.add_argument(word, help=_wrapped(_WORDS[word]))
+    _add_flags(parser.add_argument, command.flags, "", resolved)
+    for group in _GROUPS.keys() & command.groups:
+        parser.add_argument(f"--{group}.NAME", nargs="+", metavar="VALUE", help=_wrapped(_GROUPS[group]))
+    parser.add_argument("--debug", action="store_true", help="Show the traceback of an error.")
+    for prefix, kind in algorithms.items():
+        section = parser.add_argument_group(kind.name, summary(kind))
+        _add_flags(section.add_argument, kind.options().values(), prefix, resolved)
+    if "ENV" in named:
+        _add_environment(parser, named["ENV"], resolved)
     elif "ENV" in command.words:
-        lines += ["", f"Name {' and '.join(command.words)} before --help to see their own options."]
-    return Result("\n".join(lines))
+        parser.epilog = f"{remark}\nName {' and '.join(command.words)} before --help to see their own options.".strip()
+    return Result(parser.format_help().rstrip())
 
 
-def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any], dict[str, tuple[str, Any]], str]:
-    """The settings of the run that these arguments would start, and by team, its algorithm's name and settings."""
+def summary(thing: object) -> str:
+    return (inspect.getdoc(thing) or "").partition("\n")[0]
+
+
+def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any], dict[str, ResolvedSetting], str]:
+    """The algorithms' classes by their flags' prefixes, the settings of the run that would start, and a remark."""
+    pairs = [entry.rpartition("=")[::2] for entry in algo.split(",") if entry]
+    classes = {
+        f"algo.{team}." if team else "algo.": algorithm_class(name)
+        for team, name in pairs
+        if not team or normalised_name(name) in ALGORITHMS or names_code(name)
+    }
+    if not (algo and env):
+        return classes, {}, _GENERAL if classes else ""
     from covey.config.layers import SettingsLayer
     from covey.config.plan import make_plan
     from covey.runtime.jax_settings import covey_jax_settings
@@ -90,58 +96,51 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
             config = SettingsLayer.from_config(arguments.flags.get("config"))
             plan = make_plan(algo, env, config, SettingsLayer(flags, arguments.algo, arguments.env))
     except (InputError, RunError) as error:
-        return {}, {}, f"{_DEPENDS_ON_THE_RUN} This run could not be planned: {error}"
-    learners = {team.name: (algorithm.name, algorithm.values()) for team, algorithm in plan.assignment.learners}
-    run = plan.settings.values() if arguments.command == "train" else {"steps": plan.settings.steps}
-    return run, learners, f"In brackets are the values that a run on {env} would use, with the flags given so far."
+        return classes, {}, f"{_GENERAL}\nThis run could not be planned: {error}"
+    classes = {learner.prefix: type(learner.algorithm) for learner in plan.learners}
+    remark = (
+        f"In brackets are the values that this run on {env} would use, each with its source unless it is a default."
+    )
+    return classes, plan.resolved, remark
 
 
-def summary(thing: object) -> str:
-    return (inspect.getdoc(thing) or "").partition("\n")[0]
-
-
-def _env_help(env: str) -> list[str]:
+def _add_environment(parser: argparse.ArgumentParser, env: str, resolved: Mapping[str, ResolvedSetting]) -> None:
     if normalised_name(env) in TASKS or env.replace("-", "").isalnum():
-        task = task_class(env)
-        return [f"{env}: {summary(task)}", *_rows("env.", task.options().values(), {})]
+        section = parser.add_argument_group(env, summary(task_class(env)))
+        _add_flags(section.add_argument, task_class(env).options().values(), "env.", resolved)
+        return
     from covey.envs.factories import Factory
 
     named, takes_others = Factory(env).parameters()
-    lines = [
-        f"{env}: --env.NAME VALUE goes to its factory" + (", which takes options of any name." if takes_others else "")
-    ]
+    about = "--env.NAME VALUE goes to its factory" + (", which takes options of any name." if takes_others else ".")
+    section = parser.add_argument_group(env.replace("%", "%%"), about)
     for name, parameter in named.items():
-        default = "Required." if parameter.default is parameter.empty else f"[{parameter.default!r}]"
-        lines.append(_row(f"--env.{name.replace('_', '-')}", default))
-    return lines
+        value = resolved.get(f"env.{name}", repr(parameter.default))
+        is_missing = parameter.default is parameter.empty and f"env.{name}" not in resolved
+        text = "Required." if is_missing else f"[{value}]"
+        section.add_argument(f"--env.{name.replace('_', '-')}", metavar="VALUE", help=_wrapped(text))
 
 
-def _rows(group: str, options: Iterable[Option], defaults: Mapping[str, Any]) -> list[str]:
-    rows = []
+def _add_flags(
+    add_argument: Callable[..., object], options: Iterable[Option], prefix: str, resolved: Mapping[str, ResolvedSetting]
+) -> None:
     for option in options:
-        default = show_value(defaults.get(option.name, option.default))
-        flag = f"--{group}{option.name.replace('_', '-')} {_placeholder(option.type)}"
-        rows.append(_row(flag, option.help + (f" [{default}]" if default else "")))
-    return rows
+        setting = resolved.get(prefix + option.name, ResolvedSetting(option.default))
+        value = show_value(setting.value) if setting.source == DEFAULT else str(setting)
+        text, kind = _wrapped(option.help + (f" [{value}]" if value else "")), option.type
+        if kind is bool:
+            add_argument(option.flag(prefix), action="store_true", help=text)
+        elif get_origin(kind) is tuple:
+            add_argument(option.flag(prefix), nargs="+", metavar=_PLACEHOLDERS.get(get_args(kind)[0], "N"), help=text)
+        else:
+            choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
+            add_argument(option.flag(prefix), metavar=choices or _PLACEHOLDERS.get(kind, "N"), help=text)
 
 
-def show_value(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return (";" if value and isinstance(value[0], list | tuple) else ",").join(map(show_value, value))
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else f"{value:_}" if isinstance(value, int) and value >= 10_000 else str(value)
+def _wrapped(text: str) -> str:
+    """argparse's own wrapping would break flags and names at their hyphens."""
+    return textwrap.fill(text, _width() - _COLUMN, break_on_hyphens=False).replace("%", "%%")
 
 
-def _placeholder(kind: Any) -> str:
-    if get_origin(kind) is Literal:
-        return "|".join(get_args(kind))
-    if get_origin(kind) is tuple:
-        return _placeholder(get_args(kind)[0]).rstrip(".") + "..."
-    return {bool: "", int: "N", StepCount: "N", float: "X", str: "TEXT", NameOrClass: "NAME"}[kind]
-
-
-def _row(left: str, right: str) -> str:
-    width = max(min(shutil.get_terminal_size((120, 24)).columns, 140), 70)
-    first = f"  {left}  ".ljust(_COLUMN)
-    return textwrap.fill(right, width, initial_indent=first, subsequent_indent=" " * _COLUMN, break_on_hyphens=False)
+def _width() -> int:
+    return max(min(shutil.get_terminal_size((120, 24)).columns, 140), 70)

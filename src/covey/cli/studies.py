@@ -69,7 +69,9 @@ def report_command(arguments: Arguments) -> Result:
     from covey.studies.reports.page import report
 
     found = report(arguments.words, **arguments.flags)
-    return Result(f"{table(found.table)}\n\nPage:   {found.page}\nTables and figures: {found.files}")
+    settings = [f"Settings that differ on {task}:\n{table(rows)}" for task, rows in found.settings.items()]
+    paths = f"Page:   {found.page}\nTables and figures: {found.files}"
+    return Result("\n\n".join([table(found.table), *settings, paths]))
 
 
 def arena_command(arguments: Arguments) -> Result:

@@ -6,15 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from covey.config.environment_names import (
-    EnvLike,
-    as_source,
-    import_folder_of,
-    is_task_name,
-    short_name,
-    source_name,
-    suite_of,
-)
+from covey.config.environment_names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
 from covey.config.identity import Identity, files_in, identify_environment, identify_files
 from covey.config.profiling import compiled_profile, declared_profile, hosted_profile
 from covey.config.stored_options import require_secrets
@@ -46,7 +38,6 @@ from covey.storage.config_files import is_storable
 from covey.storage.migrations import with_later_settings
 from covey.training.settings import EnvSettings
 from covey.user_code.loading import explain
-from covey.user_code.origins import FROM_PYTHON
 
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
@@ -99,7 +90,7 @@ class EnvSource:
         return dataclasses.replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
 
     def probed(self) -> Self:
-        """The source with all that a probe can show. That of a compiled one costs a compilation, so it is on demand."""
+        """The source with all that a probe can show. For a JAX environment that costs a compilation."""
         if isinstance(self.env, PythonEnv) or self.declares_profile or self.profile.episode_length:
             return self
         return self.with_profile(compiled_profile(self.env, self.profile))
@@ -117,7 +108,7 @@ class EnvSource:
         return self._with_spec(roles=roles)
 
     def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
-        """The source without a state or links that these algorithms ignore. From a compiled one, XLA drops them."""
+        """The source without a state or links that these algorithms ignore. In JAX, XLA drops them."""
         if isinstance(self.env, JaxEnv):
             return self
         adapter = self.adapter.reading_links([name for algorithm in algorithms for name in algorithm.reads_links()])
@@ -148,34 +139,30 @@ def make_task(name: str, options: Mapping[str, Any]) -> Task:
 
 
 def open_source(
-    env: EnvLike,
+    env: EnvLike | EnvReference,
     options: Mapping[str, Any],
     settings: EnvSettings,
     watcher: Watcher | None = None,
     wrapper: Mapping[str, Any] | None = None,
 ) -> EnvSource:
-    """Build the environment once and, if it is hosted, play it briefly to learn its ways.
+    """Build the environment once and, if it is a Python environment, probe it.
 
     `wrapper` is that of a saved policy which is to play it.
     """
-    if isinstance(env, str) and env.startswith(FROM_PYTHON):
-        raise InputError(
-            f"This run's environment, {env.removeprefix(FROM_PYTHON)}, came from Python, and a folder cannot hold it. "
-            "Give it again, as env= in Python or as --env file.py:factory."
-        )
+    reference = EnvReference.of(env)
+    name, given = reference.name, reference.given
     if lost := [key for key, value in options.items() if isinstance(value, dict) and value == NOT_STORED]:
         raise InputError(
             f"A run folder cannot hold the environment's option {lost[0]!r}. Give it again, in env_options=."
         )
-    name, given = source_name(env), as_source(env)
-    identity, files = identify_environment(env, options), files_in(options)
-    if name in TASKS or is_task_name(env):
-        task = make_task(name, {**(env.values() if isinstance(env, Task) else {}), **options})
-        source = _compiled(name, task.values(), task.as_trained(), settings, task)
-    elif isinstance(given, Env) or suite_of(env):
+    identity, files = identify_environment(reference, options), files_in(options)
+    if reference.kind == "task":
+        task = make_task(name, {**(given.values() if isinstance(given, Task) else {}), **options})
+        source = _open_jax(name, task.values(), task.as_trained(), settings, task)
+    elif reference.kind == "built":
         if options:
             raise InputError("Options cannot be given to an environment that is already built. Pass its factory.")
-        source = _compiled(name, {}, env, settings)
+        source = _open_jax(name, {}, given, settings)
     else:
         factory = Factory(given, Factory(given).spelled(options))
         require_secrets(factory.options, "env")
@@ -183,13 +170,13 @@ def open_source(
         stored = {key: value if is_storable(value) else NOT_STORED for key, value in public.items()}
         built = _built(factory)
         if isinstance(built, Env) or suite_of(built):
-            source = _compiled(name, stored, built, settings)
+            source = _open_jax(name, stored, built, settings)
         elif through := make_wrapper(wrapper):
-            source = _hosted(
+            source = _open_python(
                 name, stored, WrappedFactory(factory, through), WrappedEnv(built, through), settings, watcher
             )
         else:
-            source = _hosted(name, stored, factory, built, settings, watcher)
+            source = _open_python(name, stored, factory, built, settings, watcher)
     source = dataclasses.replace(source, identity=identity | identify_files(files)).with_profile(source.profile)
     return source.keeping_dead() if settings.keep_dead else source
 
@@ -203,19 +190,20 @@ def _built(factory: Factory) -> Any:
         raise InputError(f"The environment could not be built: {explain(error)} Check its name and options.") from error
 
 
-def _compiled(
+def _open_jax(
     name: str, options: Mapping[str, Any], env: Any, settings: EnvSettings, task: Task | None = None
 ) -> EnvSource:
-    if settings.workers > 1 or settings.image_size or not settings.state:
-        raise InputError(
-            "--workers, --image-size and --no-state are for hosted environments. This one is compiled: leave them out."
-        )
-    if settings.state_entry not in ("auto", "none"):
-        raise InputError("--state-entry is for hosted environments. This one is compiled: leave it out.")
-    if settings.mask_entry not in ("auto", "none"):
-        raise InputError("--mask-entry is for hosted environments. This one is compiled: leave it out.")
-    for entry in read_assumptions(settings.assume).keys() & {"repeatable", "reseeded", "one_per_process"}:
-        raise InputError(f"--assume {entry} is for hosted environments. This one is compiled: leave it out.")
+    assumed = read_assumptions(settings.assume)
+    for_python = {
+        "--workers": settings.workers > 1,
+        "--image-size": settings.image_size,
+        "--no-state": not settings.state,
+        "--state-entry": settings.state_entry not in ("auto", "none"),
+        "--mask-entry": settings.mask_entry not in ("auto", "none"),
+        **{f"--assume {entry}": entry in assumed for entry in ("repeatable", "reseeded", "one_per_process")},
+    }
+    for flag in filter(for_python.get, for_python):
+        raise InputError(f"{flag} is for Python environments, and this is a JAX environment. Leave it out.")
     task = task or (env if isinstance(env, Task) else None)
     longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
     if suite := None if isinstance(env, Env) else suite_of(env):
@@ -223,12 +211,14 @@ def _compiled(
         env = suite(env, SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting))
         shaping = env.shaping
     elif shaping and shaping not in env.spec.metrics:
-        raise unknown("--shaping entry", shaping, env.spec.metrics, "In a compiled task, it names one of the metrics.")
+        raise unknown(
+            "--shaping entry", shaping, env.spec.metrics, "In a JAX environment, it names one of the metrics."
+        )
     elif settings.entities or settings.entity_actions:
-        raise InputError("A compiled environment declares its entities in its spec. Leave out --entities.")
+        raise InputError("A JAX environment declares its entities in its spec. Leave out --entities.")
     elif missing := set(settings.info) - set(env.spec.metrics):
         raise unknown(
-            "--info entry", missing.pop(), env.spec.metrics, "A compiled task reports all its metrics unasked."
+            "--info entry", missing.pop(), env.spec.metrics, "A JAX environment reports all its metrics unasked."
         )
     require_sizes(env.spec)
     if name not in TASKS and is_x64_asked_for():
@@ -251,7 +241,7 @@ def _longest_episode(env: Any, options: Mapping[str, Any], settings: EnvSettings
     return min(max(LONGEST_EPISODE, *limits), MOST_COUNTED)
 
 
-def _hosted(
+def _open_python(
     name: str,
     options: Mapping[str, Any],
     factory: Callable[..., Any],
@@ -280,7 +270,7 @@ def _hosted(
         found = probe(factory, built, request, watcher or Watcher())
         profile, longest = hosted_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
     except ContractError as violation:
-        raise InputError(f"{violation} `covey check` lists every breach.") from violation
+        raise InputError(f"{violation} `covey check` lists every error.") from violation
     finally:
         close_env(built)
     return EnvSource(name, options, settings, found.env.adapter, found.env, profile, longest, found)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from covey.config.environment_names import EnvLike, as_source, is_task_name, source_name
+from covey.config.environment_names import EnvLike, EnvReference
 from covey.core.algorithm import Algorithm
 from covey.core.settings import plain_key
 from covey.data.folder import data_digest
@@ -24,7 +24,6 @@ from covey.envs.factories import file_of, find_module, is_registry_id
 from covey.errors import warn_once
 from covey.policies.frozen import Frozen
 from covey.privacy.secret_forms import is_secret_name
-from covey.registry import TASKS
 from covey.storage.config_files import is_storable
 from covey.storage.named_code import remember_code, remember_options
 from covey.user_code.fingerprints import (
@@ -49,12 +48,12 @@ _SUITE_PACKAGES = {"openspiel": "open_spiel"}
 _FILES_OF_SECRETS = r"key|token|secret|cred|passw|auth|\.(env|pem|netrc)$"
 
 
-def identify_environment(env: EnvLike, options: Mapping[str, Any]) -> Identity:
+def identify_environment(env: EnvLike | EnvReference, options: Mapping[str, Any]) -> Identity:
     """The identity of an environment that is about to be used, which thereby counts as named by the user."""
-    name = source_name(env)
-    if name in TASKS or is_task_name(env):
+    reference = EnvReference.of(env)
+    name, source = reference.name, reference.given
+    if reference.kind == "task":
         return {}
-    source: Any = as_source(env)
     if isinstance(source, str):
         module = find_module(source)
         identity = _of_code("environment", module, module, _registry_packages(source))

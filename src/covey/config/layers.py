@@ -25,7 +25,8 @@ RECORDS = (
     "algorithm",
     "environment",
     "import_folder",
-    "defaults_version",
+    "defaults_version",  # of format 2
+    "sources",
     "chooses_sampling",
     "profile",
     "origins",

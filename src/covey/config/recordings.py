@@ -8,10 +8,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvLike, as_source, suite_of
+from covey.config.environment_names import EnvReference
 from covey.config.environments import EnvSource, with_later_options
 from covey.config.identity import FILE, changes
-from covey.core.env import Env
 from covey.data.folder import read_about
 from covey.envs.factories import USUAL_FACTORIES, Factory, is_registry_id
 from covey.errors import InputError, first_few
@@ -36,7 +35,7 @@ def describe_environment(source: EnvSource, is_played: bool) -> dict[str, Any]:
     }
 
 
-def require_same_environment(data: Path, env: EnvLike, source: EnvSource) -> None:
+def require_same_environment(data: Path, env: EnvReference, source: EnvSource) -> None:
     """Episodes can fit an environment's spaces, and yet show the play of another task."""
     about = read_about(data)
     if "environment" not in about:
@@ -46,7 +45,7 @@ def require_same_environment(data: Path, env: EnvLike, source: EnvSource) -> Non
             f"The episodes in {data} come from {name}, and this run is on {source.label}. Train on {name}, {_ADVICE}"
         )
     recorded = {key: _literal(text) for key, text in about.get("options", {}).items()}
-    defaults = _defaults(env, source)
+    defaults = _defaults(env)
     before, now = (
         for_sharing(defaults | dict(options)) for options in (with_later_options(name, recorded), source.options)
     )
@@ -103,11 +102,9 @@ def _are_unrelated(first: str, second: str) -> bool:
     return len({module.removesuffix(".py").rpartition(".")[2] for module in modules}) > 1
 
 
-def _defaults(env: EnvLike, source: EnvSource) -> dict[str, Any]:
+def _defaults(env: EnvReference) -> dict[str, Any]:
     """An option that is left out equals one that is given its default. A built-in task's options are all recorded."""
-    if source.name in TASKS or isinstance(factory := as_source(env), Env) or suite_of(env):
-        return {}
-    parameters = Factory(factory).parameters()[0]
+    parameters = Factory(env.given).parameters()[0] if env.kind == "factory" else {}
     return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 

@@ -44,12 +44,6 @@ def self_play_assignment(
     )
 
 
-def default_opponent(source: EnvSource, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A learner that answers a lagging opponent goes round in circles wherever the best play is a mixture."""
-    has_chosen = any(name.startswith("opponent_") for name in given)
-    return {"opponent_pool": 0} if source.profile.hidden_information and not has_chosen else {}
-
-
 def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:
     if assignment.plays_itself:
         return assignment
@@ -80,4 +74,4 @@ def fixed_opponent(environment: str) -> str:
 def require_no_opponent_settings(settings: RunSettings) -> None:
     for name, option in settings.options().items():
         if name.startswith("opponent_") and getattr(settings, name) != option.default:
-            raise InputError(f"--{name.replace('_', '-')} is a setting of self-play. Add --self-play, or leave it out.")
+            raise InputError(f"{option.flag()} is a setting of self-play. Add --self-play, or leave it out.")

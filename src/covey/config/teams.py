@@ -35,6 +35,11 @@ def by_side(players: Players) -> dict[str, Player] | None:
     return sides
 
 
+def by_team(players: Players) -> dict[str, Any]:
+    """Like `by_side`, but one player of all agents is the team "all"."""
+    return by_side(players) or {"all": players}
+
+
 def is_saved(player: Player) -> bool:
     """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
     if not isinstance(player, str):

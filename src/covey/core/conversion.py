@@ -53,6 +53,10 @@ class Option(NamedTuple):
     help: str
     limits: Limits
 
+    def flag(self, prefix: str = "") -> str:
+        """The setting on the command line, where the prefix of an algorithm's setting is "algo."."""
+        return f"--{prefix}{self.name.replace('_', '-')}"
+
 
 class DottedFloat(float):
     """A number that was written like 500.000. It is 500, unless a whole number is wanted: then it may mean 500000."""
@@ -77,6 +81,15 @@ def convert(option: Option, value: Any) -> Any:
         return _convert(option.type, option.limits, value)
     except ValueError as expected:
         raise InputError(f"{option.name} must be {expected}, not {value!r:.200}.") from None
+
+
+def show_value(value: Any) -> str:
+    """A value as a flag would give it."""
+    if isinstance(value, list | tuple):
+        return (";" if value and isinstance(value[0], list | tuple) else ",").join(map(show_value, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:_}" if isinstance(value, int) and value >= 10_000 else str(value)
 
 
 def as_count(name: str, value: Any, low: int = 1, high: int | None = None) -> int:

@@ -16,12 +16,8 @@ from covey.storage.files import cannot_read
 from covey.user_code.loading import CodeName
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
-_STRING_OR_COMMENT = re.compile(
-    r"""("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)""", re.DOTALL
-)
-# A count such as 2M, or Python's True, is not TOML, but is what people type.
-_BARE_VALUE = re.compile(r"^(\s*[\w.\-]+\s*=\s*)(\d[\d_.]*[kKmMbBgG]|True|False|TRUE|FALSE)(?=\s*$)", re.MULTILINE)
-_BARE_COUNTS = re.compile(r"^(\s*[\w.\-]+\s*=\s*)\[([\d\s_.,]*\d[kKmMbBgG][\dkKmMbBgG\s_.,]*)\]", re.MULTILINE)
+# What people type or paste that is not TOML: a count such as 2M, Python's True, and a space from a web page.
+_SLIPS = re.compile(r"\b\d[\d_.]*[kKmMbBgG]\b|\b(?:True|False|TRUE|FALSE)\b|\xa0")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -32,16 +28,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise cannot_read(path, error) from error
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    pieces = _STRING_OR_COMMENT.split(text.replace("\r\n", "\n").replace("\r", "\n"))
-    pieces[::2] = map(_as_meant, pieces[::2])
     try:
-        config = tomllib.loads("".join(pieces), parse_float=read_float)
+        config = _parsed(re.split(r"\r\n?|\n", text))
         too_deep = _depth(config) > MOST_NESTING
     except RecursionError:
         too_deep = True
     except ValueError as error:
         advice = 'Write a setting as name = 3, or name = "text".'
-        if any(piece.startswith('"') and "\\" in piece for piece in pieces[1::2]):
+        if re.search(r'".*\\', text):
             advice += " Write a path with forward slashes, because backslashes between double quotes are escapes."
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
     if too_deep:
@@ -63,11 +57,20 @@ def is_storable(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, DottedFloat, str, CodeName)
 
 
-def _as_meant(text: str) -> str:
-    """Valid TOML for what people type, or paste from a web page, outside strings and comments."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
-    text = _BARE_VALUE.sub(lambda m: m[1] + (m[2].lower() if m[2].isalpha() else f'"{m[2]}"'), text)
-    return _BARE_COUNTS.sub(lambda m: m[1] + str(m[2].replace(",", " ").split()), text)
+def _parsed(lines: list[str]) -> dict[str, Any]:
+    """Only a slip at which tomllib stops is corrected, so that valid TOML is always read as it stands."""
+    while True:
+        try:
+            return tomllib.loads("\n".join([*lines, ""]), parse_float=read_float)
+        except tomllib.TOMLDecodeError as error:
+            if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+                raise
+            row, column = int(place[1]) - 1, int(place[2]) - 1
+            slip = next((each for each in _SLIPS.finditer(lines[row]) if each.start() <= column < each.end()), None)
+            if slip is None:
+                raise
+            meant = " " if slip[0].isspace() else slip[0].lower() if slip[0].isalpha() else f'"{slip[0]}"'
+            lines[row] = lines[row][: slip.start()] + meant + lines[row][slip.end() :]
 
 
 def _depth(value: Any) -> int:

@@ -6,16 +6,15 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_origin
 
-from covey.config.environment_names import EnvLike, is_task_name, short_name, source_name
+from covey.config.environment_names import EnvLike, EnvReference, short_name
 from covey.config.environments import make_task
 from covey.config.layers import SettingsLayer, run_values
 from covey.config.stored_options import overridden
-from covey.config.teams import Players, by_side, is_saved
+from covey.config.teams import Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
@@ -28,6 +27,7 @@ from covey.registry import algorithm_class, task_class
 from covey.storage.folder import find_policy
 from covey.training.settings import RunSettings
 from covey.user_code.loading import CodeName, names_code
+from covey.user_code.origins import importable_name, is_built_in
 
 DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
 _SEEDS = 5
@@ -52,16 +52,21 @@ class Cell:
         return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
 
     @property
+    def classes(self) -> list[type]:
+        """Those of its algorithms."""
+        return _classes(self.algo)
+
+    @property
     def code_settings(self) -> dict[str, str]:
         """Those of its settings that name code of the user's, such as an encoder or a network, by their dotted keys."""
-        players: dict[str, Any] = by_side(self.algo) or {"all": self.algo}
+        players = by_team(self.algo)
         typed = {side: player.given() for side, player in players.items() if isinstance(player, Algorithm)}
         settings = flattened({"encoder": self.config.get("encoder"), "algo": self.config["algo"], "team": typed})
         return {key: value for key, value in settings.items() if names_code(value)}
 
     def record(self) -> dict[str, Any]:
         """Its labels, and all that was asked for that can affect its result."""
-        players: dict[str, Any] = by_side(self.algo) or {"all": self.algo}
+        players = by_team(self.algo)
         request = {key: value for key, value in self.config.items() if key not in WITHOUT_EFFECT}
         request |= {"algorithm": {side: _player_label(player) for side, player in players.items()}}
         # The user's code is recorded without its folder, so that a project can move. `provenance.py` tells it apart.
@@ -126,14 +131,16 @@ def make_cells(design: Mapping[str, Any]) -> list[Cell]:
         grid = flattened(common.get("grid", {})) | own | flattened(part.get("grid", {}))
         merged = common | {key: value for key, value in part.items() if key not in ("algo", "env")}
         designs.append(merged | {"grid": grid})
-    blocks = [block for each in designs for block in _blocks(each)]
+    classes = {kind for each in designs for algo in _listed(each.get("algos") or ()) for kind in _classes(algo)}
+    namesakes = [kind for kind in classes if any(other is not kind and other.name == kind.name for other in classes)]
+    blocks = [block for each in designs for block in _blocks(each, namesakes)]
     advice = "Use fewer seeds, or fewer values in the grid."
     require_at_most("The number of runs", sum(block.size for block in blocks), MOST_RUNS, advice)
     cells: dict[str, Cell] = {}
     for block in blocks:
         for cell in block.cells():
             first = cells.setdefault(cell.folder.lower(), cell)
-            if first.code_settings != cell.code_settings:
+            if (first.classes, first.code_settings) != (cell.classes, cell.code_settings):
                 raise InputError(f"{cell.method} comes twice, from files of one name in two folders. Rename one.")
             if first.record() == cell.record() and repr(first.config) != repr(cell.config) and _has_secrets(cell):
                 raise InputError(
@@ -186,7 +193,8 @@ def show_setting(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _blocks(design: Mapping[str, Any]) -> Iterator[_Block]:
+def _blocks(design: Mapping[str, Any], namesakes: Collection[type]) -> Iterator[_Block]:
+    """`namesakes` are the study's classes of algorithms that share their name with another."""
     if missing := [key for key in ("algos", "envs") if not design.get(key)]:
         raise InputError(f"A study needs {missing[0]}, as in: covey study --algos mappo qmix --envs spread --out DIR")
     base, grid = SettingsLayer.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
@@ -195,7 +203,8 @@ def _blocks(design: Mapping[str, Any]) -> Iterator[_Block]:
             raise InputError(f"The grid's {key} must be a list of values to try, not {values!r}.")
     if "seed" in grid:
         raise InputError("Seeds are not a grid's. Give their number as seeds, and the first as seed.")
-    algos, envs = _labelled(design["algos"], _method_label), _labelled(design["envs"], _task_label)
+    algos = _labelled(design["algos"], lambda algo: _method_label(algo, namesakes))
+    envs = _labelled(design["envs"], lambda env: EnvReference.of(env).label)
     base.note_unused_names(list(algos), list(envs))
     known = {
         "algo": {label: _algorithm_settings(algo) for label, algo in algos.items()},
@@ -250,7 +259,7 @@ def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, A
     if by_side(algo) is None and not is_saved(algo):  # type: ignore[arg-type]
         kind = algorithm_kind(algo)
         algo_values = kind(**kind.spelled(algo_values)).given()
-    if isinstance(env, str) and is_task_name(env):
+    if isinstance(env, str) and EnvReference.of(env).kind == "task":
         env_values = make_task(env, env_values).given()
     return run | {"algo": algo_values, "env": env_values}
 
@@ -265,8 +274,7 @@ def _seeds(seeds: Any, first: int) -> list[int]:
 def _labelled(things: Any, label: Any) -> dict[str, Any]:
     if isinstance(things, Mapping):
         return {str(name): thing for name, thing in things.items()}
-    things = things if isinstance(things, list | tuple) else [things]
-    things = [each for thing in things for each in _split(thing)]
+    things = _listed(things)
     labels = [label(thing) for thing in things]
     named = {
         str(t) if labels.count(n) > 1 and isinstance(t, str) else n: t for n, t in zip(labels, things, strict=True)
@@ -276,25 +284,34 @@ def _labelled(things: Any, label: Any) -> dict[str, Any]:
     return named
 
 
-def _split(thing: Any) -> list[Any]:
-    return thing.split(",") if isinstance(thing, str) and re.fullmatch(r"[\w-]+(,[\w-]+)+", thing) else [thing]
+def _listed(things: Any) -> list[Any]:
+    """A study's algorithms or environments, from a list, a dict by label, or names with commas between them."""
+    if isinstance(things, Mapping):
+        return list(things.values())
+    found = []
+    for thing in things if isinstance(things, list | tuple) else [things]:
+        found += thing.split(",") if isinstance(thing, str) and re.fullmatch(r"[\w-]+(,[\w-]+)+", thing) else [thing]
+    return found
 
 
-def _task_label(env: EnvLike) -> str:
-    return short_name(source_name(env))
+def _classes(algo: Players) -> list[Any]:
+    return [algorithm_kind(player) for player in by_team(algo).values() if not is_saved(player)]
 
 
-def _method_label(algo: Players) -> str:
+def _method_label(algo: Players, namesakes: Collection[type]) -> str:
     if (sides := by_side(algo)) is None:
-        return _player_label(algo)
-    return ",".join(f"{side}={_player_label(player)}" for side, player in sides.items())
+        return _player_label(algo, namesakes)
+    return ",".join(f"{side}={_player_label(player, namesakes)}" for side, player in sides.items())
 
 
-def _player_label(player: Any) -> str:
+def _player_label(player: Any, namesakes: Collection[type] = ()) -> str:
     if is_saved(player):
         return os.fspath(player) if isinstance(player, str | os.PathLike) else "policy"
-    given = without_secrets(player.given()) if isinstance(player, Algorithm) else {}
-    return algorithm_kind(player).name + "".join(f" {k}={show_setting(v)}" for k, v in given.items() if k != "encoder")
+    kind, given = algorithm_kind(player), without_secrets(player.given()) if isinstance(player, Algorithm) else {}
+    name = kind.name
+    if kind in namesakes and not is_built_in(kind):
+        name = short_name(importable_name(kind) or f"{kind.name} from Python")
+    return name + "".join(f" {key}={show_setting(value)}" for key, value in given.items() if key != "encoder")
 
 
 def algorithm_kind(player: Any) -> type[Algorithm[Any]]:
@@ -318,11 +335,11 @@ def _algorithm_settings(algo: Players) -> _KnownSettings:
 
 
 def _environment_settings(env: EnvLike) -> _KnownSettings:
-    if isinstance(env, str) and is_task_name(env):
-        return _KnownSettings(_types(task_class(env).options()))
-    if not isinstance(env, str | Path) and not callable(env):
-        return _KnownSettings({}, others=True)
-    named, others = Factory(os.fspath(env) if isinstance(env, Path) else env).parameters()
+    reference = EnvReference.of(env)
+    if reference.kind != "factory":
+        is_task = reference.kind == "task"
+        return _KnownSettings(_types(task_class(reference.name).options()) if is_task else {}, others=not is_task)
+    named, others = Factory(reference.given).parameters()
     return _KnownSettings({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
 
 

@@ -8,20 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.environment_names import short_name
-from covey.config.environments import NOT_STORED, with_later_options
+from covey.config.environments import NOT_STORED
 from covey.config.identity import is_detail, is_unknown, subject_of
-from covey.config.layers import RECORDS
+from covey.config.sources import TASK
 from covey.privacy.redaction import for_sharing, without_folders, without_secrets
-from covey.registry import built_in_algorithm
-from covey.storage.migrations import DEFAULTS_VERSION, defaults_version_of, with_later_settings
-from covey.studies.design import WITHOUT_EFFECT, flattened, show_setting
-from covey.training.settings import RunSettings
+from covey.studies.design import flattened, show_setting
+from covey.studies.stored_settings import method_settings, settings_by_name, task_settings
 from covey.user_code.fingerprints import UNKNOWN_DIGEST, digest, file_digest
 from covey.user_code.loading import names_code, split_file
 from covey.user_code.origins import BUILT_IN, FROM_PYTHON
-
-_NOT_THE_METHOD = (*WITHOUT_EFFECT, *RECORDS, "seed", "env", "algo", "keep_at", "watch_every", "allow_other_env")
-_ONLY_THE_CURVE = ("report_every", "eval_every", "eval_episodes", "final_episodes")
 
 
 @dataclass
@@ -59,7 +54,7 @@ def assign_labels(runs: Sequence[Labelled]) -> list[str]:
         for run, mark in zip(group, marks, strict=True):
             run.task += mark
     for group in _grouped(runs, lambda run: run.task).values():
-        for run, mark in zip(group, _setting_marks([_task_settings(run.config) for run in group]), strict=True):
+        for run, mark in zip(group, _setting_marks([task_settings(run.config) for run in group]), strict=True):
             run.task += mark
     for (_, method), group in _grouped(runs, lambda run: (run.task, run.method)).items():
         versions = _versions(group, _method_versions(group), is_of_environment=False)
@@ -69,41 +64,53 @@ def assign_labels(runs: Sequence[Labelled]) -> list[str]:
         warnings += _on_unknown_identity(f"of {method}", versions, marks)
         for run, mark in zip(group, marks, strict=True):
             run.method += mark
-    for (task, method), group in _grouped(runs, lambda run: (run.task, run.method)).items():
-        # Play may have revised one seed's task profile, and with that its defaults. It is still a seed of its cell.
-        firsts: dict[Hashable, Labelled] = {}
-        peers = [firsts.setdefault((_follows_profile(run) and cells[id(run)]) or id(run), run) for run in group]
-        peers = [
-            run if run.config.get("profile") == peer.config.get("profile") else peer
-            for run, peer in zip(group, peers, strict=True)
-        ]
-        warnings += _on_revised_profiles(f"{method} on {task}", group, peers)
-        warnings += unlike_teams(peers)
+    for group in _grouped(runs, lambda run: (run.task, run.method)).values():
+        peers = _peers(group)
+        warnings += _on_revised_profiles(group, peers) + unlike_seeds(group)
         for run, mark in zip(group, _method_marks(peers), strict=True):
             run.method += mark
     return warnings
 
 
-def unlike_teams(runs: Sequence[Labelled]) -> list[str]:
-    """A warning if some of these runs of one method trained as one team, and others as a team for each side."""
-    if len({_teams_of(run) for run in runs}) < 2:
-        return []
+def unlike_seeds(runs: Sequence[Labelled]) -> list[str]:
+    """A warning for each cell of a study whose seeds a report shows apart, as after a change of Covey's defaults."""
+    warnings = []
+    for (study, task, method), seeds in _grouped(runs, lambda run: (run.study, run.task, run.method)).items():
+        if study and len(set(_method_marks(peers := _peers(seeds)))) > 1:
+            what = "teams" if len(set(map(_teams_of, peers))) > 1 else "settings"
+            warnings.append(
+                f"The seeds of {method} on {task} did not all train with the same {what}, so a report shows them "
+                "apart. To train them all alike, give the study another --out."
+            )
+    return warnings
+
+
+def _peers(runs: Sequence[Labelled]) -> list[Labelled]:
+    """For each run, the one under whose settings it counts. That is itself, unless play revised its task's profile."""
+    firsts: dict[Path | None, Labelled] = {}
     return [
-        f"The seeds of {runs[0].method} on {runs[0].task} did not all train with the same teams, so a report shows "
-        "them apart. To train them all alike, give the study another --out."
+        first if run.study and _differ_by_play(run, first := firsts.setdefault(run.study, run)) else run for run in runs
     ]
+
+
+def _differ_by_play(run: Labelled, other: Labelled) -> bool:
+    """Whether their profiles differ, and their settings only in what follows from the profile."""
+    configs = run.config, other.config
+    if not all("sources" in config for config in configs) or run.config["profile"] == other.config["profile"]:
+        return False
+    ours, theirs = map(settings_by_name, configs)
+    for name in ours.keys() & theirs.keys() - {"gamma"}:
+        values = [{repr(setting.value) for setting in own[name]} for own in (ours, theirs)]
+        if values[0] != values[1] and all(setting.source != TASK for setting in ours[name] + theirs[name]):
+            return False
+    return True
 
 
 def _teams_of(run: Labelled) -> str:
     return "with a team for each side" if isinstance(run.config["algorithm"], dict) else "as one team"
 
 
-def _follows_profile(run: Labelled) -> bool:
-    """An earlier release's run took no defaults from a profile, and nor did the seeds that were added beside it."""
-    return defaults_version_of(run.config) >= DEFAULTS_VERSION
-
-
-def _on_revised_profiles(which: str, runs: Sequence[Labelled], peers: Sequence[Labelled]) -> list[str]:
+def _on_revised_profiles(runs: Sequence[Labelled], peers: Sequence[Labelled]) -> list[str]:
     """A warning if any run counts under the settings of its peer, although it trained in another way."""
 
     def training(run: Labelled) -> dict[str, Any]:
@@ -115,8 +122,8 @@ def _on_revised_profiles(which: str, runs: Sequence[Labelled], peers: Sequence[L
     if not (unlike := dict.fromkeys(what for own, other in pairs for what in own if own[what] != other[what])):
         return []
     return [
-        f"The seeds of {which} differ in their {' and their '.join(unlike)}, because play revised the task's profile "
-        "in some of them. They count as one result. See each seed's config.toml."
+        f"The seeds of {runs[0].method} on {runs[0].task} differ in their {' and their '.join(unlike)}, because play "
+        "revised the task's profile in some of them. They count as one result. See each seed's config.toml."
     ]
 
 
@@ -125,7 +132,7 @@ def _method_marks(runs: Sequence[Labelled]) -> list[str]:
     idle = {name for name, effect in runs[0].effects.items() if all(run.effects.get(name) == effect for run in runs)}
     teams, marks = _grouped(runs, _teams_of), {}
     for description, own in teams.items():
-        settings = [{key: x for key, x in _method_settings(run.config).items() if key not in idle} for run in own]
+        settings = [{key: x for key, x in method_settings(run.config).items() if key not in idle} for run in own]
         for run, mark in zip(own, _setting_marks(settings), strict=True):
             marks[id(run)] = f" {description}{mark}" if len(teams) > 1 else mark
     return [marks[id(run)] for run in runs]
@@ -144,35 +151,13 @@ def idle_ablations(runs: Iterable[Labelled]) -> list[str]:
         if "./from Python" in str(config["algorithm"]):
             continue
         code = config["environment"], config["origins"], config.get("encoders", {}), config.get("digests", {})
-        resolved = repr([run.task if is_opaque else "", code, _task_settings(config), _method_settings(config)])
+        resolved = repr([run.task if is_opaque else "", code, task_settings(config), method_settings(config)])
         if (twin := first.setdefault(resolved, run)) is not run:
             warnings.append(
                 f"{twin.method} on {twin.task} and {run.method} on {run.task} resolve to the same settings, so the "
                 "ablation changes nothing. A preset or a default may have that value already: see their config.toml."
             )
     return warnings
-
-
-def _task_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    options = with_later_options(config["environment"], config["env"])
-    return {**dict(sorted(options.items())), "time_limit": config.get("time_limit", 0)}
-
-
-def _method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings. Its own come before the algorithm's, since some of those, like replay's size, follow."""
-
-    def complete(team: str, name: str, stored: Mapping[str, Any]) -> Mapping[str, Any]:
-        kind = built_in_algorithm(name) if config["origins"].get(team) == BUILT_IN else None
-        return {**stored, **with_later_settings(kind, stored)} if kind else stored
-
-    players, algo = config["algorithm"], config["algo"]
-    if isinstance(players, dict):
-        algo = {team: complete(team, players[team], stored) for team, stored in algo.items()}
-    else:
-        algo = complete("all", players, algo)
-    run = {**config, **with_later_settings(RunSettings, config)}
-    own = {key: value for key, value in run.items() if key not in (*_NOT_THE_METHOD, *_ONLY_THE_CURVE)}
-    return {"algorithm": players, **own, **algo, "chooses_sampling": config.get("chooses_sampling", False)}
 
 
 def _environment_versions(runs: Sequence[Labelled]) -> list[str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from covey.config import identity
-from covey.config.environment_names import short_name, source_name
-from covey.config.teams import by_side, is_saved
+from covey.config.environment_names import EnvReference, short_name
+from covey.config.teams import by_team, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.errors import InputError, warn_once
 from covey.policies.trained import algorithms_of
@@ -34,12 +34,12 @@ class Dependency(NamedTuple):
 def environment_of(cell: Cell) -> dict[str, Dependency]:
     options = cell.config["env"]
     entries = identity.identify_environment(cell.env, options) | identity.identify_files(identity.files_in(options))
-    return _named("environment", source_name(cell.env), entries)
+    return _named("environment", EnvReference.of(cell.env).name, entries)
 
 
 def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Dependency]:
     found: dict[str, Dependency] = {}
-    players: dict[str, Any] = by_side(cell.algo) or {"all": cell.algo}
+    players = by_team(cell.algo)
     for team, player in players.items():
         of_team = "" if team == "all" else f" of team {team}"
         if not is_saved(player):

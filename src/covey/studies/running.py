@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import is_known_to_be_compiled
+from covey.config.environment_names import EnvReference
 from covey.config.layers import read_config_file
 from covey.config.stored_options import overridden
 from covey.core.algorithm import EncoderFactory
@@ -16,13 +16,12 @@ from covey.core.settings import plain_key
 from covey.errors import InputError, warn_once
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells
-from covey.studies.earlier_defaults import find_earlier_config, with_earlier_defaults
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job
 from covey.studies.executors.opening import working_in
 from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.final_scores import contest_of, final_value, is_scored, read_final_score
-from covey.studies.labels import Labelled, idle_ablations, unlike_teams
+from covey.studies.labels import Labelled, idle_ablations, unlike_seeds
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
 from covey.user_code.trust import honours_trust
@@ -122,14 +121,8 @@ def take_executor_settings(settings: Mapping[str, Any]) -> tuple[ExecutorSetting
 
 
 def run_cells(
-    path: Path,
-    cells: Sequence[Cell],
-    executor: Executor,
-    encoder: EncoderFactory | None,
-    quiet: bool,
-    earlier_config: Mapping[str, Any] | None = None,
+    path: Path, cells: Sequence[Cell], executor: Executor, encoder: EncoderFactory | None, quiet: bool
 ) -> Study:
-    """A new seed takes its defaults from any seed of its cell that an earlier release ran, or else `earlier_config`."""
     by_folder, failures = {path / cell.folder: cell for cell in cells}, {}
     record_cells(path, cells)
     tasks = {cell.folder.partition("/")[0]: cell for cell in cells}
@@ -153,17 +146,9 @@ def run_cells(
     unscored = {folder: cell for folder, cell in by_folder.items() if not is_scored(folder, episodes)}
     # The packs are formed from all cells, so that a study which is continued has the same ones.
     packs = [[folder for folder in pack if folder in unscored] for pack in _packs(by_folder, executor)]
-    parents = {folder.parent for folder in by_folder} if unscored else set()
-    earlier = {parent: find_earlier_config(sorted(parent.glob("seed-*"))) for parent in parents}
-    if any(earlier.values()) and not all(earlier.values()) and not earlier_config:
-        warn_once(
-            "Some of this study's methods were trained by an earlier release, and keep its defaults. The others get "
-            "today's. Compare their config.toml files or, to train all with the same defaults, give another --out."
-        )
     for first, *others in filter(None, packs):
         cell, other_seeds = by_folder[first], tuple((by_folder[folder].seed, folder) for folder in others)
-        config = with_earlier_defaults(cell.config, earlier[first.parent] or earlier_config or {})
-        executor.submit(Job(first, cell.algo, cell.env, config, encoder, episodes, other_seeds))
+        executor.submit(Job(first, cell.algo, cell.env, cell.config, encoder, episodes, other_seeds))
     done = len(cells) - len(unscored)
     again = f" {len(trained) - done} will be scored again, on {episodes:,} episodes." if len(trained) > done else ""
     say(
@@ -181,12 +166,16 @@ def run_cells(
             else:
                 failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
-    for parent in filter(earlier.get, parents):
-        seeds = [folder for folder in by_folder if folder.parent == parent and folder not in failures]
-        runs = [Labelled(RunFolder(seed).read_config(), by_folder[seed].task, by_folder[seed].method) for seed in seeds]
-        for warning in unlike_teams(runs):
-            warn_once(warning)
-    return Study(path, tuple(folder for folder in by_folder if folder not in failures), failures)
+    finished = {folder: cell for folder, cell in by_folder.items() if folder not in failures}
+    continued = {folder.parent for folder in unscored}
+    seeds = [
+        Labelled(RunFolder(folder).read_config(), cell.task, cell.method, path)
+        for folder, cell in finished.items()
+        if folder.parent in continued and RunFolder(folder).config_path.exists()
+    ]
+    for warning in unlike_seeds(seeds):
+        warn_once(warning)
+    return Study(path, tuple(finished), failures)
 
 
 def _packs(cells: Mapping[Path, Cell], executor: Executor) -> list[list[Path]]:
@@ -194,7 +183,8 @@ def _packs(cells: Mapping[Path, Cell], executor: Executor) -> list[list[Path]]:
     packs: list[list[Path]] = []
     filling: dict[Path, list[Path]] = {}
     for folder, cell in cells.items():
-        size = executor.pack_size(len(cells)) if executor.settings.pack or is_known_to_be_compiled(cell.env) else 1
+        may_pack = executor.settings.pack or EnvReference.of(cell.env).is_known_to_be_jax
+        size = executor.pack_size(len(cells)) if may_pack else 1
         if folder.parent not in filling or len(filling[folder.parent]) == size:
             filling[folder.parent] = []
             packs.append(filling[folder.parent])

@@ -8,7 +8,7 @@ from covey.api.training import resume, resumed_plan, train
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.config.stored_options import secrets_among
-from covey.config.teams import by_side
+from covey.config.teams import by_team
 from covey.core.algorithm import Algorithm
 from covey.errors import InputError, RunError
 from covey.runtime.devices import on_device
@@ -84,14 +84,14 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
 
 
 def _secret_settings(job: Job) -> dict[str, Any]:
-    players: dict[str, Any] = by_side(job.algo) or {"all": job.algo}
+    players = by_team(job.algo)
     given = {team: secrets_among(player.given()) for team, player in players.items() if isinstance(player, Algorithm)}
     return {team: own for team, own in given.items() if own} | secrets_among(job.config.get("algo", {}))
 
 
 def _differ_only_in_seed(folders: Mapping[int, RunFolder]) -> bool:
     try:
-        first, *others = (folder.read_config() | {"seed": 0} for folder in folders.values())
+        first, *others = (folder.read_config() | {"seed": 0, "sources": {}} for folder in folders.values())
     except InputError:  # resuming that seed will report it
         return False
     return all(config == first for config in others)

@@ -11,6 +11,6 @@ class ExecutorSettings(Settings):
     gpus: float = setting(
         0.0, "GPUs for each run; a fraction shares one. 0 for none on a cluster, and here one if any.", low=0
     )
-    pack: int = setting(0, "Seeds of a compiled task to train in one program; 0 for all on a GPU, else 1.", low=0)
+    pack: int = setting(0, "Seeds of a JAX environment to train in one program; 0 for all on a GPU, else 1.", low=0)
     ship: tuple[str, ...] = setting((), "Data files or folders that the environment needs on a cluster's nodes.")
     episodes: int = setting(100, "Fresh episodes on which each run's last policy is scored.", low=1, high=MOST_EPISODES)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from covey.config.environment_names import import_folder_of, source_name
-from covey.config.teams import by_side, is_saved
+from covey.config.environment_names import EnvReference, import_folder_of
+from covey.config.teams import by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
 from covey.envs.factories import file_of
 from covey.errors import InputError, show_bytes
@@ -35,7 +35,7 @@ class FileBundle(NamedTuple):
         for file in _named_files(job):
             roots[:0] = folders_for(file)
             files |= {*with_imported_files([file], folders_for(file)), *file.parent.glob("*.py")}
-        roots += [Path(folder) for folder in [import_folder_of(source_name(job.env))] if folder]
+        roots += [Path(folder) for folder in [import_folder_of(EnvReference.of(job.env).name)] if folder]
         files |= set(_own_modules(roots))
         for folder, policy in map(find_policy, _saved(job)):  # its config has the paths of its code
             files |= set(filter(Path.exists, (policy, folder.config_path)))
@@ -64,16 +64,16 @@ def portable(job: Job) -> Job:
     if config.get("init"):
         config["init"] = relative[config["init"]]
     algo = sides and {side: relative.get(str(player), player) for side, player in sides.items()}
-    env = source_name(job.env) if isinstance(job.env, str | os.PathLike) else job.env
+    env = EnvReference.of(job.env).name if isinstance(job.env, str | os.PathLike) else job.env
     return dataclasses.replace(job, algo=algo or job.algo, env=env, config=config)
 
 
 def _named_files(job: Job) -> list[Path]:
     """Those of the environment, of the algorithms, and of any setting such as an encoder or a network."""
-    players = list((by_side(job.algo) or {"all": job.algo}).values())
+    players = list(by_team(job.algo).values())
     typed = [value for player in players if isinstance(player, Algorithm) for value in player.given().values()]
     settings = flattened({"encoder": job.config.get("encoder"), "algo": job.config.get("algo", {})}).values()
-    names = [source_name(job.env), *filter(names_code, [*players, *typed, *settings])]
+    names = [EnvReference.of(job.env).name, *filter(names_code, [*players, *typed, *settings])]
     return [file.resolve() for name in names if (file := file_of(str(name)))]
 
 

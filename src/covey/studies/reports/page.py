@@ -6,6 +6,7 @@ import string
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -33,13 +34,17 @@ from covey.studies.reports.playing import require_unchanged, why_not_played
 from covey.studies.reports.reading import DEFAULT_EPISODES, read_results
 from covey.studies.reports.results import Result, Results
 from covey.studies.reports.statistics import FEWEST_SEEDS
-from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table
+from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table, settings_table
 from covey.user_code.callers_modules import keeping_imports
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _TABLE_FORMATS = {"csv": Table.as_csv, "md": Table.as_markdown, "tex": Table.as_latex}
 _FIGURE_FORMATS = ("pdf", "svg")
 _LARGEST_REPLAY = 4 * 10**6
+_DIFFERENCES = (
+    "A difference in scores may be due to these. A value without a mark is the method's default, and a blank means "
+    "that the method has no such setting. An adapted value is the default for this task and budget."
+)
 _INTERVALS = (
     "The interquartile mean (IQM) leaves out the best and the worst quarter of the runs. Its 95% interval is over "
     f"seeds, and needs {FEWEST_SEEDS} or more. A score is in bold only if the probability of improvement shows its "
@@ -56,12 +61,14 @@ class Report:
         files: The folder that holds the tables and figures as separate files.
         table: The table of final scores, as rows of strings. The first row is the header.
         warnings: The warnings that are shown at the top of the page.
+        settings: For each task whose methods have unlike settings, a table of those, in the same form as `table`.
     """
 
     page: Path
     files: Path
     table: list[list[str]]
     warnings: list[str]
+    settings: dict[str, list[list[str]]]
 
     def __repr__(self) -> str:
         return f"<Report in {self.page}: {len(self.table) - 1:,} results, with {len(self.warnings)} warnings>"
@@ -103,7 +110,8 @@ def report(
     remove_stale_outputs(folder, [f"*.{suffix}" for suffix in (*_TABLE_FORMATS, *_FIGURE_FORMATS)], writer.written)
     for warning in results.warnings:
         log.warning(warning)
-    return Report(page, folder, final_table(results).as_text(), results.warnings)
+    settings = {task: table.as_text() for task, table in writer.differences.items()}
+    return Report(page, folder, final_table(results).as_text(), results.warnings, settings)
 
 
 def _page(writer: "_Writer", replays: int) -> str:
@@ -132,6 +140,10 @@ class _Writer:
     folder: Path
     written: list[Path] = field(default_factory=list)
 
+    @cached_property
+    def differences(self) -> dict[str, Table]:
+        return {task: table for task in self.results.groups if (table := settings_table(self.results, task))}
+
     def sections(self, replays: int) -> Iterator[tuple[str, str]]:
         results = self.results
         contests = {run.task: contest for run in results.runs if (contest := contest_of(run.final))}
@@ -140,6 +152,11 @@ class _Writer:
         about += "".join(f" On {task}, it plays {own}." for task, own in contests.items() if not task.endswith(own))
         about += " Lower is better." if results.metric.sign < 0 else ""
         yield "Final scores", self._table("final", final_table(results), f"{about} {_INTERVALS}")
+        tables = "".join(
+            f"<h3>{escape(task)}</h3>" + self._table(f"settings-{folder_name(task)}", table)
+            for task, table in self.differences.items()
+        )
+        yield "Settings that differ", tables and f"<p>{_DIFFERENCES}</p>{tables}"
         about = "On each task, the worst run in this report scores 0 and the best 1."
         yield "Over all tasks", self._table("overall", overall_table(results), about)
         about = "The chance that a run of the method beats a run of the other, on one of the tasks that both ran. "
@@ -158,7 +175,7 @@ class _Writer:
             about = "<p>A method whose curve lies above another's is better at every level.</p>"
             yield "Performance profiles", about + self._figure("profiles", figure, "Performance profiles")
         yield "Replays", self._replays(replays)
-        yield "Settings", "".join(self._settings())
+        yield "All settings", "".join(self._settings())
         yield "Runs", f"<details><summary>Every run</summary>{self._table('runs', runs_table(results))}</details>"
 
     def _table(self, name: str, table: Table | None, about: str = "") -> str:
@@ -182,35 +199,37 @@ class _Writer:
         for task, group in results.groups.items():
             ranked = [group[method] for method in results.ranked(task)]
             chosen += enumerate(sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in ranked)
-        films, failures = [], dict[str, list[str]]()
+        replays, failures = [], dict[str, list[str]]()
         for _, run in sorted(chosen, key=lambda pair: pair[0])[:most]:
             try:
                 caption = escape(f"{run.method} on {run.task}, seed {run.seed}")
-                image = f'<img alt="{caption}" src="{_data("image/gif", _film(run))}">'
-                films.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
+                image = f'<img alt="{caption}" src="{_data("image/gif", _replay(run))}">'
+                replays.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
             except (InputError, RunError) as error:
                 cause = for_sharing(why_not_played(error, run.config))
                 failures.setdefault(cause, []).append(f"{run.method} on {run.task}")
-        shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(films)}</div>'
+        shown = f'<p>An episode of the seed with the middle score.</p><div class="replays">{"".join(replays)}</div>'
         causes = [escape(f"There is none for {first_few(names)}. {cause}") for cause, names in failures.items()]
-        return (shown if films else "") + "".join(f"<p>{cause}</p>" for cause in causes)
+        return (shown if replays else "") + "".join(f"<p>{cause}</p>" for cause in causes)
 
     def _settings(self) -> Iterator[str]:
         for task, group in self.results.groups.items():
             for method, (run, *_) in group.items():
-                text = toml_text(for_sharing({key: value for key, value in run.config.items() if key != "seed"}))
+                text = toml_text(
+                    for_sharing({key: value for key, value in run.config.items() if key not in ("seed", "sources")})
+                )
                 yield f"<details><summary>{escape(f'{method} on {task}')}</summary><pre>{escape(text)}</pre></details>"
 
 
-def _film(run: Result) -> bytes:
+def _replay(run: Result) -> bytes:
     require_unchanged(run.path, run.config)
     match = Match(run.path, None, {}, {}, None)
     if run.final.get("against"):
         against = fixed_opponent(run.config["environment"])  # and not the stored name, which could be any code's
         match = match.round_robin({"policy": run.path, "opponent": against})["policy", "opponent"]
-    if len(film := replay_of(match, run.seed)) > _LARGEST_REPLAY:
-        raise InputError("It is too large for a page. Film it with `covey watch`.")
-    return film
+    if len(replay := replay_of(match, run.seed)) > _LARGEST_REPLAY:
+        raise InputError("It is too large for a page. Render it with `covey watch`.")
+    return replay
 
 
 def _data(kind: str, content: bytes) -> str:

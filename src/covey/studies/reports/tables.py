@@ -1,14 +1,20 @@
 """What a report's tables hold."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from covey.config.sources import ARGUMENT, CONFIG, PRESET, TASK, ResolvedSetting
+from covey.core.conversion import show_value
+from covey.privacy.redaction import for_sharing
 from covey.studies.reports.formats import OverSeeds, Table
 from covey.studies.reports.results import Results
 from covey.studies.reports.statistics import Scores, bootstrap, is_clearly_better, probability_of_improvement
+from covey.studies.stored_settings import settings_by_name
 
 _MOST_FOR_ALL_PAIRS = 5
+_MOST_COLUMNS = 4  # of methods, unless there are even more settings
+_SOURCE_MARKS = {TASK: " (adapted)", PRESET: " (preset)", CONFIG: " (given)", ARGUMENT: " (given)"}
 
 
 def final_table(results: Results) -> Table:
@@ -56,6 +62,30 @@ def _leads_clearly(ranked: Mapping[str, Scores]) -> bool:
     """Whether the seeds show that the first method is better than each of the others."""
     first, *others = ranked.values()
     return bool(others) and all(is_clearly_better(first, other) for other in others)
+
+
+def settings_table(results: Results, task: str) -> Table | None:
+    """The settings in which a task's methods differ, and those that only some of them have and that a user gave."""
+    methods = {method: settings_by_name(results.groups[task][method][0].config) for method in results.ranked(task)}
+    rows = []
+    for name in dict.fromkeys(name for own in methods.values() for name in own):
+        having = [own[name] for own in methods.values() if name in own]
+        differs = len({frozenset(show_value(setting.value) for setting in teams) for teams in having}) > 1
+        is_given = any(setting.is_given for teams in having for setting in teams)
+        if differs or (is_given and len(having) < len(methods)):
+            rows.append([name, *(_with_source(own.get(name, ())) for own in methods.values())])
+    if not rows:
+        return None
+    if len(methods) <= max(len(rows), _MOST_COLUMNS):
+        return Table(["setting", *methods], rows)
+    names, *values = zip(*rows, strict=True)
+    return Table(["method", *names], [[method, *own] for method, own in zip(methods, values, strict=True)])
+
+
+def _with_source(teams: Sequence[ResolvedSetting]) -> str:
+    """A setting's value for each team that has it."""
+    texts = ((for_sharing(show_value(each.value)) or "none") + _SOURCE_MARKS.get(each.source, "") for each in teams)
+    return " / ".join(dict.fromkeys(texts))
 
 
 def runs_table(results: Results) -> Table:

@@ -21,15 +21,15 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path
 from covey.core.limits import MOST_RUNS, MOST_SEEDS
 from covey.core.settings import plain_key
-from covey.errors import InputError, RunError, import_extra
+from covey.errors import InputError, RunError, import_extra, log
 from covey.privacy.redaction import without_secrets
 from covey.runtime.jax_settings import in_32_bits
 from covey.storage.config_files import is_storable, toml_text
 from covey.storage.files import CannotWrite, cannot_write
+from covey.storage.folder import RunFolder
 from covey.storage.named_code import remember_options, require_trusted_options
 from covey.storage.outputs import write_output
 from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
-from covey.studies.earlier_defaults import adopt_earlier_winner, find_earlier_config, with_earlier_defaults
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.opening import working_in
@@ -140,22 +140,24 @@ def tune(
     (base,) = make_cells(
         {"algos": [algo], "envs": [env], "seeds": 1, **given.run, "algo": given.algo, "env": given.env}
     )
-    earlier = _without_searched(find_earlier_config(sorted(path.glob("trials/*"))), space)
-    base.config.setdefault("steps", earlier.get("steps", plan.settings.steps))
+    base.config.setdefault("steps", plan.settings.steps)
     if (path / "best.toml").exists() and not (path / JOURNAL).exists():
         raise InputError(f"{path / 'best.toml'} is not from a search, and a search would replace it. Change --out.")
     with working_in(path, where, [base.config]) as executor:
         require_same_dependencies(path, {"trials": environment_of(base) | method_of(base, encoder)})
-        found = _Search(optuna, path, base, earlier, space, objective, executor, encoder, quiet)
+        found = _Search(optuna, path, base, space, objective, executor, encoder, quiet)
         try:
             winner = found.run(trials, prune and not objective.is_co_trained)
         except OSError as error:  # Optuna could not add to its journal
             raise cannot_write(path / JOURNAL, error) from error
+        if any("sources" not in RunFolder(run.parent).read_config() for run in path.glob("trials/*/config.toml")):
+            log.warning(
+                "An earlier release trained some of these trials, with its own defaults for the settings that are not "
+                "searched. best.toml leaves those to today's defaults. To search with them, give another --out."
+            )
         require_trusted_options(winner["settings"], "algo.", None)  # they come from the journal
         best = with_dotted(base.config, {f"algo.{name}": value for name, value in winner["settings"].items()})
-        whole = best | {"algo": with_earlier_defaults(best, earlier)["algo"]}
-        kept = {key: value for key, value in whole.items() if key != "seed" and is_storable(value)}
-        adopt_earlier_winner(path / "best.toml", path / "check")
+        kept = {key: value for key, value in best.items() if key != "seed" and is_storable(value)}
         written = write_output(path / "best.toml", toml_text(without_secrets(kept)))
         rivals = {"tuned": (f"{base.method} trial {winner['number']}", best), "default": (base.method, base.config)}
         cells = {
@@ -165,23 +167,11 @@ def tune(
             ]
             for name, (method, own) in rivals.items()
         }
-        check = run_cells(path / "check", [*cells["tuned"], *cells["default"]], executor, encoder, quiet, earlier)
+        check = run_cells(path / "check", [*cells["tuned"], *cells["default"]], executor, encoder, quiet)
     for folder, cause in check.failures.items():
         raise RunError(f"{written} is written, but its check failed in {folder}: {cause}")
     scores = {name: tuple(objective.score(check.path / cell.folder) for cell in own) for name, own in cells.items()}
     return Tuning(path, written, winner["settings"], scores, found.counts())
-
-
-def _without_searched(config: dict[str, Any], space: Mapping[str, Dimension]) -> dict[str, Any]:
-    """A trial's config without the values that were drawn for it."""
-    if not config:
-        return config
-    left_open = {
-        f"algo.{name}": value
-        for name, value in flattened(config["algo"]).items()
-        if name not in space and name.rpartition(".")[2] not in space  # a setting may be searched for all teams
-    }
-    return with_dotted(config | {"algo": {}}, left_open)
 
 
 @dataclass
@@ -191,7 +181,6 @@ class _Search:
     optuna: Any
     path: Path
     base: Cell
-    earlier_config: Mapping[str, Any]  # of its first trial, if an earlier release ran that
     space: Mapping[str, Dimension]
     objective: Objective
     executor: Executor
@@ -297,7 +286,6 @@ class _Search:
         trial.set_user_attr("settings", json.loads(json.dumps(drawn)))
         config = {"eval_every": max(base.config["steps"] // _STAGES, 1), **base.config, "seed": base.seed + number}
         config = with_dotted(config, {f"algo.{name}": value for name, value in drawn.items()})
-        config = with_earlier_defaults(config, self.earlier_config)
         job = self._job(self._folder(number), config)
         self._open[job.folder] = job, trial
         self.executor.submit(job)
