@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 from support.compiled import Course, Sacrifice
 from support.hosted import Scripted
-from support.values import first_batch
-from support.values import joint_table as table
-from support.values import train_with_state as train
+from support.values import first_batch, joint_table as table, train_with_state as train
 
 import covey
 from covey.config.layers import SettingsLayer
@@ -150,7 +148,7 @@ def test_the_default_replay_shrinks_to_the_budget_and_to_memory(monkeypatch):
         200_000,
         5000,
     ]
-    monkeypatch.setattr("covey.config.plan.free_memory", lambda: 10**7)
+    monkeypatch.setattr("covey.config.resolver.free_memory", lambda: 10**7)
     assert 10_000 < plan(Course).config()["algo"]["replay_steps"] < 10**7 / 4 / 133
 
 

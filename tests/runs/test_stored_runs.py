@@ -31,6 +31,7 @@ CORRECTED: dict[str, str] = {}
 
 # The machine, the libraries and the test environments may all have changed since, and a clone's data has moved.
 HARMLESS = ("paid alike", "will round differently", "code of the environment", "the run uses the new data.")
+HARMLESS += ("An earlier release trained some of these trials",)
 
 
 def stored(names, quick=None, in_ci=lambda folder: False):

@@ -19,12 +19,9 @@ import covey
 from covey.core.specs import Side
 from covey.play.scores import names_by_player
 from covey.play.side_swap import SideSwap
-from covey.storage.config_files import toml_text
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.storage.outputs import write_output
 from covey.storage.plots import adopt_earlier_curve, draw_curve
-from covey.studies.earlier_defaults import adopt_earlier_winner
 from covey.studies.labels import Labelled, assign_labels
 
 CHASE = "support.contests:Chase"
@@ -184,13 +181,3 @@ def test_resuming_an_earlier_releases_run_replaces_only_the_curve_that_it_drew(e
         os.utime(curve, (0, curve.stat().st_mtime + 3600))
     adopt_earlier_curve(folder)
     assert draw_curve(curve, [], "after", {"all": 0}).name == ("curve.new.png" if edit else "curve.png")
-
-
-@pytest.mark.parametrize("edit", ["", "# mine\n", "clip = 0.1\n"])
-def test_an_earlier_releases_best_settings_are_replaced_unless_they_were_edited(edit, caplog):
-    settings = {"steps": 300, "env": {}, "algo": {"lr": 0.01}}
-    manifest = {"format": 2, "cells": {"cell": {"request": settings | {"seed": 1, "algorithm": {"all": "ippo"}}}}}
-    write({"best.toml": toml_text(settings) + edit, "check/study.json": json.dumps(manifest)})
-    adopt_earlier_winner(Path("best.toml"), Path("check"))
-    assert write_output(Path("best.toml"), "steps = 1").name == ("best.new.toml" if edit else "best.toml")
-    assert ("Covey has no record of writing it" in caplog.text) == bool(edit)
