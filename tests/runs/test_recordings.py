@@ -44,7 +44,7 @@ def test_a_recording_that_was_stopped_is_finished_by_the_same_call(monkeypatch, 
     assert Path("data/episode-000000.npz").stat().st_mtime_ns == first_file.st_mtime_ns
 
 
-def test_a_compiled_recording_goes_on_from_its_first_missing_episode(monkeypatch):
+def test_a_recording_of_a_jax_environment_goes_on_from_its_first_missing_episode(monkeypatch):
     def save_two(path, **named):
         if path.name == "episode-000002.npz":
             raise KeyboardInterrupt

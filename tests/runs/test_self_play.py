@@ -163,7 +163,7 @@ def test_the_papers_network_reads_the_full_view():
 
 
 @slow
-def test_the_real_magent2_trains_as_a_hosted_environment():
+def test_the_real_magent2_trains_as_a_python_environment():
     options = {"map_size": 16, "max_cycles": 10}
     run = covey.train(
         "mfq",

@@ -62,7 +62,7 @@ def uses_last_evaluation(found, run):
     return float(found.table[1][-1].split()[0]) == pytest.approx(expected) and not (run / "final.json").exists()
 
 
-def test_a_run_is_not_scored_or_filmed_with_other_code(project, run):
+def test_a_run_is_not_scored_or_rendered_with_other_code(project, run):
     write({"env.py": paying("", "100")}, project)
     found = covey.report(run, episodes=2)
     assert uses_last_evaluation(found, run)

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -16,6 +17,7 @@ from covey.config.teams import Player, Players, as_policy, as_script, by_side, s
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import as_count, as_path
 from covey.core.limits import MOST_EPISODES
+from covey.core.specs import EnvSpec, Side
 from covey.core.team import Team
 from covey.envs.spaces.naming import default_sides, sides_like
 from covey.errors import InputError
@@ -26,6 +28,7 @@ from covey.play.scores import Evaluation
 from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.runtime.jax_settings import covey_jax_settings
+from covey.storage.files import cannot_write
 from covey.storage.videos import require_video_path, write_video
 from covey.training.settings import EnvSettings
 from covey.user_code.trust import honours_trust
@@ -75,7 +78,13 @@ def evaluate(
         raise InputError("--against chooses the sides itself. Give one run or script, or leave it out.")
     if (episodes := as_count("episodes", episodes, high=MOST_EPISODES)) % 2:
         raise InputError(f"--against plays as many episodes on each side. Give an even number, not {episodes}.")
-    games = match.round_robin({"policy": cast(Player, policy), "opponent": against})
+    players = {"policy": as_contestant(cast(Player, policy)), "opponent": as_contestant(against)}
+    host = first_saved(players.values())
+    with covey_jax_settings():
+        sides = contest_sides(open_for(host, env, env_options or {}, settings).spec)
+    if len(sides) != 2:
+        raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
+    games = dataclasses.replace(match, host=host).round_robin(players, sides)
     return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
 
 
@@ -110,7 +119,7 @@ def watch(
     Returns:
         The path of the video.
     """
-    return Match(policy, env, env_options or {}, settings, sample, member).film(as_path("out", out), episodes, seed)
+    return Match(policy, env, env_options or {}, settings, sample, member).render(as_path("out", out), episodes, seed)
 
 
 def evaluate_random(source: EnvSource, episodes: int, stream: str, beside: TeamAssignment | None = None) -> Evaluation:
@@ -139,34 +148,32 @@ class Match:
     @covey_jax_settings()
     def score(self, episodes: int, seed: int) -> Evaluation:
         episodes = as_count("episodes", episodes, high=MOST_EPISODES)
-        with contextlib.closing(self._evaluator()) as evaluator:
+        with contextlib.closing(self.opened()[1]) as evaluator:
             return evaluator.evaluate({}, episodes, f"{seed} evaluation")
 
     @covey_jax_settings()
-    def film(self, path: Path, episodes: int, seed: int) -> Path:
+    def render(self, path: Path, episodes: int, seed: int) -> Path:
         episodes = as_count("episodes", episodes, high=MOST_EPISODES)
         require_video_path(path)
-        with contextlib.closing(self._evaluator()) as evaluator:
-            films = (evaluator.frames({}, f"{seed} evaluation", i) for i in range(episodes))
-            write_video(path, itertools.chain.from_iterable(films))
+        with contextlib.closing(self.opened()[1]) as evaluator:
+            videos = (evaluator.frames({}, f"{seed} evaluation", i) for i in range(episodes))
+            write_video(path, itertools.chain.from_iterable(videos))
         return path
 
-    @covey_jax_settings()
-    def round_robin(self, players: Mapping[str, Player]) -> dict[tuple[str, str], Self]:
-        """A match like this one for each ordered pair of players, on the first side and the second."""
-        entrants = {name: as_script(player) or as_policy(player)._on_both_sides() for name, player in players.items()}
-        host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
-        spec = open_for(host, self.env, self.options, self.settings).spec
-        sides = [side.name for side in (spec.sides if len(spec.sides) > 1 else default_sides(spec.agents))]
-        if len(sides) != 2:
-            raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
-        return {
-            (a, b): dataclasses.replace(self, players={sides[0]: entrants[a], sides[1]: entrants[b]}, host=host)
-            for a, b in itertools.permutations(entrants, 2)
-        }
+    def replay(self, seed: int) -> bytes:
+        """The first episode, as a GIF."""
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                return self.render(Path(scratch, "replay.gif"), 1, seed).read_bytes()
+        except OSError as error:
+            raise cannot_write(Path("a temporary file"), error) from error
 
-    def _evaluator(self) -> Evaluator:
-        return self.opened()[1]
+    def round_robin(self, players: Mapping[str, Player], sides: Sequence[Side]) -> dict[tuple[str, str], Self]:
+        """A match like this one for each ordered pair of players, on the first side and the second."""
+        return {
+            (a, b): dataclasses.replace(self, players={sides[0].name: players[a], sides[1].name: players[b]})
+            for a, b in itertools.permutations(players, 2)
+        }
 
     def opened(self, is_recorded: bool = False) -> tuple[EnvSource, Evaluator]:
         """A recording keeps the state and the links, whether or not the players read them."""
@@ -174,7 +181,7 @@ class Match:
         named: dict[str, Any] = sides or {"all": self.players}
         rules = {side: rule for side, player in named.items() if (rule := as_script(player))}
         loaded = {side: as_policy(player) for side, player in named.items() if side not in rules}
-        host = self.host or next(iter(loaded.values()), None)
+        host = self.host or first_saved(loaded.values())
         readers = [*rules.values(), *algorithms_of(loaded.values())]
         source = open_for(host, self.env, self.options, self.settings)
         source, teams = split_into_teams(source if is_recorded else source.read_by(readers), sides)
@@ -191,6 +198,20 @@ class Match:
 
         members = tuple(AssignedTeam(team, playing(team)) for team in teams)
         return source, source.evaluator(TeamAssignment(source.spec, members))
+
+
+def as_contestant(player: Player) -> Algorithm[Any] | TrainedPolicy:
+    """A script, or a saved policy that is ready to play either side."""
+    return as_script(player) or as_policy(player)._on_both_sides()
+
+
+def first_saved(players: Iterable[object]) -> TrainedPolicy | None:
+    return next((player for player in players if isinstance(player, TrainedPolicy)), None)
+
+
+def contest_sides(spec: EnvSpec) -> tuple[Side, ...]:
+    """The environment's sides or, if it has only one, its agents grouped by the prefixes of their names."""
+    return spec.sides if len(spec.sides) > 1 else default_sides(spec.agents)
 
 
 def open_for(

@@ -15,6 +15,7 @@ from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Links, Observation, TimeStep
 from covey.core.team import Team
 from covey.errors import InputError, unknown
+from covey.parts.rl.normalisers import Moments
 from covey.play.assignment import ByTeam, act_in_teams, draw_noise, evaluation_mode, initial_memories, joint_action
 from covey.policies.frozen import Frozen
 from covey.runtime.jax_settings import in_32_bits
@@ -34,8 +35,8 @@ class _Player(NamedTuple):
 class PurePolicy(eqx.Module):
     """A trained policy as a pytree whose methods are pure functions. `TrainedPolicy.pure` is one.
 
-    Each method takes one step of one environment. Use `jax.vmap` for a batch, and `jax.lax.scan` for an episode. The
-    leaves are the weights and the observation statistics, so a function of the policy can be differentiated by it.
+    Each method takes one step of one environment. Use `jax.vmap` for a batch, and `jax.lax.scan` for an episode. A
+    function of the policy can be differentiated by the policy. Its running statistics then get a gradient of zero.
 
     Attributes:
         policies: Each team's `Policy`, by the team's name. A run with one method has one team, `"all"`.
@@ -78,10 +79,10 @@ class PurePolicy(eqx.Module):
         continuous part, in the environment's units. A Q-learner's also has the action `values`, in the rewards' units.
         """
         self._require_fit(step)
-        noises, found = draw_noise(self.policies, key), {}
+        policies, noises, found = _with_constant_statistics(self.policies), draw_noise(self.policies, key), {}
         for team, _, _, scale in self._players:
             name = team.name
-            if (own := self.policies[name].preferences(memory.policies[name], team.view(step), noises[name])) is None:
+            if (own := policies[name].preferences(memory.policies[name], team.view(step), noises[name])) is None:
                 continue
             if own.mean is not None and own.std is not None:
                 centres, halves = team.centres_and_halves
@@ -135,7 +136,8 @@ class PurePolicy(eqx.Module):
     def _choose(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> tuple[ByTeam, ByTeam, ByTeam]:
         self._require_fit(step)
         modes = {player.team: player.mode for player in self._players}
-        return act_in_teams(modes, self.policies, memory.policies, step, draw_noise(self.policies, key))
+        policies = _with_constant_statistics(self.policies)
+        return act_in_teams(modes, policies, memory.policies, step, draw_noise(policies, key))
 
     def _for_environment(self, actions: ByTeam, step: TimeStep) -> Action:
         joint = joint_action([player.team for player in self._players], actions, step)
@@ -157,6 +159,16 @@ class PurePolicy(eqx.Module):
 
     def __repr__(self) -> str:
         return f"<PurePolicy for {self.spec.size} agents, with the teams {', '.join(self.policies)}>"
+
+
+def _with_constant_statistics(tree: ByTeam) -> ByTeam:
+    """Running statistics are not weights, and where a variance is 0, their gradient would not be finite."""
+    constant: ByTeam = jax.tree.map(
+        lambda node: jax.lax.stop_gradient(node) if isinstance(node, Moments) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, Moments),
+    )
+    return constant
 
 
 def _as_observation(value: Any) -> Observation:

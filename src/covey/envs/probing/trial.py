@@ -1,4 +1,4 @@
-"""A hosted environment on trial: it is played until it shows a trait that changes how it must be played."""
+"""A Python environment on trial: it is played until it shows a trait that changes how it must be played."""
 
 import json
 from collections.abc import Callable, Hashable, Mapping

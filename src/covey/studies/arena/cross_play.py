@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from covey.api.evaluation import contest_sides
 from covey.core.specs import EnvSpec, Side
-from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError
 from covey.play.scores import UNIT, Evaluation, Quantity, Score
 
@@ -54,7 +54,7 @@ class CrossPlay:
 
 def two_seats(spec: EnvSpec) -> tuple[Side, ...]:
     """The sides or the name prefixes if there are two, and otherwise the first half of the agents and the rest."""
-    sides = spec.sides if len(spec.sides) > 1 else default_sides(spec.agents)
+    sides = contest_sides(spec)
     if len(sides) == 2:
         return sides
     if len(spec.sides) > 1 or spec.size < 2:

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.api.evaluation import Match, open_for
+from covey.api.evaluation import Match, as_contestant, first_saved, open_for
 from covey.config.environment_names import EnvLike
-from covey.config.teams import Player, as_policy, as_script, is_saved
+from covey.config.teams import Player, is_saved
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.errors import InputError, first_few, log
 from covey.play.scores import Evaluation, contest_outcomes, is_compared_by_side
-from covey.policies.trained import TrainedPolicy
 from covey.registry import TASKS
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.outputs import output_folder, remove_stale_outputs, write_output
@@ -28,7 +27,6 @@ from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, te
 from covey.studies.arena.ratings import fit_ratings
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
-from covey.studies.replays import replay_of
 from covey.user_code.trust import honours_trust
 
 
@@ -159,13 +157,13 @@ def arena(
         An `Arena`, which holds every game, the standings and any cross-play results.
     """
     named, folder = _named(players), None if out is None else output_folder(out)
-    entrants = {name: as_script(player) or as_policy(player)._on_both_sides() for name, player in named.items()}
-    host = next((player for player in entrants.values() if isinstance(player, TrainedPolicy)), None)
+    entrants = {name: as_contestant(player) for name, player in named.items()}
+    host = first_saved(entrants.values())
     with covey_jax_settings():
         source = open_for(host, env, env_options or {}, settings)
     seats = two_seats(source.spec)
     contest = Match({}, env, env_options or {}, settings | {"teams": as_patterns(seats)}, sample, host=host)
-    matches = contest.round_robin(entrants)
+    matches = contest.round_robin(entrants, seats)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
     games = dict(result.games)
     if cross_play or (cross_play is None and not source.probed().profile.has_opponents):
@@ -227,7 +225,7 @@ def _write(folder: Path, result: Arena, matches: Mapping[tuple[str, str], Match]
         written.append(draw_heat_map(folder / "arena.png", ranked, shares))
         try:
             for (i, first), (j, second) in itertools.combinations(enumerate(ranked, 1), 2):
-                written.append(write_output(folder / f"{i}-v-{j}.gif", replay_of(matches[first, second], seed)))
+                written.append(write_output(folder / f"{i}-v-{j}.gif", matches[first, second].replay(seed)))
         except InputError as error:
             log.warning(f"There are no replays. {error}")
     remove_stale_outputs(folder, ["arena.*json", "arena.*png", "*-v-*.gif"], written)
