@@ -27,7 +27,6 @@ from covey.storage.outputs import output_file, output_folder, remove_stale_outpu
 from covey.storage.plots import save_figure
 from covey.studies.design import folder_name
 from covey.studies.final_scores import contest_of
-from covey.studies.replays import replay_of
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.formats import Table
 from covey.studies.reports.playing import require_unchanged, why_not_played
@@ -227,7 +226,7 @@ def _replay(run: Result) -> bytes:
     if run.final.get("against"):
         against = fixed_opponent(run.config["environment"])  # and not the stored name, which could be any code's
         match = match.round_robin({"policy": run.path, "opponent": against})["policy", "opponent"]
-    if len(replay := replay_of(match, run.seed)) > _LARGEST_REPLAY:
+    if len(replay := match.replay(run.seed)) > _LARGEST_REPLAY:
         raise InputError("It is too large for a page. Render it with `covey watch`.")
     return replay
 
