@@ -15,7 +15,7 @@ from covey.storage.folder import RunFolder
 from covey.studies.design import make_cells
 from covey.user_code.loading import load_code
 
-CONTEST = "support.profiles:CompiledContest"
+CONTEST = "support.profiles:JaxContest"
 
 
 def plan(algo="mappo", env="spread", config=None, algo_options=None, env_options=None, **run):

@@ -28,44 +28,49 @@ def _flag(name: str, kind: Any, default: Any, help: str, low: int | None = None,
     return Option(name, kind, default, help, Limits(low, high))
 
 
-def _among(options: dict[str, Option], *names: str) -> tuple[Option, ...]:
-    return tuple(options[name] for name in names)
+_SHARED = {
+    option.name: option
+    for option in (
+        *RunSettings.options().values(),
+        _flag("quiet", bool, False, "Show no progress."),
+        _flag("trust", bool, False, "Allow code that a run names, although you have not named it on this machine."),
+        _flag("config", str, "", "A TOML file of settings, such as another run's config.toml."),
+        _flag("metric", str, "return", "What counts: return, wins, or a task's metric as min:NAME or max:NAME."),
+        _flag("json", bool, False, "Print one JSON object."),
+        _flag("sample", bool, None, "Draw actions at random, or act greedily (--no-sample); by default as in the run."),
+        _flag("member", int, None, "The member of an ensemble that plays; by default each episode draws one.", low=0),
+    )
+}
 
 
-_QUIET = _flag("quiet", bool, False, "Show no progress.")
-_TRUST = _flag("trust", bool, False, "Allow code that a run names, although you have not named it on this machine.")
-_CONFIG = _flag("config", str, "", "A TOML file of settings, such as another run's config.toml.")
-_METRIC = _flag("metric", str, "return", "What counts: return, wins, or a task's metric as min:NAME or max:NAME.")
-_TRAINING = sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options())
+def _shared(names: str) -> list[Option]:
+    return [_SHARED[name] for name in names.split()]
+
+
+def _episodes(default: int | None, help: str = "How many to play.") -> Option:
+    return _flag("episodes", int, default, help, low=1, high=MOST_EPISODES)
+
+
+def _out(help: str, default: str = "") -> Option:
+    return _flag("out", str, default, help)
+
+
+_RUN = sorted(RunSettings.options().values(), key=lambda option: option.name in EnvSettings.options())
+_TRAINING = (*_shared("config"), *_RUN, *_shared("quiet trust"))
 _MANY_RUNS = (
     *ExecutorSettings.options().values(),
-    _CONFIG,
     *(option._replace(help="The first seed.") if option.name == "seed" else option for option in _TRAINING),
-    _QUIET,
-    _TRUST,
 )
 _PLAYING = (
     _flag("env", str, "", "The environment, if not the one that the run was trained on."),
     _flag("seed", int, 0, "Which episodes to play.", low=0),
-    _flag("sample", bool, None, "Draw actions at random, or with --no-sample act greedily; by default as the run did."),
-    _flag(
-        "member", int, None, "Of an ensemble, the member that plays; by default one is drawn for each episode.", low=0
-    ),
-    *_among(EnvSettings.options(), "teams", "time_limit", "entities", "entity_actions", "assume"),
-    *_among(EnvSettings.options(), "state_entry", "mask_entry"),
-    _TRUST,
+    *_shared("sample teams time_limit entities entity_actions assume state_entry mask_entry trust"),
 )
 COMMANDS = {
     "train": Command(
         "Train an algorithm on an environment, and write a run folder.",
         ("ALGO", "ENV"),
-        (
-            _flag("out", str, "", "The run folder; by default a new one under runs/."),
-            _CONFIG,
-            *_TRAINING,
-            _QUIET,
-            _TRUST,
-        ),
+        (_out("The run folder; by default a new one under runs/."), *_TRAINING),
         ("algo", "env"),
     ),
     "resume": Command(
@@ -74,9 +79,7 @@ COMMANDS = {
         (
             _flag("steps", int, None, "A new total, which stretches the schedules from here on.", low=1),
             _flag("env", str, "", "The run's environment, if its file has moved."),
-            *_among(RunSettings.options(), "encoder", "workers", "device"),
-            _QUIET,
-            _TRUST,
+            *_shared("encoder workers device quiet trust"),
         ),
         ("algo", "env"),
     ),
@@ -84,22 +87,17 @@ COMMANDS = {
         "Score a saved policy on fresh episodes.",
         ("RUN",),
         (
-            _flag("episodes", int, 100, "How many to play.", low=1),
+            _episodes(100),
             _flag("against", str, "", "A run, a script or random, to play on both sides, for wins, draws and losses."),
-            _flag("json", bool, False, "Print one JSON object."),
             *_PLAYING,
-            *_among(EnvSettings.options(), "info", "workers", "worker_timeout"),
+            *_shared("member json info workers worker_timeout"),
         ),
         ("env",),
     ),
     "watch": Command(
         "Render a saved policy as a video.",
         ("RUN",),
-        (
-            _flag("out", str, "", "A .gif or .mp4 file; by default replay.gif."),
-            _flag("episodes", int, 1, "How many to render.", low=1),
-            *_PLAYING,
-        ),
+        (_out("A .gif or .mp4 file; by default replay.gif."), _episodes(1), *_PLAYING, *_shared("member")),
         ("env",),
     ),
     "study": Command(
@@ -109,7 +107,7 @@ COMMANDS = {
             _flag("algos", tuple[str, ...], (), "The algorithms, each as `covey train` takes it."),
             _flag("envs", tuple[str, ...], (), "The environments, likewise."),
             _flag("seeds", tuple[int, ...], 5, "How many seeds, or a list of them, as in --seeds 3 7 8."),
-            _flag("out", str, "", "The study's folder."),
+            _out("The study's folder."),
             *_MANY_RUNS,
         ),
         ("algo", "env", "grid"),
@@ -120,9 +118,9 @@ COMMANDS = {
         ("ALGO", "ENV"),
         (
             _flag("trials", int, 30, "How many in all.", low=1),
-            _flag("out", str, "", "The search's folder."),
+            _out("The search's folder."),
             _flag("seeds", int, 5, "Fresh seeds for the winner, and for the untuned settings.", low=1),
-            _METRIC,
+            _SHARED["metric"],
             _flag("prune", bool, True, "Stop trials that do worse than the median; --no-prune lets all finish."),
             *_MANY_RUNS,
         ),
@@ -133,42 +131,33 @@ COMMANDS = {
         "Write an HTML page on runs or studies, with its tables and figures as files.",
         ("DIR...",),
         (
-            _flag("out", str, "report.html", "The page. The files go to a folder beside it."),
-            _METRIC,
-            _flag(
-                "episodes",
-                int,
-                100,
-                "Fresh episodes for a run with no final score yet, or with a score from fewer.",
-                low=1,
-            ),
+            _out("The page. The files go to a folder beside it.", "report.html"),
+            _SHARED["metric"],
+            _episodes(100, "Fresh episodes for a run with no final score yet, or with a score from fewer."),
             _flag("replays", int, 6, "The most that are rendered.", low=0),
         ),
-        (),
-        "studies",
+        module="studies",
     ),
     "export": Command(
         "Write a saved policy as an ONNX model, with a description of its inputs.",
         ("RUN",),
         (
-            _flag("out", str, "policy.onnx", "The model's file."),
+            _out("The model's file.", "policy.onnx"),
             _flag("team", str, "", "Which team; by default the first that learned."),
             _flag("agent", str, "", "One agent, to run on its own."),
-            *(option for option in _PLAYING if option.name == "sample"),
             _flag("member", int, None, "Of an ensemble, one member; by default it is an input.", low=0),
-            _TRUST,
+            *_shared("sample trust"),
         ),
     ),
     "arena": Command(
         "Play runs, a study or scripts against each other and rate them, or on a cooperative task pair them up.",
         ("RUN...",),
         (
-            _flag("episodes", int, 20, "Games for each pair on each side.", low=1),
-            _flag("out", str, "", "A folder for the results as JSON, a heat map, and replays."),
+            _episodes(20, "Games for each pair on each side."),
+            _out("A folder for the results as JSON, a heat map, and replays."),
             _flag("cross_play", bool, None, "Give the cross-play matrix; by default if the task is cooperative."),
-            _flag("json", bool, False, "Print one JSON object."),
-            *(option for option in _PLAYING if option.name != "member"),
-            *_among(EnvSettings.options(), "workers"),
+            *_PLAYING,
+            *_shared("json workers"),
         ),
         ("env",),
         "studies",
@@ -179,12 +168,10 @@ COMMANDS = {
         (
             _flag("algo", str, "ippo", "The algorithm of the responses."),
             _flag("steps", int, 200_000, "The budget of each response.", low=1),
-            _flag("episodes", int, None, "How many to score on; by default up to 10,000, or fewer if long.", low=1),
-            _flag("out", str, "", "A folder in which to keep the responses, as runs."),
-            _flag("json", bool, False, "Print one JSON object."),
-            *(option for option in _PLAYING if option.name != "member"),
-            *_among(EnvSettings.options(), "workers"),
-            _QUIET,
+            _episodes(None, "How many to score on; by default up to 10,000, or fewer if long."),
+            _out("A folder in which to keep the responses, as runs."),
+            *_PLAYING,
+            *_shared("json workers quiet"),
         ),
         ("algo", "env"),
         "studies",
@@ -193,10 +180,10 @@ COMMANDS = {
         "Write episodes of a run, a script or random play as NumPy files.",
         ("RUN",),
         (
-            _flag("out", str, "", "The folder to write, which must be new or empty."),
-            _flag("episodes", int, 100, "How many to play.", low=1),
+            _out("The folder to write, which must be new or empty."),
+            _episodes(100),
             *_PLAYING,
-            *_among(EnvSettings.options(), "workers", "worker_timeout"),
+            *_shared("member workers worker_timeout"),
         ),
         ("env",),
     ),
@@ -204,10 +191,8 @@ COMMANDS = {
         "Play an environment at random, describe it, and list its errors.",
         ("ENV",),
         (
-            _flag("episodes", int, 10, "How many to play; fewer if they are long.", low=1, high=MOST_EPISODES),
-            *_among(EnvSettings.options(), "teams", "time_limit", "info", "image_size", "entities", "entity_actions"),
-            *_among(EnvSettings.options(), "state", "shaping", "observe_waiting", "keep_dead"),
-            *_among(EnvSettings.options(), "state_entry", "mask_entry", "join_states", "split_agents", "assume"),
+            _episodes(10, "How many to play; fewer if they are long."),
+            *(option for name, option in EnvSettings.options().items() if not name.startswith("worker")),
         ),
         ("env",),
     ),

@@ -97,7 +97,7 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
             plan = make_plan(algo, env, config, SettingsLayer(flags, arguments.algo, arguments.env))
     except (InputError, RunError) as error:
         return classes, {}, f"{_GENERAL}\nThis run could not be planned: {error}"
-    classes = {learner.prefix: type(learner.algorithm) for learner in plan.learners}
+    classes = {prefix: choices.kind for prefix, choices in plan.algorithm_choices.items()}
     remark = (
         f"In brackets are the values that this run on {env} would use, each with its source unless it is a default."
     )

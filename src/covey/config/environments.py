@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from covey.config.environment_names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
 from covey.config.identity import Identity, files_in, identify_environment, identify_files
-from covey.config.profiling import compiled_profile, declared_profile, hosted_profile
+from covey.config.profiling import declared_profile, jax_profile, python_profile
 from covey.config.stored_options import require_secrets
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
@@ -93,7 +93,7 @@ class EnvSource:
         """The source with all that a probe can show. For a JAX environment that costs a compilation."""
         if isinstance(self.env, PythonEnv) or self.declares_profile or self.profile.episode_length:
             return self
-        return self.with_profile(compiled_profile(self.env, self.profile))
+        return self.with_profile(jax_profile(self.env, self.profile))
 
     def keeping_dead(self) -> Self:
         """The source in which an agent that has left waits, unobserved, until the episode ends."""
@@ -226,8 +226,8 @@ def _open_jax(
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
     adapter = adapter.with_declared_masks()
-    compiled = JaxEnv(env, env.spec, settings.time_limit, shaping)
-    return EnvSource(name, options, settings, adapter, compiled, declared_profile(env.spec, settings, task), longest)
+    played = JaxEnv(env, env.spec, settings.time_limit, shaping)
+    return EnvSource(name, options, settings, adapter, played, declared_profile(env.spec, settings, task), longest)
 
 
 def _named_shaping(settings: EnvSettings) -> str:
@@ -268,7 +268,7 @@ def _open_python(
             split_agents=settings.split_agents,
         )
         found = probe(factory, built, request, watcher or Watcher())
-        profile, longest = hosted_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
+        profile, longest = python_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every error.") from violation
     finally:

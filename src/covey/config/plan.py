@@ -1,28 +1,21 @@
 """The plan of a run: its environment, its teams and its settings, all known to fit together."""
 
-import dataclasses
 import importlib.metadata
 import platform
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from covey.config.environment_names import EnvLike
 from covey.config.environments import EnvSource, open_source
-from covey.config.identity import identify_run
 from covey.config.layers import SettingsLayer, show_players
 from covey.config.recordings import require_same_environment
 from covey.config.request import Request
 from covey.config.resolver import Resolution, resolve
 from covey.config.self_play import against_fixed_opponent
-from covey.config.sources import PRESET, TASK, Choices, ResolvedSettings
+from covey.config.sources import PRESET, TASK, ResolvedSettings
 from covey.config.stored_options import overridden
-from covey.config.task_defaults import revised_by_play
 from covey.config.teams import Players, advice_for_opponents
-from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.conversion import show_value
-from covey.core.team import Team
+from covey.core.algorithm import EncoderFactory
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
@@ -31,65 +24,33 @@ from covey.parts.learners.learner import Learner
 from covey.play.assignment import TeamAssignment
 from covey.play.evaluators import Evaluator
 from covey.play.sampling import chooses_sampling
-from covey.policies.warm_start import WarmStart
 from covey.privacy.redaction import settings_without_secrets
 from covey.runtime.devices import describe_machine, on_device
 from covey.storage.files import FORMAT
-from covey.training.settings import RunSettings
 from covey.user_code.origins import origin_of
 
 _LIBRARIES = ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")
 
 
-class PlannedLearner(NamedTuple):
-    team: Team
-    algorithm: Algorithm[Any]
-    prefix: str  # of the dotted names of its settings
-    choices: Choices[Algorithm[Any]]
-
-
-@dataclass(frozen=True)
-class Plan:
-    source: EnvSource
-    assignment: TeamAssignment
-    settings: RunSettings
-    players: str | dict[str, str]  # as the config names them
-    origins: Mapping[str, str]  # of each team's algorithm, unless the team is a saved policy
-    digests: Mapping[str, str]  # the run's identity
-    warm_start: WarmStart | None
-    _request: Request
-    _run: Choices[RunSettings]
-    _algorithms: Mapping[str, Choices[Algorithm[Any]]]
-
+class Plan(Resolution):
     def with_profile(self, profile: TaskProfile) -> "Plan":
         """The plan after play has revised the task's profile. The settings of the run itself stay as they are."""
-        request = self._request
-        if request.is_resumed:
-            request = request.reopening({team: revised_by_play(own.kind) for team, own in request.algorithms.items()})
-        made = resolve(request, self.source.with_profile(profile), may_split=True)
-        plan = dataclasses.replace(self, source=made.source, assignment=made.assignment, _algorithms=made.algorithms)
+        made = resolve(self.request.reopened(), self.source.with_profile(profile), may_split=True)
+        kept = ["settings", "run_choices", "warm_start"]
         if len(made.assignment.members) == len(self.assignment.members):
-            return plan
-        return dataclasses.replace(plan, players=made.players, origins=_origins(made), digests=_digests(made))
-
-    @property
-    def learners(self) -> list[PlannedLearner]:
-        is_by_side = isinstance(self.players, dict)
-        return [
-            PlannedLearner(team, algorithm, f"algo.{team.name}.", self._algorithms[team.name])
-            if is_by_side
-            else PlannedLearner(team, algorithm, "algo.", self._algorithms["all"])
-            for team, algorithm in self.assignment.learners
-        ]
+            kept += ["players", "origins", "digests"]
+        return Plan(**vars(made) | {name: getattr(self, name) for name in kept})
 
     @property
     def resolved(self) -> ResolvedSettings:
         """Every setting of the run, with its source. A secret's value is left out."""
-        found = ResolvedSettings(self._run.resolved(self.settings.values()))
-        for learner in self.learners:
-            found |= learner.choices.resolved(settings_without_secrets(learner.algorithm.values()), learner.prefix)
+        found = ResolvedSettings(self.run_choices.resolved(self.settings.values()))
+        for (start, choices), (_, algorithm) in zip(
+            self.algorithm_choices.items(), self.assignment.learners, strict=True
+        ):
+            found |= choices.resolved(settings_without_secrets(algorithm.values()), start)
         for name, value in self.source.options.items():
-            found[f"env.{name}"] = self._request.environment_option(name, value)
+            found[f"env.{name}"] = self.request.environment_option(name, value)
         return found
 
     def config(self) -> dict[str, Any]:
@@ -98,7 +59,7 @@ class Plan:
         }
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         # A run of format 1 or 2 did not record its sources, and resuming it cannot tell them.
-        knows_sources = not self._request.is_resumed or "sources" in self._request.config.records
+        knows_sources = not self.request.is_resumed or "sources" in self.request.config.records
         return {
             "format": FORMAT,
             "algorithm": self.players,
@@ -145,9 +106,11 @@ class Plan:
                 notes.append("The best play may be a random mixture, which ippo or mappo would learn.")
         if source.profile.has_opponents and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
             notes.append(advice_for_opponents(source.spec))
-        for heading, changed in (("From the preset", PRESET), ("Adapted to this task and budget", TASK)):
-            if values := self._changed_by(changed):
-                notes.append(f"{heading}: {' '.join(values)}.")
+        groups = {"": self.run_choices, **self.algorithm_choices}
+        for heading, cause in (("From the preset", PRESET), ("Adapted to this task and budget", TASK)):
+            changes = [start + change for start, choices in groups.items() for change in choices.changed_by(cause)]
+            if changes:
+                notes.append(f"{heading}: {' '.join(change.removeprefix('algo.') for change in changes)}.")
         return notes
 
     @property
@@ -158,16 +121,6 @@ class Plan:
             f"{team.name}={algo.name}" if team.name != "all" else algo.name for team, algo in self.assignment.members
         ]
         return f"{','.join(names)} on {self.source.label}"
-
-    def _changed_by(self, source: str) -> list[str]:
-        defaults = {name: option.default for name, option in RunSettings.options().items()}
-        for learner in self.learners:
-            defaults |= {learner.prefix + name: option.default for name, option in learner.algorithm.options().items()}
-        return [
-            f"{name.removeprefix('algo.')}={show_value(setting.value)}"
-            for name, setting in self.resolved.items()
-            if setting.source == source and setting.value != defaults.get(name)
-        ]
 
 
 def make_plan(
@@ -185,9 +138,7 @@ def make_plan(
         source = _profiled(open_source(request.env, overridden(config.env, arguments.env), asked), request)
         if presets and asked.data and not asked.allow_other_env:
             require_same_environment(Path(asked.data), request.env, source)
-        made = resolve(request, source, may_split=presets)
-    records = _origins(made), _digests(made), made.warm_start
-    plan = Plan(made.source, made.assignment, made.settings, made.players, *records, request, made.run, made.algorithms)
+        plan = Plan(**vars(resolve(request, source, may_split=presets)))
     if beyond := [mark for mark in plan.settings.keep_at if mark > plan.settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {plan.settings.steps:,} steps.")
     if presets:
@@ -215,19 +166,10 @@ def _profiled(source: EnvSource, request: Request) -> EnvSource:
     return source
 
 
-def _origins(made: Resolution) -> dict[str, str]:
-    return {team: origin_of(choices.kind) for team, choices in made.algorithms.items()}
-
-
-def _digests(made: Resolution) -> dict[str, str]:
-    starts_from = [frozen for _, frozen in made.warm_start.file.members] if made.warm_start else []
-    return identify_run(made.source.identity, made.teams, made.settings.data, starts_from)
-
-
 def _warn_of_unused_settings(plan: Plan) -> None:
     """Tell the user of each setting that they have changed, and that does nothing in this run."""
-    for team, algorithm, _, choices in plan.learners:
-        for name, when in algorithm.unused_settings(team).items() if isinstance(algorithm, Learner) else ():
-            is_given = name in algorithm.options() and name in choices.made and choices.made[name].is_given
-            if is_given and choices[name] != algorithm.options()[name].default:
-                warn_once(f"{algorithm.options()[name].flag('algo.')} does nothing {when}.")
+    for choices, (team, algorithm) in zip(plan.algorithm_choices.values(), plan.assignment.learners, strict=True):
+        unused = algorithm.unused_settings(team) if isinstance(algorithm, Learner) else {}
+        for name, option in algorithm.options().items():
+            if name in unused and choices[name] != option.default and choices.made[name].is_given:
+                warn_once(f"{option.flag('algo.')} does nothing {unused[name]}.")

@@ -34,7 +34,7 @@ def declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = N
     return profile.settle(**read_assumptions(settings.assume))
 
 
-def hosted_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Watcher | None) -> TaskProfile:
+def python_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Watcher | None) -> TaskProfile:
     """`built` is the instance that was probed, which is played a little more. Only `covey check` has a `watcher`."""
     env, declared = found.env, declared_profile(found.env.spec, settings)
     profile = _probed(declared.found(shows_time=found.record.shows_time), env.spec, found.record)
@@ -54,7 +54,7 @@ def hosted_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Wat
     return profile.found(**repeatability._asdict())
 
 
-def compiled_profile(env: JaxEnv, declared: TaskProfile) -> TaskProfile:
+def jax_profile(env: JaxEnv, declared: TaskProfile) -> TaskProfile:
     played = play_at_random(env)
     profile = _probed(declared, env.spec, played)
     return profile.found(hidden_information=not env.spec.turn_based or played.hides_information)

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from covey.config.environment_names import EnvLike, EnvReference
 from covey.config.layers import SettingsLayer
-from covey.config.sources import ARGUMENT, CONFIG, DEFAULT, TASK, Choices, Group, ResolvedSetting, recorded_setting
+from covey.config.sources import ARGUMENT, CONFIG, DEFAULT, TASK, Choices, ResolvedSetting, recorded_setting
 from covey.config.stored_options import require_secrets
+from covey.config.task_defaults import revised_by_play
 from covey.config.teams import Player, Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import as_path
@@ -77,24 +78,28 @@ class Request:
         if encoder is None or isinstance(encoder, str | os.PathLike):
             encoder = None if is_resumed else _named_encoder(settings.encoder)  # a resumed team has its own
 
+        reference = EnvReference.of(env)
+        request = cls(named, bool(sides), reference, algorithms, run, settings, encoder, config, arguments, is_resumed)
         if is_resumed:
-            _restore_sources(run, settings, "", config, arguments.run)
+            _restore_sources(run, "", config, arguments.run)
             for team, choices in algorithms.items():
-                _restore_sources(choices, given[team], f"algo.{team}." if sides else "algo.", config, ())
-        return cls(
-            named, bool(sides), EnvReference.of(env), algorithms, run, settings, encoder, config, arguments, is_resumed
-        )
+                _restore_sources(choices, request.prefix(team), config)
+        return request
+
+    def prefix(self, team: str) -> str:
+        """How the dotted names of a team's settings start."""
+        return f"algo.{team}." if self.is_by_side else "algo."
 
     def for_each_side(self, sides: Collection[str]) -> Self:
         """The request with a team of its one algorithm on each side."""
         players, algorithms = dict.fromkeys(sides, self.players["all"]), dict.fromkeys(sides, self.algorithms["all"])
         return dataclasses.replace(self, players=players, is_by_side=True, algorithms=algorithms)
 
-    def reopening(self, names: Mapping[str, Collection[str]]) -> Self:
-        """A resumed run's request, without these settings of each team unless a user or a preset had chosen them."""
+    def reopened(self) -> Self:
+        """The request without the defaults that follow the task's profile, which a resumed run's config has fixed."""
         algorithms = {team: choices.copy() for team, choices in self.algorithms.items()}
-        for team, choices in algorithms.items():
-            for name in choices.made.keys() & names[team]:
+        for choices in algorithms.values():
+            for name in choices.made.keys() & revised_by_play(choices.kind):
                 if choices.made[name].source in (DEFAULT, TASK):
                     del choices.made[name]
         return dataclasses.replace(self, algorithms=algorithms)
@@ -163,12 +168,9 @@ def _check_data(algorithms: Collection[Algorithm[Any]], is_by_side: bool, settin
         )
 
 
-def _restore_sources(
-    choices: Choices[Group], built: Group, prefix: str, config: SettingsLayer, given_anew: Collection[str]
-) -> None:
-    """A resumed run's values all come through its config, which says where each came from in the first place."""
-    for name, option in built.options().items():
-        if name in choices.made:
-            recorded = recorded_setting(config.records, prefix + name, getattr(built, name), option.default)
-            if recorded.source != CONFIG or name not in given_anew:
-                choices.made[name] = recorded
+def _restore_sources(choices: Choices[Any], prefix: str, config: SettingsLayer, anew: Collection[str] = ()) -> None:
+    """A resumed run's values come through its config, which has their first sources. Some may be given `anew`."""
+    for name in choices.made.keys() & choices.kind.options().keys():
+        recorded = recorded_setting(config.records, prefix + name, choices[name], choices.kind.options()[name].default)
+        if recorded.source != CONFIG or name not in anew:
+            choices.made[name] = recorded

@@ -12,6 +12,7 @@ from typing import Any
 
 from covey.config import task_defaults
 from covey.config.environments import EnvSource
+from covey.config.identity import identify_run
 from covey.config.presets import preset_for
 from covey.config.request import Request
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
@@ -30,6 +31,7 @@ from covey.registry import TASKS
 from covey.runtime.memory import free_memory, require_memory
 from covey.storage.folder import find_policy
 from covey.training.settings import RunSettings
+from covey.user_code.origins import origin_of
 
 _SHORT_GAME = 100  # steps
 _FROM_INIT = "the policy of --init has it"
@@ -41,10 +43,12 @@ class Resolution:
     assignment: TeamAssignment
     settings: RunSettings
     players: str | dict[str, str]  # as the config names them
-    teams: Mapping[str, Algorithm[Any]]  # each team's algorithm or saved policy, by the name that the user gave it
-    run: Choices[RunSettings]
-    algorithms: Mapping[str, Choices[Algorithm[Any]]]
+    origins: Mapping[str, str]  # of each team's algorithm, unless the team is a saved policy
+    digests: Mapping[str, str]  # the run's identity
     warm_start: WarmStart | None
+    request: Request
+    run_choices: Choices[RunSettings]
+    algorithm_choices: Mapping[str, Choices[Algorithm[Any]]]  # of the teams that learn, by their settings' prefixes
 
 
 def resolve(request: Request, source: EnvSource, may_split: bool) -> Resolution:
@@ -86,12 +90,17 @@ def resolve(request: Request, source: EnvSource, may_split: bool) -> Resolution:
     else:
         require_no_opponent_settings(settings)
         assignment = _adapted_by_methods(TeamAssignment(source.spec, members), source, settings)
+    learning = {}
     for learner, adapted in assignment.learners:
         name = learner.name if sides else "all"
         _note_adaptations(algorithms[name], built[name], adapted, has_other_teams=len(assignment.learners) > 1)
+        learning[request.prefix(name)] = algorithms[name]
     labels = {team: built[team].name if team in built else _reference(each) for team, each in request.players.items()}
-    players = {team.name: algorithm for team, algorithm in members}
-    return Resolution(source, assignment, settings, labels if sides else labels["all"], players, run, algorithms, warm)
+    origins = {team: origin_of(type(algorithm)) for team, algorithm in built.items()}
+    starts_from = [frozen for _, frozen in warm.file.members] if warm else []
+    digests = identify_run(source.identity, {team.name: own for team, own in members}, settings.data, starts_from)
+    players = labels if sides else labels["all"]
+    return Resolution(source, assignment, settings, players, origins, digests, warm, request, run, learning)
 
 
 def _needs_own_teams(request: Request, source: EnvSource) -> bool:

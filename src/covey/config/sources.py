@@ -89,6 +89,14 @@ class Choices(Generic[Group]):
         if self.is_open(name) and value != self[name]:
             self.fill({name: value}, TASK, reason)
 
+    def changed_by(self, source: str) -> list[str]:
+        """Each setting that this source has moved from its general default, as NAME=VALUE."""
+        return [
+            f"{name}={show_value(self[name])}"
+            for name, option in self.kind.options().items()
+            if name in self.made and self.made[name].source == source and self[name] != option.default
+        ]
+
     def copy(self) -> Self:
         return type(self)(self.kind, dict(self.made))
 

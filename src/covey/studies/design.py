@@ -288,7 +288,7 @@ def _listed(things: Any) -> list[Any]:
     """A study's algorithms or environments, from a list, a dict by label, or names with commas between them."""
     if isinstance(things, Mapping):
         return list(things.values())
-    found = []
+    found: list[Any] = []
     for thing in things if isinstance(things, list | tuple) else [things]:
         found += thing.split(",") if isinstance(thing, str) and re.fullmatch(r"[\w-]+(,[\w-]+)+", thing) else [thing]
     return found

@@ -14,6 +14,7 @@ from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.settings import plain_key
 from covey.errors import InputError, warn_once
+from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, flattened, make_cells
 from covey.studies.executors.base import Executor
@@ -24,6 +25,7 @@ from covey.studies.final_scores import contest_of, final_value, is_scored, read_
 from covey.studies.labels import Labelled, idle_ablations, unlike_seeds
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
+from covey.studies.stored_settings import effects_of
 from covey.user_code.trust import honours_trust
 
 
@@ -142,8 +144,10 @@ def run_cells(
 
     episodes = executor.settings.episodes
     trained = [folder for folder in by_folder if read_final_score(folder)]
-    compare_settings([folder for folder in trained if RunFolder(folder).config_path.exists()])
     unscored = {folder: cell for folder, cell in by_folder.items() if not is_scored(folder, episodes)}
+    started = {folder for folder in by_folder if RunFolder(folder).config_path.exists()}
+    extended = {folder.parent for folder in started} & {folder.parent for folder in unscored.keys() - started}
+    compare_settings([folder for folder in trained if folder in started])
     # The packs are formed from all cells, so that a study which is continued has the same ones.
     packs = [[folder for folder in pack if folder in unscored] for pack in _packs(by_folder, executor)]
     for first, *others in filter(None, packs):
@@ -166,16 +170,15 @@ def run_cells(
             else:
                 failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
             say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
-    finished = {folder: cell for folder, cell in by_folder.items() if folder not in failures}
-    continued = {folder.parent for folder in unscored}
-    seeds = [
-        Labelled(RunFolder(folder).read_config(), cell.task, cell.method, path)
-        for folder, cell in finished.items()
-        if folder.parent in continued and RunFolder(folder).config_path.exists()
-    ]
-    for warning in unlike_seeds(seeds):
+    finished = [folder for folder in by_folder if folder not in failures]
+    for warning in unlike_seeds([_labelled(run, by_folder[run], path) for run in finished if run.parent in extended]):
         warn_once(warning)
     return Study(path, tuple(finished), failures)
+
+
+def _labelled(run: Path, cell: Cell, study: Path) -> Labelled:
+    effects = effects_of(load_arrays(RunFolder(run).policy_path())[1])
+    return Labelled(RunFolder(run).read_config(), cell.task, cell.method, study, effects=effects)
 
 
 def _packs(cells: Mapping[Path, Cell], executor: Executor) -> list[list[Path]]:

@@ -6,8 +6,9 @@ from typing import Any
 from covey.config.environments import with_later_options
 from covey.config.layers import RECORDS
 from covey.config.sources import ResolvedSetting, recorded_setting
+from covey.envs.spaces.mapping import Adapter
 from covey.registry import built_in_algorithm
-from covey.storage.migrations import with_later_settings
+from covey.storage.migrations import migrate_policy, with_later_settings
 from covey.studies.design import WITHOUT_EFFECT
 from covey.training.settings import RunSettings
 from covey.user_code.origins import BUILT_IN
@@ -43,6 +44,18 @@ def settings_by_name(config: Mapping[str, Any]) -> dict[str, list[ResolvedSettin
             setting = recorded_setting({"sources": {}, **config}, prefix + name, value, default=value)
             found.setdefault(name, []).append(setting)
     return found
+
+
+def effects_of(policy: Mapping[str, Any]) -> dict[str, Any]:
+    """What a policy file shows of each setting that changes the spaces of some tasks, and does nothing on others."""
+    about = migrate_policy(dict(policy))
+    adapter = Adapter.from_json(about["adapter"])
+    return {
+        "state_entry": adapter.state_entry,
+        "join_states": adapter.spec.state,
+        "split_agents": adapter.joint is not None,
+        "observe_seat": any(team["trained_as"]["env"].get("observes_seat") for team in about["teams"]),
+    }
 
 
 def _run_settings(config: Mapping[str, Any]) -> dict[str, Any]:

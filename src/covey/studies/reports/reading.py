@@ -34,6 +34,7 @@ from covey.studies.labels import assign_labels
 from covey.studies.manifest import JOURNAL, read_manifest
 from covey.studies.reports.playing import ChangedSinceTraining, require_unchanged, why_not_played
 from covey.studies.reports.results import Curves, Result, Results, curve_key
+from covey.studies.stored_settings import effects_of
 from covey.training.metric_choice import MetricChoice
 
 DEFAULT_EPISODES = 100
@@ -61,7 +62,7 @@ def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes:
             labels = (record["task"], record["method"], path.parents[2]) if record else ()
             seconds = next((row["seconds"] for row in reversed(rows) if "seconds" in row), math.nan)
             curves = _curves(rows, choice.name, final["side"])
-            effects = _effects(policy)
+            effects = effects_of(policy)
             runs.append(
                 Result(config, *labels, effects=effects, path=path, final=final, seconds=seconds, curves=curves)
             )
@@ -89,18 +90,6 @@ def _curves(rows: _Rows, metric: str, side: str) -> Curves:
         (episodes, clock): np.array([(row[clock], row[key]) for row in rows if key in row and clock in row])
         for episodes, key in keys.items()
         for clock in ("steps", "seconds")
-    }
-
-
-def _effects(policy: Mapping[str, Any]) -> dict[str, Any]:
-    """What a policy file shows of each setting that changes the spaces of some tasks, and does nothing on others."""
-    about = migrate_policy(dict(policy))
-    adapter = Adapter.from_json(about["adapter"])
-    return {
-        "state_entry": adapter.state_entry,
-        "join_states": adapter.spec.state,
-        "split_agents": adapter.joint is not None,
-        "observe_seat": any(team["trained_as"]["env"].get("observes_seat") for team in about["teams"]),
     }
 
 
