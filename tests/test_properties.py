@@ -7,8 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from gymnasium import spaces
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 import covey
 from covey.cli.help import show_value

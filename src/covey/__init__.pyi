@@ -1,20 +1,17 @@
+from .algorithms.a2c import IAC as IAC, SEAC as SEAC, SNAC as SNAC
 from .algorithms.bc import BC as BC
 from .algorithms.coma import COMA as COMA
 from .algorithms.commnet import CommNet as CommNet, IC3Net as IC3Net, TarMAC as TarMAC
-from .algorithms.dial import DIAL as DIAL
-from .algorithms.facmac import FACMAC as FACMAC
+from .algorithms.dial import DIAL as DIAL, RIAL as RIAL
 from .algorithms.happo import HAPPO as HAPPO
-from .algorithms.maddpg import IDDPG as IDDPG, MADDPG as MADDPG, MATD3 as MATD3
+from .algorithms.maddpg import FACMAC as FACMAC, IDDPG as IDDPG, MADDPG as MADDPG, MATD3 as MATD3
 from .algorithms.mat import MAT as MAT
 from .algorithms.mfac import MFAC as MFAC
 from .algorithms.mfq import MFQ as MFQ
-from .algorithms.ppo import IAC as IAC, IPPO as IPPO, MAPPO as MAPPO, SNAC as SNAC
+from .algorithms.ppo import IPPO as IPPO, MAPPO as MAPPO
 from .algorithms.pqn import PQN as PQN
-from .algorithms.qmix import IQL as IQL, QMIX as QMIX, VDN as VDN
-from .algorithms.qplex import QPLEX as QPLEX
-from .algorithms.rial import RIAL as RIAL
+from .algorithms.qmix import IQL as IQL, QMIX as QMIX, QPLEX as QPLEX, VDN as VDN
 from .algorithms.sac import ISAC as ISAC, MASAC as MASAC
-from .algorithms.seac import SEAC as SEAC
 from .algorithms.weighted_qmix import CWQMIX as CWQMIX, OWQMIX as OWQMIX
 from .api.evaluation import evaluate as evaluate, watch as watch
 from .api.exporting import export as export

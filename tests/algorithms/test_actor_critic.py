@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from support.compiled import Bandit, Course, Sacrifice
 from support.updates import assert_options_matter, updates
+from support.values import first_batch
 
 import covey
-from covey.algorithms.seac import _own_and_others, _rotated_copies
-from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Team
+from covey.algorithms.a2c import _own_and_others, _rotated_copies
+from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, RolloutShape, Team
 from covey.envs.tasks.particles.cooperative import Spread
+from covey.parts.learners import actor_critic
 from covey.parts.rl.minibatches import minibatch_indices
 
 SMALL = {"hidden": (32,), "num_envs": 16, "rollout_steps": 128, "lr": 5e-3, "minibatches": 1}
@@ -58,7 +60,7 @@ def test_seac_truncates_importance_weights_and_keeps_their_gradient():
     behaviour = jnp.log(jnp.array([0.1, 0.8]))
 
     def ratios(log_probs, largest_ratio):
-        return jnp.exp(log_probs - covey.SEAC(largest_ratio=largest_ratio)._truncating(log_probs, behaviour))
+        return jnp.exp(log_probs - covey.SEAC(largest_ratio=largest_ratio).truncating(log_probs, behaviour))
 
     own = jnp.log(jnp.array([0.4, 0.4]))
     assert ratios(own, 0) == pytest.approx([4, 0.5])
@@ -72,6 +74,27 @@ def test_only_a_centralised_critic_sees_what_other_agents_see():
 
     assert final_loss(covey.MAPPO(**SMALL, critic="team")) < 0.01
     assert final_loss(covey.IPPO(**SMALL)) > 0.2
+
+
+def test_with_a_shared_trunk_the_actor_learns_and_the_critic_sees_the_state():
+    assert train(covey.IPPO(**SMALL, share_trunk=True), Apart, steps=3000).evaluation.mean_return == 1
+    assert train(covey.MAPPO(**SMALL, share_trunk=True), Secret).metrics[-1]["critic_loss"] < 0.01
+
+
+@pytest.mark.parametrize("share_trunk", [True, False])
+def test_the_critics_loss_trains_the_actors_layers_only_if_they_are_shared(share_trunk):
+    algorithm = covey.MAPPO(hidden=(4, 4), share_trunk=share_trunk, recurrent=True)
+    team, step = Team.of(Course().spec), Course().reset(None)[1]
+
+    @jax.jit
+    def gradients():
+        state = algorithm.init(team, RolloutShape(1, 1), jax.random.key(0))
+        weights = jax.tree.map(lambda x: x + 0.1, state.weights)  # the critic's last layer starts at 0
+        return jax.grad(lambda weights: weights.critic(first_batch(algorithm, state, step)).sum())(weights).actor
+
+    walkers = gradients().network.roles[0]
+    assert walkers.layers[0].bias.any() == walkers.cells[0].input_layer.weight.any() == share_trunk
+    assert not walkers.head.weight.any()
 
 
 @pytest.mark.parametrize(("share_rewards", "expected"), [(True, 1.5), (False, 0.0)])
@@ -120,7 +143,9 @@ CHANGES = {
     "gae_lambda": 0.0,
     "gamma": 0.5,
     "normalise_values": False,
-    "bootstrap_moments": False,
+    "share_trunk": True,
+    "magnet_coef": 1.0,
+    "kl_coef": 10.0,
     "root_values": True,
     "normalise_advantages": False,
     "normalise_observations": False,
@@ -183,23 +208,21 @@ def test_a_teams_centralised_critic_sees_its_opponents_too():
     assert run.metrics[-1]["critic_loss"] < 0.01
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
-    ("options", "is_bounded"),
-    [
-        ({}, True),
-        pytest.param({"layer_norm": False}, True, marks=pytest.mark.slow),
-        pytest.param(
-            {"layer_norm": False, "bootstrap_moments": True, "clip_final_values": False}, False, marks=pytest.mark.slow
-        ),
-    ],
+    ("layer_norm", "is_guarded"),
+    [(True, True), *(pytest.param(False, is_guarded, marks=pytest.mark.slow) for is_guarded in (True, False))],
 )
-def test_a_one_step_critic_stays_bounded_under_a_short_time_limit(options, is_bounded):
+def test_a_one_step_critic_stays_bounded_under_a_short_time_limit(layer_norm, is_guarded, monkeypatch):
     """From a factory, which has no preset. Random play is worth about −100."""
+    if not is_guarded:
+        monkeypatch.setattr(covey.IAC, "moments_bootstrap", True)
+        monkeypatch.setattr(actor_critic, "clip_final_values", lambda values, *_: values)
 
     def stop(status):
         if status.steps >= 150_000 or abs(status.metrics["value"]) > 1000:
             status.stop()
 
-    options = options | {"gamma": 0.99}
+    options = {"layer_norm": layer_norm, "gamma": 0.99}
     run = covey.train("iac", lambda: Spread(), steps=1_000_000, algo_options=options, callbacks=[stop], quiet=True)
-    assert all(-200 < row["value"] < 0 for row in run.metrics) == is_bounded
+    assert all(-200 < row["value"] < 0 for row in run.metrics) == is_guarded

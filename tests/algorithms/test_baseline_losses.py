@@ -12,14 +12,13 @@ from support.compiled import Course
 from support.small_tasks import Aiming, Asking, Relay, Votes, team_of
 
 import covey
+from covey.algorithms.commnet import GatedDistribution
+from covey.algorithms.qmix import DuplexMixer, duplex_total
+from covey.algorithms.sac import SquashedDistribution
 from covey.core import ActionSpec, Links, Observation, ObservationSpec, Progress, RolloutShape, Team
 from covey.core.arrays import index
 from covey.core.env import blank_action, blank_step
-from covey.parts import Batch
-from covey.parts.agents.messaging_actor import GatedDistribution
-from covey.parts.agents.soft_actor import SquashedDistribution
-from covey.parts.layers.messages import AttentionAggregator, MeanAggregator, who_hears_whom
-from covey.parts.layers.mixers import DuplexMixer, duplex_total
+from covey.parts import Batch, Neighbourhood
 from covey.parts.rl import losses
 from covey.parts.rl.distributions import ActionDistribution, ActionNoise
 
@@ -165,9 +164,11 @@ def test_training_gives_the_log_probabilities_that_acting_did(kind):
 
 def test_who_hears_whom():
     team, speaks = Team.of(Asking().spec), jnp.array([True, True, False])
-    np.testing.assert_array_equal(who_hears_whom(team, Links(), speaks), [[0, 1, 0], [1, 0, 0], [1, 1, 0]])
+    np.testing.assert_array_equal(Neighbourhood(team, Links()).hears(speaks), [[0, 1, 0], [1, 0, 0], [1, 1, 0]])
     links = Links(neighbours=jnp.array([[2, -1], [0, 1], [1, -1]]))
-    np.testing.assert_array_equal(who_hears_whom(team, links, speaks), [[0, 0, 0], [1, 0, 0], [0, 1, 0]])
+    np.testing.assert_array_equal(Neighbourhood(team, links).hears(speaks), [[0, 0, 0], [1, 0, 0], [0, 1, 0]])
+    near = Neighbourhood(team, links._replace(positions=jnp.array([[0.0], [5.0], [4.0]])), radius=1)
+    np.testing.assert_array_equal(near.hears(speaks), [[0, 0, 0], [0, 0, 0], [0, 1, 0]])
 
 
 def test_a_message_is_the_mean_or_the_attention_of_what_is_heard():
@@ -176,9 +177,11 @@ def test_a_message_is_the_mean_or_the_attention_of_what_is_heard():
     def plain(aggregator):
         return jax.tree.map(lambda x: jnp.full_like(x, x.ndim - 1), aggregator)
 
-    np.testing.assert_allclose(plain(MeanAggregator(1, KEY))(hidden, hears)[:, 0], [1.5, 0, 0])
+    np.testing.assert_allclose(plain(covey.CommNet().make_aggregator(1, KEY))(hidden, hears)[:, 0], [1.5, 0, 0])
     own_weight = 1 / (1 + math.exp(-16))  # the scores are 16·h_i·h_j / √16, and an agent hears itself
-    np.testing.assert_allclose(plain(AttentionAggregator(1, KEY))(hidden, hears)[:, 0], [1, 1, 2 * own_weight], 1e-6)
+    np.testing.assert_allclose(
+        plain(covey.TarMAC().make_aggregator(1, KEY))(hidden, hears)[:, 0], [1, 1, 2 * own_weight], 1e-6
+    )
 
 
 def test_the_gates_log_probability_joins_the_actions():
@@ -193,12 +196,12 @@ def test_a_closed_gate_silences_an_agent_without_making_it_deaf_and_a_slot_forge
     actor = covey.IC3Net(hidden=(4,)).networks(team, KEY).actor
     present = jnp.ones(2, bool)
     step = blank_step(team.env)._replace(alive=present, acting=present)
-    state = actor.initial_hidden()._replace(cell=jnp.ones((2, 4)), silent=jnp.array([True, False]))
+    state = actor.initial_hidden()._replace(hidden=jnp.ones((2, 4)), silent=jnp.array([True, False]))
 
     slopes = jax.jit(jax.jacobian(lambda x: actor.exchange(state, x, step)[1].sum(1)))(jnp.ones((2, 4)))
     np.testing.assert_array_equal(slopes.any(-1), [[True, True], [False, True]])
     after = actor.exchange(state, jnp.ones((2, 4)), step._replace(acting=jnp.array([False, True])))[0]
-    np.testing.assert_array_equal(after.cell.any(1), [False, True])
+    np.testing.assert_array_equal(after.hidden.any(1), [False, True])
 
 
 def waiting_for_a_rival():

@@ -16,7 +16,7 @@ from support.runs import play
 from support.updates import assert_options_matter, updates
 
 import covey
-from covey.algorithms.communicating import Targets
+from covey.algorithms.dial import Targets
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.core import Action, Links, Side, Team
@@ -26,7 +26,7 @@ from covey.envs.probing.probe import random_play
 from covey.envs.tasks.digits import ColourDigit
 from covey.envs.tasks.switch import Switch
 from covey.parts import Batch, greedy_actions
-from covey.parts.agents.communication import Outputs
+from covey.parts.agents.communication import CommunicationOutputs
 from covey.parts.rl.returns import Transitions
 
 slow = pytest.mark.slow
@@ -121,7 +121,9 @@ def test_rials_targets(average, action_targets, message_targets, monkeypatch):
     targets = Targets(transitions, column(2.0, 3, 7), column(6.0, 9, 9), column(True, False, False), None)
     action, messages = Action(jnp.zeros((3, 1, 1, 1), int), None), jnp.tile(jnp.array([1.0, 0]), (3, 1, 1, 1))
     batch = Batch(team, steps, action, extras=messages, targets=targets, reward_scale=1.0)
-    outputs = Outputs(None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)), jnp.ones((3, 1, 1, 2), bool))
+    outputs = CommunicationOutputs(
+        None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)), jnp.ones((3, 1, 1, 2), bool)
+    )
     monkeypatch.setattr(covey.RIAL, "unroll", lambda *_: outputs)
     _, losses = algorithm.loss(network, None, batch)
     assert losses["td_loss"] == pytest.approx(np.square(action_targets).sum() / 3)

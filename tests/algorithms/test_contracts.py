@@ -1,12 +1,13 @@
 """What every algorithm promises, on an environment with masks, deaths, joiners and unlike agents."""
 
+import dataclasses
 import shutil
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
-from support.algorithms import EVERY_ALGORITHM_IN_CI
+from support.algorithms import EVERY_ALGORITHM_IN_CI, copy_of
 from support.compiled import Course
 from support.runs import assert_same_run, covey_process, play, stop_at, weights
 
@@ -54,6 +55,10 @@ def test_a_run_resumed_in_a_new_process_equals_one_left_alone(trained):
     result = covey_process("resume", "halted")
     assert result.returncode == 0, result.stderr
     assert_same_run(halted, trained.run)
+
+
+def test_a_renamed_copy_of_its_file_trains_bit_for_bit_as_it_does(trained):
+    assert_same_run(train(dataclasses.replace(trained.case, name=copy_of(trained.case.name)), "copy"), trained.run)
 
 
 def test_garbage_in_dead_and_padded_slots_changes_nothing(trained):

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from support.compiled import Course
 from support.updates import updates
@@ -45,12 +46,14 @@ def test_the_hook_sees_each_step_and_its_errors_add_up_to_the_loss(name):
             return {
                 "rebuilt": masked_mean(factor * errors.weights * errors.td_errors**2, errors.valid),
                 "change": sum(jax.tree.leaves(changes)),
+                "norm": optax.tree.norm(step.gradients.critic if metric == "critic_loss" else step.gradients),
             }
 
     algorithm = small(Watched)
     _, metrics = updates(algorithm, Course())
     jax.effects_barrier()
     np.testing.assert_allclose(metrics["rebuilt"], metrics[metric], rtol=1e-4)
+    np.testing.assert_allclose(metrics["norm"], metrics.get("critic_grad_norm", metrics.get("grad_norm")), 1e-4)
     assert metrics[metric][-1] > 0
     assert metrics["change"][-1] > 0
     steps = (

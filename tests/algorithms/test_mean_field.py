@@ -11,10 +11,9 @@ from support.values import first_values, train_with_state
 
 import covey
 from covey.core import Action, ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role, Team
-from covey.core.env import blank_step
 from covey.core.steps import Links, Progress
 from covey.envs.tasks.crowds import GaussianSqueeze, Ising
-from covey.parts.layers.neighbourhoods import mean_action
+from covey.parts import Neighbourhood
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 CROWD = {"hidden": (16,), "num_envs": 8, "rollout_steps": 64, "lr": 0.01, "gamma": 0.0, "agent_ids": False}
@@ -28,8 +27,8 @@ def crowd(count, **links):
 
 
 def means(spec, actions, acting, radius=0.0, **links):
-    step = blank_step(spec)._replace(acting=jnp.array(acting), links=Links(**jax.tree.map(jnp.array, links)))
-    return np.asarray(jax.jit(lambda: mean_action(Team.of(spec), step, jnp.eye(3)[np.array(actions)], radius))())
+    neighbourhood = Neighbourhood(Team.of(spec), Links(**jax.tree.map(jnp.array, links)), radius)
+    return np.asarray(jax.jit(lambda: neighbourhood.mean(jnp.eye(3)[np.array(actions)], jnp.array(acting)))())
 
 
 def test_the_mean_leaves_out_oneself_and_the_absent():

@@ -34,7 +34,7 @@ def train(case, out, recurrent):
         return first_values(algorithm, states[-1], step).tolist()
 
     return SimpleNamespace(
-        values=values, shares=algorithm.values().get("share_rewards"), recalled=run.evaluation.metrics["recalled"].mean
+        values=values, shares=algorithm.is_cooperative(), recalled=run.evaluation.metrics["recalled"].mean
     )
 
 
@@ -60,7 +60,7 @@ def plain(case, tmp_path_factory):
 )
 def test_values(plain, kind, expected):
     values = plain.values(kind)
-    if len(values) == 1 or plain.shares:
+    if plain.shares:
         # The value is the team's: the mean of the agents' values.
         expected = [sum(expected) / 2] * len(values)
     assert values == pytest.approx(expected, abs=0.06, rel=0.02)

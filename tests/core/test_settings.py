@@ -3,7 +3,6 @@ import pytest
 import covey
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
-from covey.config.presets import entries
 from covey.storage.config_files import read_toml
 from covey.training.settings import RunSettings
 
@@ -122,19 +121,6 @@ def test_a_wrong_config_names_its_fault(tmp_path, text, message):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(covey.InputError, match=message):
         plan(config="config.toml")
-
-
-def test_every_preset_is_valid_and_takes_effect():
-    for entry in entries():
-        for name in entry["algorithms"]:
-            for task in entry.get("tasks", ()):
-                when = entry.get("when", {})
-                known = plan(name, task).assignment.members[0].algorithm.values()
-                of_env = {key: value for key, value in when.items() if key not in known}
-                arguments = SettingsLayer(algo={k: v for k, v in when.items() if k not in of_env}, env=of_env)
-                algorithm = make_plan(name, task, SettingsLayer(), arguments).assignment.members[0].algorithm
-                assert entry.get("algo", {}).keys() <= algorithm.values().keys()
-                assert algorithm.values() != type(algorithm)().values()
 
 
 @pytest.mark.parametrize(

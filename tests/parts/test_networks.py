@@ -11,8 +11,7 @@ import covey
 from covey.core import ActionSpec, EntitySpec, EnvSpec, Links, LinkSpec, Observation, ObservationSpec, Role, Side, Team
 from covey.core.env import blank_step
 from covey.parts import Inputs, TeamNetwork, TeamNormaliser
-from covey.parts.layers import attention, cells
-from covey.parts.layers import dense as layers
+from covey.parts.layers import attention, cells, dense as layers
 from covey.parts.layers.entities import join_entities, split_entities
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.registry import TASKS, task_class

@@ -104,9 +104,11 @@ def test_a_batched_simulator_is_learned_in_few_calls_resumed_exactly_and_rendere
 
 
 @pytest.mark.parametrize("is_clipped", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_a_critic_does_not_feed_on_its_guess_at_a_time_limit(is_clipped):
+def test_a_critic_does_not_feed_on_its_guess_at_a_time_limit(is_clipped, monkeypatch):
     """The state is a clock, whose last value is never trained. No return is above 1 / (1 − γ)."""
-    options = {"clip_final_values": is_clipped, "gamma": 0.99}
+    if not is_clipped:
+        monkeypatch.setattr("covey.parts.learners.actor_critic.clip_final_values", lambda values, *_: values)
+    options = {"gamma": 0.99}
     run = covey.train("mappo", Counting, steps=25_000, algo_options=options, eval_episodes=8, quiet=True)
     assert all(abs(row["value"]) < 100 for row in run.metrics) == is_clipped
 

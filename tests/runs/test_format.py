@@ -45,8 +45,10 @@ def fields_of(kind):
 def test_the_table_of_names_has_the_fields_of_its_classes_and_no_name_twice():
     for path, table in declared_names().items():
         module, _, name = path.rpartition(".")
-        assert table.keys() == fields_of(getattr(importlib.import_module(module), name)), path
+        kind = getattr(importlib.import_module(module), name)
+        assert stored_names(kind).keys() == fields_of(kind), path
         assert len(set(table.values())) == len(table), path
+        assert not module.startswith("covey.algorithms."), "a copy would store other names"
 
 
 def undeclared_classes(tree):
@@ -56,7 +58,12 @@ def undeclared_classes(tree):
         kind = type(node)
         path = f"{kind.__module__}.{kind.__qualname__}"
         is_public_tuple = kind in PUBLIC and issubclass(kind, tuple)
-        is_ours = path.startswith("covey.") and not is_public_tuple and not isinstance(node, Packed)
+        is_ours = (
+            path.startswith("covey.")
+            and not path.startswith("covey.algorithms.")
+            and not is_public_tuple
+            and not isinstance(node, Packed)
+        )
         if is_ours and fields_of(kind) != stored_names(kind).keys():
             found.add(path)
         return False

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 import pytest
@@ -22,6 +23,10 @@ from support.stored import (
 )
 
 import covey
+from covey.algorithms.dial import CommunicatingQLearning
+from covey.core import index
+from covey.parts import OnPolicy, QLearning
+from covey.parts.learners import actor_critic
 from covey.storage.files import load_arrays
 from covey.training.loop import Loop
 
@@ -44,6 +49,21 @@ def stored(names, quick=None, in_ci=lambda folder: False):
         "folder",
         [pytest.param(folder, marks=() if is_quick[folder] else marks[folder], id=ids[folder]) for folder in ids],
     )
+
+
+def learn_as_the_release_did(folder, monkeypatch):
+    """Undo three later changes, so that the values which a resumed run reaches can show a misplaced array."""
+
+    def batch(self, state, progress, key, number):
+        return self._sample(state, jax.random.fold_in(key, number)).replace(progress=progress)
+
+    def update_normalisers(self, state, steps):
+        return OnPolicy._update_normalisers(self, state, index(steps, slice(-1)))
+
+    monkeypatch.setattr(QLearning, "_batch", batch)
+    monkeypatch.setattr(CommunicatingQLearning, "_update_normalisers", update_normalisers)
+    if "clip_final_values = true" not in (folder / "config.toml").read_text():
+        monkeypatch.setattr(actor_critic, "clip_final_values", lambda values, *_: values)
 
 
 def assert_acts_as_it_did(run):
@@ -92,6 +112,7 @@ def test_what_was_stored_resumes_from_its_arrays_and_reaches_its_budget(folder, 
 
     saved_again, begin = Path("saved-again", folder.name), Loop.begin
     if folder.name in RUNS:
+        learn_as_the_release_did(folder, monkeypatch)
         monkeypatch.setattr(Loop, "begin", save_again_and_begin)
     found, expected = continued(copy_here(folder)), json.loads(expected_path(folder).read_text())
     assert [message for message in caplog.messages if not any(words in message for words in HARMLESS)] == []

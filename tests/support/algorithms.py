@@ -1,8 +1,13 @@
 """The algorithms that the contract, probe and fault tests run over. A new one joins them all by a line here."""
 
+import inspect
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
+
+from covey.registry import algorithm_class
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 
@@ -50,3 +55,14 @@ CASES = [
 ]
 EVERY_ALGORITHM = [pytest.param(case, id=case.name, marks=[slow] * (case.name != "mappo")) for case in CASES]
 EVERY_ALGORITHM_IN_CI = [pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci]) for case in CASES]
+
+
+def copy_of(name, renamed=True):
+    """Copy a built-in method's file into the current folder, as a researcher would. Gives the name of the copy."""
+    kind = algorithm_class(name)
+    text, class_name = Path(inspect.getsourcefile(kind)).read_text(), kind.__name__
+    if renamed:
+        text = re.sub(rf"\b{class_name}\b", f"My{class_name}", text).replace('name = "', 'name = "my-')
+    path = Path(f"{'my' if renamed else 'same'}_{name.replace('-', '_')}.py")
+    path.write_text(text)
+    return f"{path}:{'My' * renamed}{class_name}"

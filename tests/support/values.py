@@ -5,18 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import covey
-from covey.algorithms.communicating import CommunicatingQLearning
-from covey.algorithms.maddpg import DDPG
-from covey.algorithms.qmix import mix
-from covey.algorithms.qplex import duplex_value
-from covey.algorithms.sac import SAC
 from covey.core import Action
 from covey.core.arrays import index
 from covey.core.env import blank_action
-from covey.parts import Batch, chosen_values
+from covey.parts import Batch, chosen_values, mix
 from covey.parts.agents.memory import ActionInputs
-from covey.parts.learners.q_learning import QLearning
-from covey.parts.rl.action_values import greedy_actions
 
 
 def first_batch(algorithm, state, step, choices=None):
@@ -46,35 +39,20 @@ def joint_values(algorithm, state, step, choices, q_star=False):
 
 
 def first_values(algorithm, state, step):
-    """On the first step of an episode, for any family: a value for each agent, or one for the team."""
-    if isinstance(algorithm, QLearning) and algorithm.name != "qplex":
-        return joint_values(algorithm, state, step, jnp.zeros((1, len(step.alive), 1), int), q_star=True)[0]
+    """Each agent's value on the first step of an episode: of choice 0, if the method values actions."""
 
+    @jax.jit
     def values(state):
-        if isinstance(algorithm, CommunicatingQLearning):
-            network, moments = state.weights, state.statistics.message_moments
-            q = network.forward(network.initial_memory(), step, state.normaliser(step), moments).q
-            return q[:, 0, 0] * state.reward_scale.value
-        batch = first_batch(algorithm, state, step)
-        critic, chosen = getattr(state.weights, "critic", None), batch.actions.discrete
-        if algorithm.name == "qplex":
-            q_total = duplex_value(state.weights.mixer, state.weights.q_network(batch), chosen, batch)
-            return q_total[0] * batch.reward_scale
-        if algorithm.name == "pqn":  # it has no replay, so once ε is low, only the greedy action's value stays trained
-            q = state.weights(batch)
-            greedy = greedy_actions(batch.team, q, batch.steps)
-            return chosen_values(q, greedy, batch.steps).sum(-1)[0] * batch.reward_scale
-        if algorithm.name == "facmac":
-            return critic(batch, None)[0] * batch.reward_scale
-        if isinstance(algorithm, SAC):
-            return critic(batch)[0].of(chosen)[0, 0] * batch.reward_scale
-        if algorithm.name == "coma":
-            return state.statistics.returns.restore(state.team, critic(batch)[0].of(chosen))[0, 0]
-        if isinstance(algorithm, DDPG):
-            return state.weights.critic(batch)[0, 0, 0] * batch.reward_scale
-        return state.statistics.returns.restore(state.team, state.weights.critic(batch))[0, 0]
+        policy = algorithm.policy(state, covey.core.Progress(jnp.zeros(()), jnp.ones(())))
+        _, greedy, extras = policy.act(policy.initial_memory(), step, policy.noise(jax.random.key(0)), "greedy")
+        # PQN has no replay, so once ε is low, only the greedy action's value stays trained.
+        action, critic = (
+            greedy if algorithm.name == "pqn" else blank_action(state.team),
+            algorithm.value_function(state),
+        )
+        return critic(critic.initial_memory(), step, action, extras)[1]
 
-    return jax.jit(values)(state)
+    return values(state)
 
 
 def train_with_state(algorithm, env, **settings):

@@ -8,24 +8,25 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Policy, Tally
-from covey.core.arrays import index, masked_mean
-from covey.core.settings import fixed, setting
-from covey.core.steps import Progress, RolloutShape
-from covey.core.team import Team
-from covey.parts.agents.actor import Actor, ActorPolicy
-from covey.parts.learners.objectives import Objective
-from covey.parts.learners.on_policy import OnPolicy
-from covey.parts.learners.state import LearnerState
-from covey.parts.networks.inputs import Hidden
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import cloning_errors
+from covey.core import Metrics, Policy, Preset, Progress, RolloutShape, Tally, Team, fixed, index, setting
+from covey.parts import (
+    Actor,
+    ActorPolicy,
+    Batch,
+    Hidden,
+    LearnerState,
+    Objective,
+    OnPolicy,
+    cloning_errors,
+    masked_mean,
+)
 
 
 class BC(OnPolicy):
     """Behaviour cloning: each agent learns to imitate the actions in the recorded episodes that --data names."""
 
     name = "bc"
+    presets = [Preset(steps=3_000_000)]
     search_space = MappingProxyType({"lr": "3e-4..1e-2", "weight_decay": "1e-6..1e-3", "activation": ["tanh", "relu"]})
     bootstraps_past_waiting = True
     learns_from_data = True
@@ -66,7 +67,7 @@ class BC(OnPolicy):
         hidden = state.weights.unroll(state.statistics, current.steps, current.observations, None)[0]
         return current.replace(hidden=index(hidden, slice(-1))), index(hidden, -1)
 
-    def loss(self, weights: Actor, target: None, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(self, weights: Actor, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """−log π(u) for the choices, and (μ − u)² for the vector. The batch's extras say which rows are held out."""
         distribution = weights(batch)
         errors = cloning_errors(distribution.log_probs, distribution.mean, batch.actions, distribution.real_dims)

@@ -2,31 +2,36 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.ppo import ppo_actor_loss, ppo_critic_loss
-from covey.core.algorithm import Metrics
-from covey.core.arrays import concatenate, index
-from covey.core.settings import fixed
-from covey.core.steps import RolloutShape
-from covey.core.team import Team
-from covey.parts.agents.choice_critic import ChoiceCritic
-from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
-from covey.parts.learners.architecture import with_critic_of_actions
-from covey.parts.learners.gradient_step import LossMetrics
-from covey.parts.learners.state import LearnerState
-from covey.parts.rl.action_values import require_discrete
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.distributions import ActionNoise
-from covey.parts.rl.losses import counterfactual_advantages
-from covey.parts.rl.normalisers import ValueNormaliser
+from covey.core import Metrics, Policy, Progress, RolloutShape, Team, concatenate, fixed, index
+from covey.parts import (
+    A2C_PRESETS,
+    A2CDefaults,
+    ActionNoise,
+    Actor,
+    ActorAndCritic,
+    ActorCritic,
+    ActorPolicy,
+    Advantages,
+    Batch,
+    ChoiceCritic,
+    LearnerState,
+    LossMetrics,
+    ReturnStatistics,
+    counterfactual_advantages,
+    require_discrete,
+    with_critic_of_actions,
+)
 
 
 class COMA(A2CDefaults, ActorCritic):
     """Actor-critic whose counterfactual baseline averages over one agent's actions while the others' stay fixed."""
 
     name = "coma"
+    presets = A2C_PRESETS
 
     share_weights: bool = True
     share_rewards: bool = True
@@ -46,13 +51,14 @@ class COMA(A2CDefaults, ActorCritic):
     def reads_state(self) -> bool:
         return True
 
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> ChoiceCritic:
-        return ChoiceCritic(team, self, [key], centralised=True)
+    def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
+        actor_key, critic_key = jax.random.split(key)
+        return ActorAndCritic(Actor(team, self, actor_key), ChoiceCritic(team, self, [critic_key]))
 
-    def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Statistics:
-        return Statistics(ValueNormaliser.start(team))
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return ActorPolicy(state.weights.actor, state.normaliser)
 
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
         """λ-returns, which bootstrap from each agent's baseline."""
         distribution = state.weights.actor(batch)
         # Nobody has acted on the rollout's last step, so the team's actions there are drawn, and its rivals' repeated.
@@ -65,21 +71,24 @@ class COMA(A2CDefaults, ActorCritic):
 
         (q,) = state.weights.critic(completed)
         baselines = state.statistics.returns.restore(batch.team, q.expected(jnp.exp(distribution.log_probs)))
-        returns, transitions, normaliser = self.estimate_returns(batch, baselines, state.statistics.returns)
+        returns, normaliser = self.estimate_returns(batch, baselines)
         old_values = q.of(batch.actions.discrete)[:-1]
-        targets = Targets(old_values, returns, jnp.zeros_like(returns), transitions.valid)
-        return batch.current.replace(targets=targets), Statistics(normaliser)
+        targets = Advantages(old_values, returns, jnp.zeros_like(returns), batch.transitions.valid)
+        return batch.current.replace(targets=targets), ReturnStatistics(normaliser)
 
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
+    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """Q(s, u) of the joint action that was taken is regressed on the λ-return."""
         (q,) = weights.critic(batch)
-        return ppo_critic_loss(self, q.of(batch.actions.discrete), batch)
+        return self.regress_values(q.of(batch.actions.discrete), batch)
 
-    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+    def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """−log π(u_i)·A_i, with the advantage of eq. 4 from the critic that has just been trained."""
-        (q,), policy = weights.critic(batch), jnp.exp(weights.actor(batch).log_probs)
-        advantages = counterfactual_advantages(q.by_choice, policy, batch.actions.discrete)
-        return ppo_actor_loss(self, weights.actor, batch.replace(targets=batch.targets._replace(advantages=advantages)))
+        (q,), policy = weights.critic(batch), weights.actor(batch)
+        advantages = counterfactual_advantages(q.by_choice, jnp.exp(policy.log_probs), batch.actions.discrete)
+        return self.policy_loss(policy, target, batch.replace(targets=batch.targets._replace(advantages=advantages)))
+
+    def value_estimates(self, weights: ActorAndCritic, batch: Batch) -> Array:
+        return self.in_reward_units(batch, weights.critic(batch)[0].of(batch.actions.discrete))
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         return ActorCritic.adapt_to_task(with_critic_of_actions(self, team), team, shape, steps, memory)

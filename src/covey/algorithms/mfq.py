@@ -3,31 +3,84 @@
 from types import MappingProxyType
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.qmix import IQL
-from covey.core.algorithm import Metrics, Policy
-from covey.core.arrays import masked_mean
-from covey.core.settings import fixed, setting
-from covey.core.steps import Progress, RolloutShape
-from covey.core.team import Team
-from covey.errors import InputError
-from covey.parts.agents.mean_field import FixedPointPolicy, same_step_inputs
-from covey.parts.agents.memory import MeanFieldSettings
-from covey.parts.agents.q_network import QNetwork
-from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
-from covey.parts.learners.q_learning import QLearning, Weights
-from covey.parts.learners.state import LearnerState
-from covey.parts.rl.action_values import boltzmann_policy, chosen_values, expected_values, greedy_actions
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import munchausen_terms, td_loss
-from covey.parts.rl.returns import q_lambda_returns
+from covey.core import (
+    Action,
+    InputError,
+    Metrics,
+    Mode,
+    Policy,
+    Preset,
+    Progress,
+    RolloutShape,
+    Team,
+    TimeStep,
+    fixed,
+    select,
+    setting,
+)
+from covey.parts import (
+    CROWD_Q_LEARNING_PRESETS,
+    ISING_PRESETS,
+    Batch,
+    EpsilonGreedy,
+    LearnerState,
+    LossMetrics,
+    MeanFieldSettings,
+    Neighbourhood,
+    QLearning,
+    QNetwork,
+    QWeights,
+    boltzmann_policy,
+    chosen_values,
+    expected_values,
+    greedy_actions,
+    munchausen_terms,
+    q_lambda_returns,
+    same_step_inputs,
+    td_loss,
+)
 
 
-@IQL.register  # so that `isinstance` holds; nothing is inherited
+class FixedPointPolicy(Policy):
+    """Before they act, agents alternate between their softmax policies and the mean action that those imply.
+
+    They start from the previous step's mean action. So they exchange probabilities within each step.
+    """
+
+    policy: Any  # an `EpsilonGreedy` with a temperature
+    iterations: int = eqx.field(static=True)
+
+    def initial_memory(self) -> Any:
+        return self.policy.initial_memory()
+
+    def noise(self, key: PRNGKeyArray) -> Any:
+        return self.policy.noise(key)
+
+    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
+        after, action, extras = self.policy.act(*self.with_expected_mean(memory, step), noise, mode)
+        return after, action, extras._replace(previous=memory.reset_if_first(step).previous_actions)
+
+    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Any:
+        return self.policy.preferences(*self.with_expected_mean(memory, step), noise)
+
+    def with_expected_mean(self, memory: Any, step: TimeStep) -> tuple[Any, TimeStep]:
+        q_network, memory = self.policy.actor, memory.reset_if_first(step)
+        step = step._replace(first=jnp.zeros_like(step.first))  # or the new mean action would be reset too
+        neighbourhood, expected = Neighbourhood(q_network.team, step.links, q_network.action_inputs.radius), memory
+        for _ in range(self.iterations):
+            q = self.policy.forward(expected, step)[1]
+            probabilities = boltzmann_policy(q, q_network.team.legal(step), self.policy.head.temperature)
+            mean = neighbourhood.mean(jax.lax.collapse(probabilities, 1), step.acting)
+            expected = memory._replace(mean_action=select(step.acting, mean, memory.mean_action))
+        return expected, step
+
+
 class MFQ(MeanFieldSettings, QLearning):
     """Mean-field Q-learning: each agent learns Q(o, a, ā), where ā is the mean action of its neighbours.
 
@@ -35,6 +88,15 @@ class MFQ(MeanFieldSettings, QLearning):
     """
 
     name = "mfq"
+    presets = [
+        *CROWD_Q_LEARNING_PRESETS,
+        Preset("battle", temperature=(0.1, 0.02, 0.01), radius=3.0),
+        Preset("gaussian-squeeze", when={"greedy_target": False}, munchausen=0.98, temperature=(0.5,)),
+        *ISING_PRESETS,
+        Preset("ising", mean_action="same"),  # then Q is exactly the pay, which favours neither sign
+        Preset("ising", temperature=(0.8,), normalise_rewards=False),  # the temperature is in the reward's units
+        Preset("ising", lr_end=0.0, replay_steps=4000, batch_steps=8, update_every=4, warmup_steps=32),
+    ]
     search_space = MappingProxyType(
         {
             "lr": "3e-4..1e-2",
@@ -79,18 +141,19 @@ class MFQ(MeanFieldSettings, QLearning):
     def reads_mean_action(self) -> bool:
         return self.mean_action != "none"
 
-    def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
-        return Weights(QNetwork(team, self, jax.random.split(key)[0]), mixer=None)
+    def networks(self, team: Team, key: PRNGKeyArray) -> QWeights:
+        return QWeights(QNetwork(team, self, jax.random.split(key)[0]))
 
     def exploration_temperature(self, progress: Progress) -> Float[Array, ""]:
         marks = self.temperature_at or np.linspace(0, 1, len(self.temperature))
         return jnp.interp(progress.fraction, jnp.array(marks), jnp.array(self.temperature))
 
-    def exploring_policy(self, state: LearnerState, progress: Progress) -> Policy:
-        policy = self.epsilon_greedy(state, progress, self.exploration_temperature(progress))
-        return FixedPointPolicy(policy, self.iterations) if self.iterations else policy
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        schedules = self.epsilon_at(progress), self.exploration_temperature(progress)
+        policy = EpsilonGreedy(state.weights.q_network, state.normaliser, *schedules)
+        return self.with_team_noise(FixedPointPolicy(policy, self.iterations) if self.iterations else policy, progress)
 
-    def loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, LossMetrics]:
+    def loss(self, weights: QWeights, target: QWeights, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Q(o, a, ā) − y)², with y = r + γ·Σ_a′ π(a′ | o′, ā′)·Q⁻(o′, a′, ā′), and π ∝ exp(Q / T).
 
         ā′ is the mean action that the agent has seen when it comes to o′.
@@ -120,14 +183,13 @@ class MFQ(MeanFieldSettings, QLearning):
             )
             next_values += next_entropy * following.steps.acting
 
-        next_values = self.bootstrap_values(batch, transitions, next_values)
+        next_values = self.bootstrap_values(batch, next_values, transitions)
         targets = q_lambda_returns(transitions, next_values, self.gamma, self.traces(following, best))
         loss = td_loss(values, targets, transitions.valid)
-        return loss, {
-            "td_loss": loss,
-            "q_total": batch.reward_scale * masked_mean(values, transitions.valid),
-            "errors": ValueErrors(values, targets - values, transitions.valid),
-        }
+        return loss, self.td_metrics(batch, loss, values, values, targets)
+
+    def value_estimates(self, weights: QWeights, batch: Batch) -> Array:
+        return batch.reward_scale * chosen_values(weights.q_network(batch), batch.actions.discrete, batch.steps)
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         exchange = "This policy needs communication when it acts: on every step, neighbours exchange probabilities."
@@ -137,10 +199,10 @@ class MFQ(MeanFieldSettings, QLearning):
         return self.iterations > 0 or super().communicates()
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super().unused_settings(team)
+        unused = super().unused_settings(team)
         if not self.reads_mean_action():
-            ineffective["radius"] = "without a mean action"
-        return ineffective
+            unused["radius"] = "without a mean action"
+        return unused
 
     def schedule_metrics(self, progress: Progress) -> Metrics:
         return super().schedule_metrics(progress) | {"temperature": self.exploration_temperature(progress)}

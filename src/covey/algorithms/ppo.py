@@ -1,166 +1,132 @@
-"""PPO (Schulman et al. 2017) for teams, as IPPO and MAPPO (Yu et al. 2022), and advantage actor-critic.
+"""PPO (Schulman et al. 2017) for teams: IPPO, and MAPPO (Yu et al. 2022).
 
-For each rollout, the on-policy driver calls `prepare` once, to fix the returns and the advantages. On each minibatch it
-then takes a step on `critic_loss` and one on `actor_loss`. The networks and the settings are in `actor_critic.py`.
+For each rollout, `prepare` fixes the returns and the advantages. Then there are `epochs` passes over the rollout, with
+a gradient step on `critic_loss` and one on `actor_loss` for each minibatch. Arrays are [time, sequence, agent, ...].
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
+import jax
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Metrics
-from covey.core.arrays import masked_mean
-from covey.core.settings import setting
-from covey.core.steps import RolloutShape
-from covey.core.team import Team
-from covey.errors import InputError
-from covey.parts.agents.value_critic import CriticInput, ValueCritic
-from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
-from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
-from covey.parts.learners.state import LearnerState
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
-from covey.parts.rl.normalisers import ValueNormaliser
+from covey.core import Metrics, Policy, Preset, Progress, RolloutShape, Team, setting
+from covey.parts import (
+    BATTLE_ACTOR_CRITIC_PRESETS,
+    PPO_PRESETS,
+    TEAM_CRITIC_PRESETS,
+    Actor,
+    ActorAndCritic,
+    ActorCritic,
+    ActorPolicy,
+    Batch,
+    CentralCriticSettings,
+    LearnerState,
+    LossMetrics,
+    Objective,
+    ReturnStatistics,
+    SharedTrunk,
+    ValueCritic,
+    clipped_surrogate,
+    masked_mean,
+    ppo_defaults,
+    probability_ratio,
+)
 
 
-class StateValueActorCritic(ActorCritic):
-    """Advantages from a critic of state values. A method says what that reads, and defines the actor's loss."""
+class PPO(ActorCritic):
+    """IPPO and MAPPO differ only in what their critic reads."""
+
+    # These are declared, with their help, in the base classes. `covey train mappo --help` lists the rest.
+    optimiser: Literal["adam", "muon", "rmsprop"] = "muon"
+    lr: float = 4e-3
+    epochs: int = 2
+    minibatches: int = 4
+    gamma: float = 0.99
+    gae_lambda: float = 0.8
+    clip: float = 0.2
+
+    share_trunk: bool = setting(False, "Let the critic read the actor's hidden layers, and train the two together.")
+
+    # Where a preset applies, it replaces the defaults above.
+    presets = [
+        *PPO_PRESETS,
+        Preset("spread", when={"network": "attention"}, steps=1_000_000),
+        Preset("spread", when={"network": "graph"}, steps=1_000_000),
+        # After cloning the critic starts afresh, so advantages must not rest on it, and the policy takes small steps.
+        Preset(when={"starts_from_clone": True}, gae_lambda=0.95, value_coef=6.0, entropy_coef=0.01),
+        Preset(when={"starts_from_clone": True}, optimiser="adam", lr=3e-4, epochs=4),
+    ]
+
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        """The defaults of `entropy_coef` and `hidden` depend on the team's size and on the budget."""
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(team, steps))
 
     @abstractmethod
-    def critic_input(self) -> CriticInput:
-        """What the critic reads."""
-
-    def reads_state(self) -> bool:
-        return self.critic_input() != "observation"
-
     def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        return ValueCritic(team, self, key, self.critic_input())
+        """Build the critic, where it has a network of its own."""
 
-    def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> Statistics:
-        return Statistics(ValueNormaliser.start(team))
+    def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic | SharedTrunk:
+        if self.share_trunk:
+            return SharedTrunk(team, self, key, self.initial_std, centralised=self.reads_state())
+        actor_key, critic_key = jax.random.split(key)
+        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), self.make_critic(team, critic_key))
 
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
-        team, current = batch.team, batch.current
-        normalised_values = state.weights.critic(batch)
-        values = state.statistics.returns.restore(team, normalised_values)
-        returns, transitions, normaliser = self.estimate_returns(batch, values, state.statistics.returns)
-        acted = transitions.valid & current.steps.acting
-        advantages = self.estimate_advantages(team, returns, values[:-1], acted, normaliser)
-        targets = Targets(normalised_values[:-1], returns, advantages, transitions.valid)
-        return current.replace(targets=targets), Statistics(normaliser)
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
-        return ppo_critic_loss(self, weights.critic(batch), batch)
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
+        """Put the λ-returns R and the advantages A = R − V into `batch.targets`."""
+        return self.gae(batch, state.weights.critic(batch))
 
+    def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """−min(ρA, clip(ρ, 1 − ε, 1 + ε)·A) − c·H(π), with ρ = π / π_old."""
+        policy, advantages = weights.actor(batch), batch.targets.advantages
+        acted = batch.targets.valid & batch.steps.acting  # not the dead, nor those who wait for their turn
+        ratio = probability_ratio(policy.log_prob(batch.actions), batch.log_probs, acted)
+        surrogate = clipped_surrogate(ratio, advantages, self.clip)
+        return self.regularised(-masked_mean(surrogate, acted), policy, target, batch)
 
-class PPO(StateValueActorCritic):
-    """The methods below differ only in their settings, and in what their critic reads."""
+    def critic_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
+        """Huber(V − R), in the units of the normalised returns."""
+        return self.regress_values(weights.critic(batch), batch)
 
-    kl_coef: float = setting(0.0, "The weight of KL(π ‖ π_old), which is magnetic mirror descent's penalty.", low=0)
-    magnet_coef: float = setting(
-        0.0, "The weight of KL(π ‖ magnet), where the magnet is a slow copy of π. It damps cycles in a game.", low=0
-    )
-    magnet_rate: float = setting(0.01, "The share of the way to π that the magnet moves on each step.", above=0, high=1)
+    def joint_loss(self, weights: SharedTrunk, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
+        """The sum of the two losses, which both read the outputs of one pass through a shared trunk."""
+        policy, values = weights.both(batch)
+        outputs = ActorAndCritic(actor=lambda batch: policy, critic=lambda batch: values)
+        actor_loss, actor_metrics = self.actor_loss(outputs, target, batch)
+        critic_loss, critic_metrics = self.critic_loss(outputs, target, batch)
+        return actor_loss + self.value_coef * critic_loss, {**actor_metrics, **critic_metrics}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.magnet_coef:  # the driver's target network is the magnet
-            object.__setattr__(self, "target_every", 1)
-            object.__setattr__(self, "tau", self.magnet_rate)
-
-    def actor_loss(self, weights: Weights, target: Any, batch: Batch) -> tuple[Array, Metrics]:
-        """PPO's loss, with the regulariser of magnetic mirror descent (Sokota et al. 2023) if it has a weight."""
-        distribution = weights.actor(batch)
-        loss, metrics = ppo_actor_loss(self, lambda _: distribution, batch, self.kl_coef)
-        if not self.magnet_coef:
-            return loss, metrics
-        magnet_kl = masked_mean(distribution.kl_from(target.actor(batch)), batch.targets.valid & batch.steps.acting)
-        return loss + self.magnet_coef * magnet_kl, metrics | {"magnet_kl": magnet_kl}
+    def objectives(self) -> Sequence[Objective]:
+        return [Objective(self.joint_loss)] if self.share_trunk else super().objectives()
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super().unused_settings(team)
-        if self.epochs == self.minibatches == self.window == 1:
-            ineffective["kl_coef"] = "with one gradient step a rollout"
-        if not self.magnet_coef:
-            ineffective["magnet_rate"] = "without --algo.magnet-coef"
-        return ineffective
-
-
-def ppo_actor_loss(
-    method: ActorCritic, actor: Callable[[Batch], Any], batch: Batch, kl_coef: float = 0.0
-) -> tuple[Array, Metrics]:
-    """−min(ρA, clip(ρ)·A) − c·H(π) + c_KL·KL(π ‖ π_old)."""
-    assert batch.log_probs is not None
-    acted = batch.targets.valid & batch.steps.acting
-    distribution = actor(batch)
-    log_probs = distribution.log_prob(batch.actions)
-    loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, acted, method.clip)
-    entropy = masked_mean(distribution.entropy(), acted)
-    metrics: Metrics = {"actor_loss": loss, "entropy": entropy, "kl": approximate_kl(log_probs, batch.log_probs, acted)}
-    if kl_coef:
-        loss += kl_coef * mirror_descent_penalty(log_probs, batch.log_probs, acted)
-    return loss - method.entropy_weight(batch.progress) * entropy, metrics
-
-
-def ppo_critic_loss(method: ActorCritic, values: Array, batch: Batch) -> tuple[Array, LossMetrics]:
-    """Huber(V − R), in the units of the normalised returns."""
-    targets = batch.targets
-    returns = batch.statistics.returns.normalise(batch.team, targets.returns)
-    loss = value_loss(values, returns, targets.valid, targets.old_values, method.value_clip)
-    return loss, {
-        "critic_loss": loss,
-        "value": masked_mean(method.in_reward_units(batch, values), targets.valid),
-        "errors": ValueErrors(values, returns - values, targets.valid),
-    }
+        of_own_critic = ("critic", "critic_network") if self.share_trunk else ()
+        return super().unused_settings(team) | dict.fromkeys(of_own_critic, "with a shared trunk")
 
 
 class IPPO(PPO):
     """Independent PPO: each agent's critic sees only what the agent sees."""
 
     name = "ippo"
+    presets = [
+        Preset("speaker-listener", entropy_coef=0.01),  # with more, the listener does not learn to follow the speaker
+        *BATTLE_ACTOR_CRITIC_PRESETS,
+        Preset("battle", epochs=1, minibatches=2),
+    ]
 
-    def critic_input(self) -> CriticInput:
-        return "observation"
-
-
-class CentralCritic(StateValueActorCritic):
-    """A critic that sees the global state."""
-
-    critic: Literal["agent", "team"] = setting(
-        "agent", "agent: a pass for each agent, on the state and its own observation. team: one pass, on the state."
-    )
-
-    def critic_input(self) -> CriticInput:
-        return "both" if self.critic == "agent" else "state"
-
-    def check_task(self, team: Team, shape: RolloutShape) -> None:
-        if self.critic == "team" and self.critic_network not in ("auto", "mlp"):
-            raise InputError(
-                f"A team critic reads only the state, with an MLP. For {self.critic_network} in the critic, add "
-                "--algo.critic agent."
-            )
+    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
+        return ValueCritic(team, self, key, reads="observation")
 
 
-class MAPPO(CentralCritic, PPO):
+class MAPPO(CentralCriticSettings, PPO):
     """PPO with a centralised critic, which sees the global state."""
 
     name = "mappo"
+    presets = TEAM_CRITIC_PRESETS
 
-
-class IAC(A2CDefaults, PPO):
-    """Independent advantage actor-critic: each agent has its own network, and takes one gradient step per rollout."""
-
-    name = "iac"
-
-    def critic_input(self) -> CriticInput:
-        return "observation"
-
-
-class SNAC(IAC):
-    """Shared-network actor-critic: IAC in which the agents of a role share one network."""
-
-    name = "snac"
-
-    share_weights: bool = True
+    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
+        return self.central_critic(team, key)

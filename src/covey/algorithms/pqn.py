@@ -6,21 +6,25 @@ from typing import Any, Literal, NamedTuple
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Policy
-from covey.core.arrays import masked_mean
-from covey.core.settings import fixed, setting
-from covey.core.steps import Progress, RolloutShape
-from covey.core.team import Team
-from covey.parts.agents.exploration import EpsilonSettings
-from covey.parts.agents.q_network import EpsilonGreedy, QNetwork
-from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
-from covey.parts.learners.objectives import Objective
-from covey.parts.learners.on_policy import OnPolicy
-from covey.parts.learners.state import LearnerState
-from covey.parts.rl.action_values import chosen_values, greedy_actions, require_discrete
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import td_loss
-from covey.parts.rl.returns import q_lambda_returns
+from covey.core import Metrics, Policy, Preset, Progress, RolloutShape, Team, fixed, setting
+from covey.parts import (
+    PARTICLE_TASKS,
+    Batch,
+    EpsilonGreedy,
+    EpsilonSettings,
+    LearnerState,
+    LossMetrics,
+    Objective,
+    OnPolicy,
+    QNetwork,
+    ValueErrors,
+    chosen_values,
+    greedy_actions,
+    masked_mean,
+    q_lambda_returns,
+    require_discrete,
+    td_loss,
+)
 
 
 class Targets(NamedTuple):
@@ -36,6 +40,11 @@ class PQN(EpsilonSettings, OnPolicy):
 
     name = "pqn"
     bootstraps_past_waiting = True
+    presets = [
+        Preset(*PARTICLE_TASKS, steps=6_000_000, num_envs=64, rollout_steps=64 * 26, epochs=4, agent_ids=False),
+        Preset(*PARTICLE_TASKS, gamma=0.8, td_lambda=0.3, lr=4e-3, epsilon_over=0.1),
+        Preset(*PARTICLE_TASKS, layer_norm=False),  # it blurs distances
+    ]
     search_space = MappingProxyType(
         {"lr": "3e-4..5e-3", "td_lambda": "0.2..0.9", "epsilon_over": "0.1..0.8", "gamma": [0.9, 0.95, 0.99]}
     )
@@ -67,16 +76,16 @@ class PQN(EpsilonSettings, OnPolicy):
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, None]:
         """G = r + γ·((1 − λ)·V′ + λ·G′), with V = Σ_i max q_i. Exploration does not cut the trace."""
         q, steps = state.weights(batch), batch.steps
-        values = self._joined_values(chosen_values(q, greedy_actions(batch.team, q, steps), steps))
-        next_values = self.bootstrap_values(batch, batch.transitions, values[1:])
+        values = self.team_values(chosen_values(q, greedy_actions(batch.team, q, steps), steps))
+        next_values = self.bootstrap_values(batch, values[1:])
         returns = q_lambda_returns(batch.transitions, next_values, self.gamma, self.td_lambda)
         return batch.current.replace(targets=Targets(returns, batch.transitions.valid)), None
 
-    def loss(self, weights: QNetwork, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
+    def loss(self, weights: QNetwork, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """(Σ_i q_i(τ_i, u_i) − G)², or the same for each agent alone."""
         returns, valid = batch.targets
         utilities = chosen_values(weights(batch), batch.actions.discrete, batch.steps)
-        q_total = self._joined_values(utilities)
+        q_total = self.team_values(utilities)
         loss = td_loss(q_total, returns, valid)
         return loss, {
             "td_loss": loss,
@@ -84,8 +93,12 @@ class PQN(EpsilonSettings, OnPolicy):
             "errors": ValueErrors(utilities, returns - q_total, valid),
         }
 
-    def _joined_values(self, utilities: Float[Array, "... agent"]) -> Array:
+    def team_values(self, utilities: Float[Array, "... agent"]) -> Array:
+        """VDN's sum, or for independent learners the utilities as they are."""
         return utilities if self.team_reward == "own" else utilities.sum(-1)
+
+    def value_estimates(self, weights: QNetwork, batch: Batch) -> Array:
+        return batch.reward_scale * self.team_values(chosen_values(weights(batch), batch.actions.discrete, batch.steps))
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_discrete(self.name, team)

@@ -4,23 +4,114 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.algorithms.replay_actor_critic import ReplayActorCritic
-from covey.core.algorithm import Metrics
-from covey.core.arrays import index, masked_mean, split_key, with_leading_axes
-from covey.core.settings import fixed, setting
-from covey.core.steps import Progress
-from covey.core.team import Team
-from covey.parts.agents.choice_critic import ChoiceCritic, ChoiceValues
-from covey.parts.agents.soft_actor import SoftActor, SoftPolicy, SquashedDistribution
-from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
-from covey.parts.learners.objectives import Objective
-from covey.parts.learners.state import LearnerState
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import soft_values, target_entropies, td_loss, temperature_loss
-from covey.parts.rl.returns import one_step_returns
+from covey.core import (
+    Action,
+    Metrics,
+    Mode,
+    Policy,
+    Preferences,
+    Preset,
+    Progress,
+    Team,
+    TimeStep,
+    fixed,
+    index,
+    select,
+    setting,
+    split_key,
+    with_leading_axes,
+)
+from covey.parts import (
+    ActionDistribution,
+    ActionInputs,
+    ActionNoise,
+    ActorPolicy,
+    AgentNetwork,
+    Batch,
+    Choice,
+    ChoiceCritic,
+    ChoiceValues,
+    Head,
+    LearnerState,
+    LossMetrics,
+    NetworkSettings,
+    Objective,
+    OffPolicyActorCritic,
+    ValueErrors,
+    history_network,
+    masked_mean,
+    one_step_returns,
+    soft_values,
+    squashed,
+    squashing_log_slope,
+    target_entropies,
+    td_loss,
+    temperature_loss,
+)
+
+FIRST_LOG_STD = -0.5
+
+
+class Draw(NamedTuple):
+    """A sample, whose continuous part has a gradient, and the entropy of each part of the action."""
+
+    action: Action
+    entropies: Float[Array, "... agent 2"]  # the heads' exactly, and the vector's as −log π of this sample
+
+
+class SquashedDistribution(eqx.Module):
+    before_tanh: ActionDistribution
+    team: Team = eqx.field(static=True)
+
+    @property
+    def probabilities(self) -> Float[Array, "... agent head choice"]:
+        return jnp.exp(self.before_tanh.log_probs)
+
+    def draw(self, noise: ActionNoise) -> Draw:
+        """Haarnoja et al. 2018, eq. 21: log π(a) = log N(u) − Σ log(1 − tanh² u), for a = tanh u."""
+        distribution = self.before_tanh
+        choices, vector = distribution.sample(noise)
+        of_heads = -(self.probabilities * distribution.log_probs).sum((-2, -1))
+        log_densities = distribution.log_densities(vector) - squashing_log_slope(self.team, vector)
+        of_vector = -(log_densities * distribution.real_dims).sum(-1)
+        return Draw(Action(choices, squashed(self.team, vector)), jnp.stack([of_heads, of_vector], -1))
+
+    def mode(self) -> Action:
+        choices, vector = self.before_tanh.mode()
+        return Action(choices, squashed(self.team, vector))
+
+
+class SoftActor(AgentNetwork[SquashedDistribution]):
+    """Each agent's π(action | history), with a standard deviation that depends on the history too."""
+
+    def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray) -> None:
+        self.team, self.action_inputs = team, ActionInputs.of(settings)
+        outputs = team.action_size + team.dims
+        self.network = history_network(team, settings, key, outputs, gain=0.01, scores_actions=True)
+
+    def read(self, outputs: Array, steps: TimeStep) -> SquashedDistribution:
+        outputs, log_std = jnp.split(outputs, [self.team.action_size], -1)
+        distribution = ActionDistribution.of(self.team, outputs, self.team.legal(steps), log_std + FIRST_LOG_STD)
+        return SquashedDistribution(distribution, self.team)
+
+
+class SquashedSampling(Head):
+    """Draws from the actor's distribution. In training, it draws uniformly while it is `warming_up`."""
+
+    warming_up: Float[Array, ""]  # 1 or 0
+
+    def choose(self, actor: Any, outputs: SquashedDistribution, step: TimeStep, noise: Any, mode: Mode) -> Choice:
+        action = outputs.mode() if mode == "greedy" else outputs.draw(noise).action
+        if mode == "explore":
+            action = select(self.warming_up > 0.5, noise.uniform(actor.team, step), action)
+        return Choice(action)
+
+    def preferences(self, actor: Any, outputs: SquashedDistribution, step: TimeStep, noise: Any) -> Preferences:
+        return outputs.before_tanh.preferences()._replace(is_squashed=jnp.asarray(True))
 
 
 class Weights(NamedTuple):
@@ -29,9 +120,10 @@ class Weights(NamedTuple):
     log_temperatures: Float[Array, "agent 2"]  # log α, for an agent's discrete heads and for its continuous part
 
 
-class SAC(ReplayActorCritic):
+class SAC(OffPolicyActorCritic):
     """The base of ISAC and MASAC. The critics are centralised if the method `reads_state`."""
 
+    presets = [Preset("spread", steps=6_000_000, twin_critics=False, target_entropy_share=0.5, update_every=96)]
     search_space = MappingProxyType(
         {"lr": "1e-4..5e-3", "critic_lr": "3e-4..1e-2", "tau": "0.003..0.1", "gamma": [0.9, 0.95, 0.99]}
     )
@@ -51,9 +143,9 @@ class SAC(ReplayActorCritic):
         log_temperatures = jnp.full((team.size, 2), jnp.log(self.initial_alpha), jnp.float32)
         return Weights(SoftActor(team, self, actor_key), critic, log_temperatures)
 
-    def policy(self, state: LearnerState, progress: Progress) -> SoftPolicy:
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
         warming_up = (progress.steps < float(self.warmup_steps)).astype(jnp.float32)
-        return SoftPolicy(state.weights.actor, state.normaliser, warming_up)
+        return ActorPolicy(state.weights.actor, state.normaliser, head=SquashedSampling(warming_up))
 
     def objectives(self) -> Sequence[Objective]:
         return [
@@ -66,10 +158,10 @@ class SAC(ReplayActorCritic):
         """(Q_i(x, a) − y_i)², with y_i = r_i + γ·(E[Q_i⁻(x′, a′)] + α·H(π_i′)), and a′ from the present actors."""
         current, following, valid = batch.current, batch.next, batch.transitions.valid
         policy = weights.actor(following)
-        drawn = policy.draw(index(self._noise(batch), 0))
+        drawn = policy.draw(index(self.action_noise(batch), 0))
         next_q = _lowest_expected(target.critic(following, drawn.action.continuous, drawn.action), policy)
         next_values = soft_values(next_q, drawn.entropies, _temperatures(weights, following))
-        next_values = self.bootstrap_values(batch, batch.transitions, next_values)
+        next_values = self.bootstrap_values(batch, next_values)
         targets = one_step_returns(batch.transitions, next_values, self.gamma)
 
         values = [q.of(current.actions.discrete) for q in weights.critic(current)]
@@ -83,7 +175,7 @@ class SAC(ReplayActorCritic):
     def actor_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """−E[Q_i(x, a_i, a_−i)] − α·H(π_i), with a_i from the actor, and the team-mates' actions from replay."""
         current, policy = batch.current, weights.actor(batch.current)
-        drawn = policy.draw(index(self._noise(batch), 1))
+        drawn = policy.draw(index(self.action_noise(batch), 1))
         q = _lowest_expected(weights.critic(current, drawn.action.continuous), policy)
         values = soft_values(q, drawn.entropies, _temperatures(weights, current))
         loss = -masked_mean(values, batch.transitions.valid & current.steps.acting)
@@ -92,7 +184,7 @@ class SAC(ReplayActorCritic):
     def alpha_loss(self, weights: Weights, target: Weights, batch: Batch) -> tuple[Array, Metrics]:
         """α·(H(π_i) − H̄), so that α rises where the entropy is below its target."""
         team, steps = batch.team, batch.current.steps
-        entropies = weights.actor(batch.current).draw(index(self._noise(batch), 1)).entropies
+        entropies = weights.actor(batch.current).draw(index(self.action_noise(batch), 1)).entropies
         real_dims = jnp.asarray(team.real_dims)
         targets = target_entropies(team.legal(steps), real_dims, self.target_entropy_share, self.target_entropy)
         temperatures, acted = _temperatures(weights, batch.current), batch.transitions.valid & steps.acting
@@ -100,10 +192,14 @@ class SAC(ReplayActorCritic):
         metrics: Metrics = {"alpha": masked_mean(in_use, acted), "entropy": masked_mean(entropies.sum(-1), acted)}
         return temperature_loss(temperatures, entropies, targets, acted), metrics
 
+    def value_estimates(self, weights: Weights, batch: Batch) -> Array:
+        """They are soft values, which include the entropy bonus of later steps."""
+        return batch.reward_scale * jnp.stack([q.of(batch.actions.discrete) for q in weights.critic(batch)]).min(0)
+
     def unused_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super().unused_settings(team)
-        ineffective |= {} if team.dims else {"target_entropy": "without continuous actions"}
-        return ineffective | ({} if team.heads else {"target_entropy_share": "without discrete actions"})
+        unused = super().unused_settings(team)
+        unused |= {} if team.dims else {"target_entropy": "without continuous actions"}
+        return unused | ({} if team.heads else {"target_entropy_share": "without discrete actions"})
 
 
 def _lowest_expected(critics: list[ChoiceValues], policy: SquashedDistribution) -> Float[Array, "... agent"]:

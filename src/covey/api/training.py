@@ -29,6 +29,7 @@ from covey.registry import stored_algorithm_class
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
+from covey.storage.migrations import with_later_settings
 from covey.storage.named_code import require_trusted_options
 from covey.storage.plots import CURVE, adopt_earlier_curve, draw_curve
 from covey.training.hosts import is_follower, join_hosts
@@ -229,7 +230,7 @@ def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) 
             return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else Path(name)
         kind = stored_algorithm_class(name, origin, folder.path)
         stored = config["algo"].get(team, {}) if isinstance(config["algorithm"], dict) else config["algo"]
-        code = stored_code_settings(kind, kind.spelled(stored), folder.path)
+        code = stored_code_settings(kind, kind.spelled(with_later_settings(kind, stored)), folder.path)
         encoders = config.get("encoders", {})  # format 1 has no such record
         own = encoders.get(team) if isinstance(config["algorithm"], dict) else next(iter(encoders.values()), None)
         if own:

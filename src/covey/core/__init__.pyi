@@ -1,7 +1,26 @@
-from .algorithm import Algorithm as Algorithm, Metrics as Metrics, Mode as Mode, Policy as Policy
-from .env import Env as Env
+from .algorithm import (
+    Algorithm as Algorithm,
+    Metrics as Metrics,
+    Mode as Mode,
+    Policy as Policy,
+    Preferences as Preferences,
+    Tally as Tally,
+    ValueFunction as ValueFunction,
+)
+from .arrays import (
+    concatenate as concatenate,
+    index as index,
+    select as select,
+    split_key as split_key,
+    with_leading_axes as with_leading_axes,
+    zero_unless as zero_unless,
+)
+from .conversion import NameOrClass as NameOrClass
+from .env import Env as Env, blank_action as blank_action
+from .limits import MOST_COPIES as MOST_COPIES, MOST_COUNTED as MOST_COUNTED, MOST_WIDTH as MOST_WIDTH
+from .presets import Preset as Preset
 from .script import Script as Script
-from .settings import Settings as Settings, setting as setting
+from .settings import InputError as InputError, Settings as Settings, fixed as fixed, setting as setting
 from .specs import (
     ActionSpec as ActionSpec,
     EntitySpec as EntitySpec,
@@ -20,6 +39,7 @@ from .steps import (
     Rollout as Rollout,
     RolloutShape as RolloutShape,
     TimeStep as TimeStep,
+    senders as senders,
 )
 from .team import Team as Team
 from .vector_env import VectorEnv as VectorEnv

@@ -10,23 +10,26 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias,
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from covey.core.presets import Preset
 from covey.core.settings import Settings, setting
 from covey.core.specs import ObservationSpec
 from covey.core.steps import Action, Observation, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
+from covey.errors import InputError
 
 Mode: TypeAlias = Literal["explore", "sample", "greedy"]
 """How to act: as in training, or in evaluation with or without drawing the actions at random."""
 
 
 class Tally(NamedTuple):
-    """A metric as a total over a count, which may be 0."""
+    """A metric as a total over a count, which may be 0. The log shows their ratio over a stretch of training."""
 
     total: Array
     count: Array  # type: ignore[assignment]
 
 
 Metrics: TypeAlias = dict[str, Array | Tally]
+"""The numbers that an update logs, by name."""
 """A dict that maps each metric's name to a number, or to an array with one number for each agent."""
 EncoderFactory: TypeAlias = Callable[[ObservationSpec, PRNGKeyArray], Callable[[Observation], Array]]
 State = TypeVar("State")
@@ -86,7 +89,7 @@ class Policy(eqx.Module):
         """
 
     def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
-        """What `act` would sample from with these arguments, if the policy can say."""
+        """Return the distribution that `act` would sample from with these arguments. By default it is None."""
         return None
 
     def messages(self, memory: Any) -> Messages | None:
@@ -99,6 +102,22 @@ class Policy(eqx.Module):
     def members(self) -> tuple["Policy", ...]:
         """Return the members of an ensemble, one of which is drawn for each episode. Other policies return `()`."""
         return ()
+
+
+class ValueFunction(eqx.Module):
+    """A method's estimate of the return that lies ahead of each agent."""
+
+    @abstractmethod
+    def initial_memory(self) -> Any:
+        """Return its memory in one environment, before the first step. It resets the memory itself after that."""
+
+    @abstractmethod
+    def __call__(self, memory: Any, step: TimeStep, action: Action, extras: Any) -> tuple[Any, Float[Array, " agent"]]:
+        """Return the new memory, and each agent's value in the units of the rewards that the method learns from.
+
+        `step` is the team's view of one step. `action` and `extras` are what `Policy.act` returned on it. A method that
+        learns action values gives the value of that action, and one that learns a team's value gives it to every agent.
+        """
 
 
 class Algorithm(Settings, ABC, Generic[State]):
@@ -115,6 +134,7 @@ class Algorithm(Settings, ABC, Generic[State]):
     # Whether its values pass over the steps on which an agent waits unobserved. If not, waiting agents are observed.
     bootstraps_past_waiting: ClassVar[bool] = False
     learned: ClassVar[tuple[str, ...]] = ()  # paths in its state that a warm start takes from a checkpoint
+    presets: ClassVar[list[Preset]] = []
     # What `covey tune` searches by default: a range as "LOW..HIGH", or a list of choices, for each setting.
     search_space: ClassVar[Mapping[str, Any]] = MappingProxyType({"lr": "1e-4..1e-2"})
 
@@ -135,14 +155,14 @@ class Algorithm(Settings, ABC, Generic[State]):
     def reads_state(self) -> bool:
         """Return whether the algorithm uses the global state. The default is False.
 
-        If no team uses the state, Covey never asks a hosted environment for it.
+        If no team uses the state, Covey never asks a Python environment for it.
         """
         return False
 
     def reads_links(self) -> tuple[str, ...]:
         """Return the names of the fields of `Links` that the algorithm uses. By default there are none.
 
-        Covey reads a link from a hosted environment's infos only if some algorithm uses it.
+        Covey reads a link from a Python environment's infos only if some algorithm uses it.
         """
         return ()
 
@@ -163,11 +183,21 @@ class Algorithm(Settings, ABC, Generic[State]):
         return self
 
     def value_scale(self, state: State) -> Array | float:
-        """What the values in its policy's preferences must be multiplied by, to be in the rewards' units."""
+        """Return the factor that brings the action values in the policy's preferences to the rewards' units."""
         return 1.0
 
+    def value_function(self, state: State) -> ValueFunction | None:
+        """Return the method's critic, in a form that runs beside the policy. By default there is none."""
+        return None
+
+    def gradients(
+        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
+    ) -> Any:
+        """Return the gradients of the first gradient step of `update`, before clipping, in a tree like the weights."""
+        raise InputError(f"{self.name} writes its own update, so Covey cannot find its gradients. Define `gradients`.")
+
     def for_devices(self, devices: int) -> Self | None:
-        """The settings with which each of several devices learns from its own environments, as in the two drivers.
+        """Return the settings with which each of several devices learns from its own environments.
 
         With None, every device is given the whole rollout, and repeats the same update.
         """

@@ -19,7 +19,7 @@ def masked_mean(values: Float[Array, "..."], valid: Bool[Array, "..."]) -> Float
 
 
 def select(condition: Bool[Array, "..."], chosen: Tree, otherwise: Tree) -> Tree:
-    """`where` over trees, with the condition on their leading axes."""
+    """Apply `jnp.where` to two trees of arrays. The condition covers their leading axes."""
 
     def pick(a: Array, b: Array) -> Array:
         return jnp.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
@@ -29,15 +29,18 @@ def select(condition: Bool[Array, "..."], chosen: Tree, otherwise: Tree) -> Tree
 
 
 def zero_unless(keep: Bool[Array, "..."], tree: Tree) -> Tree:
+    """Set a tree's arrays to zero where `keep`, which covers their leading axes, is false."""
     return select(keep, tree, jax.tree.map(jnp.zeros_like, tree))
 
 
 def index(tree: Tree, where: Any) -> Tree:
+    """Index every array in a tree in the same way."""
     result: Tree = jax.tree.map(lambda array: array[where], tree)
     return result
 
 
 def concatenate(trees: list[Tree], axis: int = 0) -> Tree:
+    """Concatenate the matching arrays of several trees."""
     result: Tree = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis), *trees)
     return result
 

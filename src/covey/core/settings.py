@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from typing import Any, Self, dataclass_transform
 
 from covey.core.conversion import Limits, Option, convert
-from covey.errors import InputError, unknown
+from covey.errors import (
+    InputError as InputError,  # which covey.core exports
+    unknown,
+)
 
 
 def setting(

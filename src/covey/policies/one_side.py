@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from covey.core.algorithm import Policy
 from covey.core.arrays import index
 from covey.core.team import Team
-from covey.parts.agents.actor import ActorPolicy
+from covey.parts import Actor, ActorPolicy
 from covey.parts.networks.role_network import RoleNetwork
 from covey.parts.networks.team_network import RoleNetworks
 
@@ -18,9 +18,9 @@ def weights_for_side(policy: Policy, whole: Team, side: Team) -> Policy:
     The result is a source of arrays, and cannot act: it still describes the whole team.
     """
     is_part = side.env.agents == whole.env.agents and set(side.agents) < set(whole.agents)
-    if not (
-        is_part and isinstance(policy, ActorPolicy) and isinstance(body := policy.actor.network.body, RoleNetworks)
-    ):
+    if not (is_part and isinstance(policy, ActorPolicy) and isinstance(policy.actor, Actor)):
+        return policy
+    if not isinstance(body := policy.actor.network.body, RoleNetworks):
         return policy
     log_stds, normalisers = policy.actor.log_stds, policy.normaliser.roles
     if not (isinstance(log_stds, tuple) and isinstance(normalisers, tuple)):

@@ -54,13 +54,25 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "MixerSettings": {"mixer": "monotonic"},
     "DDPG": {"recurrent": False, "previous_action": False, "sequence_length": 1, "reward_clip": 0.0},
     "DeterministicActorCritic": {"straight_through": True},
-    "ActorCritic": {"bootstrap_moments": True, "clip_final_values": False, "root_values": False, "entropy_power": 1.0},
-    "PPO": {"kl_coef": 0.0, "magnet_coef": 0.0, "magnet_rate": 0.01},
+    "ActorCritic": {
+        "root_values": False,
+        "entropy_power": 1.0,
+        "kl_coef": 0.0,
+        "magnet_coef": 0.0,
+        "magnet_rate": 0.01,
+    },
+    "PPO": {"share_trunk": False},
     "SEAC": {"largest_ratio": 0.0},
     "TeamNoiseSettings": {"team_noise_end": 1.0},
     "MFQ": {"mean_action": "previous", "iterations": 0, "munchausen": 0.0},
     "MFAC": {"action_critic": False},
     "ParticleTask": {"positions": False},
+}
+
+# The settings that a release stored, and that the classes which declared them no longer offer.
+REMOVED_SETTINGS: dict[str, tuple[str, ...]] = {
+    "ActorCritic": ("bootstrap_moments", "clip_final_values"),
+    "SEAC": ("share_weights", "agent_ids"),
 }
 
 
@@ -135,12 +147,12 @@ def with_missing_masks(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:
 
 
 def with_later_settings(kind: type[Settings], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The stored values of a class of settings, with those that did not exist when they were stored."""
-    values: dict[str, Any] = {}
-    for base in reversed(kind.__mro__):
-        if base.__module__.startswith("covey."):
-            values |= LATER_SETTINGS.get(base.__name__, {})
-    return {name: value for name, value in values.items() if name in kind.options()} | dict(stored)
+    """The stored values of a class of settings, with those that were added since, and without those that have gone."""
+    ours = [base.__name__ for base in reversed(kind.__mro__) if base.__module__.startswith("covey.")]
+    later = {name: value for base in ours for name, value in LATER_SETTINGS.get(base, {}).items()}
+    removed = {name for base in ours for name in REMOVED_SETTINGS.get(base, ())} - kind.options().keys()
+    kept = {name: value for name, value in stored.items() if name not in removed}
+    return {name: value for name, value in later.items() if name in kind.options()} | kept
 
 
 def _steps_from(number: int) -> list[Migration]:

@@ -37,7 +37,7 @@ def declared_names() -> dict[str, dict[str, str]]:
 
 def stored_names(kind: type) -> dict[str, str]:
     """The stored names of a class's fields, including those that it inherits from a class of Covey's."""
-    tables = [declared_names().get(f"{base.__module__}.{base.__qualname__}", {}) for base in kind.__mro__]
+    tables = [declared_names().get(f"{base.__module__}.{base.__qualname__}", {}) for base in reversed(kind.__mro__)]
     return {field: name for table in tables for field, name in table.items()}
 
 

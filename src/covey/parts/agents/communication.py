@@ -5,20 +5,22 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Messages, Mode, Policy, Preferences
+from covey.core.algorithm import Messages, Mode, Preferences
 from covey.core.arrays import select, zero_unless
 from covey.core.steps import Action, Observation, TimeStep, senders
 from covey.core.team import Team
+from covey.parts.agents.agent_network import ActingNetwork, Choice
 from covey.parts.agents.channels import Channel, Vectors
-from covey.parts.agents.exploration import EpsilonNoise
-from covey.parts.agents.memory import Extras, with_waiting_flag
+from covey.parts.agents.memory import ActionInputs, Extras, with_waiting_flag
+from covey.parts.agents.policy import ActorPolicy, Head
+from covey.parts.agents.q_network import EpsilonGreedyHead
+from covey.parts.layers.neighbourhood import Neighbourhood
+from covey.parts.layers.settings import LayerSettings
 from covey.parts.networks.inputs import Hidden, Inputs
-from covey.parts.networks.many_roles import with_roles_padded
 from covey.parts.networks.team_network import TeamNetwork
-from covey.parts.rl.action_values import ActionValues, epsilon_greedy_policy, greedy_actions
+from covey.parts.rl.action_values import ActionValues
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.distributions import action_features, mask_illegal, split_outputs
 from covey.parts.rl.normalisers import Moments, TeamNormaliser
@@ -35,7 +37,9 @@ class CommunicationMemory(NamedTuple):
     unheard: Bool[Array, "listener speaker"] | None  # in a turn-based game, a message waits for each listener's turn
 
 
-class Outputs(NamedTuple):
+class CommunicationOutputs(NamedTuple):
+    """What a `CommunicatingNetwork` gives: the action values `q`, and the outputs from which messages are made."""
+
     hidden: Hidden
     q: ActionValues
     message_outputs: Vectors
@@ -85,14 +89,11 @@ class MessageLayout(NamedTuple):
 
         Pooled, it is the mean and the maximum of the messages that were heard.
         """
-        size, speakers = self.team.size, step.links.neighbours
-        if speakers is None:
-            speakers = jnp.asarray((np.arange(size)[:, None] + np.arange(1, size)) % size)
-        speakers = jnp.pad(speakers, ((0, 0), (0, self.slots)), constant_values=-1)[:, : self.slots]
-        sides, listeners = jnp.asarray(self.team.side_numbers), jnp.arange(size)[:, None]
-        pending = memory.sent[speakers] if memory.unheard is None else memory.unheard[listeners, speakers]
+        size, slots = self.team.size, Neighbourhood(self.team, step.links).slots()
+        speakers, allied = (jnp.pad(each, ((0, 0), (0, self.slots)))[:, : self.slots] for each in slots)
+        listeners = jnp.arange(size)[:, None]
+        heard = allied & (memory.sent[speakers] if memory.unheard is None else memory.unheard[listeners, speakers])
         centred = 2 * memory.message - 1 if moments is None else moments.normalise(memory.message).clip(-10, 10)
-        heard = (speakers >= 0) & pending & (sides[speakers] == sides[listeners])
         messages = zero_unless(heard, centred[speakers])
         if not self.pooled:
             return messages.reshape(size, -1)
@@ -106,6 +107,16 @@ class CommunicatingNetwork(eqx.Module):
 
     network: TeamNetwork
     layout: MessageLayout = eqx.field(static=True)
+
+    def __init__(self, layout: MessageLayout, settings: LayerSettings, key: PRNGKeyArray) -> None:
+        team, encoder = layout.team, getattr(settings, "encoder", None)
+        outputs, extra = team.action_size + layout.channel.width, 1 + layout.own_size + layout.inbox_size
+        self.layout, self.network = (
+            layout,
+            TeamNetwork(
+                team, settings, key, outputs=outputs, extra=extra, gain=0.1, encoder=encoder, scores_actions=True
+            ),
+        )
 
     def initial_memory(self) -> CommunicationMemory:
         size = self.layout.team.size
@@ -121,17 +132,22 @@ class CommunicatingNetwork(eqx.Module):
         observations: tuple[Observation, ...],
         moments: Moments | None,
         dropout: Array | None = None,
-    ) -> Outputs:
+    ) -> CommunicationOutputs:
         """One step of one environment. `moments` standardise the messages that are heard."""
         team, memory = self.layout.team, zero_unless(~step.first, memory)
         extra = with_waiting_flag(step, memory.previous, self.layout.inbox(memory, step, moments))
         inputs = Inputs(observations, step.first, step.acting, extra, None, dropout)
         hidden, outputs = self.network.step(memory.hidden, inputs, step.links)
         q, message_outputs = split_outputs(team, outputs[:, : team.action_size])[0], outputs[:, team.action_size :]
-        return Outputs(hidden, q, message_outputs, self.layout.legal_messages(step))
+        return CommunicationOutputs(hidden, q, message_outputs, self.layout.legal_messages(step))
 
     def next_memory(
-        self, memory: CommunicationMemory, step: TimeStep, outputs: Outputs, action: Action, message: Vectors
+        self,
+        memory: CommunicationMemory,
+        step: TimeStep,
+        outputs: CommunicationOutputs,
+        action: Action,
+        message: Vectors,
     ) -> CommunicationMemory:
         """The memory after the agents have acted and sent. One that does not act is silent."""
         layout, sent, memory = self.layout, self.layout.senders(step), zero_unless(~step.first, memory)
@@ -147,7 +163,7 @@ class CommunicatingNetwork(eqx.Module):
 
     def unroll(
         self, memory: CommunicationMemory, batch: Batch, draws: Vectors, moments: Moments | None, dropout: Array | None
-    ) -> tuple[CommunicationMemory, Outputs]:
+    ) -> tuple[CommunicationMemory, CommunicationOutputs]:
         """Repeat a rollout, in which `draws` are the channel's. Gives the memory before each row, and the outputs.
 
         The whole team is unrolled together, so whatever gradient the channel passes reaches the senders.
@@ -160,49 +176,81 @@ class CommunicatingNetwork(eqx.Module):
             return self.next_memory(memory, step, outputs, action, message), (memory, outputs)
 
         rows = (batch.steps, batch.observations, batch.actions, draws, dropout)
-        history: tuple[CommunicationMemory, Outputs] = jax.lax.scan(jax.vmap(advance), memory, rows)[1]
+        history: tuple[CommunicationMemory, CommunicationOutputs] = jax.lax.scan(jax.vmap(advance), memory, rows)[1]
         return history
 
 
-class CommunicatingPolicy(Policy):
+class Listener(ActingNetwork):
+    """A `CommunicatingNetwork` as it acts, with any moments by which it standardises what it hears."""
+
     network: CommunicatingNetwork
-    normaliser: TeamNormaliser
-    message_moments: Moments | None
-    epsilon: Float[Array, ""]
-    channel_noise: Float[Array, ""]  # RIAL's ε for messages, or DIAL's σ
+    moments: Moments | None
+
+    def initial_hidden(self) -> Hidden:
+        return self.network.network.initial_hidden()
 
     def initial_memory(self) -> CommunicationMemory:
         return self.network.initial_memory()
 
-    def noise(self, key: PRNGKeyArray) -> tuple[EpsilonNoise, Any]:
-        team, channel = self.network.layout.team, self.network.layout.channel
-        action_key, channel_key = jax.random.split(key)
-        return EpsilonNoise.draw(team.real_choices.shape, action_key), channel.noise(team.size, channel_key)
+    def recall(self, memory: CommunicationMemory, step: TimeStep, noise: Any) -> CommunicationMemory:
+        return memory  # the network clears it, since it must do so in an update too
 
-    def act(
-        self, memory: CommunicationMemory, step: TimeStep, noise: tuple[EpsilonNoise, Any], mode: Mode
-    ) -> tuple[CommunicationMemory, Action, Extras]:
-        """Its extras have the whole memory as the hidden state, and the channel's draw."""
-        team, channel = self.network.layout.team, self.network.layout.channel
-        step = with_roles_padded(team, step)
-        outputs = self.network.forward(memory, step, self.normaliser(step), self.message_moments)
-        q = outputs.q if mode == "greedy" else noise[0].applied_to(outputs.q, self.epsilon)
-        action = Action(greedy_actions(team, q, step), jnp.zeros((team.size, 0)))
-        draw = channel.draw(outputs.message_outputs, outputs.legal_messages, noise[1], self.channel_noise)
-        if mode == "explore":
-            message = channel.send(outputs.message_scores, draw)
-        else:
-            message = channel.discretise(outputs.message_scores)
-        return (
-            self.network.next_memory(memory, step, outputs, action, message),
-            action,
-            Extras(memory, None, policy_data=draw),
-        )
+    def forward(
+        self, memory: CommunicationMemory, step: TimeStep, observations: tuple[Observation, ...]
+    ) -> tuple[CommunicationOutputs, CommunicationOutputs]:
+        outputs = self.network.forward(memory, step, observations, self.moments)
+        return outputs, outputs
 
-    def preferences(self, memory: CommunicationMemory, step: TimeStep, noise: Any) -> Preferences:
-        step = with_roles_padded(team := self.network.layout.team, step)
-        q = self.network.forward(memory, step, self.normaliser(step), self.message_moments).q
-        return Preferences(epsilon_greedy_policy(q, team.legal(step), self.epsilon), values=q)
+    def remember(
+        self, memory: CommunicationMemory, step: TimeStep, hidden: CommunicationOutputs, choice: Choice
+    ) -> tuple[CommunicationMemory, Extras]:
+        """The rollout records the whole memory as the hidden state, and the channel's draw."""
+        message, draw = choice.extras
+        after = self.network.next_memory(memory, step, hidden, choice.action, message)
+        return after, Extras(memory, None, policy_data=draw)
 
     def messages(self, memory: CommunicationMemory) -> Messages:
         return Messages(memory.sent, self.network.layout.channel.as_bits(memory.message), memory.message_outputs)
+
+
+class ChannelHead(Head):
+    """Chooses the actions ε-greedily, and sends a message through the channel."""
+
+    actions: EpsilonGreedyHead
+    channel_noise: Float[Array, ""]
+
+    def noise(self, actor: Listener, key: PRNGKeyArray) -> tuple[Any, Any]:
+        action_key, channel_key = jax.random.split(key)
+        return self.actions.noise(actor, action_key), actor.network.layout.channel.noise(actor.team.size, channel_key)
+
+    def choose(self, actor: Listener, outputs: CommunicationOutputs, step: TimeStep, noise: Any, mode: Mode) -> Choice:
+        channel, scores = actor.network.layout.channel, outputs.message_scores
+        draw = channel.draw(outputs.message_outputs, outputs.legal_messages, noise[1], self.channel_noise)
+        message = channel.send(scores, draw) if mode == "explore" else channel.discretise(scores)
+        return self.actions.choose(actor, outputs.q, step, noise[0], mode)._replace(extras=(message, draw))
+
+    def preferences(self, actor: Listener, outputs: CommunicationOutputs, step: TimeStep, noise: Any) -> Preferences:
+        return self.actions.preferences(actor, outputs.q, step, noise)
+
+
+class CommunicatingPolicy(ActorPolicy):
+    """The `ActorPolicy` of a `CommunicatingNetwork`.
+
+    Args:
+        network: The network.
+        normaliser: The normaliser of the observations.
+        moments: The moments by which the messages that are heard are standardised, or None.
+        epsilon: The probability of a random action.
+        channel_noise: The level of the channel's noise, which is RIAL's ε for messages, or DIAL's σ.
+    """
+
+    def __init__(
+        self,
+        network: CommunicatingNetwork,
+        normaliser: TeamNormaliser,
+        moments: Moments | None,
+        epsilon: Array,
+        channel_noise: Array,
+    ) -> None:
+        self.actor = Listener(network.layout.team, ActionInputs(own=False), network, moments)
+        self.normaliser, self.head = normaliser, ChannelHead(EpsilonGreedyHead(epsilon), channel_noise)

@@ -1,25 +1,24 @@
-"""The MADDPG family's actor, and the policy that it defines."""
+"""A deterministic actor, and the head with which it explores."""
 
-import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences
+from covey.core.algorithm import Mode, Preferences
 from covey.core.arrays import index, select, split_key, with_leading_axes
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
+from covey.parts.agents.agent_network import ActingNetwork, Choice, history_network
 from covey.parts.agents.memory import ActionInputs, Extras, Memory
+from covey.parts.agents.policy import Head
 from covey.parts.layers.settings import NetworkSettings
 from covey.parts.networks.inputs import Hidden, Inputs
-from covey.parts.networks.many_roles import with_roles_padded
 from covey.parts.networks.team_network import TeamNetwork
 from covey.parts.rl.batch import Batch, first_row
 from covey.parts.rl.distributions import ActionNoise, mask_illegal, split_outputs, squashed, within_bounds
-from covey.parts.rl.normalisers import TeamNormaliser
 
 
 class ActorOutput(eqx.Module):
@@ -36,6 +35,7 @@ class ActorOutput(eqx.Module):
         return within_bounds(self.team, squashed(self.team, self.pre_tanh) + noise) * real_dims
 
     def action(self, gumbel: Array | float = 0.0, noise: Array | float = 0.0) -> Action:
+        """The best legal choices and the vector, each after its noise."""
         return Action(mask_illegal(self.logits + gumbel, self.legal).argmax(-1), self.continuous(noise))
 
     def differentiable_features(
@@ -60,37 +60,68 @@ class ActorOutput(eqx.Module):
         return total / with_leading_axes(jnp.maximum(choices.sum((1, 2)) + dims.sum(1), 1), total)
 
 
-class DeterministicActor(eqx.Module):
-    """μ(history) for every agent, from the member of the ensemble whose episode it is."""
+class EnsembleMemory(NamedTuple):
+    member: Int[Array, ""]  # the one that plays this episode
+    agents: Memory
+
+
+class ExplorationNoise(NamedTuple):
+    action: ActionNoise
+    coins: Float[Array, " agent"]  # uniform draws, which decide who acts at random
+    member: Float[Array, ""]  # a uniform draw, which picks the member for a new episode
+
+
+class DeterministicActor(ActingNetwork):
+    """μ(history) for every agent. Calling it on a `Batch` returns an `ActorOutput`. It acts with a `NoisyHead`.
+
+    Args:
+        team: The agents that the actor is for.
+        settings: The settings that choose the architecture. Pass the algorithm itself.
+        key: The random key for the initial weights.
+        members: The size of its ensemble, of which one member is drawn for each episode.
+    """
 
     members: tuple[TeamNetwork, ...]
-    team: Team = eqx.field(static=True)
-    action_inputs: ActionInputs = eqx.field(static=True)
 
-    @classmethod
-    def build(cls, team: Team, settings: NetworkSettings, key: PRNGKeyArray, members: int) -> "DeterministicActor":
-        action_inputs = ActionInputs.of(settings)
-        networks = tuple(
-            TeamNetwork(
-                team,
-                settings,
-                member_key,
-                outputs=team.action_size,
-                extra=action_inputs.size(team),
-                gain=0.1,
-                encoder=getattr(settings, "encoder", None),
-                scores_actions=True,
-            )
+    def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, members: int = 1) -> None:
+        self.team, self.action_inputs = team, ActionInputs.of(settings)
+        self.members = tuple(
+            history_network(team, settings, member_key, team.action_size, gain=0.1, scores_actions=True)
             for member_key in split_key(key, members)
         )
-        return cls(networks, team, action_inputs)
 
     def __call__(self, batch: Batch) -> ActorOutput:
-        """The outputs on every row of a batch, whose extras say which member played."""
+        """Return the outputs on every row of a batch, from the member that played there."""
         hidden = first_row(batch.hidden)
-        return self.unroll(hidden, batch.steps, batch.observations, batch.previous_actions, batch.extras)[1]
+        return self._unroll(hidden, batch.steps, batch.observations, batch.previous_actions, batch.extras)[1]
 
-    def unroll(
+    def initial_hidden(self) -> Hidden:
+        return self.members[0].initial_hidden()
+
+    def initial_memory(self) -> EnsembleMemory:
+        return EnsembleMemory(jnp.zeros((), jnp.int32), super().initial_memory())
+
+    def recall(self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise) -> EnsembleMemory:
+        member = jnp.where(step.first, (noise.member * len(self.members)).astype(jnp.int32), memory.member)
+        return EnsembleMemory(member, memory.agents.reset_if_first(step))
+
+    def forward(
+        self, memory: EnsembleMemory, step: TimeStep, observations: tuple[Observation, ...]
+    ) -> tuple[Hidden, ActorOutput]:
+        row = index((step, observations, memory.agents.previous_actions, memory.member), None)
+        return index(self._unroll(memory.agents.hidden, *row), -1)
+
+    def remember(
+        self, memory: EnsembleMemory, step: TimeStep, hidden: Hidden, choice: Choice
+    ) -> tuple[EnsembleMemory, Extras]:
+        agents, extras = super().remember(memory.agents, step, hidden, choice._replace(extras=memory.member))
+        return EnsembleMemory(memory.member, agents), extras
+
+    def ensemble(self) -> tuple[Self, ...]:
+        members = self.members if len(self.members) > 1 else ()
+        return tuple(eqx.tree_at(lambda actor: actor.members, self, (member,)) for member in members)
+
+    def _unroll(
         self,
         hidden: Hidden,
         steps: TimeStep,
@@ -108,69 +139,29 @@ class DeterministicActor(eqx.Module):
         return after, ActorOutput(logits, self.team.legal(steps), pre_tanh, self.team)
 
 
-class EnsembleMemory(NamedTuple):
-    member: Int[Array, ""]  # the one that plays this episode
-    agents: Memory
+class NoisyHead(Head):
+    """Explores by Gumbel noise on the logits, Gaussian noise of scale `sigma`, and random actions with chance ε."""
 
-
-class ExplorationNoise(NamedTuple):
-    action: ActionNoise
-    coins: Float[Array, " agent"]  # uniform draws, which decide who acts at random
-    member: Float[Array, ""]  # a uniform draw, which picks the member for a new episode
-
-
-class NoisyPolicy(Policy):
-    """Explores by Gumbel noise on its logits, Gaussian noise of scale `sigma`, and random actions with chance ε."""
-
-    actor: DeterministicActor
-    normaliser: TeamNormaliser
     sigma: Float[Array, ""]
     epsilon: Float[Array, ""]
 
-    def initial_memory(self) -> EnsembleMemory:
-        agents = Memory.start(self.actor.members[0].initial_hidden(), self.actor.team, self.actor.action_inputs)
-        return EnsembleMemory(jnp.zeros((), jnp.int32), agents)
-
-    def noise(self, key: PRNGKeyArray) -> ExplorationNoise:
+    def noise(self, actor: DeterministicActor, key: PRNGKeyArray) -> ExplorationNoise:
         action_key, uniform_key = jax.random.split(key)
-        draws = jax.random.uniform(uniform_key, (self.actor.team.size + 1,))
-        return ExplorationNoise(ActionNoise.draw(self.actor.team, action_key), draws[1:], draws[0])
+        draws = jax.random.uniform(uniform_key, (actor.team.size + 1,))
+        return ExplorationNoise(ActionNoise.draw(actor.team, action_key), draws[1:], draws[0])
 
-    def act(
-        self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise, mode: Mode
-    ) -> tuple[EnsembleMemory, Action, Extras]:
-        team, agents = self.actor.team, memory.agents.reset_if_first(step)
-        member, hidden, output = self._forward(memory, step, noise)
+    def choose(
+        self, actor: DeterministicActor, outputs: ActorOutput, step: TimeStep, noise: ExplorationNoise, mode: Mode
+    ) -> Choice:
         if mode == "greedy":
-            action = output.action()
-        else:
-            action = output.action(noise.action.gumbel, self.sigma * noise.action.normal)
+            return Choice(outputs.action())
+        action = outputs.action(noise.action.gumbel, self.sigma * noise.action.normal)
         if mode == "explore":
-            action = select(noise.coins < self.epsilon, noise.action.uniform(team, step), action)
-        advanced = agents.advanced(team, self.actor.action_inputs, step, hidden, action)
-        return (
-            EnsembleMemory(member, advanced),
-            action,
-            Extras(agents.hidden, agents.previous_actions, policy_data=member),
-        )
+            action = select(noise.coins < self.epsilon, noise.action.uniform(actor.team, step), action)
+        return Choice(action)
 
-    def preferences(self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise) -> Preferences:
-        output = self._forward(memory, step, noise)[2]
-        probabilities = jax.nn.softmax(mask_illegal(output.logits, output.legal))
-        return Preferences(probabilities, output.continuous(), self.sigma * self.actor.team.real_dims)
-
-    def _forward(
-        self, memory: EnsembleMemory, step: TimeStep, noise: ExplorationNoise
-    ) -> tuple[Int[Array, ""], Hidden, ActorOutput]:
-        """The member that plays, the new hidden state, and the outputs."""
-        agents = memory.agents.reset_if_first(step)
-        member = jnp.where(step.first, (noise.member * len(self.actor.members)).astype(jnp.int32), memory.member)
-        step = with_roles_padded(self.actor.team, step)
-        row = index((step, self.normaliser(step), agents.previous_actions, member), None)
-        return member, *index(self.actor.unroll(agents.hidden, *row), -1)
-
-    def members(self) -> tuple[Policy, ...]:
-        if len(self.actor.members) == 1:
-            return ()
-        actors = (dataclasses.replace(self.actor, members=(network,)) for network in self.actor.members)
-        return tuple(dataclasses.replace(self, actor=actor) for actor in actors)
+    def preferences(
+        self, actor: DeterministicActor, outputs: ActorOutput, step: TimeStep, noise: ExplorationNoise
+    ) -> Preferences:
+        probabilities = jax.nn.softmax(mask_illegal(outputs.logits, outputs.legal))
+        return Preferences(probabilities, outputs.continuous(), self.sigma * actor.team.real_dims)

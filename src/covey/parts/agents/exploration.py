@@ -21,7 +21,7 @@ class EpsilonSettings(Settings):
 
     epsilon: float = setting(1.0, "The chance of a random action at the start.", low=0, high=1)
     epsilon_end: float = setting(0.05, "The chance of a random action after ε has fallen.", low=0, high=1)
-    epsilon_over: float = setting(0.3, "The share of the run over which ε falls.", above=0)
+    epsilon_over: float = setting(0.3, "The exploration fraction: the share of the run over which ε falls.", above=0)
 
     def epsilon_at(self, progress: Progress) -> Float[Array, ""]:
         """Return ε at the given point of the run."""
@@ -45,6 +45,8 @@ class EpsilonNoise(NamedTuple):
 
 
 class TeamNoiseSettings(Settings):
+    """The settings of exploration in which part of a team acts on one random draw."""
+
     team_noise: float = setting(
         0.0, "The share of training steps on which a random part of the team uses one random draw.", low=0, high=1
     )
@@ -55,13 +57,13 @@ class TeamNoiseSettings(Settings):
         high=1,
     )
 
-
-def with_team_noise(policy: Policy, settings: TeamNoiseSettings, progress: Progress) -> Policy:
-    if not settings.team_noise:
-        return policy
-    end = settings.team_noise_end
-    largest_part = None if end == 1 else jnp.interp(progress.fraction, jnp.array([0.2, 0.3]), jnp.array([1, end]))
-    return CorrelatedExploration(policy, settings.team_noise, largest_part)
+    def with_team_noise(self, policy: Policy, progress: Progress) -> Policy:
+        """Return the policy with the shared noise that these settings ask for, which by default is none."""
+        if not self.team_noise:
+            return policy
+        end = self.team_noise_end
+        largest_part = None if end == 1 else jnp.interp(progress.fraction, jnp.array([0.2, 0.3]), jnp.array([1, end]))
+        return CorrelatedExploration(policy, self.team_noise, largest_part)
 
 
 class CorrelatedExploration(Policy):

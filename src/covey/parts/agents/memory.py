@@ -6,23 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.arrays import select, zero_unless
-from covey.core.settings import Settings, setting
 from covey.core.steps import Action, TimeStep
 from covey.core.team import Team
-from covey.parts.layers.neighbourhoods import mean_action
+from covey.parts.agents.mean_field import MeanFieldSettings
+from covey.parts.layers.neighbourhood import Neighbourhood, describe_neighbours
 from covey.parts.layers.settings import NetworkSettings
 from covey.parts.networks.inputs import Hidden
 from covey.parts.rl.distributions import action_features
-
-
-class MeanFieldSettings(Settings):
-    """With these settings, each agent also reads the mean of the actions that its neighbours last took."""
-
-    agent_ids: bool = False
-    radius: float = setting(0.0, "Average over team-mates this near, where there are positions; 0 for all.", low=0)
-
-    def reads_mean_action(self) -> bool:
-        return True
 
 
 class ActionInputs(NamedTuple):
@@ -53,16 +43,12 @@ class ActionInputs(NamedTuple):
         features = action_features(team, action)
         parts = [features] if self.own else []
         if self.mean:
-            parts.append(mean_action(team, step, features, self.radius))
+            parts.append(Neighbourhood(team, step.links, self.radius).mean(features, step.acting))
         return select(step.acting, jnp.concatenate(parts, -1), previous)
 
     def describe_mean(self, team: Team) -> str:
-        links = team.env.links
-        if self.radius and links.positions:
-            return f"The mean action is over team-mates within {self.radius:g}."
-        whom = "the neighbours that the environment names" if links.neighbours else "the whole team"
-        reason = ", since there are no positions for a radius" if self.radius else ""
-        return f"The mean action is over {whom}{reason}."
+        reason = ", since there are no positions for a radius" if self.radius and not team.env.links.positions else ""
+        return f"The mean action is over {describe_neighbours(team, self.radius)}{reason}."
 
 
 class Memory(NamedTuple):
@@ -95,7 +81,7 @@ class Memory(NamedTuple):
 
 
 class Extras(NamedTuple):
-    """What Covey's own policies record on each step, which the drivers put into a `Batch`."""
+    """What Covey's own policies record on each step, and a learner puts into a `Batch`."""
 
     hidden: Hidden  # before the step
     previous: Array | None  # the previous actions that the agents read

@@ -1,25 +1,26 @@
-"""The MADDPG family's critics of action values."""
+"""The critic of joint actions, Q_i(x, a_1, …, a_N), as MADDPG, SAC and COMA use it."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.core.arrays import zero_unless
-from covey.core.specs import ObservationSpec, Roster
-from covey.core.steps import Observation
+from covey.core.specs import ObservationSpec
+from covey.core.steps import Action, Observation
 from covey.core.team import Team
 from covey.parts.agents.memory import ActionInputs
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.networks.inputs import Hidden, Inputs
 from covey.parts.networks.many_roles import split_by_role
-from covey.parts.networks.team_network import TeamNetwork, mlp_settings
+from covey.parts.networks.team_network import TeamNetwork, mlp_settings, observing
+from covey.parts.rl.action_values import ActionValues, of_choices
 from covey.parts.rl.batch import Batch, Critic
-from covey.parts.rl.distributions import action_features, with_acted_flag
+from covey.parts.rl.distributions import action_features, split_outputs, with_acted_flag
 
 _EMBEDDING_WIDTH = 16
 # Together, an agent's allies add no more to its value than this many would. A crowd's plain sum would swing with
@@ -59,7 +60,7 @@ class ActionValueNetwork(eqx.Module):
             self.history = TeamNetwork(
                 team, settings, history_key, outputs=features.size, extra=previous.size(team), encoder=encoder
             )
-            readers, plain = _observing(team, features), mlp_settings(settings, features).replace(recurrent=False)
+            readers, plain = observing(team, features), mlp_settings(settings, features).replace(recurrent=False)
             self.embedding = TeamNetwork(readers, plain, embedding_key, outputs=width + choices, extra=extra, gain=0.3)
         else:
             self.history = None
@@ -73,7 +74,7 @@ class ActionValueNetwork(eqx.Module):
                 shared = dataclasses.replace(shared, size=shared.size + rivals.size * (rivals.action_size + 1))
             one_layer = mlp_settings(settings, embeddings).replace(hidden=settings.hidden[-1:], recurrent=False)
             self.q_head = TeamNetwork(
-                _observing(team, embeddings), one_layer, head_key, outputs=1 + choices, shared=shared, gain=0
+                observing(team, embeddings), one_layer, head_key, outputs=1 + choices, shared=shared, gain=0
             )
 
     def __call__(self, batch: Batch, hidden: Hidden, own: Array, others: Array) -> Float[Array, "time sequence agent"]:
@@ -169,9 +170,49 @@ class QCritic(ActionValueCritics):
         return self.critics[0](batch, self.start_of(batch)[0], own, action_features(batch.team, batch.actions))
 
 
-def _observing(team: Team, spec: ObservationSpec) -> Roster:
-    """The team's roles, as if this were their observation."""
-    return Roster(tuple(dataclasses.replace(role, observation=spec) for role in team.roles))
+class ChoiceValues(NamedTuple):
+    """An action's value is `common` plus a term for each of its heads. An agent that does not act has no such terms."""
+
+    common: Float[Array, "... agent"]
+    by_choice: ActionValues
+
+    def of(self, choices: Int[Array, "... agent head"]) -> Float[Array, "... agent"]:
+        """Return each agent's value of these choices."""
+        return self.common + of_choices(self.by_choice, choices)
+
+    def expected(self, probabilities: ActionValues) -> Float[Array, "... agent"]:
+        """Return each agent's expected value, if it chooses with these probabilities."""
+        return self.common + (probabilities * self.by_choice).sum((-2, -1))
+
+
+class ChoiceCritic(ActionValueCritics):
+    """`QCritic` with an output for each of an agent's own discrete choices: Q_i(x, ·, a_−i)."""
+
+    def __init__(
+        self, team: Team, settings: ArchitectureSettings, keys: Sequence[PRNGKeyArray], centralised: bool = True
+    ) -> None:
+        outputs = team.heads * team.choices
+        self.critics = tuple(ActionValueNetwork(team, settings, key, centralised, outputs) for key in keys)
+
+    def __call__(
+        self, batch: Batch, own: Float[Array, "time sequence agent dim"] | None = None, others: Action | None = None
+    ) -> list[ChoiceValues]:
+        """Return each critic's values, given the continuous part of an agent's `own` action, and the `others`' actions.
+
+        By default both are the batch's.
+        """
+        team = batch.team
+        of_others = action_features(team, batch.actions if others is None else others)
+        no_choice = jnp.full_like(batch.actions.discrete, -1)  # which is one-hot as all zeros
+        of_own = action_features(team, Action(no_choice, batch.actions.continuous if own is None else own))
+        if not team.heads and own is None and others is None:
+            of_own = of_others  # which spares a pass of the network
+        open_choices = team.legal(batch.steps) & batch.steps.acting[..., None, None]
+        values = []
+        for critic, hidden in zip(self.critics, self.start_of(batch), strict=True):
+            common, scores = critic.with_choices(batch, hidden, of_own, of_others)
+            values.append(ChoiceValues(common, jnp.where(open_choices, split_outputs(team, scores)[0], 0)))
+        return values
 
 
 def _shared_input(batch: Batch) -> Observation | None:

@@ -1,19 +1,19 @@
 """The agents' Q-network, and the policy that it defines."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences
+from covey.core.algorithm import Mode, Preferences
 from covey.core.steps import Action, Observation, TimeStep
 from covey.core.team import Team
-from covey.parts.agents.agent_network import AgentNetwork, forward_one_step, initial_memory
+from covey.parts.agents.agent_network import AgentNetwork, Choice, history_network
 from covey.parts.agents.exploration import EpsilonNoise
-from covey.parts.agents.memory import ActionInputs, Extras, Memory, with_waiting_flag
+from covey.parts.agents.memory import ActionInputs, with_waiting_flag
+from covey.parts.agents.policy import ActorPolicy, Head
 from covey.parts.layers.settings import NetworkSettings
 from covey.parts.networks.inputs import Hidden, Inputs
-from covey.parts.networks.team_network import TeamNetwork
 from covey.parts.rl.action_values import ActionValues, epsilon_greedy_policy, greedy_actions, require_discrete
 from covey.parts.rl.batch import Batch, Critic
 from covey.parts.rl.distributions import split_outputs
@@ -36,31 +36,22 @@ class QNetwork(AgentNetwork[ActionValues]):
     def __init__(self, team: Team, settings: NetworkSettings, key: PRNGKeyArray, gain: float = 0.1) -> None:
         require_discrete(getattr(settings, "name", "Q-learning"), team)
         self.team, self.action_inputs = team, ActionInputs.of(settings)
-        self.network = TeamNetwork(
-            team,
-            settings,
-            key,
-            outputs=team.action_size,
-            extra=1 + self.action_inputs.size(team),
-            gain=gain,
-            encoder=getattr(settings, "encoder", None),
-            scores_actions=True,
-        )
+        self.network = history_network(team, settings, key, team.action_size, extra=1, gain=gain, scores_actions=True)
 
-    def unroll(
-        self, hidden: Hidden, steps: TimeStep, observations: tuple[Observation, ...], previous_actions: Array | None
-    ) -> tuple[Hidden, ActionValues]:
-        inputs = Inputs(observations, steps.first, steps.acting, with_waiting_flag(steps, previous_actions))
-        hidden, outputs = self.network.unroll(hidden, inputs, steps.links)
-        return hidden, split_outputs(self.team, outputs)[0]
+    def inputs(self, steps: TimeStep, observations: tuple[Observation, ...], previous_actions: Array | None) -> Inputs:
+        return super().inputs(steps, observations, with_waiting_flag(steps, previous_actions))
+
+    def read(self, outputs: Array, steps: TimeStep) -> ActionValues:
+        return split_outputs(self.team, outputs)[0]
 
 
-class ActionValueCritic(Critic):
-    """A Q-network that is used only in training, and so has hidden states of its own."""
+class QNetworkCritic(Critic):
+    """A `QNetwork` that is used only in training, and so has hidden states of its own."""
 
     q_network: QNetwork
 
     def action_values(self, batch: Batch) -> ActionValues:
+        """Return each agent's value of each choice, on every row of a batch."""
         return self._unroll(batch)[1]
 
     def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
@@ -80,13 +71,39 @@ class BoltzmannNoise(NamedTuple):
     gumbel: Float[Array, "agent head choice"]
 
 
-class EpsilonGreedy(Policy):
-    """The ε-greedy policy of a `QNetwork`.
+class EpsilonGreedyHead(Head):
+    """With chance ε a random legal choice, and otherwise the best, or given a `temperature` one from the softmax."""
+
+    epsilon: Float[Array, ""]
+    temperature: Float[Array, ""] | None = None
+
+    def noise(self, actor: Any, key: PRNGKeyArray) -> EpsilonNoise | BoltzmannNoise:
+        uniform = EpsilonNoise.draw(actor.team.real_choices.shape, key)
+        if self.temperature is None:
+            return uniform
+        return BoltzmannNoise(uniform.coin, -jnp.log(-jnp.log(uniform.scores.clip(1e-30))))
+
+    def choose(self, actor: Any, outputs: ActionValues, step: TimeStep, noise: Any, mode: Mode) -> Choice:
+        q = outputs
+        if mode != "greedy":
+            coin, random_scores = noise
+            if self.temperature is not None:
+                q = q / self.temperature + random_scores
+            q = EpsilonNoise(coin, random_scores).applied_to(q, self.epsilon)
+        return Choice(Action(greedy_actions(actor.team, q, step), jnp.zeros((actor.team.size, 0))))
+
+    def preferences(self, actor: Any, outputs: ActionValues, step: TimeStep, noise: Any) -> Preferences:
+        probabilities = epsilon_greedy_policy(outputs, actor.team.legal(step), self.epsilon, self.temperature)
+        return Preferences(probabilities, values=outputs)
+
+
+class EpsilonGreedy(ActorPolicy):
+    """The `ActorPolicy` of a `QNetwork`, with an ε-greedy head.
 
     Each agent takes a random legal action with probability `epsilon`, and otherwise takes its best legal action. In
     greedy mode, it always takes the best action.
 
-    Attributes:
+    Args:
         q_network: The network that computes the utilities.
         normaliser: The normaliser of the observations, which is usually `LearnerState.normaliser`.
         epsilon: The probability of a random action.
@@ -94,35 +111,7 @@ class EpsilonGreedy(Policy):
             taking the best action. Greedy mode ignores it.
     """
 
-    q_network: QNetwork
-    normaliser: TeamNormaliser
-    epsilon: Float[Array, ""]
-    temperature: Float[Array, ""] | None = None
-
-    def initial_memory(self) -> Memory:
-        return initial_memory(self.q_network)
-
-    def noise(self, key: PRNGKeyArray) -> EpsilonNoise | BoltzmannNoise:
-        uniform = EpsilonNoise.draw(self.q_network.team.real_choices.shape, key)
-        if self.temperature is None:
-            return uniform
-        return BoltzmannNoise(uniform.coin, -jnp.log(-jnp.log(uniform.scores.clip(1e-30))))
-
-    def act(
-        self, memory: Memory, step: TimeStep, noise: EpsilonNoise | BoltzmannNoise, mode: Mode
-    ) -> tuple[Memory, Action, Extras]:
-        team, memory = self.q_network.team, memory.reset_if_first(step)
-        hidden, q = forward_one_step(self.q_network, memory, step, self.normaliser)
-        if mode != "greedy":
-            coin, random_scores = noise
-            if self.temperature is not None:
-                q = q / self.temperature + random_scores
-            q = EpsilonNoise(coin, random_scores).applied_to(q, self.epsilon)
-        action = Action(greedy_actions(team, q, step), jnp.zeros((team.size, 0)))
-        extras = Extras(memory.hidden, memory.previous_actions)
-        return memory.advanced(team, self.q_network.action_inputs, step, hidden, action), action, extras
-
-    def preferences(self, memory: Memory, step: TimeStep, noise: EpsilonNoise | BoltzmannNoise) -> Preferences:
-        q = forward_one_step(self.q_network, memory.reset_if_first(step), step, self.normaliser)[1]
-        legal = self.q_network.team.legal(step)
-        return Preferences(epsilon_greedy_policy(q, legal, self.epsilon, self.temperature), values=q)
+    def __init__(
+        self, q_network: QNetwork, normaliser: TeamNormaliser, epsilon: Array, temperature: Array | None = None
+    ) -> None:
+        self.actor, self.normaliser, self.head = q_network, normaliser, EpsilonGreedyHead(epsilon, temperature)

@@ -9,8 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int
 
-from covey.parts.agents.actor import Actor, log_stds_by_agent
-from covey.parts.networks.inputs import Inputs
+from covey.parts.agents.actor import Actor
 from covey.parts.networks.many_roles import StackedRoles
 from covey.parts.networks.team_network import RoleNetworks
 from covey.parts.rl.batch import Batch, first_row
@@ -22,12 +21,10 @@ def distribution_of_agent(actor: Actor, batch: Batch, agent: Int[Array, ""] | in
 
     It runs one network in each role, so that a turn for every agent costs about as much as one pass for all.
     """
-    body, team, steps = actor.network.body, actor.team, batch.steps
-    if not isinstance(body, RoleNetworks):
+    if not isinstance(body := actor.network.body, RoleNetworks):
         return actor(batch)
-    inputs = Inputs(batch.observations, steps.first, steps.acting, batch.previous_actions)
-    outputs = body.unroll_agent(first_row(batch.hidden), inputs, agent)
-    return ActionDistribution.of(team, outputs, team.legal(steps), log_stds_by_agent(team, actor.log_stds))
+    inputs = actor.inputs(batch.steps, batch.observations, batch.previous_actions)
+    return actor.read(body.unroll_agent(first_row(batch.hidden), inputs, agent), batch.steps)
 
 
 def with_agent_from(new: tuple[Actor, Any], old: tuple[Actor, Any], agent: Int[Array, ""]) -> tuple[Actor, Any]:

@@ -1,19 +1,23 @@
-"""A critic of state values."""
+"""Critics of state values: a network of its own, or a head on the actor's trunk."""
 
 from typing import Literal, TypeAlias
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.arrays import index
-from covey.core.specs import ActionSpec, Role, Roster
+from covey.core.specs import ActionSpec, ObservationSpec, Role, Roster
 from covey.core.team import Team
+from covey.parts.agents.actor import Actor
 from covey.parts.agents.memory import ActionInputs, with_waiting_flag
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.networks.inputs import Hidden, Inputs
-from covey.parts.networks.team_network import TeamNetwork, mlp_settings
+from covey.parts.networks.many_roles import split_by_role
+from covey.parts.networks.team_network import TeamNetwork, mlp_settings, observing
 from covey.parts.rl.batch import Batch, Critic
+from covey.parts.rl.distributions import ActionDistribution
 from covey.parts.rl.normalisers import StateNormaliser
 
 CriticInput: TypeAlias = Literal["observation", "state", "both"]
@@ -77,3 +81,45 @@ class ValueCritic(Critic):
             state = batch.state if self.reads == "both" else None
             inputs = Inputs(batch.observations, steps.first, steps.acting, extra, state)
         return self.network.unroll(self.start_of(batch), inputs, steps.links)
+
+
+class SharedTrunk(eqx.Module):
+    """An `Actor`, and a critic of state values that reads the actor's last hidden layer through one of its own.
+
+    Like a pair of separate networks, it has `actor(batch)` and `critic(batch)`. `both` gives the two from one pass.
+
+    Args:
+        team: The agents that the networks are for.
+        settings: The settings that choose the architecture. Pass the algorithm itself.
+        key: The random key for the initial weights.
+        initial_std: The initial standard deviation of continuous actions.
+        centralised: Whether the critic also reads the global state. The actor never does.
+    """
+
+    actor: Actor
+    value_head: TeamNetwork
+    centralised: bool = eqx.field(static=True)
+
+    def __init__(
+        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, initial_std: float, centralised: bool
+    ) -> None:
+        actor_key, head_key = jax.random.split(key)
+        self.actor, self.centralised = Actor(team, settings, actor_key, initial_std, with_features=True), centralised
+        features, state = ObservationSpec(self.actor.network.features), StateNormaliser.spec(team)
+        one_layer = mlp_settings(settings, features).replace(hidden=settings.hidden[-1:], recurrent=False)
+        shared = state if centralised else None
+        self.value_head = TeamNetwork(
+            observing(team, features), one_layer, head_key, outputs=1, extra=1, shared=shared, gain=0
+        )
+
+    def critic(self, batch: Batch) -> Float[Array, "time sequence agent"]:
+        """Return each agent's value on every row of a batch."""
+        return self.both(batch)[1]
+
+    def both(self, batch: Batch) -> tuple[ActionDistribution, Float[Array, "time sequence agent"]]:
+        """Return the actor's distribution and the critic's values."""
+        steps, outputs = batch.steps, self.actor.raw_outputs(batch)
+        features = split_by_role(outputs[..., batch.team.action_size :], batch.observations)
+        state = batch.state if self.centralised else None
+        inputs = Inputs(features, steps.first, steps.acting, with_waiting_flag(steps), state)
+        return self.actor.read(outputs, steps), self.value_head.unroll(None, inputs)[1][..., 0]

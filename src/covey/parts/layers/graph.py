@@ -3,7 +3,6 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.arrays import index, with_leading_axes, zero_unless
@@ -12,6 +11,7 @@ from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.layers.attention import attention_weights, split_heads, weighted_values
 from covey.parts.layers.dense import Dense
+from covey.parts.layers.neighbourhood import Neighbourhood
 from covey.parts.layers.settings import ArchitectureSettings
 
 
@@ -67,13 +67,12 @@ class GraphLayer(eqx.Module):
 class Graph(eqx.Module):
     """Rounds of messages, with the same weights for all agents of all roles.
 
-    An agent hears the others on its side that act on this step and may send: those within `radius` if it is set,
-    or else the environment's neighbours if it gives them, or else all.
+    An agent hears those in its `Neighbourhood` that act on this step and may send.
     """
 
     layers: tuple[GraphLayer, ...]
     radius: float = eqx.field(static=True)
-    sides: tuple[int, ...] = eqx.field(static=True)  # for each agent
+    team: Team = eqx.field(static=True)
 
     def __init__(self, team: Team, features: int, settings: ArchitectureSettings, key: PRNGKeyArray) -> None:
         axes = team.env.links.positions if settings.graph_radius else 0
@@ -81,30 +80,26 @@ class Graph(eqx.Module):
             GraphLayer(features, settings.attention_width, settings.attention_heads, axes, layer_key)
             for layer_key in jax.random.split(key, settings.graph_layers)
         )
-        self.radius, self.sides = settings.graph_radius, team.side_numbers
+        self.radius, self.team = settings.graph_radius, team
 
     def __call__(
         self, x: Float[Array, "... agent features"], acting: Bool[Array, "... agent"], links: Links | None
     ) -> Float[Array, "... agent features"]:
         if links is None:
             raise InputError("A graph network needs to know who hears whom. Call it with links=steps.links.")
-        sends = senders(links, acting)
-        sides, agents = np.array(self.sides), np.arange(len(self.sides))
-        if links.neighbours is not None and not self.radius:
-            neighbours = links.neighbours.clip(0)
-            own_sides, own_places = (with_leading_axes(jnp.asarray(a[:, None]), neighbours) for a in (sides, agents))
-            hears = (links.neighbours >= 0) & (neighbours != own_places) & (jnp.asarray(sides)[neighbours] == own_sides)
+        sends, neighbourhood = senders(links, acting), Neighbourhood(self.team, links, self.radius)
+        if neighbourhood.listed is not None:
+            neighbours, hears = neighbourhood.slots()
+            hears &= neighbours != with_leading_axes(jnp.arange(self.team.size)[:, None], neighbours)
             hears &= index(_of_neighbours(sends[..., None].astype(x.dtype), neighbours), (..., 0)) > 0
             for layer in self.layers:
                 x = layer.along_neighbours(x, neighbours, hears)
             return x
 
-        team_mates = jnp.asarray((sides[:, None] == sides[None]) & (agents[:, None] != agents[None]))
-        hears, offsets = sends[..., None, :] & with_leading_axes(team_mates, sends[..., None, :]), None
-        if links.positions is not None and self.radius:
-            offsets = links.positions[..., None, :, :] - links.positions[..., :, None, :]
-            hears &= acting[..., None] & (jnp.square(offsets).sum(-1) <= self.radius**2)
-            offsets = zero_unless(hears, offsets / self.radius)
+        hears, offsets = neighbourhood.hears(sends), None
+        if (positions := neighbourhood.positions) is not None:
+            hears &= acting[..., None]
+            offsets = zero_unless(hears, (positions[..., None, :, :] - positions[..., :, None, :]) / self.radius)
         for layer in self.layers:
             x = layer.among_all(x, hears, offsets)
         return x

@@ -17,9 +17,8 @@ from covey.parts.layers.encoders import blank_input, make_encoder
 from covey.parts.layers.user_module import UserModule, explaining_failure
 from covey.user_code.loading import load_code
 
-# QMIX's hypernetworks have their outputs scaled by this. At full scale, the noise in their gradient steps drowns the
-# small differences between the utilities.
-_HYPERNETWORK_SCALE = 0.1
+HYPERNETWORK_SCALE = 0.1
+"""The factor on a hypernetwork's outputs. At full scale, its noise drowns the small differences between utilities."""
 
 
 class Mixer(eqx.Module):
@@ -78,10 +77,10 @@ class MonotonicMixer(Mixer):
 
     def __call__(self, utilities: Float[Array, "... agent"], state: Observation) -> Float[Array, "..."]:
         features = self.encoder(state)
-        first_weights = jnp.abs(1 + _HYPERNETWORK_SCALE * self.first_weights(features)).reshape(*utilities.shape, -1)
-        first_bias = _HYPERNETWORK_SCALE * self.first_bias(features)
+        first_weights = jnp.abs(1 + HYPERNETWORK_SCALE * self.first_weights(features)).reshape(*utilities.shape, -1)
+        first_bias = HYPERNETWORK_SCALE * self.first_bias(features)
         hidden = jax.nn.elu((first_weights * utilities[..., None]).sum(-2) + first_bias)
-        second_weights = jnp.abs(1 + _HYPERNETWORK_SCALE * self.second_weights(features))
+        second_weights = jnp.abs(1 + HYPERNETWORK_SCALE * self.second_weights(features))
         return (second_weights * hidden).mean(-1) + self.state_value(features)[..., 0]
 
 
@@ -101,55 +100,6 @@ class UnrestrictedMixer(Mixer):
     def __call__(self, utilities: Array, state: Observation) -> Array:
         features = self.encoder(state)
         return (self.joint_value(jnp.concatenate([utilities, features], -1)) + self.state_value(features))[..., 0]
-
-
-class DuplexMixer(eqx.Module):
-    """QPLEX's mixer (Wang et al. 2021). It also reads each agent's best utility, and the joint action.
-
-    Q_tot is `duplex_total` of q_i = |w_i(s)|·Q_i, plus b(s). It starts out near VDN's sum. Unlike in the paper, λ is
-    at least 1. A λ near 0 would cut the feedback from Q_tot to a utility, which would then drift without limit.
-    """
-
-    encoder: Callable[[Observation], Array]
-    transformation: MLP  # w and b, from the state
-    weighting: MLP  # λ and the margins, from the state and the joint action
-
-    def __init__(self, agents: int, action_size: int, state: ObservationSpec, key: PRNGKeyArray, width: int) -> None:
-        keys = jax.random.split(key, 3)
-        self.encoder, features = make_encoder(state, keys[0])
-        self.transformation = MLP((features, width, agents + 1), keys[1], gain=0.1)
-        self.weighting = MLP((features + agents * action_size, width, width, 2 * agents), keys[2], gain=0.1)
-
-    def __call__(
-        self,
-        utilities: Float[Array, "... agent"],
-        best_utilities: Float[Array, "... agent"],
-        joint_action: Float[Array, "... agent*action_size"],
-        state: Observation,
-    ) -> Float[Array, "..."]:
-        features = self.encoder(state)
-        w, b = jnp.split(self.transformation(features), [utilities.shape[-1]], -1)
-        for_weights, for_margins = jnp.split(self.weighting(jnp.concatenate([features, joint_action], -1)), 2, -1)
-        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(4 * (for_margins - 1))  # near 1, and 0
-        scale = jnp.abs(1 + _HYPERNETWORK_SCALE * w)
-        return duplex_total(scale * utilities, scale * best_utilities, weights, margins) + b[..., 0]
-
-
-def duplex_total(
-    utilities: Float[Array, "... agent"],
-    best_utilities: Float[Array, "... agent"],
-    weights: Float[Array, "... agent"],
-    margins: Float[Array, "... agent"],
-) -> Float[Array, "..."]:
-    """Q_tot = Σ q_i + Σ (λ_i − 1)·A_i − Σ m_i·[A_i < 0], where A_i = q_i − max q_i, and has no gradient.
-
-    As λ > 0 and m ≥ 0, each agent's own best action is best for the team. The paper has no margin m. It is a weight
-    of m / |A| that stays finite as A passes 0, so that an action can overtake the best while some of its joint
-    actions are still valued far lower.
-    """
-    advantages = jax.lax.stop_gradient(utilities - best_utilities)
-    falls_short = utilities < best_utilities  # a compiled difference of two equal products need not be exactly 0
-    return (utilities + (weights - 1) * advantages - margins * falls_short).sum(-1)
 
 
 class UserMixer(Mixer):

@@ -34,7 +34,7 @@ class LayerSettings(Settings):
         if not self.hidden:
             raise InputError("hidden needs at least one width, such as 64,64.")
 
-    def gru_depth(self) -> int:
+    def recurrent_layers(self) -> int:
         """Return the number of recurrent layers, whether they are GRUs or LSTMs. For these settings, it is 0."""
         return 0
 
@@ -47,13 +47,13 @@ class NetworkSettings(LayerSettings):
     )
     previous_action: bool = setting(True, "Give each agent its own previous action.")
 
-    def gru_depth(self) -> int:
+    def recurrent_layers(self) -> int:
         """Return the number of recurrent layers, whether they are GRUs or LSTMs."""
         return int(self.recurrent)
 
 
 class ArchitectureSettings(NetworkSettings):
-    """`NetworkSettings` with a choice of network and of recurrent cell. Both drivers have them."""
+    """`NetworkSettings` with a choice of network and of recurrent cell. `OnPolicy` and `OffPolicy` have them."""
 
     network: NameOrClass = setting(
         "mlp",

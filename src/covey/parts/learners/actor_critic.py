@@ -1,64 +1,86 @@
-"""What the on-policy actor-critic methods share: an actor, a critic, and generalised advantage estimates."""
+"""What the on-policy actor-critic methods share: their settings, advantage estimates, and the terms of their losses."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Policy
-from covey.core.arrays import select
-from covey.core.settings import Settings, fixed, setting, was_chosen
+from covey.core.algorithm import Metrics, ValueFunction
+from covey.core.arrays import masked_mean, select
+from covey.core.settings import Settings, fixed, setting
 from covey.core.steps import Progress, RolloutShape
 from covey.core.team import Team
-from covey.parts.agents.actor import Actor, ActorPolicy
-from covey.parts.agents.exploration import TeamNoiseSettings, with_team_noise
-from covey.parts.learners.gradient_step import LossMetrics
+from covey.errors import InputError
+from covey.parts.agents.exploration import TeamNoiseSettings
+from covey.parts.agents.value_critic import ValueCritic
+from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
 from covey.parts.learners.objectives import Objective
 from covey.parts.learners.on_policy import OnPolicy
 from covey.parts.learners.state import LearnerState
-from covey.parts.rl.batch import Batch, Critic
+from covey.parts.presets import SELF_PLAY_PRESETS
+from covey.parts.rl.batch import Batch
+from covey.parts.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
 from covey.parts.rl.normalisers import ValueNormaliser
 from covey.parts.rl.optimisers import linear_schedule
-from covey.parts.rl.returns import (
-    Transitions,
-    clip_final_values,
-    lambda_returns,
-    signed_root,
-    signed_square,
-)
+from covey.parts.rl.returns import clip_final_values, lambda_returns, signed_root, signed_square
 
 _RETURN_DECAY = 0.99  # the returns' moments follow the last hundred or so rollouts
 _TEAM_ENTROPY_COEF, _LARGEST_ENTROPY_COEF = 0.25, 0.08
 _LONG_RUN_STEPS, _SMALL_TEAM = 1_000_000, 16
 
 
-class Weights(NamedTuple):
-    actor: Any  # an `Actor`, unless the method has its own, as MAT does
-    critic: Any  # a `ValueCritic`, unless the method has one of action values, as COMA does
+class ActorAndCritic(NamedTuple):
+    """The weights of an actor-critic method."""
+
+    actor: Any
+    critic: Any
 
 
-class Statistics(NamedTuple):
+class ReturnStatistics(NamedTuple):
+    """What an `ActorCritic` carries from one rollout to the next.
+
+    Attributes:
+        returns: The running moments of the returns. The critic's outputs are standardised by them.
+        hidden: Any further hidden states that the method keeps.
+    """
+
     returns: ValueNormaliser
-    hidden: Any = None  # SEAC's: the actor's and the critic's, on every agent's experience
+    hidden: Any = None
 
 
-class Targets(NamedTuple):
-    old_values: Float[Array, "... agent"]  # in normalised units, as the critic gave them
-    returns: Float[Array, "... agent"]  # in the rewards' own units, or with `root_values` their roots
+class Advantages(NamedTuple):
+    """The `targets` in an `ActorCritic`'s batch.
+
+    Attributes:
+        old_values: The critic's outputs before the first gradient step.
+        returns: The λ-returns, in the rewards' own units, or with `root_values` their roots.
+        advantages: The advantages of the actions.
+        valid: Where the agent has a transition of its own.
+        valid_for_others: Where it learns from another agent's transition, as in SEAC.
+        critic_inputs: Any further inputs of the critic.
+    """
+
+    old_values: Float[Array, "... agent"]
+    returns: Float[Array, "... agent"]
     advantages: Float[Array, "... agent"]
-    valid: Bool[Array, "... agent"]  # a valid transition of the agent's own
-    valid_for_others: Bool[Array, "... agent"] | None = None  # SEAC's: a transition of another agent's
-    critic_inputs: Float[Array, "... agent size"] | None = None  # MF-AC's: the actions that its action critic reads
+    valid: Bool[Array, "... agent"]
+    valid_for_others: Bool[Array, "... agent"] | None = None
+    critic_inputs: Float[Array, "... agent size"] | None = None
 
 
 class ActorCritic(TeamNoiseSettings, OnPolicy):
-    """A method defines its critic, `prepare`, and the two losses."""
+    """The base class of an on-policy method with a stochastic actor and a critic.
 
+    A subclass defines `networks`, `policy`, `prepare`, `actor_loss` and `critic_loss`. For a critic of state values,
+    `gae`, `policy_loss` and `regress_values` do most of the work of the last three.
+    """
+
+    presets = SELF_PLAY_PRESETS
     search_space = MappingProxyType(
         {
             "lr": "2e-4..1e-2",
@@ -69,10 +91,8 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         }
     )
     bootstraps_past_waiting = True
-    _actor_class: ClassVar[Any] = Actor
-    _policy_class: ClassVar[Any] = ActorPolicy
-    _std_lr_factor: ClassVar[float] = 1.0  # on the learning rate of continuous actions' log standard deviation
-    _adapts_defaults: ClassVar[bool] = True
+    std_lr_factor: ClassVar[float] = 1.0  # on the learning rate of continuous actions' log standard deviation
+    moments_bootstrap: ClassVar[bool] = True  # whether the returns' moments include the critic's own estimates
 
     optimiser: Literal["adam", "muon", "rmsprop"] = "muon"
     lr: float = 4e-3
@@ -82,7 +102,9 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     gae_lambda: float = setting(0.8, "λ of the advantage estimate: 0 for one-step, 1 for whole returns.", low=0, high=1)
     clip: float = setting(0.2, "PPO's ε, the limit on the probability ratio; 0 for a plain policy gradient.", low=0)
     value_clip: float = setting(0.0, "The limit on a normalised value's change within a rollout; 0 for none.", low=0)
-    value_coef: float = setting(1.0, "The critic's weight, as a factor on its learning rate.", above=0)
+    value_coef: float = setting(
+        1.0, "The critic's weight: a factor on its learning rate, or with a shared trunk on its loss.", above=0
+    )
     entropy_coef: float = setting(
         0.01, "The weight of the entropy bonus at the start. PPO's default is higher for a small team.", low=0
     )
@@ -90,94 +112,149 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     entropy_power: float = setting(
         3.0, "The entropy weight falls as this power of the share of the run that is left; 1 for a line.", above=0
     )
+    kl_coef: float = setting(0.0, "The weight of KL(π ‖ π_old), which is magnetic mirror descent's penalty.", low=0)
+    magnet_coef: float = setting(
+        0.0, "The weight of KL(π ‖ magnet), where the magnet is a slow copy of π. It damps cycles in a game.", low=0
+    )
+    magnet_rate: float = setting(0.01, "The share of the way to π that the magnet moves on each step.", above=0, high=1)
     initial_std: float = setting(
         0.6, "Continuous actions' first standard deviation; the bounds are at ±1.", low=0.01, high=5
     )
     normalise_values: bool = setting(
         True, "Standardise the critic's returns, and subtract any large constant from rewards."
     )
-    bootstrap_moments: bool = setting(
-        True, "Standardise values by the moments of the bootstrapped returns, not by those of the rewards alone."
-    )
-    clip_final_values: bool = setting(
-        True, "Keep the value at a time limit, which is never trained, within the range of those that are."
-    )
     root_values: bool = setting(False, "Have critics learn the signed square root of a value: it is finer near 0.")
     normalise_advantages: bool = setting(True, "Standardise each rollout's advantages, role by role.")
     share_rewards: bool = setting(False, "Train every agent on the team's mean reward, which goes on after it dies.")
 
-    @abstractmethod
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> Critic:
-        """The critic's first weights."""
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.magnet_coef:  # the target network is the magnet
+            object.__setattr__(self, "target_every", 1)
+            object.__setattr__(self, "tau", self.magnet_rate)
 
     @abstractmethod
-    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
-        """The actor's loss on a minibatch, and its metrics."""
+    def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """Return the actor's loss on a minibatch, and its metrics."""
 
     @abstractmethod
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
-        """The critic's loss on a minibatch, and its metrics."""
-
-    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        defaults = _defaults_for(team, steps) if self._adapts_defaults else {}
-        changes = {name: value for name, value in defaults.items() if not was_chosen(self, name)}
-        return super().adapt_to_task(team, shape, steps, memory).replace(**changes)
-
-    def networks(self, team: Team, key: PRNGKeyArray) -> Weights:
-        actor_key, critic_key = jax.random.split(key)
-        actor = self._actor_class(team, self, actor_key, self.initial_std)
-        return Weights(actor, self.make_critic(team, critic_key))
-
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return with_team_noise(self._policy_class(state.weights.actor, state.normaliser), self, progress)
+    def critic_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
+        """Return the critic's loss on a minibatch, and its metrics."""
 
     def objectives(self) -> Sequence[Objective]:
-        # The critic comes first, because SEAC's weighs its errors by the actor as it was before this step.
+        """A step on `critic_loss`, and then one on `actor_loss`, each with an optimiser of its own."""
         return [
             Objective(self.critic_loss, "critic", lr_factor=self.value_coef),
             Objective(self.actor_loss, "actor", lr_factor=self._actor_lr_factors),
         ]
 
-    def entropy_weight(self, progress: Progress) -> Float[Array, ""]:
-        remaining = linear_schedule(1, 0, progress) ** self.entropy_power
-        return self.entropy_coef * (self.entropy_end + (1 - self.entropy_end) * remaining)
+    # For `prepare`.
 
-    def estimate_returns(
-        self, batch: Batch, values: Float[Array, "time+1 env agent"], normaliser: ValueNormaliser
-    ) -> tuple[Array, Transitions, ValueNormaliser]:
-        """A rollout's λ-returns, the transitions behind them, and the normaliser with those returns counted.
+    def gae(self, batch: Batch, outputs: Float[Array, "time+1 env agent"]) -> tuple[Batch, ReturnStatistics]:
+        """Return what `prepare` must, with generalised advantage estimates, given the critic's outputs on a rollout."""
+        values = batch.statistics.returns.restore(batch.team, outputs)
+        returns, normaliser = self.estimate_returns(batch, values)
+        current, valid = batch.current, batch.transitions.valid
+        advantages = self.estimate_advantages(
+            batch.team, returns, values[:-1], valid & current.steps.acting, normaliser
+        )
+        targets = Advantages(outputs[:-1], returns, advantages, valid)
+        return current.replace(targets=targets), ReturnStatistics(normaliser)
+
+    def estimate_returns(self, batch: Batch, values: Float[Array, "time+1 env agent"]) -> tuple[Array, ValueNormaliser]:
+        """Return a rollout's λ-returns, and the returns' normaliser with them counted.
 
         With `root_values`, both the `values` and the returns are signed square roots.
         """
-        transitions = batch.transitions
-        if self.clip_final_values:
-            values = clip_final_values(values, transitions.valid, batch.steps.last)
-        returns = self._returns(batch, transitions, values, self.gae_lambda)
+        valid, normaliser = batch.transitions.valid, batch.statistics.returns
+        values = clip_final_values(values, valid, batch.steps.last)
+        counted = returns = self._returns(batch, values, self.gae_lambda)
         if not self.normalise_values:
-            return returns, transitions, normaliser
-        counted = returns
-        if not self.bootstrap_moments:  # the rollout's discounted rewards, and after them the mean return
-            counted = self._returns(
-                batch, transitions, normaliser.restore(batch.team, jnp.zeros_like(values)), traces=1.0
-            )
-        return returns, transitions, normaliser.update(batch.team, counted, transitions.valid, _RETURN_DECAY)
+            return returns, normaliser
+        if not self.moments_bootstrap:  # the rollout's discounted rewards, and after them the mean return
+            counted = self._returns(batch, normaliser.restore(batch.team, jnp.zeros_like(values)), traces=1.0)
+        return returns, normaliser.update(batch.team, counted, valid, _RETURN_DECAY)
 
     def estimate_advantages(
         self, team: Team, returns: Array, values: Array, mask: Array, normaliser: ValueNormaliser
     ) -> Float[Array, "time env agent"]:
-        """R − V, which is the GAE (Schulman et al. 2016). It is standardised over `mask`, or in the critic's units."""
+        """Return R − V (Schulman et al. 2016), standardised over `mask`, or else in the critic's units."""
         if not self.normalise_advantages:
             return normaliser.normalise(team, returns) - normaliser.normalise(team, values)
         advantages = returns - values
         return ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
 
+    # For the losses.
+
+    def policy_loss(self, policy: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """Return `ppo_policy_loss` of the actor's distribution on a minibatch, `regularised`."""
+        acted = batch.targets.valid & batch.steps.acting
+        loss = ppo_policy_loss(
+            policy.log_prob(batch.actions), batch.log_probs, batch.targets.advantages, acted, self.clip
+        )
+        return self.regularised(loss, policy, target, batch)
+
+    def regularised(self, loss: Array, policy: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """Return loss − c·H(π) + c_KL·KL(π ‖ π_old) + c_magnet·KL(π ‖ magnet), and the actor's metrics.
+
+        The last two terms, which are off by default, make PPO magnetic mirror descent (Sokota et al. 2023).
+        """
+        acted, log_probs = batch.targets.valid & batch.steps.acting, policy.log_prob(batch.actions)
+        entropy, kl = masked_mean(policy.entropy(), acted), approximate_kl(log_probs, batch.log_probs, acted)
+        metrics: Metrics = {"actor_loss": loss, "entropy": entropy, "kl": kl}
+        if self.kl_coef:
+            loss += self.kl_coef * mirror_descent_penalty(log_probs, batch.log_probs, acted)
+        if self.magnet_coef:
+            metrics["magnet_kl"] = magnet_kl = masked_mean(policy.kl_from(target.actor(batch)), acted)
+            loss += self.magnet_coef * magnet_kl
+        return loss - self.entropy_weight(batch.progress) * entropy, metrics
+
+    def entropy_weight(self, progress: Progress) -> Float[Array, ""]:
+        """Return the weight of the entropy bonus at this point of the run."""
+        remaining = linear_schedule(1, 0, progress) ** self.entropy_power
+        return self.entropy_coef * (self.entropy_end + (1 - self.entropy_end) * remaining)
+
+    def regress_values(self, outputs: Float[Array, "time sequence agent"], batch: Batch) -> tuple[Array, LossMetrics]:
+        """Return `value_loss` between the critic's outputs and the normalised returns, and the critic's metrics."""
+        targets = batch.targets
+        returns = batch.statistics.returns.normalise(batch.team, targets.returns)
+        loss = value_loss(outputs, returns, targets.valid, targets.old_values, self.value_clip)
+        return loss, {
+            "critic_loss": loss,
+            "value": masked_mean(self.in_reward_units(batch, outputs), targets.valid),
+            "errors": ValueErrors(outputs, returns - outputs, targets.valid),
+        }
+
     def in_reward_units(self, batch: Batch, outputs: Float[Array, "... agent"]) -> Float[Array, "... agent"]:
-        """The values that a critic's outputs stand for."""
+        """Return the values that a critic's outputs stand for."""
         values: Array = batch.statistics.returns.restore(batch.team, outputs)
         return signed_square(values) if self.root_values else values
 
+    # What the rest of Covey asks.
+
+    def value_estimates(self, weights: Any, batch: Batch) -> Array:
+        return self.in_reward_units(batch, weights.critic(batch))
+
+    def value_function(self, state: LearnerState) -> ValueFunction | None:
+        return super().value_function(state.replace(statistics=ReturnStatistics(state.statistics.returns)))
+
+    def initial_statistics(self, weights: Any, team: Team, shape: RolloutShape) -> ReturnStatistics:
+        return ReturnStatistics(ValueNormaliser.start(team))
+
     def is_cooperative(self) -> bool:
         return self.share_rewards
+
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        unused = super().unused_settings(team)
+        if not self.team_noise:
+            unused["team_noise_end"] = "without --algo.team-noise"
+        if not team.dims:
+            unused["initial_std"] = "without continuous actions"
+        if self.epochs == self.minibatches == self.window == 1:
+            unused["kl_coef"] = "with one gradient step a rollout"
+        if not self.magnet_coef:
+            unused["magnet_rate"] = "without --algo.magnet-coef"
+        return unused
 
     def _pays_each_the_team_reward(self) -> bool:
         return self.share_rewards
@@ -189,31 +266,19 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         returns = select(is_due, ValueNormaliser.start(state.team), state.statistics.returns)
         return state.replace(statistics=state.statistics._replace(returns=returns))
 
-    def _returns(
-        self, batch: Batch, transitions: Transitions, values: Array, traces: float
-    ) -> Float[Array, "time env agent"]:
+    def _returns(self, batch: Batch, values: Array, traces: float) -> Float[Array, "time env agent"]:
         values = signed_square(values) if self.root_values else values
-        values = jnp.concatenate([values[:1], self._after_waiting(batch, transitions, values[1:])])
-        returns = lambda_returns(transitions, values, self.gamma, traces)
+        values = jnp.concatenate([values[:1], self._after_waiting(batch, batch.transitions, values[1:])])
+        returns = lambda_returns(batch.transitions, values, self.gamma, traces)
         return signed_root(returns) if self.root_values else returns
 
-    def _actor_lr_factors(self, actor: Actor) -> Any:
+    def _actor_lr_factors(self, actor: Any) -> Any:
         factors = jax.tree.map(lambda _: 1.0, actor)
-        return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self._std_lr_factor, actor.log_stds))
-
-    def unused_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super().unused_settings(team)
-        if not self.team_noise:
-            ineffective["team_noise_end"] = "without --algo.team-noise"
-        if not team.dims:
-            ineffective["initial_std"] = "without continuous actions"
-        if not self.normalise_values:
-            ineffective["bootstrap_moments"] = "without normalise_values"
-        return ineffective
+        return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self.std_lr_factor, actor.log_stds))
 
 
-def _defaults_for(team: Team, steps: int) -> dict[str, Any]:
-    """The defaults that depend on the team and on the budget.
+def ppo_defaults(team: Team, steps: int) -> dict[str, Any]:
+    """Return PPO's defaults for this team and budget: more entropy for a small team, and wider layers for a long run.
 
     The suite in benchmarks/results/defaults.toml measures what each of them gains.
     """
@@ -226,12 +291,39 @@ def _defaults_for(team: Team, steps: int) -> dict[str, Any]:
     return defaults
 
 
+class CentralCriticSettings(Settings):
+    """The choice of a centralised critic of state values."""
+
+    critic: Literal["agent", "team"] = setting(
+        "agent", "agent: a pass for each agent, on the state and its own observation. team: one pass, on the state."
+    )
+
+    def reads_state(self) -> bool:
+        return True
+
+    def central_critic(self: Any, team: Team, key: PRNGKeyArray) -> ValueCritic:
+        """Build the critic, with the method's network settings."""
+        return ValueCritic(team, self, key, "both" if self.critic == "agent" else "state")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.critic == "team" and (network := getattr(self, "critic_network", "auto")) not in ("auto", "mlp"):
+            raise InputError(
+                f"A team critic reads only the state, with an MLP. For {network} in the critic, add "
+                "--algo.critic agent."
+            )
+
+
 class A2CDefaults(Settings):
     """Advantage actor-critic's defaults: a network for each agent, and one unclipped step on each short rollout."""
 
-    _std_lr_factor: ClassVar[float] = 10.0  # or its few small steps could not narrow the actions within a run
-    _adapts_defaults: ClassVar[bool] = False
+    std_lr_factor: ClassVar[float] = 10.0  # or its few small steps could not narrow the actions within a run
+    # A value at a time limit is read but never trained, and a critic that takes one step a rollout can feed on it in
+    # two ways. Moments that come from the rewards alone keep the critic's guesses from widening the scale in which it
+    # makes them, and `layer_norm` keeps features from growing as an episode's states spread out.
+    moments_bootstrap: ClassVar[bool] = False
 
+    layer_norm: bool = True
     optimiser: Literal["adam", "muon", "rmsprop"] = "adam"
     rollout_steps: int = 160
     epochs: int = 1
@@ -240,8 +332,3 @@ class A2CDefaults(Settings):
     entropy_power: float = 1.0
     share_weights: bool = False
     lr: float = 3e-4
-    # A value at a time limit is read but never trained, and a critic that takes one step a rollout can feed on it in
-    # two ways. `layer_norm` keeps features from growing as an episode's states spread out, and moments that come from
-    # the rewards alone keep the critic's guesses from widening the scale in which it makes them.
-    layer_norm: bool = True
-    bootstrap_moments: bool = False

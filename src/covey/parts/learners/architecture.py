@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from covey.core.settings import was_chosen
 from covey.core.team import Team
 from covey.errors import InputError
+from covey.parts.layers.neighbourhood import describe_neighbours
 from covey.parts.layers.settings import NETWORKS, ArchitectureSettings
 from covey.parts.networks.user_network import network_class
 
@@ -15,7 +15,7 @@ _ALL_LINKS = ("can_send", "neighbours", "positions")
 def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
     """Refuse networks that the task cannot support, and turn off the inputs that would tie them to its sizes."""
     kinds = _kinds(settings)
-    if settings.cell != "gru" and not settings.gru_depth():
+    if settings.cell != "gru" and not settings.recurrent_layers():
         raise InputError(f"cell = {settings.cell} does nothing without memory. Add --algo.recurrent.")
     if "attention" in kinds and not _has_entities(team):
         raise InputError(
@@ -34,16 +34,18 @@ def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
         )
     if settings.network not in NETWORKS and getattr(settings, "encoder", None):
         raise InputError("A network of your own reads the observations itself. Put the encoder inside it.")
-    changes: dict[str, Any] = {}
-    if settings.network != "mlp" and not was_chosen(settings, "agent_ids"):
-        changes["agent_ids"] = False
-    if settings.network != "mlp" and team.has_entity_actions and not was_chosen(settings, "previous_action"):
-        changes["previous_action"] = False  # it has an entry for each entity
-    return settings.replace(**changes)
+    if settings.network == "mlp":
+        return settings
+    if team.has_entity_actions:
+        settings = settings.with_defaults(previous_action=False)  # it has an entry for each entity
+    return settings.with_defaults(agent_ids=False)
 
 
 def with_critic_of_actions(settings: Chosen, team: Team) -> Chosen:
-    """A critic that ignores the entities' order could not tell which of them an action is aimed at."""
+    """Return the settings with an MLP as the critic, if actions are aimed at entities.
+
+    A critic that ignores the entities' order could not tell which of them an action is aimed at.
+    """
     if not team.has_entity_actions:
         return settings
     if settings.critic_network in ("attention", "graph"):
@@ -76,15 +78,25 @@ def links_read(settings: ArchitectureSettings) -> tuple[str, ...]:
     return _ALL_LINKS if communicates(settings) else ()
 
 
+def communication_note(team: Team, radius: float = 0.0) -> str:
+    """Return the note that tells the user whom each agent must hear when the policy acts."""
+    whom = describe_neighbours(team, radius)
+    return f"This policy needs communication when it acts: on every step, each agent hears from {whom}."
+
+
+def require_silent_network(settings: ArchitectureSettings) -> None:
+    """Raise `InputError` if the network passes messages of its own, for a baseline without communication."""
+    if communicates(settings):
+        raise InputError(
+            "cut_channel is the baseline without communication, but this network passes messages of its own. "
+            "Leave one out."
+        )
+
+
 def notes(settings: ArchitectureSettings, team: Team) -> list[str]:
     found = []
     if communicates(settings):
-        whom = "its team-mates"
-        if settings.network == "graph" and settings.graph_radius:
-            whom = f"the team-mates within {settings.graph_radius:g}"
-        elif settings.network == "graph" and team.env.links.neighbours:
-            whom = "the neighbours that the environment names"
-        found.append(f"This policy needs communication when it acts: on every step, each agent hears from {whom}.")
+        found.append(communication_note(team, settings.graph_radius if settings.network == "graph" else 0))
     for role in team.roles if settings.network in ("attention", "graph") and not team.has_entity_actions else ():
         counts = [kind for kind in role.observation.entities if kind.count > 1 and kind.count in role.action.choices]
         if counts:
@@ -95,23 +107,21 @@ def notes(settings: ArchitectureSettings, team: Team) -> list[str]:
     return found
 
 
-def ineffective_settings(settings: ArchitectureSettings, team: Team) -> dict[str, str]:
-    kinds, ineffective = _kinds(settings), dict[str, str]()
+def unused_settings(settings: ArchitectureSettings, team: Team) -> dict[str, str]:
+    kinds, unused = _kinds(settings), dict[str, str]()
     if not has_own_network(settings):  # a user's network may read any setting
         if kinds == {"mlp"}:
-            ineffective |= dict.fromkeys(
-                ("attention_width", "attention_heads"), "without --algo.network attention or graph"
-            )
+            unused |= dict.fromkeys(("attention_width", "attention_heads"), "without --algo.network attention or graph")
         if kinds == {"mlp"} or not _has_entities(team):
-            ineffective["attention_layers"] = "without attention over entities"
+            unused["attention_layers"] = "without attention over entities"
         if "graph" not in kinds:
-            ineffective |= dict.fromkeys(("graph_layers", "graph_radius"), "without --algo.network graph")
+            unused |= dict.fromkeys(("graph_layers", "graph_radius"), "without --algo.network graph")
         if not settings.share_weights:
-            ineffective["agent_ids"] = "without shared weights"
+            unused["agent_ids"] = "without shared weights"
     elif not kinds & set(NETWORKS):
         built_in_only = ("share_weights", "agent_ids", "recurrent", "cell", "gru_layers")
-        ineffective |= dict.fromkeys(built_in_only, "with a network of your own, unless that reads it")
-    return ineffective
+        unused |= dict.fromkeys(built_in_only, "with a network of your own, unless that reads it")
+    return unused
 
 
 def _kinds(settings: ArchitectureSettings) -> set[Any]:

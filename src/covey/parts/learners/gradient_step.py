@@ -32,6 +32,7 @@ class ValueErrors(NamedTuple):
 
 
 LossMetrics: TypeAlias = dict[str, Array | Tally | ValueErrors]
+"""What a loss returns beside its value: the numbers to log, and under the key `"errors"` any `ValueErrors`."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class GradientStep:
         previous_weights: The networks before the step.
         weights: The networks after the step.
         target: The target networks that the step used, or None if the algorithm has none.
+        gradients: The gradients before clipping, in a tree like the weights. They are zero for a part that this step
+            did not train.
         errors: The values and TD errors under `previous_weights`, or None if none of the step's losses returned them.
     """
 
@@ -50,4 +53,5 @@ class GradientStep:
     previous_weights: Any
     weights: Any
     target: Any
+    gradients: Any
     errors: ValueErrors | None

@@ -1,21 +1,23 @@
-"""What the on-policy and the off-policy driver share: their state, reading a rollout, and a gradient step."""
+"""What `OnPolicy` and `OffPolicy` share: their state, reading a rollout, and a gradient step."""
 
+import dataclasses
 import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics
+from covey.core.algorithm import Algorithm, Metrics, ValueFunction
 from covey.core.arrays import concatenate, index, zero_unless
 from covey.core.env import blank_action, blank_step
 from covey.core.limits import MOST_COUNTED
 from covey.core.settings import setting
-from covey.core.steps import Progress, Rollout, RolloutShape, TimeStep
+from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.agents.memory import ActionInputs, Extras
@@ -36,7 +38,7 @@ _ALL = "all"  # the name of the optimiser of an objective that trains all the we
 
 
 class Trainable(NamedTuple):
-    """The part of the state that a gradient step changes."""
+    """The part of the state that a gradient step changes: the weights, their targets, and the optimisers' states."""
 
     weights: Any
     target: Any
@@ -77,6 +79,13 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         They are applied in order, and each one sees the weights as the previous one left them.
         """
 
+    def value_estimates(self, weights: Any, batch: Batch) -> Float[Array, "time sequence *agent"] | None:
+        """Return each agent's value on a batch, or the team's, in the rewards' units. By default there are none.
+
+        A trained policy gives these values along with its actions.
+        """
+        return None
+
     # What a variant of a method may add.
 
     def extra_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Float[Array, ""]]:
@@ -110,30 +119,39 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
     def reads_links(self) -> tuple[str, ...]:
         return (*self.policy_links(), *architecture.links_read(self.for_critic()))
 
+    def value_function(self, state: LearnerState) -> ValueFunction | None:
+        critic = getattr(state.weights, "critic", None)
+        if isinstance(critic, Critic) and critic.reads_rival_actions and state.team.rivals:
+            return None  # a policy does not know what its rivals will do
+        if type(self).value_estimates is Learner.value_estimates:
+            return None
+        normalisers, scale = (state.normaliser, state.state_normaliser), jnp.asarray(self.value_scale(state))
+        return LearnedValues(self, state.team, state.weights, *normalisers, state.statistics, scale)
+
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         action_inputs = ActionInputs.of(self)
         return architecture.notes(self, team) + ([action_inputs.describe_mean(team)] if action_inputs.mean else [])
 
     def policy_links(self) -> tuple[str, ...]:
-        """The links that the policy needs when it acts. A critic may need more."""
+        """Return the links that the policy needs when it acts. A critic may need more."""
         return (*ActionInputs.of(self).links, *architecture.links_read(self))
 
     def communicates(self) -> bool:
-        """Whether an agent's action depends on what its team-mates observe on the same step."""
+        """Return whether an agent's action depends on what its team-mates observe on the same step."""
         return architecture.communicates(self)
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
         """Raise `InputError` if the method cannot train on this task. It must be quick, since `covey list` calls it."""
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        """The settings that do nothing here, each with the reason, so that a user who gave one can be told."""
-        return architecture.ineffective_settings(self, team)
+        """Return the settings that do nothing here, each with the reason, so that a user who gave one can be told."""
+        return architecture.unused_settings(self, team)
 
     def schedule_metrics(self, progress: Progress) -> Metrics:
-        """The present values of the method's schedules, for the log."""
+        """Return the present values of the method's schedules, for the log."""
         return {}
 
-    # What the drivers use.
+    # What `OnPolicy` and `OffPolicy` use.
 
     def _initial_state(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> LearnerState:
         weights, objectives = self.networks(team, key), self.objectives()
@@ -184,8 +202,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def _as_batch(self, team: Team, rollout: Rollout) -> Batch:
         """The last step has no action, so the arrays that go with actions repeat their last row there."""
-        steps, extras = rollout.steps, rollout.extras[team.name]
-        extras = extras if isinstance(extras, Extras) else Extras(None, None, policy_data=extras)
+        steps, extras = rollout.steps, _as_extras(rollout.extras[team.name])
         actions = rollout.actions._replace(discrete=rollout.actions.discrete * steps.acting[:-1, ..., None])
         previous = extras.previous
         if previous is not None:
@@ -225,11 +242,12 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def _gradient_step(
         self, trained: Trainable, batch: Batch, objectives: Sequence[Objective]
-    ) -> tuple[Trainable, Metrics]:
-        """Apply each objective in turn, and then move the target network if that is due."""
+    ) -> tuple[Trainable, Metrics, Any]:
+        """Apply each objective in turn, and then move the target network if that is due. Also gives the gradients."""
         weights, target, optimisers, updates = trained
         number = None if updates is None else updates + 1
         optimisers, metrics = dict(optimisers), dict[str, Any]()
+        gradients = jax.tree.map(jnp.zeros_like, weights)
         batch = self.before_gradient_step(weights, target, batch)
         if not isinstance(batch, Batch):
             raise InputError("before_gradient_step must return a batch. To leave it as it is, end with `return batch`.")
@@ -237,18 +255,24 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             name = objective.part or _ALL
             apply = functools.partial(self._apply_objective, objective, target, batch, place == 0)
             if number is None or objective.every == 1:
-                weights, optimisers[name], own_metrics = apply(weights, optimisers[name])
+                weights, optimisers[name], own_gradients, own_metrics = apply(weights, optimisers[name])
             else:
                 due = number % objective.every == 0
-                weights, optimisers[name], own_metrics = apply_if(due, apply, weights, optimisers[name])
-            metrics = self._joined(metrics, own_metrics)
+                weights, optimisers[name], own_gradients, own_metrics = apply_if(due, apply, weights, optimisers[name])
+            gradients, metrics = with_part(gradients, objective.part, own_gradients), self._joined(metrics, own_metrics)
         errors = metrics.pop("errors") if isinstance(metrics.get("errors"), ValueErrors) else None
-        step = GradientStep(batch, trained.weights, weights, target, errors)
+        step = GradientStep(batch, trained.weights, weights, target, gradients, errors)
         metrics |= blame_extra_losses(self.extra_losses, trained.weights, target, batch, metrics)
         metrics = self._joined(metrics, as_numbers(self.after_gradient_step(step) or {}))
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
-        return Trainable(weights, target, optimisers, None if number is None else number % self._period()), metrics
+        updates = None if number is None else number % self._period()
+        return Trainable(weights, target, optimisers, updates), metrics, gradients
+
+    def _gradients_on(self, state: LearnerState, batch: Batch) -> Any:
+        """The gradients of a step on this batch, in which every objective is due."""
+        objectives = [dataclasses.replace(objective, every=1) for objective in self.objectives()]
+        return self._gradient_step(Trainable.of(state), batch, objectives)[2]
 
     def _joined(self, metrics: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
         for repeated in metrics.keys() & more.keys():
@@ -257,7 +281,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def _apply_objective(
         self, objective: Objective, target: Any, batch: Batch, logs_terms: bool, weights: Any, optimiser: Any
-    ) -> tuple[Any, Any, LossMetrics]:
+    ) -> tuple[Any, Any, Any, LossMetrics]:
         def total_loss(part: Any) -> tuple[Array, LossMetrics]:
             whole = with_part(weights, objective.part, part)
             loss, metrics = objective.loss(whole, target, batch)
@@ -270,11 +294,44 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         rates = jax.tree.map(lambda each: lr * each, factor(part) if callable(factor) else factor)
         part, optimiser, norm = self.apply_gradients(part, optimiser, gradients, rates)
         metrics["grad_norm" if objective.part is None else f"{objective.part}_grad_norm"] = norm
-        return with_part(weights, objective.part, part), optimiser, metrics
+        return with_part(weights, objective.part, part), optimiser, gradients, metrics
 
     def _period(self) -> int:
         """A number of gradient steps after which the target's moves and the objectives' turns all repeat."""
         return min(max(self.target_every, 1) * math.prod(each.every for each in self.objectives()), MOST_COUNTED)
+
+
+class LearnedValues(ValueFunction):
+    """A learner's `value_estimates`, on one step of one environment."""
+
+    method: Learner = eqx.field(static=True)
+    team: Team = eqx.field(static=True)
+    weights: Any
+    normaliser: TeamNormaliser
+    state_normaliser: StateNormaliser
+    statistics: Any
+    reward_scale: Float[Array, ""]
+
+    def initial_memory(self) -> Any:
+        critic = _recurrent_critic(self.weights)
+        return critic.initial_hidden(()) if critic else None
+
+    def __call__(self, memory: Any, step: TimeStep, action: Action, extras: Any) -> tuple[Any, Float[Array, " agent"]]:
+        step, extras = with_roles_padded(self.team, step), _as_extras(extras)
+        action = action._replace(discrete=action.discrete * step.acting[:, None])
+        observations = self.normaliser(step)
+        state = self.state_normaliser(step, observations) if self.method.reads_state() else None
+        recorded = (extras.log_prob, extras.previous, extras.policy_data, extras.hidden, memory)
+        row = Batch(self.team, step, action, *recorded, observations=observations, _state=state)
+        batch = index(row, (None, None)).replace(reward_scale=self.reward_scale, statistics=self.statistics)
+        if critic := _recurrent_critic(self.weights):
+            memory = index(critic.hidden_states(batch), (-1, 0))
+        return memory, jnp.where(step.alive, jnp.asarray(self.method.value_estimates(self.weights, batch))[0, 0], 0)
+
+
+def _as_extras(extras: Any) -> Any:
+    """A user's own policy may record any tree of arrays."""
+    return extras if isinstance(extras, Extras) else Extras(None, None, policy_data=extras)
 
 
 def _actions_of(rivals: Team, rollout: Rollout) -> Float[Array, "time+1 env size"]:

@@ -48,17 +48,14 @@ def with_part(weights: Any, name: str | None, part: Any) -> Any:
     return part if name is None else eqx.tree_at(lambda whole: getattr(whole, name), weights, part)
 
 
-def apply_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, LossMetrics]:
-    """Apply an objective if it is `due`. Its metrics count only the steps on which it is."""
+def apply_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, Any, LossMetrics]:
+    """Apply an objective if it is `due`. Otherwise its gradients are zero, and its metrics do not count."""
     apply = jax.jit(apply, inline=True)  # so that it is traced once
-    idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2])
-    weights, optimiser, metrics = jax.lax.cond(due, apply, lambda *same: (*same, idle), weights, optimiser)
+    idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2:])
+    weights, optimiser, gradients, metrics = jax.lax.cond(due, apply, lambda *same: (*same, *idle), weights, optimiser)
     count = due.astype(jnp.int32)
-    return (
-        weights,
-        optimiser,
-        {name: each if isinstance(each, ValueErrors) else Tally(each, count) for name, each in metrics.items()},
-    )
+    metrics = {name: each if isinstance(each, ValueErrors) else Tally(each, count) for name, each in metrics.items()}
+    return weights, optimiser, gradients, metrics
 
 
 def as_numbers(named: Mapping[str, Array]) -> dict[str, Array]:

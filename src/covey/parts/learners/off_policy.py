@@ -1,9 +1,9 @@
-"""The off-policy driver: put each rollout into replay, and take gradient steps on samples from it."""
+"""The base class of off-policy methods: put each rollout into replay, and take gradient steps on samples from it."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -32,13 +32,10 @@ _RECURRENT_SEQUENCE_LENGTH = 8
 class OffPolicy(Learner):
     """The base class of an algorithm that learns from a replay buffer.
 
-    A subclass defines `networks`, `policy` and `objectives`. This class is the driver, which does the rest. It sizes
+    A subclass defines `networks`, `policy` and `objectives`. This class does the rest. It sizes
     and fills the replay buffer, normalises the observations and the rewards, and keeps track of recurrent states. It
     takes one gradient step for every `update_every` environment steps, and updates the target network.
     """
-
-    # How a gradient step derives its two keys. Stored runs depend on it, so each family keeps its own way.
-    _splits_sample_key: ClassVar[bool] = True
 
     rollout_steps: int = 256
     lr_end: float = 0.1
@@ -95,10 +92,9 @@ class OffPolicy(Learner):
         progress: Progress,
         key: PRNGKeyArray,
     ) -> tuple[LearnerState, Metrics]:
-        state, whole, metrics = self._read_rollout(state, rollout, progress, self.reward_clip)
-        assert state.replay is not None and state.update_fraction is not None
-        replay, carried = state.replay.add(self._for_replay(whole)), state.update_fraction
-        state = self._update_normalisers(state.replace(replay=replay), whole.current.steps)
+        state, metrics = self._store(state, rollout, progress)
+        replay, carried = state.replay, state.update_fraction
+        assert replay is not None and carried is not None
 
         taken, key = sum_over_devices((~rollout.steps.last[:-1]).sum()), own_key(key)
         after_warmup = (progress.steps + taken - self.warmup_steps).clip(0, taken)
@@ -107,16 +103,26 @@ class OffPolicy(Learner):
         due = due.astype(jnp.int32)
 
         def step(number: Array, trained: Trainable) -> tuple[Trainable, Metrics]:
-            step_key = jax.random.fold_in(key, number)
-            sample_key, batch_key = jax.random.split(step_key)
-            sample_key = sample_key if self._splits_sample_key else step_key
-            batch = self._sample(state, sample_key)
-            return self._gradient_step(trained, batch.replace(progress=progress, key=batch_key), self.objectives())
+            return self._gradient_step(trained, self._batch(state, progress, key, number), self.objectives())[:2]
 
         trained, totals = _repeat(step, due, Trainable.of(state))
         metrics |= totals | self.schedule_metrics(progress)
         metrics |= {"lr": self.learning_rate(progress), "updates_per_step": Tally(due, taken)}
         return trained.into(state).replace(update_fraction=fraction), metrics
+
+    def gradients(
+        self,
+        state: LearnerState,
+        rollout: Rollout,
+        policies: Mapping[str, Policy],
+        progress: Progress,
+        key: PRNGKeyArray,
+    ) -> Any:
+        """The warm-up is ignored, but the gradients are zero until replay holds a whole sequence."""
+        state = self._store(state, rollout, progress)[0]
+        assert state.replay is not None
+        gradients = self._gradients_on(state, self._batch(state, progress, key, 0))
+        return zero_unless(state.replay.filled > self.sequence_length, gradients)
 
     def for_devices(self, devices: int) -> Self:
         sequences = math.ceil(self.batch_steps // self.sequence_length / devices)
@@ -141,9 +147,21 @@ class OffPolicy(Learner):
     def _for_memory(self) -> Self:
         """A method whose default is single transitions gets sequences if its network may have memory."""
         may_remember = self.recurrent or architecture.has_own_network(self)
-        if may_remember and self.sequence_length == 1 and not was_chosen(self, "sequence_length"):
-            return self.replace(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
+        if may_remember and self.sequence_length == 1:
+            return self.with_defaults(sequence_length=_RECURRENT_SEQUENCE_LENGTH)
         return self
+
+    def _store(self, state: LearnerState, rollout: Rollout, progress: Progress) -> tuple[LearnerState, Metrics]:
+        """Add a rollout to replay and to the running statistics."""
+        state, whole, metrics = self._read_rollout(state, rollout, progress, self.reward_clip)
+        assert state.replay is not None
+        state = state.replace(replay=state.replay.add(self._for_replay(whole)))
+        return self._update_normalisers(state, whole.current.steps), metrics
+
+    def _batch(self, state: LearnerState, progress: Progress, key: PRNGKeyArray, number: Array | int) -> Batch:
+        """The batch for an update's gradient step of this number."""
+        sample_key, batch_key = jax.random.split(jax.random.fold_in(key, number))
+        return self._sample(state, sample_key).replace(progress=progress, key=batch_key)
 
     def _sample(self, state: LearnerState, key: PRNGKeyArray) -> Batch:
         """Sequences from replay, as a loss reads them."""

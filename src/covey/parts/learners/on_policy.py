@@ -1,10 +1,10 @@
-"""The on-policy driver: fix a rollout's targets once, and then take gradient steps on minibatches of it."""
+"""The base class of on-policy methods: fix a rollout's targets once, and then train on minibatches of it."""
 
 import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,15 @@ _PREPARE_KEY, _FIRST_BATCH_KEY, _SPARE_KEY = 2, 3, 2**31 - 1  # what is folded i
 
 @dataclasses.dataclass(frozen=True)
 class Epochs:
-    """A prepared rollout, and the minibatches in which it is to be trained on."""
+    """A prepared rollout, and the minibatches in which it is to be trained on. `OnPolicy.train_epochs` receives it.
+
+    Attributes:
+        sequences: The rollout, with the axes `[sequence, time, ...]`.
+    """
 
     method: Learner
     state: LearnerState
-    sequences: Batch  # as [sequence, time, ...]
+    sequences: Batch
     indices: Array  # a row for each gradient step
     progress: Progress
     key: PRNGKeyArray
@@ -43,6 +47,7 @@ class Epochs:
         return jax.random.fold_in(self.key, _SPARE_KEY)
 
     def with_targets(self, targets: Any) -> Self:
+        """Return a copy whose sequences have other targets."""
         return dataclasses.replace(self, sequences=self.sequences.replace(targets=targets))
 
     def batch(self, chosen: Array | slice) -> Batch:
@@ -51,43 +56,37 @@ class Epochs:
         batch = self.method._normalised(self.state, batch)
         return batch.replace(statistics=self.state.statistics, progress=self.progress, _is_minibatch=True)
 
+    def minibatch(self, number: Array | int) -> Batch:
+        """Return the batch for the gradient step of this number."""
+        key = own_key(jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number))
+        return self.batch(self.indices[number]).replace(key=key)
+
     def run(self, trained: Trainable, objectives: Sequence[Objective]) -> tuple[Trainable, Metrics]:
         """Take a gradient step with these objectives on each minibatch."""
 
-        def step(trained: Trainable, numbered: tuple[Array, Array]) -> tuple[Trainable, Metrics]:
-            number, chosen = numbered
-            batch = self.batch(chosen).replace(key=own_key(jax.random.fold_in(self.key, _FIRST_BATCH_KEY + number)))
-            return self.method._gradient_step(trained, batch, objectives)
+        def step(trained: Trainable, number: Array) -> tuple[Trainable, Metrics]:
+            return self.method._gradient_step(trained, self.minibatch(number), objectives)[:2]
 
-        trained, by_step = jax.lax.scan(step, trained, (jnp.arange(len(self.indices)), self.indices))
+        trained, by_step = jax.lax.scan(step, trained, jnp.arange(len(self.indices)))
         return trained, over_steps(by_step)
 
 
 def over_steps(by_step: Metrics) -> Metrics:
-    """Metrics with a leading axis, as one value each."""
+    """Average metrics that have a leading axis, such as those from `jax.lax.scan`."""
     return {
         name: jax.tree.map(jnp.sum, values) if isinstance(values, Tally) else values.mean(0)
         for name, values in by_step.items()
     }
 
 
-def update_together(method: "OnPolicy", epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
-    """Apply all of a method's objectives to each minibatch, for all agents at once."""
-    return epochs.run(trained, method.objectives())
-
-
 class OnPolicy(Learner):
     """The base class of an algorithm that learns from each rollout as soon as it is collected.
 
-    A subclass defines `networks`, `policy`, `prepare` and `objectives`. This class is the driver, which does the rest.
+    A subclass defines `networks`, `policy`, `prepare` and `objectives`. This class does the rest.
     It normalises the observations, keeps track of recurrent states, splits the rollout into sequences, and takes
     `epochs` × `minibatches` gradient steps. There is no target network, unless the subclass declares `target_every`
     with a default above 0.
     """
-
-    # A rollout's last step is also the first of the next. This says whether the normalisers count it both times.
-    _normalises_last_step: ClassVar[bool] = True
-    _update_scheme: ClassVar[Callable[..., tuple[Trainable, Metrics]]] = staticmethod(update_together)
 
     target_every: int = fixed(0)
     tau: float = fixed(1.0)
@@ -120,6 +119,10 @@ class OnPolicy(Learner):
         """
         return None
 
+    def train_epochs(self, epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
+        """Take all the gradient steps on one rollout. By default, each applies every objective to one minibatch."""
+        return epochs.run(trained, self.objectives())
+
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self.check_task(team, shape)
         self._require_enough_sequences(shape, self.recurrent)
@@ -150,30 +153,45 @@ class OnPolicy(Learner):
         progress: Progress,
         key: PRNGKeyArray,
     ) -> tuple[LearnerState, Metrics]:
-        # The driver's minibatches use the first two keys that `key` gives. If it needs none, the method has them.
-        needs_keys = self.minibatches > 1 or self.window > 1
-        prepare_key = jax.random.fold_in(key, _PREPARE_KEY) if needs_keys else key
-        state, whole, metrics = self._read_rollout(state, rollout, progress)
-        state, sequences = self._prepared_sequences(state, whole, progress, own_key(prepare_key))
-        state, sequences, indices = self._minibatches(state, sequences, key)
-        epochs = Epochs(self, state, sequences, indices, progress, key)
-        trained, of_steps = self._update_scheme(self, epochs, Trainable.of(state))
+        whole, epochs, metrics = self._epochs(state, rollout, progress, key)
+        trained, of_steps = self.train_epochs(epochs, Trainable.of(epochs.state))
         metrics |= of_steps
         # The normalisers move last, so that the losses read the observations exactly as the acting policy did.
-        steps = whole.steps if self._normalises_last_step else whole.current.steps
-        state = self._update_normalisers(trained.into(state), steps)
+        state = self._update_normalisers(trained.into(epochs.state), whole.steps)
         return state, metrics | self.schedule_metrics(progress) | {"lr": self.learning_rate(progress)}
+
+    def gradients(
+        self,
+        state: LearnerState,
+        rollout: Rollout,
+        policies: Mapping[str, Policy],
+        progress: Progress,
+        key: PRNGKeyArray,
+    ) -> Any:
+        epochs = self._epochs(state, rollout, progress, key)[1]
+        return self._gradients_on(epochs.state, epochs.minibatch(0))
 
     def for_devices(self, devices: int) -> Self:
         return self
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        ineffective = super().unused_settings(team)
+        unused = super().unused_settings(team)
         if self.window == 1:
-            ineffective["window_draws"] = "unless --algo.window is above 1"
+            unused["window_draws"] = "unless --algo.window is above 1"
         if not self.recurrent and not has_own_network(self):
-            ineffective["sequence_length"] = "without --algo.recurrent"
-        return ineffective
+            unused["sequence_length"] = "without --algo.recurrent"
+        return unused
+
+    def _epochs(
+        self, state: LearnerState, rollout: Rollout, progress: Progress, key: PRNGKeyArray
+    ) -> tuple[Batch, Epochs, Metrics]:
+        """The rollout as one batch, its minibatches, and the metrics of its rewards."""
+        # The minibatches use the first two keys that `key` gives. If they need none, the method has them.
+        needs_keys = self.minibatches > 1 or self.window > 1
+        prepare_key = jax.random.fold_in(key, _PREPARE_KEY) if needs_keys else key
+        state, whole, metrics = self._read_rollout(state, rollout, progress)
+        state, sequences = self._prepared_sequences(state, whole, progress, own_key(prepare_key))
+        return whole, Epochs(self, *self._minibatches(state, sequences, key), progress, key), metrics
 
     def _prepared_sequences(
         self, state: LearnerState, whole: Batch, progress: Progress, key: PRNGKeyArray

@@ -84,14 +84,16 @@ class RewardSettings(Algorithm[LearnerState]):
             transitions = without_offset(transitions, batch.reward_offset)
         return transitions._replace(rewards=transitions.rewards / batch.reward_scale)
 
-    def bootstrap_values(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
-        """The action values to bootstrap from, kept near the range of the returns that are possible.
+    def bootstrap_values(self, batch: Batch, next_values: Array, transitions: Transitions | None = None) -> Array:
+        """Return the action values to bootstrap from, given those on `batch.next`.
 
-        A value at a time limit is read but never trained, so without a bound it can feed on its own errors.
+        They are kept near the range of the returns that are possible, because a value at a time limit is never trained,
+        and could otherwise feed on its own errors. They also pass over the steps on which an agent waits unobserved. A
+        method that uses them can set `bootstraps_past_waiting`. `transitions` are by default the batch's.
         """
         if batch.value_limit is not None:
             next_values = next_values.clip(-batch.value_limit, batch.value_limit)
-        return self._after_waiting(batch, transitions, next_values)
+        return self._after_waiting(batch, transitions or batch.transitions, next_values)
 
     def _after_waiting(self, batch: Batch, transitions: Transitions, next_values: Array) -> Array:
         """Each agent's next values, or the team's, past the steps on which it waits unobserved."""

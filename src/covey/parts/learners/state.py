@@ -1,4 +1,4 @@
-"""The state of an algorithm that is built on one of the two drivers."""
+"""The state of an algorithm that extends `OnPolicy` or `OffPolicy`."""
 
 import dataclasses
 from typing import Any, Self
@@ -17,7 +17,7 @@ from covey.parts.rl.rewards import RewardAgreement, RewardOffset, RewardScale
 class LearnerState(eqx.Module):
     """The state of an `OnPolicy` or `OffPolicy` algorithm, which holds everything that changes during training.
 
-    Your algorithm may read the attributes below. The other attributes are for the driver's own use.
+    Your algorithm may read the attributes below. The other attributes are for the base class's own use.
 
     Attributes:
         team: The team that the algorithm trains.

@@ -10,6 +10,8 @@ from covey.parts.networks.inputs import Hidden, Inputs
 
 
 class Body(eqx.Module):
+    features: int = eqx.field(static=True)  # that the output layer reads
+
     @abstractmethod
     def initial_hidden(self) -> Hidden:
         """Zeros for one environment, or None without memory."""

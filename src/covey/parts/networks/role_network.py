@@ -36,12 +36,13 @@ class Blueprint:
     gain: float
     encoder: EncoderFactory | None
     scores_actions: bool
+    with_features: bool
 
     @property
     def feed_forward_widths(self) -> tuple[int, ...]:
         """A recurrent layer takes the place of the last hidden layer, unless that is the only one."""
         hidden = self.settings.hidden
-        return hidden[:-1] if self.settings.gru_depth() and len(hidden) > 1 else hidden
+        return hidden[:-1] if self.settings.recurrent_layers() and len(hidden) > 1 else hidden
 
 
 class EntityActionHead(eqx.Module):
@@ -93,11 +94,12 @@ class RoleNetwork(eqx.Module):
     head: Dense | EntityActionHead
     activation: str = eqx.field(static=True)
     normalised: bool = eqx.field(static=True)
+    with_features: bool = eqx.field(static=True)
     output_layers: ClassVar[tuple[str, ...]] = ("head",)
 
     def __init__(self, role: Role, blueprint: Blueprint, key: PRNGKeyArray) -> None:
         settings, architecture = blueprint.settings, architecture_of(blueprint.settings)
-        depth, widths = settings.gru_depth(), blueprint.feed_forward_widths
+        depth, widths = settings.recurrent_layers(), blueprint.feed_forward_widths
         keys = iter(jax.random.split(key, len(settings.hidden) + 5 + max(depth, 1)))
         reads_entities = architecture.network != "mlp"
         if reads_entities and role.observation.entities:
@@ -123,6 +125,7 @@ class RoleNetwork(eqx.Module):
         else:
             self.head = Dense(size, blueprint.outputs, next(keys), blueprint.gain)
         self.activation, self.normalised = settings.activation, settings.layer_norm
+        self.with_features = blueprint.with_features
 
     def __call__(self, hidden: Hidden, inputs: Inputs) -> tuple[Hidden, Array]:
         """The hidden state before every row and after the last, and the outputs."""
@@ -155,7 +158,8 @@ class RoleNetwork(eqx.Module):
                 states.append(jnp.concatenate([start[None], after]))
                 x = x if inputs.dropout is None else x * inputs.dropout
             hidden = jnp.concatenate(states, -1)
-        return hidden, self.head(x, tokens) if isinstance(self.head, EntityActionHead) else self.head(x)
+        outputs = self.head(x, tokens) if isinstance(self.head, EntityActionHead) else self.head(x)
+        return hidden, jnp.concatenate([outputs, x], -1) if self.with_features else outputs
 
     def _activate(self, x: Array) -> Array:
         x = layer_norm(x) if self.normalised else x
@@ -189,5 +193,5 @@ def unroll_role(network: RoleNetwork, hidden: Hidden, inputs: Inputs, separate: 
 def hidden_shape(blueprint: Blueprint) -> tuple[int, int] | None:
     """The shape of a team's hidden state in one environment, or None without memory."""
     settings = blueprint.settings
-    size = settings.gru_depth() * CELLS[architecture_of(settings).cell].states * settings.hidden[-1]
+    size = settings.recurrent_layers() * CELLS[architecture_of(settings).cell].states * settings.hidden[-1]
     return (blueprint.team.size, size) if size else None

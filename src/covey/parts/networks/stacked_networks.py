@@ -33,6 +33,7 @@ class StackedNetworks(Body):
     def __init__(self, blueprint: Blueprint, grid: RoleGrid, key: PRNGKeyArray) -> None:
         self.roles = _stacked_networks(blueprint, grid, key)
         self.separate, self.hidden_shape = not blueprint.settings.share_weights, hidden_shape(blueprint)
+        self.features = blueprint.settings.hidden[-1]
 
     def initial_hidden(self) -> Hidden:
         return None if self.hidden_shape is None else jnp.zeros(self.hidden_shape)

@@ -1,5 +1,6 @@
 """A team's network, so that a loss is written once, over a plain agent axis."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -50,6 +51,7 @@ class TeamNetwork(eqx.Module):
         encoder: Your own encoder for the observations.
         scores_actions: Whether the outputs start with a score for each choice of each head. An action that is aimed at
             an entity can then be scored from that entity's features.
+        with_features: Whether the outputs are followed by the features that the output layer reads.
     """
 
     body: Body
@@ -66,8 +68,9 @@ class TeamNetwork(eqx.Module):
         gain: float = 1.0,
         encoder: EncoderFactory | None = None,
         scores_actions: bool = False,
+        with_features: bool = False,
     ) -> None:
-        blueprint = Blueprint(team, settings, outputs, extra, shared, gain, encoder, scores_actions)
+        blueprint = Blueprint(team, settings, outputs, extra, shared, gain, encoder, scores_actions, with_features)
         kind, grid = architecture_of(settings).network, RoleGrid.of(team)
         if kind not in NETWORKS:
             self.body = UserNetwork(blueprint, key)
@@ -80,6 +83,11 @@ class TeamNetwork(eqx.Module):
     def roles(self) -> Any:
         """The weights of each role's network in a built-in architecture. It is None for a `Network` of your own."""
         return getattr(self.body, "roles", None)
+
+    @property
+    def features(self) -> int:
+        """The number of features that the output layer reads."""
+        return self.body.features
 
     def initial_hidden(self, batch: tuple[int, ...] = ()) -> Hidden:
         """Return the hidden state at the start of an episode, or None if the network has no memory.
@@ -133,6 +141,7 @@ class RoleNetworks(Body):
         self.roles = tuple(make_role_network(role, blueprint, key) for role, key in zip(team.roles, keys, strict=True))
         self.slices = tuple((place.start, place.stop) for place in team.slices)
         self.separate, self.hidden_shape = not blueprint.settings.share_weights, hidden_shape(blueprint)
+        self.features = blueprint.settings.hidden[-1]
 
     def initial_hidden(self) -> Hidden:
         return None if self.hidden_shape is None else jnp.zeros(self.hidden_shape)
@@ -184,3 +193,8 @@ def mlp_settings(settings: ArchitectureSettings, spec: ObservationSpec) -> Archi
     """For a network that reads `spec` in place of the agents' observations, so has no entities and maybe no images."""
     convolutions = settings.convolutions if suits_full_convolutions(spec) else "strided"
     return only_architecture(settings).replace(network="mlp", convolutions=convolutions)
+
+
+def observing(team: Roster, spec: ObservationSpec) -> Roster:
+    """The team's roles, as if this were their observation."""
+    return Roster(tuple(dataclasses.replace(role, observation=spec) for role in team.roles))

@@ -70,6 +70,7 @@ class UserNetwork(Body):
     shared: tuple[Callable[[Observation], Array], Dense] | None  # its features join every agent's extra inputs
     heads: tuple[Dense, ...]  # one for each role
     slices: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    with_features: bool = eqx.field(static=True)
     output_layers: ClassVar[tuple[str, ...]] = ("heads",)
 
     def __init__(self, blueprint: Blueprint, key: PRNGKeyArray) -> None:
@@ -88,6 +89,7 @@ class UserNetwork(Body):
             features = _checked_features(self.network.module, team, extra)
         self.heads = tuple(Dense(features, blueprint.outputs, key, blueprint.gain) for key in head_keys)
         self.slices = tuple((place.start, place.stop) for place in team.slices)
+        self.features, self.with_features = features, blueprint.with_features
 
     def initial_hidden(self) -> Hidden:
         return self.network.module.initial_hidden()
@@ -111,7 +113,8 @@ class UserNetwork(Body):
             hidden = concatenate([index(hidden, None), after])
         features = features if inputs.dropout is None else features * inputs.dropout
         pairs = zip(self.heads, self.slices, strict=True)
-        return hidden, jnp.concatenate([head(features[..., start:stop, :]) for head, (start, stop) in pairs], -2)
+        outputs = jnp.concatenate([head(features[..., start:stop, :]) for head, (start, stop) in pairs], -2)
+        return hidden, jnp.concatenate([outputs, features], -1) if self.with_features else outputs
 
 
 def _checked_features(network: Network, team: Team, extra: int) -> int:

@@ -12,9 +12,11 @@ from covey.errors import InputError
 from covey.parts.rl.distributions import mask_illegal
 
 ActionValues: TypeAlias = Float[Array, "... agent head choice"]
+"""A value for each choice of each head of each agent."""
 
 
 def require_discrete(algorithm: str, team: Team) -> None:
+    """Raise `InputError`, in the name of this algorithm, if any of the team's actions are continuous."""
     if continuous := [role.name for role in team.roles if role.action.low]:
         raise InputError(
             f"{algorithm} needs discrete actions, but those of {continuous[0]!r} are continuous. Use maddpg or mappo."

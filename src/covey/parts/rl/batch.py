@@ -1,4 +1,4 @@
-"""Experience, as the drivers keep it and as a loss reads it."""
+"""Experience, as a learner keeps it and as a loss reads it."""
 
 import dataclasses
 from abc import abstractmethod
@@ -46,7 +46,7 @@ class Batch(eqx.Module):
         team: The team that the experience belongs to.
         steps: The team's view of the steps. Their rewards are those that `training_rewards` returned.
         actions: The actions that were taken. An agent that did not act has the choice 0.
-        log_probs: The log-probabilities of the actions under the policy that took them, if that was an `ActorPolicy`.
+        log_probs: The log-probabilities of the actions under the policy that took them, if its head gave them.
         previous_actions: The earlier actions that the agents' networks take as an input, or None if they take none.
         extras: The extra arrays that a policy of your own returned along with its actions.
         hidden: The hidden state of the policy's network before each row. A network that is run over the batch starts
@@ -71,14 +71,14 @@ class Batch(eqx.Module):
     team: Team = eqx.field(static=True)
     steps: TimeStep
     actions: Action
-    log_probs: Float[Array, "time sequence agent"] | None = None
+    log_probs: Float[Array, "time sequence agent"] = None  # type: ignore[assignment]
     previous_actions: Float[Array, "time sequence agent size"] | None = None
     extras: Any = None
     hidden: Hidden = None
     critic_hidden: Hidden = None
     rival_actions: Float[Array, "time sequence size"] | None = None
     targets: Any = None
-    # A driver fills these in before a method sees the batch. They are None while it is stored.
+    # The learner fills these in before a method sees the batch. They are None while it is stored.
     observations: tuple[Observation, ...] = None  # type: ignore[assignment]
     _state: Observation | None = None
     transitions: Transitions = None  # type: ignore[assignment]
@@ -88,7 +88,7 @@ class Batch(eqx.Module):
     statistics: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]
-    _is_minibatch: bool = eqx.field(default=False, static=True)  # of the on-policy driver
+    _is_minibatch: bool = eqx.field(default=False, static=True)  # of an on-policy method
 
     @property
     def state(self) -> Observation:
@@ -130,18 +130,19 @@ class Batch(eqx.Module):
 
 
 def for_storage(batch: Batch) -> Batch:
-    """Drop the fields that a driver works out afresh each time."""
+    """Drop the fields that a learner works out afresh each time."""
     return Batch(batch.team, **{name: getattr(batch, name) for name in _KEPT})
 
 
 def first_row(tree: Any) -> Any:
+    """Return the first row of each array in a tree, such as the hidden state from which a batch starts."""
     return jax.tree.map(lambda rows: rows[0], tree)
 
 
 class Critic(eqx.Module):
     """A network that is used only in training. If it is the `critic` among the weights, it may have memory.
 
-    The driver then runs it over each rollout as that arrives, and keeps its hidden states in `Batch.critic_hidden`.
+    The learner then runs it over each rollout as that arrives, and keeps its hidden states in `Batch.critic_hidden`.
     """
 
     @property
@@ -152,7 +153,7 @@ class Critic(eqx.Module):
         """Return the critic's hidden state at the first row of a batch."""
         if batch.critic_hidden is None and jax.tree.leaves(self.initial_hidden(())):
             raise InputError(
-                "A critic with memory must be the field `critic` of the weights, so that the driver keeps its hidden "
+                "A critic with memory must be the field `critic` of the weights, so that Covey keeps its hidden "
                 "states. Move it there, or build it from settings.replace(recurrent=False)."
             )
         return self.initial_hidden(()) if batch.critic_hidden is None else first_row(batch.critic_hidden)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from covey.core.arrays import masked_mean
+from covey.core.arrays import masked_mean as masked_mean  # which covey.parts exports
 from covey.core.parallel import sum_over_devices
 from covey.core.steps import Action
 from covey.parts.rl.action_values import of_choices
@@ -34,11 +34,13 @@ def ppo_policy_loss(
         mask: The entries that count in the mean.
         clip: The clipping range ε. A value of 0 turns clipping off.
     """
-    ratio = probability_ratio(log_probs, old_log_probs, mask)
+    return -masked_mean(clipped_surrogate(probability_ratio(log_probs, old_log_probs, mask), advantages, clip), mask)
+
+
+def clipped_surrogate(ratio: Float[Array, "*batch"], advantages: Float[Array, "*batch"], clip: float) -> Array:
+    """PPO's objective for each action: min(ρA, clip(ρ, 1 − ε, 1 + ε)·A). If the `clip` ε is 0, it is ρA."""
     surrogate = ratio * advantages
-    if clip:
-        surrogate = jnp.minimum(surrogate, ratio.clip(1 - clip, 1 + clip) * advantages)
-    return -masked_mean(surrogate, mask)
+    return jnp.minimum(surrogate, ratio.clip(1 - clip, 1 + clip) * advantages) if clip else surrogate
 
 
 def value_loss(

@@ -108,6 +108,8 @@ def values_after_waiting(
         value = jnp.where(is_waiting & following.valid, one_step_returns(following, later, gamma), value)
         return value, value
 
+    if len(next_values) == 1:
+        return next_values
     rows = (jax.tree.map(lambda x: x[1:], transitions), next_values[:-1], waits[1:])
     return jnp.concatenate([jax.lax.scan(step_back, next_values[-1], rows, reverse=True)[1], next_values[-1:]])
 

@@ -1,4 +1,4 @@
-"""Shared experience actor-critic (Christianos et al. 2020)."""
+"""Advantage actor-critic for teams: IAC, SNAC, and shared experience actor-critic (Christianos et al. 2020)."""
 
 import math
 from typing import Any
@@ -9,49 +9,105 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.algorithms.ppo import IAC
-from covey.core.algorithm import Metrics
-from covey.core.arrays import Tree, concatenate, index, masked_mean
-from covey.core.settings import setting
-from covey.core.steps import Observation, RolloutShape
-from covey.core.team import Team
-from covey.errors import InputError
-from covey.parts.agents.value_critic import ValueCritic
-from covey.parts.learners.actor_critic import A2CDefaults, ActorCritic, Statistics, Targets, Weights
-from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
-from covey.parts.learners.state import LearnerState
-from covey.parts.networks.many_roles import PaddedObservations
-from covey.parts.rl.batch import Batch
-from covey.parts.rl.losses import approximate_kl, ppo_policy_loss, probability_ratio, shared_experience_loss, value_loss
-from covey.parts.rl.normalisers import ValueNormaliser
+from covey.core import (
+    InputError,
+    Metrics,
+    Observation,
+    Policy,
+    Preset,
+    Progress,
+    RolloutShape,
+    Team,
+    concatenate,
+    fixed,
+    index,
+    setting,
+)
+from covey.parts import (
+    A2C_PRESETS,
+    CROWD_ACTOR_CRITIC_PRESETS,
+    A2CDefaults,
+    Actor,
+    ActorAndCritic,
+    ActorCritic,
+    ActorPolicy,
+    Advantages,
+    Batch,
+    LearnerState,
+    LossMetrics,
+    PaddedObservations,
+    ReturnStatistics,
+    ValueCritic,
+    ValueErrors,
+    ValueNormaliser,
+    masked_mean,
+    ppo_policy_loss,
+    probability_ratio,
+    shared_experience_loss,
+    value_loss,
+)
 
 
-@IAC.register  # so that `isinstance` holds; nothing is inherited
-class SEAC(A2CDefaults, ActorCritic):
+class IAC(A2CDefaults, ActorCritic):
+    """Independent advantage actor-critic: each agent has its own network, and takes one gradient step per rollout."""
+
+    name = "iac"
+    presets = A2C_PRESETS
+
+    def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
+        actor_key, critic_key = jax.random.split(key)
+        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), ValueCritic(team, self, critic_key))
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
+
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
+        """Each agent's advantages A come from its own critic and its own rewards."""
+        return self.gae(batch, state.weights.critic(batch))
+
+    def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
+        """−A·log π − c·H(π). With one step a rollout and no clip, PPO's loss has this gradient."""
+        return self.policy_loss(weights.actor(batch), target, batch)
+
+    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
+        return self.regress_values(weights.critic(batch), batch)
+
+
+class SNAC(IAC):
+    """Shared-network actor-critic: IAC in which the agents of a role share one network."""
+
+    name = "snac"
+    presets = [Preset("spread", lr=5e-3, entropy_coef=0.01), *CROWD_ACTOR_CRITIC_PRESETS]
+
+    share_weights: bool = True
+
+
+class SEAC(IAC):
     """IAC in which each agent also learns from the experience of the others in its role."""
 
     name = "seac"
+    # Its policy loss is a sum over three agents' data, and the entropy is of one's own.
+    presets = [Preset("spread", lr=5e-3, entropy_coef=0.04)]
 
-    borrow: float = setting(1.0, "λ, the weight of the other agents' experience.", low=0)
+    share_weights: bool = fixed(False)
+    agent_ids: bool = fixed(False)
+    borrow: float = setting(1.0, "SEAC's λ, the weight of the other agents' experience.", low=0)
     largest_ratio: float = setting(
-        1.0, "The importance weight at which others' experience is truncated; 0 for none.", low=0
+        1.0, "The importance clip: the weight at which others' experience is truncated; 0 for none.", low=0
     )
 
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        return ValueCritic(team, self, key)
-
-    def initial_statistics(self, weights: Weights, team: Team, shape: RolloutShape) -> Statistics:
-        batch = (shape.envs * self._copies(team),)
+    def initial_statistics(self, weights: ActorAndCritic, team: Team, shape: RolloutShape) -> ReturnStatistics:
+        batch = (shape.envs * self.copies(team),)
         hidden = weights.actor.network.initial_hidden(batch), weights.critic.initial_hidden(batch)
-        return Statistics(ValueNormaliser.start(team), hidden)
+        return ReturnStatistics(ValueNormaliser.start(team), hidden)
 
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, Statistics]:
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
         """On agent k's data, agent i's advantage is k's λ-return less i's value.
 
         The paper bootstraps that return from i's critic. Here it comes from k's, whose policy made the data.
         """
         (actor, critic), team, envs = state.weights, batch.team, batch.steps.first.shape[1]
-        copies = self._copies(team)
+        copies = self.copies(team)
         # Each network needs a hidden state of its own on each other agent's trajectory.
         actor_start, critic_start = state.statistics.hidden
         shared = _with_shared_experience(batch, copies).replace(critic_hidden=index(critic_start, None))
@@ -61,44 +117,36 @@ class SEAC(A2CDefaults, ActorCritic):
 
         normalised_values = critic(shared)
         values = state.statistics.returns.restore(team, normalised_values)
-        returns, transitions, normaliser = self.estimate_returns(batch, values[:, :envs], state.statistics.returns)
+        returns, normaliser = self.estimate_returns(batch, values[:, :envs])
         returns = _rotated_copies(team, copies, returns)
-        own, others = _own_and_others(team, copies, transitions.valid)
+        own, others = _own_and_others(team, copies, batch.transitions.valid)
         advantages = self.estimate_advantages(
             team, returns, values[:-1], (own | others) & current.steps.acting, normaliser
         )
 
-        statistics = Statistics(normaliser, index((actor_hidden, critic_hidden), -1))
-        targets = Targets(normalised_values[:-1], returns, advantages, own, others)
+        statistics = ReturnStatistics(normaliser, index((actor_hidden, critic_hidden), -1))
+        targets = Advantages(normalised_values[:-1], returns, advantages, own, others)
         rows = current.replace(targets=targets, hidden=actor_hidden, critic_hidden=critic_hidden)
         return rows, statistics
 
-    def actor_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, Metrics]:
+    def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """The policy gradient on an agent's own data, plus λ times the importance-weighted one on others' (eq. 4)."""
-        assert batch.log_probs is not None
         own, others = batch.targets.valid & batch.steps.acting, batch.targets.valid_for_others & batch.steps.acting
         distribution = weights.actor(batch)
         log_probs = distribution.log_prob(batch.actions)
         own_loss = ppo_policy_loss(log_probs, batch.log_probs, batch.targets.advantages, own, self.clip)
-        behaviour = self._truncating(log_probs, batch.log_probs)
+        behaviour = self.truncating(log_probs, batch.log_probs)
         others_loss = ppo_policy_loss(log_probs, behaviour, batch.targets.advantages, others, self.clip)
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
-        entropy = masked_mean(distribution.entropy(), own)
-        metrics: Metrics = {
-            "actor_loss": loss,
-            "entropy": entropy,
-            "kl": approximate_kl(log_probs, batch.log_probs, own),
-        }
-        return loss - self.entropy_weight(batch.progress) * entropy, metrics
+        return self.regularised(loss, distribution, target, batch)
 
-    def critic_loss(self, weights: Weights, target: None, batch: Batch) -> tuple[Array, LossMetrics]:
+    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """The error on an agent's own data, plus λ times the importance-weighted error on others' (eq. 5)."""
-        assert batch.log_probs is not None
         targets, normaliser = batch.targets, batch.statistics.returns
         own, others = targets.valid, targets.valid_for_others
         values, returns = weights.critic(batch), normaliser.normalise(batch.team, targets.returns)
         log_probs = weights.actor(batch).log_prob(batch.actions)
-        ratio = probability_ratio(log_probs, self._truncating(log_probs, batch.log_probs), batch.steps.acting)
+        ratio = probability_ratio(log_probs, self.truncating(log_probs, batch.log_probs), batch.steps.acting)
         own_loss = value_loss(values, returns, own, targets.old_values, self.value_clip)
         others_loss = value_loss(values, returns, others, targets.old_values, self.value_clip, weights=ratio)
         loss = shared_experience_loss(own_loss, others_loss, own, others, self.borrow)
@@ -108,22 +156,21 @@ class SEAC(A2CDefaults, ActorCritic):
             "errors": ValueErrors(values, returns - values, own | others, jnp.where(own, 1, self.borrow * ratio)),
         }
 
-    def _truncating(self, log_probs: Array, behaviour: Array) -> Array:
+    def truncating(self, log_probs: Array, behaviour: Array) -> Array:
         """The behaviour's log-probabilities, raised so that no ratio exceeds `largest_ratio` (Espeholt et al. 2018)."""
         if not self.largest_ratio:
             return behaviour
         return jnp.maximum(behaviour, jax.lax.stop_gradient(log_probs) - math.log(self.largest_ratio))
 
-    def _copies(self, team: Team) -> int:
+    def copies(self, team: Team) -> int:
+        """The number of agents' trajectories that each agent learns from, its own among them."""
         return max(len(role.agents) for role in team.roles) if self.borrow else 1
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
-        if self.share_weights:
-            raise InputError("seac shares experience between separate networks. For shared weights, use snac.")
         if all(len(role.agents) == 1 for role in team.roles):
             raise InputError(
-                "seac needs two or more agents with the same spaces and name prefix, to share experience between, "
-                f"but {', '.join(team.agents)} have no such partner. Use iac or mappo."
+                f"{self.name} needs two or more agents with the same spaces and name prefix, to share experience "
+                f"between, but {', '.join(team.agents)} have no such partner. Use iac or mappo."
             )
 
 
@@ -158,7 +205,7 @@ def _own_and_others(team: Team, copies: int, valid: Bool[Array, "time env agent"
     return valid & (copy == 0), valid & ((copy > 0) & (copy < role_sizes))
 
 
-def _rotated_copies(team: Team, copies: int, tree: Tree) -> Tree:
+def _rotated_copies(team: Team, copies: int, tree: Any) -> Any:
     """Append copies along the environment axis of [time, env, agent, ...], with each role's agents rotated."""
     rotated = [index(tree, (slice(None), slice(None), _sources(team, shift))) for shift in range(1, copies)]
     return concatenate([tree, *rotated], 1)

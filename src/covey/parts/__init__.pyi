@@ -1,0 +1,158 @@
+from .agents.actor import (
+    Actor as Actor,
+    LogStds as LogStds,
+    action_distribution as action_distribution,
+    initial_log_stds as initial_log_stds,
+    require_no_entity_actions as require_no_entity_actions,
+)
+from .agents.agent_network import (
+    ActingNetwork as ActingNetwork,
+    AgentNetwork as AgentNetwork,
+    Choice as Choice,
+    history_network as history_network,
+)
+from .agents.channels import (
+    Channel as Channel,
+    EpsilonGreedyChannel as EpsilonGreedyChannel,
+    NoisyChannel as NoisyChannel,
+)
+from .agents.communication import (
+    CommunicatingNetwork as CommunicatingNetwork,
+    CommunicatingPolicy as CommunicatingPolicy,
+    CommunicationMemory as CommunicationMemory,
+    CommunicationOutputs as CommunicationOutputs,
+    MessageLayout as MessageLayout,
+)
+from .agents.deterministic_actor import (
+    ActorOutput as ActorOutput,
+    DeterministicActor as DeterministicActor,
+    NoisyHead as NoisyHead,
+)
+from .agents.exploration import EpsilonSettings as EpsilonSettings, TeamNoiseSettings as TeamNoiseSettings
+from .agents.mean_field import MeanFieldSettings as MeanFieldSettings, same_step_inputs as same_step_inputs
+from .agents.memory import ActionInputs as ActionInputs
+from .agents.mixing import MixerSettings as MixerSettings, TeamValueSettings as TeamValueSettings, mix as mix
+from .agents.policy import ActorPolicy as ActorPolicy, Head as Head, Sampling as Sampling
+from .agents.q_critic import ChoiceCritic as ChoiceCritic, ChoiceValues as ChoiceValues, QCritic as QCritic
+from .agents.q_network import (
+    EpsilonGreedy as EpsilonGreedy,
+    EpsilonGreedyHead as EpsilonGreedyHead,
+    QNetwork as QNetwork,
+    QNetworkCritic as QNetworkCritic,
+)
+from .agents.separate_actors import distribution_of_agent as distribution_of_agent, with_agent_from as with_agent_from
+from .agents.value_critic import SharedTrunk as SharedTrunk, ValueCritic as ValueCritic
+from .layers.cells import CELLS as CELLS, Cell as Cell
+from .layers.dense import MLP as MLP, Dense as Dense, layer_norm as layer_norm
+from .layers.encoders import make_encoder as make_encoder
+from .layers.mixers import (
+    HYPERNETWORK_SCALE as HYPERNETWORK_SCALE,
+    Mixer as Mixer,
+    MonotonicMixer as MonotonicMixer,
+    SumMixer as SumMixer,
+    UnrestrictedMixer as UnrestrictedMixer,
+)
+from .layers.neighbourhood import Neighbourhood as Neighbourhood
+from .layers.settings import (
+    ArchitectureSettings as ArchitectureSettings,
+    LayerSettings as LayerSettings,
+    NetworkSettings as NetworkSettings,
+    only_architecture as only_architecture,
+)
+from .layers.transformer import Attention as Attention, DecoderBlock as DecoderBlock, EncoderBlock as EncoderBlock
+from .learners.actor_critic import (
+    A2CDefaults as A2CDefaults,
+    ActorAndCritic as ActorAndCritic,
+    ActorCritic as ActorCritic,
+    Advantages as Advantages,
+    CentralCriticSettings as CentralCriticSettings,
+    ReturnStatistics as ReturnStatistics,
+    ppo_defaults as ppo_defaults,
+)
+from .learners.architecture import (
+    communication_note as communication_note,
+    require_silent_network as require_silent_network,
+    with_critic_of_actions as with_critic_of_actions,
+)
+from .learners.gradient_step import GradientStep as GradientStep, LossMetrics as LossMetrics, ValueErrors as ValueErrors
+from .learners.learner import Learner as Learner, Trainable as Trainable
+from .learners.objectives import Objective as Objective
+from .learners.off_policy import OffPolicy as OffPolicy
+from .learners.off_policy_actor_critic import OffPolicyActorCritic as OffPolicyActorCritic
+from .learners.on_policy import Epochs as Epochs, OnPolicy as OnPolicy, over_steps as over_steps
+from .learners.q_learning import QLearning as QLearning, QWeights as QWeights
+from .learners.state import LearnerState as LearnerState
+from .networks.inputs import Hidden as Hidden, Inputs as Inputs
+from .networks.many_roles import PaddedObservations as PaddedObservations
+from .networks.team_network import TeamNetwork as TeamNetwork
+from .networks.user_network import Network as Network
+from .presets import (
+    A2C_PRESETS as A2C_PRESETS,
+    BATTLE_ACTOR_CRITIC_PRESETS as BATTLE_ACTOR_CRITIC_PRESETS,
+    CROWD_ACTOR_CRITIC_PRESETS as CROWD_ACTOR_CRITIC_PRESETS,
+    CROWD_Q_LEARNING_PRESETS as CROWD_Q_LEARNING_PRESETS,
+    ISING_PRESETS as ISING_PRESETS,
+    PARTICLE_TASKS as PARTICLE_TASKS,
+    PPO_PRESETS as PPO_PRESETS,
+    Q_LEARNING_PRESETS as Q_LEARNING_PRESETS,
+    TEAM_CRITIC_PRESETS as TEAM_CRITIC_PRESETS,
+)
+from .rl.action_values import (
+    ActionValues as ActionValues,
+    boltzmann_policy as boltzmann_policy,
+    chosen_values as chosen_values,
+    expected_values as expected_values,
+    greedy_actions as greedy_actions,
+    require_discrete as require_discrete,
+)
+from .rl.batch import Batch as Batch, Critic as Critic, first_row as first_row
+from .rl.distributions import (
+    ActionDistribution as ActionDistribution,
+    ActionNoise as ActionNoise,
+    action_features as action_features,
+    squashed as squashed,
+    squashing_log_slope as squashing_log_slope,
+    with_acted_flag as with_acted_flag,
+)
+from .rl.losses import (
+    central_weights as central_weights,
+    clipped_surrogate as clipped_surrogate,
+    cloning_errors as cloning_errors,
+    counterfactual_advantages as counterfactual_advantages,
+    deterministic_policy_loss as deterministic_policy_loss,
+    facmac_policy_loss as facmac_policy_loss,
+    masked_mean as masked_mean,
+    munchausen_terms as munchausen_terms,
+    optimistic_weights as optimistic_weights,
+    ppo_policy_loss as ppo_policy_loss,
+    probability_ratio as probability_ratio,
+    qmix_loss as qmix_loss,
+    shared_experience_loss as shared_experience_loss,
+    soft_values as soft_values,
+    target_entropies as target_entropies,
+    td_loss as td_loss,
+    temperature_loss as temperature_loss,
+    value_loss as value_loss,
+)
+from .rl.normalisers import (
+    Moments as Moments,
+    StateNormaliser as StateNormaliser,
+    TeamNormaliser as TeamNormaliser,
+    ValueNormaliser as ValueNormaliser,
+)
+from .rl.optimisers import (
+    OptimiserSettings as OptimiserSettings,
+    linear_schedule as linear_schedule,
+    update_target as update_target,
+)
+from .rl.replay import Replay as Replay
+from .rl.returns import (
+    Transitions as Transitions,
+    agent_transitions as agent_transitions,
+    lambda_returns as lambda_returns,
+    one_step_returns as one_step_returns,
+    q_lambda_returns as q_lambda_returns,
+    signed_root as signed_root,
+    signed_square as signed_square,
+    team_transitions as team_transitions,
+)
