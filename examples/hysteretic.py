@@ -1,4 +1,4 @@
-"""An algorithm with no driver: hysteretic Q-learning (Matignon et al. 2007), here with no replay.
+"""An algorithm with its own update: hysteretic Q-learning (Matignon et al. 2007), here with no replay.
 
 An agent learns less from a bad surprise than from a good one, since the cause may be a team-mate's exploration.
 Each agent learns from its own reward. Run as a script, it trains on `spread`.

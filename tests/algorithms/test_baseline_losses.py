@@ -12,14 +12,15 @@ from support.compiled import Course
 from support.small_tasks import Aiming, Asking, Relay, Votes, team_of
 
 import covey
+from covey.algorithms.coma import counterfactual_advantages
 from covey.algorithms.commnet import GatedDistribution
+from covey.algorithms.maddpg import facmac_policy_loss
 from covey.algorithms.qmix import DuplexMixer, duplex_total
-from covey.algorithms.sac import SquashedDistribution
+from covey.algorithms.sac import SquashedDistribution, soft_values, target_entropies, temperature_loss
 from covey.core import ActionSpec, Links, Observation, ObservationSpec, Progress, RolloutShape, Team
 from covey.core.arrays import index
 from covey.core.env import blank_action, blank_step
 from covey.parts import Batch, Neighbourhood
-from covey.parts.rl import losses
 from covey.parts.rl.distributions import ActionDistribution, ActionNoise
 
 KEY = jax.random.key(0)
@@ -44,19 +45,19 @@ def one_rollout(algorithm, spec, rows, **steps):
 
 def test_the_counterfactual_baseline_leaves_out_illegal_choices():
     q, policy = jnp.array([[1.0, 4.0, 100.0]]), jnp.array([[0.25, 0.75, 0.0]])
-    assert losses.counterfactual_advantages(q, policy, jnp.array([0])) == 1 - 3.25
-    assert not jax.grad(losses.counterfactual_advantages)(q, policy, jnp.array([0])).any()
+    assert counterfactual_advantages(q, policy, jnp.array([0])) == 1 - 3.25
+    assert not jax.grad(counterfactual_advantages)(q, policy, jnp.array([0])).any()
 
 
 def test_sacs_values_targets_and_temperature():
     entropies, temperatures = jnp.array([[0.5, -2.0], [9.0, 9.0]]), jnp.array([[0.2, 0.1], [1.0, 1.0]])
-    assert losses.soft_values(jnp.array([3.0, 0.0]), entropies, temperatures)[0] == pytest.approx(2.9)
+    assert soft_values(jnp.array([3.0, 0.0]), entropies, temperatures)[0] == pytest.approx(2.9)
 
     legal = jnp.array([[[True, True, False], [True, True, True]], [[True, False, False], [True, False, False]]])
-    targets = losses.target_entropies(legal, jnp.array([[True, True], [True, False]]), 0.5, -1.5)
+    targets = target_entropies(legal, jnp.array([[True, True], [True, False]]), 0.5, -1.5)
     np.testing.assert_allclose(targets, [[0.5 * math.log(6), -3], [0, -1.5]], rtol=1e-6)
 
-    gradient = jax.grad(losses.temperature_loss)(temperatures, entropies, targets, jnp.array([True, False]))
+    gradient = jax.grad(temperature_loss)(temperatures, entropies, targets, jnp.array([True, False]))
     np.testing.assert_allclose(gradient, [[0.5 - 0.5 * math.log(6), 1], [0, 0]], rtol=1e-6)
 
 
@@ -73,7 +74,7 @@ def test_a_squashed_gaussians_density_counts_tanh_only_toward_a_bound():
 def test_facmacs_actor_loss():
     acted = jnp.array([[True, False], [False, False], [True, True]])
     squares = jnp.array([[1.0, 50], [50, 50], [2, 3]])
-    assert losses.facmac_policy_loss(jnp.array([4.0, 50, 8]), squares, acted, 0.5) == 0.5 * 2 - 6
+    assert facmac_policy_loss(jnp.array([4.0, 50, 8]), squares, acted, 0.5) == 0.5 * 2 - 6
 
 
 @pytest.mark.parametrize(

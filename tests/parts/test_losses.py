@@ -5,16 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from covey.algorithms.a2c import shared_experience_loss
+from covey.algorithms.maddpg import deterministic_policy_loss
+from covey.algorithms.mfq import munchausen_terms
+from covey.algorithms.weighted_qmix import central_weights, optimistic_weights
 from covey.parts import Transitions, ppo_policy_loss, qmix_loss, td_loss, update_target, value_loss
 from covey.parts.rl.action_values import boltzmann_policy
-from covey.parts.rl.losses import (
-    approximate_kl,
-    central_weights,
-    deterministic_policy_loss,
-    munchausen_terms,
-    optimistic_weights,
-    shared_experience_loss,
-)
+from covey.parts.rl.losses import approximate_kl
 from covey.parts.rl.returns import one_step_returns, signed_root, signed_square
 
 MASK = jnp.array([True, True, True, True, False])

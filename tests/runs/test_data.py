@@ -12,7 +12,7 @@ from support.runs import assert_same_run, covey_command, stop_at
 from support.small_tasks import Aiming
 
 import covey
-from covey.parts.rl.losses import cloning_errors
+from covey.algorithms.bc import cloning_errors
 
 ci, slow = pytest.mark.ci, pytest.mark.slow
 SMALL = {"algo_options": {"hidden": (16,), "num_envs": 10, "rollout_steps": 100, "weight_decay": 0}, "quiet": True}

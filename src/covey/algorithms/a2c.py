@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.core import (
@@ -22,6 +22,7 @@ from covey.core import (
     fixed,
     index,
     setting,
+    sum_over_devices,
 )
 from covey.parts import (
     A2C_PRESETS,
@@ -43,7 +44,6 @@ from covey.parts import (
     masked_mean,
     ppo_policy_loss,
     probability_ratio,
-    shared_experience_loss,
     value_loss,
 )
 
@@ -80,6 +80,22 @@ class SNAC(IAC):
     presets = [Preset("spread", lr=5e-3, entropy_coef=0.01), *CROWD_ACTOR_CRITIC_PRESETS]
 
     share_weights: bool = True
+
+
+def shared_experience_loss(
+    own_loss: Float[Array, ""],
+    others_loss: Float[Array, ""],
+    own: Bool[Array, "*batch"],
+    others: Bool[Array, "*batch"],
+    weight: float,
+) -> Float[Array, ""]:
+    """SEAC's total (eqs. 4 and 5): the loss on own data + λ · Σ_k the loss on agent k's data.
+
+    The two losses are means over `own` and `others`. The second becomes a sum over agents by the ratio of the counts.
+    """
+    return own_loss + weight * others_loss * sum_over_devices(others.sum()) / jnp.maximum(
+        sum_over_devices(own.sum()), 1
+    )
 
 
 class SEAC(IAC):

@@ -6,20 +6,20 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core import Metrics, Policy, Preset, Progress, RolloutShape, Tally, Team, fixed, index, setting
-from covey.parts import (
-    Actor,
-    ActorPolicy,
-    Batch,
-    Hidden,
-    LearnerState,
-    Objective,
-    OnPolicy,
-    cloning_errors,
-    masked_mean,
-)
+from covey.core import Action, Metrics, Policy, Preset, Progress, RolloutShape, Tally, Team, fixed, index, setting
+from covey.parts import Actor, ActorPolicy, Batch, Hidden, LearnerState, Objective, OnPolicy, masked_mean, of_choices
+
+
+def cloning_errors(
+    log_probs: Float[Array, "*batch head choice"],
+    means: Float[Array, "*batch dim"],
+    actions: Action,
+    real_dims: Bool[Array, "*batch dim"],
+) -> Float[Array, "*batch"]:
+    """Behaviour cloning's loss for each action: −Σ log π(u) over the heads, plus Σ (μ − u)² over the dimensions."""
+    return (real_dims * (means - actions.continuous) ** 2).sum(-1) - of_choices(log_probs, actions.discrete)
 
 
 class BC(OnPolicy):

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.core import Metrics, Policy, Progress, RolloutShape, Team, concatenate, fixed, index
 from covey.parts import (
@@ -21,10 +21,22 @@ from covey.parts import (
     LearnerState,
     LossMetrics,
     ReturnStatistics,
-    counterfactual_advantages,
+    of_choices,
     require_discrete,
     with_critic_of_actions,
 )
+
+
+def counterfactual_advantages(
+    q: Float[Array, "*batch head choice"],
+    policy: Float[Array, "*batch head choice"],
+    choices: Int[Array, "*batch head"],
+) -> Float[Array, "*batch"]:
+    """COMA's advantage (eq. 4): Q(s, u) − Σ_b π(b)·Q(s, (u_−i, b)), with no gradient.
+
+    An illegal choice has probability 0, so it has no part in the baseline.
+    """
+    return jax.lax.stop_gradient(of_choices(q, choices) - (policy * q).sum((-2, -1)))
 
 
 class COMA(A2CDefaults, ActorCritic):

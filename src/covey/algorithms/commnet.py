@@ -246,6 +246,7 @@ class MessagingPPO(CentralCriticSettings, ActorCritic):
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser, head=head), progress)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
+        """The critic reads the global state, and no messages."""
         return self.gae(batch, state.weights.critic(batch))
 
     def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:

@@ -49,6 +49,7 @@ class HAPPO(CentralCriticSettings, ActorCritic):
         return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), self.central_critic(team, critic_key))
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        """The agents act independently. Only their updates take turns."""
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:

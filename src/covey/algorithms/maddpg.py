@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core import (
     MOST_COPIES,
@@ -42,8 +42,6 @@ from covey.parts import (
     OffPolicyActorCritic,
     QCritic,
     ValueErrors,
-    deterministic_policy_loss,
-    facmac_policy_loss,
     linear_schedule,
     masked_mean,
     mix,
@@ -122,6 +120,16 @@ class DeterministicActorCritic(OffPolicyActorCritic):
     def schedule_metrics(self, progress: Progress) -> Metrics:
         noise, epsilon = self.exploration(progress)
         return {"epsilon": epsilon, "noise": noise}
+
+
+def deterministic_policy_loss(
+    values: Float[Array, "*batch"],
+    mean_square_outputs: Float[Array, "*batch"],
+    mask: Bool[Array, "*batch"],
+    penalty: float,
+) -> Float[Array, ""]:
+    """MADDPG's actor loss (Lowe et al. 2017, eq. 5): mean(−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c · outputs²)."""
+    return masked_mean(penalty * mean_square_outputs - values, mask)
 
 
 class DDPG(DeterministicActorCritic):
@@ -216,6 +224,16 @@ class FactoredCritic(Critic):
 
     def hidden_states(self, batch: Batch) -> Hidden:
         return self.agents.hidden_states(batch)
+
+
+def facmac_policy_loss(
+    q_total: Float[Array, "*batch"],
+    mean_square_outputs: Float[Array, "*batch agent"],
+    acted: Bool[Array, "*batch agent"],
+    penalty: float,
+) -> Float[Array, ""]:
+    """FACMAC's actor loss (Peng et al. 2021, eq. 7): −mean Q_tot(τ, μ_1(τ_1), …, μ_N(τ_N), s) + c · mean outputs²."""
+    return penalty * masked_mean(mean_square_outputs, acted) - masked_mean(q_total, acted.any(-1))
 
 
 class FACMAC(MixerSettings, DeterministicActorCritic):

@@ -156,6 +156,7 @@ class MAT(CentralCriticSettings, ActorCritic):
         return ActorPolicy(state.weights.actor, state.normaliser, head=Autoregressive())
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
+        """The critic is MAPPO's, where the paper reads values from the encoder."""
         return self.gae(batch, state.weights.critic(batch))
 
     def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey.core import (
     Action,
@@ -40,7 +40,6 @@ from covey.parts import (
     chosen_values,
     expected_values,
     greedy_actions,
-    munchausen_terms,
     q_lambda_returns,
     same_step_inputs,
     td_loss,
@@ -79,6 +78,22 @@ class FixedPointPolicy(Policy):
             mean = neighbourhood.mean(jax.lax.collapse(probabilities, 1), step.acting)
             expected = memory._replace(mean_action=select(step.acting, mean, memory.mean_action))
         return expected, step
+
+
+def munchausen_terms(
+    policy: Float[Array, "*batch head choice"],
+    next_policy: Float[Array, "*batch head choice"],
+    choices: Int[Array, "*batch head"],
+    temperature: Float[Array, ""] | float,
+) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
+    """What Munchausen DQN (Vieillard et al. 2020) adds to the reward, and to the next value.
+
+    They are T·log π(a), with the logarithm cut off at −30, and T·H(π′). With them, each new softmax policy stays near
+    the one before it.
+    """
+    chosen = jnp.take_along_axis(policy, choices[..., None], -1)[..., 0]
+    bonus = temperature * jnp.log(chosen).sum(-1).clip(-30.0)
+    return bonus, temperature * jax.scipy.special.entr(next_policy).sum((-2, -1))
 
 
 class MFQ(MeanFieldSettings, QLearning):

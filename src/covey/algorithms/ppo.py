@@ -93,11 +93,10 @@ class PPO(ActorCritic):
         return self.regress_values(weights.critic(batch), batch)
 
     def joint_loss(self, weights: SharedTrunk, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
-        """The sum of the two losses, which both read the outputs of one pass through a shared trunk."""
-        policy, values = weights.both(batch)
-        outputs = ActorAndCritic(actor=lambda batch: policy, critic=lambda batch: values)
-        actor_loss, actor_metrics = self.actor_loss(outputs, target, batch)
-        critic_loss, critic_metrics = self.critic_loss(outputs, target, batch)
+        """With a shared trunk, one step follows the sum of the two losses."""
+        networks = weights.evaluated_on(batch)
+        actor_loss, actor_metrics = self.actor_loss(networks, target, batch)
+        critic_loss, critic_metrics = self.critic_loss(networks, target, batch)
         return actor_loss + self.value_coef * critic_loss, {**actor_metrics, **critic_metrics}
 
     def objectives(self) -> Sequence[Objective]:

@@ -5,8 +5,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core import (
     Action,
@@ -45,12 +46,9 @@ from covey.parts import (
     history_network,
     masked_mean,
     one_step_returns,
-    soft_values,
     squashed,
     squashing_log_slope,
-    target_entropies,
     td_loss,
-    temperature_loss,
 )
 
 FIRST_LOG_STD = -0.5
@@ -112,6 +110,33 @@ class SquashedSampling(Head):
 
     def preferences(self, actor: Any, outputs: SquashedDistribution, step: TimeStep, noise: Any) -> Preferences:
         return outputs.before_tanh.preferences()._replace(is_squashed=jnp.asarray(True))
+
+
+def soft_values(
+    expected_q: Float[Array, "*batch"],
+    entropies: Float[Array, "*batch part"],
+    temperatures: Float[Array, "*batch part"],
+) -> Float[Array, "*batch"]:
+    """SAC's soft value (eq. 3): E[Q] + α·H(π), with an α for each part of the action."""
+    return expected_q + (temperatures * entropies).sum(-1)
+
+
+def target_entropies(
+    legal: Bool[Array, "*batch agent head choice"], real_dims: Bool[Array, "agent dim"], share: float, each_dim: float
+) -> Float[Array, "*batch agent 2"]:
+    """SAC's H̄: for the heads a `share` of the logarithm of the number of legal actions, and `each_dim` a dimension."""
+    of_heads = share * jnp.log(legal.sum(-1)).sum(-1)
+    return jnp.stack([of_heads, jnp.broadcast_to(each_dim * real_dims.sum(-1), of_heads.shape)], -1)
+
+
+def temperature_loss(
+    temperatures: Float[Array, "*batch part"],
+    entropies: Float[Array, "*batch part"],
+    targets: Float[Array, "*batch part"],
+    mask: Bool[Array, "*batch"],
+) -> Float[Array, ""]:
+    """The loss of SAC's temperature (eq. 18): mean(α·(H(π) − H̄)). Only α gets a gradient."""
+    return masked_mean((temperatures * jax.lax.stop_gradient(entropies - targets)).sum(-1), mask)
 
 
 class Weights(NamedTuple):

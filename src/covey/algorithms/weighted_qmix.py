@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core import MOST_WIDTH, Policy, Preset, Progress, Team, setting
 from covey.parts import (
@@ -21,12 +21,10 @@ from covey.parts import (
     QWeights,
     StateNormaliser,
     UnrestrictedMixer,
-    central_weights,
     chosen_values,
     greedy_actions,
     masked_mean,
     mix,
-    optimistic_weights,
     q_lambda_returns,
     td_loss,
 )
@@ -87,6 +85,19 @@ class WeightedQMIX(MixerSettings, QLearning):
         return batch.reward_scale * jnp.asarray(weights.critic(batch, batch.actions.discrete))
 
 
+def central_weights(
+    is_greedy: Bool[Array, "*batch"],
+    greedy_q_star: Float[Array, "*batch"],
+    targets: Float[Array, "*batch"],
+    alpha: float,
+) -> Array:
+    """CW-QMIX's weighting (section 5): 1 where u = û or y > Q*(s, û), and α elsewhere.
+
+    û is the joint action that is greedy for Q_tot.
+    """
+    return jnp.where(is_greedy | (targets > greedy_q_star), 1, alpha)
+
+
 class CWQMIX(WeightedQMIX):
     """Centrally weighted QMIX: the loss gives full weight to the greedy joint action, and to any that did better."""
 
@@ -98,6 +109,11 @@ class CWQMIX(WeightedQMIX):
         best = greedy_actions(current.team, q, current.steps)
         is_greedy = (best == current.actions.discrete).all((-2, -1))  # an agent that did not act counts as matching
         return central_weights(is_greedy, target.critic(current, best), targets, self.alpha)
+
+
+def optimistic_weights(q_total: Float[Array, "*batch"], targets: Float[Array, "*batch"], alpha: float) -> Array:
+    """OW-QMIX's weighting (eq. 5): 1 where Q_tot(s, u) < y, and α elsewhere."""
+    return jnp.where(q_total < targets, 1, alpha)
 
 
 class OWQMIX(WeightedQMIX):

@@ -18,6 +18,7 @@ from .arrays import (
 from .conversion import NameOrClass as NameOrClass
 from .env import Env as Env, blank_action as blank_action
 from .limits import MOST_COPIES as MOST_COPIES, MOST_COUNTED as MOST_COUNTED, MOST_WIDTH as MOST_WIDTH
+from .parallel import sum_over_devices as sum_over_devices
 from .presets import Preset as Preset
 from .script import Script as Script
 from .settings import InputError as InputError, Settings as Settings, fixed as fixed, setting as setting

@@ -131,6 +131,7 @@ def blank_observation(spec: ObservationSpec, batch: tuple[int, ...] = ()) -> Obs
 
 
 def blank_action(roster: Roster, batch: tuple[int, ...] = ()) -> Action:
+    """Return an action of zeros for every agent. `batch` is the shape of any leading axes."""
     agents = (*batch, roster.size)
     return Action(jnp.zeros((*agents, roster.heads), jnp.int32), jnp.zeros((*agents, roster.dims)))
 

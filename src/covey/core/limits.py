@@ -6,15 +6,18 @@ from covey.core.specs import EnvSpec
 from covey.errors import InputError, show_bytes
 
 MOST_STEPS = 2**63 - 1
-MOST_COUNTED = 2**31 - 1  # whatever a compiled program counts in 32 bits
+MOST_COUNTED = 2**31 - 1
+"""The largest number that a compiled program counts to, in 32 bits."""
 MOST_EPISODES = 10_000_000
 LONGEST_EPISODE = 120_000  # steps after which an evaluation gives up, unless a longer time limit is known
 MOST_SEEDS = 10_000
 MOST_RUNS = 100_000  # in a study or a search
 MOST_JAX_ENVS, MOST_PYTHON_ENVS = 1_048_576, 16_384
 MOST_AGENTS = 1_000_000
-MOST_COPIES = 1000  # of a network: in an ensemble, in a pool of opponents, or on top of each other
-MOST_WIDTH = 1_000_000  # of a layer
+MOST_COPIES = 1000
+"""The most copies of a network: in an ensemble, in a pool of opponents, or on top of each other."""
+MOST_WIDTH = 1_000_000
+"""The greatest width of a layer."""
 MOST_NESTING = 100  # of tables in a config, and of spaces
 MOST_OBSERVATION_SIZE = 10_000_000  # numbers for one agent, apart from its images
 MOST_ACTION_SIZE = 1_000_000  # choices and dimensions for one agent

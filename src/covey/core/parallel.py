@@ -30,6 +30,7 @@ def is_data_parallel() -> bool:
 
 
 def sum_over_devices(array: Array) -> Array:
+    """Return the sum of an array over all the devices that share an update. On one device it is the array itself."""
     return jax.lax.psum(array, DEVICE_AXIS) if is_data_parallel() else array
 
 

@@ -41,7 +41,11 @@ from .agents.q_network import (
     QNetworkCritic as QNetworkCritic,
 )
 from .agents.separate_actors import distribution_of_agent as distribution_of_agent, with_agent_from as with_agent_from
-from .agents.value_critic import SharedTrunk as SharedTrunk, ValueCritic as ValueCritic
+from .agents.value_critic import (
+    ActorAndCritic as ActorAndCritic,
+    SharedTrunk as SharedTrunk,
+    ValueCritic as ValueCritic,
+)
 from .layers.cells import CELLS as CELLS, Cell as Cell
 from .layers.dense import MLP as MLP, Dense as Dense, layer_norm as layer_norm
 from .layers.encoders import make_encoder as make_encoder
@@ -62,7 +66,6 @@ from .layers.settings import (
 from .layers.transformer import Attention as Attention, DecoderBlock as DecoderBlock, EncoderBlock as EncoderBlock
 from .learners.actor_critic import (
     A2CDefaults as A2CDefaults,
-    ActorAndCritic as ActorAndCritic,
     ActorCritic as ActorCritic,
     Advantages as Advantages,
     CentralCriticSettings as CentralCriticSettings,
@@ -103,6 +106,7 @@ from .rl.action_values import (
     chosen_values as chosen_values,
     expected_values as expected_values,
     greedy_actions as greedy_actions,
+    of_choices as of_choices,
     require_discrete as require_discrete,
 )
 from .rl.batch import Batch as Batch, Critic as Critic, first_row as first_row
@@ -115,23 +119,12 @@ from .rl.distributions import (
     with_acted_flag as with_acted_flag,
 )
 from .rl.losses import (
-    central_weights as central_weights,
     clipped_surrogate as clipped_surrogate,
-    cloning_errors as cloning_errors,
-    counterfactual_advantages as counterfactual_advantages,
-    deterministic_policy_loss as deterministic_policy_loss,
-    facmac_policy_loss as facmac_policy_loss,
     masked_mean as masked_mean,
-    munchausen_terms as munchausen_terms,
-    optimistic_weights as optimistic_weights,
     ppo_policy_loss as ppo_policy_loss,
     probability_ratio as probability_ratio,
     qmix_loss as qmix_loss,
-    shared_experience_loss as shared_experience_loss,
-    soft_values as soft_values,
-    target_entropies as target_entropies,
     td_loss as td_loss,
-    temperature_loss as temperature_loss,
     value_loss as value_loss,
 )
 from .rl.normalisers import (

@@ -1,6 +1,6 @@
 """Critics of state values: a network of its own, or a head on the actor's trunk."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -21,6 +21,13 @@ from covey.parts.rl.distributions import ActionDistribution
 from covey.parts.rl.normalisers import StateNormaliser
 
 CriticInput: TypeAlias = Literal["observation", "state", "both"]
+
+
+class ActorAndCritic(NamedTuple):
+    """The weights of an actor-critic method."""
+
+    actor: Any
+    critic: Any
 
 
 class ValueCritic(Critic):
@@ -86,7 +93,7 @@ class ValueCritic(Critic):
 class SharedTrunk(eqx.Module):
     """An `Actor`, and a critic of state values that reads the actor's last hidden layer through one of its own.
 
-    Like a pair of separate networks, it has `actor(batch)` and `critic(batch)`. `both` gives the two from one pass.
+    Like a pair of separate networks, it has `actor(batch)` and `critic(batch)`.
 
     Args:
         team: The agents that the networks are for.
@@ -114,10 +121,17 @@ class SharedTrunk(eqx.Module):
 
     def critic(self, batch: Batch) -> Float[Array, "time sequence agent"]:
         """Return each agent's value on every row of a batch."""
-        return self.both(batch)[1]
+        return self._both(batch)[1]
 
-    def both(self, batch: Batch) -> tuple[ActionDistribution, Float[Array, "time sequence agent"]]:
-        """Return the actor's distribution and the critic's values."""
+    def evaluated_on(self, batch: Batch) -> ActorAndCritic:
+        """Return an actor and a critic that share one pass through the trunk, when they are called on this batch."""
+        policy, values = self._both(batch)
+        return ActorAndCritic(
+            lambda given: policy if given is batch else self.actor(given),
+            lambda given: values if given is batch else self.critic(given),
+        )
+
+    def _both(self, batch: Batch) -> tuple[ActionDistribution, Float[Array, "time sequence agent"]]:
         steps, outputs = batch.steps, self.actor.raw_outputs(batch)
         features = split_by_role(outputs[..., batch.team.action_size :], batch.observations)
         state = batch.state if self.centralised else None

@@ -126,3 +126,4 @@ class LSTM(Cell):
 
 
 CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}
+"""The recurrent layers, by the names that the setting `cell` takes."""

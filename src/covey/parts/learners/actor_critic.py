@@ -34,13 +34,6 @@ _TEAM_ENTROPY_COEF, _LARGEST_ENTROPY_COEF = 0.25, 0.08
 _LONG_RUN_STEPS, _SMALL_TEAM = 1_000_000, 16
 
 
-class ActorAndCritic(NamedTuple):
-    """The weights of an actor-critic method."""
-
-    actor: Any
-    critic: Any
-
-
 class ReturnStatistics(NamedTuple):
     """What an `ActorCritic` carries from one rollout to the next.
 

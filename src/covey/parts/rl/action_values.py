@@ -44,7 +44,7 @@ def chosen_values(
 
 
 def of_choices(q: Float[Array, "... head choice"], choices: Int[Array, "... head"]) -> Float[Array, "..."]:
-    """The value of these choices, summed over the heads."""
+    """Return the entries of `q` for these choices, summed over the heads."""
     return jnp.where(jax.nn.one_hot(choices, q.shape[-1], dtype=bool), q, 0).sum((-2, -1))
 
 

@@ -134,6 +134,7 @@ class ActionDistribution(NamedTuple):
         return Action(self.log_probs.argmax(-1), self.mean * self.real_dims)
 
     def preferences(self) -> Preferences:
+        """Return the distribution as a policy reports it."""
         return Preferences(jnp.exp(self.log_probs), self.mean, jnp.exp(self.log_std) * self.real_dims)
 
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:

@@ -1,18 +1,14 @@
-"""The losses, as pure functions of arrays. Each is a mean over the entries that its `mask` marks as valid."""
+"""The losses that methods share, as pure functions of arrays. Each is a mean over the entries that `mask` marks."""
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from covey.core.arrays import masked_mean as masked_mean  # which covey.parts exports
-from covey.core.parallel import sum_over_devices
-from covey.core.steps import Action
-from covey.parts.rl.action_values import of_choices
 from covey.parts.rl.returns import Transitions, q_lambda_returns
 
 _LARGEST_LOG_RATIO = 20.0
-_LEAST_LOG_PROBABILITY = -30.0
 _HUBER_DELTA = 10.0
 
 
@@ -96,32 +92,6 @@ def mirror_descent_penalty(
     return masked_mean(ratio * jnp.where(mask, log_probs - old_log_probs, 0) - ratio + 1, mask)
 
 
-def shared_experience_loss(
-    own_loss: Float[Array, ""],
-    others_loss: Float[Array, ""],
-    own: Bool[Array, "*batch"],
-    others: Bool[Array, "*batch"],
-    weight: float,
-) -> Float[Array, ""]:
-    """SEAC's total (Christianos et al. 2020, eqs. 4 and 5): the loss on own data + λ · Σ_k the loss on agent k's data.
-
-    The two losses are means over `own` and `others`. The second becomes a sum over agents by the ratio of the counts.
-    """
-    return own_loss + weight * others_loss * sum_over_devices(others.sum()) / jnp.maximum(
-        sum_over_devices(own.sum()), 1
-    )
-
-
-def cloning_errors(
-    log_probs: Float[Array, "*batch head choice"],
-    means: Float[Array, "*batch dim"],
-    actions: Action,
-    real_dims: Bool[Array, "*batch dim"],
-) -> Float[Array, "*batch"]:
-    """Behaviour cloning's loss for each action: −Σ log π(u) over the heads, plus Σ (μ − u)² over the dimensions."""
-    return (real_dims * (means - actions.continuous) ** 2).sum(-1) - of_choices(log_probs, actions.discrete)
-
-
 def td_loss(
     values: Float[Array, "*batch"],
     targets: Float[Array, "*batch"],
@@ -160,96 +130,3 @@ def qmix_loss(
             that transition's return continues past the next step.
     """
     return td_loss(q_total, q_lambda_returns(transitions, next_q_total, gamma, traces), transitions.valid)
-
-
-def optimistic_weights(q_total: Float[Array, "*batch"], targets: Float[Array, "*batch"], alpha: float) -> Array:
-    """OW-QMIX's weighting (Rashid et al. 2020, eq. 5): 1 where Q_tot(s, u) < y, and α elsewhere."""
-    return jnp.where(q_total < targets, 1, alpha)
-
-
-def central_weights(
-    is_greedy: Bool[Array, "*batch"],
-    greedy_q_star: Float[Array, "*batch"],
-    targets: Float[Array, "*batch"],
-    alpha: float,
-) -> Array:
-    """CW-QMIX's weighting (Rashid et al. 2020, section 5): 1 where u = û or y > Q*(s, û), and α elsewhere.
-
-    û is the joint action that is greedy for Q_tot.
-    """
-    return jnp.where(is_greedy | (targets > greedy_q_star), 1, alpha)
-
-
-def munchausen_terms(
-    policy: Float[Array, "*batch head choice"],
-    next_policy: Float[Array, "*batch head choice"],
-    choices: Int[Array, "*batch head"],
-    temperature: Float[Array, ""] | float,
-) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
-    """What Munchausen DQN (Vieillard et al. 2020) adds to the reward, and to the next value.
-
-    They are T·log π(a), with the logarithm cut off at −30, and T·H(π′). With them, each new softmax policy stays near
-    the one before it.
-    """
-    chosen = jnp.take_along_axis(policy, choices[..., None], -1)[..., 0]
-    bonus = temperature * jnp.log(chosen).sum(-1).clip(_LEAST_LOG_PROBABILITY)
-    return bonus, temperature * jax.scipy.special.entr(next_policy).sum((-2, -1))
-
-
-def deterministic_policy_loss(
-    values: Float[Array, "*batch"],
-    mean_square_outputs: Float[Array, "*batch"],
-    mask: Bool[Array, "*batch"],
-    penalty: float,
-) -> Float[Array, ""]:
-    """MADDPG's actor loss (Lowe et al. 2017, eq. 5): mean(−Q_i(x, a_1, …, μ_i(o_i), …, a_N) + c · outputs²)."""
-    return masked_mean(penalty * mean_square_outputs - values, mask)
-
-
-def facmac_policy_loss(
-    q_total: Float[Array, "*batch"],
-    mean_square_outputs: Float[Array, "*batch agent"],
-    acted: Bool[Array, "*batch agent"],
-    penalty: float,
-) -> Float[Array, ""]:
-    """FACMAC's actor loss (Peng et al. 2021, eq. 7): −mean Q_tot(τ, μ_1(τ_1), …, μ_N(τ_N), s) + c · mean outputs²."""
-    return penalty * masked_mean(mean_square_outputs, acted) - masked_mean(q_total, acted.any(-1))
-
-
-def counterfactual_advantages(
-    q: Float[Array, "*batch head choice"],
-    policy: Float[Array, "*batch head choice"],
-    choices: Int[Array, "*batch head"],
-) -> Float[Array, "*batch"]:
-    """COMA's advantage (Foerster et al. 2018, eq. 4): Q(s, u) − Σ_b π(b)·Q(s, (u_−i, b)), with no gradient.
-
-    An illegal choice has probability 0, so it has no part in the baseline.
-    """
-    return jax.lax.stop_gradient(of_choices(q, choices) - (policy * q).sum((-2, -1)))
-
-
-def soft_values(
-    expected_q: Float[Array, "*batch"],
-    entropies: Float[Array, "*batch part"],
-    temperatures: Float[Array, "*batch part"],
-) -> Float[Array, "*batch"]:
-    """SAC's soft value (Haarnoja et al. 2018, eq. 3): E[Q] + α·H(π), with an α for each part of the action."""
-    return expected_q + (temperatures * entropies).sum(-1)
-
-
-def target_entropies(
-    legal: Bool[Array, "*batch agent head choice"], real_dims: Bool[Array, "agent dim"], share: float, each_dim: float
-) -> Float[Array, "*batch agent 2"]:
-    """SAC's H̄: for the heads a `share` of the logarithm of the number of legal actions, and `each_dim` a dimension."""
-    of_heads = share * jnp.log(legal.sum(-1)).sum(-1)
-    return jnp.stack([of_heads, jnp.broadcast_to(each_dim * real_dims.sum(-1), of_heads.shape)], -1)
-
-
-def temperature_loss(
-    temperatures: Float[Array, "*batch part"],
-    entropies: Float[Array, "*batch part"],
-    targets: Float[Array, "*batch part"],
-    mask: Bool[Array, "*batch"],
-) -> Float[Array, ""]:
-    """The loss of SAC's temperature (Haarnoja et al. 2018, eq. 18): mean(α·(H(π) − H̄)). Only α gets a gradient."""
-    return masked_mean((temperatures * jax.lax.stop_gradient(entropies - targets)).sum(-1), mask)
