@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from covey.registry import ALGORITHMS, algorithm_class
-from covey.studies.design import show_setting
+from covey.studies.grids import show_setting
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {

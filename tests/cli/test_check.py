@@ -68,7 +68,9 @@ def test_the_recommended_command_repeats_the_options(capfd):
     assert (advised.env, advised.flags) == (given.env, given.flags)
 
 
-def test_an_endless_episode_gets_a_time_limit(capfd):
+def test_an_endless_episode_gets_a_time_limit(capfd, monkeypatch):
+    monkeypatch.setattr("covey.config.environments.LONGEST_EPISODE", 2000)
+    monkeypatch.setattr(checking, "_LONGEST_INSPECTED", 500)
     _, out, last = check(capfd, "support.hosted:Toy", "--env.length=-1")
     assert "No episode ended" in out
     assert last.endswith("--time-limit 100")

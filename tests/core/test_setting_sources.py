@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.runs import covey_command
+from support.runs import assert_same_run, covey_command
 
 import covey
 from covey.config.layers import SettingsLayer
@@ -93,6 +93,13 @@ def copy_of(kind, file="copy.py"):
     return f"{shutil.copy(inspect.getfile(kind), file)}:{kind.__name__}"
 
 
+@pytest.mark.parametrize("kind", [covey.MAPPO, covey.QMIX])
+def test_a_copy_of_a_method_gets_the_same_settings_from_the_same_sources(kind):
+    name = copy_of(kind)
+    for env in ("tag", "support.hosted:Nim"):  # with a preset or sides of its own, and with turns
+        assert plan(name, env, steps=20_000).resolved == plan(kind, env, steps=20_000).resolved
+
+
 def test_a_study_tells_a_method_from_a_copy_with_the_same_name():
     name = copy_of(covey.MAPPO)
     designs = [
@@ -107,3 +114,11 @@ def test_a_study_tells_a_method_from_a_copy_with_the_same_name():
     parts = [{"algos": [name]}, {"algos": [copy_of(covey.MAPPO, "other/copy.py")]}]
     with pytest.raises(covey.InputError, match="files of one name in two folders"):
         make_cells({"envs": ["matrix"], "part": parts})
+
+
+@pytest.mark.ci
+def test_in_a_study_a_copy_trains_as_the_original_and_the_report_finds_no_difference():
+    done = covey.study(["mappo", copy_of(covey.MAPPO)], "spread", seeds=1, steps=2000, episodes=4, out="study")
+    assert_same_run(*done.runs)
+    report = covey.report(done, replays=0)
+    assert (sorted(row[1] for row in report.table[1:]), report.settings) == (["copy.py:MAPPO", "mappo"], {})

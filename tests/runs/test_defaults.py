@@ -107,7 +107,7 @@ def test_a_run_stays_greedy_if_that_is_as_good_or_if_it_is_told_to(capsys):
 
 
 def test_too_few_episodes_are_played_only_greedily(capsys):
-    run = covey.train("ippo", Differ, steps=256, eval_episodes=2)
+    run = train(Differ, "few", eval_episodes=2)
     assert "too few episodes" in capsys.readouterr().err
     assert "eval/sampled_return" not in run.metrics[-1]
 

@@ -6,6 +6,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from playwright.sync_api import sync_playwright
 from support.reports import copy, rows, tiny_run
@@ -14,6 +15,7 @@ from support.runs import covey_command
 import covey
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
+from covey.storage.outputs import write_output
 from covey.storage.plots import draw_curve
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.reading import read_results
@@ -24,6 +26,12 @@ NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return tiny_run(tmp_path_factory)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built, but their files are left blank. Drawing them takes most of a report's time."""
+    monkeypatch.setattr("covey.studies.reports.page.save_figure", lambda path, figure: write_output(path, "blank"))
 
 
 def fifty(run):
@@ -38,7 +46,7 @@ def fifty(run):
     return "study"
 
 
-def test_a_run_is_scored_on_fresh_episodes_and_one_seed_is_too_few(run, capfd, caplog):
+def test_a_run_is_scored_on_fresh_episodes_and_one_seed_is_too_few(run, undrawn, capfd, caplog):
     status, out, _ = covey_command(capfd, "report", run, "--episodes", "7", "--replays", "0")
     assert (status, "ippo" in out, "Too few seeds" in caplog.text) == (0, True, True)
     (row,) = rows("final")
@@ -46,7 +54,7 @@ def test_a_run_is_scored_on_fresh_episodes_and_one_seed_is_too_few(run, capfd, c
     assert row["ci95_low"] == ""
 
 
-def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
+def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run, undrawn):
     for seed, score in enumerate([1, 2, 6, 7, 100]):
         copy(run, f"runs/a{seed}", score, seed)
     copy(run, "runs/b", 3, algo={"lr": 0.5})
@@ -77,7 +85,7 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run):
         covey.report("runs", metric="wins")
 
 
-def test_a_report_shows_the_settings_in_which_its_methods_differ(run, capfd):
+def test_a_report_shows_the_settings_in_which_its_methods_differ(run, undrawn, capfd):
     sources = RunFolder(run).read_config()["sources"]
     given = sources | {"algo.gamma": "0.5 (argument)", "algo.dual_clip": "3.0 (config)"}
     copy(run, "runs/a", 1)
@@ -123,13 +131,13 @@ def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
         assert ([url for url in requests if not url.startswith(("data:", "file:"))], complaints) == ([], [])
 
 
-def test_a_run_whose_last_row_of_metrics_was_cut_is_reported(run):
+def test_a_run_whose_last_row_of_metrics_was_cut_is_reported(run, undrawn):
     metrics = shutil.copytree(run, Path("run")) / "metrics.jsonl"
     metrics.write_bytes(metrics.read_bytes()[:-20])
     assert covey.report("run", episodes=7, replays=0).table[1][:3] == ["spread", "ippo", "1"]
 
 
-def test_a_run_of_an_unknown_algorithm_is_named_and_its_task_is_not_blamed(run):
+def test_a_run_of_an_unknown_algorithm_is_named_and_its_task_is_not_blamed(run, undrawn):
     copy(run, "runs/known", 1)
     folder = RunFolder(shutil.copytree(run, Path("runs/strange"), ignore=shutil.ignore_patterns("final.json")))
     folder.write_config(folder.read_config() | {"algorithm": "unheard-of", "origins": {"all": "mine.py:Mine"}})
@@ -147,7 +155,7 @@ def final_cells():
     return [line.split(" & ")[-1] for line in lines if "ippo" in line]
 
 
-def test_a_column_has_one_precision_and_a_clear_leader_is_bold(run):
+def test_a_column_has_one_precision_and_a_clear_leader_is_bold(run, undrawn):
     for method, (middle, spread) in enumerate([(-20.1, 0.3), (-41, 9), (-21.63, 0.05)]):
         for seed in range(5):
             copy(run, f"runs/{method}-{seed}", middle + spread * (seed - 2), seed, algo={"lr": 1 + method})
@@ -161,7 +169,7 @@ def test_a_column_has_one_precision_and_a_clear_leader_is_bold(run):
     assert "textbf" not in "".join(final_cells())
 
 
-def test_below_five_seeds_the_tables_show_the_seeds_and_claim_nothing(run):
+def test_below_five_seeds_the_tables_show_the_seeds_and_claim_nothing(run, undrawn):
     for method, scores in enumerate([(0.98, 0.2), (0.1, 0.11, 0.12, 0.13)]):
         for seed, score in enumerate(scores):
             copy(run, f"runs/{method}-{seed}", score, seed, algo={"lr": 1 + method})
@@ -172,13 +180,13 @@ def test_below_five_seeds_the_tables_show_the_seeds_and_claim_nothing(run):
     assert ("<b>" in found.page.read_text(), "textbf" in "".join(final_cells())) == (False, False)
 
 
-def test_five_copies_of_one_seed_are_one_seed(run):
+def test_five_copies_of_one_seed_are_one_seed(run, undrawn):
     for number in range(5):
         copy(run, f"runs/{number}", number)
     assert covey.report("runs", replays=0).table[1][-1] == "2.000"
 
 
-def test_a_win_rate_has_an_interval_that_allows_for_seeds_that_fail(run):
+def test_a_win_rate_has_an_interval_that_allows_for_seeds_that_fail(run, undrawn):
     for seed in range(5):
         copy(run, f"runs/{seed}", 0, seed, metrics={"wins": 1 - seed / 100})
     covey.report("runs", metric="wins", replays=0)
@@ -186,7 +194,7 @@ def test_a_win_rate_has_an_interval_that_allows_for_seeds_that_fail(run):
 
 
 @pytest.mark.parametrize(("metric", "best"), [("min:waiting", "lr=2"), ("max:waiting", "lr=1"), ("waiting", None)])
-def test_a_metric_ranks_only_in_a_known_direction(run, metric, best):
+def test_a_metric_ranks_only_in_a_known_direction(run, undrawn, metric, best):
     for lr, waiting in ((1, 50), (2, 10)):
         for seed in range(5):
             copy(run, f"runs/{lr}-{seed}", 0, seed, metrics={"waiting": waiting + seed}, algo={"lr": lr})
@@ -228,7 +236,7 @@ def test_with_few_seeds_the_curves_show_the_seeds_on_their_own_scale(run):
     assert -32 < axes.get_ylim()[0] < axes.get_ylim()[1] < 2
 
 
-def test_a_report_removes_only_the_stale_files_that_it_wrote(run):
+def test_a_report_removes_only_the_stale_files_that_it_wrote(run, undrawn):
     copy(run, "runs/a", 1)
     copy(run, "runs/b", 2, algo={"lr": 0.5})
     Path("report-files").mkdir()
@@ -240,7 +248,7 @@ def test_a_report_removes_only_the_stale_files_that_it_wrote(run):
     assert Path("report-files/overall.csv").read_text() == "mine"
 
 
-def test_a_report_replaces_its_own_files_and_keeps_the_users(run):
+def test_a_report_replaces_its_own_files_and_keeps_the_users(run, undrawn):
     copy(run, "runs/a", 1)
     Path("report.html").write_text("mine")
     with pytest.raises(covey.InputError, match="--out report.html"):
@@ -268,7 +276,8 @@ def test_a_report_that_cannot_be_written_says_so_plainly(run, capfd, monkeypatch
     assert (status, "Cannot write other-files" in err) == (1, True)
 
 
-def test_watch_export_and_the_curve_keep_the_users_files(run, capfd):
+def test_watch_export_and_the_curve_keep_the_users_files(run, capfd, monkeypatch):
+    monkeypatch.setattr("covey.api.exporting.to_onnx", lambda signature: onnx.ModelProto())  # its own tests convert it
     for command, name in (("watch", "replay.gif"), ("export", "policy.onnx")):
         Path(name).write_text("mine")
         status, _, err = covey_command(capfd, command, run)
@@ -282,7 +291,7 @@ def test_watch_export_and_the_curve_keep_the_users_files(run, capfd):
     assert draw_curve(Path("curve.png"), [], "title", {"all": 0}) == Path("curve.new.png")
 
 
-def test_results_print_as_short_summaries(run):
+def test_results_print_as_short_summaries(run, undrawn):
     evaluation = covey.evaluate(run, episodes=7)
     assert str(evaluation).startswith(f"<Evaluation of 7 greedy episodes: return {evaluation.mean_return:.4g} (")
     arena = covey.arena(["random", "rusher"], "battle", episodes=1, env_options={"map_size": 12, "max_cycles": 5})

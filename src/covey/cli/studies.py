@@ -27,7 +27,7 @@ def study_command(arguments: Arguments) -> Result:
 
 
 def tune_command(arguments: Arguments) -> Result:
-    from covey.studies.design import show_setting
+    from covey.studies.grids import show_setting
     from covey.studies.tuning.search import tune
 
     if "out" not in arguments.flags:

@@ -132,8 +132,6 @@ def _fill_from_presets(
         choices.fill({"replay_ceiling" if k == "replay_steps" else k: v for k, v in preset.algo.items()}, PRESET)
         longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
         for_run |= preset.run | longest
-    if source.probe and for_run.get("steps", 0) < task_defaults.PYTHON_STEPS:
-        for_run.pop("steps", None)
     run.fill(for_run, PRESET)
 
 

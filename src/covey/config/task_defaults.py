@@ -12,8 +12,7 @@ from covey.core.settings import declared_by_variant
 from covey.parts.learners.on_policy import OnPolicy
 from covey.training.settings import RunSettings
 
-PYTHON_STEPS = 1_000_000
-
+_PYTHON_STEPS = 1_000_000
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
 _LONG_DELAY = 50  # steps
@@ -32,7 +31,7 @@ def adapt_run(run: Choices[RunSettings], source: EnvSource) -> None:
     if probe := source.probe:
         episodes = _PYTHON_EVAL_EPISODES if probe.lengths else _LONG_EVAL_EPISODES
         episodes = _BATCHED_EVAL_EPISODES if probe.env.is_vector else episodes
-        run.adapt("steps", PYTHON_STEPS, "a Python environment is slower than a JAX one")
+        run.adapt("steps", _PYTHON_STEPS, "a Python environment is slower than a JAX one")
         run.adapt("eval_episodes", episodes, "a Python environment is slower than a JAX one")
 
 

@@ -8,15 +8,14 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_origin
+from typing import Any, NamedTuple
 
 from covey.config.environment_names import EnvLike, EnvReference, short_name
 from covey.config.environments import make_task
 from covey.config.layers import SettingsLayer, run_values
-from covey.config.stored_options import overridden
 from covey.config.teams import Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
-from covey.core.conversion import CommaSeparated, Option, as_count, split_commas
+from covey.core.conversion import Option, as_count
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
 from covey.core.settings import plain_key
 from covey.envs.factories import Factory
@@ -25,6 +24,7 @@ from covey.policies.trained import TrainedPolicy
 from covey.privacy.redaction import SECRET, without_secrets
 from covey.registry import algorithm_class, task_class
 from covey.storage.folder import find_policy
+from covey.studies.grids import flattened, show_setting, values_to_try, with_dotted
 from covey.training.settings import RunSettings
 from covey.user_code.loading import CodeName, names_code
 from covey.user_code.origins import importable_name, is_built_in
@@ -165,34 +165,6 @@ def parts_of(design: Mapping[str, Any]) -> list[Any]:
     return parts
 
 
-def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as one, with dotted keys."""
-    if not isinstance(table, Mapping):
-        raise InputError(f'Expected a table of settings, such as {{"algo.lr": [1e-3, 3e-3]}}, but got {table!r:.60}.')
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
-
-
-def with_dotted(table: Mapping[str, Any], dotted: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(table)
-    for key, value in dotted.items():
-        first, _, rest = key.partition(".")
-        if rest and not isinstance(result.get(first, {}), Mapping):
-            raise InputError(f"{first} has a value, so {key} cannot. Leave one out.")
-        result = overridden(result, {first: with_dotted(result.get(first, {}), {rest: value}) if rest else value})
-    return result
-
-
-def show_setting(value: Any) -> str:
-    if isinstance(value, str) and names_code(value):
-        return short_name(value)
-    if isinstance(value, list | tuple):
-        return ",".join(map(show_setting, value))
-    return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
 def _blocks(design: Mapping[str, Any], namesakes: Collection[type]) -> Iterator[_Block]:
     """`namesakes` are the study's classes of algorithms that share their name with another."""
     if missing := [key for key in ("algos", "envs") if not design.get(key)]:
@@ -228,28 +200,6 @@ def _blocks(design: Mapping[str, Any], namesakes: Collection[type]) -> Iterator[
             elif own[group](name):
                 axes[key] = values_to_try(key, values, own[group].names.get(plain_key(name.rpartition(".")[2])))
         yield _Block(task, method, algo, env, {**base.run, **fixed}, axes, seeds)
-
-
-def values_to_try(key: str, values: Sequence[Any], kind: Any) -> list[Any]:
-    """A grid's or a search's values for a setting of this type. If it is no list, commas may stand between them."""
-    is_single = kind in (int, float, bool) or get_origin(kind) is Literal
-    found: list[Any] = []
-    for value in values:
-        text = value.text if isinstance(value, CommaSeparated) else value
-        if is_single and isinstance(text, str):
-            try:
-                words = split_commas(text.replace(" ", ",").strip("[]"), may_be_large=kind is int)
-            except ValueError as expected:
-                raise InputError(f"The values of {key} must be {expected}, not {text!r}.") from None
-            found += value if isinstance(value, CommaSeparated) else words
-        elif isinstance(text, str) and kind == tuple[int, ...] and re.fullmatch(r"\d+,", text):
-            raise InputError(
-                f"{text!r} in the values of {key} may be a whole value, or the start of one. Write each value without "
-                "spaces, as in 64,64 128,128."
-            )
-        else:
-            found.append(tuple(value) if isinstance(value, CommaSeparated) else value)
-    return found
 
 
 def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, Any]:

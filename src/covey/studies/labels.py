@@ -12,7 +12,7 @@ from covey.config.environments import NOT_STORED
 from covey.config.identity import is_detail, is_unknown, subject_of
 from covey.config.sources import TASK
 from covey.privacy.redaction import for_sharing, without_folders, without_secrets
-from covey.studies.design import flattened, show_setting
+from covey.studies.grids import flattened, show_setting
 from covey.studies.stored_settings import method_settings, settings_by_name, task_settings
 from covey.user_code.fingerprints import UNKNOWN_DIGEST, digest, file_digest
 from covey.user_code.loading import names_code, split_file

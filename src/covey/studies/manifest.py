@@ -9,7 +9,8 @@ from covey.errors import InputError
 from covey.privacy.redaction import without_secrets
 from covey.storage.files import FORMAT, cannot_read, require_format, write_file
 from covey.storage.folder import RunFolder
-from covey.studies.design import Cell, flattened
+from covey.studies.design import Cell
+from covey.studies.grids import flattened
 
 MANIFEST = "study.json"
 JOURNAL = "optuna.journal"

@@ -16,12 +16,13 @@ from covey.core.settings import plain_key
 from covey.errors import InputError, warn_once
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
-from covey.studies.design import Cell, flattened, make_cells
+from covey.studies.design import Cell, make_cells
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job
 from covey.studies.executors.opening import working_in
 from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.final_scores import contest_of, final_value, is_scored, read_final_score
+from covey.studies.grids import flattened
 from covey.studies.labels import Labelled, idle_ablations, unlike_seeds
 from covey.studies.manifest import record_cells
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies

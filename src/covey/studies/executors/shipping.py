@@ -13,8 +13,8 @@ from covey.core.algorithm import Algorithm
 from covey.envs.factories import file_of
 from covey.errors import InputError, show_bytes
 from covey.storage.folder import find_policy
-from covey.studies.design import flattened
 from covey.studies.executors.jobs import Job
+from covey.studies.grids import flattened
 from covey.user_code.loading import names_code, shipped_path
 from covey.user_code.origins import SHIPPED_ROOT
 from covey.user_code.projects import folders_for

@@ -3,6 +3,7 @@
 Scores come as an array for each task, with runs on its first axis.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -63,12 +64,15 @@ def _reweighted(runs: NDArray[np.float64], lowest: Any, highest: Any) -> tuple[A
     Gaps between sorted uniform numbers weigh the sorted runs, and the IQM takes the weight between ¼ and ¾. For scores
     of 0 and 1 this is the interval of Clopper and Pearson. A plain bootstrap is too narrow when a few seeds fail.
     """
-    resamples = max(_RESAMPLES, _WEIGHTS // len(runs))
-    cuts = np.sort(np.random.default_rng(0).random((resamples, len(runs))))
-    weights = 2 * np.diff(cuts.clip(0.25, 0.75), prepend=0.25, append=0.75)
-    ordered = np.sort(runs, 0)
+    weights, ordered = _random_weights(len(runs)), np.sort(runs, 0)
     low = np.quantile(weights @ np.insert(ordered, 0, lowest, 0), _TAIL, 0)
     return low, np.quantile(weights @ np.insert(ordered, len(runs), highest, 0), 1 - _TAIL, 0)
+
+
+@functools.lru_cache(maxsize=4)
+def _random_weights(runs: int) -> NDArray[np.float64]:
+    cuts = np.sort(np.random.default_rng(0).random((max(_RESAMPLES, _WEIGHTS // runs), runs)))
+    return 2 * np.diff(cuts.clip(0.25, 0.75), prepend=0.25, append=0.75)
 
 
 def _stratified(tasks: Scores, value: float) -> tuple[float, float]:

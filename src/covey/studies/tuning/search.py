@@ -29,11 +29,12 @@ from covey.storage.files import CannotWrite, cannot_write
 from covey.storage.folder import RunFolder
 from covey.storage.named_code import remember_options, require_trusted_options
 from covey.storage.outputs import write_output
-from covey.studies.design import Cell, flattened, make_cells, show_setting, with_dotted
+from covey.studies.design import Cell, make_cells
 from covey.studies.executors.base import Executor
 from covey.studies.executors.jobs import Job, JobOutcome
 from covey.studies.executors.opening import working_in
 from covey.studies.final_scores import names_opponents, read_final_score
+from covey.studies.grids import flattened, show_setting, with_dotted
 from covey.studies.manifest import JOURNAL
 from covey.studies.provenance import environment_of, method_of, require_same_dependencies
 from covey.studies.reports.statistics import FEWEST_SEEDS

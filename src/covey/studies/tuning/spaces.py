@@ -7,7 +7,7 @@ from covey.core.algorithm import Algorithm
 from covey.core.conversion import Option, convert
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
-from covey.studies.design import flattened, show_setting, values_to_try
+from covey.studies.grids import flattened, show_setting, values_to_try
 
 _RATIO_FOR_LOG = 10
 
