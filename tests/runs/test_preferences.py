@@ -2,6 +2,7 @@
 
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from support.stored import STORED
@@ -62,6 +63,10 @@ def test_values_are_in_the_rewards_units_and_an_illegal_choice_has_none():
     policy, seen = covey.load(run), first_observations("matrix", payoff=payoff)
     rows, columns = policy.values(seen).values()
     np.testing.assert_allclose(rows[:, None] + columns[None], payoff, atol=10)
+    pure = policy.pure
+    step = pure.timestep(np.stack(list(seen.values())), first=True)
+    values = pure.act_and_value(pure.initial_memory(), step, jax.random.key(0))[2]
+    np.testing.assert_allclose(values["all"], [300, 300], atol=10)
     masked = {"agent_0": {"action_mask": [0, 1]}}
     assert policy.values(seen, masked)["agent_0"][0] == -np.inf
     assert policy.probabilities(seen, masked)["agent_0"].tolist() == [0, 1]

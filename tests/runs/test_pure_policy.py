@@ -8,6 +8,7 @@ from support.contests import Chase
 from support.stored import STORED
 
 import covey
+from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, Side
 from covey.play.seeds import as_key, derive_key, environment_key, policy_key
 
 KEY = jax.random.key(0)
@@ -65,12 +66,45 @@ def test_masks_and_absent_agents_count_and_64_bits_do_not(policy):
     assert all(np.isfinite(leaf).all() and leaf.dtype != np.float64 for leaf in jax.tree.leaves(memory))
 
 
+class Toll(Env):
+    """Right pays left 30 times the state, which is 1 or 2. The agents observe nothing, not even their side."""
+
+    spec = EnvSpec(
+        (Role("player", ("left", "right"), ObservationSpec(1), ActionSpec((2,))),),
+        state=ObservationSpec(1),
+        sides=(Side("left", ("left",)), Side("right", ("right",))),
+    )
+
+    def reset(self, key):
+        toll = 1.0 + jax.random.bernoulli(key, shape=(1,))
+        return toll, self.timestep([jnp.zeros((2, 1))], state=toll)
+
+    def step(self, toll, actions, key):
+        return toll, self.timestep([jnp.zeros((2, 1))], state=toll, reward=toll * jnp.array([30, -30]), terminal=True)
+
+
+def test_a_stored_critic_gives_each_side_of_self_play_its_own_value_in_the_rewards_units():
+    options = {"hidden": (32,), "num_envs": 8, "rollout_steps": 64, "lr": 0.02, "sample": True}
+    run = covey.train("mappo", Toll, self_play=True, steps=4000, algo_options=options, eval_episodes=2, quiet=True)
+    pure = covey.load(run).pure
+
+    def values(state):
+        step = pure.timestep(jnp.zeros((2, 1)), first=True, state=state)
+        return pure.act_and_value(pure.initial_memory(), step, KEY)[2]
+
+    found = jax.jit(jax.vmap(values))(jnp.array([[1.0], [2.0]]))
+    np.testing.assert_allclose(np.hstack([found["left"], found["right"]]), [[30, -30], [60, -60]], atol=3)
+    with pytest.raises(covey.InputError, match="reads the global state"):
+        values(None)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda pure: pure.timestep(np.zeros((7, 3, 18))), r"shapes \[\(3, 18\)\].*use jax.vmap"),
         (lambda pure: pure.timestep(np.zeros((3, 18)), neighbors=[]), "Did you mean 'neighbours'"),
         (lambda pure: pure.act(None, np.zeros((3, 18)), KEY), "Expected a TimeStep"),
+        (lambda pure: pure.act_and_value(None, pure.timestep(np.zeros((3, 18))), KEY), "format 1 or 2"),
         (lambda pure: covey.jax_env(Chase), "is a Python environment"),
     ],
 )

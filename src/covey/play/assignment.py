@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Mode, Policy
+from covey.core.algorithm import Algorithm, Mode, Policy, ValueFunction
 from covey.core.arrays import concatenate, index, split_key, zero_unless
 from covey.core.script import Fixed
 from covey.core.specs import EnvSpec
@@ -26,6 +26,13 @@ ByTeam: TypeAlias = dict[str, Any]
 class AssignedTeam(NamedTuple):
     team: Team
     algorithm: Algorithm[Any]
+
+
+class Values(NamedTuple):
+    """What a learner knows of values, beside its policy."""
+
+    scale: Any  # that brings its policy's action values to the rewards' units
+    function: ValueFunction | None
 
 
 class Message(NamedTuple):
@@ -84,8 +91,11 @@ class TeamAssignment:
             return dict.fromkeys((LEARNER, OPPONENT), self.members[0].algorithm.policy(states[LEARNER], progress))
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
-    def value_scales(self, states: ByTeam) -> dict[str, Any]:
-        return {team.name: algorithm.value_scale(states[team.name]) for team, algorithm in self.learners}
+    def value_scales(self, states: ByTeam) -> dict[str, Values]:
+        return {
+            team.name: Values(algorithm.value_scale(states[team.name]), algorithm.value_function(states[team.name]))
+            for team, algorithm in self.learners
+        }
 
     def fixed_policies(self) -> dict[str, Policy]:
         key: Any = None
@@ -153,7 +163,7 @@ def sent_messages(teams: Sequence[Team], policies: Policies, memories: ByTeam) -
     return found
 
 
-def initial_memories(policies: Policies, batch: tuple[int, ...] = ()) -> ByTeam:
+def initial_memories(policies: Mapping[str, Policy | ValueFunction], batch: tuple[int, ...] = ()) -> ByTeam:
     memories = {name: policy.initial_memory() for name, policy in policies.items()}
     repeated: ByTeam = jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, *jnp.shape(x))), memories)
     return repeated

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from covey.core.algorithm import Algorithm, Metrics, Policy
-from covey.core.arrays import concatenate, select
+from covey.core.arrays import concatenate, index, select
 from covey.core.specs import EnvSpec, Side
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.core.team import Team, take_slots
@@ -23,6 +23,7 @@ from covey.play.scores import stems_by_side
 from covey.play.seats import with_seat_entry, with_seats
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
+_BY_AGENT = ("mask", "reward", "alive", "acting", "terminated", "links")  # the fields of a step with an agent axis
 
 
 class SamePolicy(Algorithm[None]):
@@ -85,20 +86,21 @@ class SideSwap:
     def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
         if self.shows_seat:
             step = with_seats(step, self.env, self.env.sides[1])
-        own = (step.mask, step.reward, step.alive, step.acting, step.terminated, step.links)
-        *partners, links = jax.tree.map(lambda x: x[self._partners], own)
-        if links.neighbours is not None:
-            links = links._replace(neighbours=jnp.append(self._partners, -1)[links.neighbours])
-        mask, reward, alive, acting, terminated, links = select(swapped, (*partners, links), own)
-        state = step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped))
-        observations = select(swapped, tuple(self._observation(step, p) for p in self.env.slices), step.observations)
-        metrics = self._metrics(step.metrics, swapped, jnp.where)
-        flags = (step.first, step.last, step.terminal)
-        return TimeStep(observations, mask, reward, alive, acting, terminated, state, *flags, metrics, links)
+        own = {name: getattr(step, name) for name in _BY_AGENT}
+        partners = index(own, self._partners)
+        if (neighbours := partners["links"].neighbours) is not None:
+            partners["links"] = partners["links"]._replace(neighbours=jnp.append(self._partners, -1)[neighbours])
+        own["observations"] = step.observations
+        partners["observations"] = tuple(self._observation(step, place) for place in self.env.slices)
+        return step._replace(
+            **select(swapped, partners, own),
+            state=step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped)),
+            metrics=self._metrics(step.metrics, swapped, jnp.where),
+        )
 
     def actions(self, actions: Action, swapped: Bool[Array, ""]) -> Action:
         """Swap the actions. The same function swaps them back."""
-        return select(swapped, jax.tree.map(lambda x: x[self._partners], actions), actions)
+        return select(swapped, index(actions, self._partners), actions)
 
     def rollout(self, rollout: Rollout, swapped: Bool[Array, " env"]) -> Rollout:
         steps = jax.vmap(jax.vmap(self.step), (0, None))(rollout.steps, swapped)

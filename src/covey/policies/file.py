@@ -1,6 +1,7 @@
-"""The policy file: each team's weights, with all that is needed to rebuild its policy."""
+"""The policy file: each team's weights, with all that is needed to rebuild its policy and its value function."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from covey.core.team import Team
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
 from covey.errors import InputError
-from covey.play.assignment import Policies, TeamAssignment
-from covey.policies.frozen import Frozen, Trained, policy_template
+from covey.play.assignment import Policies, TeamAssignment, Values
+from covey.policies.frozen import Frozen, Trained, policy_template, template
 from covey.privacy.redaction import settings_without_secrets
 from covey.registry import stored_algorithm_class
 from covey.storage.files import Arrays, load_arrays, save_arrays
@@ -47,12 +48,14 @@ class PolicyFile:
         policies: Policies,
         environment: Mapping[str, Any],
         steps: int,
-        value_scales: Mapping[str, Any],
+        values: Mapping[str, Values],
     ) -> Self:
         def frozen(team: Team, algorithm: Algorithm[Any]) -> Frozen:
-            if isinstance(algorithm, Frozen):
-                return algorithm
-            return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(value_scales.get(team.name, 1))))
+            if isinstance(algorithm, Frozen):  # its critic knows nothing of the teams that it played beside here
+                return Frozen.of(algorithm.trained._replace(value_function=None), algorithm.sample)
+            scale, function = values.get(team.name, (1.0, None))
+            get_function = None if function is None else lambda: function
+            return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(scale), get_function))
 
         playing = assignment.learners if assignment.side_swap else assignment.members
         members = [(team, frozen(team, algorithm)) for team, algorithm in playing]
@@ -67,8 +70,9 @@ class PolicyFile:
         arrays: Arrays = {}
         teams = []
         for i, (team, frozen) in enumerate(self.members):
-            algorithm, trained_as, policy, member, value_scale = frozen.trained
+            algorithm, trained_as, policy, member, value_scale, value_function = frozen.trained
             arrays |= to_arrays(policy, f"team{i}")
+            arrays |= to_arrays(value_function(), f"values{i}") if value_function else {}
             teams.append({
                 "name": team.name,
                 "agents": team.agents,
@@ -76,6 +80,7 @@ class PolicyFile:
                 "origin": without_local_paths(origin_of(type(algorithm))),
                 "member": member,
                 "value_scale": value_scale,
+                "has_values": value_function is not None,
                 "settings": without_local_paths(settings_without_secrets(algorithm.values())),
                 "encoder": algorithm.encoder and without_local_paths(origin_of(algorithm.encoder)),
                 "trained_as": {"name": trained_as.name, "agents": trained_as.agents, "env": trained_as.env.to_json()},
@@ -95,19 +100,26 @@ class PolicyFile:
         arrays, about = load_arrays(path)
         about, run = migrate_policy(about), path.parents[1] if path.parent.name == "kept" else path.parent
         about |= with_local_paths({key: about[key] for key in ("environment", "teams")}, run)
-        adapter, members = Adapter.from_json(about["adapter"]), []
-        for i, entry in enumerate(about["teams"]):
-            algorithm = _stored_algorithm(entry, encoder, imports)
-            trained_as = entry["trained_as"]
-            team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
-            template, prefix = policy_template(algorithm, team), f"team{i}"
+
+        def filled(shapes: Any, prefix: str) -> Any:
             try:
-                policy = from_arrays(template, migrate_arrays(arrays, about["format"], template, prefix), prefix)
+                return from_arrays(shapes, migrate_arrays(arrays, about["format"], shapes, prefix), prefix)
             except InputError as error:
                 raise InputError(
                     f"{path} does not fit: {error}. Use the encoder and algorithm that it was trained with."
                 ) from None
-            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"], entry.get("value_scale")))
+
+        def value_function(entry: Mapping[str, Any], team: Team, prefix: str) -> Any:
+            algorithm = _stored_algorithm(entry, encoder, imports, with_mixer=True)
+            return filled(template(algorithm, team, algorithm.value_function), prefix)
+
+        adapter, members = Adapter.from_json(about["adapter"]), []
+        for i, entry in enumerate(about["teams"]):
+            algorithm, trained_as = _stored_algorithm(entry, encoder, imports), entry["trained_as"]
+            team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
+            policy = filled(policy_template(algorithm, team), f"team{i}")
+            values = functools.partial(value_function, entry, team, f"values{i}") if entry.get("has_values") else None
+            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"], entry.get("value_scale"), values))
             members.append((Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)
 
@@ -182,11 +194,13 @@ def stored_code_settings(
     return found
 
 
-def _stored_algorithm(entry: Mapping[str, Any], encoder: EncoderFactory | None, imports: Path | None) -> Algorithm[Any]:
+def _stored_algorithm(
+    entry: Mapping[str, Any], encoder: EncoderFactory | None, imports: Path | None, with_mixer: bool = False
+) -> Algorithm[Any]:
     kind = stored_algorithm_class(entry["algorithm"], entry["origin"], imports)
     settings = with_later_settings(kind, entry["settings"])
-    if entry["origin"] == BUILT_IN:
-        settings.pop("mixer", None)  # a policy does not need it
+    if entry["origin"] == BUILT_IN and not with_mixer:
+        settings.pop("mixer", None)  # a policy does not need it, so a mixer of the user's need not be imported
     if entry["encoder"]:
         settings["encoder"] = encoder or stored_code(entry["encoder"], "encoder", imports)
     return kind(**settings | stored_code_settings(kind, settings, imports))

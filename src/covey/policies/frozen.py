@@ -1,6 +1,7 @@
 """A saved policy as a player, for the agents that it was trained for or for others that it fits."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences
-from covey.core.arrays import index
+from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences, ValueFunction
+from covey.core.arrays import Tree, index
 from covey.core.env import blank_step
 from covey.core.script import Fixed
 from covey.core.specs import EntitySpec, Role
@@ -29,6 +30,7 @@ class Trained(NamedTuple):
     policy: Policy  # of an ensemble, the whole
     member: int | None = None  # of an ensemble, the one that plays
     value_scale: float | None = None  # that brings its action values to the rewards' units; format 1 has none
+    value_function: Callable[[], ValueFunction] | None = None  # a stored one is built only when it is wanted
 
     @property
     def playing(self) -> Policy:
@@ -171,14 +173,13 @@ def _with_entities_of(trained: Team, team: Team) -> Team:
 
 
 def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
-    """The policy with shapes in place of its arrays."""
+    return template(algorithm, team, lambda state: algorithm.policy(state, Progress(jnp.zeros(()), jnp.ones(()))))
 
-    def build() -> Policy:
-        state = algorithm.init(team, algorithm.rollout_shape, jax.random.key(0))
-        return algorithm.policy(state, Progress(jnp.zeros(()), jnp.ones(())))
 
-    template: Policy = jax.eval_shape(build)
-    return template
+def template(algorithm: Algorithm[Any], team: Team, part: Callable[[Any], Tree]) -> Tree:
+    """What `part` takes from the algorithm's state, with shapes in place of its arrays."""
+    shapes: Tree = jax.eval_shape(lambda: part(algorithm.init(team, algorithm.rollout_shape, jax.random.key(0))))
+    return shapes
 
 
 class SubsetPolicy(PolicyWrapper):

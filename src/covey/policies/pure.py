@@ -1,15 +1,16 @@
 """A trained policy as pure JAX functions, which can be jitted, batched and differentiated."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences
-from covey.core.arrays import zero_unless
+from covey.core.algorithm import Mode, Policy, Preferences, ValueFunction
+from covey.core.arrays import Tree, zero_unless
 from covey.core.env import blank_step
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Links, Observation, TimeStep
@@ -17,12 +18,19 @@ from covey.core.team import Team
 from covey.errors import InputError, unknown
 from covey.parts.rl.normalisers import Moments
 from covey.play.assignment import ByTeam, act_in_teams, draw_noise, evaluation_mode, initial_memories, joint_action
+from covey.play.side_swap import SideSwap
 from covey.policies.frozen import Frozen
 from covey.runtime.jax_settings import in_32_bits
+
+_NO_VALUES = (
+    "This policy has no value function. Its method learns none that can run beside the policy, or the run is in format "
+    "1 or 2, which did not store it. To store it, train the run a little further with `covey resume RUN --steps N`."
+)
 
 
 class PureMemory(NamedTuple):
     policies: ByTeam
+    value_functions: ByTeam
 
 
 class _Player(NamedTuple):
@@ -30,6 +38,14 @@ class _Player(NamedTuple):
     mode: Mode
     links: tuple[str, ...]  # that its policy reads
     value_scale: float | None
+    reads_state: bool  # whether its value function does
+    trained_as: Team
+
+    @classmethod
+    def of(cls, team: Team, frozen: Frozen) -> Self:
+        trained = frozen.trained
+        reads_state = trained.algorithm.reads_state()
+        return cls(team, evaluation_mode(frozen), trained.links, trained.value_scale, reads_state, trained.team)
 
 
 class PurePolicy(eqx.Module):
@@ -40,16 +56,30 @@ class PurePolicy(eqx.Module):
 
     Attributes:
         policies: Each team's `Policy`, by the team's name. A run with one method has one team, `"all"`.
+        value_functions: The `ValueFunction` of each team that has one.
     """
 
     policies: dict[str, Policy]
+    value_functions: dict[str, ValueFunction]
     _players: tuple[_Player, ...] = eqx.field(static=True)
-    _needs_mask: bool = eqx.field(static=True)
+    _needs_mask: bool = eqx.field(static=True, default=False)
+    _why_no_values: str = eqx.field(static=True, default=_NO_VALUES)
 
     @classmethod
-    def of(cls, members: Sequence[tuple[Team, Frozen]], needs_mask: bool = False) -> Self:
-        players = tuple(_Player(t, evaluation_mode(f), f.reads_links(), f.trained.value_scale) for t, f in members)
-        return cls({team.name: frozen.policy_for(team) for team, frozen in members}, players, needs_mask)
+    def of(cls, members: Sequence[tuple[Team, Frozen]]) -> Self:
+        """The form that only acts."""
+        policies = {team.name: frozen.policy_for(team) for team, frozen in members}
+        return cls(policies, {}, tuple(_Player.of(team, frozen) for team, frozen in members))
+
+    @classmethod
+    def with_values(cls, members: Sequence[tuple[Team, Frozen]], needs_mask: bool) -> Self:
+        """The form for the teams that the run had. It can still act if a value function needs code that is missing."""
+        pure = dataclasses.replace(cls.of(members), _needs_mask=needs_mask)
+        try:
+            functions = {team.name: build() for team, frozen in members if (build := frozen.trained.value_function)}
+        except InputError as error:
+            return dataclasses.replace(pure, _why_no_values=str(error))
+        return dataclasses.replace(pure, value_functions=functions)
 
     @property
     def spec(self) -> EnvSpec:
@@ -59,7 +89,7 @@ class PurePolicy(eqx.Module):
     @in_32_bits()
     def initial_memory(self) -> PureMemory:
         """Return the memory of one environment. The policy clears it by itself on a step that is `first`."""
-        return PureMemory(initial_memories(self.policies))
+        return PureMemory(initial_memories(self.policies), initial_memories(self.value_functions))
 
     @in_32_bits()
     def act(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> tuple[PureMemory, Action]:
@@ -72,6 +102,30 @@ class PurePolicy(eqx.Module):
         return memory._replace(policies=policies), self._for_environment(actions, step)
 
     @in_32_bits()
+    def act_and_value(
+        self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray
+    ) -> tuple[PureMemory, Action, dict[str, Array]]:
+        """Act as `act` does, and also return the value of each agent, for each team that has a value function.
+
+        A recurrent critic's memory advances only in this method, so call it on every step of the episode.
+
+        Raises:
+            InputError: If no team has a value function, or if one reads the global state and the step has none.
+        """
+        if not self.value_functions:
+            raise InputError(self._why_no_values)
+        policies, actions, extras = self._choose(memory, step, key)
+        memories, values = {}, {}
+        for player in self._players:
+            if (name := player.team.name) not in self.value_functions:
+                continue
+            if player.reads_state and self.spec.state and step.state is None:
+                raise InputError("This policy's critic reads the global state. Give it to timestep, as state=.")
+            function, view = _with_constant_statistics(self.value_functions[name]), self._view_in_training(player, step)
+            memories[name], values[name] = function(memory.value_functions[name], view, actions[name], extras[name])
+        return PureMemory(policies, memories), self._for_environment(actions, step), values
+
+    @in_32_bits()
     def preferences(self, memory: PureMemory, step: TimeStep, key: PRNGKeyArray) -> dict[str, Preferences]:
         """Return what `act` would sample from with these arguments, for each team whose policy can say.
 
@@ -80,8 +134,8 @@ class PurePolicy(eqx.Module):
         """
         self._require_fit(step)
         policies, noises, found = _with_constant_statistics(self.policies), draw_noise(self.policies, key), {}
-        for team, _, _, scale in self._players:
-            name = team.name
+        for player in self._players:
+            team, name, scale = player.team, player.team.name, player.value_scale
             if (own := policies[name].preferences(memory.policies[name], team.view(step), noises[name])) is None:
                 continue
             if own.mean is not None and own.std is not None:
@@ -139,6 +193,13 @@ class PurePolicy(eqx.Module):
         policies = _with_constant_statistics(self.policies)
         return act_in_teams(modes, policies, memory.policies, step, draw_noise(policies, key))
 
+    def _view_in_training(self, player: _Player, step: TimeStep) -> TimeStep:
+        """In self-play, which trains one team for both sides, a critic learns on steps where its side comes first."""
+        if len(self._players) == 2 and self._players[0].trained_as == self._players[1].trained_as:
+            side_swap = SideSwap(self.spec, player.trained_as.env.observes_seat)
+            step = side_swap.step(step, jnp.asarray(player.team.agents != player.trained_as.agents))
+        return player.trained_as.view(step)
+
     def _for_environment(self, actions: ByTeam, step: TimeStep) -> Action:
         joint = joint_action([player.team for player in self._players], actions, step)
         return joint._replace(continuous=self.spec.to_bounds(joint.continuous))
@@ -161,9 +222,9 @@ class PurePolicy(eqx.Module):
         return f"<PurePolicy for {self.spec.size} agents, with the teams {', '.join(self.policies)}>"
 
 
-def _with_constant_statistics(tree: ByTeam) -> ByTeam:
+def _with_constant_statistics(tree: Tree) -> Tree:
     """Running statistics are not weights, and where a variance is 0, their gradient would not be finite."""
-    constant: ByTeam = jax.tree.map(
+    constant: Tree = jax.tree.map(
         lambda node: jax.lax.stop_gradient(node) if isinstance(node, Moments) else node,
         tree,
         is_leaf=lambda node: isinstance(node, Moments),

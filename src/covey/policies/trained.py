@@ -94,7 +94,7 @@ class TrainedPolicy:
         """The same policy as a pytree with pure methods, for use inside `jax.jit`, `jax.vmap` and `jax.grad`."""
         with in_32_bits():
             members = [(team, self._playing(team)) for team, _ in self._file.members]
-            return PurePolicy.of(members, self._file.adapter.masks.restricts)
+            return PurePolicy.with_values(members, self._file.adapter.masks.restricts)
 
     def reset(self, seed: int | None = None) -> None:
         """Start a new episode, and clear the agents' memory. Pass a `seed` to make sampled actions reproducible."""
@@ -146,7 +146,7 @@ class TrainedPolicy:
 
         The values are in the units of the rewards that the policy was trained on, and an illegal choice has the value
         −∞. If the algorithm has a mixer, they are the agents' utilities, which are not estimates of a return until the
-        mixer has combined them.
+        mixer has combined them. For a critic's values, or a mixer's, use `PurePolicy.act_and_value`.
         """
         return self._in_the_callers_form(functools.partial(self._inspect, wants_values=True), observations, infos)
 
