@@ -1,8 +1,9 @@
 """Progress on stderr: a live line on a terminal or in a notebook, and a plain one now and then in a log."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 from rich.console import Console
@@ -28,9 +29,10 @@ class Display:
         if not self._quiet:
             print(message, file=sys.stderr)
 
-    def start(self) -> None:
-        if not self._bar.disable:
-            self._bar.start()
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        with contextlib.nullcontext() if self._bar.disable else self._bar:
+            yield
 
     def report(self, metrics: Mapping[str, float], sides: list[str]) -> None:
         keys = {"return": "return"} if len(sides) == 1 else {f"return/{side}": side for side in sides}
@@ -52,10 +54,6 @@ class Display:
         if self._bar.disable and (now - self._printed >= _SECONDS_BETWEEN_LINES or steps >= self._total):
             self._printed = now
             self.say(line)
-
-    def close(self) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
 
 
 def _count(number: int) -> str:

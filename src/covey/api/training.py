@@ -1,7 +1,6 @@
 """`train` and `resume`."""
 
 import contextlib
-import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -9,34 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from covey.api.evaluation import evaluate_random
-from covey.api.session import Session
 from covey.api.status import Callback
-from covey.config.environment_names import EnvLike, stored_environment
-from covey.config.layers import SettingsLayer, run_values
-from covey.config.plan import Plan, make_plan
-from covey.config.stored_options import require_only_secrets, reused_options
+from covey.api.trainer import NEW_FOLDER, Trainer
+from covey.config.environment_names import EnvLike
+from covey.config.plan import Plan
+from covey.config.sources import ResolvedSettings
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
-from covey.core.conversion import as_path
 from covey.errors import EndlessEpisode
 from covey.play.scores import Evaluation
-from covey.policies.file import stored_code, stored_code_settings
-from covey.policies.trained import load_with_imports
-from covey.registry import stored_algorithm_class
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
-from covey.storage.migrations import with_later_settings
-from covey.storage.named_code import require_trusted_options
-from covey.storage.plots import CURVE, adopt_earlier_curve, draw_curve
-from covey.training.hosts import is_follower, join_hosts
-from covey.training.iteration import Hook
-from covey.training.loop import validation_stream
-from covey.training.settings import RunSettings
-from covey.user_code.loading import load_code
+from covey.storage.plots import CURVE, draw_curve
+from covey.training.hooks import Hook
+from covey.training.validation import validation_stream
 from covey.user_code.trust import honours_trust
 
 
@@ -62,6 +49,11 @@ class Run:
     def metrics(self) -> list[dict[str, float]]:
         """The metrics that were logged during training, with one dict for each row of `metrics.jsonl`."""
         return RunFolder(self.path).read_metrics()
+
+    @property
+    def settings(self) -> ResolvedSettings:
+        """The value of every setting, and where it came from. Print it to see a table."""
+        return self._plan.resolved
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -94,7 +86,7 @@ def train(
             instance with its settings, such as `MAPPO(lr=1e-3)`. To control each team separately, give a mapping from
             each team's name to an algorithm, `"random"`, a script or a saved run.
         env: The environment. Give a name such as `"spread"` or `"file.py:factory"`, a function that builds the
-            environment, or a compiled `Env`.
+            environment, or an `Env` that is written in JAX.
         out: The run folder, which must be new or empty. By default, a new folder is created under `runs/`.
         config: The path of a TOML file of settings, or a mapping with the same contents.
         algo_options: Settings of the algorithm, such as `{"lr": 1e-3}`.
@@ -110,23 +102,9 @@ def train(
     Returns:
         A `Run`, which holds the path of the folder and the final evaluation.
     """
-    folder = None if out is None else RunFolder(as_path("out", out))
-    stored = SettingsLayer.from_config(config)
-    arguments = SettingsLayer(_given(settings), algo_options or {}, env_options or {})
-    helps = _join_hosts({**stored.run, **arguments.run})
-    if folder and not jax.distributed.is_initialized():  # other hosts can be told of a refusal only once they listen
-        folder.require_vacant()
-    with covey_jax_settings():
-        plan = make_plan(algo, env, stored, arguments, encoder)
-        with on_device(plan.settings.device):
-            session = Session(plan, callbacks, hook, quiet or helps)
-            session.compile()
-            if helps:
-                return Run(folder.path if folder else Path(), session.follow(), None, plan)
-            folder = folder or RunFolder.unused(Path("runs"), plan.title.replace(" on ", "-"))
-            with session.closed_if_refused(), folder.locked():
-                folder.require_vacant()
-                return Run(folder.path, *session.run(folder, False), session.plan)
+    arguments: dict[str, Any] = {"config": config, "algo_options": algo_options, "env_options": env_options}
+    arguments |= {"encoder": encoder, "callbacks": callbacks, "hook": hook, "quiet": quiet, "trust": trust}
+    return _finish(Trainer(algo, env, out=NEW_FOLDER if out is None else out, **arguments, **settings))
 
 
 @honours_trust
@@ -158,7 +136,7 @@ def resume(
         env_options: The options that the environment was built with.
         algo_options: Any settings of the algorithm that are secrets. The run keeps its other settings.
         encoder: The encoder that the run was trained with.
-        workers: The number of processes that step a hosted environment. By default, the run keeps its setting.
+        workers: The number of processes that step a Python environment. By default, the run keeps its setting.
         device: Where to compute: `"auto"`, `"cpu"` or `"gpu"`. By default, the run keeps its setting.
         callbacks: As in `train`. A run does not store its callbacks, so pass them again.
         hook: As in `train`. A run does not store its hook, so pass it again.
@@ -168,44 +146,17 @@ def resume(
     Returns:
         A `Run`, which holds the path of the folder and the final evaluation.
     """
-    folder = RunFolder.existing(Path(run))
-    helps = _join_hosts(folder.read_config())
-    with covey_jax_settings(), contextlib.nullcontext() if helps else folder.locked():
-        settings = {"steps": steps, "workers": workers, "device": device}
-        plan = resumed_plan(folder, settings, env, env_options, encoder, algo_options or {})
-        with on_device(plan.settings.device):
-            session = Session(plan, callbacks, hook, quiet or helps)
-            session.compile()
-            if helps:
-                return Run(folder.path, session.follow(), None, plan)
-            adopt_earlier_curve(folder)
-            return Run(folder.path, *session.run(folder, True), session.plan)
+    arguments: dict[str, Any] = {"steps": steps, "env": env, "env_options": env_options, "algo_options": algo_options}
+    arguments |= {"encoder": encoder, "workers": workers, "device": device, "callbacks": callbacks, "hook": hook}
+    return _finish(Trainer.resume(run, quiet=quiet, trust=trust, **arguments))
 
 
-def resumed_plan(
-    folder: RunFolder,
-    settings: Mapping[str, Any],
-    env: EnvLike | None,
-    env_options: Mapping[str, Any] | None,
-    encoder: EncoderFactory | str | None,
-    secret_settings: Mapping[str, Any],
-) -> Plan:
-    require_only_secrets(secret_settings)
-    config = folder.read_config()
-    encoder = load_code(encoder) if isinstance(encoder, str) else encoder
-    players = _stored_players(folder, config, encoder)
-    require_trusted_options(config["algo"], "algo.", folder.path)
-    options = reused_options(
-        config["environment"] if env is None else "", config["env"], env_options or {}, folder.path
-    )
-    arguments = SettingsLayer(_given(settings), secret_settings, options)
-    stored = SettingsLayer.from_config(config | {"encoder": ""})  # each player has its own by now
-    if env is None:
-        env = stored_environment(config["environment"], folder.path, config.get("import_folder", ""))
-    plan = make_plan(players, env, stored, arguments, presets=False)
-    with_encoder = plan.settings.replace(encoder=config.get("encoder", ""))
-    digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
-    return dataclasses.replace(plan, players=config["algorithm"], settings=with_encoder, digests=digests)
+def _finish(trainer: Trainer) -> Run:
+    with trainer:
+        evaluation = trainer.run()
+    session = trainer._session
+    session.runner.discard()
+    return Run(session.folder.path if session.folder else Path(), session.runner.steps, evaluation, session.plan)
 
 
 @covey_jax_settings()
@@ -219,36 +170,3 @@ def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
         scores["random play"] = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
         baselines = {side: found.mean for side, found in scores["random play"].teams.items()}
     return scores, draw_curve(run.path / CURVE, run.metrics, plan.title, baselines)
-
-
-def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) -> Any:
-    """Who plays, as `train` takes it. Each algorithm has the user's code, and gets the rest from the config."""
-
-    def player(team: str, name: str) -> Any:
-        if not (origin := config["origins"].get(team)):
-            # A frozen team. The run's own policy file holds a copy of it, once there is one.
-            return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else Path(name)
-        kind = stored_algorithm_class(name, origin, folder.path)
-        stored = config["algo"].get(team, {}) if isinstance(config["algorithm"], dict) else config["algo"]
-        code = stored_code_settings(kind, kind.spelled(with_later_settings(kind, stored)), folder.path)
-        encoders = config.get("encoders", {})  # format 1 has no such record
-        own = encoders.get(team) if isinstance(config["algorithm"], dict) else next(iter(encoders.values()), None)
-        if own:
-            return kind(**code, encoder=encoder or stored_code(own, "encoder", folder.path))
-        return kind(**code, encoder=None if encoders else encoder)
-
-    players = config["algorithm"]
-    if isinstance(players, dict):
-        return {team: player(team, name) for team, name in players.items()}
-    return player("all", players)
-
-
-def _join_hosts(settings: Mapping[str, Any]) -> bool:
-    """Gives whether this process is to help another host, which has the folder."""
-    devices = RunSettings(devices=settings.get("devices", 1)).devices
-    join_hosts(devices)
-    return is_follower(devices)
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return run_values({name: value for name, value in settings.items() if value is not None})

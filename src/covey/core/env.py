@@ -1,4 +1,4 @@
-"""The interface of a compiled environment."""
+"""The interface of a JAX environment."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from covey.errors import InputError
 
 
 class Env(ABC):
-    """The base class of a compiled environment, whose `reset` and `step` are pure JAX functions.
+    """The base class of a JAX environment, whose `reset` and `step` are pure JAX functions.
 
     Write it for a single environment, with no batch axis. It must not reset itself when an episode ends. Covey does
     both the batching and the resetting.
@@ -65,6 +65,7 @@ class Env(ABC):
         mask: ArrayLike | None = None,
         state: Array | Observation | None = None,
         metrics: Mapping[str, ArrayLike] | None = None,
+        costs: Mapping[str, ArrayLike] | None = None,
         **links: ArrayLike,
     ) -> TimeStep:
         """Build the `TimeStep` that `reset` or `step` returns, and check it against the spec.
@@ -83,6 +84,7 @@ class Env(ABC):
             mask: Which discrete choices are legal, as `[agent, head, choice]`. Give it only if the spec is `masked`.
             state: The global state. Give it only if the spec declares one.
             metrics: A value for each of the metrics that the spec names.
+            costs: For each of the costs that the spec names, a value as for `reward`.
             **links: Whichever of `can_send`, `neighbours` and `positions` the spec declares.
         """
         spec = self.spec
@@ -91,12 +93,14 @@ class Env(ABC):
         for name, declared, given in (("state", spec.state is not None, state), ("mask", spec.masked, mask)):
             if declared != (given is not None):
                 raise InputError(f"A step must have a {name} if, and only if, the environment's spec declares one.")
-        if set(metrics or ()) != set(spec.metrics):
-            raise InputError(
-                f"Every step must report the spec's metrics {list(spec.metrics)}, not {list(metrics or ())}."
-            )
-        if set(links) != set(layouts := spec.links.arrays(spec.size)):
-            raise InputError(f"Every step must give the spec's links {list(layouts)}, not {list(links)}.")
+        layouts, metrics, costs = spec.links.arrays(spec.size), metrics or {}, costs or {}
+        for kind, names, values in (
+            ("metrics", spec.metrics, metrics),
+            ("costs", spec.costs, costs),
+            ("links", layouts, links),
+        ):
+            if set(values) != set(names):
+                raise InputError(f"Every step must give the spec's {kind} {list(names)}, not {list(values)}.")
 
         def by_agent(value: ArrayLike, dtype: Any) -> Array:
             return jnp.broadcast_to(jnp.asarray(value, dtype), (spec.size,))
@@ -118,7 +122,8 @@ class Env(ABC):
             first=jnp.asarray(False),
             last=last,
             terminal=terminal,
-            metrics={name: jnp.asarray(value, jnp.float32) for name, value in (metrics or {}).items()},
+            metrics={name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()},
+            costs={name: by_agent(value, jnp.float32) for name, value in costs.items()},
             links=Links(
                 **{k: jnp.broadcast_to(jnp.asarray(links[k], kind), shape) for k, (kind, shape) in layouts.items()}
             ),
@@ -151,6 +156,7 @@ def blank_step(spec: EnvSpec, batch: tuple[int, ...] = ()) -> TimeStep:
         last=never,
         terminal=never,
         metrics={name: jnp.zeros(batch) for name in spec.metrics},
+        costs={name: jnp.zeros((*batch, spec.size)) for name in spec.costs},
         links=Links(
             **{k: jnp.zeros((*batch, *shape), kind) for k, (kind, shape) in spec.links.arrays(spec.size).items()}
         ),

@@ -308,6 +308,7 @@ class EnvSpec(Roster):
         observes_waiting: Whether an agent that is alive but not acting still gets an observation. If it does not,
             learners bootstrap from the agent's next turn, and not from the steps on which it waits.
         observes_seat: Whether self-play has added an entry to each observation that says which side the agent is on.
+        costs: The names of the costs that the steps give for each agent.
     """
 
     state: ObservationSpec | None = None
@@ -318,6 +319,7 @@ class EnvSpec(Roster):
     links: LinkSpec = LinkSpec()
     observes_waiting: bool = True
     observes_seat: bool = False
+    costs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.roles or not all(role.agents for role in self.roles):
@@ -358,4 +360,5 @@ class EnvSpec(Roster):
             links=LinkSpec(**data["links"]),
             observes_waiting=data.get("observes_waiting", True),
             observes_seat=data.get("observes_seat", False),
+            costs=tuple(data.get("costs", ())),
         )

@@ -81,6 +81,8 @@ class TimeStep(NamedTuple):
         metrics: The environment's own metrics, which are read on an episode's last step. A metric is NaN if there is
             nothing to report.
         links: The connections between the agents.
+        costs: For each cost that the environment declares, by its name, each agent's cost for the transition that led
+            to this step. Costs are kept apart from the rewards, for methods that hold them within limits.
     """
 
     observations: tuple[Observation, ...]
@@ -95,6 +97,7 @@ class TimeStep(NamedTuple):
     terminal: Bool[Array, ""]
     metrics: dict[str, Float[Array, ""]]
     links: Links = Links()
+    costs: dict[str, Float[Array, " agent"]] = {}  # noqa: RUF012
 
 
 class Rollout(NamedTuple):

@@ -77,6 +77,7 @@ class Team(Roster):
             observations=tuple(observations),
             mask=None if mask is None else take_slots(mask, self.slots, axis)[..., : self.heads, : self.choices],
             reward=take_slots(step.reward, self.slots, axis),
+            costs={name: take_slots(cost, self.slots, axis) for name, cost in step.costs.items()},
             alive=take_slots(step.alive, self.slots, axis),
             acting=take_slots(step.acting, self.slots, axis),
             terminated=take_slots(step.terminated, self.slots, axis),

@@ -24,15 +24,15 @@ class Misfit(InputError):
 
 def to_arrays(spec: EnvSpec, episode: Episode) -> dict[str, Any]:
     steps, actions = episode
-    arrays = dict(_step_views(spec, steps)) | {"time_limit": ~steps.terminal[-1]}
+    arrays = dict(_step_views(spec, steps, (*Links._fields, "state", "costs"))) | {"time_limit": ~steps.terminal[-1]}
     arrays |= dict(_action_views(spec, Action(actions.discrete, spec.to_bounds(actions.continuous))))
     return arrays | {f"{agent}/action_mask": np.hstack(heads) for agent, heads in _mask_views(spec, steps)}
 
 
-def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], links: Collection[str] = ()) -> tuple[Rows, Action]:
+def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], wanted: Collection[str] = ()) -> tuple[Rows, Action]:
     """The steps, and an action for each, of which the last is blank. Raises `Misfit`.
 
-    The state is not read, and of the links only those that are named.
+    The links, the state and the costs are read only if they are named in `wanted`.
     """
     _require_same_agents(spec, arrays)
     rows = Rows(spec, (len(np.atleast_1d(arrays[f"{spec.agents[0]}/acting"])),))
@@ -41,10 +41,8 @@ def from_arrays(spec: EnvSpec, arrays: Mapping[str, NDArray[Any]], links: Collec
         raise Misfit(f"{spec.agents[0]}/acting", "expected two or more steps, around at least one action")
     actions = blank_actions(spec, (count,))
     taken: Any = Action(actions.discrete[:-1], actions.continuous[:-1])
-    for name, view in (*_step_views(spec, steps), *_action_views(spec, taken)):
-        _, slash, key = name.rpartition("/")  # only the state's names have none; an agent's name may be empty
-        if slash and (key in links or key not in Links._fields):
-            view[...] = _checked(arrays, name, view)
+    for name, view in (*_step_views(spec, steps, wanted), *_action_views(spec, taken)):
+        view[...] = _checked(arrays, name, view)
     for agent, heads in _mask_views(spec, steps):
         if (name := f"{agent}/action_mask") in arrays:
             legal = _checked(arrays, name, np.hstack(heads))
@@ -64,17 +62,19 @@ def in_policy_units(spec: EnvSpec, vectors: NDArray[Any]) -> NDArray[Any]:
     return np.asarray((vectors - centres) / np.where(halves > 0, halves, np.inf))
 
 
-def _step_views(spec: EnvSpec, steps: TimeStep) -> Iterator[tuple[str, Any]]:
+def _step_views(spec: EnvSpec, steps: TimeStep, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
     for role, seen in zip(spec.roles, steps.observations, strict=True):
         for member, agent in enumerate(role.agents):
             yield f"{agent}/observation", seen.vector[:, member]
             yield from ((f"{agent}/image_{i}", image[:, member]) for i, image in enumerate(seen.images))
-    links = {name: array for name, array in steps.links._asdict().items() if array is not None}
+    links = {name: array for name, array in steps.links._asdict().items() if array is not None and name in wanted}
+    costs = steps.costs if "costs" in wanted else {}
     for place, agent in enumerate(spec.agents):
         yield f"{agent}/reward", steps.reward[1:, place]
+        yield from ((f"{agent}/cost_{name}", cost[1:, place]) for name, cost in costs.items())
         yield from ((f"{agent}/{name}", getattr(steps, name)[:, place]) for name in ("alive", "acting", "terminated"))
         yield from ((f"{agent}/{name}", array[:, place]) for name, array in links.items())
-    if steps.state is not None:
+    if steps.state is not None and "state" in wanted:
         yield "state", steps.state.vector
         yield from ((f"state_image_{i}", image) for i, image in enumerate(steps.state.images))
 

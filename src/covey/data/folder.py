@@ -61,7 +61,7 @@ def data_digest(path: Path) -> str:
     return digest.hexdigest()[:12]
 
 
-def read_episode(path: Path, spec: EnvSpec, links: Collection[str]) -> tuple[Rows, Action]:
+def read_episode(path: Path, spec: EnvSpec, wanted: Collection[str]) -> tuple[Rows, Action]:
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
@@ -74,8 +74,10 @@ def read_episode(path: Path, spec: EnvSpec, links: Collection[str]) -> tuple[Row
     for name, member in arrays.items():
         if not isinstance(member, np.ndarray):
             raise InputError(f"{path} holds {name!r}, which is not a NumPy array. Write the file with numpy.savez.")
+    if spec.state and "state" in wanted and "state" not in arrays:
+        raise InputError(f"{path} has no global state, which this method reads. Use one that does not, such as vdn.")
     try:
-        return from_arrays(spec, arrays, links)
+        return from_arrays(spec, arrays, wanted)
     except Misfit as misfit:
         raise InputError(
             f"{path} does not fit the environment: {misfit}. Use the environment and the options that it came from."

@@ -46,6 +46,7 @@ def _episode_from_log(adapter: Adapter, number: int, log: Iterable[Mapping[str, 
             _require_entry(entry)
         if not any(has_links(info) for entry in entries for info in entry.get("infos", {}).values()):
             adapter = adapter.with_spec(links=LinkSpec())
+        adapter = adapter.with_spec(costs=())  # which a log does not have
         spec = adapter.spec
         entries += [{}] if not entries or "actions" in entries[-1] else []  # the last observation was not logged
         rows, count = Rows(spec, (len(entries),)), len(entries) - 1

@@ -1,4 +1,4 @@
-"""A compiled environment as the trainer plays it: with a time limit, and with nothing stray in its steps."""
+"""A JAX environment as the trainer plays it: with a time limit, and with nothing stray in its steps."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,7 +40,8 @@ class JaxEnv:
         state, step = reset(key, **scenario)
         # A reset often holds plain 0s where steps hold floats, and a loop's carry must keep its types.
         state = jax.tree.map(_cast, state, self._stepped_state)
-        step = step._replace(first=jnp.asarray(True), reward=jnp.zeros_like(step.reward))
+        reward, costs = jax.tree.map(jnp.zeros_like, (step.reward, step.costs))
+        step = step._replace(first=jnp.asarray(True), reward=reward, costs=costs)
         return World(state, jnp.zeros((), jnp.int32), step.alive if self.keep_dead else None), self._cleaned(step)
 
     def step(self, world: World, before: TimeStep, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
@@ -78,11 +79,13 @@ class JaxEnv:
         if mask is not None:
             mask &= spec.real_choices
             mask = jnp.where(step.alive[:, None, None] & mask.any(-1, keepdims=True), mask, spec.real_choices)
+        reward, costs = zero_unless(step.alive | step.terminated, (step.reward, step.costs))
         pairs = zip(step.observations, spec.slices, strict=True)
         return step._replace(
             observations=tuple(zero_unless(step.alive[place], observation) for observation, place in pairs),
             mask=mask,
-            reward=jnp.where(step.alive | step.terminated, step.reward, 0),
+            reward=reward,
+            costs=costs,
             state=zero_unless(~step.terminal, step.state),
         )
 

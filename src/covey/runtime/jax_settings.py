@@ -1,6 +1,7 @@
 """JAX's settings while Covey works. Each is put back afterwards, because the process is the user's."""
 
 import contextlib
+import contextvars
 import functools
 import logging
 import os
@@ -16,6 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 _CACHE_BYTES = 2**30
 _SECONDS_TO_LOCK_CACHE = 10
+_FINDS_NANS = contextvars.ContextVar("JAX_DEBUG_NANS, as the user set it", default=False)
 
 
 class _ProcessSettings:
@@ -43,9 +45,29 @@ _PROCESS_SETTINGS = _ProcessSettings()
 
 @contextlib.contextmanager
 def covey_jax_settings() -> Iterator[None]:
-    """For any call that compiles a large program."""
-    with _PROCESS_SETTINGS, in_32_bits():
-        yield
+    """For any call that compiles a large program.
+
+    JAX's own check for NaN is off meanwhile, since an environment's metrics may hold one. Training does it instead.
+    """
+    token = _FINDS_NANS.set(is_finding_nans())
+    try:
+        with _PROCESS_SETTINGS, in_32_bits(), jax.debug_nans(False):
+            yield
+    finally:
+        _FINDS_NANS.reset(token)
+
+
+def is_finding_nans() -> bool:
+    """Whether the user has turned on JAX_DEBUG_NANS, also within `covey_jax_settings`."""
+    return _FINDS_NANS.get() or bool(jax.debug_nans.value)
+
+
+def is_jit_off() -> bool:
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+
+
+def is_debugging() -> bool:
+    return is_jit_off() or is_finding_nans()
 
 
 @contextlib.contextmanager

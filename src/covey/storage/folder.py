@@ -102,7 +102,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(f"Another process is writing to {self.path}. Let it finish, or stop it first.") from None
+            raise InputError(
+                f"Another process, or an open Trainer, is writing to {self.path}. Let it finish, or stop it first."
+            ) from None
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise cannot_write(self.path, error) from error

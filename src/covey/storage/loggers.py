@@ -1,10 +1,11 @@
 """Where rows of metrics go."""
 
+import contextlib
 import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,20 @@ from covey.storage.folder import WANDB_ID, RunFolder
 
 class Logger(Protocol):
     def write(self, metrics: Mapping[str, float]) -> None: ...
+
+
+@contextlib.contextmanager
+def open_loggers(folder: RunFolder, config: Mapping[str, Any], steps: int) -> Iterator[list[Logger]]:
+    """Write a run's config, and open the loggers that it asks for. `steps` are those that the run has taken."""
+    with contextlib.ExitStack() as stack:
+        loggers: list[Logger] = []
+        if config["wandb"]:
+            loggers.append(wandb := WeightsAndBiases(folder.path, config["wandb"], config))
+            stack.push(lambda kind, error, trace: wandb.finish(error))
+        if config["tensorboard"]:
+            loggers.append(stack.enter_context(contextlib.closing(TensorBoard(folder.path, steps))))
+        folder.write_config(config)
+        yield [*loggers, JsonLines(folder, steps)]
 
 
 class JsonLines:
@@ -78,12 +93,12 @@ class WeightsAndBiases:
     def write(self, metrics: Mapping[str, float]) -> None:
         self._run.log(dict(metrics), step=int(metrics["steps"]))
 
-    def finish(self, error: BaseException | None, is_interrupted: bool) -> None:
+    def finish(self, error: BaseException | None) -> None:
         """W&B shows a run as finished only if its exit code is 0. The others are those that it gives a whole script."""
         if isinstance(error, Exception):
             outcome, exit_code = "failed", 1
         else:
-            outcome, exit_code = ("interrupted", 255) if error or is_interrupted else ("finished", 0)
+            outcome, exit_code = ("interrupted", 255) if error else ("finished", 0)
         self._run.summary["outcome"] = outcome
         self._run.finish(exit_code=exit_code)
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from covey.errors import RunError, warn_once
 from covey.parts.learners.gradient_step import EXTRA_LOSS
 from covey.play.magnitudes import require_finite_outputs, whose
-from covey.training.iteration import Stats
+from covey.training.statistics import Stats
 
 _TOO_LARGE = 1e16  # the sum of a rollout's squares is then near the largest 32-bit float
 
 
-def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
-    """Raise if something was not finite in a stack of iterations. The environment is suspected first."""
+def check_stats(stats: Stats, agents: Sequence[str], steps: int) -> None:
+    """Raise `RunError` if a stack of iterations has gone wrong. The environment is suspected first."""
     require_finite_outputs(stats.magnitudes, agents, f"By step {steps:,}")
     too_large = _too_large(stats, agents)
     for source, flags in sorted(stats.faults.items()):
@@ -26,9 +26,6 @@ def require_finite(stats: Stats, agents: Sequence[str], steps: int) -> None:
         if stats.faults[source].any():
             advice = too_large or "Try a lower --algo.lr, with gradient clipping on."
             raise RunError(f"By step {steps:,}, {source} was not finite (NaN or infinite). {advice}")
-
-
-def require_agreement(stats: Stats) -> None:
     for team, flags in (stats.has_diverged or {}).items():
         if flags.any():
             raise RunError(
@@ -36,10 +33,7 @@ def require_agreement(stats: Stats) -> None:
                 "works out from one device's data. Keep running statistics in Moments or a ValueNormaliser, which "
                 "pool all devices, or leave out --devices."
             )
-
-
-def warn_of_scales(stats: Stats, agents: Sequence[str]) -> None:
-    if too_large := _too_large(stats, agents):
+    if too_large:
         warn_once(too_large)
 
 

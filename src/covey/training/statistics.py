@@ -1,19 +1,87 @@
-"""The run's bookkeeping on the host. It is saved with every checkpoint."""
+"""What an iteration reports, and the run's totals of that."""
 
 import functools
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from covey.core.algorithm import Metrics, Tally
+from covey.core.specs import EnvSpec
+from covey.core.steps import TimeStep
+from covey.core.team import Team
+from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence
-from covey.training.iteration import Stats
+from covey.errors import InputError
+
+Sums: TypeAlias = dict[tuple[str, ...], Array]
+"""By the names of some metrics, an array with a row of sum and count for each."""
+
+
+class Stats(NamedTuple):
+    """What one iteration reports. On the host, each array has a leading axis over iterations."""
+
+    steps: Array
+    episodes: Array
+    sums: Sums
+    faults: dict[str, Array]  # for each of the algorithms' metrics, whether it is not finite
+    magnitudes: dict[str, Array]  # the largest in the environment's outputs, by agent; infinite if one is not finite
+    has_diverged: dict[str, Array] | None = None  # for each team, whether the devices' copies of its state differ
+    evidence: Evidence | None = None  # while the task's profile is open to revision
+
+    @property
+    def failed(self) -> Array:
+        flags = [*self.faults.values(), *(jnp.isinf(sizes).any() for sizes in self.magnitudes.values())]
+        return jnp.array(flags, bool).any()
+
+    def with_update(self, update: "Stats") -> "Stats":
+        """The stats of a rollout, joined with those of the update on it."""
+        return self._replace(sums=self.sums | update.sums, faults=update.faults)
+
+
+def episode_sums(env: EnvSpec, so_far: EpisodeTotals, steps: TimeStep) -> Sums:
+    """`so_far` holds each environment's episode as of each of the steps."""
+    so_far, ended = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), so_far), steps.last.ravel()
+    (returns, appeared), names = so_far.by_group(env), list(groups(env))
+    by_group = jax.vmap(_sum_and_count, 1)(returns, ended[:, None] & appeared)
+    sums: Sums = {("return",): by_group[:1], ("length",): _sum_and_count(so_far.length, ended)[None]}
+    if len(names) > 1:
+        sums[tuple(f"return/{name}" for name in names)] = by_group
+    for name, values in steps.metrics.items():
+        sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
+    is_charged = (steps.alive | steps.terminated) & ~steps.first[..., None]
+    return sums | {(f"cost/{name}",): _sum_and_count(cost, is_charged)[None] for name, cost in steps.costs.items()}
+
+
+def metric_sums(metrics: Metrics, team: Team, prefix: str) -> Sums:
+    sums: Sums = {}
+    for name, value in metrics.items():
+        if isinstance(value, Tally):
+            sums[prefix + name,] = jnp.stack(value, dtype=jnp.float32)[None]
+            continue
+        if jnp.shape(value) not in ((), (team.size,)):
+            raise InputError(
+                f"Metric {name!r} has shape {value.shape}. Give one number, or one for each of {team.size} agents."
+            )
+        names = [f"{name}/{agent}" for agent in team.agents] if jnp.ndim(value) else [name]
+        numbers = jnp.ravel(value)
+        sums[tuple(prefix + each for each in names)] = jax.vmap(_sum_and_count)(numbers, jnp.isfinite(numbers))
+    return sums
+
+
+def _sum_and_count(values: Array, valid: Array) -> Array:
+    return jnp.stack([jnp.where(valid, values, 0).sum(dtype=jnp.float32), valid.sum(dtype=jnp.float32)])
 
 
 @dataclass
 class RunStatistics:
+    """The bookkeeping on the host. It is saved with every checkpoint."""
+
     steps: int = 0
     episodes: int = 0
     seconds: float = 0.0
@@ -40,10 +108,14 @@ class RunStatistics:
             iterations = itertools.starmap(Evidence, zip(*stats.evidence, strict=True))
             self.evidence = functools.reduce(Evidence.plus, [*earlier, *iterations]).to_json()
 
-    def report(self) -> dict[str, float]:
+    def means(self) -> dict[str, float]:
         """The means since the last report. One with nothing behind it, as when no episode ended, is left out."""
+        return {name: total / count for name, (total, count) in sorted(self.sums.items()) if count}
+
+    def report(self) -> dict[str, float]:
+        """A row of metrics, after which the means start afresh."""
         rate = (self.steps - self.reported_steps) / max(self.seconds - self.reported_seconds, 1e-9)
-        means = {name: total / count for name, (total, count) in sorted(self.sums.items()) if count}
+        means = self.means()
         self.sums, self.reported_steps, self.reported_seconds = {}, self.steps, self.seconds
         clock = {"seconds": round(self.seconds, 3), "steps_per_second": math.ceil(rate)}
         return {"steps": self.steps, "episodes": self.episodes} | clock | means

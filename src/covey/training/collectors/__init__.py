@@ -1,1 +1,1 @@
-"""Collectors play rollouts, in compiled or in hosted environments."""
+"""The sources of experience: JAX environments, Python environments and recorded episodes."""

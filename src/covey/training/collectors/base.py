@@ -1,89 +1,74 @@
-"""The one part of the loop that knows where the environment runs."""
+"""The one part of training that knows where experience comes from."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
 
+import jax
+from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.runtime.devices import find_devices
-from covey.training.iteration import Iteration, RunState, Stats
-from covey.training.sharding import Sharding, own_copy
+from covey.core.env import blank_step
+from covey.core.specs import EnvSpec
+from covey.core.steps import Rollout, TimeStep
+from covey.play.assignment import ByTeam
+from covey.training.iteration import Iteration
+from covey.training.state import RunState
+
+
+class Played(NamedTuple):
+    """What the host passes to the compiled part of an iteration."""
+
+    rollout: Rollout
+    shaping: Any = None  # a reward for each step and agent
+    memories: ByTeam | None = None  # the policies', at the rollout's end
 
 
 class Collector(ABC):
-    """The loop only hands a state back to the collector that gave it, since that decides where its arrays are."""
+    """A source of rollouts.
+
+    `reset` and `play` run on the host, and `start` and `rollout` are pure functions of what those give. A JAX
+    environment needs only the pure ones.
+    """
 
     has_seen_masks = False  # whether a Python environment has ruled out an action in the rollouts so far
 
-    @abstractmethod
-    def template(self) -> RunState:
-        """The shapes of the run's state."""
+    def __init__(self, spec: EnvSpec, iteration: Iteration) -> None:
+        self.spec, self.iteration, self.shape = spec, iteration, iteration.assignment.shape
 
     @abstractmethod
-    def compile(self) -> int:
-        """Compile an iteration, and give the bytes of working memory that it needs beyond the state."""
+    def reset(self) -> TimeStep | None:
+        """Start an episode in every environment, and give the first steps."""
 
     @abstractmethod
-    def start(self) -> RunState:
-        """The state of a new run, with every environment reset."""
+    def play(self, state: RunState, total: Any, interrupted: Callable[[], bool]) -> Played | None:
+        """Play a rollout. If this raises, the environments still count as being where `state` has them."""
+
+    def reset_shapes(self) -> Any:
+        return jax.eval_shape(lambda: blank_step(self.spec, (self.shape.envs,)))
 
     @abstractmethod
-    def advance(
-        self, state: RunState, total: int, steps: int, iterations: int, interrupted: Callable[[], bool]
-    ) -> tuple[RunState, Stats | None]:
-        """Run whole iterations until `steps` more are taken, but at most `iterations`. Their stats are stacked.
+    def played_shapes(self, state: RunState) -> Any:
+        """The shapes of what `play` gives, from those of the state."""
 
-        The buffers of `state` are donated, unless this raises or gives no stats. It gives none if it is interrupted
-        before one iteration is whole.
-        """
+    def start(self, root_key: Array, step: Any) -> RunState:
+        return self.iteration.start(root_key, step, None)
 
-    def place(self, state: RunState) -> RunState:
-        """From a whole state on the default device to one that `advance` takes."""
-        return state
+    def rollout(self, state: RunState, total: Array, played: Any) -> tuple[RunState, Rollout, Array | None]:
+        """The state with the environments and the memories moved on, the rollout, and any shaping rewards."""
+        memories = state.memories if played.memories is None else played.memories
+        return state._replace(memories=memories), played.rollout, played.shaping
 
-    def whole(self, state: RunState) -> RunState:
-        """The inverse of `place`."""
-        return state
-
-    @abstractmethod
-    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
-        """`reader(learners, *arguments)`, on the default device. It is pure, and reads nothing of the environments."""
+    def compile(self, background: Executor, state: RunState) -> None:  # noqa: B027
+        """Compile any programs that `play` calls. `state` holds shapes, with their places on the devices."""
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """What `restore` needs beyond the state."""
         return {}
 
-    def restore(self, state: RunState, snapshot: Mapping[str, NDArray[Any]]) -> None:  # noqa: B027
-        """Bring the environments back to where `state` has them."""
+    def restore(self, step: TimeStep, snapshot: Mapping[str, NDArray[Any]]) -> None:  # noqa: B027
+        """Bring the environments back to `step`."""
 
     def close(self) -> None:  # noqa: B027
         pass
-
-
-class RunCollector(Collector):
-    """The collector of a single run, on one device or on several."""
-
-    _iteration: Iteration
-    _traced_start: Any  # the program that gives the first state
-
-    def template(self) -> RunState:
-        template: RunState = self._traced_start.out_info
-        return template
-
-    def place(self, state: RunState) -> RunState:
-        return self._sharding.place(state) if self._sharding else state
-
-    def whole(self, state: RunState) -> RunState:
-        return self._sharding.whole(state) if self._sharding else state
-
-    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
-        if self._sharding:
-            return own_copy(reader(self._sharding.learners(state), *arguments))
-        return reader(state.learners, *arguments)
-
-    @functools.cached_property
-    def _sharding(self) -> Sharding | None:
-        count, assignment = self._iteration.devices, self._iteration.assignment
-        return Sharding(find_devices(count), assignment, self.template()) if count > 1 else None

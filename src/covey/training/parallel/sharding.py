@@ -15,7 +15,8 @@ from covey.core.arrays import Tree, is_key
 from covey.core.parallel import DEVICE_AXIS
 from covey.errors import InputError
 from covey.play.assignment import AssignedTeam, ByTeam, TeamAssignment
-from covey.training.iteration import RunState, Stats
+from covey.training.state import RunState
+from covey.training.statistics import Stats
 
 COPIED, BY_ENVIRONMENT, BY_STEP = PartitionSpec(), PartitionSpec(DEVICE_AXIS), PartitionSpec(None, DEVICE_AXIS)
 
@@ -43,17 +44,18 @@ class Sharding:
         shapes: RunState = jax.tree.map(placed, self._template, self._specs)
         return shapes
 
-    def split(self, function: Callable[..., Any], *more_specs: PartitionSpec) -> Callable[..., Any]:
+    def split(self, function: Callable[..., Any], takes: Sequence[Any], gives: Sequence[Any]) -> Callable[..., Any]:
         """Have `function` run on each device, with that device's part of the state and of the other arguments.
 
-        It gives its part of the new state and its stats, and then whatever else is the same on all devices.
+        It gives the new state, and a tuple of its stats and any other results. `takes` says how the other arguments are
+        laid out, and `gives` how the other results are.
         """
 
         def on_one_device(state: RunState, *arguments: Any) -> Any:
             state, (stats, *others) = function(state, *arguments)
             return state, (_joined(stats, self._has_diverged(state)), *others)
 
-        specs: dict[str, Any] = {"in_specs": (self._specs, *more_specs), "out_specs": (self._specs, COPIED)}
+        specs: dict[str, Any] = {"in_specs": (self._specs, *takes), "out_specs": (self._specs, (COPIED, *gives))}
         split: Callable[..., Any] = jax.shard_map(on_one_device, mesh=self._mesh, check_vma=False, **specs)
         return split
 

@@ -1,9 +1,10 @@
-"""One run over several hosts. The first has the loop and the folder, and tells the others what to compute with it."""
+"""One run over several hosts. The first has the folder, and tells the others what to compute with it."""
 
+import contextlib
 import enum
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,19 +15,16 @@ from numpy.typing import NDArray
 from covey.core.arrays import is_key
 from covey.errors import InputError, RunError
 from covey.training.collectors.base import Collector
-from covey.training.iteration import RunState, Stats, steps_taken
-from covey.training.sharding import own_copy
+from covey.training.runner import Runner
+from covey.training.state import RunState
+from covey.training.statistics import Stats
 
 _ADDRESS, _COUNT, _NUMBER = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 _SECONDS_WITHOUT_HEARTBEAT = 30
 
 
-class HostLost(Exception):
-    """It is no `RunError`, on which the loop would save a checkpoint, because a part of the state is gone."""
-
-
 class _Order(enum.IntEnum):
-    COMPARE, PLACE, ADVANCE, GATHER, STOP = range(5)
+    COMPARE, LOAD, ADVANCE, GATHER, STOP = range(5)
 
 
 def join_hosts(devices: int) -> None:
@@ -57,83 +55,76 @@ def is_follower(devices: int) -> bool:
     return devices > 1 and jax.distributed.is_initialized() and jax.process_index() > 0
 
 
-class LeadingCollector(Collector):
+class LeadingRunner(Runner):
     """The first host's. `settings` describes the run, so that the others can tell whether they were given the same."""
 
-    def __init__(self, collector: Collector, settings: str) -> None:
-        self._collector, self._settings, self._is_connected = collector, settings, True
-
-    def template(self) -> RunState:
-        return self._collector.template()
+    def __init__(self, collector: Collector, seed: int, total: int, settings: str) -> None:
+        super().__init__(collector, seed, total)
+        self._settings, self._is_heard = settings, False
 
     def compile(self) -> int:
-        return self._collector.compile()
+        memory = super().compile()
+        self._is_heard = True  # the others have compiled too, and wait for an order
+        return memory
 
-    def start(self) -> RunState:
-        return self._collector.start()
+    def load(self, state: RunState) -> None:
+        with self._together(_Order.COMPARE, zlib.crc32(self._settings.encode())), self._together(_Order.LOAD):
+            super().load(_from_first_host(state))
 
-    def read(self, state: RunState, reader: Callable[..., Any], *arguments: Any) -> Any:
-        return self._collector.read(state, reader, *arguments)
+    def whole(self) -> RunState:
+        with self._together(_Order.GATHER):
+            return super().whole()
 
-    def place(self, state: RunState) -> RunState:
-        self._together(lambda: None, _Order.COMPARE, zlib.crc32(self._settings.encode()))
-        placed: RunState = self._together(lambda: self._collector.place(_from_first_host(state)), _Order.PLACE)
-        return placed
-
-    def whole(self, state: RunState) -> RunState:
-        whole: RunState = self._together(lambda: self._collector.whole(state), _Order.GATHER)
-        return whole
-
-    def advance(
-        self, state: RunState, total: int, steps: int, iterations: int, interrupted: Callable[[], bool]
-    ) -> tuple[RunState, Stats | None]:
-        limits = total, steps, iterations
-        results: tuple[RunState, Stats | None] = self._together(
-            lambda: self._collector.advance(state, *limits, interrupted), _Order.ADVANCE, *limits
-        )
-        return results
+    def advance(self, steps: int, iterations: int, interrupted: Callable[[], bool]) -> Stats:
+        with self._together(_Order.ADVANCE, steps, iterations):
+            return super().advance(steps, iterations, interrupted)
 
     def close(self) -> None:
-        if self._is_connected:
-            self._together(lambda: None, _Order.STOP)
-            self._is_connected = False
+        if self._is_heard:
+            with self._together(_Order.STOP):
+                self._is_heard = False
 
-    def _together(self, work: Callable[[], Any], order: _Order, *numbers: int) -> Any:
+    @contextlib.contextmanager
+    def _together(self, order: _Order, *numbers: int) -> Iterator[None]:
         try:
-            _broadcast(np.array([order, *numbers, 0, 0, 0][:4], np.int64))
-            return work()
+            _broadcast(np.array([order, *numbers, 0, 0][:3], np.int64))
+            yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
-            self._is_connected = False
-            raise HostLost(f"Another host has stopped or cannot be reached ({error!s:.200}).") from error
+            self._is_heard = self.is_sound = False  # a part of the state is gone
+            raise _lost(error) from error
 
 
-def follow(collector: Collector, settings: str) -> int:
-    """Compute with the first host until it stops, and give the steps that the run has then taken."""
-    state, is_placed = collector.template(), False
+def follow(runner: Runner, settings: str) -> None:
+    """Compute with the first host until it stops."""
+    is_loaded = False
     try:
         while True:
-            order, *numbers = _broadcast(np.zeros(4, np.int64)).tolist()
+            order, *numbers = _broadcast(np.zeros(3, np.int64)).tolist()
             if order == _Order.COMPARE and numbers[0] != zlib.crc32(settings.encode()):
                 raise InputError(
                     "This host's settings or versions are not the first host's. Give every host the same command, "
                     "with --algo.replay-steps if their free memory differs."
                 )
-            if order == _Order.STOP and not is_placed:
+            if order == _Order.STOP and not is_loaded:
                 raise RunError("The first host stopped before training began. See what it printed.")
-            if order == _Order.PLACE:
-                is_placed = True
-                state = collector.place(_from_first_host(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), state)))
+            if order == _Order.LOAD:
+                is_loaded = True
+                runner.load(_from_first_host(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), runner.template)))
             elif order == _Order.ADVANCE:
-                total, steps, iterations = numbers
-                state = collector.advance(state, total, steps, iterations, lambda: False)[0]
+                with contextlib.suppress(RunError):  # the first host finds the same fault, reports it, and stops
+                    runner.advance(numbers[0], numbers[1], lambda: False)
             elif order == _Order.GATHER:
-                collector.whole(state)
+                runner.whole()
             elif order == _Order.STOP:
-                return steps_taken(own_copy(state.steps))
+                return
     except InputError:
         raise
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise RunError(f"Another host has stopped or cannot be reached ({error!s:.200}).") from error
+        raise _lost(error) from error
+
+
+def _lost(error: Exception) -> RunError:
+    return RunError(f"Another host has stopped or cannot be reached ({error!s:.200}). See what it printed.")
 
 
 def _from_first_host(state: RunState) -> RunState:

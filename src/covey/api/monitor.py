@@ -1,0 +1,164 @@
+"""What happens around training: reports, callbacks, evaluations, and the files of the run folder."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from covey.api.display import Display
+from covey.api.status import Callback, Status
+from covey.config.plan import Plan
+from covey.config.revision import Revision
+from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.errors import log, warn_once
+from covey.play.assignment import Policies
+from covey.play.evaluators import Evaluator
+from covey.play.sampling import in_mode, with_sampling
+from covey.play.scores import Evaluation
+from covey.policies.file import PolicyFile
+from covey.storage.folder import RunFolder
+from covey.storage.loggers import Logger
+from covey.storage.trees import to_arrays, to_record
+from covey.storage.videos import write_video
+from covey.training.runner import Runner
+from covey.training.schedule import Schedule
+from covey.training.statistics import RunStatistics
+from covey.training.validation import validate, validation_stream
+
+
+@dataclass
+class Monitor:
+    """It only reads the runner's state, so nothing that it does can change what is learned."""
+
+    plan: Plan
+    runner: Runner
+    statistics: RunStatistics
+    evaluator: Evaluator
+    folder: RunFolder | None
+    callbacks: Sequence[Callback]
+    display: Display
+    is_signalled: Callable[[], bool]
+    loggers: Sequence[Logger] = ()
+    evaluation: Evaluation | None = None  # the latest
+    is_stopped: bool = False  # by a callback
+    is_saved: bool = False
+    schedule: Schedule = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.schedule, self._renders = Schedule(self.plan.settings, self.statistics), True
+        self._is_watched = bool(self.folder or self.callbacks or self.plan.settings.eval_every)
+        if self._is_watched:  # so that a failure to build its environments comes before any training
+            self.evaluator.open(self.plan.settings.eval_episodes)
+
+    def revision(self) -> Revision | None:
+        """What the run must do before its next report, if play has contradicted the task's profile."""
+        return Revision.needed_by(self.plan, self.statistics) if self.schedule.is_report_due() else None
+
+    def do_due_work(self) -> dict[str, float]:
+        """Gives the scores of an evaluation, if one was due."""
+        settings, statistics, schedule = self.plan.settings, self.statistics, self.schedule
+        evaluates = schedule.has_reached(settings.steps) or (self._is_watched and schedule.is_evaluation_due())
+        reports, saves = evaluates or schedule.is_report_due(), schedule.is_checkpoint_due()
+        try:
+            scores = self.evaluate() if evaluates else {}
+        except KeyboardInterrupt:
+            if self.is_signalled():
+                return {}  # it stays due, and a resumed run does it first
+            raise
+        for mark in filter(schedule.has_reached, settings.keep_at):
+            self._keep(mark)
+        if schedule.has_crossed(settings.watch_every):
+            self._render()
+        statistics.handled_steps = statistics.steps
+        if reports:
+            self.is_saved = False
+            self._report(statistics.report() | scores)
+        if saves:
+            self.save()
+        return scores
+
+    def evaluate(self) -> dict[str, float]:
+        settings, statistics, assignment = self.plan.settings, self.statistics, self.plan.assignment
+        episodes = (statistics.steps >= settings.steps and settings.final_episodes) or settings.eval_episodes
+        play = functools.partial(
+            self.evaluator.evaluate,
+            episodes=episodes,
+            stream=validation_stream(settings.seed),
+            interrupted=self.is_signalled,
+        )
+        self.evaluator.open(settings.eval_episodes)
+        found = validate(play, assignment, self.runner.policies(), episodes)
+        self.evaluation, statistics.samples = found.evaluation, found.samples
+        statistics.evaluated_steps, statistics.evaluation_cost = statistics.steps, found.steps
+        score = found.evaluation.teams[assignment.scored_side].mean
+        if statistics.best is None or score > statistics.best:
+            statistics.best = score
+            self._keep("best")
+        return found.metrics
+
+    def save(self) -> None:
+        """Write a checkpoint and the last policy, if there is a folder."""
+        self.is_saved, began = True, time.perf_counter()  # a save that fails is not tried again on closing
+        if self.folder:
+            arrays = to_arrays(self.runner.resumable(), "state")
+            arrays |= to_arrays(self.runner.collector.snapshot(), "collector")
+            about = {"ledger": to_record(self.statistics), "config": self.plan.config()}
+            self.folder.save_checkpoint(self.statistics.steps, arrays, about)
+            self._keep("last")
+        self.schedule.note_checkpoint(time.perf_counter() - began)
+
+    def policy_file(self, policies: Policies) -> PolicyFile:
+        source, settings = self.plan.source, self.plan.settings
+        environment = {
+            "name": source.name,
+            "options": source.options,
+            "time_limit": settings.time_limit,
+            "info": settings.info,
+            "entities": settings.entities,
+            "entity_actions": settings.entity_actions,
+            "observe_waiting": settings.observe_waiting,
+            "keep_dead": source.profile.keeps_dead,
+            "assume": settings.assume,
+            "profile": source.profile.to_json(),
+            "import_folder": source.import_folder,
+            "digest": self.plan.digests.get("environment"),
+            "identity": source.identity,
+        }
+        scales = self.runner.read(self.plan.assignment.value_scales)
+        assignment = with_sampling(self.plan.assignment) if self.statistics.samples else self.plan.assignment
+        adapter = source.adapter.with_masks_seen() if self.runner.collector.has_seen_masks else source.adapter
+        return PolicyFile.of(adapter, assignment, policies, environment, self.statistics.steps, scales)
+
+    def _keep(self, label: str | int) -> None:
+        if self.folder:
+            self.policy_file(self.runner.policies()).write(self.folder.policy_path(label))
+
+    def _report(self, metrics: dict[str, float]) -> None:
+        assignment = self.plan.assignment
+        for logger in self.loggers:
+            logger.write(metrics)
+        self.display.report(metrics, [side.name for side in assignment.env.sides])
+        for team, algorithm in assignment.learners:
+            own = {name.removeprefix(assignment.prefix(team)): value for name, value in metrics.items()}
+            for message in algorithm.warnings(team, own):
+                warn_once(message)
+        status = Status(metrics, lambda: self.runner.whole().learners, lambda: setattr(self, "is_stopped", True))
+        try:
+            for callback in self.callbacks:
+                callback(status)
+        finally:
+            status._learners = None
+
+    def _render(self) -> None:
+        if not (self.folder and self._renders):
+            return
+        policies = self.runner.policies()
+        policies = in_mode(self.plan.assignment, policies, True) if self.statistics.samples else policies
+        try:
+            with contextlib.suppress(EnvironmentAbandoned), waiting_for_environment():
+                path = self.folder.path / "replays" / f"{self.statistics.steps}.gif"
+                write_video(path, self.evaluator.frames(policies, "replay", 0))
+        except Exception as error:  # a picture is not worth a run
+            log.warning(f"Training goes on without replays. {error}")
+            self._renders = False

@@ -1,0 +1,242 @@
+"""Collection from Python environments: a Python loop around one compiled call that acts in all of them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, UInt8
+from numpy.typing import NDArray
+
+from covey.core.arrays import select
+from covey.core.specs import EnvSpec
+from covey.core.steps import Rollout, TimeStep
+from covey.envs.python_env import PythonEnv
+from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
+from covey.envs.stepping.base import REST, STEP, Pool
+from covey.envs.stepping.pools import open_pool
+from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
+from covey.errors import log
+from covey.play.assignment import ByTeam
+from covey.play.seeds import derive_seed
+from covey.training.collectors.base import Collector, Played
+from covey.training.iteration import Iteration
+from covey.training.parallel.sharding import own_copy
+from covey.training.program import Program
+from covey.training.state import RunState
+
+
+class ActionLog(NamedTuple):
+    """The actions that led each environment to where it is. An environment cannot be saved, but it can be replayed."""
+
+    episodes: NDArray[np.int64]  # which episode it is in
+    times: NDArray[np.int64]  # how many steps it has taken in it
+    discrete: NDArray[np.int32]  # the latest actions in all environments, as far back as the oldest episode goes
+    continuous: NDArray[np.float32]
+
+
+class PythonCollector(Collector):
+    _action_log: ActionLog  # as of the last whole rollout
+
+    def __init__(self, env: PythonEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
+        super().__init__(env.spec, iteration)
+        self._env, self._seed = env, seed
+        self._open_pool = functools.partial(open_pool, env, self.shape.envs, workers, timeout)
+        self._pool: Pool | None = None
+        self._is_ahead = False  # whether the environments have gone on into a rollout that was not finished
+        self._acting = dataclasses.replace(iteration, devices=1)  # only learning is split over devices
+        self._prepare = Program(self._flat_policies, is_sharded=iteration.devices > 1)
+        self._act = Program(self._act_on_bytes)
+        self._played: Played | None = None  # the shapes
+
+    def reset(self) -> TimeStep:
+        count = self.shape.envs
+        actions = blank_actions(self.spec, (0, count))
+        pool = self._replay(ActionLog(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
+        if not self._env.is_repeatable:
+            self._stagger(pool)
+        step: TimeStep = jax.tree.map(np.array, pool.rows.step)
+        return step
+
+    def play(self, state: RunState, total: Any, interrupted: Callable[[], bool]) -> Played:
+        if self._is_ahead:
+            self.restore(state.step, self.snapshot())
+        shapes = self.played_shapes(state).rollout
+        prepared, memories = self._prepare(state, total), state.memories
+        if self.iteration.devices > 1:
+            prepared, memories = own_copy((prepared, memories))
+        rows, episodes = Rows(self.spec, (self.shape.length + 1, self.shape.envs)), self._action_log.episodes.copy()
+        actions, extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (shapes.actions, shapes.extras))
+        self._is_ahead = True
+        memories = self._fill(prepared, memories, rows, (actions, extras), episodes, interrupted)
+        self._is_ahead = False
+
+        self.has_seen_masks = self.has_seen_masks or rules_out_actions(self.spec, rows.step)
+        times = self._action_log.times
+        for ended in rows.step.last[:-1]:
+            times = np.where(ended, 0, times + 1)
+        history: list[Any] = [np.concatenate(pair) for pair in zip(self._action_log[2:], actions, strict=True)]
+        self._action_log = ActionLog(episodes, times, *(array[len(array) - times.max() :] for array in history))
+        shaping = rows.shaping if self._env.shaping else None
+        return Played(Rollout(rows.step, actions, extras), shaping, jax.device_get(memories))
+
+    def played_shapes(self, state: RunState) -> Played:
+        if self._played is None:
+            memories, moves = self._act.shapes(*self._act_arguments(state))
+            steps = _over_time(state.step, self.shape.length + 1)
+            rollout = Rollout(steps, *_over_time(moves, self.shape.length))
+            self._played = Played(rollout, steps.reward if self._env.shaping else None, memories)
+        return self._played
+
+    def compile(self, background: Executor, state: RunState) -> None:
+        self._prepare.compile(background, state, np.float32(1))
+        self._act.compile(background, *self._act_arguments(state))
+
+    def snapshot(self) -> dict[str, NDArray[Any]]:
+        return self._action_log._asdict() | {"has_seen_masks": np.array(self.has_seen_masks)}
+
+    def restore(self, step: TimeStep, snapshot: Mapping[str, NDArray[Any]]) -> None:
+        self.has_seen_masks = bool(snapshot.get("has_seen_masks", False))
+        saved, action_log = jax.device_get(step), ActionLog(*(snapshot[name] for name in ActionLog._fields))
+        replayed = self._replay(action_log).rows.step
+        diverged = np.zeros(self.shape.envs, bool)
+        for now, then in zip(
+            jax.tree.leaves(replayed._replace(metrics={})), jax.tree.leaves(saved._replace(metrics={})), strict=True
+        ):
+            diverged |= (now != then).any(tuple(range(1, now.ndim)))
+        if diverged.any():
+            log.warning(
+                f"{diverged.sum()} of {len(diverged)} environments did not repeat their episodes from the same seed "
+                "and actions, so they start fresh ones. Nothing learned is lost, but the resumed run is not bit for "
+                "bit."
+            )
+            for now, then in zip(jax.tree.leaves(replayed), jax.tree.leaves(saved), strict=True):
+                now[...] = then
+            replayed.last[diverged] = True
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+
+    def _flat_policies(self, state: RunState, total: Array) -> list[Array]:
+        """The policies and their noise. A list of arrays is much quicker to pass on every step than a tree."""
+        arrays, self._structure = jax.tree.flatten(self._acting.prepare(state, total))
+        return arrays
+
+    def _act_on_bytes(self, fixed: list[Array], memories: ByTeam, row_bytes: Array, times: Array) -> tuple[ByTeam, Any]:
+        """Each environment is at its own time in the rollout. One whose time is −1 is busy, or has finished."""
+        policies, noises = jax.tree.unflatten(self._structure, fixed)
+        noise = jax.tree.map(lambda x: x[times, np.arange(self.shape.envs)], noises)
+        later, *move = self._acting.act(policies, memories, _step_from_bytes(self.spec, row_bytes), noise)
+        return select(times >= 0, later, memories), move
+
+    def _act_arguments(self, state: RunState) -> tuple[Any, ...]:
+        """Shapes, with no place on the devices."""
+        arrays = self._prepare.shapes(state, np.float32(1)), state.memories
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
+        return *shapes, Rows(self.spec, (self.shape.envs,)).bytes, np.zeros(self.shape.envs, np.int32)
+
+    def _fill(
+        self,
+        fixed: list[Array],
+        memories: ByTeam,
+        rows: Rows,
+        moves: Any,
+        episodes: NDArray[np.int64],
+        interrupted: Callable[[], bool],
+    ) -> ByTeam:
+        """Fill `rows` and `moves` with a rollout, count the `episodes` that start, and give the memories at its end.
+
+        Each group of environments goes on as soon as it has stepped, so a slow one holds up no other. The policy is
+        always run on all environments, so that its rounding cannot depend on which are ready.
+        """
+        assert self._pool is not None
+        pool, spec, records = self._pool, self.spec, jax.tree.leaves(moves)
+        groups, actions, latest = pool.groups, moves[0], pool.rows.bytes.copy()
+        rows.bytes[0] = latest
+        reached, ready = [0] * len(groups), list(range(len(groups)))
+        while min(reached) < self.shape.length:
+            if interrupted():
+                raise EnvironmentAbandoned
+            if ready := [group for group in ready if reached[group] < self.shape.length]:
+                times = np.full(self.shape.envs, -1, np.int32)
+                for group in ready:
+                    times[groups[group]] = reached[group]
+                memories, move = self._act(fixed, memories, latest, times)
+                values = [np.asarray(value) for value in jax.tree.leaves(move)]
+            with waiting_for_environment():
+                for group in ready:
+                    t, own = reached[group], groups[group]
+                    for record, value in zip(records, values, strict=True):
+                        record[t, own] = value[own]
+                    ended = rows.step.last[t, own]
+                    episodes[own] += ended
+                    commands = self._commands(ended, episodes, STEP, own.start)
+                    pool.start(group, commands, actions.discrete[t, own], spec.to_bounds(actions.continuous[t, own]))
+                ready = pool.finished()
+            for group in ready:
+                reached[group] += 1
+                rows.bytes[reached[group], groups[group]] = latest[groups[group]] = pool.rows.bytes[groups[group]]
+        return memories
+
+    def _replay(self, action_log: ActionLog) -> Pool:
+        """Open the pool, and play each environment's current episode so that all arrive together."""
+        self.close()
+        self._action_log, spec = action_log, self.spec
+        self._pool = pool = self._open_pool()
+        starts = len(action_log.discrete) - action_log.times
+        # Row 0 stands for the resets of the oldest episodes, which take no action.
+        discrete, continuous = (np.pad(array, [(1, 0)] + [(0, 0)] * 3) for array in action_log[2:])
+        for t in range(len(discrete)):
+            going = (starts < t) & ~pool.rows.step.last
+            if spec.masked:  # an environment that has diverged may refuse the recorded action
+                legal = np.take_along_axis(pool.rows.step.mask, discrete[t][..., None], -1)
+                going &= (legal[..., 0].all(-1) | ~pool.rows.step.acting).all(-1)
+                starts = np.where((starts < t) & ~going, len(discrete), starts)
+            commands = self._commands(starts == t, action_log.episodes, np.where(going, STEP, REST))
+            pool.advance(commands, discrete[t], spec.to_bounds(continuous[t]))
+        return pool
+
+    def _stagger(self, pool: Pool) -> None:
+        """Instances that go through the same list of episodes would all play the same one at a time.
+
+        Those that start alike therefore skip ahead, for as long as that sets more of them apart.
+        """
+        count, distinct = self.shape.envs, 0
+        discrete, continuous = blank_actions(self.spec, (count,))
+        while distinct < (distinct := len(firsts := np.unique(pool.rows.bytes, axis=0, return_index=True)[1])) < count:
+            skips = ~np.isin(np.arange(count), firsts)
+            pool.advance(self._commands(skips, self._action_log.episodes, REST), discrete, continuous)
+
+    def _commands(
+        self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any, first: int = 0
+    ) -> NDArray[np.int64]:
+        """`resetting` is for the environments from number `first` on. The seed of each also draws its scenario."""
+        assert self._pool is not None
+        commands = np.full(len(resetting), otherwise, np.int64)
+        for i in resetting.nonzero()[0].tolist():
+            commands[i] = seed = derive_seed(self._seed, "train", first + i, int(episodes[first + i]))
+            self._pool.scenarios[first + i] = self.iteration.scenarios.at(seed)
+        return commands
+
+
+def _step_from_bytes(spec: EnvSpec, row_bytes: UInt8[Array, "env byte"]) -> TimeStep:
+    """Each array that is passed to a compiled call has a fixed cost, so a step travels as one.
+
+    A policy does not read the metrics, which may be NaN, so they are left at 0.
+    """
+    fields = {
+        name: row_bytes[:, offset : offset + kind.itemsize].view(kind.base).reshape(len(row_bytes), *kind.shape)
+        for name, (kind, offset, *_) in (row_layout(spec).fields or {}).items()
+        if name != "metrics"
+    }
+    step: TimeStep = as_step(spec, fields | {"metrics": np.zeros((len(row_bytes), len(spec.metrics)), np.float32)})
+    return step
+
+
+def _over_time(shapes: Any, length: int) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((length, *x.shape), x.dtype), shapes)

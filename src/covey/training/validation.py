@@ -1,0 +1,48 @@
+"""The evaluations within a run, which also choose between greedy and sampled play."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from covey.errors import EndlessEpisode
+from covey.play.assignment import Policies, TeamAssignment
+from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE, chooses_sampling, in_mode, is_sampling_better
+from covey.play.scores import Evaluation
+
+_WAIT_FOR_GREEDY, _SHORTEST_WAIT_FOR_GREEDY = 10, 20_000  # as a multiple of the longest sampled episode, and in steps
+
+
+class Validation(NamedTuple):
+    evaluation: Evaluation
+    metrics: dict[str, float]
+    samples: bool  # whether it chose sampled play
+    steps: int  # that it played
+
+
+def validation_stream(seed: int) -> str:
+    """The episodes that every evaluation within a run plays."""
+    return f"{seed} validation"
+
+
+def validate(
+    play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, episodes: int
+) -> Validation:
+    """`play` evaluates the policies that it is given, over so many episodes."""
+    if not chooses_sampling(assignment) or episodes < FEWEST_EPISODES_TO_CHOOSE:
+        evaluation = play(policies)
+        return Validation(evaluation, evaluation.to_metrics(), False, _steps(evaluation))
+    side, sampled = assignment.scored_side, play(in_mode(assignment, policies, True))
+    metrics, samples, steps = {"eval/sampled_return": sampled.teams[side].mean}, True, _steps(sampled)
+    # Greedy agents can be stuck for ever where sampling ones are not.
+    longest = max(_SHORTEST_WAIT_FOR_GREEDY, _WAIT_FOR_GREEDY * int(sampled.lengths.values.max()))
+    with contextlib.suppress(EndlessEpisode):
+        greedy = play(in_mode(assignment, policies, False), longest=longest)
+        metrics = {"eval/greedy_return": greedy.teams[side].mean, **metrics}
+        samples, steps = is_sampling_better(greedy.teams[side], sampled.teams[side]), steps + _steps(greedy)
+    evaluation = dataclasses.replace(sampled, sampled=True) if samples else greedy
+    return Validation(evaluation, evaluation.to_metrics() | metrics, samples, steps)
+
+
+def _steps(evaluation: Evaluation) -> int:
+    return int(evaluation.lengths.values.sum())
