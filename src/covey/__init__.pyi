@@ -19,6 +19,7 @@ from .api.jax_env import PureEnv as PureEnv, jax_env as jax_env
 from .api.pettingzoo import to_pettingzoo as to_pettingzoo
 from .api.recording import record as record, write_episodes as write_episodes
 from .api.status import Status as Status
+from .api.trainer import Trainer as Trainer
 from .api.training import Run as Run, resume as resume, train as train
 from .errors import InputError as InputError, RunError as RunError
 from .play.scores import Evaluation as Evaluation
@@ -29,4 +30,4 @@ from .studies.exploitability.responses import Exploitability as Exploitability, 
 from .studies.reports.page import Report as Report, report as report
 from .studies.running import Study as Study, study as study
 from .studies.tuning.search import Tuning as Tuning, tune as tune
-from .training.iteration import Update as Update
+from .training.hooks import Update as Update

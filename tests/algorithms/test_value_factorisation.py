@@ -118,10 +118,9 @@ def test_updates_keep_their_ratio_to_steps_and_replay_is_never_copied(envs, capf
 
 
 def working_memory(plan):
-    from covey.training.collectors.compiled import CompiledCollector
-    from covey.training.iteration import Iteration
+    from covey.api.starting import make_runner
 
-    return CompiledCollector(plan.source.env, Iteration(plan.assignment), 0).compile()
+    return make_runner(plan, None).compile()
 
 
 def plan(env="spread", run=None, options=None, **algo):

@@ -10,11 +10,10 @@ from support.hosted import Unlike
 from support.runs import assert_same_run, stop_at, weights
 
 import covey
+from covey.api.starting import make_runner
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.parts.networks import many_roles
-from covey.training.collectors.hosted import HostedCollector
-from covey.training.iteration import Iteration
 
 
 @pytest.mark.slow
@@ -35,8 +34,7 @@ def test_padded_roles_learn_what_separate_ones_would(case, monkeypatch):
 def test_the_state_that_is_compiled_does_not_grow_with_the_roles():
     def count_arrays(roles):
         plan = make_plan("mappo", Unlike, SettingsLayer(), SettingsLayer(env={"roles": roles, "continuous": True}))
-        collector = HostedCollector(plan.source.env, Iteration(plan.assignment), 0, 1, 1)
-        return len(jax.tree.leaves(collector.template().learners))
+        return len(jax.tree.leaves(make_runner(plan, None).template.learners))
 
     assert count_arrays(100) == count_arrays(10) < count_arrays(4)
 

@@ -19,6 +19,7 @@ import covey
 import covey.core
 import covey.parts
 from covey import registry
+from covey.api.starting import make_runner
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.core import Progress
@@ -28,8 +29,6 @@ from covey.storage import migrations
 from covey.storage.files import FORMAT, load_arrays
 from covey.storage.folder import RunFolder
 from covey.storage.trees import declared_names, from_arrays, stored_names, to_arrays
-from covey.training.collectors.compiled import CompiledCollector
-from covey.training.iteration import Iteration
 from covey.training.settings import RunSettings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -90,7 +89,7 @@ def test_so_has_every_class_in_the_other_networks(network):
 
 
 def require_stored_names(plan):
-    state = CompiledCollector(plan.source.env, Iteration(plan.assignment), 0).template()
+    state = make_runner(plan, None).template
     policies = jax.eval_shape(plan.assignment.policies, state.learners, Progress(jnp.zeros(()), jnp.ones(())))
     noise = jax.eval_shape(lambda: policies["all"].noise(jax.random.key(0)))
     assert undeclared_classes((state, policies, noise)) == set()

@@ -24,11 +24,11 @@ from support.stored import (
 
 import covey
 from covey.algorithms.dial import CommunicatingQLearning
+from covey.api.monitor import Monitor
 from covey.core import index
 from covey.parts import OnPolicy, QLearning
 from covey.parts.learners import actor_critic
 from covey.storage.files import load_arrays
-from covey.training.loop import Loop
 
 # Runs whose learning has been corrected since their release, as "format-2/mappo", each with what was corrected. They
 # resume from their stored arrays like any other, but do not reach the values that their release did.
@@ -105,15 +105,16 @@ def test_a_stored_policy_acts_as_it_did(folder):
     ),
 )
 def test_what_was_stored_resumes_from_its_arrays_and_reaches_its_budget(folder, caplog, monkeypatch):
-    def save_again_and_begin(loop):
-        loop.recorder.checkpoint(loop.state, loop.statistics, loop.policies())
-        shutil.copytree(folder.name, saved_again)
-        begin(loop)
+    def save_again_and_begin(monitor):
+        if not saved_again.exists():
+            monitor.save()
+            shutil.copytree(folder.name, saved_again)
+        return do_due_work(monitor)
 
-    saved_again, begin = Path("saved-again", folder.name), Loop.begin
+    saved_again, do_due_work = Path("saved-again", folder.name), Monitor.do_due_work
     if folder.name in RUNS:
         learn_as_the_release_did(folder, monkeypatch)
-        monkeypatch.setattr(Loop, "begin", save_again_and_begin)
+        monkeypatch.setattr(Monitor, "do_due_work", save_again_and_begin)
     found, expected = continued(copy_here(folder)), json.loads(expected_path(folder).read_text())
     assert [message for message in caplog.messages if not any(words in message for words in HARMLESS)] == []
     if folder.name in RUNS:

@@ -8,25 +8,24 @@ import jax.numpy as jnp
 from covey.core import Team
 from covey.envs.jax_env import JaxEnv
 from covey.play.assignment import AssignedTeam, TeamAssignment
-from covey.training.collectors.compiled import CompiledCollector
+from covey.training.collectors.jax_env import JaxCollector
 from covey.training.iteration import Iteration
+from covey.training.runner import Runner
 
 
 @functools.lru_cache(1)
-def _collector(algorithm, env):
+def _runner(algorithm, env):
     assignment = TeamAssignment(env.spec, (AssignedTeam(Team.of(env.spec), algorithm),))
-    collector = CompiledCollector(JaxEnv(env, env.spec), Iteration(assignment), seed=0)
-    collector.compile()
-    return collector
+    return Runner(JaxCollector(JaxEnv(env, env.spec), Iteration(assignment)), seed=0, total=1000)
 
 
 def updates(algorithm, env, count=4, start=None):
     """The algorithm's state after `count` iterations from `start`, and the sum of each metric in each."""
-    collector = _collector(algorithm, env)
-    state = collector.start()
-    state = state if start is None else state._replace(learners={"all": jax.tree.map(jnp.array, start)})
-    state, stats = collector.advance(state, total=1000, steps=10**6, iterations=count, interrupted=None)
-    return state.learners["all"], {names[0]: rows[:, 0, 0] for names, rows in stats.sums.items()}
+    runner = _runner(algorithm, env)
+    state = runner.first_state()
+    runner.load(state if start is None else state._replace(learners={"all": jax.tree.map(jnp.array, start)}))
+    stats = runner.advance(steps=10**6, iterations=count, interrupted=None)
+    return runner.whole().learners["all"], {names[0]: rows[:, 0, 0] for names, rows in stats.sums.items()}
 
 
 def assert_options_matter(algorithm, env, changes):

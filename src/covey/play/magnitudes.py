@@ -26,6 +26,7 @@ def magnitudes(env: EnvSpec, steps: TimeStep) -> dict[str, Array]:
     blocks = [padded] if isinstance(padded, PaddedObservations) else padded
     observations = jnp.concatenate([largest(block, 2) for block in blocks])
     found = {"observation": observations, "reward": largest(steps.reward, 2)}
+    found |= {f"cost {name!r}": largest(cost, 2) for name, cost in steps.costs.items()}
     return found | ({} if steps.state is None else {"state": largest(steps.state, None)})
 
 

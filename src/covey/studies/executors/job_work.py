@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.api.packing import can_pack, train_together
-from covey.api.training import resume, resumed_plan, train
+from covey.api.planning import resumed_plan
+from covey.api.training import resume, train
 from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
 from covey.config.stored_options import secrets_among
