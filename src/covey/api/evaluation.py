@@ -78,13 +78,7 @@ def evaluate(
         raise InputError("--against chooses the sides itself. Give one run or script, or leave it out.")
     if (episodes := as_count("episodes", episodes, high=MOST_EPISODES)) % 2:
         raise InputError(f"--against plays as many episodes on each side. Give an even number, not {episodes}.")
-    players = {"policy": as_contestant(cast(Player, policy)), "opponent": as_contestant(against)}
-    host = first_saved(players.values())
-    with covey_jax_settings():
-        sides = contest_sides(open_for(host, env, env_options or {}, settings).spec)
-    if len(sides) != 2:
-        raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
-    games = dataclasses.replace(match, host=host).round_robin(players, sides)
+    games = match.round_robin({"policy": cast(Player, policy), "opponent": against})
     return Evaluation.of_both_sides(*(game.score(episodes // 2, seed) for game in games.values()))
 
 
@@ -168,11 +162,19 @@ class Match:
         except OSError as error:
             raise cannot_write(Path("a temporary file"), error) from error
 
-    def round_robin(self, players: Mapping[str, Player], sides: Sequence[Side]) -> dict[tuple[str, str], Self]:
+    @covey_jax_settings()
+    def round_robin(self, players: Mapping[str, Player], sides: Sequence[Side] = ()) -> dict[tuple[str, str], Self]:
         """A match like this one for each ordered pair of players, on the first side and the second."""
+        entrants = {name: as_contestant(player) for name, player in players.items()}
+        host = first_saved(entrants.values())
+        sides = sides or contest_sides(open_for(host, self.env, self.options, self.settings).spec)
+        if len(sides) != 2:
+            raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
         return {
-            (a, b): dataclasses.replace(self, players={sides[0].name: players[a], sides[1].name: players[b]})
-            for a, b in itertools.permutations(players, 2)
+            (a, b): dataclasses.replace(
+                self, players={sides[0].name: entrants[a], sides[1].name: entrants[b]}, host=host
+            )
+            for a, b in itertools.permutations(entrants, 2)
         }
 
     def opened(self, is_recorded: bool = False) -> tuple[EnvSource, Evaluator]:

@@ -44,7 +44,8 @@ class PureEnv:
         """Apply the actions, whose continuous part is in the environment's units. Return the next state and step."""
         centres, halves = self.spec.centres_and_halves
         unit = (actions.continuous - centres) / np.where(halves > 0, halves, np.inf)
-        world, step = self._env.step(*state, actions._replace(continuous=unit), key)
+        world, before = state
+        world, step = self._env.step(world, before, actions._replace(continuous=unit), key)
         return (world, step), step
 
 
