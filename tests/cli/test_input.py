@@ -76,6 +76,8 @@ def refusal(capfd, line):
         ("train mappo spread --algo.lr.x 2 --algo.lr 1e-3", "--algo.lr.x has a value"),
         (f"{STUDY} --algo.lr 1e-3 --grid.algo.lr.x 2", "lr has a value"),
         ("train mappo spread --steps 1e30", "at most"),
+        ("train mappo spread --steps -1e3", "steps must be at least 1"),
+        ("train mappo spread -q", "Unknown flag '-q'"),
         ("train mappo spread --steps 1e999999k", "whole number"),
         ("train qmix spread --algo.target-every 1e10", "at most"),
     ],

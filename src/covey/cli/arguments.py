@@ -92,6 +92,8 @@ def _take_dotted(command: Command, words: list[str], arguments: Arguments) -> li
             stated = inline or [words.pop(0) if words and words[0].lower() in states else "true"]
             rest.append(f"{switch.flag()}={convert(switch, stated[0]) != name.startswith('no_')}")
         else:
+            if not inline and _values(words) and words[0].startswith("-"):  # argparse would take -1e3 for a flag
+                inline = [words.pop(0)]
             rest.append("=".join([f"--{name.replace('_', '-')}", *inline]))
     return rest
 

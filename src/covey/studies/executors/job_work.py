@@ -76,7 +76,8 @@ def _train(job: Job, folders: Mapping[int, RunFolder], resuming: bool) -> dict[i
                     **machine,
                 )
             else:
-                train(job.algo, job.env, out=folder.path, config=job.config, encoder=job.encoder, seed=seed, quiet=True)
+                config = {**job.config, "seed": seed}
+                train(job.algo, job.env, out=folder.path, config=config, encoder=job.encoder, quiet=True)
         except CannotWrite:
             raise
         except (InputError, RunError) as error:
