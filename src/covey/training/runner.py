@@ -22,9 +22,9 @@ from covey.training.collectors.base import Collector, Played
 from covey.training.collectors.jax_env import JaxCollector
 from covey.training.diagnosis import check_stats
 from covey.training.fused import filled_rows, fused_loop, limits
-from covey.training.parallel.sharding import BY_ENVIRONMENT, BY_STEP, COPIED, Sharding, own_copy
 from covey.training.program import Program
 from covey.training.rollouts import Origin, RolloutOrder, checked_rollout, with_replay_cut
+from covey.training.sharding import BY_ENVIRONMENT, BY_STEP, COPIED, Sharding, own_copy
 from covey.training.state import RunState, steps_taken
 from covey.training.statistics import Stats
 

@@ -24,8 +24,8 @@ from covey.play.assignment import ByTeam
 from covey.play.seeds import derive_seed
 from covey.training.collectors.base import Collector, Played
 from covey.training.iteration import Iteration
-from covey.training.parallel.sharding import own_copy
 from covey.training.program import Program
+from covey.training.sharding import own_copy
 from covey.training.state import RunState
 
 

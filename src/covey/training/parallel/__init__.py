@@ -1,1 +1,1 @@
-"""One run over several devices or hosts, and several seeds in one program."""
+"""One run over several hosts, and several seeds in one program."""
