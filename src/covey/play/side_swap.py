@@ -23,7 +23,7 @@ from covey.play.scores import stems_by_side
 from covey.play.seats import with_seat_entry, with_seats
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
-_BY_AGENT = ("mask", "reward", "alive", "acting", "terminated", "links")  # the fields of a step with an agent axis
+_BY_AGENT = ("mask", "reward", "costs", "alive", "acting", "terminated", "links")  # a step's fields with an agent axis
 
 
 class SamePolicy(Algorithm[None]):
@@ -86,7 +86,6 @@ class SideSwap:
     def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
         if self.shows_seat:
             step = with_seats(step, self.env, self.env.sides[1])
-<<<<<<< Updated upstream
         own = {name: getattr(step, name) for name in _BY_AGENT}
         partners = index(own, self._partners)
         if (neighbours := partners["links"].neighbours) is not None:
@@ -98,18 +97,6 @@ class SideSwap:
             state=step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped)),
             metrics=self._metrics(step.metrics, swapped, jnp.where),
         )
-=======
-        own = (step.mask, step.reward, step.alive, step.acting, step.terminated, step.costs, step.links)
-        *partners, links = jax.tree.map(lambda x: x[self._partners], own)
-        if links.neighbours is not None:
-            links = links._replace(neighbours=jnp.append(self._partners, -1)[links.neighbours])
-        mask, reward, alive, acting, terminated, costs, links = select(swapped, (*partners, links), own)
-        state = step.state and step.state._replace(vector=jnp.append(step.state.vector, swapped))
-        observations = select(swapped, tuple(self._observation(step, p) for p in self.env.slices), step.observations)
-        metrics = self._metrics(step.metrics, swapped, jnp.where)
-        flags = (step.first, step.last, step.terminal)
-        return TimeStep(observations, mask, reward, alive, acting, terminated, state, *flags, metrics, links, costs)
->>>>>>> Stashed changes
 
     def actions(self, actions: Action, swapped: Bool[Array, ""]) -> Action:
         """Swap the actions. The same function swaps them back."""
