@@ -9,8 +9,8 @@ from support.runs import covey_command
 
 import covey
 from covey.cli.arguments import parse
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.storage.config_files import read_toml
 from covey.studies.design import make_cells
 

@@ -9,8 +9,8 @@ import pytest
 from support.runs import assert_same_run, covey_command
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.storage.folder import RunFolder
 from covey.studies.design import make_cells
 from covey.user_code.loading import load_code

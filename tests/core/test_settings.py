@@ -1,8 +1,8 @@
 import pytest
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.storage.config_files import read_toml
 from covey.training.settings import RunSettings
 

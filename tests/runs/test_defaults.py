@@ -10,8 +10,8 @@ from support.runs import assert_same_run, stop_at
 from support.stored import SEARCH, STORED, STUDY
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Progress, Role
 from covey.envs.tasks.particles.cooperative import Spread
 from covey.registry import ALGORITHMS, algorithm_class

@@ -14,9 +14,9 @@ from support.hosted import Toy
 from support.projects import TINY, opened, paying, write
 
 import covey
-from covey.config.identity import identify_environment
-from covey.config.layers import SettingsLayer
+from covey.config.environments.identity import identify_environment
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.storage.folder import RunFolder
 from covey.studies.design import make_cells
 from covey.studies.final_scores import write_final_score

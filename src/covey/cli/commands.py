@@ -14,7 +14,7 @@ from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
 from covey.cli.values import literal
-from covey.config.presets import preset_for
+from covey.config.settings.presets import preset_for
 from covey.errors import InputError, log, show_agents
 from covey.play.scores import UNIT, Evaluation, Score, has_interval
 from covey.privacy.redaction import masked, without_secrets

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from covey.cli.arguments import Arguments, Result
 from covey.cli.catalogue import COMMANDS
-from covey.config.sources import DEFAULT, ResolvedSetting
+from covey.config.settings.sources import DEFAULT, ResolvedSetting
 from covey.core.conversion import NameOrClass, Option, show_value
 from covey.errors import InputError, RunError
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
@@ -86,8 +86,8 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
     }
     if not (algo and env):
         return classes, {}, _GENERAL if classes else ""
-    from covey.config.layers import SettingsLayer
     from covey.config.plan import make_plan
+    from covey.config.settings.layers import SettingsLayer
     from covey.runtime.jax_settings import covey_jax_settings
 
     flags = {name: value for name, value in arguments.flags.items() if name in RunSettings.options()}

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from covey.config.identity import changes
-from covey.config.layers import RECORDS
+from covey.config.settings.layers import RECORDS
 from covey.errors import log
 from covey.privacy.redaction import without_secrets
 from covey.runtime.devices import THREADS_VARIABLE

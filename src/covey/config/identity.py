@@ -3,12 +3,7 @@
 A run stores its identity under `digests`. Resuming, evaluating, studies, searches and reports all compare these.
 """
 
-import contextlib
-import functools
 import hashlib
-import inspect
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,27 +11,19 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from covey.config.environment_names import EnvLike, EnvReference
 from covey.core.algorithm import Algorithm
-from covey.core.settings import plain_key
 from covey.data.folder import data_digest
-from covey.envs.factories import file_of, find_module, is_registry_id
-from covey.errors import warn_once
 from covey.policies.frozen import Frozen
-from covey.privacy.secret_forms import is_secret_name
-from covey.storage.config_files import is_storable
 from covey.storage.named_code import remember_code, remember_options
 from covey.user_code.fingerprints import (
     UNKNOWN_DIGEST,
     Fingerprint,
     code_digest,
     digest,
-    file_digest,
-    module_of,
     package_versions,
 )
-from covey.user_code.loading import CodeName, import_module, load_code, local_copy, names_code
-from covey.user_code.origins import importable_name, is_built_in, origin_of
+from covey.user_code.loading import CodeName, load_code, names_code
+from covey.user_code.origins import is_built_in, origin_of
 
 Identity: TypeAlias = dict[str, str]
 
@@ -44,55 +31,6 @@ Identity: TypeAlias = dict[str, str]
 INPUTS, PACKAGES, OBJECTS, WEIGHTS = " inputs", " packages", " objects", " weights"
 FILE = "environment file "  # and then its name
 _DETAILS = (INPUTS, PACKAGES, OBJECTS, WEIGHTS)
-_SUITE_PACKAGES = {"openspiel": "open_spiel"}
-_FILES_OF_SECRETS = r"key|token|secret|cred|passw|auth|\.(env|pem|netrc)$"
-
-
-def identify_environment(env: EnvLike | EnvReference, options: Mapping[str, Any]) -> Identity:
-    """The identity of an environment that is about to be used, which thereby counts as named by the user."""
-    reference = EnvReference.of(env)
-    name, source = reference.name, reference.given
-    if reference.kind == "task":
-        return {}
-    if isinstance(source, str):
-        module = find_module(source)
-        identity = _of_code("environment", module, module, _registry_packages(source))
-        if is_registry_id(name) and (scenario := file_of(name)):
-            identity[f"environment{INPUTS}"] = digest(file_digest(local_copy(scenario).resolve()))
-    elif importable_name(source):
-        identity = _of_code("environment", source, module_of(source))  # as if it had been given by that name
-    else:
-        code = source.func if isinstance(source, functools.partial) else source
-        code = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
-        identity = _of_code("environment", code, source)
-    if objects := {option: value for option, value in _leaves(options) if not is_storable(value)}:
-        identity[f"environment{OBJECTS}"] = Fingerprint(dict(sorted(objects.items()))).digest
-    remember_code(name)
-    remember_options(options)
-    return identity
-
-
-def files_in(options: Mapping[str, Any]) -> dict[Path, int]:
-    """The files that an environment's options name, each with the time of its last change. Secrets' are left out."""
-    return {
-        Path(value): Path(value).stat().st_mtime_ns
-        for name, value in _leaves(options)
-        if isinstance(value, str | Path)
-        and os.path.isfile(value)  # noqa: PTH113 (it takes any text)
-        and not any(re.search(_FILES_OF_SECRETS, text.lower()) for text in (name, Path(value).name))
-    }
-
-
-def identify_files(files: Mapping[Path, int]) -> Identity:
-    """A file that has changed since `files_in` saw it is one that the environment writes, and so is left out."""
-    identity: Identity = {}
-    for path, changed_at in files.items():
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if path.stat().st_mtime_ns == changed_at:
-                code = path.suffix == ".py" and file_digest(path.resolve())
-                contents = code or hashlib.file_digest(file, "sha256").hexdigest()
-                identity[FILE + path.name] = digest(identity.get(FILE + path.name), contents)
-    return identity
 
 
 def identify_code(what: str, thing: Any) -> Identity:
@@ -100,7 +38,7 @@ def identify_code(what: str, thing: Any) -> Identity:
     if is_built_in(thing):
         return {}
     remember_code(origin_of(thing))
-    return _of_code(what, thing, thing)
+    return code_entries(what, thing, thing)
 
 
 def identify_run(
@@ -158,13 +96,6 @@ def changes(old: Mapping[str, str], new: Mapping[str, str], environment: str) ->
     return list(dict.fromkeys(found))
 
 
-def warn_of_changed_environment(trained: Mapping[str, Any], identity: Identity, name: str) -> None:
-    """`trained` is a policy file's record of its environment."""
-    old = trained.get("identity") or ({"environment": trained["digest"]} if trained["digest"] else {})
-    for change in changes(old, identity, name):
-        warn_once(f"{change}. It is not that which the policy was trained on, so its score may differ.")
-
-
 def describe_change(what: str, name: str, was: str | None, now: str | None, part: str = "") -> str:
     subject = f"{subject_of(what)}, {name}," if name else subject_of(what)
     if what.startswith(FILE):
@@ -176,7 +107,8 @@ def describe_change(what: str, name: str, was: str | None, now: str | None, part
     return f"The {part}{subject} has changed"
 
 
-def _of_code(what: str, code: Any, whole: Any, providers: Iterable[str] = ()) -> Identity:
+def code_entries(what: str, code: Any, whole: Any, providers: Iterable[str] = ()) -> Identity:
+    """The entries for a piece of code: the digest of `code`, that of all that `whole` uses, and its packages."""
     found = Fingerprint(whole)
     entries = {
         what: code and code_digest(code),
@@ -193,24 +125,3 @@ def _parts(algorithm: Algorithm[Any]) -> Iterator[tuple[str, Any]]:
     for name, value in algorithm.values().items():
         if isinstance(value, CodeName) and names_code(value):
             yield name.replace("_", " "), load_code(value)
-
-
-def _registry_packages(name: str) -> list[str]:
-    """The packages behind an id in a registry: the suite, or the one whose class the id is registered with."""
-    scheme, _, rest = name.partition(":")
-    if not is_registry_id(name):
-        return []
-    if scheme != "gymnasium":
-        return [_SUITE_PACKAGES.get(scheme, scheme)]
-    entry = getattr(import_module("gymnasium").registry.get(rest.rpartition(":")[2]), "entry_point", "")
-    return re.findall(r"^\w+", entry if isinstance(entry, str) else getattr(entry, "__module__", ""))
-
-
-def _leaves(options: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value among the options, at any depth, with its dotted name. Secrets are left out."""
-    if name and type(options) not in (dict, list, tuple):
-        yield name, options
-        return
-    for key, value in options.items() if isinstance(options, Mapping) else enumerate(options):
-        if not is_secret_name(key):
-            yield from _leaves(value, f"{name}.{plain_key(key)}")

@@ -5,15 +5,15 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvLike
-from covey.config.environments import EnvSource, open_source
-from covey.config.layers import SettingsLayer, show_players
-from covey.config.recordings import require_same_environment
-from covey.config.request import Request
-from covey.config.resolver import Resolution, resolve
+from covey.config.environments.names import EnvLike
+from covey.config.environments.recordings import require_same_environment
+from covey.config.environments.source import EnvSource, open_source
+from covey.config.environments.stored_options import overridden
 from covey.config.self_play import against_fixed_opponent
-from covey.config.sources import PRESET, TASK, ResolvedSettings
-from covey.config.stored_options import overridden
+from covey.config.settings.layers import SettingsLayer, show_players
+from covey.config.settings.request import Request
+from covey.config.settings.resolver import Resolution, resolve
+from covey.config.settings.sources import PRESET, TASK, Choices, ResolvedSettings
 from covey.config.teams import Players, advice_for_opponents
 from covey.core.algorithm import EncoderFactory
 from covey.envs.profile.sides import one_side
@@ -106,7 +106,7 @@ class Plan(Resolution):
                 notes.append("The best play may be a random mixture, which ippo or mappo would learn.")
         if source.profile.has_opponents and len(self.assignment.members) == 1 and len(source.spec.sides) > 1:
             notes.append(advice_for_opponents(source.spec))
-        groups = {"": self.run_choices, **self.algorithm_choices}
+        groups: dict[str, Choices[Any]] = {"": self.run_choices, **self.algorithm_choices}
         for heading, cause in (("From the preset", PRESET), ("Adapted to this task and budget", TASK)):
             changes = [start + change for start, choices in groups.items() for change in choices.changed_by(cause)]
             if changes:

@@ -7,8 +7,8 @@ from typing import Self
 
 import jax
 
-from covey.config.layers import show_players
 from covey.config.plan import Plan
+from covey.config.settings.layers import show_players
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.task_profile import TaskProfile
 from covey.envs.spaces.naming import as_patterns

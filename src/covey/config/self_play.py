@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from covey.config.environments import EnvSource
+from covey.config.environments.source import EnvSource
 from covey.core.algorithm import Algorithm
 from covey.core.team import Team
 from covey.envs.apis.openspiel import OpenSpielGame

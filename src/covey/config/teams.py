@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from covey.config.environments import EnvSource
+from covey.config.environments.source import EnvSource
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.specs import EnvSpec
 from covey.core.team import Team

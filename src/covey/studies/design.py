@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from covey.config.environment_names import EnvLike, EnvReference, short_name
-from covey.config.environments import make_task
-from covey.config.layers import SettingsLayer, run_values
+from covey.config.environments.names import EnvLike, EnvReference, short_name
+from covey.config.environments.source import make_task
+from covey.config.settings.layers import SettingsLayer, run_values
 from covey.config.teams import Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import Option, as_count

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_origin
 
-from covey.config.environment_names import short_name
-from covey.config.stored_options import overridden
+from covey.config.environments.names import short_name
+from covey.config.environments.stored_options import overridden
 from covey.core.conversion import CommaSeparated, split_commas
 from covey.errors import InputError
 from covey.user_code.loading import names_code

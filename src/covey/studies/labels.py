@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import short_name
-from covey.config.environments import NOT_STORED
+from covey.config.environments.names import short_name
+from covey.config.environments.source import NOT_STORED
 from covey.config.identity import is_detail, is_unknown, subject_of
-from covey.config.sources import TASK
+from covey.config.settings.sources import TASK
 from covey.privacy.redaction import for_sharing, without_folders, without_secrets
 from covey.studies.grids import flattened, show_setting
 from covey.studies.stored_settings import method_settings, settings_by_name, task_settings

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from covey.config import identity
-from covey.config.environment_names import EnvReference, short_name
+from covey.config.environments.identity import identify_unbuilt
+from covey.config.environments.names import EnvReference, short_name
 from covey.config.teams import by_team, is_saved
 from covey.core.algorithm import EncoderFactory
 from covey.errors import InputError, warn_once
@@ -32,9 +33,7 @@ class Dependency(NamedTuple):
 
 
 def environment_of(cell: Cell) -> dict[str, Dependency]:
-    options = cell.config["env"]
-    entries = identity.identify_environment(cell.env, options) | identity.identify_files(identity.files_in(options))
-    return _named("environment", EnvReference.of(cell.env).name, entries)
+    return _named("environment", EnvReference.of(cell.env).name, identify_unbuilt(cell.env, cell.config["env"]))
 
 
 def method_of(cell: Cell, encoder: EncoderFactory | None) -> dict[str, Dependency]:

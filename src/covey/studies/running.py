@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvReference
-from covey.config.layers import read_config_file
-from covey.config.stored_options import overridden
+from covey.config.environments.names import EnvReference
+from covey.config.environments.stored_options import overridden
+from covey.config.settings.layers import read_config_file
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.settings import plain_key

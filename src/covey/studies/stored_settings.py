@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from covey.config.environments import with_later_options
-from covey.config.layers import RECORDS
-from covey.config.sources import ResolvedSetting, recorded_setting
+from covey.config.environments.source import with_later_options
+from covey.config.settings.layers import RECORDS
+from covey.config.settings.sources import ResolvedSetting, recorded_setting
 from covey.envs.spaces.mapping import Adapter
 from covey.registry import built_in_algorithm
 from covey.storage.migrations import migrate_policy, with_later_settings

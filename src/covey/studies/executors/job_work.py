@@ -6,9 +6,9 @@ from typing import Any
 from covey.api.packing import can_pack, train_together
 from covey.api.planning import resumed_plan
 from covey.api.training import resume, train
-from covey.config.layers import SettingsLayer
+from covey.config.environments.stored_options import secrets_among
 from covey.config.plan import make_plan
-from covey.config.stored_options import secrets_among
+from covey.config.settings.layers import SettingsLayer
 from covey.config.teams import by_team
 from covey.core.algorithm import Algorithm
 from covey.errors import InputError, RunError

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from covey.config.environment_names import EnvReference, import_folder_of
+from covey.config.environments.names import EnvReference, import_folder_of
 from covey.config.teams import by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
 from covey.envs.factories import file_of

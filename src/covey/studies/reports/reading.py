@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.config.environment_names import short_name
+from covey.config.environments.names import short_name
 from covey.config.self_play import fixed_opponent
 from covey.core.conversion import as_count
 from covey.envs.spaces.mapping import Adapter

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from covey.config.sources import ARGUMENT, CONFIG, PRESET, TASK, ResolvedSetting
+from covey.config.settings.sources import ARGUMENT, CONFIG, PRESET, TASK, ResolvedSetting
 from covey.core.conversion import show_value
 from covey.privacy.redaction import for_sharing
 from covey.studies.reports.formats import OverSeeds, Table

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvLike
-from covey.config.layers import SettingsLayer, run_values
+from covey.config.environments.names import EnvLike
+from covey.config.environments.stored_options import overridden
 from covey.config.plan import make_plan
-from covey.config.stored_options import overridden
+from covey.config.settings.layers import SettingsLayer, run_values
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_count, as_path

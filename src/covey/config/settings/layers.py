@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import short_name
-from covey.config.environments import with_later_options
+from covey.config.environments.names import short_name
+from covey.config.environments.source import with_later_options
 from covey.core.conversion import as_path
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown, warn_once

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from covey.config.environment_names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
-from covey.config.identity import Identity, files_in, identify_environment, identify_files
-from covey.config.profiling import declared_profile, jax_profile, python_profile
-from covey.config.stored_options import require_secrets
+from covey.config.environments.identity import files_in, identify_environment, identify_files
+from covey.config.environments.names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
+from covey.config.environments.profiling import declared_profile, jax_profile, python_profile
+from covey.config.environments.stored_options import require_secrets
+from covey.config.identity import Identity
 from covey.core.algorithm import Algorithm
 from covey.core.env import Env
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.config import task_defaults
-from covey.config.environments import EnvSource
+from covey.config.environments.source import EnvSource
 from covey.config.identity import identify_run
-from covey.config.presets import preset_for
-from covey.config.request import Request
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
-from covey.config.sources import PRESET, TASK, Choices, ResolvedSetting
+from covey.config.settings import task_defaults
+from covey.config.settings.presets import preset_for
+from covey.config.settings.request import Request
+from covey.config.settings.sources import PRESET, TASK, Choices, ResolvedSetting
 from covey.config.teams import Player, as_policy, split_into_teams
 from covey.core.algorithm import Algorithm
 from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most

@@ -5,8 +5,8 @@ A method has its own rules, for what depends on its team, in `adapt_to_task`.
 
 from typing import Any
 
-from covey.config.environments import EnvSource
-from covey.config.sources import Choices
+from covey.config.environments.source import EnvSource
+from covey.config.settings.sources import Choices
 from covey.core.algorithm import Algorithm
 from covey.core.settings import declared_by_variant
 from covey.parts.learners.on_policy import OnPolicy

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from covey.config.environment_names import EnvLike, EnvReference
-from covey.config.layers import SettingsLayer
-from covey.config.sources import ARGUMENT, CONFIG, DEFAULT, TASK, Choices, ResolvedSetting, recorded_setting
-from covey.config.stored_options import require_secrets
-from covey.config.task_defaults import revised_by_play
+from covey.config.environments.names import EnvLike, EnvReference
+from covey.config.environments.stored_options import require_secrets
+from covey.config.settings.layers import SettingsLayer
+from covey.config.settings.sources import ARGUMENT, CONFIG, DEFAULT, TASK, Choices, ResolvedSetting, recorded_setting
+from covey.config.settings.task_defaults import revised_by_play
 from covey.config.teams import Player, Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm, EncoderFactory
 from covey.core.conversion import as_path

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvReference
-from covey.config.environments import EnvSource, with_later_options
+from covey.config.environments.names import EnvReference
+from covey.config.environments.source import EnvSource, with_later_options
 from covey.config.identity import FILE, changes
 from covey.data.folder import read_about
 from covey.envs.factories import USUAL_FACTORIES, Factory, is_registry_id
