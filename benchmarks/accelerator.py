@@ -13,8 +13,8 @@ import numpy as np
 
 import covey
 from covey.api.packing import train_together
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder

@@ -19,7 +19,7 @@ from support.programs import (
 )
 
 from covey.cli import main
-from covey.config.layers import read_config_file
+from covey.config.settings.layers import read_config_file
 from covey.envs.factories import Factory
 from covey.registry import ALGORITHMS
 from covey.studies.design import make_cells

@@ -4,8 +4,8 @@ import pytest
 from support.hosted import Toy
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.runtime.memory import sharing_memory
 
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 24}

@@ -15,8 +15,8 @@ from support.exporting import compare, exported, shake
 from support.runs import assert_same_run, covey_command, play, stop_at
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import ActionSpec, Env, EnvSpec, LinkSpec, ObservationSpec, Role
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

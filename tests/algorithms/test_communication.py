@@ -17,8 +17,8 @@ from support.updates import assert_options_matter, updates
 
 import covey
 from covey.algorithms.dial import Targets
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import Action, Links, Side, Team
 from covey.core.arrays import index
 from covey.core.env import blank_step

@@ -11,8 +11,8 @@ from support.hosted import Scripted
 from support.values import first_batch, joint_table as table, train_with_state as train
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import Observation, ObservationSpec, RolloutShape, Team
 from covey.envs.tasks.games import Matrix, TwoStep
 from covey.parts import MonotonicMixer
@@ -147,7 +147,7 @@ def test_the_default_replay_shrinks_to_the_budget_and_to_memory(monkeypatch):
         200_000,
         5000,
     ]
-    monkeypatch.setattr("covey.config.resolver.free_memory", lambda: 10**7)
+    monkeypatch.setattr("covey.config.settings.resolver.free_memory", lambda: 10**7)
     assert 10_000 < plan(Course).config()["algo"]["replay_steps"] < 10**7 / 4 / 133
 
 

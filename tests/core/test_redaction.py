@@ -3,7 +3,7 @@
 import pytest
 
 from covey import InputError
-from covey.config.stored_options import require_secrets
+from covey.config.environments.stored_options import require_secrets
 from covey.privacy.redaction import SECRET, for_sharing, masked, options_holding, without_secrets
 
 SECRET_NAMES = """api_key apiKey API_KEY api-key apikey APIKey OPENAI_API_KEY X-Api-Key token hf_token

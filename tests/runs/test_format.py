@@ -20,8 +20,8 @@ import covey.core
 import covey.parts
 from covey import registry
 from covey.api.starting import make_runner
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import Progress
 from covey.core.packing import Packed
 from covey.parts import OptimiserSettings

@@ -18,8 +18,8 @@ from support.updates import updates
 import covey
 import covey.core
 import covey.parts
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.core import setting
 from covey.registry import algorithm_class
 from covey.storage.folder import RunFolder

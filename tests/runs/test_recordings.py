@@ -14,8 +14,8 @@ from support.projects import paying, write
 from support.stored import STORED, logged_episode
 
 import covey
-from covey.config.layers import SettingsLayer
 from covey.config.plan import make_plan
+from covey.config.settings.layers import SettingsLayer
 from covey.data.folder import data_digest
 
 

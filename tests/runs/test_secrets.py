@@ -11,9 +11,9 @@ from support.runs import covey_command, stop_at
 
 import covey
 from covey.config.changes import changed_settings
-from covey.config.layers import SettingsLayer
+from covey.config.environments.stored_options import overridden
 from covey.config.plan import make_plan
-from covey.config.stored_options import overridden
+from covey.config.settings.layers import SettingsLayer
 from covey.core import setting
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder

@@ -10,9 +10,9 @@ from support.projects import TINY, become_another_user, opened, paying, write
 from support.runs import covey_command, covey_process, flags
 
 import covey
-from covey.config.environment_names import stored_environment
-from covey.config.layers import read_config_file
-from covey.config.stored_options import reused_options
+from covey.config.environments.names import stored_environment
+from covey.config.environments.stored_options import reused_options
+from covey.config.settings.layers import read_config_file
 from covey.policies.file import stored_code
 from covey.storage import named_code
 from covey.storage.files import load_arrays, save_arrays

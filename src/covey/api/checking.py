@@ -10,8 +10,8 @@ import numpy as np
 
 from covey.api.advice import recommended_algorithms
 from covey.api.evaluation import evaluate_random
-from covey.config.environment_names import EnvLike
-from covey.config.environments import EnvSource, open_source
+from covey.config.environments.names import EnvLike
+from covey.config.environments.source import EnvSource, open_source
 from covey.config.teams import advice_for_opponents, suits_self_play
 from covey.core.totals import EpisodeTotals
 from covey.envs.apis.game import Game

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
-from covey.config.environment_names import EnvLike, is_same_environment, stored_environment
-from covey.config.environments import EnvSource, open_source, with_later_options
-from covey.config.identity import warn_of_changed_environment
-from covey.config.stored_options import reused_options
+from covey.config.environments.identity import warn_of_changed_environment
+from covey.config.environments.names import EnvLike, is_same_environment, stored_environment
+from covey.config.environments.source import EnvSource, open_source, with_later_options
+from covey.config.environments.stored_options import reused_options
 from covey.config.teams import Player, Players, as_policy, as_script, by_side, split_into_teams
 from covey.core.algorithm import Algorithm
 from covey.core.conversion import as_count, as_path

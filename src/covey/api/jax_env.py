@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from covey.api.evaluation import open_for
-from covey.config.environment_names import EnvLike
+from covey.config.environments.names import EnvLike
 from covey.core.specs import EnvSpec
 from covey.core.steps import Action, TimeStep
 from covey.envs.jax_env import JaxEnv

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from covey.config.environments import make_task
+from covey.config.environments.source import make_task
 from covey.core.env import Env
 from covey.envs.to_pettingzoo import JaxParallelEnv
 from covey.errors import InputError

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.config.environment_names import EnvLike, stored_environment
-from covey.config.layers import SettingsLayer, run_values
+from covey.config.environments.names import EnvLike, stored_environment
+from covey.config.environments.stored_options import require_only_secrets, reused_options
 from covey.config.plan import Plan, make_plan
-from covey.config.stored_options import require_only_secrets, reused_options
+from covey.config.settings.layers import SettingsLayer, run_values
 from covey.core.algorithm import EncoderFactory
 from covey.policies.file import stored_code, stored_code_settings
 from covey.policies.trained import load_with_imports

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from covey.api.evaluation import Match, open_for
-from covey.config.environment_names import EnvLike
-from covey.config.environments import EnvSource
-from covey.config.recordings import describe_environment
+from covey.config.environments.names import EnvLike
+from covey.config.environments.recordings import describe_environment
+from covey.config.environments.source import EnvSource
 from covey.config.teams import Players
 from covey.core.conversion import as_count, as_path
 from covey.core.limits import MOST_EPISODES

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 
 from covey.config.changes import announce_changes, changed_settings
+from covey.config.environments.recordings import require_same_environment
 from covey.config.plan import Plan
-from covey.config.recordings import require_same_environment
 from covey.core.steps import Action
 from covey.data.folder import episode_paths, read_episode
 from covey.envs.jax_env import JaxEnv
@@ -80,7 +80,7 @@ def open_logs(plan: Plan, folder: Path, steps: int) -> Logs:
     """`steps` are those of the run so far, so that a resumed run does not draw the same episodes again."""
     episodes = open_episodes(plan, folder)
     if not plan.settings.allow_other_env:
-        require_same_environment(folder, plan._request.env, plan.source)
+        require_same_environment(folder, plan.request.env, plan.source)
     return Logs(*episodes, plan.assignment, derive_seed(plan.settings.seed, "logs", steps))
 
 

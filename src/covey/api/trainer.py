@@ -16,10 +16,10 @@ from covey.api.planning import given_settings, joins_as_follower, resumed_plan
 from covey.api.session import Session
 from covey.api.starting import has_hosts, open_logs, shared_description
 from covey.api.status import Callback
-from covey.config.environment_names import EnvLike
-from covey.config.layers import SettingsLayer
+from covey.config.environments.names import EnvLike
 from covey.config.plan import make_plan
-from covey.config.sources import ResolvedSettings
+from covey.config.settings.layers import SettingsLayer
+from covey.config.settings.sources import ResolvedSettings
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path

@@ -11,9 +11,9 @@ from typing import Any
 from covey.api.evaluation import evaluate_random
 from covey.api.status import Callback
 from covey.api.trainer import NEW_FOLDER, Trainer
-from covey.config.environment_names import EnvLike
+from covey.config.environments.names import EnvLike
 from covey.config.plan import Plan
-from covey.config.sources import ResolvedSettings
+from covey.config.settings.sources import ResolvedSettings
 from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.errors import EndlessEpisode

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate, open_for
-from covey.config.environment_names import EnvLike
+from covey.config.environments.names import EnvLike
 from covey.config.self_play import fixed_opponent
 from covey.core.algorithm import EncoderFactory
 from covey.core.specs import EnvSpec

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey.api.evaluation import Match, as_contestant, first_saved, open_for
-from covey.config.environment_names import EnvLike
+from covey.config.environments.names import EnvLike
 from covey.config.teams import Player, is_saved
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.errors import InputError, first_few, log

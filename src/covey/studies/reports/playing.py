@@ -6,7 +6,8 @@ from typing import Any
 
 from covey.api.evaluation import as_in_training
 from covey.config import identity
-from covey.config.environment_names import short_name
+from covey.config.environments.identity import identify_unbuilt
+from covey.config.environments.names import short_name
 from covey.errors import InputError, MissingSecret, UntrustedCode
 from covey.policies.trained import load_with_imports
 from covey.privacy.redaction import SECRET, options_holding
@@ -26,7 +27,7 @@ def require_unchanged(run: Path, config: Mapping[str, Any]) -> None:
         )
     policy = load_with_imports(run)
     env, options, _ = as_in_training(policy, None, {}, {})
-    environment = identity.identify_environment(env, options) | identity.identify_files(identity.files_in(options))
+    environment = identify_unbuilt(env, options)
     has_teams = isinstance(config["algorithm"], dict)
     learners = {name if has_teams else "all": trained.algorithm for name, trained in policy._file.learned.items()}
     today = identity.identify_run(environment, learners, data="")
