@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
-from covey.storage.named_code import trusted_name
-from covey.user_code.loading import load_code, names_code
+from covey.user_code.loading import load_code
+from covey.user_code.named_code import trusted_name
+from covey.user_code.names import names_code
 from covey.user_code.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, is_built_in, origin_of
 
 if TYPE_CHECKING:

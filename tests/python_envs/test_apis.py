@@ -19,6 +19,7 @@ from covey.api.checking import check
 from covey.envs.factories import Factory
 from covey.training.settings import EnvSettings
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
 ONE_OF_EACH_KIND = (RLlibTurns, apis.OneHotLists, apis.PyMARL, apis.OnlyLast)
 

@@ -13,6 +13,8 @@ import covey
 from covey.envs.spaces.naming import default_sides, sides_from_patterns
 from covey.parts import agent_transitions
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
+
 
 def columns(array):
     return ["".join(map(str, column.astype(int))) for column in array.T]

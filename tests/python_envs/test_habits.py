@@ -17,6 +17,7 @@ def train(env, algo="mappo", steps=6000, **settings):
     return covey.train(algo, env, steps=steps, algo_options=SMALL[algo], **{"quiet": True} | settings)
 
 
+@pytest.mark.usefixtures("brief_probe")
 @pytest.mark.parametrize("env", [habits.ExtraAxis, habits.Misdeclared, habits.Enums, habits.TooNarrow, habits.Reborn])
 def test_a_habit_changes_nothing_in_the_rows(env):
     ours, plain = rows(env, 12), rows(Parallel, 12)

@@ -15,6 +15,7 @@ from covey.envs.python_env import InstanceIndex, build
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.projects import ADDED_FOLDERS
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 REGISTER = "import gymnasium\ngymnasium.register('Shop-v0', entry_point='shop.sim:Shop', order_enforce=False)"
 SHOP = """
 import gymnasium, numpy as np

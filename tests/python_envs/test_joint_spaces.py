@@ -11,6 +11,7 @@ from support.rows import episode, rows, source, vectors
 import covey
 from covey.core import ActionSpec
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 FOUR = ActionSpec((4,))
 
 

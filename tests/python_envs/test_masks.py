@@ -18,6 +18,7 @@ from support.rows import late_rows, rows, source
 import covey
 from covey.data.folder import read_episode
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 2, "quiet": True}
 
 

@@ -18,6 +18,7 @@ from covey.algorithms.ppo import MAPPO
 from covey.api.checking import check
 from covey.training.settings import EnvSettings
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 TURNS = 2 * ROUNDS
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 2, "quiet": True}
 

@@ -13,6 +13,7 @@ from covey.core import ImageSpec
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec
 from covey.envs.spaces.descriptions import describe
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 MOST = np.finfo("f").max
 SPACES = [
     spaces.Discrete(3, start=-1),

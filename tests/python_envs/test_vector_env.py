@@ -14,6 +14,7 @@ from covey.envs.python_env import InstanceIndex
 from covey.envs.stepping.base import REST, STEP
 from covey.envs.stepping.pools import LocalPool, open_pool
 
+pytestmark = pytest.mark.usefixtures("brief_probe")
 # `Counting` shows its clock and is truncated. At a γ near 1, so small a critic overestimates without bound there.
 QUICK = {"algo_options": CASES[0].small | {"gamma": 0.5}, "eval_episodes": 8, "quiet": True}
 

@@ -14,10 +14,9 @@ from covey.config.environments.names import stored_environment
 from covey.config.environments.stored_options import reused_options
 from covey.config.settings.layers import read_config_file
 from covey.policies.file import stored_code
-from covey.storage import named_code
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.user_code import trust
+from covey.user_code import named_code, trust
 
 TRIPWIRE = "open('it-ran', 'w').close()"
 REFUSAL = "not named on this machine.*--trust"

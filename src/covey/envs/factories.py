@@ -4,14 +4,12 @@ import contextlib
 import copy
 import functools
 import importlib
-import importlib.util
 import inspect
-import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -23,13 +21,20 @@ from covey.envs.apis.vmas import VMAS, is_vmas
 from covey.envs.introspection import is_a
 from covey.envs.python_env import instance_index
 from covey.errors import InputError, unknown
-from covey.user_code.loading import absolute_name, folder_of, import_file, import_module, split_file
+from covey.user_code.loading import import_file, import_module
+from covey.user_code.names import (
+    SUITES,
+    USUAL_FACTORIES,
+    absolute_name,
+    attribute_of,
+    file_of,
+    folder_of,
+    is_registry_id,
+    module_name_of,
+)
 from covey.user_code.origins import importable_name
 
-USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
-# Each suite has an adapter of its name, with a function `make`, in this package of `covey.envs`.
-_SUITES = {"jaxmarl": "suites", "jumanji": "suites", "pgx": "suites", "openspiel": "apis", "vmas": "apis"}
-_SCHEMES = ("pettingzoo", "gymnasium", *_SUITES)
+_PYTHON_SUITES = ("openspiel", "vmas")  # whose adapters are among the APIs
 _CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict", "env_context", "env_params", "params")
 
 
@@ -140,26 +145,6 @@ def lasting_name(source: str | Callable[..., Any]) -> str | None:
     return absolute_name(source) if isinstance(source, str) else importable_name(source)
 
 
-def is_registry_id(name: str) -> bool:
-    """Whether it is an id in a package's registry, such as gymnasium:ID."""
-    scheme, _, rest = name.partition(":")
-    return scheme in _SCHEMES and not (scheme in _SUITES and rest in USUAL_FACTORIES)  # pgx:make is a function
-
-
-def file_of(name: str) -> Path | None:
-    """The Python file that a name points to, be it a factory's or a VMAS scenario's."""
-    if is_registry_id(name):
-        return split_file(name.removeprefix("vmas:"))[0] if re.fullmatch(r"vmas:.+\.py", name) else None
-    return split_file(name)[0]
-
-
-def module_name_of(name: str) -> str:
-    """The module that a name imports. Of an id in a registry, that is the package which is named as registering it."""
-    if file_of(name):
-        return ""
-    return name.partition(":")[2].rpartition(":")[0] if is_registry_id(name) else name.partition(":")[0]
-
-
 def find_module(name: str) -> ModuleType | None:
     """The module or the file in which a name's factory stands, or which registers its id."""
     if is_registry_id(name) and not (name.startswith("gymnasium:") and module_name_of(name)):
@@ -172,16 +157,14 @@ def find_function(name: str) -> Callable[..., Any]:
     scheme, _, rest = name.partition(":")
     if (module := find_module(name)) is None or is_registry_id(name):
         return functools.partial(_scheme_function(scheme), rest)
-    file, factory = split_file(name)
-    factory = factory if file else rest
     callables = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-    factory = factory or next((key for key in USUAL_FACTORIES if key in callables), "")
+    factory = attribute_of(name) or next((key for key in USUAL_FACTORIES if key in callables), "")
     if not factory:
         raise InputError(f"{name} has no parallel_env() or env(). Name the function that builds it: {name}:FUNCTION.")
     try:
-        function: Callable[..., Any] = functools.reduce(getattr, factory.split("."), module)  # type: ignore[assignment]
+        function: Callable[..., Any] = attrgetter(factory)(module)
     except AttributeError:
-        raise unknown(f"factory in {file or scheme}", factory, callables) from None
+        raise unknown(f"factory in {file_of(name) or scheme}", factory, callables) from None
     if not callable(function):
         raise InputError(f"{name} is not a function or a class. Name one that builds a new environment on every call.")
     return function
@@ -225,7 +208,9 @@ def _advice_on_registering(env_id: str) -> str:
 
 
 def _scheme_function(scheme: str) -> Callable[..., Any]:
-    if scheme in _SUITES:
-        make: Callable[..., Any] = importlib.import_module(f"covey.envs.{_SUITES[scheme]}.{scheme}").make
-        return make
-    return _pettingzoo if scheme == "pettingzoo" else _gymnasium
+    """Each suite has an adapter of its name, with a function `make`."""
+    if scheme not in SUITES:
+        return _pettingzoo if scheme == "pettingzoo" else _gymnasium
+    package = "apis" if scheme in _PYTHON_SUITES else "suites"
+    make: Callable[..., Any] = importlib.import_module(f"covey.envs.{package}.{scheme}").make
+    return make

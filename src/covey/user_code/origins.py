@@ -1,18 +1,16 @@
 """Where a run's code came from: a name that says so, and that finds the code again if any name can."""
 
-import os
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.projects import ADDED_FOLDERS, IMPORTED_BY_PATH, root_of
+from covey.user_code.shipped_files import unshipped
 from covey.user_code.source_files import own_file
 
 BUILT_IN, UNKNOWN = "covey", "unknown"  # origins of an algorithm, beside the names that `origin_of` gives
 FROM_PYTHON = "python:"  # marks a name that cannot bring the code back
-# On a cluster's node, this variable has the folder under which the job's files lie, with their original paths.
-SHIPPED_ROOT = "_COVEY_SHIPPED_ROOT"
 
 
 def is_built_in(thing: Any) -> bool:
@@ -37,13 +35,6 @@ def import_folder(module: ModuleType) -> str:
         return ""
     root, here = root_of(module), Path.cwd().resolve()
     return str(unshipped(root)) if root in (here, here / "src") or str(root) in ADDED_FOLDERS else ""
-
-
-def unshipped(path: Path) -> Path:
-    """On a cluster's node, where the original of a copy lies."""
-    if SHIPPED_ROOT in os.environ and path.is_relative_to(root := Path(os.environ[SHIPPED_ROOT]).resolve()):
-        return path.anchor / path.relative_to(root)
-    return path
 
 
 def origin_of(thing: Any) -> str:

@@ -9,28 +9,30 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.envs.factories import USUAL_FACTORIES, file_of, is_registry_id, module_name_of
 from covey.errors import InputError, UntrustedCode, log
 from covey.privacy.redaction import LOCAL_FOLDER, without_secrets
-from covey.storage.config_files import read_toml
-from covey.storage.known_copies import CODE_SUFFIXES, keys_of
 from covey.user_code import trust
-from covey.user_code.loading import (
+from covey.user_code.known_copies import CODE_SUFFIXES, keys_of
+from covey.user_code.loading import load_code, missing_file, modules_of
+from covey.user_code.names import (
+    USUAL_FACTORIES,
     NameInFolder,
+    attribute_of,
+    file_of,
     folder_of,
-    load_code,
-    local_copy,
-    missing_file,
-    modules_of,
+    is_registry_id,
+    module_name_of,
     names_code,
     split_file,
 )
-from covey.user_code.origins import FROM_PYTHON, unshipped
+from covey.user_code.origins import FROM_PYTHON
 from covey.user_code.projects import ADDED_FOLDERS, folders_for, home_of, is_findable
+from covey.user_code.shipped_files import local_copy, unshipped
 from covey.user_code.source_files import files_named, own_file
 
 _WELL_KNOWN_PACKAGES = (
@@ -86,7 +88,7 @@ def trusted_name(name: str, run: Path | None, import_folder: str = "") -> str:
         raise InputError(f"Cannot import {module}, which the run names. Is it installed?")
     if not is_trusted(name):
         if not (run and _is_in_own_project(name, run) and _is_defined_by_the_user(name)):
-            raise _refusal(f"The run names the code {_described(name)}", "name it yourself, as with --env")
+            raise _refusal(f"The run names the code {name if file else _key(name)}", "name it yourself, as with --env")
         remember_code(name)
     if not (modules_of(file) if file else module in sys.modules):
         log.warning(f"Importing {file or module or name}, which the run names.")
@@ -109,19 +111,13 @@ def require_trusted_options(options: Mapping[str, Any], prefix: str, run: Path |
         trust.remember([_option_key(text)])
 
 
-def require_trusted_settings(config: Mapping[str, Any], run: Path | None) -> None:
-    """`require_trusted_options` for a stored config's encoder, and for its tables."""
-    settings = {key: value for key, value in config.items() if key.lower() in ("encoder", *_KEYS_WITH_CODE)}
-    require_trusted_options(settings, "", run)
-
-
 def require_trusted_config(config: Mapping[str, Any], path: Path) -> None:
     """A config file is the user's own word, unless a run or a search wrote it."""
-    is_in_run = path.name in ("config.toml", "best.toml") and any(
-        path.with_name(name).exists() for name in _BESIDE_CONFIG
-    )
+    has_neighbours = any(path.with_name(name).exists() for name in _BESIDE_CONFIG)
+    is_in_run = path.name in ("config.toml", "best.toml") and has_neighbours
     if "format" in config or is_in_run:
-        require_trusted_settings(config, path.parent if is_in_run else None)
+        settings = {key: value for key, value in config.items() if key.lower() in ("encoder", *_KEYS_WITH_CODE)}
+        require_trusted_options(settings, "", path.parent if is_in_run else None)
 
 
 def _refusal(cause: str, other_way: str) -> InputError:
@@ -161,10 +157,6 @@ def _was_named(name: str) -> bool:
     if is_copy := bool(contents and trust.is_named(contents)):
         trust.note(f"{_key(name)} with {contents}")
     return is_copy
-
-
-def _described(name: str) -> str:
-    return name if file_of(name) else _key(name)
 
 
 def _option_key(text: str) -> str:
@@ -244,7 +236,7 @@ def _is_in_own_project(name: str, run: Path) -> bool:
     run stores. Such a file must have the run's owner, and must not have arrived on this disk together with the run.
     """
     config = run / "config.toml"
-    if not config.is_file() or read_toml(config).get("format") not in range(_FIRST_FORMAT_WITH_TRUST):
+    if _format_of(config) not in range(_FIRST_FORMAT_WITH_TRUST):
         return False
     file, module = file_of(name), module_name_of(name)
     place = file or (home_of(module, folder_of(name)) if module else None)
@@ -258,9 +250,14 @@ def _is_in_own_project(name: str, run: Path) -> bool:
     return ours.st_uid == theirs.st_uid and abs(ours.st_ctime - theirs.st_ctime) > _SECONDS_TO_UNPACK
 
 
+def _format_of(config: Path) -> object:
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        return tomllib.loads(config.read_text("utf-8-sig")).get("format")
+    return None
+
+
 def _is_defined_by_the_user(name: str) -> bool:
     """A module of the user's also holds what it has imported, as in `env.py:os.system`."""
-    attribute = split_file(name)[1] if file_of(name) else name.partition(":")[2]
-    if is_registry_id(name) or attribute in ("", *USUAL_FACTORIES):
+    if is_registry_id(name) or attribute_of(name) in ("", *USUAL_FACTORIES):
         return True
     return own_file(sys.modules.get(getattr(load_code(name), "__module__", ""))) is not None
