@@ -15,10 +15,10 @@ from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
 from covey.storage.migrations import with_later_settings
-from covey.storage.named_code import require_trusted_options
 from covey.training.parallel.hosts import is_follower, join_hosts
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code
+from covey.user_code.named_code import require_trusted_options
 
 
 def resumed_plan(

@@ -15,7 +15,7 @@ from covey.core.conversion import NameOrClass, Option, show_value
 from covey.errors import InputError, RunError
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
-from covey.user_code.loading import names_code
+from covey.user_code.names import names_code
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "

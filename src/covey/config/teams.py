@@ -16,7 +16,7 @@ from covey.errors import InputError, unknown
 from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
-from covey.user_code.loading import names_code
+from covey.user_code.names import names_code
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
 Players: TypeAlias = Player | Mapping[str, Player]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, NewType, TypeAlias
 
 from covey.errors import InputError, refuse_escapes
-from covey.user_code.loading import CodeName, absolute_name, names_code
+from covey.user_code.names import CodeName, absolute_name, names_code
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MULTIPLES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}

@@ -24,9 +24,10 @@ from covey.registry import stored_algorithm_class
 from covey.storage.files import Arrays, load_arrays, save_arrays
 from covey.storage.local_paths import with_local_paths, without_local_paths
 from covey.storage.migrations import migrate_arrays, migrate_policy, with_later_settings
-from covey.storage.named_code import is_trusted, require_trusted_options, trusted_name
 from covey.storage.trees import from_arrays, to_arrays
-from covey.user_code.loading import CodeName, find_imported, load_code, names_code
+from covey.user_code.loading import find_imported, load_code
+from covey.user_code.named_code import is_trusted, require_trusted_options, trusted_name
+from covey.user_code.names import CodeName, names_code
 from covey.user_code.origins import BUILT_IN, FROM_PYTHON, UNKNOWN, origin_of
 from covey.user_code.source_files import own_file
 

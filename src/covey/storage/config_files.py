@@ -13,7 +13,7 @@ from covey.core.conversion import DottedFloat, read_float
 from covey.core.limits import MOST_NESTING
 from covey.errors import InputError
 from covey.storage.files import cannot_read
-from covey.user_code.loading import CodeName
+from covey.user_code.names import CodeName
 
 _NONE = {"none": True}  # TOML has no null, but an environment's option may be None
 # What people type or paste that is not TOML: a count such as 2M, Python's True, and a space from a web page.

@@ -26,7 +26,7 @@ from covey.registry import algorithm_class, task_class
 from covey.storage.folder import find_policy
 from covey.studies.grids import flattened, show_setting, values_to_try, with_dotted
 from covey.training.settings import RunSettings
-from covey.user_code.loading import CodeName, names_code
+from covey.user_code.names import CodeName, names_code
 from covey.user_code.origins import importable_name, is_built_in
 
 DESIGN_KEYS = ("algos", "envs", "seeds", "grid")

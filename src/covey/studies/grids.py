@@ -8,7 +8,7 @@ from covey.config.environments.names import short_name
 from covey.config.environments.stored_options import overridden
 from covey.core.conversion import CommaSeparated, split_commas
 from covey.errors import InputError
-from covey.user_code.loading import names_code
+from covey.user_code.names import names_code
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -15,7 +15,7 @@ from covey.privacy.redaction import for_sharing, without_folders, without_secret
 from covey.studies.grids import flattened, show_setting
 from covey.studies.stored_settings import method_settings, settings_by_name, task_settings
 from covey.user_code.fingerprints import UNKNOWN_DIGEST, digest, file_digest
-from covey.user_code.loading import names_code, split_file
+from covey.user_code.names import names_code, split_file
 from covey.user_code.origins import BUILT_IN, FROM_PYTHON
 
 

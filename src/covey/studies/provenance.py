@@ -14,12 +14,13 @@ from covey.core.algorithm import EncoderFactory
 from covey.errors import InputError, warn_once
 from covey.policies.trained import algorithms_of
 from covey.storage.folder import RunFolder, find_policy
-from covey.storage.named_code import remember_options
 from covey.studies.design import Cell, algorithm_kind
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_record_file, write_record_file
 from covey.user_code.fingerprints import file_digest
-from covey.user_code.loading import load_code, split_file
+from covey.user_code.loading import load_code
+from covey.user_code.named_code import remember_options
+from covey.user_code.names import split_file
 from covey.user_code.origins import FROM_PYTHON, origin_of
 
 SOURCES = "sources.json"

@@ -11,7 +11,7 @@ from covey.core.team import Team
 from covey.parts.layers.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.normalisers import StateNormaliser
-from covey.user_code.loading import require_name_or_code
+from covey.user_code.names import require_name_or_code
 
 
 class TeamValueSettings(Settings):

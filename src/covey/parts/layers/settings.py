@@ -6,7 +6,7 @@ from covey.core.conversion import NameOrClass
 from covey.core.limits import MOST_COPIES, MOST_WIDTH
 from covey.core.settings import Settings, setting
 from covey.errors import InputError
-from covey.user_code.loading import require_name_or_code
+from covey.user_code.names import require_name_or_code
 
 NETWORKS = ("mlp", "attention", "graph")
 

@@ -10,14 +10,13 @@ from typing import NamedTuple, Self
 from covey.config.environments.names import EnvReference, import_folder_of
 from covey.config.teams import by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm
-from covey.envs.factories import file_of
 from covey.errors import InputError, show_bytes
 from covey.storage.folder import find_policy
 from covey.studies.executors.jobs import Job
 from covey.studies.grids import flattened
-from covey.user_code.loading import names_code, shipped_path
-from covey.user_code.origins import SHIPPED_ROOT
+from covey.user_code.names import file_of, names_code
 from covey.user_code.projects import folders_for
+from covey.user_code.shipped_files import SHIPPED_ROOT, shipped_path
 from covey.user_code.source_files import with_imported_files
 
 _LARGEST_BUNDLE = 2**30

@@ -27,7 +27,6 @@ from covey.runtime.jax_settings import in_32_bits
 from covey.storage.config_files import is_storable, toml_text
 from covey.storage.files import CannotWrite, cannot_write
 from covey.storage.folder import RunFolder
-from covey.storage.named_code import remember_options, require_trusted_options
 from covey.storage.outputs import write_output
 from covey.studies.design import Cell, make_cells
 from covey.studies.executors.base import Executor
@@ -42,6 +41,7 @@ from covey.studies.running import run_cells, say, take_executor_settings, with_n
 from covey.studies.tuning.journal import open_journal
 from covey.studies.tuning.objective import Objective
 from covey.studies.tuning.spaces import Dimension, make_space
+from covey.user_code.named_code import remember_options, require_trusted_options
 from covey.user_code.trust import honours_trust
 
 _STAGES, _STAGES_BEFORE_PRUNING, _TRIALS_BEFORE_PRUNING = 10, 3, 4
