@@ -13,16 +13,7 @@ import numpy as np
 
 from covey.core.algorithm import Algorithm
 from covey.data.folder import data_digest
-<<<<<<< Updated upstream
 from covey.policies.frozen import Frozen
-from covey.storage.named_code import remember_code, remember_options
-=======
-from covey.envs.factories import find_module
-from covey.errors import warn_once
-from covey.policies.frozen import Frozen
-from covey.privacy.secret_forms import is_secret_name
-from covey.storage.config_files import is_storable
->>>>>>> Stashed changes
 from covey.user_code.fingerprints import (
     UNKNOWN_DIGEST,
     Fingerprint,
@@ -30,16 +21,10 @@ from covey.user_code.fingerprints import (
     digest,
     package_versions,
 )
-<<<<<<< Updated upstream
-from covey.user_code.loading import CodeName, load_code, names_code
-from covey.user_code.origins import is_built_in, origin_of
-=======
-from covey.user_code.loading import import_module, load_code
+from covey.user_code.loading import load_code
 from covey.user_code.named_code import remember_code, remember_options
-from covey.user_code.names import CodeName, file_of, is_registry_id, names_code
-from covey.user_code.origins import importable_name, is_built_in, origin_of
-from covey.user_code.shipped_files import local_copy
->>>>>>> Stashed changes
+from covey.user_code.names import CodeName, names_code
+from covey.user_code.origins import is_built_in, origin_of
 
 Identity: TypeAlias = dict[str, str]
 

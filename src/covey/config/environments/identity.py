@@ -13,19 +13,21 @@ from typing import Any
 from covey.config.environments.names import EnvLike, EnvReference
 from covey.config.identity import FILE, INPUTS, OBJECTS, Identity, changes, code_entries
 from covey.core.settings import plain_key
-from covey.envs.factories import file_of, find_module, is_registry_id
+from covey.envs.factories import find_module
 from covey.errors import warn_once
 from covey.privacy.secret_forms import is_secret_name
 from covey.storage.config_files import is_storable
-from covey.storage.named_code import remember_code, remember_options
 from covey.user_code.fingerprints import (
     Fingerprint,
     digest,
     file_digest,
     module_of,
 )
-from covey.user_code.loading import import_module, local_copy
+from covey.user_code.loading import import_module
+from covey.user_code.named_code import remember_code, remember_options
+from covey.user_code.names import file_of, is_registry_id
 from covey.user_code.origins import importable_name
+from covey.user_code.shipped_files import local_copy
 
 _SUITE_PACKAGES = {"openspiel": "open_spiel"}
 _FILES_OF_SECRETS = r"key|token|secret|cred|passw|auth|\.(env|pem|netrc)$"

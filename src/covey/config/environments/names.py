@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 from covey.core.env import Env
-from covey.envs.factories import lasting_name, module_name_of
+from covey.envs.factories import lasting_name
 from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.suites.jaxmarl import JaxMarlEnv, is_jaxmarl
 from covey.envs.suites.jumanji import JumanjiEnv, is_jumanji
@@ -18,8 +18,8 @@ from covey.envs.suites.pgx import PgxEnv, is_pgx
 from covey.envs.tasks.task import Task
 from covey.errors import InputError
 from covey.registry import TASKS, normalised_name, task_class
-from covey.storage.named_code import trusted_name
-from covey.user_code.loading import folder_of
+from covey.user_code.named_code import trusted_name
+from covey.user_code.names import folder_of, module_name_of
 from covey.user_code.origins import FROM_PYTHON, import_folder
 from covey.user_code.projects import home_of, is_findable
 

@@ -12,11 +12,12 @@ from covey.config.environments.names import EnvReference
 from covey.config.environments.source import EnvSource, with_later_options
 from covey.config.identity import FILE, changes
 from covey.data.folder import read_about
-from covey.envs.factories import USUAL_FACTORIES, Factory, is_registry_id
+from covey.envs.factories import Factory
 from covey.errors import InputError, first_few
 from covey.privacy.redaction import LOCAL_FOLDER, for_sharing, map_texts
 from covey.privacy.secret_forms import texts_in
 from covey.registry import TASKS
+from covey.user_code.names import USUAL_FACTORIES, is_registry_id
 
 _NOT_GIVEN = "left out"
 _ADVICE = "or add --allow-other-env to learn from them all the same."

@@ -8,7 +8,7 @@ from covey.core.settings import plain_key
 from covey.errors import InputError, MissingSecret
 from covey.privacy.redaction import LOCAL_FOLDER, SECRET, options_holding, without_secrets
 from covey.registry import TASKS
-from covey.storage.named_code import require_trusted_options
+from covey.user_code.named_code import require_trusted_options
 
 
 def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:

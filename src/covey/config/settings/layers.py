@@ -15,9 +15,9 @@ from covey.registry import ALGORITHMS, algorithm_class, normalised_name
 from covey.storage.config_files import read_toml
 from covey.storage.files import require_format
 from covey.storage.migrations import migrate_config, with_later_settings
-from covey.storage.named_code import require_trusted_config
 from covey.training.settings import RunSettings
-from covey.user_code.loading import beside
+from covey.user_code.named_code import require_trusted_config
+from covey.user_code.names import beside
 
 # A run's config has these beside its settings.
 RECORDS = (

@@ -20,7 +20,8 @@ from covey.errors import InputError, unknown
 from covey.registry import algorithm_class
 from covey.storage.migrations import with_later_settings
 from covey.training.settings import RunSettings
-from covey.user_code.loading import load_code, names_code
+from covey.user_code.loading import load_code
+from covey.user_code.names import names_code
 from covey.user_code.origins import importable_name
 
 
