@@ -35,12 +35,17 @@ def shaken(tree):
 def one_rollout(algorithm, spec, rows, **steps):
     """A first state, and a batch from one environment in which everybody is always present and chooses 0."""
     team, shape = Team.of(spec), RolloutShape(rows, 1)
-    state = jax.jit(lambda: algorithm.init(team, shape, KEY))()
-    rollout = algorithm._blank_rollout(state, shape)
-    present = ~rollout.steps.alive
-    rollout = rollout._replace(steps=rollout.steps._replace(alive=present, acting=present, **steps))
-    batch = algorithm._read_rollout(state, rollout, START)[1]
-    return state, algorithm._with_transitions(algorithm._normalised(state, batch)).replace(key=KEY, progress=START)
+
+    @jax.jit
+    def start():
+        state = algorithm.init(team, shape, KEY)
+        rollout = algorithm._blank_rollout(state, shape)
+        present = ~rollout.steps.alive
+        rollout = rollout._replace(steps=rollout.steps._replace(alive=present, acting=present, **steps))
+        batch = algorithm._normalised(state, algorithm._read_rollout(state, rollout, START)[1])
+        return state, algorithm._with_transitions(batch).replace(key=KEY, progress=START)
+
+    return start()
 
 
 def test_the_counterfactual_baseline_leaves_out_illegal_choices():
@@ -65,7 +70,9 @@ def test_a_squashed_gaussians_density_counts_tanh_only_toward_a_bound():
     team = Team.of(team_of(1, 1, ActionSpec((), (-1.0, -1.0, -1.0), (1.0, math.inf, 1.0))))
     mean, legal = jnp.array([[0.5, 0.5, 30.0]]), jnp.ones((1, 0, team.choices), bool)
     distribution = SquashedDistribution(ActionDistribution.of(team, mean, legal, jnp.log(jnp.full((1, 3), 2.0))), team)
-    drawn = distribution.draw(ActionNoise(jnp.zeros(legal.shape), jnp.full((1, 3), 0.25)))
+    drawn = jax.jit(SquashedDistribution.draw)(
+        distribution, ActionNoise(jnp.zeros(legal.shape), jnp.full((1, 3), 0.25))
+    )
     np.testing.assert_allclose(drawn.action.continuous, [[math.tanh(1), 1, 1]], rtol=1e-6)
     log_density = 3 * stats.norm.logpdf(0.5, scale=2) - math.log(1 - math.tanh(1) ** 2) - (math.log(4) - 61)
     np.testing.assert_allclose(drawn.entropies, [[0, -log_density]], rtol=1e-5)
@@ -83,7 +90,7 @@ def test_facmacs_actor_loss():
 def test_facmacs_policy_gradient_takes_no_action_from_replay(algorithm, reads_replay):
     algorithm = algorithm.replace(hidden=(8,), replay_steps=8)
     state, batch = one_rollout(algorithm, Aiming.spec, 2)
-    weights = shaken(state.weights)
+    weights = shaken(jax.device_get(state.weights))
 
     @jax.jit
     def gradient(replayed):
@@ -103,7 +110,7 @@ def test_the_duplex_total_and_its_gradients():
 
 
 def test_each_agents_best_action_is_best_for_the_duplex_mixer():
-    mixer = shaken(DuplexMixer(3, 3, ObservationSpec(2), KEY, width=8))
+    mixer = shaken(jax.device_get(jax.jit(lambda: DuplexMixer(3, 3, ObservationSpec(2), KEY, width=8))()))
     q, joint = np.random.default_rng(1).normal(size=(20, 3, 3)), np.array(list(np.ndindex(3, 3, 3)))
 
     def totals(q):
@@ -118,16 +125,16 @@ def test_pqns_first_targets_carry_a_reward_back_along_a_chain(joined, paid):
     algorithm = covey.PQN(gamma=0.8, td_lambda=0.5, team_reward=joined, normalise_rewards=False, minibatches=1)
     state, batch = one_rollout(algorithm, Relay.spec, 3, reward=jnp.zeros((4, 1, 2)).at[3].set(1))
     assert state.target is state.replay is None
-    state = state.replace(weights=jax.tree.map(jnp.zeros_like, state.weights))
-    prepared = algorithm.prepare(state, batch)[0]
+    state = state.replace(weights=jax.tree.map(np.zeros_like, state.weights))
+    prepared = jax.jit(algorithm.prepare)(state, batch)[0]
     expected = paid * np.array([0.16, 0.4, 1])
     np.testing.assert_allclose(prepared.targets.returns.reshape(3, -1)[:, 0], expected, rtol=1e-6)
-    assert algorithm.loss(state.weights, None, prepared)[0] == pytest.approx(np.mean(expected**2))
+    assert jax.jit(algorithm.loss)(state.weights, None, prepared)[0] == pytest.approx(np.mean(expected**2))
 
 
 def test_a_mat_agents_distribution_depends_on_the_actions_before_it_alone():
     state, batch = one_rollout(covey.MAT(hidden=(8,), blocks=2), Votes.spec, 1)
-    actor = shaken(state.weights.actor)
+    actor = shaken(jax.device_get(state.weights.actor))
 
     @jax.jit
     def log_probs(choices):
@@ -194,14 +201,16 @@ def test_the_gates_log_probability_joins_the_actions():
 
 def test_a_closed_gate_silences_an_agent_without_making_it_deaf_and_a_slot_forgets():
     team = Team.of(Relay.spec)
-    actor = covey.IC3Net(hidden=(4,)).networks(team, KEY).actor
+    actor = jax.jit(lambda: covey.IC3Net(hidden=(4,)).networks(team, KEY).actor)()
     present = jnp.ones(2, bool)
     step = blank_step(team.env)._replace(alive=present, acting=present)
     state = actor.initial_hidden()._replace(hidden=jnp.ones((2, 4)), silent=jnp.array([True, False]))
 
     slopes = jax.jit(jax.jacobian(lambda x: actor.exchange(state, x, step)[1].sum(1)))(jnp.ones((2, 4)))
     np.testing.assert_array_equal(slopes.any(-1), [[True, True], [False, True]])
-    after = actor.exchange(state, jnp.ones((2, 4)), step._replace(acting=jnp.array([False, True])))[0]
+    after = jax.jit(lambda *inputs: actor.exchange(*inputs))(
+        state, jnp.ones((2, 4)), step._replace(acting=jnp.array([False, True]))
+    )[0]
     np.testing.assert_array_equal(after.hidden.any(1), [False, True])
 
 
@@ -226,7 +235,7 @@ def test_sequences_reach_over_several_turns(algorithm):
 @pytest.mark.parametrize("could_send", [False, True])
 def test_a_waiting_player_is_heard_only_if_it_could_send_on_its_turn(could_send):
     team = Team.of(waiting_for_a_rival().env)
-    actor, turn = covey.CommNet(hidden=(4,)).networks(team, KEY).actor, jnp.array([True, False])
+    actor, turn = jax.jit(lambda: covey.CommNet(hidden=(4,)).networks(team, KEY).actor)(), jnp.array([True, False])
     step = blank_step(team.env)._replace(alive=turn | True, acting=turn, links=Links(turn & could_send))
 
     def seconds_output(features):

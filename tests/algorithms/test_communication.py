@@ -1,6 +1,7 @@
 """What sets RIAL and DIAL apart, and what may and may not pass between agents."""
 
 import dataclasses
+import functools
 import itertools
 import runpy
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
+from support.algorithms import optimised
 from support.compiled import Course
 from support.hosted import Scripted, Toy
 from support.runs import play
@@ -35,8 +37,16 @@ ORACLE, BEST_IN_SILENCE = 20 / 27, 130 / 243
 exact_score = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "switch_exact.py"))["exact_score"]
 
 
+@functools.cache
 def network_for(algorithm, spec):
     return jax.jit(lambda: algorithm.init(Team.of(spec), algorithm.rollout_shape, jax.random.key(0)).weights)()
+
+
+@jax.jit
+@functools.partial(jax.grad, argnums=(0, 1))
+def second_agents_gradients(network, seen, steps, actions, drawn):
+    batch = Batch(network.layout.team, steps, actions, observations=seen)
+    return network.unroll(index(network.initial_memory(), None), batch, drawn, None, None)[1].q[2, 0, 1].sum()
 
 
 def influence(algorithm, edit=lambda steps: steps, **changes):
@@ -48,12 +58,7 @@ def influence(algorithm, edit=lambda steps: steps, **changes):
     actions = Action(jnp.zeros((3, 1, 2, 1), int), jnp.zeros((3, 1, 2, 0)))
     drawn = jnp.ones((3, 1, 2, network.layout.channel.width))
 
-    def value(network, seen):
-        batch = Batch(Team.of(spec), steps, actions, observations=seen)
-        _, outputs = network.unroll(index(network.initial_memory(), None), batch, drawn, None, None)
-        return outputs.q[2, 0, 1].sum()
-
-    weights, (seen,) = jax.jit(jax.grad(value, (0, 1)))(network, steps.observations)
+    weights, (seen,) = second_agents_gradients(network, steps.observations, steps, actions, drawn)
     return any(leaf[0].any() for leaf in jax.tree.leaves(weights)), seen.vector.any(-1)[:, 0].astype(int).tolist()
 
 
@@ -125,7 +130,7 @@ def test_rials_targets(average, action_targets, message_targets, monkeypatch):
         None, jnp.zeros((3, 1, 1, 1, 2)), jnp.zeros((3, 1, 1, 2)), jnp.ones((3, 1, 1, 2), bool)
     )
     monkeypatch.setattr(covey.RIAL, "unroll", lambda *_: outputs)
-    _, losses = algorithm.loss(network, None, batch)
+    _, losses = jax.jit(algorithm.loss)(network, None, batch)
     assert losses["td_loss"] == pytest.approx(np.square(action_targets).sum() / 3)
     assert losses["message_loss"] == pytest.approx(np.square(message_targets).sum() / 3)
 
@@ -145,7 +150,8 @@ def test_an_update_repeats_what_the_team_computed_as_it_played(kind):
 
 @pytest.fixture(scope="module")
 def switch(tmp_path_factory):
-    return covey.train("dial", "switch", out=tmp_path_factory.mktemp("switch") / "run", quiet=True)
+    with optimised():
+        return covey.train("dial", "switch", out=tmp_path_factory.mktemp("switch") / "run", quiet=True)
 
 
 def test_dial_solves_the_switch_riddle_with_true_bits(switch):
@@ -181,7 +187,7 @@ def test_a_routed_policy_asks_for_the_infos(switch):
         covey.load(switch).act(covey.to_pettingzoo("switch").reset()[0])
 
 
-def test_routing_is_read_from_a_hosted_environments_infos(switch):
+def test_routing_is_read_from_a_python_environments_infos(switch):
     assert covey.evaluate(switch, lambda: covey.to_pettingzoo("switch"), episodes=200).mean_return > 0.62
 
 

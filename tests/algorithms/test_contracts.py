@@ -12,6 +12,7 @@ from support.compiled import Course
 from support.runs import assert_same_run, covey_process, play, stop_at, weights
 
 import covey
+from covey.policies.trained import _Compiled
 from covey.registry import algorithm_class
 
 STEPS = 1200
@@ -95,8 +96,11 @@ def test_an_action_depends_only_on_what_the_agent_sees(trained):
     talks = "cut_channel" in algorithm_class(trained.case.name).options()
     run = train(trained.case, "cut", algo={"cut_channel": True}) if talks else trained.run
     policy, generator = covey.load(run), np.random.default_rng(0)
-    arrays = policy._compiled.weights  # shaken, since so short a run may end in one action whatever it sees
-    arrays[:] = [x + generator.normal(size=x.shape).astype(x.dtype) if x.ndim > 1 else x for x in arrays]
+    # Shaken, since so short a run may end in one action whatever it sees.
+    shaken = jax.tree.map(
+        lambda x: x + generator.normal(size=x.shape).astype(x.dtype) * (x.ndim > 1), policy._compiled.pure
+    )
+    policy._compiled = _Compiled(shaken)
 
     legal = {agent: np.ones(sum(role.action.choices)) for role in policy._spec.roles for agent in role.agents}
 

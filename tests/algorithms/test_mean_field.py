@@ -188,12 +188,15 @@ def test_a_clip_limits_the_rewards_that_are_learned():
 def test_the_squeeze_pays_by_its_formula_and_uniform_play_gets_nothing_from_a_thousand():
     def pay(choices):
         task = GaussianSqueeze(agents=len(choices))
-        return task.step(task.reset(None)[0], Action(jnp.array(choices)[:, None], None), None)[1].reward
+        return jax.jit(
+            lambda: task.step(task.reset(None)[0], Action(np.array(choices)[:, None], None), None)[1].reward
+        )()
 
     assert pay([5] * 45 + [4] * 55) == pytest.approx([423.033] * 100, abs=1e-3)
     assert (pay(np.arange(1000) % 10) == 0).all()
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(("noise", "solves"), [(1.0, True), pytest.param(0.0, False, marks=slow)])
 def test_a_large_crowd_learns_only_by_exploring_together(noise, solves):
     run = covey.train(
@@ -214,6 +217,7 @@ def test_the_part_of_a_team_that_explores_together_shrinks():
     algorithm, team = covey.MFAC(team_noise=1.0, team_noise_end=0.2, hidden=(2,)), Team.of(crowd(200))
     state = jax.eval_shape(lambda: algorithm.init(team, algorithm.rollout_shape, jax.random.key(0)))
 
+    @jax.jit
     def largest_part(steps):
         policy = algorithm.policy(state, Progress(jnp.float32(steps), jnp.float32(100)))
         return jax.vmap(policy.noise)(jax.random.split(jax.random.key(0), 100))[1].mean(1).max()
@@ -223,7 +227,7 @@ def test_the_part_of_a_team_that_explores_together_shrinks():
 
 def test_a_spin_is_paid_for_agreeing_with_its_four_neighbours_on_a_torus():
     task, spins = Ising(size=3, field=0.25), jnp.array([0, 1, 1, 1, 1, 1, 1, 1, 1])
-    _, step = task.step(task.reset(jax.random.key(0))[0], Action(spins[:, None], None), jax.random.key(0))
+    _, step = jax.jit(lambda key: task.step(task.reset(key)[0], Action(spins[:, None], None), key))(jax.random.key(0))
     assert step.reward.tolist() == [-2.25, 1.25, 1.25, 1.25, 2.25, 2.25, 1.25, 2.25, 2.25]
     assert step.metrics["order"] == pytest.approx(7 / 9)
 

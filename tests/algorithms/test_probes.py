@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import pytest
-from support.algorithms import EVERY_ALGORITHM
+from support.algorithms import EVERY_ALGORITHM, optimised
 from support.compiled import Probes
 from support.values import first_values
 
@@ -45,7 +45,8 @@ def case(request):
 
 @pytest.fixture(scope="module")
 def plain(case, tmp_path_factory):
-    return train(case, tmp_path_factory.mktemp("probes") / "run", recurrent=False)
+    with optimised():
+        return train(case, tmp_path_factory.mktemp("probes") / "run", recurrent=False)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,7 @@ def test_values(plain, kind, expected):
     assert values == pytest.approx(expected, abs=0.06, rel=0.02)
 
 
+@pytest.mark.optimised
 def test_a_cue_is_recalled_with_memory_and_not_without(case, plain):
     assert plain.recalled == 1 if case.memory == "always" else plain.recalled < 0.75
     if case.memory == "optional":

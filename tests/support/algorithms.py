@@ -1,9 +1,11 @@
 """The algorithms that the contract, probe and fault tests run over. A new one joins them all by a line here."""
 
 import inspect
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -55,6 +57,11 @@ CASES = [
 ]
 EVERY_ALGORITHM = [pytest.param(case, id=case.name, marks=[slow] * (case.name != "mappo")) for case in CASES]
 EVERY_ALGORITHM_IN_CI = [pytest.param(case, id=case.name, marks=[] if case.name == "mappo" else [ci]) for case in CASES]
+
+
+def optimised():
+    """A context that does for a shared run what the mark `optimised` does for a test."""
+    return mock.patch.dict(os.environ, XLA_FLAGS="")
 
 
 def copy_of(name, renamed=True):

@@ -28,12 +28,13 @@ _Q_GAMES = ("matrix", "two-step")
 Q_LEARNING_PRESETS = [
     Preset(*PARTICLE_TASKS, steps=4_000_000, num_envs=64, rollout_steps=64 * 26, agent_ids=False, gamma=0.8),
     Preset(*PARTICLE_TASKS, lr=3e-3, lr_end=0.0, epsilon_over=0.1, target_every=25),
-    Preset(*PARTICLE_TASKS, replay_steps=50_000, batch_steps=128, update_every=64, sequence_length=1),
+    Preset(*PARTICLE_TASKS, replay_steps=50_000, batch_steps=128, update_every=64),
+    Preset(*PARTICLE_TASKS, *_Q_GAMES, "stag-hunt", when={"recurrent": False}, sequence_length=1),
     # As in the papers, whose tables of values can then be compared. Every joint action is tried equally often.
     Preset(*_Q_GAMES, steps=20_000, eval_episodes=2, gamma=0.99, epsilon_end=1.0, lr_end=0.0),
-    Preset(*_Q_GAMES, batch_steps=128, update_every=4, sequence_length=1),
+    Preset(*_Q_GAMES, batch_steps=128, update_every=4),
     Preset("stag-hunt", steps=500_000, eval_episodes=16, num_envs=32, rollout_steps=512, gamma=0.9, lr=2e-3),
-    Preset("stag-hunt", update_every=48, sequence_length=1, target_every=50, normalise_observations=False),
+    Preset("stag-hunt", update_every=48, target_every=50, normalise_observations=False),
     Preset("stag-hunt", epsilon_over=0.9),  # two hunters must first catch together by chance
 ]
 """For value factorisation with replay."""
@@ -71,7 +72,8 @@ CROWD_ACTOR_CRITIC_PRESETS = [
 CROWD_Q_LEARNING_PRESETS = [
     _BATTLE,
     *_SQUEEZE,
-    Preset("battle", "gaussian-squeeze", batch_steps=16, update_every=16, sequence_length=1),
+    Preset("battle", "gaussian-squeeze", batch_steps=16, update_every=16),
+    Preset("battle", "gaussian-squeeze", when={"recurrent": False}, sequence_length=1),
     Preset("battle", replay_steps=4000, target_every=25, lr=1e-3, lr_end=0.02),
     Preset("battle", reward_clip=0.1),  # or each soldier waits to steal a kill, which pays fifty times a hit
     Preset("gaussian-squeeze", replay_steps=160, target_every=5, lr=2e-2, lr_end=0.05, epsilon_end=0.0),

@@ -14,9 +14,6 @@ from covey.storage import format_1
 from covey.storage.files import FORMAT, Arrays
 from covey.storage.trees import named_leaves
 
-# A run's config records this number. Raise it in any release that changes a default.
-DEFAULTS_VERSION = 3
-
 # The settings that were added after the first release, by the class that declares them, each with the value that gives
 # the behaviour from before it existed. A run records every setting, so one that lacks such a setting is older than it,
 # and takes this value in place of the default.
@@ -133,11 +130,6 @@ def migrate_arrays(arrays: Arrays, number: int, template: Any, prefix: str) -> A
 def migrate_ledger(ledger: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's `RunStatistics`. A run from before the choice of sampled play existed has not made it."""
     return {"samples": False, "evidence": None, **ledger}
-
-
-def defaults_version_of(config: Mapping[str, Any]) -> int:
-    """Which release's defaults a run's config was filled with. The first ones were not numbered."""
-    return int(config.get("defaults_version", 1))
 
 
 def with_missing_masks(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:

@@ -35,6 +35,7 @@ from covey.parts.rl.optimisers import OptimiserSettings, update_target
 from covey.parts.rl.rewards import RewardAgreement, RewardOffset, RewardScale
 
 _ALL = "all"  # the name of the optimiser of an objective that trains all the weights
+_TERMS = "extra losses"  # the key under which a loss's metrics carry those terms out of the gradient
 
 
 class Trainable(NamedTuple):
@@ -259,10 +260,13 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             else:
                 due = number % objective.every == 0
                 weights, optimisers[name], own_gradients, own_metrics = apply_if(due, apply, weights, optimisers[name])
-            gradients, metrics = with_part(gradients, objective.part, own_gradients), self._joined(metrics, own_metrics)
+            gradients = gradients if own_gradients is None else with_part(gradients, objective.part, own_gradients)
+            metrics = self._joined(metrics, own_metrics)
         errors = metrics.pop("errors") if isinstance(metrics.get("errors"), ValueErrors) else None
         step = GradientStep(batch, trained.weights, weights, target, gradients, errors)
-        metrics |= blame_extra_losses(self.extra_losses, trained.weights, target, batch, metrics)
+        terms = metrics.pop(_TERMS, {})
+        metrics = self._joined(metrics, terms)
+        metrics |= blame_extra_losses(self.extra_losses, list(terms), trained.weights, target, batch, metrics)
         metrics = self._joined(metrics, as_numbers(self.after_gradient_step(step) or {}))
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
@@ -282,11 +286,11 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
     def _apply_objective(
         self, objective: Objective, target: Any, batch: Batch, logs_terms: bool, weights: Any, optimiser: Any
     ) -> tuple[Any, Any, Any, LossMetrics]:
-        def total_loss(part: Any) -> tuple[Array, LossMetrics]:
+        def total_loss(part: Any) -> tuple[Array, dict[str, Any]]:
             whole = with_part(weights, objective.part, part)
             loss, metrics = objective.loss(whole, target, batch)
             terms = as_numbers(self.extra_losses(whole, target, batch))
-            return sum(terms.values(), loss), {**metrics, **(terms if logs_terms else {})}
+            return sum(terms.values(), loss), {**metrics, **({_TERMS: terms} if logs_terms else {})}
 
         part, factor = part_of(weights, objective.part), objective.lr_factor
         gradients, metrics = jax.grad(total_loss, has_aux=True)(part)

@@ -1,6 +1,7 @@
 """A loss, together with the weights that it trains."""
 
-from collections.abc import Callable, Mapping
+import collections
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from jaxtyping import Array
 from covey.core.algorithm import Metrics, Tally
 from covey.core.parallel import max_over_devices
 from covey.errors import InputError
-from covey.parts.learners.gradient_step import EXTRA_LOSS, LossMetrics, ValueErrors
+from covey.parts.learners.gradient_step import EXTRA_LOSS, LossMetrics
 from covey.parts.rl.batch import Batch
 
 Loss: TypeAlias = Callable[[Any, Any, Batch], tuple[Array, Mapping[str, Any]]]
@@ -48,14 +49,34 @@ def with_part(weights: Any, name: str | None, part: Any) -> Any:
     return part if name is None else eqx.tree_at(lambda whole: getattr(whole, name), weights, part)
 
 
+def runs_eagerly(value: Any) -> bool:
+    """Whether jit is off and `value` is known. A loss must then not be traced, or a breakpoint would show no values."""
+    return bool(jax.config.jax_disable_jit) and not isinstance(value, jax.core.Tracer)
+
+
+def repeat_eagerly(step: Callable[[Any, Any], tuple[Any, Metrics]], count: int, trained: Any) -> tuple[Any, Metrics]:
+    """Apply `step(number, trained)` in a Python loop, and total its metrics, which may differ from step to step."""
+    by_name = collections.defaultdict(list)
+    for number in range(count):
+        trained, metrics = step(number, trained)
+        for name, value in metrics.items():
+            by_name[name].append(value if isinstance(value, Tally) else Tally(value, jnp.int32(1)))
+    return trained, {name: jax.tree.map(lambda *each: sum(each), *values) for name, values in by_name.items()}
+
+
 def apply_if(due: Array, apply: Callable[..., Any], weights: Any, optimiser: Any) -> tuple[Any, Any, Any, LossMetrics]:
-    """Apply an objective if it is `due`. Otherwise its gradients are zero, and its metrics do not count."""
+    """Apply an objective if it is `due`. Otherwise its gradients are zero or None, and its metrics do not count."""
+    if runs_eagerly(due):
+        return apply(weights, optimiser) if due else (weights, optimiser, None, {})
     apply = jax.jit(apply, inline=True)  # so that it is traced once
     idle = jax.tree.map(jnp.zeros_like, apply.eval_shape(weights, optimiser)[2:])
     weights, optimiser, gradients, metrics = jax.lax.cond(due, apply, lambda *same: (*same, *idle), weights, optimiser)
     count = due.astype(jnp.int32)
-    metrics = {name: each if isinstance(each, ValueErrors) else Tally(each, count) for name, each in metrics.items()}
-    return weights, optimiser, gradients, metrics
+
+    def counted(metric: Any) -> Any:
+        return metric if isinstance(metric, tuple) else Tally(metric, count)
+
+    return weights, optimiser, gradients, jax.tree.map(counted, metrics, is_leaf=lambda node: isinstance(node, tuple))
 
 
 def as_numbers(named: Mapping[str, Array]) -> dict[str, Array]:
@@ -68,6 +89,7 @@ def as_numbers(named: Mapping[str, Array]) -> dict[str, Array]:
 
 def blame_extra_losses(
     extra_losses: Callable[[Any, Any, Batch], Mapping[str, Array]],
+    names: Sequence[str],
     weights: Any,
     target: Any,
     batch: Batch,
@@ -78,7 +100,6 @@ def blame_extra_losses(
     One NaN soon spreads to every loss. A term is its cause only if the term, or its gradient, is not finite while the
     weights and the targets still are.
     """
-    names = list(jax.eval_shape(lambda: dict(extra_losses(weights, target, batch))))
     if not names:
         return {}
 

@@ -19,6 +19,7 @@ from covey.errors import InputError, show_bytes
 from covey.parts.agents.memory import ActionInputs
 from covey.parts.learners import architecture
 from covey.parts.learners.learner import Learner, Trainable
+from covey.parts.learners.objectives import repeat_eagerly, runs_eagerly
 from covey.parts.learners.state import LearnerState
 from covey.parts.rl.batch import Batch, for_storage
 from covey.parts.rl.replay import Replay, capacity
@@ -232,6 +233,8 @@ def _in_precision(batch: Batch, dtype: Any) -> Batch:
 
 def _repeat(step: Any, count: Array, trained: Trainable) -> tuple[Trainable, Metrics]:
     """Apply `step(number, trained)` a traced number of times, which may be none, and total its metrics."""
+    if runs_eagerly(count):
+        return repeat_eagerly(step, int(count), trained)
     step = jax.jit(step, inline=True)  # so that it is traced once
 
     def body(number: Array, carry: tuple[Trainable, Metrics]) -> tuple[Trainable, Metrics]:

@@ -18,7 +18,7 @@ from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.learners.architecture import adapt_architecture, has_own_network
 from covey.parts.learners.learner import Learner, Trainable
-from covey.parts.learners.objectives import Objective
+from covey.parts.learners.objectives import Objective, repeat_eagerly, runs_eagerly
 from covey.parts.learners.state import LearnerState
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.minibatches import chunk, even_length, minibatch_indices
@@ -64,10 +64,12 @@ class Epochs:
     def run(self, trained: Trainable, objectives: Sequence[Objective]) -> tuple[Trainable, Metrics]:
         """Take a gradient step with these objectives on each minibatch."""
 
-        def step(trained: Trainable, number: Array) -> tuple[Trainable, Metrics]:
+        def step(number: Array, trained: Trainable) -> tuple[Trainable, Metrics]:
             return self.method._gradient_step(trained, self.minibatch(number), objectives)[:2]
 
-        trained, by_step = jax.lax.scan(step, trained, jnp.arange(len(self.indices)))
+        if runs_eagerly(self.indices):
+            return repeat_eagerly(step, len(self.indices), trained)
+        trained, by_step = jax.lax.scan(lambda state, n: step(n, state), trained, jnp.arange(len(self.indices)))
         return trained, over_steps(by_step)
 
 
