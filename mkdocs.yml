@@ -15,6 +15,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [tools/setting_docstrings.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

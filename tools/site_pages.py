@@ -2,7 +2,9 @@
 
 import json
 import re
+from functools import cached_property
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -33,17 +35,28 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
+def inherited_members(kind: type) -> list[str]:
+    """The documented members that a class has from private base classes, which have no entry of their own."""
+    listed = {base for parent in kind.__mro__[1:] if parent in PUBLIC.values() for base in parent.__mro__}
+    private = [base for base in kind.__mro__[1:] if base not in listed and base.__module__.startswith("covey.")]
+    members = {name: member for base in private for name, member in vars(base).items() if not name.startswith("_")}
+    settings = kind.options() if issubclass(kind, covey.core.Settings) else {}
+    methods = (FunctionType, property, cached_property, classmethod)
+    documented = {name for name, member in members.items() if isinstance(member, methods) and member.__doc__}
+    return [name for name in members if name in settings or name in documented]
+
+
 def entry(path: str, thing: Any) -> str:
-    """The directive for mkdocstrings. A class shows what it inherits from private classes, which have no entry."""
+    """The directive for mkdocstrings. A name that two packages export has its entry in the first."""
+    if (first := next(other for other, same in PUBLIC.items() if same is thing)) != path:
+        return f"### {path.rpartition('.')[2]}\n\nThe same as [`{first}`][{first}]."
     options: dict[str, Any] = {}
     if isinstance(thing, type) and issubclass(thing, covey.core.Algorithm) and "name" in vars(thing):
         options = {"members": False, "show_bases": False, "merge_init_into_class": False}
     elif isinstance(thing, type):
-        listed = {base for parent in thing.__mro__[1:] if parent in PUBLIC.values() for base in parent.__mro__}
-        private = [base for base in thing.__mro__[1:] if base not in listed and base.__module__.startswith("covey.")]
-        options = {"inherited_members": [name for base in private for name in vars(base) if not name.startswith("_")]}
-        is_result = path == f"covey.{thing.__name__}"  # which Covey builds, and a user only reads
-        options["merge_init_into_class"] = not is_result and not issubclass(thing, covey.core.Settings)
+        is_result = path == f"covey.{thing.__name__}" and thing is not covey.Trainer  # which a user only reads
+        has_signature = not is_result and not issubclass(thing, covey.core.Settings)
+        options = {"inherited_members": inherited_members(thing), "merge_init_into_class": has_signature}
     return f"::: {path}\n    options: {json.dumps(options)}"
 
 

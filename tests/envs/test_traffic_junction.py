@@ -37,9 +37,10 @@ def test_routes_cross_the_grid_cell_by_cell_and_never_meet_head_on(level, entrie
 
 def test_a_car_pays_for_its_age_and_for_a_crash_and_only_those_on_the_road_speak():
     env, key = TrafficJunction(arrival=1.0), jax.random.key(0)
-    state, step = env.step(env.reset(key)[0], blank_action(env.spec), key)
+    advance = jax.jit(env.step)
+    state, step = advance(jax.jit(env.reset)(key)[0], blank_action(env.spec), key)
     assert step.links.can_send.tolist() == step.mask[:, 0, 1].tolist() == [True, True, False, False, False]
     first_brakes = blank_action(env.spec)._replace(discrete=jnp.array([[1], [0], [0], [0], [0]]))
-    _, step = env.step(state, first_brakes, key)
+    _, step = advance(state, first_brakes, key)
     np.testing.assert_allclose(step.reward, [-10.01, -0.01, -10, 0, 0])
     assert not step.metrics["success"]
