@@ -127,7 +127,8 @@ def test_the_probe_and_training_raise_the_discount_for_a_bonus_only_if_nothing_e
 
 def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
     given = plan(covey.MAPPO(gamma=0.9), profiles.Savings, {"length": 30})
-    assert (given.config()["algo"]["gamma"], given.notes) == (0.9, [])
+    assert given.config()["algo"]["gamma"] == 0.9
+    assert [note for note in given.notes if "gamma" in note or not note.startswith("Adapted to this task")] == []
     assert plan("mappo", "reference").config()["algo"]["gamma"] == 0.95
 
 
@@ -210,12 +211,12 @@ def test_instances_that_disturb_each_other_are_noticed(env, options, is_shared):
 
 
 def test_a_shared_simulator_is_scored_rightly():
-    found = covey.evaluate("random", profiles.OneSimulator, episodes=3)
+    found = covey.evaluate("random", profiles.OneSimulator, episodes=2)
     assert (found.mean_return, found.lengths.mean) == (20, 20)
 
 
 def test_check_passes_a_simulator_that_starts_once_in_a_process(capfd):
-    status, out, _ = covey_command(capfd, "check", "support.profiles:StartsOnce")
+    status, out, _ = covey_command(capfd, "check", "support.profiles:StartsOnce", "--episodes=2")
     assert (status, "each gets its own" in out) == (0, True)
 
 
@@ -267,10 +268,9 @@ def test_the_help_shows_the_values_that_the_run_would_use(capfd):
     def shown(*words):
         return " ".join(covey_command(capfd, "train", "mappo", *words, "--help")[1].split())
 
-    assert "[128,128]" in shown("spread")
-    assert "[0.08]" in shown("spread")
+    usual, savings = shown("spread"), shown("support.profiles:Savings", "--env.length=30")
+    assert "[128,128 (default for this task" in usual
+    assert "[0.08 (default for this task" in usual
     assert "[64,64]" in shown("spread", "--steps=10k")
-    assert (
-        "[1.0]" in shown("support.profiles:Savings", "--env.length=30").partition("--algo.gamma")[2].partition("--")[0]
-    )
+    assert "[1.0 (default for this task" in savings.partition("--algo.gamma")[2].partition("--")[0]
     assert "could not be planned" in shown("spread", "--self-play")

@@ -1,5 +1,6 @@
 """Each API is recognised, played as its own loop plays it, and learned."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,13 +22,14 @@ from covey.training.settings import EnvSettings
 
 pytestmark = pytest.mark.usefixtures("brief_probe")
 QUICK = {"algo_options": CASES[0].small, "eval_episodes": 8, "quiet": True}
+probed = functools.cache(source)
 ONE_OF_EACH_KIND = (RLlibTurns, apis.OneHotLists, apis.PyMARL, apis.OnlyLast)
 
 
 @pytest.mark.parametrize("api", EVERY_API)
 @pytest.mark.parametrize("play_seed", [0, 1, 2])
 def test_an_api_agrees_with_its_own_loop(api, play_seed):
-    found, (seed, actions, played) = source(api), episode(api, seed=play_seed)
+    found, (seed, actions, played) = probed(api), episode(api, seed=play_seed)
     assert found.probe.kind == api.kind
     waiting = iter(actions)
 
