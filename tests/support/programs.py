@@ -3,6 +3,7 @@
 At a release, `python -m support.programs`, run in tests/, copies them and the examples to tests/released.
 """
 
+import dataclasses
 import os
 import re
 import shlex
@@ -10,8 +11,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from covey.api import training
 from covey.cli import main
+from covey.config.plan import make_plan
 from support.runs import covey_process
 
 ROOT = Path(__file__).parents[2]
@@ -47,14 +48,14 @@ def suite_commands(root):
 
 
 def use_small_budgets(monkeypatch):
-    def make_plan(players, env, config, arguments, *rest, **options):
+    def small_plan(players, env, config, arguments, *rest, **options):
         steps = 3000 if options.get("presets", True) else 6000  # a resumed run goes further
         run = {**arguments.run, "steps": steps, "eval_episodes": 2}
         run |= {"keep_at": [1000]} if "keep_at" in run else {}
-        return real(players, env, config, training.SettingsLayer(run, arguments.algo, arguments.env), *rest, **options)
+        return make_plan(players, env, config, dataclasses.replace(arguments, run=run), *rest, **options)
 
-    real = training.make_plan
-    monkeypatch.setattr(training, "make_plan", make_plan)
+    for module in ("trainer", "planning"):  # which plan a new run and a resumed one
+        monkeypatch.setattr(f"covey.api.{module}.make_plan", small_plan)
 
 
 def use_examples(root, monkeypatch):
