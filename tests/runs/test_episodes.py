@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from support.contests import WindyChase, always
 from support.small_tasks import team_of
 
 import covey
+from covey.api import starting
 from covey.api.evaluation import open_for
 from covey.core import Action, ActionSpec, Env, Policy, Team
 from covey.core.scenarios import Scenarios
@@ -64,6 +66,17 @@ def test_a_python_environment_gets_its_scenario_as_options(workers):
     with evaluator_of(WindyChase, teams="hunter,prey", workers=workers) as evaluator:
         assert returns(evaluator, 11, scenarios=WINDS) == ([2, -3, 0.5] * 4)[:11]
         assert returns(evaluator) == [0] * 5
+
+
+@pytest.mark.parametrize(("env", "teams"), [(Windy, "all"), (WindyChase, "hunter,prey")])
+def test_training_draws_a_scenario_for_each_episode(env, teams, monkeypatch):
+    monkeypatch.setattr(starting, "Iteration", functools.partial(starting.Iteration, scenarios=WINDS))
+    options = {"hidden": (4,), "num_envs": 2, "rollout_steps": 600}
+    steps = covey.Trainer("ippo", env, teams=teams, algo_options=options, quiet=True).collect().steps
+    for winds, firsts in zip(
+        np.transpose(steps.observations[0].vector[..., 0, 0]), np.transpose(steps.first), strict=True
+    ):
+        np.testing.assert_allclose([np.mean(winds[firsts] == wind) for wind in (2, -3, 0.5)], 1 / 3, atol=0.15)
 
 
 @pytest.mark.parametrize(

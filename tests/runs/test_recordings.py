@@ -86,7 +86,7 @@ def test_logs_that_were_refused_halfway_can_be_written_again():
 def test_of_two_writers_to_one_folder_only_one_succeeds():
     def logs_while_another_starts():
         yield from toy_logs()
-        with pytest.raises(covey.InputError, match="Another process is writing"):
+        with pytest.raises(covey.InputError, match="Another process.* is writing"):
             covey.write_episodes(toy_logs(3), "first", Toy)
         yield from toy_logs()
 

@@ -1,32 +1,28 @@
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from support.algorithms import EVERY_ALGORITHM
 from support.compiled import Bandit
-from support.runs import assert_same_run, checkpoints, stop_at
+from support.runs import assert_same_run, stop_at
 
 import covey
 from covey.registry import algorithm_class
-from covey.storage.files import load_arrays
 
 STILL = {"lr": 1e-12, "sample": False}
 
 
-def learned(run):
-    arrays = load_arrays(checkpoints(run)[-1])[0]
-    return {name: x for name, x in arrays.items() if "/weights/" in name}
-
-
 @pytest.mark.parametrize("case", EVERY_ALGORITHM)
 def test_a_run_starts_from_all_that_another_learned(case):
-    first = covey.train(case.name, Bandit, steps=2000, algo_options=case.small, quiet=True)
-    rates = [name for name in algorithm_class(case.name).options() if name.endswith("lr")]
-    still = {name: value for name, value in case.small.items() if name != "hidden"} | dict.fromkeys(rates, 1e-12)
-    second = covey.train(case.name, Bandit, init=first, steps=500, seed=1, algo_options=still, quiet=True)
-    assert learned(first).keys() == learned(second).keys() != set()
-    for name, array in learned(second).items():
-        np.testing.assert_allclose(array, learned(first)[name], atol=1e-6, err_msg=name)
+    """The second method is the first under another name, and takes the width of its layers from the first run."""
+    states, kind = [], algorithm_class(case.name)
+    keep = [lambda status: states.append(jax.device_get(status.state["all"].weights))]
+    first = covey.train(case.name, Bandit, steps=2000, algo_options=case.small, callbacks=keep, quiet=True)
+    options = {name: value for name, value in case.small.items() if name != "hidden"}
+    renamed = type("Renamed", (kind,), {"name": f"renamed-{case.name}"})
+    second = covey.Trainer(renamed(), Bandit, init=first, steps=500, seed=1, algo_options=options, quiet=True)
+    np.testing.assert_equal(jax.tree.leaves(jax.device_get(second.weights)), jax.tree.leaves(states[-1]))
 
 
 @pytest.mark.slow

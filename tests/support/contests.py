@@ -48,9 +48,12 @@ class Chase:
 
 
 class WindyChase(Chase):
-    """The head start is the wind of the episode's options, and there is no luck."""
+    """The head start is the wind of the episode's options, which the agents observe. There is no luck."""
+
+    def observation_space(self, agent):
+        return spaces.Box(-9, 9, (self.sizes[agent],))
 
     def reset(self, seed=None, options=None):
-        result = super().reset(seed)
+        observations, infos = super().reset(seed)
         self.head_start, self.luck = (options or {}).get("wind", 0.0), 0.0
-        return result
+        return {agent: self.head_start * seen for agent, seen in observations.items()}, infos

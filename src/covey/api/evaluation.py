@@ -25,7 +25,7 @@ from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.play.evaluators import Evaluator
 from covey.play.players import Random
 from covey.play.scores import Evaluation
-from covey.policies.resizing import with_trained_entities
+from covey.policies.acting.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import cannot_write

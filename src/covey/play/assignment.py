@@ -16,7 +16,6 @@ from covey.core.specs import EnvSpec
 from covey.core.steps import Action, Progress, RolloutShape, TimeStep
 from covey.core.team import Team
 from covey.play.players import Random
-from covey.play.seeds import as_key as as_key
 from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
 Policies: TypeAlias = Mapping[str, Policy]
@@ -91,7 +90,7 @@ class TeamAssignment:
             return dict.fromkeys((LEARNER, OPPONENT), self.members[0].algorithm.policy(states[LEARNER], progress))
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
-    def value_scales(self, states: ByTeam) -> dict[str, Values]:
+    def values(self, states: ByTeam) -> dict[str, Values]:
         return {
             team.name: Values(algorithm.value_scale(states[team.name]), algorithm.value_function(states[team.name]))
             for team, algorithm in self.learners

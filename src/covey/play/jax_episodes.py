@@ -19,11 +19,11 @@ from covey.envs.jax_env import JaxEnv, World
 from covey.envs.spaces.rows import row_size
 from covey.errors import InputError
 from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
-from covey.play.compiling import jit
 from covey.play.episodes import EpisodeLoop, Episodes, Results, Turn, require_end
 from covey.play.magnitudes import magnitudes, require_finite_outputs
 from covey.play.seeds import as_key, environment_key, policy_key
 from covey.play.side_swap import is_swapped
+from covey.runtime.compiling import jit
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _STEPWISE_BYTES, _STEPWISE_BATCH = 2**18, 32  # fewer at once, since a recording holds their whole episodes

@@ -18,11 +18,11 @@ from covey.envs.stepping.pools import LocalPool, open_pool
 from covey.envs.stepping.signals import waiting_for_environment
 from covey.errors import USER_CODE_ERRORS, InputError, log
 from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
-from covey.play.compiling import jit
 from covey.play.episodes import EpisodeLoop, Episodes, Turn
 from covey.play.rendering import build_for_rendering, take_picture
 from covey.play.seeds import as_key, derive_seed, policy_key
 from covey.play.side_swap import is_swapped
+from covey.runtime.compiling import jit
 
 _INSTANCES, _VECTOR_INSTANCES = 8, 128
 _STEPS_BETWEEN_WARNINGS = 20_000  # of an episode that goes on and on

@@ -16,8 +16,8 @@ from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
 from covey.play.assignment import TeamAssignment
-from covey.play.compiling import jit
 from covey.play.jax_episodes import EpisodeState, JaxEpisodes
+from covey.runtime.compiling import jit
 
 _EPISODES, _STEPS = 64, 200
 

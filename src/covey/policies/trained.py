@@ -1,5 +1,6 @@
 """A trained policy that acts on PettingZoo's dictionaries, with no environment at hand."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -12,44 +13,24 @@ import jax
 import numpy as np
 
 from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.specs import Roster
-from covey.core.steps import TimeStep
 from covey.core.team import Team
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import JointAction
-from covey.envs.spaces.naming import prefix, sides_like
 from covey.envs.suites.jumanji import agent_views
 from covey.errors import InputError, unknown, warn_once
 from covey.play.assignment import Message, sent_messages
-from covey.play.compiling import jit
-from covey.play.seeds import as_key, derive_key, policy_key
+from covey.play.seeds import derive_key
 from covey.play.side_swap import are_alike
-from covey.policies.calls import infos_by_agent, require_masks, team_observations
+from covey.policies.acting.arguments import infos_by_agent, require_masks, team_observations
+from covey.policies.acting.compiled import CompiledPolicy
+from covey.policies.acting.preferences import probabilities_in, values_in
+from covey.policies.acting.resizing import resized_adapter, with_new_agents
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Frozen
-from covey.policies.preferences import probabilities_in, values_in
-from covey.policies.pure import PureMemory, PurePolicy
-from covey.policies.resizing import resized_adapter
-from covey.policies.step_writer import StepWriter
+from covey.policies.pure import PurePolicy
 from covey.registry import make_wrapper
 from covey.runtime.jax_settings import in_32_bits
 from covey.storage.folder import find_policy
-
-
-class _Compiled:
-    """A pure policy's methods, jitted. They take a list of arrays, which is much quicker to pass than its tree."""
-
-    def __init__(self, pure: PurePolicy) -> None:
-        weights, structure = jax.tree.flatten(pure)
-
-        def jitted(method: Callable[..., Any]) -> Any:
-            def call(weights: list[Any], memory: PureMemory, step: TimeStep, key: Any, time: Any) -> Any:
-                return method(jax.tree.unflatten(structure, weights), memory, step, policy_key(as_key(key), time))
-
-            return functools.partial(jit(call), weights)
-
-        self.pure, self.first_memory = pure, jit(PurePolicy.initial_memory)(pure)
-        self.act, self.preferences = jitted(PurePolicy.act), jitted(PurePolicy.preferences)
 
 
 class TrainedPolicy:
@@ -65,14 +46,14 @@ class TrainedPolicy:
         self._wrapper = make_wrapper(file.adapter.wrapper)
         self._reads_entities = file.reads_entities
         self._anonymous: dict[Hashable, str] = {}
-        self._adapt_to(file.adapter)
+        self._compiled = CompiledPolicy(file, file.adapter, self._playing, self._anonymous)
         self._memory: Any = None
         self.reset()
 
     @property
     def agents(self) -> tuple[str, ...]:
         """The names of the agents that the policy controls."""
-        return self._spec.agents
+        return self._adapter.spec.agents
 
     @property
     def steps(self) -> int:
@@ -180,12 +161,12 @@ class TrainedPolicy:
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
         if not (slots := self._read(observations, infos)):
             return {}
-        self._memory, (discrete, continuous) = self._compiled.act(*self._arguments())
+        self._memory, (discrete, continuous) = self._call(PurePolicy.act)
         self._time += 1
         choices, vectors = np.asarray(discrete).tolist(), np.array(continuous)
         actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
-        if self._writer.idle and self._adapter.masks.idle == "nothing":
-            return JointAction(actions, self._writer.idle)
+        if self._compiled.writer.idle and self._adapter.masks.idle == "nothing":
+            return JointAction(actions, self._compiled.writer.idle)
         return self._wrapper.act(actions) if self._wrapper else actions
 
     @in_32_bits()
@@ -193,7 +174,7 @@ class TrainedPolicy:
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None, wants_values: bool
     ) -> dict[Any, Any]:
         slots, found = self._read(observations, infos), {}
-        by_team = jax.device_get(self._compiled.preferences(*self._arguments()))
+        by_team = jax.device_get(self._call(PurePolicy.preferences))
         for agent, slot in slots.items():
             team = next(team for team, _ in self._members if slot.name in team.places)
             trained, preferences = self._file.trained_for(team), by_team.get(team.name)
@@ -208,7 +189,7 @@ class TrainedPolicy:
             if trained.value_scale is None:
                 warn_once("This run did not record the scale of its rewards, so its values are right up to a factor.")
             values = preferences.values[team.places[slot.name]]
-            found[agent] = values_in(slot.action.space, values, self._writer.row.mask[slot.index])
+            found[agent] = values_in(slot.action.space, values, self._compiled.writer.row.mask[slot.index])
         if wrapper := self._wrapper:  # which renumbers the choices
             for agent, row in found.items():
                 found[agent] = row[np.argsort([wrapper.act({agent: choice})[agent] for choice in range(len(row))])]
@@ -217,61 +198,42 @@ class TrainedPolicy:
     def _read(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Slot]:
         """Write a step into the row, and give the slot of each agent in it."""
         if self._reads_entities:
-            self._make_room_for_entities(observations)
+            self._grow_to(resized_adapter(self._file, self._adapter, observations, is_first=not self._time))
         if not self._time:
-            self._add_new_agents(observations)
-        slots = {agent: slot for agent in observations if (slot := self._writer.slot(agent))}
+            self._grow_to(with_new_agents(self._adapter, observations))
+        slots = {agent: slot for agent in observations if (slot := self._compiled.writer.slot(agent))}
         if observations and not slots:
             raise unknown("agent", next(iter(observations)), self.agents)
         if slots:
-            self._writer.write(slots, observations, infos_by_agent(self._adapter, slots, infos), not self._time)
+            self._compiled.writer.write(
+                slots, observations, infos_by_agent(self._adapter, slots, infos), not self._time
+            )
             require_masks(self._adapter, slots, has_infos=infos is not None, is_first=not self._time)
         return slots
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _call(self, method: Callable[..., Any]) -> Any:
         memory = self._memory if self._time else self._compiled.first_memory
-        return memory, self._writer.row, self._key, np.int32(self._time)
+        return self._compiled.call(method, memory, self._key, np.int32(self._time))
 
     def __repr__(self) -> str:
         teams = ", ".join(f"{team.name}={self._file.trained_for(team).algorithm.name}" for team, _ in self._members)
         return f"<TrainedPolicy {teams} for {len(self.agents)} agents, after {self.steps:,} steps>"
 
-    def _adapt_to(self, adapter: Adapter) -> None:
-        """Get ready to play with the roles and the spaces of `adapter`, which may be larger than the trained ones."""
-        file, trained, roles = self._file, self._file.adapter.spec, adapter.spec.roles
-        wanted = [name for _, frozen in file.members for name in frozen.reads_links()]
-        links, sides = dataclasses.replace(trained.links.only(wanted), grid=0), sides_like(trained, Roster(roles))
-        if links.neighbours and not file.has_fixed_neighbours:  # room for every agent
-            links = dataclasses.replace(links, neighbours=max(adapter.spec.size, links.neighbours))
-        adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
-        self._members = tuple((team, self._playing(team)) for team in file.teams_in(adapter.spec))
-        self._adapter, self._spec, self._writer = adapter, adapter.spec, StepWriter(adapter, self._anonymous)
-        vars(self).pop("_compiled", None)
-
-    def _make_room_for_entities(self, observations: Mapping[Any, Any]) -> None:
-        resized = resized_adapter(self._file, self._adapter, observations, is_first=not self._time)
-        if resized is not self._adapter:
-            self._try_adapter(resized)
-
-    def _try_adapter(self, adapter: Adapter) -> None:
+    def _grow_to(self, adapter: Adapter) -> None:
         """If the weights do not fit it, nothing changes, and `act` then says which agent or entry is too many."""
-        before = self._adapter
-        try:
-            self._adapt_to(adapter)
-            self._compiled  # noqa: B018
-        except InputError:
-            self._adapt_to(before)
+        if adapter is not self._adapter:
+            with contextlib.suppress(InputError):
+                larger = CompiledPolicy(self._file, adapter, self._playing, self._anonymous)
+                larger.pure  # noqa: B018
+                self._compiled = larger
 
-    def _add_new_agents(self, agents: Iterable[Hashable]) -> None:
-        """Make room for agents beyond those of training, if the weights do not depend on their number."""
-        before = self._spec.roles
-        new = [agent for agent in agents if isinstance(agent, str) and agent not in self._writer.slots]
-        roles = tuple(
-            dataclasses.replace(role, agents=(*role.agents, *(agent for agent in new if prefix(agent) == role.name)))
-            for role in before
-        )
-        if roles != before:
-            self._try_adapter(self._adapter.with_spec(roles=roles))
+    @property
+    def _adapter(self) -> Adapter:
+        return self._compiled.adapter
+
+    @property
+    def _members(self) -> tuple[tuple[Team, Frozen], ...]:
+        return self._compiled.members
 
     def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
         trained = self._file.trained_for(team).only(self._member if member is None else member)
@@ -280,7 +242,7 @@ class TrainedPolicy:
     def _has_probabilities(self) -> bool:
         """Whether `probabilities` tells all that is random in its play. An ensemble also draws a member."""
         with in_32_bits():
-            policies, described = self._compiled.pure.policies, self._compiled.preferences(*self._arguments())
+            policies, described = self._compiled.pure.policies, self._call(PurePolicy.preferences)
             return all(name in described and not policy.members() for name, policy in policies.items())
 
     def _on_both_sides(self) -> "TrainedPolicy":
@@ -291,10 +253,6 @@ class TrainedPolicy:
         learner = next(frozen for team, frozen in file.members if team.name in file.learners)
         members = tuple((team, learner) for team in teams)
         return TrainedPolicy(dataclasses.replace(file, members=members), self._sample, self._member)
-
-    @cached_property
-    def _compiled(self) -> _Compiled:
-        return _Compiled(PurePolicy.of(self._members))
 
 
 def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:

@@ -90,7 +90,7 @@ class WarmStart:
                 trained._replace(policy=own), AssignedTeam(team, algorithm), assignment
             )
             whole = {}
-            if checkpoint and not is_divided and algorithm.name == trained.algorithm.name:
+            if checkpoint and not is_divided and algorithm.reads_state() == trained.algorithm.reads_state():
                 prefix = f"state/learners/{trained.team.name}"
                 whole = _learned_leaves(shapes, algorithm, migrate_arrays(*checkpoint, shapes, prefix), prefix)
             initial_weights.leaves[team.name] = leaves | whole
@@ -165,7 +165,7 @@ def _shapes_of(policy: Policy) -> list[tuple[int, ...]]:
 
 
 def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, prefix: str) -> dict[int, Any]:
-    """All that the algorithm names as learned, or nothing if some of it is missing or does not fit."""
+    """All that the algorithm names as learned, or nothing unless the checkpoint holds just that, in the same shapes."""
     parts, unused = tuple(f"{prefix}/{part}/" for part in algorithm.learned), dict(checkpoint)
     try:
         leaves = [
@@ -173,6 +173,8 @@ def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, 
             for name, like in named_leaves(shapes, prefix).items()
         ]
     except InputError:
+        return {}
+    if any(f"{name}/".startswith(parts) for name in unused):
         return {}
     filled = jax.tree.leaves(with_leaves(shapes, leaves))
     return {place: leaf for place, leaf in enumerate(filled) if not isinstance(leaf, jax.ShapeDtypeStruct)}

@@ -1,7 +1,7 @@
-"""Fitting a policy that reads entities to an environment with more or fewer of them than it was trained with."""
+"""Fitting a policy to an environment with other numbers of agents or entities than it was trained with."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,16 @@ def with_trained_entities(file: PolicyFile, spec: EnvSpec) -> tuple[Role, ...]:
     declares_none = not any(role.observation.entities for role in spec.roles)
     resized = _resized_task(file, sizes) if declares_none else None
     return resized.roles if resized and resized.roles == spec.roles else spec.roles
+
+
+def with_new_agents(adapter: Adapter, agents: Iterable[Hashable]) -> Adapter:
+    """`adapter` with room for those of these agents whose names show their role, or itself if there is none to add."""
+    new = [agent for agent in agents if isinstance(agent, str) and agent not in adapter.spec.places]
+    roles = tuple(
+        dataclasses.replace(role, agents=(*role.agents, *(agent for agent in new if prefix(agent) == role.name)))
+        for role in adapter.spec.roles
+    )
+    return adapter if roles == adapter.spec.roles else adapter.with_spec(roles=roles)
 
 
 def resized_adapter(file: PolicyFile, adapter: Adapter, observations: Mapping[Any, Any], is_first: bool) -> Adapter:

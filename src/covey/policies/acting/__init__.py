@@ -1,0 +1,1 @@
+"""The parts of `TrainedPolicy.act`, which works on observations and actions as the environment has them."""
