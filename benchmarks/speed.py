@@ -17,7 +17,7 @@ import covey
 from covey.core import Action, Progress, Rollout, Team
 from covey.envs.tasks.battle.task import Battle
 from covey.envs.tasks.particles.cooperative import Spread
-from covey.play.compiling import jit
+from covey.runtime.compiling import jit
 
 ROUNDS = 3
 SILENT = dict.fromkeys(("report_every", "eval_every", "checkpoint_every"), "1B")

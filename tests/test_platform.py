@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from covey.play.compiling import jit
 from covey.runtime import cgroups
 from covey.runtime.cgroups import free_host_memory, usable_cores
+from covey.runtime.compiling import jit
 
 
 def write_files(root, files):

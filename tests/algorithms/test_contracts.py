@@ -102,7 +102,7 @@ def test_an_action_depends_only_on_what_the_agent_sees(trained):
     )
     policy._compiled = _Compiled(shaken)
 
-    legal = {agent: np.ones(sum(role.action.choices)) for role in policy._spec.roles for agent in role.agents}
+    legal = {agent: np.ones(sum(role.action.choices)) for role in policy._adapter.spec.roles for agent in role.agents}
 
     def act(own, other):
         if trained.case.name in ("mfq", "mfac"):  # on any step but the first, they see what the others did

@@ -125,10 +125,10 @@ class Monitor:
             "digest": self.plan.digests.get("environment"),
             "identity": source.identity,
         }
-        scales = self.runner.read(self.plan.assignment.value_scales)
+        values = self.runner.read(self.plan.assignment.values)
         assignment = with_sampling(self.plan.assignment) if self.statistics.samples else self.plan.assignment
         adapter = source.adapter.with_masks_seen() if self.runner.collector.has_seen_masks else source.adapter
-        return PolicyFile.of(adapter, assignment, policies, environment, self.statistics.steps, scales)
+        return PolicyFile.of(adapter, assignment, policies, environment, self.statistics.steps, values)
 
     def _keep(self, label: str | int) -> None:
         if self.folder:

@@ -17,8 +17,10 @@ from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
 from covey.envs.profile.task_profile import TaskProfile
-from covey.play.assignment import AssignedTeam, ByTeam, Policies, TeamAssignment, as_key, draw_noise, initial_memories
+from covey.play.assignment import AssignedTeam, ByTeam, Policies, TeamAssignment, draw_noise, initial_memories
 from covey.play.magnitudes import magnitudes
+from covey.play.seeds import as_key
+from covey.play.side_swap import is_swapped
 from covey.training.hooks import Hook, Update
 from covey.training.state import NOISE, UPDATE, RunState
 from covey.training.statistics import Stats, Sums, episode_sums, metric_sums
@@ -63,7 +65,7 @@ class Iteration:
 
     @property
     def _swapped(self) -> Array:
-        return self._own_environments(jnp.arange(self.assignment.shape.envs) % 2 == 1, axis=0)
+        return self._own_environments(is_swapped(jnp.arange(self.assignment.shape.envs)), axis=0)
 
     def _own_environments(self, array: Array, axis: int) -> Array:
         if self.devices == 1:

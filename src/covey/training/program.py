@@ -11,7 +11,7 @@ import numpy as np
 from covey.core.arrays import is_key
 from covey.core.steps import TimeStep
 from covey.envs.jax_env import World
-from covey.play.compiling import jit
+from covey.runtime.compiling import jit
 from covey.runtime.jax_settings import is_debugging, is_finding_nans, is_jit_off
 from covey.training.statistics import Stats
 

@@ -9,7 +9,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.core.steps import Progress, TimeStep
 from covey.core.totals import EpisodeTotals
-from covey.play.assignment import ByTeam, as_key
+from covey.play.assignment import ByTeam
+from covey.play.seeds import as_key
 
 NOISE, ENVIRONMENT, UPDATE = _PURPOSES = range(3)  # of a key
 _WORD = 2**24  # steps are counted in two words, because one int32 overflows in a long run

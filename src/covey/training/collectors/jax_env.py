@@ -9,7 +9,8 @@ from jaxtyping import Array
 from covey.core.arrays import concatenate, index, select
 from covey.core.steps import Action, Rollout, TimeStep
 from covey.envs.jax_env import JaxEnv, World
-from covey.play.assignment import ByTeam, as_key
+from covey.play.assignment import ByTeam
+from covey.play.seeds import as_key
 from covey.training.collectors.base import Collector
 from covey.training.iteration import Iteration
 from covey.training.state import ENVIRONMENT, RunState

@@ -12,7 +12,7 @@ from covey.envs.spaces.rows import Rows
 from covey.errors import InputError
 from covey.parts.agents.memory import Extras
 from covey.parts.learners.off_policy import OffPolicy
-from covey.play.assignment import ByTeam, Policies, TeamAssignment, as_key, initial_memories
+from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
 from covey.play.seeds import derive_key
 from covey.training.collectors.recorded import RecordedCollector
 from covey.training.iteration import Iteration
@@ -53,7 +53,7 @@ class Logs:
             memories, _, extras = self._iteration.act(policies, memories, *row)
             return memories, extras
 
-        rows = index(logged.steps, slice(-1)), self._iteration.noise(policies, as_key(key))
+        rows = index(logged.steps, slice(-1)), self._iteration.noise(policies(key))
         memories, extras = jax.lax.scan(act, memories, rows)
         for team, algorithm in self._iteration.assignment.learners:
             if isinstance(own := extras[team.name], Extras) and own.previous is not None:

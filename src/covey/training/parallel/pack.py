@@ -10,7 +10,7 @@ import numpy as np
 
 from covey.core.arrays import index
 from covey.envs.jax_env import JaxEnv
-from covey.play.compiling import jit
+from covey.runtime.compiling import jit
 from covey.training.collectors.jax_env import JaxCollector
 from covey.training.fused import filled_rows, fused_loop, limits
 from covey.training.iteration import Iteration
