@@ -53,7 +53,7 @@ class Logs:
             memories, _, extras = self._iteration.act(policies, memories, *row)
             return memories, extras
 
-        rows = index(logged.steps, slice(-1)), self._iteration.noise(policies(key))
+        rows = index(logged.steps, slice(-1)), self._iteration.noise(policies, as_key(key))
         memories, extras = jax.lax.scan(act, memories, rows)
         for team, algorithm in self._iteration.assignment.learners:
             if isinstance(own := extras[team.name], Extras) and own.previous is not None:
