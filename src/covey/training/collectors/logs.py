@@ -13,7 +13,7 @@ from covey.errors import InputError
 from covey.parts.agents.memory import Extras
 from covey.parts.learners.off_policy import OffPolicy
 from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
-from covey.play.seeds import derive_key
+from covey.play.seeds import as_key, derive_key
 from covey.training.collectors.recorded import RecordedCollector
 from covey.training.iteration import Iteration
 from covey.training.program import Program
