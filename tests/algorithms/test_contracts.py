@@ -12,7 +12,6 @@ from support.compiled import Course
 from support.runs import assert_same_run, covey_process, play, stop_at, weights
 
 import covey
-from covey.policies.trained import _Compiled
 from covey.registry import algorithm_class
 
 STEPS = 1200
@@ -100,7 +99,7 @@ def test_an_action_depends_only_on_what_the_agent_sees(trained):
     shaken = jax.tree.map(
         lambda x: x + generator.normal(size=x.shape).astype(x.dtype) * (x.ndim > 1), policy._compiled.pure
     )
-    policy._compiled = _Compiled(shaken)
+    policy._compiled.pure = shaken
 
     legal = {agent: np.ones(sum(role.action.choices)) for role in policy._adapter.spec.roles for agent in role.agents}
 

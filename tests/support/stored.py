@@ -151,7 +151,8 @@ def actions_of(run):
 def values_of(run):
     """A run's metrics and the sizes of its weights, in a form that does not depend on how they are stored."""
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    weights = safetensors.numpy.load_file(run / "policy.safetensors").values()
+    arrays = safetensors.numpy.load_file(run / "policy.safetensors")
+    weights = [array for name, array in arrays.items() if not name.startswith("values")]  # the policies' own
     return {
         "metrics": [{name: value for name, value in row.items() if "second" not in name} for row in rows],
         "weight_norms": sorted(float(np.linalg.norm(array.astype(float))) for array in weights if array.size),
