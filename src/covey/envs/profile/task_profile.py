@@ -101,6 +101,10 @@ class TaskProfile:
         if may_split and (profile := self.with_sides_from(spec, evidence)) != self:
             return profile
         profile = self.with_rewards_from(evidence)
+        # A bonus for winning that other rewards have led to, as in SMAX, is learned far faster at the usual discount.
+        # One that random play already meets is another matter: the probe raises the discount for it.
+        if evidence.other_changes[1] and not _has_fixed_length(evidence):
+            profile = dataclasses.replace(profile, discount=self.discount, final_delay=self.final_delay)
         if self.shared_reward and not profile.shared_reward:
             profile = profile.settle("shared_reward")
         # It is raised once, and does not follow every later change in the length of episodes.
@@ -189,7 +193,4 @@ def _has_fixed_length(evidence: Evidence) -> bool:
 def _final_delay(evidence: Evidence) -> float:
     """The steps before a payment on the last one, or 0 if none stands out from the other rewards."""
     (final, weighted), (other_steps, others) = evidence.final_changes, evidence.other_changes
-    # A bonus for winning that other rewards lead to, as in SMAX, is learned far faster at the usual discount.
-    if others and evidence.lengths[0] > 1 and not _has_fixed_length(evidence):
-        return 0.0
     return float(weighted / final - 1) if final * other_steps > _FINAL_PAYMENT * others * evidence.lengths[0] else 0.0
