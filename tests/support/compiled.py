@@ -1,4 +1,4 @@
-"""Small compiled environments with known answers."""
+"""Small JAX environments with known answers."""
 
 import jax
 import jax.numpy as jnp
@@ -124,3 +124,38 @@ class Sacrifice(Env):
         reward = jnp.array([-1.0 * dies, 4.0 * (dead & (time == 6))])
         seen = jnp.tile(jnp.array([[time, dead]]), (2, 1))
         return (time, dead), self.timestep([seen], reward=reward, alive=jnp.array([~dead, True]), terminal=time == 6)
+
+
+class Tolls(Env):
+    """Each agent gets its `pay` for naming the cue, and is charged its action plus 1. Agent 1 dies on the second step.
+
+    The dead agent's cost is NaN, and so is the metric until the episode ends, at a time limit of 5 steps.
+    """
+
+    spec = EnvSpec(
+        (Role("agent", ("agent_0", "agent_1"), ObservationSpec(2), ActionSpec((2,))),),
+        metrics=("cue",),
+        costs=("toll",),
+    )
+
+    def __init__(self, pay=(1.0, 3.0)):
+        self.pay = jnp.array(pay)
+
+    def reset(self, key):
+        return self.show(jnp.int32(0), key, 0.0, 7.0)
+
+    def step(self, state, actions, key):
+        (time, cue), chosen = state, actions.discrete[:, 0]
+        toll = jnp.where(jnp.array([True, time < 2]), chosen + 1, jnp.nan)
+        return self.show(time + 1, key, self.pay * (chosen == cue), toll)
+
+    def show(self, time, key, reward, toll):
+        cue = jax.random.bernoulli(key).astype(jnp.int32)
+        return (time, cue), self.timestep(
+            [jnp.tile(jnp.array([[cue, time]]), (2, 1))],
+            reward=reward,
+            alive=jnp.array([True, time < 2]),
+            truncated=time == 5,
+            metrics={"cue": jnp.where(time == 5, cue, jnp.nan)},
+            costs={"toll": toll},
+        )

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from covey.api.display import Display
 from covey.api.status import Callback, Status
 from covey.config.plan import Plan
-from covey.config.revision import Revision
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import log, warn_once
 from covey.play.assignment import Policies
@@ -50,10 +49,6 @@ class Monitor:
         self._is_watched = bool(self.folder or self.callbacks or self.plan.settings.eval_every)
         if self._is_watched:  # so that a failure to build its environments comes before any training
             self.evaluator.open(self.plan.settings.eval_episodes)
-
-    def revision(self) -> Revision | None:
-        """What the run must do before its next report, if play has contradicted the task's profile."""
-        return Revision.needed_by(self.plan, self.statistics) if self.schedule.is_report_due() else None
 
     def do_due_work(self) -> dict[str, float]:
         """Gives the scores of an evaluation, if one was due."""

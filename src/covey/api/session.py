@@ -12,6 +12,7 @@ from covey.api.monitor import Monitor
 from covey.api.starting import Start, continued_start, has_hosts, make_runner, new_start, restored_start
 from covey.api.status import Callback
 from covey.config.plan import Plan
+from covey.config.revision import Revision
 from covey.core.arrays import size_in_bytes
 from covey.envs.stepping.signals import EnvironmentAbandoned
 from covey.errors import InputError, Interrupted, RunError, import_extra, warn_once
@@ -44,6 +45,7 @@ class Session:
         self.display = Display(plan.settings.steps, quiet)
         self.interruptions = packed[2] if packed else Interruptions()
         self.resources, self._until_revised = contextlib.ExitStack(), contextlib.ExitStack()
+        self.may_restart = True  # unless that would lose weights that the user has set
         self._monitor: Monitor | None = None
         self._is_new, self._is_revised, self.is_closed = not resumes, False, False
         for package, extra in (("tensorboardX", "tensorboard"), ("wandb", "wandb")):
@@ -134,12 +136,17 @@ class Session:
         self.monitor.statistics.add(stats)
         self.monitor.statistics.seconds, self.monitor.is_saved = time.perf_counter() - self._clock, False
 
-    def do_due_work(self) -> dict[str, float]:
-        """Gives the scores of any evaluation. If the profile is revised, the session starts anew when next needed."""
+    def do_due_work(self, say: Callable[[str], None] | None = None) -> dict[str, float]:
+        """Gives the scores of any evaluation.
+
+        Before each report, play is compared with the task's profile. If that must be revised, `say` is told, and the
+        session starts anew when it is next needed.
+        """
         monitor = self.monitor
-        if (revision := monitor.revision()) is None:
+        is_due = monitor.schedule.is_report_due()
+        if not (is_due and (revision := Revision.needed_by(self.plan, monitor.statistics, self.may_restart))):
             return monitor.do_due_work()
-        self.display.say(revision.message)
+        (say or self.display.say)(revision.message)
         old = None if revision.starts_again else Start(self.runner.whole(), monitor.statistics)
 
         def first() -> Start:
@@ -162,7 +169,8 @@ class Session:
             if self._monitor is None and self._is_revised and error is None:
                 self.start()
             self._save_changes()
-            self._until_revised.__exit__(type(error) if error else None, error, None)
+            if error:  # so that the loggers can report it
+                self._until_revised.__exit__(type(error), error, error.__traceback__)
 
     def start(self) -> None:
         if self.is_closed:

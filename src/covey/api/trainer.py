@@ -24,7 +24,7 @@ from covey.config.teams import Players
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.steps import Rollout
-from covey.errors import InputError, warn_once
+from covey.errors import InputError, log, warn_once
 from covey.play.assignment import ByTeam
 from covey.play.sampling import chooses_sampling, describe_choice
 from covey.play.scores import Evaluation
@@ -175,7 +175,7 @@ class Trainer:
             recent, self._since_update = self._since_update, RunStatistics()
             recent.add(stats)
             metrics = {"steps": session.runner.steps, "episodes": session.monitor.statistics.episodes} | recent.means()
-            metrics |= session.do_due_work()
+            metrics |= session.do_due_work(say=log.warning)
         return metrics
 
     def gradients(self, rollout: Rollout) -> Any:
@@ -266,7 +266,7 @@ class Trainer:
             for team, own in by_team.items():
                 learners[team] = eqx.tree_at(_weights_of, learners[team], jax.tree.map(jnp.copy, own))
             session.runner.load(state._replace(learners=learners))
-            session.monitor.is_saved = False
+            session.monitor.is_saved = session.may_restart = False
 
     def policy(self) -> TrainedPolicy:
         """Return the current policy, as `covey.load` would after a checkpoint. Further training does not change it."""

@@ -66,7 +66,8 @@ class Runner:
 
     def first_state(self) -> RunState:
         """The state of a new run, with every environment reset."""
-        state: RunState = self._start(self._root_key, self.collector.reset())
+        with jax.disable_jit(False):  # the weights are then the same with jit off, and come much sooner
+            state: RunState = self._start(self._root_key, self.collector.reset())
         return state
 
     def load(self, state: RunState) -> None:

@@ -16,13 +16,16 @@ class EnvSettings(Settings):
     time_limit: int = setting(
         0, "Cut episodes at this step, and take an end on it for a time limit; 0 for none.", low=0
     )
-    info: tuple[str, ...] = setting((), "Numeric info entries to report: KEY for the final value, KEY:sum for the sum.")
+    info: tuple[str, ...] = setting(
+        (),
+        "Numeric info entries to report: KEY for the final value, KEY:sum for the sum, KEY:cost for each agent's cost.",
+    )
     image_size: int = setting(0, "Shrink images to this many pixels on their longer side; 0 to keep them.", low=0)
     entities: tuple[str, ...] = setting(
         (), "Observation entries whose rows are entities: NAME for a 2-D Box, NAME:LENGTH for a Sequence."
     )
     entity_actions: str = setting("", "The entities at which the action's last choices are aimed, one at each.")
-    state: bool = setting(True, "Use a hosted environment's state() if it works; --no-state joins the observations.")
+    state: bool = setting(True, "Use a Python environment's state() if it works; --no-state joins the observations.")
     state_entry: str = setting(
         "auto", "The entry of the observations that only a critic may see; auto finds it by name, none keeps it in."
     )
@@ -44,14 +47,14 @@ class EnvSettings(Settings):
         False, "Keep an agent that has ended until the episode does; by default once it is seen to be paid later."
     )
     assume: tuple[str, ...] = setting((), "Entries of the task's profile to set, as NAME=true or NAME=false.")
-    workers: int = setting(1, "Processes that step hosted environments; 1 steps them in this one.", low=1)
+    workers: int = setting(1, "Processes that step Python environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 
 
 class RunSettings(EnvSettings):
     steps: int = setting(
         4_000_000,
-        "The budget in environment steps; with no preset, 4M if compiled and 1M if hosted.",
+        "The budget in environment steps; with no preset, 4M in JAX and 1M in Python.",
         low=1,
         high=MOST_STEPS,
     )
@@ -80,7 +83,7 @@ class RunSettings(EnvSettings):
         0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0
     )
     eval_episodes: int = setting(
-        128, "Episodes in an evaluation (hosted: 16, or 4 if they are long).", low=1, high=MOST_EPISODES
+        128, "Episodes in an evaluation (in Python: 16, or 4 if they are long).", low=1, high=MOST_EPISODES
     )
     final_episodes: int = setting(
         0,
