@@ -25,7 +25,7 @@ class Revision:
     message: str
 
     @classmethod
-    def needed_by(cls, plan: Plan, statistics: RunStatistics) -> Self | None:
+    def needed_by(cls, plan: Plan, statistics: RunStatistics, may_restart: bool) -> Self | None:
         """Raises `RunError` if the run can neither start again nor go on."""
         old, steps = plan.source.profile, statistics.steps
         if statistics.evidence is None:
@@ -38,7 +38,9 @@ class Revision:
             raise RunError(f"{found} A run on several hosts cannot adapt. Train again with {_flags(old, new)}.")
         revised = plan.with_profile(new)
         has_new_teams = len(revised.assignment.members) != len(plan.assignment.members)
-        starts_again = (has_new_teams or new.sides == old.sides) and steps <= _EARLY * plan.settings.steps
+        starts_again = (
+            may_restart and (has_new_teams or new.sides == old.sides) and steps <= _EARLY * plan.settings.steps
+        )
         if not starts_again and (has_new_teams or _state_shapes(revised) != _state_shapes(plan)):
             players = f"{shlex.quote(show_players(revised.players))} and " if has_new_teams else ""
             raise RunError(

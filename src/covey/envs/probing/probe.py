@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import random
+import re
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -137,11 +138,12 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
 def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int) -> None:
     for name in set(env.spec.metrics) - keys if episodes else ():
         warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes.")
-    if env.shaping and env.shaping not in keys:
-        raise InputError(
-            f"{unknown('--shaping entry', env.shaping, sorted(keys))} No info had it in random play. Give it on every "
-            "step, as 0 where nothing is earned."
-        )
+    for flag, name in (("--shaping", env.shaping), *(("--info", name) for name in env.spec.costs)):
+        if name and name not in keys:
+            raise InputError(
+                f"{unknown(f'{flag} entry', name, sorted(keys))} No info had it in random play. Give it on every step, "
+                "as 0 where there is none."
+            )
 
 
 def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: PlayRequest) -> PythonEnv:
@@ -161,7 +163,9 @@ def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: Play
             raise InputError(f"A space of agent {agent!r} cannot be used: {error}") from None
     if not spaces:
         raise ContractError("The environment has no agents after reset(). Set possible_agents and agents.")
-    names = tuple(entry.removesuffix(":sum") for entry in request.info)
+    costs = tuple(entry.removesuffix(":cost") for entry in request.info if entry.endswith(":cost"))
+    info = tuple(re.sub(":cost$", ":sum", entry) for entry in request.info)  # a cost is reported as a sum
+    names = tuple(entry.removesuffix(":sum") for entry in info)
     if len(set(names)) < len(names):
         raise InputError(f"--info names an entry twice, in {list(request.info)}. Give each once.")
     entry = _state_entry(game.traits.state_entry, [seen for seen, _ in spaces.values()])
@@ -173,9 +177,11 @@ def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: Play
         idle="nothing" if game.innermost.leaves_out_idle else "first",
     )
     adapter = dataclasses.replace(adapter, masks=masks, joint=game.traits.joint, state_entry=entry)
-    adapter = adapter.with_spec(turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names)
+    adapter = adapter.with_spec(
+        turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names, costs=costs
+    )
     require_sizes(adapter.spec)
-    return PythonEnv(factory, api, adapter, None, request.time_limit, request.info, request.shaping)
+    return PythonEnv(factory, api, adapter, None, request.time_limit, info, request.shaping)
 
 
 def _state_entry(asked: str, spaces: list[Space]) -> str:

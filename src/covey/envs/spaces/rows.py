@@ -87,4 +87,4 @@ def float_arrays(step: Any) -> list[NDArray[Any]]:
     """The arrays of a step that could hold a NaN."""
     observations = [*step.observations, *([] if step.state is None else [step.state])]
     arrays = [array for observation in observations for array in (observation.vector, *observation.images)]
-    return [step.reward, *(array for array in arrays if array.dtype.kind == "f")]
+    return [step.reward, *step.costs.values(), *(array for array in arrays if array.dtype.kind == "f")]

@@ -25,7 +25,11 @@ class Instance:
 
     def __init__(self, env: PythonEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
         self.game, self.seed, self.time = game, 0, 0
-        self._env, self._row, self._shaping = env, row, shaping if env.shaping else None
+        self._env, self._row = env, row
+        self._from_infos = [
+            *row.costs.items(),
+            *([(env.shaping, shaping)] if env.shaping and shaping is not None else []),
+        ]
         self._time_limit = env.time_limit or math.inf
         self._named_slots = env.adapter.slots(row)
         self._slots: dict[Hashable, Slot] = {}
@@ -57,7 +61,7 @@ class Instance:
         for value in self._row.metrics.values():
             value[...] = np.nan
         self._write()
-        self._write_shaping(())
+        self._write_from_infos(())
         self._spaces.require_unchanged(self.moving_slots())
 
     def step(self, discrete: Any, continuous: NDArray[np.float32]) -> None:
@@ -72,7 +76,7 @@ class Instance:
             self._write_agents(listed, listed)
         else:
             self._write()
-        self._write_shaping(moved)
+        self._write_from_infos(moved)
         if not (self.time + self.seed) % _STEPS_BETWEEN_SPACES or self._innermost.is_on_trial:
             self._spaces.require_unchanged(self.moving_slots())
 
@@ -231,13 +235,12 @@ class Instance:
             for array, earlier in zip(arrays, before, strict=True):
                 array[...] = earlier  # nothing promises a state after the last step
 
-    def _write_shaping(self, moved: Collection[Hashable]) -> None:
-        """Only those who have just moved are paid, because a waiting player's info stays as it was."""
-        if self._shaping is not None:
-            self._shaping[:] = 0
+    def _write_from_infos(self, moved: Collection[Hashable]) -> None:
+        """The costs and the shaping rewards of those who have just moved. A waiting player's info stays as it was."""
+        for key, values in self._from_infos:
+            values[:] = 0
             for agent in moved:
-                reward = _shaping_reward(self.outcome, self._env.shaping, agent, list(self._slots))
-                self._shaping[self._slots[agent].index] = reward
+                values[self._slots[agent].index] = _info_number(self.outcome, key, agent, list(self._slots))
 
     def _write_metrics(self) -> None:
         for entry, total in zip(self._env.info, self._row.metrics.values(), strict=True):
@@ -251,7 +254,7 @@ class Instance:
                 total[...] = value + (np.nan_to_num(total) if key != entry else 0)
 
 
-def _shaping_reward(outcome: Outcome, key: str, agent: Hashable, everybody: list[Hashable]) -> float:
+def _info_number(outcome: Outcome, key: str, agent: Hashable, everybody: list[Hashable]) -> float:
     """The entry is in the agent's own info, or in the common one. It is a number, or has one for each agent."""
     own = outcome.infos.get(agent)
     value = own[key] if isinstance(own, Mapping) and key in own else outcome.infos.get(key, 0.0)
@@ -260,6 +263,6 @@ def _shaping_reward(outcome: Outcome, key: str, agent: Hashable, everybody: list
             value = value[agent]
         elif np.size(value) == len(everybody):
             value = np.ravel(value)[everybody.index(agent)]
-        if math.isfinite(reward := float(np.asarray(value).item())):
-            return reward
+        if math.isfinite(number := float(np.asarray(value).item())):
+            return number
     raise mismatch("info", (key,), "a finite number, or one for each agent", f"{value!r:.60}")

@@ -82,6 +82,8 @@ class VectorPool(Pool):
                 team_reward({key: np.ravel(value)[index] for key, value in rewards.items()}, self._slots)
         for slot, (agent, *_) in enumerate(self._agents):
             step.reward[:, slot] = np.ravel(rewards[agent])
+            for name, costs in step.costs.items():
+                costs[:, slot] = np.ravel(infos.get(agent, {}).get(name, 0))
             if self._env.shaping:
                 self.rows.shaping[:, slot] = np.ravel(infos.get(agent, {}).get(self._env.shaping, 0))
         for entry, total in zip(self._env.info, step.metrics.values(), strict=True):
@@ -96,7 +98,8 @@ class VectorPool(Pool):
         self._times[indices], self._seeds[indices] = 0, seeds
         step.first[indices] = step.alive[indices] = step.acting[indices] = True
         step.last[indices] = step.terminal[indices] = step.terminated[indices] = False
-        step.reward[indices] = self.rows.shaping[indices] = 0
+        for values in (step.reward, self.rows.shaping, *step.costs.values()):
+            values[indices] = 0
         for values in step.metrics.values():
             values[indices] = np.nan
         return observations
