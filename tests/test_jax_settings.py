@@ -14,26 +14,24 @@ import covey
 SMALL = {"hidden": (8,), "num_envs": 2, "rollout_steps": 26}
 
 
-def test_library_calls_leave_the_settings_as_they_were():
+def test_library_calls_use_their_own_cache_and_leave_the_settings_as_they_were(monkeypatch, tmp_path):
+    """The cache starts with an entry that lacks its time, which must not stop later ones."""
+
     def settings():
         return dict(jax.config.values), [logging.getLogger(name).level for name in ("jax", "jaxlib")]
 
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (cache := tmp_path / "covey" / "compiled").mkdir(parents=True)
+    (cache / "jit_killed-0123-cache").write_bytes(b"cut short")
     before, during = settings(), []
-    run = covey.train("ippo", "matrix", steps=50, quiet=True, callbacks=[lambda status: during.append(settings())])
-    assert "covey" in during[0][0]["jax_compilation_cache_dir"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        run = covey.train("ippo", "matrix", steps=50, quiet=True, callbacks=[lambda status: during.append(settings())])
+    assert during[0][0]["jax_compilation_cache_dir"] == str(cache)
     covey.load(run).act({"agent_0": [1.0]})
     covey.evaluate(run, episodes=1)
     assert settings() == before
     assert before[0]["jax_compilation_cache_dir"] is None
-
-
-def test_a_cache_entry_without_its_time_does_not_stop_later_ones(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (cache := tmp_path / "covey" / "compiled").mkdir(parents=True)
-    (cache / "jit_killed-0123-cache").write_bytes(b"cut short")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        covey.train("ippo", "matrix", steps=50, algo_options={"hidden": (7,)}, quiet=True)
     entries = [path.name.removesuffix("-cache") for path in cache.glob("*-cache")]
     assert entries
     assert all((cache / f"{entry}-atime").exists() for entry in entries)

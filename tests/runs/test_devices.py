@@ -76,7 +76,7 @@ def test_every_method_resumes_exactly_on_two_devices(case):
 
 
 @slow
-def test_a_hosted_game_in_self_play_is_split_too():
+def test_a_python_game_in_self_play_is_split_too():
     options = {"algo_options": ONE_STEP, "self_play": True, "opponent_every": 100, **SHORT}
     one, two = (covey.train("ippo", "support.hosted:Nim", devices=n, out=str(n), **options) for n in (1, 2))
     for name, array in weights(one).items():
@@ -84,7 +84,7 @@ def test_a_hosted_game_in_self_play_is_split_too():
 
 
 @slow
-def test_an_algorithm_with_no_driver_is_given_the_whole_rollout():
+def test_an_algorithm_with_no_base_class_is_given_the_whole_rollout():
     options = {"algo_options": {"hidden": (8,), "num_envs": 4, "rollout_steps": 64}, **SHORT}
     one, two = (covey.train(Reinforce, Toy, devices=count, out=str(count), **options) for count in (1, 2))
     for name, array in weights(one).items():

@@ -35,18 +35,26 @@ class Mine(Toy):
 """
 
 
-@pytest.fixture
-def env(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "rules", raising=False)
-    (tmp_path / "mine.py").write_text(ENVIRONMENT)
-    (tmp_path / "rules.py").write_text("PAY = 1.0\n")
-    return f"{tmp_path / 'mine.py'}:Mine"
+def write_environment(folder):
+    sys.modules.pop("rules", None)
+    (folder / "mine.py").write_text(ENVIRONMENT)
+    (folder / "rules.py").write_text("PAY = 1.0\n")
+    return f"{folder / 'mine.py'}:Mine"
+
+
+def halt_a_run(folder):
+    options = {"steps": 400, "checkpoint_every": 100, "eval_episodes": 1, "callbacks": [stop_at(200)], "quiet": True}
+    return covey.train("ippo", write_environment(folder), algo_options=SMALL, out=folder / "run", **options).path
+
+
+@pytest.fixture(scope="module")
+def _halted(tmp_path_factory):
+    return halt_a_run(tmp_path_factory.mktemp("project"))
 
 
 @pytest.fixture
-def halted(env):
-    options = {"steps": 400, "checkpoint_every": 100, "eval_episodes": 1, "callbacks": [stop_at(200)]}
-    return covey.train("ippo", env, algo_options=SMALL, out="run", quiet=True, **options).path
+def halted(_halted):
+    return Path(shutil.copytree(_halted, "run"))
 
 
 def test_the_users_files_in_a_run_folder_are_left_alone(halted):
@@ -95,7 +103,8 @@ def test_a_save_waits_for_a_file_that_windows_holds_open(monkeypatch):
     assert [path.read_text() for path in Path().iterdir()] == ["whole"]
 
 
-def test_a_change_to_the_environments_code_is_noticed(halted, caplog):
+def test_a_change_to_the_environments_code_is_noticed(tmp_path, caplog):
+    halted = halt_a_run(tmp_path)
     Path("mine.py").write_text(ENVIRONMENT + "# A comment.\nif __name__ == '__main__':\n    print(Mine())\n")
     covey.resume(halted, quiet=True, callbacks=[stop_at(0)])
     assert caplog.messages == []
@@ -165,7 +174,7 @@ def test_a_second_sigterm_ends_a_hung_environment_with_a_checkpoint(halted):
 
 
 @pytest.mark.slow
-def test_a_wandb_run_that_the_user_has_open_is_left_alone(monkeypatch, tmp_path, env):
+def test_a_wandb_run_that_the_user_has_open_is_left_alone(monkeypatch, tmp_path):
     import wandb
 
     for name, value in {
@@ -177,7 +186,7 @@ def test_a_wandb_run_that_the_user_has_open_is_left_alone(monkeypatch, tmp_path,
     }.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
     with wandb.init(project="mine") as mine:
-        covey.train("ippo", env, algo_options=SMALL, steps=100, wandb="theirs", out="run", quiet=True)
+        covey.train("ippo", "support.hosted:Toy", algo_options=SMALL, steps=100, wandb="theirs", out="run", quiet=True)
         assert wandb.run is mine
         mine.log({"still open": 1})
     wandb.teardown()

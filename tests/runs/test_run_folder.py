@@ -173,7 +173,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     assert all(np.isfinite(array).all() for array in load_arrays(checkpoints("run")[-1])[0].values())
 
 
-def test_a_compiled_environments_nan_is_blamed_on_it():
+def test_a_jax_environments_nan_is_blamed_on_it():
     with pytest.raises(covey.RunError, match="environment's reward for 'agent_0', 'agent_1' was not finite"):
         covey.train("iac", lambda: Bandit(np.nan), quiet=True)
 

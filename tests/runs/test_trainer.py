@@ -80,12 +80,13 @@ def test_stepping_by_hand_gives_the_run_that_train_does(algo, env, settings):
     assert ours.to_json() == loaded.to_json()
 
 
-def test_what_it_hands_out_stays_valid_and_it_writes_nothing(trainer):
+def test_what_it_hands_out_stays_valid_and_it_writes_nothing(trainer, tmp_path_factory):
     rollout, weights, policy, before = trainer.collect(), trainer.weights, trainer.policy(), trainer.steps
     held, seen = (rollout, weights), {"agent_0": np.ones(2)}
     copies, values = leaves(held), trainer.policy().values(seen)
     metrics = [trainer.update(rollout), trainer.update(trainer.collect())]
     np.testing.assert_equal((leaves(held), policy.values(seen)), (copies, values))
+    policy._file.write(tmp_path_factory.mktemp("policy") / "all-of-it.safetensors")  # which reads every array
     assert all(np.any(new != old) for new, old in zip(leaves(trainer.weights), leaves(weights), strict=True))
     assert {type(value) for row in metrics for value in row.values()} == {int, float}
     assert metrics[0]["steps"] == before < metrics[1]["steps"] == trainer.steps

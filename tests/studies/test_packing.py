@@ -54,7 +54,7 @@ def test_a_pack_that_was_stopped_goes_on_together_and_ends_as_it_would_have():
 
 
 @pytest.mark.slow
-def test_hosted_seeds_take_turns():
+def test_seeds_on_a_python_environment_take_turns():
     done = covey.study("ippo", "support.hosted:Toy", seeds=2, pack=2, steps=300, out="study", quiet=True)
     assert [RunFolder(run).read_config()["seed"] for run in done.runs] == [0, 1]
 

@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from covey._startup import without_garbage_collection
-from covey.api.interruptions import Interruptions
-from covey.api.session import Session
+from covey.api.session.interruptions import Interruptions
+from covey.api.session.lifecycle import Session
 from covey.api.trainer import Trainer
 from covey.config.plan import Plan
 from covey.core.arrays import size_in_bytes

@@ -12,9 +12,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from covey.api.planning import given_settings, joins_as_follower, resumed_plan
-from covey.api.session import Session
-from covey.api.starting import has_hosts, open_logs, shared_description
+from covey.api.session.lifecycle import Session
+from covey.api.session.planning import given_settings, joins_as_follower, resumed_plan
+from covey.api.session.starting import has_hosts, open_logs, shared_description
 from covey.api.status import Callback
 from covey.config.environments.names import EnvLike
 from covey.config.plan import make_plan
@@ -33,7 +33,7 @@ from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
 from covey.storage.plots import adopt_earlier_curve
-from covey.training.collectors.logs import Logs
+from covey.training.collectors.recorded import Logs
 from covey.training.hooks import Hook
 from covey.training.parallel.hosts import follow, is_follower
 from covey.training.rollouts import checked_like, require_finite
@@ -152,7 +152,7 @@ class Trainer:
                 folder = as_path("data", data).resolve()
                 if (key := (folder, id(session.plan))) not in self._logs:
                     self._logs[key] = open_logs(session.plan, folder, session.runner.steps)
-                rollout = self._logs[key].rollout(session.runner.policies())
+                rollout = self._logs[key].take(session.runner.policies())
                 stats = session.runner.count(rollout, str(folder))
             session.add(stats)
             self._since_update.add(stats)
@@ -267,12 +267,12 @@ class Trainer:
                 learners[team] = eqx.tree_at(_weights_of, learners[team], jax.tree.map(jnp.copy, own))
             session.runner.load(state._replace(learners=learners))
             session.monitor.is_saved = session.may_restart = False
+            session.monitor.evaluation = None
 
     def policy(self) -> TrainedPolicy:
         """Return the current policy, as `covey.load` would after a checkpoint. Further training does not change it."""
         with self._session.working():
-            monitor = self._session.monitor
-            return TrainedPolicy(monitor.policy_file(jax.tree.map(jnp.copy, monitor.runner.policies())))
+            return TrainedPolicy(self._session.monitor.policy_file(copies=True))
 
     def evaluate(self) -> Evaluation:
         """Score the current policy on the run's own evaluation episodes. This has no effect on training.

@@ -36,9 +36,9 @@ class Pack:
         self.seeds, self.total, self._steps_to_pause = list(seeds), total, steps_to_pause
         self.single = Runner(JaxCollector(env, iteration, _SEED_AXIS), 0, total)  # whose programs serve every seed
         self._unread: dict[int, Stats] = {}
-        self._put = jit(lambda all, one, i: jax.tree.map(lambda x, y: x.at[i].set(y), all, one), donate_argnums=0)
-        self._take = jit(index)
-        self._read = jit(lambda reader, all, i, *rest: reader(index(all, i), *rest), static_argnums=0)
+        self.put = jit(lambda all, one, i: jax.tree.map(lambda x, y: x.at[i].set(y), all, one), donate_argnums=0)
+        self.take = jit(index)
+        self.read = jit(lambda reader, all, i, *rest: reader(index(all, i), *rest), static_argnums=0)
 
     def compile(self) -> int:
         """Gives the bytes of working memory."""
@@ -47,27 +47,17 @@ class Pack:
         self._advance = loop.lower(*arguments).compile()
         return int(self._advance.memory_analysis().temp_size_in_bytes)
 
-    def put(self, seed: int, state: RunState) -> None:
-        self._states = self._put(self._states, state, self.seeds.index(seed))
-
-    def take(self, seed: int) -> RunState:
-        state: RunState = self._take(self._states, self.seeds.index(seed))
-        return state
-
-    def read(self, seed: int, reader: Callable[..., Any], *arguments: Any) -> Any:
-        return self._read(reader, self._states.learners, self.seeds.index(seed), *arguments)
-
     def next_stats(self, seed: int, iterations: int) -> Stats:
         if seed not in self._unread:
             wanted = self._steps_to_pause()
             ahead = limits([wanted.get(each, 0) for each in self.seeds], iterations)
-            self._states, results = self._advance(self._states, np.float32(self.total), *ahead)
+            self.states, results = self._advance(self.states, np.float32(self.total), *ahead)
             stats = filled_rows(results)
             self._unread = {each: index(stats, (slice(None), self.seeds.index(each))) for each in wanted}
         return self._unread.pop(seed)
 
     @functools.cached_property
-    def _states(self) -> RunState:
+    def states(self) -> RunState:
         states: RunState = jit(self._blank)()
         return states
 
@@ -81,17 +71,17 @@ class PackedRunner(Runner):
 
     def __init__(self, pack: Pack, seed: int) -> None:
         super().__init__(pack.single.collector, seed, pack.total)
-        self._pack, self._seed, self._start = pack, seed, pack.single._start
+        self._pack, self._seed, self._place, self._start = pack, seed, pack.seeds.index(seed), pack.single._start
 
     def load(self, state: RunState) -> None:
-        self._pack.put(self._seed, state)
+        self._pack.states = self._pack.put(self._pack.states, state, self._place)
         self.steps = steps_taken(state.steps)
 
     def whole(self) -> RunState:
-        return self._pack.take(self._seed)
+        return RunState(*self._pack.take(self._pack.states, self._place))
 
     def read(self, reader: Callable[..., Any], *arguments: Any) -> Any:
-        return self._pack.read(self._seed, reader, *arguments)
+        return self._pack.read(reader, self._pack.states.learners, self._place, *arguments)
 
     def advance(self, steps: int, iterations: int, interrupted: Callable[[], bool]) -> Stats:
         self.is_sound = False

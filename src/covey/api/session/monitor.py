@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from covey.api.display import Display
+import jax
+import jax.numpy as jnp
+
+from covey.api.session.display import Display
 from covey.api.status import Callback, Status
 from covey.config.plan import Plan
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import log, warn_once
-from covey.play.assignment import Policies
 from covey.play.evaluators import Evaluator
 from covey.play.sampling import in_mode, with_sampling
 from covey.play.scores import Evaluation
@@ -103,7 +105,8 @@ class Monitor:
             self._keep("last")
         self.schedule.note_checkpoint(time.perf_counter() - began)
 
-    def policy_file(self, policies: Policies) -> PolicyFile:
+    def policy_file(self, copies: bool = False) -> PolicyFile:
+        """Unless it `copies` the weights, it is valid only until the runner goes on."""
         source, settings = self.plan.source, self.plan.settings
         environment = {
             "name": source.name,
@@ -120,14 +123,15 @@ class Monitor:
             "digest": self.plan.digests.get("environment"),
             "identity": source.identity,
         }
-        values = self.runner.read(self.plan.assignment.values)
+        arrays = self.runner.policies(), self.runner.read(self.plan.assignment.values)
+        policies, values = jax.tree.map(jnp.copy, arrays) if copies else arrays
         assignment = with_sampling(self.plan.assignment) if self.statistics.samples else self.plan.assignment
         adapter = source.adapter.with_masks_seen() if self.runner.collector.has_seen_masks else source.adapter
         return PolicyFile.of(adapter, assignment, policies, environment, self.statistics.steps, values)
 
     def _keep(self, label: str | int) -> None:
         if self.folder:
-            self.policy_file(self.runner.policies()).write(self.folder.policy_path(label))
+            self.policy_file().write(self.folder.policy_path(label))
 
     def _report(self, metrics: dict[str, float]) -> None:
         assignment = self.plan.assignment

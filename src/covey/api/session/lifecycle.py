@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from covey._startup import without_garbage_collection
-from covey.api.display import Display
-from covey.api.interruptions import Interruptions
-from covey.api.monitor import Monitor
-from covey.api.starting import Start, continued_start, has_hosts, make_runner, new_start, restored_start
+from covey.api.session.display import Display
+from covey.api.session.interruptions import Interruptions
+from covey.api.session.monitor import Monitor
+from covey.api.session.starting import Start, continued_start, has_hosts, make_runner, new_start, restored_start
 from covey.api.status import Callback
 from covey.config.plan import Plan
 from covey.config.revision import Revision
@@ -23,6 +23,7 @@ from covey.runtime.memory import claim_memory, require_memory
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import open_loggers
 from covey.training.hooks import Hook
+from covey.training.parallel.hosts import is_follower
 from covey.training.runner import Runner
 from covey.training.statistics import Stats
 
@@ -173,8 +174,11 @@ class Session:
                 self._until_revised.__exit__(type(error), error, error.__traceback__)
 
     def start(self) -> None:
+        """Take the folder, make or restore the state, and do what is due already."""
         if self.is_closed:
             raise InputError("This trainer was closed before it had started.")
+        if is_follower(self.plan.settings.devices):
+            raise InputError("Only the first host has the run. Ask its trainer, or load the run folder.")
         if self._is_new and self.folder:
             self.resources.enter_context(self.folder.locked())
             self.folder.require_vacant()

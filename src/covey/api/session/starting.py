@@ -10,10 +10,8 @@ import jax
 from covey.config.changes import announce_changes, changed_settings
 from covey.config.environments.recordings import require_same_environment
 from covey.config.plan import Plan
-from covey.core.steps import Action
 from covey.data.folder import episode_paths, read_episode
 from covey.envs.jax_env import JaxEnv
-from covey.envs.spaces.rows import Rows
 from covey.errors import InputError, log
 from covey.play.sampling import chooses_sampling
 from covey.play.seeds import derive_seed
@@ -23,9 +21,8 @@ from covey.storage.migrations import migrate_arrays, migrate_config, migrate_led
 from covey.storage.trees import from_arrays, from_record, named_leaves
 from covey.training.collectors.base import Collector
 from covey.training.collectors.jax_env import JaxCollector
-from covey.training.collectors.logs import Logs
 from covey.training.collectors.python_env import PythonCollector
-from covey.training.collectors.recorded import RecordedCollector
+from covey.training.collectors.recorded import EpisodeReader, Logs, RecordedCollector
 from covey.training.hooks import Hook
 from covey.training.iteration import Iteration
 from covey.training.parallel.hosts import LeadingRunner, is_follower
@@ -67,7 +64,7 @@ def shared_description(plan: Plan) -> str:
     return repr({key: value for key, value in plan.config().items() if key not in ("machine", "import_folder")})
 
 
-def open_episodes(plan: Plan, folder: Path) -> tuple[Callable[[int], tuple[Rows, Action]], int]:
+def open_episodes(plan: Plan, folder: Path) -> tuple[EpisodeReader, int]:
     """A function that reads what the learners need of an episode by its number, and the number of episodes."""
     paths, algorithms = episode_paths(folder), [algorithm for _, algorithm in plan.assignment.members]
     wanted = {name for algorithm in algorithms for name in algorithm.reads_links()}
