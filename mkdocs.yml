@@ -67,6 +67,7 @@ nav:
   - Extending Covey:
       - networks.md
       - own-algorithm.md
+      - trainer.md
   - Reference:
       - api.md
       - runs.md

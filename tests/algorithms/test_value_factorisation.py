@@ -118,7 +118,7 @@ def test_updates_keep_their_ratio_to_steps_and_replay_is_never_copied(envs, capf
 
 
 def working_memory(plan):
-    from covey.api.starting import make_runner
+    from covey.api.session.starting import make_runner
 
     return make_runner(plan, None).compile()
 

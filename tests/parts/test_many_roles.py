@@ -10,7 +10,7 @@ from support.hosted import Unlike
 from support.runs import assert_same_run, stop_at, weights
 
 import covey
-from covey.api.starting import make_runner
+from covey.api.session.starting import make_runner
 from covey.config.plan import make_plan
 from covey.config.settings.layers import SettingsLayer
 from covey.parts.networks import many_roles

@@ -19,7 +19,7 @@ import covey
 import covey.core
 import covey.parts
 from covey import registry
-from covey.api.starting import make_runner
+from covey.api.session.starting import make_runner
 from covey.config.plan import make_plan
 from covey.config.settings.layers import SettingsLayer
 from covey.core import Progress

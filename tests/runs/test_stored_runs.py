@@ -24,7 +24,7 @@ from support.stored import (
 
 import covey
 from covey.algorithms.dial import CommunicatingQLearning
-from covey.api.monitor import Monitor
+from covey.api.session.monitor import Monitor
 from covey.core import index
 from covey.parts import OnPolicy, QLearning
 from covey.parts.learners import actor_critic

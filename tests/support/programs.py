@@ -54,7 +54,7 @@ def use_small_budgets(monkeypatch):
         run |= {"keep_at": [1000]} if "keep_at" in run else {}
         return make_plan(players, env, config, dataclasses.replace(arguments, run=run), *rest, **options)
 
-    for module in ("trainer", "planning"):  # which plan a new run and a resumed one
+    for module in ("trainer", "session.planning"):  # which plan a new run and a resumed one
         monkeypatch.setattr(f"covey.api.{module}.make_plan", small_plan)
 
 

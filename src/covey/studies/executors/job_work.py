@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.api.packing import can_pack, train_together
-from covey.api.planning import resumed_plan
+from covey.api.session.planning import resumed_plan
 from covey.api.training import resume, train
 from covey.config.environments.stored_options import secrets_among
 from covey.config.plan import make_plan
