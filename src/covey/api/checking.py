@@ -1,8 +1,9 @@
 """`covey check`: what an environment is like, what would keep it from being learned, and how to train on it."""
 
+import functools
 import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,9 +58,9 @@ def check(env: EnvLike, options: Mapping[str, Any], settings: EnvSettings, episo
         inspectors[:] = [Inspector(game)]  # an earlier trial had not yet found how the game is to be played
         return inspectors[0]
 
-    fatal, clock = None, _Clock(_SECONDS_LOOKING)
+    fatal, watcher = None, Watcher(inspected, _timer(_SECONDS_LOOKING))
     try:
-        findings.source = source = open_source(env, options, settings, Watcher(inspected, clock.is_out)).probed()
+        findings.source = source = open_source(env, options, settings, watcher).probed()
         if not isinstance(source.env, PythonEnv):
             _play_jax(source, episodes, findings)
         elif game := _start_again(source.env):
@@ -99,15 +100,10 @@ def _start_again(env: PythonEnv) -> Inspector | None:
         raise user_failure(error, "while one more instance was being built") from error
 
 
-class _Clock:
-    """It starts when it is first read."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._deadline = seconds, 0.0
-
-    def is_out(self) -> bool:
-        self._deadline = self._deadline or time.monotonic() + self._seconds
-        return time.monotonic() > self._deadline
+def _timer(seconds: float) -> Callable[[], bool]:
+    """A function that says whether the time is up. The time starts at its first call."""
+    deadline = functools.cache(lambda: time.monotonic() + seconds)
+    return lambda: time.monotonic() > deadline()
 
 
 def _play_jax(source: EnvSource, episodes: int, findings: Findings) -> None:
@@ -130,14 +126,14 @@ def _play_jax(source: EnvSource, episodes: int, findings: Findings) -> None:
 def _play_python(source: EnvSource, env: PythonEnv, game: Inspector, episodes: int, findings: Findings) -> None:
     assert source.probe is not None
     finished, terminal = [], []
-    record, clock = PlayRecord(env.spec), _Clock(_SECONDS_PLAYING)
+    record, is_late = PlayRecord(env.spec), _timer(_SECONDS_PLAYING)
     for instance, row in (play := random_play(env, game, seed=1)):
         record.add(row)
         if row.last:
             finished.append((record.totals, {name: float(value) for name, value in row.metrics.items()}))
             terminal.append(bool(row.terminal))
         is_long = instance.time >= _LONGEST_INSPECTED
-        if (row.last and (len(finished) == episodes or game.steps >= _MOST_STEPS)) or is_long or clock.is_out():
+        if (row.last and (len(finished) == episodes or game.steps >= _MOST_STEPS)) or is_long or is_late():
             break
     # This is more play than the probe's, and may show what training would find out only later.
     findings.source = source.with_profile(source.profile.revised(env.spec, record.evidence(env.spec)))
@@ -170,7 +166,7 @@ def _play_to_the_end(
     source: EnvSource, game: Inspector, play: Iterator[tuple[Any, Any]], record: PlayRecord, findings: Findings
 ) -> None:
     """A time limit is advised only for an episode that training would give up on, since it would cut any other."""
-    clock = _Clock(_SECONDS_WAITING if game.seconds < 10 * _SLOW_STEP * game.steps else 0)
+    is_late = _timer(_SECONDS_WAITING if game.seconds < 10 * _SLOW_STEP * game.steps else 0)
     for instance, row in play:
         instance.game = game.game  # which is quicker than inspecting it
         if not record.paid.any() and row.reward.any():
@@ -178,10 +174,8 @@ def _play_to_the_end(
         if row.last:
             findings.notes.append(f"An episode took {instance.time:,} steps.")
             return
-        if (is_endless := instance.time >= source.longest_episode) or clock.is_out():
-            findings.notes.append(
-                f"No episode ended in {instance.time:,} steps. If none ever does, set a --time-limit."
-            )
+        if (is_endless := instance.time >= source.longest_episode) or is_late():
+            findings.notes += [f"No episode ended in {instance.time:,} steps. If none ever does, set a --time-limit."]
             findings.settings |= {"time_limit": _USUAL_TIME_LIMIT} if is_endless else {}
             return
 

@@ -5,6 +5,10 @@ meant for a factory of the user's. Those are taken out first, and checked by wha
 """
 
 import argparse
+import ast
+import contextlib
+import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -13,10 +17,11 @@ from typing import Any, NamedTuple, get_origin
 
 from covey._startup import without_garbage_collection
 from covey.cli.catalogue import COMMANDS, Command
-from covey.cli.values import read_dotted, read_flag, read_seeds
-from covey.core.conversion import BOOLEANS, convert
+from covey.core.conversion import BOOLEANS, CommaSeparated, as_count, convert, read_float, split_commas
+from covey.core.limits import MOST_NESTING
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
+from covey.privacy.redaction import without_secrets
 
 _SEED_ADVICE = {
     "seed": "--seed takes one seed. For several, use `covey study --seeds 0 1 2`.",
@@ -72,7 +77,7 @@ def _function(module: str, name: str) -> Callable[[Arguments], Result]:
 
 def _take_dotted(command: Command, words: list[str], arguments: Arguments) -> list[str]:
     """Read the dotted flags, and give the other words, with each flag in one spelling and each switch with a value."""
-    switches, rest = {option.name: option for option in command.flags if option.type is bool}, []
+    switches, rest = {name: option for name, option in command.flags.items() if option.type is bool}, []
     # After a switch, a word such as 1 or off could also be the name of a run.
     may_be_run = len(_values(words)) < command.fewest_words or command.takes_many_words
     states = ("true", "false") if may_be_run else BOOLEANS
@@ -87,7 +92,7 @@ def _take_dotted(command: Command, words: list[str], arguments: Arguments) -> li
             words = words if inline else words[len(values) :]
             if group not in command.groups:
                 raise unknown("flag", flag, [f"--{known}.{flag.partition('.')[2]}" for known in command.groups])
-            read_dotted(flag[2:], values, getattr(arguments, group))
+            _read_dotted(flag[2:], values, getattr(arguments, group))
         elif switch := switches.get(name.removeprefix("no_")):
             stated = inline or [words.pop(0) if words and words[0].lower() in states else "true"]
             rest.append(f"{switch.flag()}={convert(switch, stated[0]) != name.startswith('no_')}")
@@ -107,23 +112,27 @@ def _read_declared(command: Command, words: list[str], arguments: Arguments) -> 
         add_help=False, allow_abbrev=False, exit_on_error=False, argument_default=argparse.SUPPRESS
     )
     parser.add_argument("words", nargs="*", default=[])
-    options = {option.name: option for option in command.flags}
-    for option in options.values():
+    for option in command.flags.values():
         is_list = get_origin(option.type) is tuple
         parser.add_argument(option.flag(), action="extend" if is_list else "store", nargs="+" if is_list else None)
     try:
         found, others = parser.parse_known_intermixed_args(words)
     except argparse.ArgumentError as error:
-        option = options[plain_key(error.argument_name).lstrip("_")]
+        option = command.flags[plain_key(error.argument_name).lstrip("_")]
         raise InputError(f"{error.argument_name} needs a value. {option.help}") from None
     for flag in (word.partition("=")[0] for word in others if word.startswith("-")):
         raise _unknown_flag(command, flag)
-    given = vars(found)
-    arguments.words = given.pop("words")
-    if arguments.command == "study" and "seeds" in given:
-        arguments.flags["seeds"], file = read_seeds(given.pop("seeds"))
-        arguments.words += file
-    arguments.flags |= {name: read_flag(options[name], value) for name, value in given.items()}
+    arguments.words = vars(found).pop("words")
+    for name, value in vars(found).items():
+        option = command.flags[name]
+        if (arguments.command, name) == ("study", "seeds"):
+            arguments.flags[name], file = _read_seeds(value)
+            arguments.words += file
+        elif get_origin(option.type) is tuple:
+            entries = value if option.type == tuple[str, ...] else _joined_lists(value, at_commas=False)
+            arguments.flags[name] = tuple(item for entry in entries for item in convert(option, entry))
+        else:
+            arguments.flags[name] = convert(option, value)
 
 
 def _unknown_flag(command: Command, flag: str) -> InputError:
@@ -131,11 +140,93 @@ def _unknown_flag(command: Command, flag: str) -> InputError:
     from covey.registry import ALGORITHMS, TASKS, algorithm_class, task_class
 
     hint = "An algorithm's settings start with --algo., and a task's with --env." if "algo" in command.groups else ""
-    for group, names, find in (("algo", ALGORITHMS, algorithm_class), ("env", TASKS, task_class)):
-        for name in names if group in command.groups else ():
-            for option in find(name).options().values():
-                if plain_key(option.flag()) == plain_key(flag):
-                    return InputError(
-                        f"Unknown flag {flag!r}. Did you mean {option.flag(f'{group}.')!r}? {hint}".strip()
-                    )
-    return unknown("flag", flag, [option.flag() for option in command.flags], hint)
+    for group, kinds in (("algo", map(algorithm_class, ALGORITHMS)), ("env", map(task_class, TASKS))):
+        options = (option for kind in (kinds if group in command.groups else ()) for option in kind.options().values())
+        if meant := next((option for option in options if plain_key(option.flag()) == plain_key(flag)), None):
+            return InputError(f"Unknown flag {flag!r}. Did you mean {meant.flag(f'{group}.')!r}? {hint}".strip())
+    return unknown("flag", flag, [option.flag() for option in command.flags.values()], hint)
+
+
+def _read_seeds(words: list[str]) -> tuple[int | list[str], list[str]]:
+    """One number says how many seeds, and several say which. Also gives any later words, such as a file."""
+    count = 1 + len(list(takewhile(lambda word: word.strip("[](),").isdigit(), words[1:])))
+    text = " ".join(words[:count])
+    try:
+        seeds = [seed for word in text.strip("[]() ").split() for seed in split_commas(word, may_be_large=True)]
+    except ValueError as expected:
+        raise InputError(f"--seeds must be {expected}, not {text!r}.") from None
+    is_count = len(seeds) == 1 and not text.startswith(("[", "("))
+    return as_count("seeds", seeds[0]) if is_count else seeds, words[count:]
+
+
+def _read_dotted(flag: str, words: list[str], table: dict[str, Any]) -> None:
+    """Put the value of a flag such as algo.adversary.lr into the table of its group."""
+    group, *path, name = flag.split(".")
+    if len(path) > MOST_NESTING:
+        raise InputError(f"--{flag:.40}... is nested more than {MOST_NESTING} deep. Flatten it.")
+    is_grid = group in ("grid", "search")  # in which a comma may stand between the values to try
+    values: list[Any] = _joined_lists(words, at_commas=not is_grid)
+    without_secrets(values, name)  # from here on, messages mask them
+    if is_grid:
+        if not values:
+            raise InputError(f"--{flag} needs the values to try.")
+        values = [[literal(flag, value, in_grid=True) if path[:1] == ["env"] else value for value in values]]
+    elif not values:
+        name, values = (name[3:], [False]) if plain_key(name).startswith("no_") else (name, [True])
+    elif group == "env":
+        values = [literal(flag, value) for value in values]
+    value = values[0] if len(values) == 1 else values
+    for depth, key in enumerate(path, 1):
+        if not isinstance(table := table.setdefault(key, {}), dict):
+            raise InputError(f"--{'.'.join([group, *path[:depth]])} has a value, so --{flag} cannot. Leave one out.")
+    if isinstance(table.get(name), dict) and not isinstance(value, dict):
+        raise InputError(f"--{flag}.{next(iter(table[name]), '')} has a value, so --{flag} cannot. Leave one out.")
+    table[name] = table.get(name, {}) | value if isinstance(table.get(name), dict) else value
+
+
+def _joined_lists(words: list[str], at_commas: bool) -> list[str]:
+    """Join the words into which the shell split a list such as [128, 128] or, with `at_commas`, 128, 128."""
+    joined: list[str] = []
+    for word in words:
+        last = joined[-1] if joined else ""
+        is_open = last.startswith(("[", "(", "{")) and sum(map(last.count, "[({")) > sum(map(last.count, "])}"))
+        if is_open or (at_commas and re.search(r"\d,$", last)):
+            joined[-1] = f"{last} {word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def literal(flag: str, text: str, in_grid: bool = False) -> Any:
+    """A factory declares no types, so read what the text looks like: as Python would, or else as JSON."""
+    if text.lower() in ("true", "false", "none", "null"):
+        return json.loads(text.lower().replace("none", "null"))
+    if re.fullmatch(r"\d+[eE]\+?\d\d?", text):  # 1e3 is how people write a count
+        return int(float(text))
+    if re.fullmatch(r"\d+\.\d+", text):
+        return read_float(text)
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"\d+(,\d+)+", text) and len(split_commas(text, may_be_large=False)) == 1:
+            return int(text.replace(",", ""))
+    value = _parsed(flag, text) if re.match(r"""[-+\d.\[({"']""", text) else text
+    if in_grid and isinstance(value, tuple) and not text.startswith("("):
+        value = CommaSeparated(value)
+        value.text = text
+    return value
+
+
+def _parsed(flag: str, text: str) -> Any:
+    is_broken = bool(re.fullmatch(r"\{.*:.*\}", text, re.DOTALL))  # it was surely meant to be a dict
+    for parse in (ast.literal_eval, json.loads):
+        try:
+            return parse(text)
+        except (TypeError, RecursionError, MemoryError):
+            is_broken = True
+        except (ValueError, SyntaxError):
+            continue
+    if is_broken:
+        raise InputError(
+            f"Cannot read --{flag} {text:.80} as Python or as JSON. Write a dict as '{{\"easy\": true}}', with the "
+            f"quotes, or give one entry as --{flag}.easy true. To pass text, put it in a second pair of quotes."
+        )
+    return text

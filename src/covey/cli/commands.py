@@ -4,17 +4,16 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate, watch
 from covey.api.training import Run, resume, summarise, train
-from covey.cli.arguments import Arguments, Result
+from covey.cli.arguments import Arguments, Result, literal
 from covey.cli.help import summary
 from covey.cli.text import table
-from covey.cli.values import literal
-from covey.config.settings.presets import preset_for
+from covey.config.settings.defaults import preset_for
 from covey.errors import InputError, log, show_agents
 from covey.play.scores import UNIT, Evaluation, Score, has_interval
 from covey.privacy.redaction import masked, without_secrets
@@ -33,22 +32,16 @@ def train_command(arguments: Arguments) -> Result:
 
 
 def resume_command(arguments: Arguments) -> Result:
-    if arguments.owns_process:
-        _use_recorded_threads(arguments.words[0])
-    return _trained(
-        resume(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
-    )
-
-
-def _use_recorded_threads(run: str) -> None:
-    """A resumed run is exact only with the number of threads that it had. That must be set before JAX computes."""
-    threads = RunFolder.existing(Path(run)).recorded_threads()
+    (run,) = arguments.words
+    # A resumed run is exact only with the number of threads that it had. That must be set before JAX computes.
+    threads = arguments.owns_process and RunFolder.existing(Path(run)).recorded_threads()
     if threads and threads != xla_threads() and THREADS_VARIABLE not in os.environ:
         os.environ[THREADS_VARIABLE] = str(threads)
         log.warning(
             f"The run goes on with the number of threads that it had, {threads}, so that it stays exact. Set "
             f"{THREADS_VARIABLE} to choose another."
         )
+    return _trained(resume(run, algo_options=arguments.algo, env_options=arguments.env, **arguments.flags))
 
 
 def eval_command(arguments: Arguments) -> Result:
@@ -83,12 +76,9 @@ def export_command(arguments: Arguments) -> Result:
         for tensor in about[way]
     ]
     agents = show_agents([agent for role in about["roles"] for agent in role["agents"]])
-    lines = [
-        f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros.",
-        table(rows),
-    ]
+    heading = f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros."
     description = free_path(path.with_name(f"{path.name}.json"))
-    return Result("\n".join([*lines, f"Model:  {path}", f"Its description: {description}"]))
+    return Result("\n".join([heading, table(rows), f"Model:  {path}", f"Its description: {description}"]))
 
 
 def check_command(arguments: Arguments) -> Result:
@@ -115,30 +105,20 @@ def check_command(arguments: Arguments) -> Result:
         sections += ["\n".join([heading, *(f"- {masked(entry)}" for entry in entries)])] if entries else []
     if findings.violations:
         return Result("\n\n".join(sections), 2)
-    words = [
-        "covey",
-        "train",
-        findings.algorithms[0],
-        arguments.words[0],
-        *_as_words("env.", without_secrets(arguments.env)),
-    ]
-    command = shlex.join([*words, *_as_words("", arguments.flags | findings.settings)])
+    words = ["covey", "train", findings.algorithms[0], arguments.words[0]]
+    command = shlex.join([*words, *_as_words(without_secrets(arguments.env), arguments.flags | findings.settings)])
     return Result("\n\n".join([*sections, f"No error was found. To train:\n\n{command}"]))
 
 
-def _as_words(prefix: str, values: Mapping[str, Any]) -> list[str]:
-    """The flags that give these settings, or with the prefix "env." these options."""
-    words = []
-    for name, value in values.items():
-        if prefix:
-            is_plain = isinstance(value, str) and re.match(r"[^\W\d]|<", value) and literal(name, value) == value
-            words += [f"--{prefix}{name}", value if is_plain else repr(value)]
-        elif isinstance(value, bool):
-            words.append(f"--{'' if value else 'no-'}{name.replace('_', '-')}")
-        else:
-            entries = value if isinstance(value, tuple | list) else [value]
-            words += [f"--{name.replace('_', '-')}", *map(str, entries)]
-    return words
+def _as_words(env_options: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[str]:
+    """The flags that give these options and settings."""
+    for name, value in env_options.items():
+        is_plain = isinstance(value, str) and re.match(r"[^\W\d]|<", value) and literal(name, value) == value
+        yield from (f"--env.{name}", value if is_plain else repr(value))
+    for name, value in settings.items():
+        yield f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+        if not isinstance(value, bool):
+            yield from map(str, value if isinstance(value, tuple | list) else [value])
 
 
 def list_command(arguments: Arguments) -> Result:

@@ -5,7 +5,7 @@ import importlib.metadata
 import inspect
 import shutil
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from covey.cli.arguments import Arguments, Result
@@ -16,6 +16,8 @@ from covey.errors import InputError, RunError
 from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
 from covey.user_code.names import names_code
+
+_Resolved = Mapping[str, ResolvedSetting]
 
 _WORDS = {
     "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
@@ -33,6 +35,7 @@ _GROUPS = {
 }
 _PLACEHOLDERS = {float: "X", str: "TEXT", NameOrClass: "NAME"}
 _COLUMN = 34
+_PLANNED = "In brackets are the values that this run on {} would use, each with its source unless it is a default."
 _GENERAL = "In brackets are general defaults. A run adapts some of them to its environment and budget."
 
 
@@ -58,13 +61,12 @@ def show(arguments: Arguments) -> Result:
     )
     for word in (word.strip(".[]") for word in command.words):
         parser.add_argument(word, help=_wrapped(_WORDS[word]))
-    _add_flags(parser.add_argument, command.flags, "", resolved)
+    _add_flags(parser, command.flags, "", resolved)
     for group in _GROUPS.keys() & command.groups:
         parser.add_argument(f"--{group}.NAME", nargs="+", metavar="VALUE", help=_wrapped(_GROUPS[group]))
     parser.add_argument("--debug", action="store_true", help="Show the traceback of an error.")
     for prefix, kind in algorithms.items():
-        section = parser.add_argument_group(kind.name, summary(kind))
-        _add_flags(section.add_argument, kind.options().values(), prefix, resolved)
+        _add_flags(parser.add_argument_group(kind.name, summary(kind)), kind.options(), prefix, resolved)
     if "ENV" in named:
         _add_environment(parser, named["ENV"], resolved)
     elif "ENV" in command.words:
@@ -76,7 +78,7 @@ def summary(thing: object) -> str:
     return (inspect.getdoc(thing) or "").partition("\n")[0]
 
 
-def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any], dict[str, ResolvedSetting], str]:
+def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any], _Resolved, str]:
     """The algorithms' classes by their flags' prefixes, the settings of the run that would start, and a remark."""
     pairs = [entry.rpartition("=")[::2] for entry in algo.split(",") if entry]
     classes = {
@@ -98,16 +100,13 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
     except (InputError, RunError) as error:
         return classes, {}, f"{_GENERAL}\nThis run could not be planned: {error}"
     classes = {prefix: choices.kind for prefix, choices in plan.algorithm_choices.items()}
-    remark = (
-        f"In brackets are the values that this run on {env} would use, each with its source unless it is a default."
-    )
-    return classes, plan.resolved, remark
+    return classes, plan.resolved, _PLANNED.format(env)
 
 
-def _add_environment(parser: argparse.ArgumentParser, env: str, resolved: Mapping[str, ResolvedSetting]) -> None:
+def _add_environment(parser: argparse.ArgumentParser, env: str, resolved: _Resolved) -> None:
     if normalised_name(env) in TASKS or env.replace("-", "").isalnum():
-        section = parser.add_argument_group(env, summary(task_class(env)))
-        _add_flags(section.add_argument, task_class(env).options().values(), "env.", resolved)
+        task = task_class(env)
+        _add_flags(parser.add_argument_group(env, summary(task)), task.options(), "env.", resolved)
         return
     from covey.envs.factories import Factory
 
@@ -121,20 +120,19 @@ def _add_environment(parser: argparse.ArgumentParser, env: str, resolved: Mappin
         section.add_argument(f"--env.{name.replace('_', '-')}", metavar="VALUE", help=_wrapped(text))
 
 
-def _add_flags(
-    add_argument: Callable[..., object], options: Iterable[Option], prefix: str, resolved: Mapping[str, ResolvedSetting]
-) -> None:
-    for option in options:
+def _add_flags(section: Any, options: Mapping[str, Option], prefix: str, resolved: _Resolved) -> None:
+    """`section` is a parser, or one of its groups."""
+    for option in options.values():
         setting = resolved.get(prefix + option.name, ResolvedSetting(option.default))
         value = show_value(setting.value) if setting.source == DEFAULT else str(setting)
         text, kind = _wrapped(option.help + (f" [{value}]" if value else "")), option.type
         if kind is bool:
-            add_argument(option.flag(prefix), action="store_true", help=text)
-        elif get_origin(kind) is tuple:
-            add_argument(option.flag(prefix), nargs="+", metavar=_PLACEHOLDERS.get(get_args(kind)[0], "N"), help=text)
-        else:
-            choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
-            add_argument(option.flag(prefix), metavar=choices or _PLACEHOLDERS.get(kind, "N"), help=text)
+            section.add_argument(option.flag(prefix), action="store_true", help=text)
+            continue
+        is_list = get_origin(kind) is tuple
+        choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
+        metavar = choices or _PLACEHOLDERS.get(get_args(kind)[0] if is_list else kind, "N")
+        section.add_argument(option.flag(prefix), nargs="+" if is_list else None, metavar=metavar, help=text)
 
 
 def _wrapped(text: str) -> str:

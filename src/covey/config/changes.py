@@ -40,7 +40,7 @@ def announce_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if not old.get("digests", {}).get("environment") and old["environment"] != new["environment"]:
         log.warning(f"The run was trained on {old['environment']}, and goes on with {new['environment']}.")
     before, now = _rounding(old), _rounding(new)
-    if changed := _differing(before, now):
+    if changed := [key for key in now if before.get(key, now[key]) != now[key]]:  # an older run may lack a record
         differences = ", and ".join(f"{key} was {before[key]!r} and is now {now[key]!r}" for key in changed)
         advice = f" To repeat it exactly, set {THREADS_VARIABLE}={before['threads']}." if changed == ["threads"] else ""
         log.warning(
@@ -55,10 +55,4 @@ def _leaves(name: str, value: Any) -> list[Any]:
 
 
 def _rounding(config: Mapping[str, Any]) -> dict[str, Any]:
-    versions = {name: config["versions"][name] for name in _ROUNDING_LIBRARIES}
-    return {**config.get("machine", {}), **versions}
-
-
-def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """An older run may lack a record, and then nothing can be said of it."""
-    return [key for key in new if old.get(key, new[key]) != new[key]]
+    return {**config.get("machine", {}), **{name: config["versions"][name] for name in _ROUNDING_LIBRARIES}}

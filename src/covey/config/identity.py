@@ -11,16 +11,10 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from covey.core.algorithm import Algorithm
+from covey.core import Algorithm
 from covey.data.folder import data_digest
 from covey.policies.frozen import Frozen
-from covey.user_code.fingerprints import (
-    UNKNOWN_DIGEST,
-    Fingerprint,
-    code_digest,
-    digest,
-    package_versions,
-)
+from covey.user_code.fingerprints import UNKNOWN_DIGEST, Fingerprint, code_digest, digest, package_versions
 from covey.user_code.loading import load_code
 from covey.user_code.named_code import remember_code, remember_options
 from covey.user_code.names import CodeName, names_code

@@ -11,16 +11,15 @@ from covey.config.environments.source import EnvSource, open_source
 from covey.config.environments.stored_options import overridden
 from covey.config.self_play import against_fixed_opponent
 from covey.config.settings.layers import SettingsLayer, show_players
-from covey.config.settings.request import Request
-from covey.config.settings.resolver import Resolution, resolve
-from covey.config.settings.sources import PRESET, TASK, Choices, ResolvedSettings
+from covey.config.settings.resolver import Request, Resolution, resolve
+from covey.config.settings.sources import DEFAULT, PRESET, TASK, Choices, ResolvedSettings
 from covey.config.teams import Players, advice_for_opponents
 from covey.core.algorithm import EncoderFactory
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
 from covey.errors import log, warn_once
-from covey.parts.learners.learner import Learner
+from covey.parts import Learner
 from covey.play.assignment import TeamAssignment
 from covey.play.evaluators import Evaluator
 from covey.play.sampling import chooses_sampling
@@ -35,7 +34,7 @@ _LIBRARIES = ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")
 class Plan(Resolution):
     def with_profile(self, profile: TaskProfile) -> "Plan":
         """The plan after play has revised the task's profile. The settings of the run itself stay as they are."""
-        made = resolve(self.request.reopened(), self.source.with_profile(profile), may_split=True)
+        made = resolve(self.request, self.source.with_profile(profile), is_revised=True)
         kept = ["settings", "run_choices", "warm_start"]
         if len(made.assignment.members) == len(self.assignment.members):
             kept += ["players", "origins", "digests"]
@@ -45,18 +44,17 @@ class Plan(Resolution):
     def resolved(self) -> ResolvedSettings:
         """Every setting of the run, with its source. A secret's value is left out."""
         found = ResolvedSettings(self.run_choices.resolved(self.settings.values()))
-        for (start, choices), (_, algorithm) in zip(
-            self.algorithm_choices.items(), self.assignment.learners, strict=True
-        ):
-            found |= choices.resolved(settings_without_secrets(algorithm.values()), start)
+        for (start, own), (_, algorithm) in zip(self.algorithm_choices.items(), self.assignment.learners, strict=True):
+            found |= own.resolved(settings_without_secrets(algorithm.values()), start)
         for name, value in self.source.options.items():
             found[f"env.{name}"] = self.request.environment_option(name, value)
         return found
 
     def config(self) -> dict[str, Any]:
-        values = {
-            team.name: settings_without_secrets(algorithm.values()) for team, algorithm in self.assignment.learners
-        }
+        learners = {team.name: algorithm for team, algorithm in self.assignment.learners}
+        values = {team: settings_without_secrets(algorithm.values()) for team, algorithm in learners.items()}
+        # Each source repeats its value, so that a later edit can be recognised.
+        sources = {name: str(setting) for name, setting in self.resolved.items() if setting.source != DEFAULT}
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         # A run of format 1 or 2 did not record its sources, and resuming it cannot tell them.
         knows_sources = not self.request.is_resumed or "sources" in self.request.config.records
@@ -69,14 +67,10 @@ class Plan(Resolution):
             **self.settings.values(),
             "algo": values if isinstance(self.players, dict) else next(iter(values.values())),
             "env": dict(self.source.options),
-            **({"sources": self.resolved.record()} if knows_sources else {}),
+            **({"sources": sources} if knows_sources else {}),
             "profile": self.source.profile.to_json(),
             "origins": dict(self.origins),
-            "encoders": {
-                team.name: origin_of(algorithm.encoder)
-                for team, algorithm in self.assignment.learners
-                if algorithm.encoder
-            },
+            "encoders": {team: origin_of(own.encoder) for team, own in learners.items() if own.encoder},
             "digests": dict(self.digests),
             "machine": describe_machine(),
             "versions": {"python": platform.python_version(), **versions},
@@ -117,9 +111,7 @@ class Plan(Resolution):
     def title(self) -> str:
         if self.assignment.side_swap:
             return f"{self.players} self-play on {self.source.label}"
-        names = [
-            f"{team.name}={algo.name}" if team.name != "all" else algo.name for team, algo in self.assignment.members
-        ]
+        names = [f"{team.name}={algorithm.name}".removeprefix("all=") for team, algorithm in self.assignment.members]
         return f"{','.join(names)} on {self.source.label}"
 
 
@@ -132,13 +124,13 @@ def make_plan(
     presets: bool = True,
 ) -> Plan:
     """Without `presets`, the config is a resumed run's, which has been through them and through any warm start."""
-    request = Request.read(players, env, config, arguments, encoder, is_resumed=not presets)
-    asked = request.settings
+    request = Request(players, env, config, arguments, encoder, is_resumed=not presets)
+    asked = request.run.build()
     with on_device(asked.device):
         source = _profiled(open_source(request.env, overridden(config.env, arguments.env), asked), request)
         if presets and asked.data and not asked.allow_other_env:
             require_same_environment(Path(asked.data), request.env, source)
-        plan = Plan(**vars(resolve(request, source, may_split=presets)))
+        plan = Plan(**vars(resolve(request, source)))
     if beyond := [mark for mark in plan.settings.keep_at if mark > plan.settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {plan.settings.steps:,} steps.")
     if presets:
@@ -150,7 +142,7 @@ def make_plan(
 
 def _profiled(source: EnvSource, request: Request) -> EnvSource:
     """The source with the profile to train by."""
-    profile, settings, records = source.profile, request.settings, request.config.records
+    profile, settings, records = source.profile, source.settings, request.config.records
     if request.is_resumed and "profile" in records:
         stored = TaskProfile.from_json(records["profile"])
         if sorted(agent for side in stored.sides for agent in side.agents) == sorted(source.spec.agents):
@@ -158,9 +150,9 @@ def _profiled(source: EnvSource, request: Request) -> EnvSource:
     elif request.is_resumed:  # its teams and its discount are in its settings
         sides = profile.sides if "sides" in profile.settled else one_side(source.spec)
         source = source.with_profile(profile.settle(sides=sides, discount=USUAL_DISCOUNT))
-    elif settings.self_play or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
+    elif request.run["self_play"] or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
         source = source.probed()  # elsewhere a surprise is unlikely, and the first rollouts would show it
-    if settings.data:  # the episodes are as they were recorded
+    if request.run["data"]:  # the episodes are as they were recorded
         as_recorded = {"shared_reward": False, "paid_after_leaving": False, "keeps_dead": settings.keep_dead}
         return source.with_profile(source.profile.settle(*FROM_PLAY, **as_recorded))
     return source

@@ -1,6 +1,5 @@
 """What a run does when its play contradicts the task's profile."""
 
-import dataclasses
 import shlex
 from dataclasses import dataclass
 from typing import Self
@@ -27,10 +26,8 @@ class Revision:
     @classmethod
     def needed_by(cls, plan: Plan, statistics: RunStatistics, may_restart: bool) -> Self | None:
         """Raises `RunError` if the run can neither start again nor go on."""
-        old, steps = plan.source.profile, statistics.steps
-        if statistics.evidence is None:
-            return None
-        if (new := old.revised(plan.source.spec, Evidence.from_json(statistics.evidence))) == old:
+        old, steps, evidence = plan.source.profile, statistics.steps, statistics.evidence
+        if evidence is None or (new := old.revised(plan.source.spec, Evidence.from_json(evidence))) == old:
             return None
         news = " ".join(note for note in new.notes() if note not in old.notes()) or "The agents are not paid alike."
         found = f"Play up to step {steps:,} has shown more of the task. {news}"
@@ -57,7 +54,6 @@ def _flags(old: TaskProfile, new: TaskProfile) -> str:
     """Those that would have given the new profile from the start."""
     if new.sides != old.sides:
         return shlex.join(["--teams", *as_patterns(new.sides)])
-    changed = {name: value for name, value in dataclasses.asdict(new).items() if value != getattr(old, name)}
-    flags = [f"--algo.gamma {new.discount:g}"] if "discount" in changed else []
-    names = [name for name in ("shared_reward", "paid_after_leaving") if name in changed]
-    return " ".join([*flags, *(f"--assume {name}={str(changed[name]).lower()}" for name in names)])
+    flags = [f"--algo.gamma {new.discount:g}"] if new.discount != old.discount else []
+    names = [name for name in ("shared_reward", "paid_after_leaving") if getattr(new, name) != getattr(old, name)]
+    return " ".join([*flags, *(f"--assume {name}={str(getattr(new, name)).lower()}" for name in names)])

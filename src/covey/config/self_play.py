@@ -1,12 +1,11 @@
 """Who plays whom in `--self-play`: in training, and in the evaluations that measure progress."""
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from covey.config.environments.source import EnvSource
-from covey.core.algorithm import Algorithm
-from covey.core.team import Team
+from covey.core import Algorithm, Team
 from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.naming import default_sides
@@ -39,31 +38,27 @@ def self_play_assignment(
     side_swap = SideSwap(source.spec, shows_seat=is_openspiel and settings.observe_seat)
     learner = AssignedTeam(Team.of(side_swap.spec, LEARNER, source.spec.sides[0].agents), chosen["all"])
     opponent = AssignedTeam(Team.of(side_swap.spec, OPPONENT, source.spec.sides[1].agents), SamePolicy())
-    return source, TeamAssignment(
-        side_swap.spec, (learner,) if settings.opponent_pool else (learner, opponent), side_swap
-    )
+    members = (learner,) if settings.opponent_pool else (learner, opponent)
+    return source, TeamAssignment(side_swap.spec, members, side_swap)
 
 
 def with_opponent(assignment: TeamAssignment, settings: RunSettings) -> TeamAssignment:
     if assignment.plays_itself:
         return assignment
-    (learner,), every = assignment.members, settings.opponent_every or max(settings.steps // _CHECKS, 1)
-    opponent = Opponent(
-        learner=learner.algorithm,
-        learner_team=learner.team,
-        every=every,
-        size=settings.opponent_pool,
-        tau=settings.opponent_tau,
+    ((team, learner),), every = assignment.members, settings.opponent_every or max(settings.steps // _CHECKS, 1)
+    past = Opponent(
+        learner=learner, learner_team=team, every=every, size=settings.opponent_pool, tau=settings.opponent_tau
     )
-    team = Team.of(assignment.env, OPPONENT, assignment.env.sides[1].agents)
-    return dataclasses.replace(assignment, members=(learner, AssignedTeam(team, opponent)))
+    return _against(assignment, past)
 
 
 def against_fixed_opponent(assignment: TeamAssignment, source: EnvSource) -> TeamAssignment:
-    learner, (team, _) = assignment.members
-    return dataclasses.replace(
-        assignment, members=(learner, AssignedTeam(team, algorithm_class(fixed_opponent(source.name))()))
-    )
+    return _against(assignment, algorithm_class(fixed_opponent(source.name))())
+
+
+def _against(assignment: TeamAssignment, opponent: Algorithm[Any]) -> TeamAssignment:
+    team = Team.of(assignment.env, OPPONENT, assignment.env.sides[1].agents)
+    return replace(assignment, members=(assignment.members[0], AssignedTeam(team, opponent)))
 
 
 def fixed_opponent(environment: str) -> str:

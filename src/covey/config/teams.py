@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from covey.config.environments.source import EnvSource
-from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.specs import EnvSpec
-from covey.core.team import Team
+from covey.core import Algorithm, EnvSpec, Team
+from covey.core.algorithm import EncoderFactory
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError, unknown
 from covey.play.side_swap import are_alike
@@ -91,16 +90,13 @@ def split_into_teams(source: EnvSource, names: Mapping[str, object] | None) -> t
     """One team of everybody, or one for each side. The sides must then be exactly `names`."""
     if names is None:
         return source, [Team.of(source.spec)]
-    usual = default_sides(source.spec.agents)
-    is_usual = len(source.spec.sides) == 1 or {side.name for side in usual} == names.keys()
-    source = source.with_sides(usual if is_usual and not _has_named_sides(source) else source.spec.sides)
+    own, usual = source.spec.sides, default_sides(source.spec.agents)
+    are_named = source.settings.teams or (len(own) > 1 and "sides" in source.profile.settled)
+    takes_usual = not are_named and (len(own) == 1 or {side.name for side in usual} == names.keys())
+    source = source.with_sides(usual if takes_usual else own)
     sides = [side.name for side in source.spec.sides]
     for name in names.keys() - sides:
         raise unknown("team", name, sides, "To divide the agents differently, use --teams.")
     for name in set(sides) - names.keys():
         raise InputError(f"Nobody plays team {name!r}. Add {name}=ALGO, {name}=random or {name}=RUN.")
     return source, [Team.of(source.spec, side.name, side.agents) for side in source.spec.sides]
-
-
-def _has_named_sides(source: EnvSource) -> bool:
-    return bool(source.settings.teams) or (len(source.spec.sides) > 1 and "sides" in source.profile.settled)

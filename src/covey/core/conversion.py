@@ -33,11 +33,8 @@ class Limits(NamedTuple):
     above: float | None = None
 
     def admit(self, value: float) -> bool:
-        return (
-            (self.low is None or value >= self.low)
-            and (self.high is None or value <= self.high)
-            and (self.above is None or value > self.above)
-        )
+        is_low = (self.low is not None and value < self.low) or (self.above is not None and value <= self.above)
+        return not is_low and (self.high is None or value <= self.high)
 
     def __str__(self) -> str:
         words = (("at least", self.low), ("above", self.above), ("at most", self.high))

@@ -17,12 +17,7 @@ from covey.envs.factories import find_module
 from covey.errors import warn_once
 from covey.privacy.secret_forms import is_secret_name
 from covey.storage.config_files import is_storable
-from covey.user_code.fingerprints import (
-    Fingerprint,
-    digest,
-    file_digest,
-    module_of,
-)
+from covey.user_code.fingerprints import Fingerprint, digest, file_digest, module_of
 from covey.user_code.loading import import_module
 from covey.user_code.named_code import remember_code, remember_options
 from covey.user_code.names import file_of, is_registry_id

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from covey.core.env import Env
+from covey.core import Env
 from covey.envs.factories import lasting_name
 from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.suites.jaxmarl import JaxMarlEnv, is_jaxmarl

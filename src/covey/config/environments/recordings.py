@@ -4,7 +4,6 @@ import ast
 import contextlib
 import json
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +45,15 @@ def require_same_environment(data: Path, env: EnvReference, source: EnvSource) -
             f"The episodes in {data} come from {name}, and this run is on {source.label}. Train on {name}, {_ADVICE}"
         )
     recorded = {key: _literal(text) for key, text in about.get("options", {}).items()}
-    defaults = _defaults(env)
-    before, now = (
-        for_sharing(defaults | dict(options)) for options in (with_later_options(name, recorded), source.options)
-    )
+    # An option that is left out equals one that is given its default. A built-in task's options are all recorded.
+    parameters = Factory(env.given).parameters()[0] if env.kind == "factory" else {}
+    defaults = {key: each.default for key, each in parameters.items() if each.default is not each.empty}
+    both = [for_sharing(defaults | dict(options)) for options in (with_later_options(name, recorded), source.options)]
+    # A file may be given by any path, if the identity has its contents or if its folder was not recorded.
     identity = about.get("identity", {})
-    before, now = _with_files_by_name(before, now, identity.keys() & source.identity.keys())
+    files = {what.removeprefix(FILE) for what in identity if what in source.identity and what.startswith(FILE)}
+    files |= {Path(text).name for text in texts_in(both) if text.startswith(LOCAL_FOLDER)}
+    before, now = map_texts(lambda text: Path(text).name if Path(text).name in files else text, both)
     differences = [
         f"{key} was {before.get(key, _NOT_GIVEN)}, and here it is {now.get(key, _NOT_GIVEN)}"
         for key in sorted((before.keys() | now.keys()) - {"render_mode"})
@@ -75,13 +77,6 @@ def require_same_environment(data: Path, env: EnvReference, source: EnvSource) -
         )
 
 
-def _with_files_by_name(before: Any, now: Any, entries: Collection[str]) -> Any:
-    """A file may be given by any path, if the identity has its contents or if its folder was not recorded."""
-    names = {entry.removeprefix(FILE) for entry in entries if entry.startswith(FILE)}
-    names |= {Path(text).name for text in texts_in([before, now]) if text.startswith(LOCAL_FOLDER)}
-    return map_texts(lambda text: Path(text).name if Path(text).name in names else text, (before, now))
-
-
 def _has_module(name: str) -> bool:
     """Code that was defined in a script or a notebook has none."""
     return name in TASKS or bool(re.search("[.:]", name))
@@ -101,12 +96,6 @@ def _are_unrelated(first: str, second: str) -> bool:
     if len(functions) > 1 and not functions <= set(USUAL_FACTORIES):
         return True
     return len({module.removesuffix(".py").rpartition(".")[2] for module in modules}) > 1
-
-
-def _defaults(env: EnvReference) -> dict[str, Any]:
-    """An option that is left out equals one that is given its default. A built-in task's options are all recorded."""
-    parameters = Factory(env.given).parameters()[0] if env.kind == "factory" else {}
-    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 
 def _literal(text: str) -> Any:

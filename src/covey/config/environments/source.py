@@ -1,30 +1,29 @@
-"""Opening an environment, from its name, its factory or the object itself."""
+"""Opening an environment, from its name, its factory or the object itself, and drawing up its profile."""
 
-import dataclasses
 import numbers
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from covey.config.environments.identity import files_in, identify_environment, identify_files
 from covey.config.environments.names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
-from covey.config.environments.profiling import declared_profile, jax_profile, python_profile
 from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import Identity
-from covey.core.algorithm import Algorithm
-from covey.core.env import Env
+from covey.core import Algorithm, Env, EnvSpec, Role, Side, VectorEnv
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
-from covey.core.specs import EnvSpec, Role, Side
-from covey.core.vector_env import VectorEnv
+from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.apis.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.factories import Factory
 from covey.envs.jax_env import JaxEnv
 from covey.envs.probing.probe import PlayRequest, Probe, Watcher, probe
-from covey.envs.profile.task_profile import TaskProfile, read_assumptions
-from covey.envs.python_env import PythonEnv, build, close_env
+from covey.envs.probing.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
+from covey.envs.profile.sides import one_side, possible_sides
+from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
+from covey.envs.python_env import PythonEnv, build, close_env, keeping_global_random, releasing
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
+from covey.envs.spaces.naming import sides_from_patterns
 from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.tasks.task import Task
 from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
@@ -32,6 +31,7 @@ from covey.play.assignment import TeamAssignment
 from covey.play.evaluators import Evaluator
 from covey.play.jax_episodes import JaxEpisodes
 from covey.play.python_episodes import PythonEpisodes
+from covey.play.random_play import play_at_random
 from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.runtime.jax_settings import is_x64_asked_for
@@ -42,6 +42,7 @@ from covey.user_code.loading import explain
 
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
+_BRIEF_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class EnvSource:
     profile: TaskProfile
     longest_episode: int  # after which an evaluation gives up
     probe: Probe | None = None
-    identity: Identity = dataclasses.field(default_factory=dict)
+    identity: Identity = field(default_factory=dict)
 
     @property
     def spec(self) -> EnvSpec:
@@ -82,28 +83,30 @@ class EnvSource:
         """The source, played as this profile says, except that agents who have left are not yet kept."""
         env = self.env
         if isinstance(env, PythonEnv):
-            env = dataclasses.replace(
+            env = replace(
                 env,
                 is_repeatable=profile.repeatable,
                 is_reseeded=profile.reseeded,
                 one_per_process=profile.one_per_process,
             )
-        return dataclasses.replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
+        return replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
 
     def probed(self) -> Self:
         """The source with all that a probe can show. For a JAX environment that costs a compilation."""
         if isinstance(self.env, PythonEnv) or self.declares_profile or self.profile.episode_length:
             return self
-        return self.with_profile(jax_profile(self.env, self.profile))
+        played = play_at_random(self.env)
+        is_hidden = not self.spec.turn_based or played.hides_information
+        return self.with_profile(_with_evidence(self.profile, self.spec, played).found(hidden_information=is_hidden))
 
     def keeping_dead(self) -> Self:
         """The source in which an agent that has left waits, unobserved, until the episode ends."""
         env = self.env
         if isinstance(env, PythonEnv):
-            env = dataclasses.replace(env, api=dataclasses.replace(env.api, keep_dead=True))
+            env = replace(env, api=replace(env.api, keep_dead=True))
         else:
-            env = dataclasses.replace(env, keep_dead=True)
-        return dataclasses.replace(self, env=env)._with_spec(observes_waiting=False)
+            env = replace(env, keep_dead=True)
+        return replace(self, env=env)._with_spec(observes_waiting=False)
 
     def with_roles(self, roles: tuple[Role, ...]) -> Self:
         return self._with_spec(roles=roles)
@@ -114,7 +117,7 @@ class EnvSource:
             return self
         adapter = self.adapter.reading_links([name for algorithm in algorithms for name in algorithm.reads_links()])
         state = self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None
-        return dataclasses.replace(self, adapter=adapter)._with_spec(state=state)
+        return replace(self, adapter=adapter)._with_spec(state=state)
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, JaxEnv):
@@ -125,8 +128,8 @@ class EnvSource:
     def _with_spec(self, **changes: Any) -> Self:
         adapter = self.adapter.with_spec(**changes)
         if isinstance(self.env, JaxEnv):
-            return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, spec=adapter.spec))
-        return dataclasses.replace(self, adapter=adapter, env=dataclasses.replace(self.env, adapter=adapter))
+            return replace(self, adapter=adapter, env=replace(self.env, spec=adapter.spec))
+        return replace(self, adapter=adapter, env=replace(self.env, adapter=adapter))
 
 
 def with_later_options(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -173,12 +176,11 @@ def open_source(
         if isinstance(built, Env) or suite_of(built):
             source = _open_jax(name, stored, built, settings)
         elif through := make_wrapper(wrapper):
-            source = _open_python(
-                name, stored, WrappedFactory(factory, through), WrappedEnv(built, through), settings, watcher
-            )
+            built = WrappedEnv(built, through)
+            source = _open_python(name, stored, WrappedFactory(factory, through), built, settings, watcher)
         else:
             source = _open_python(name, stored, factory, built, settings, watcher)
-    source = dataclasses.replace(source, identity=identity | identify_files(files)).with_profile(source.profile)
+    source = replace(source, identity=identity | identify_files(files)).with_profile(source.profile)
     return source.keeping_dead() if settings.keep_dead else source
 
 
@@ -211,24 +213,20 @@ def _open_jax(
         entities = EntityRequest.parse(settings.entities, settings.entity_actions)
         env = suite(env, SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting))
         shaping = env.shaping
-    elif shaping and shaping not in env.spec.metrics:
-        raise unknown(
-            "--shaping entry", shaping, env.spec.metrics, "In a JAX environment, it names one of the metrics."
-        )
+    elif shaping not in ("", *(metrics := env.spec.metrics)):
+        raise unknown("--shaping entry", shaping, metrics, "In a JAX environment, it names one of the metrics.")
     elif settings.entities or settings.entity_actions:
         raise InputError("A JAX environment declares its entities in its spec. Leave out --entities.")
-    elif missing := set(settings.info) - set(env.spec.metrics):
-        raise unknown(
-            "--info entry", missing.pop(), env.spec.metrics, "A JAX environment reports all its metrics unasked."
-        )
+    elif missing := set(settings.info) - set(metrics):
+        raise unknown("--info entry", missing.pop(), metrics, "A JAX environment reports all its metrics unasked.")
     require_sizes(env.spec)
     if name not in TASKS and is_x64_asked_for():
         warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
-    adapter = dataclasses.replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
+    adapter = replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
     adapter = adapter.with_declared_masks()
     played = JaxEnv(env, env.spec, settings.time_limit, shaping)
-    return EnvSource(name, options, settings, adapter, played, declared_profile(env.spec, settings, task), longest)
+    return EnvSource(name, options, settings, adapter, played, _declared_profile(env.spec, settings, task), longest)
 
 
 def _named_shaping(settings: EnvSettings) -> str:
@@ -269,9 +267,49 @@ def _open_python(
             split_agents=settings.split_agents,
         )
         found = probe(factory, built, request, watcher or Watcher())
-        profile, longest = python_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
+        profile, longest = _python_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every error.") from violation
     finally:
         close_env(built)
     return EnvSource(name, options, settings, found.env.adapter, found.env, profile, longest, found)
+
+
+def _declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = None) -> TaskProfile:
+    """The profile before any play. A built-in task declares all of it."""
+    profile = TaskProfile(spec.sides, has_opponents=len(spec.sides) > 1, turn_based=spec.turn_based)
+    if task:
+        profile = profile.settle(*FROM_PLAY, discount=task.discount, hidden_information=False)
+    if settings.keep_dead:
+        profile = profile.settle(paid_after_leaving=True)
+    if settings.teams:
+        is_one = settings.teams == ("all",) and "all" not in spec.agents
+        profile = profile.settle(sides=one_side(spec) if is_one else sides_from_patterns(settings.teams, spec.agents))
+    elif len(spec.sides) > 1:
+        profile = profile.settle("sides")
+    return profile.settle(**read_assumptions(settings.assume))
+
+
+def _python_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Watcher | None) -> TaskProfile:
+    """`built` is the instance that was probed, which is played a little more. Only `covey check` has a `watcher`."""
+    env, declared = found.env, _declared_profile(found.env.spec, settings)
+    profile = _with_evidence(declared.found(shows_time=found.record.shows_time), env.spec, found.record)
+    if env.is_vector:
+        return profile
+    is_brief = bool(watcher and watcher.is_out_of_time())
+    with keeping_global_random(), releasing(env.start_game(built)) as game:
+        if isinstance(game.innermost, OpenSpielGame):
+            profile = profile.found(hidden_information=game.innermost.has_hidden_information)
+            if not profile.has_opponents and built.get_type().utility.name.endswith(("ZERO_SUM", "CONSTANT_SUM")):
+                profile = profile.found(sides=possible_sides(env.spec), has_opponents=env.spec.size > 1)
+        elif env.spec.turn_based and (getattr(settings, "self_play", False) or (watcher and not is_brief)):
+            profile = profile.found(hidden_information=finds_hidden_information(env, game))
+        # Last, because a second instance may leave the first one broken.
+        rows = _BRIEF_ROWS if is_brief else rows_to_repeat(found.lengths)
+        repeatability = find_repeatability(env, game, rows, tries_another="one_per_process" not in profile.settled)
+    return profile.found(**repeatability._asdict())
+
+
+def _with_evidence(profile: TaskProfile, spec: EnvSpec, played: Any) -> TaskProfile:
+    profile = profile.with_sides_from(spec, played.evidence(spec))
+    return profile.probed(played.evidence(replace(spec, sides=profile.sides)))

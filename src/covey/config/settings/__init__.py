@@ -1,1 +1,1 @@
-"""The settings of a run. A `Request` has those that were given, and `resolver.resolve` fills in the others."""
+"""The settings of a run: those that were given, the defaults that fill in the rest, and the source of each."""

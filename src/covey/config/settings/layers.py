@@ -9,7 +9,7 @@ from typing import Any
 from covey.config.environments.names import short_name
 from covey.config.environments.source import with_later_options
 from covey.core.conversion import as_path
-from covey.core.settings import plain_key
+from covey.core.settings import Settings, plain_key
 from covey.errors import InputError, unknown, warn_once
 from covey.registry import ALGORITHMS, algorithm_class, normalised_name
 from covey.storage.config_files import read_toml
@@ -89,13 +89,24 @@ class SettingsLayer:
             tables["algo"] = _with_sampling_left_open(tables["algo"])
         return cls(run, records=records, **tables)
 
+    def for_team(self, kind: type[Settings], team: str, teams: Collection[str]) -> dict[str, Any]:
+        """The algorithm's settings for all teams, under those for this one."""
+        common = {key: value for key, value in self.algo.items() if key not in teams}
+        if len(teams) > 1:  # a setting for all teams goes to those that have it
+            common = {key: value for key, value in common.items() if plain_key(key) in kind.options()}
+        if not isinstance(own := self.algo.get(team, {}), Mapping):
+            raise InputError(f"{team} is a team. Set one of its settings, as in --algo.{team}.lr 1e-3.")
+        for key in common.keys() & RunSettings.options().keys() - kind.options().keys():
+            raise InputError(
+                f"{key} is a setting of the run, not of the algorithm. Give it as --{key}, or at a config's top."
+            )
+        return {**common, **own}
+
     def note_unused_names(self, algorithms: Collection[str], environments: Collection[str]) -> None:
         """A config may name an algorithm and an environment, but it is the command that chooses them."""
         for key, chosen in (("algorithm", algorithms), ("environment", environments)):
             named = show_players(self.records.get(key, ""))
-            if named and normalised_name(short_name(named)) not in {
-                normalised_name(short_name(name)) for name in chosen
-            }:
+            if named and normalised_name(short_name(named)) not in map(normalised_name, map(short_name, chosen)):
                 warn_once(
                     f"The config names the {key} {named}, but the command's {', '.join(chosen)} wins. Only the "
                     "config's settings are used."

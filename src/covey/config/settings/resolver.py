@@ -6,35 +6,126 @@ preset, and then by the defaults for this task and budget. The general defaults 
 
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from covey.config.environments.names import EnvLike, EnvReference
 from covey.config.environments.source import EnvSource
+from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import identify_run
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
-from covey.config.settings import task_defaults
-from covey.config.settings.presets import preset_for
-from covey.config.settings.request import Request
-from covey.config.settings.sources import PRESET, TASK, Choices, ResolvedSetting
-from covey.config.teams import Player, as_policy, split_into_teams
-from covey.core.algorithm import Algorithm
+from covey.config.settings import defaults
+from covey.config.settings.layers import SettingsLayer
+from covey.config.settings.sources import (
+    ARGUMENT,
+    CONFIG,
+    DEFAULT,
+    TASK,
+    AlgorithmChoices,
+    Choices,
+    ResolvedSetting,
+    RunChoices,
+    recorded_setting,
+)
+from covey.config.teams import Player, Players, as_policy, by_side, by_team, is_saved, split_into_teams
+from covey.core import Algorithm
+from covey.core.algorithm import EncoderFactory
+from covey.core.conversion import as_path
 from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most
+from covey.core.settings import plain_key
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
 from covey.envs.spaces.rows import row_size
-from covey.errors import InputError, log
-from covey.parts.learners.learner import Learner
+from covey.envs.tasks.task import Task
+from covey.errors import InputError, log, unknown
+from covey.parts import Learner
 from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
-from covey.registry import TASKS
+from covey.registry import algorithm_class
 from covey.runtime.memory import free_memory, require_memory
 from covey.storage.folder import find_policy
+from covey.storage.migrations import with_later_settings
 from covey.training.settings import RunSettings
-from covey.user_code.origins import origin_of
+from covey.user_code.loading import load_code
+from covey.user_code.names import names_code
+from covey.user_code.origins import importable_name, origin_of
 
-_SHORT_GAME = 100  # steps
 _FROM_INIT = "the policy of --init has it"
+
+
+class Request:
+    """What the user has asked for, read and checked before any environment is opened."""
+
+    def __init__(
+        self,
+        players: Players,
+        env: EnvLike,
+        config: SettingsLayer,
+        arguments: SettingsLayer,
+        encoder: EncoderFactory | str | None,
+        is_resumed: bool,
+    ) -> None:
+        self.config, self.arguments, self.is_resumed = config, arguments, is_resumed
+        self.players, self.is_by_side = by_team(players), bool(by_side(players))
+        self.algorithms = {team: self._choices(team) for team, player in self.players.items() if not is_saved(player)}
+        given = [choices.build() for choices in self.algorithms.values()]
+        if not any(algorithm.learns for algorithm in given):
+            raise InputError(
+                "No team would learn. Give at least one an algorithm; to score fixed teams, use `covey eval`."
+            )
+        known = [*self.players, *(name for algorithm in given for name in algorithm.options())]
+        for key in {*config.algo, *arguments.algo} if self.is_by_side else ():
+            if key not in self.players and plain_key(key) not in known:
+                raise unknown("algorithm setting or team", key, known)
+
+        self.run = run = Choices(RunSettings)
+        self.encoder = None if isinstance(encoder, str | os.PathLike) else encoder
+        if encoder is not None:  # one from Python is a setting too if it can be imported
+            run.fill({"encoder": (importable_name(self.encoder) or "") if self.encoder else encoder}, ARGUMENT)
+        run.fill(arguments.run, ARGUMENT)
+        run.fill(config.run, CONFIG)
+        if not all(algorithm.bootstraps_past_waiting for algorithm in given if algorithm.learns):
+            run.adapt("observe_waiting", True, "the method needs an observation of each agent on every step")
+        if run["data"]:  # as a path that holds from any folder
+            run.respell("data", str(as_path("data", run["data"]).resolve()))
+        _check_data(given, self.is_by_side, run.build())
+        if run["encoder"] and not (self.encoder or is_resumed):  # a resumed team has its own
+            if not names_code(name := run["encoder"]):
+                raise InputError(f"Give an encoder as file.py:Class or package.module:Class, not as {name!r}.")
+            self.encoder = load_code(name)
+
+        self.env = EnvReference.of(env)
+        if is_resumed:
+            run.restore_sources(config.records, "", anew=arguments.run)
+            for team, choices in self.algorithms.items():
+                choices.restore_sources(config.records, f"algo.{team}." if self.is_by_side else "algo.")
+
+    def environment_option(self, name: str, value: Any) -> ResolvedSetting:
+        if self.is_resumed:
+            return recorded_setting(self.config.records, f"env.{name}", value, default=value)
+        built_with = self.env.given.given() if isinstance(self.env.given, Task) else {}
+        layers = [(ARGUMENT, self.arguments.env), (CONFIG, self.config.env), (ARGUMENT, built_with)]
+        sources = (source for source, options in layers if plain_key(name) in map(plain_key, options))
+        return ResolvedSetting(value, next(sources, DEFAULT))
+
+    def _choices(self, team: str) -> AlgorithmChoices:
+        """The settings that were given for a team that is not a saved policy."""
+        player = self.players[team]
+        if isinstance(player, type) and issubclass(player, Algorithm):
+            player = player()
+        kind = type(player) if isinstance(player, Algorithm) else algorithm_class(str(player))
+        if "name" not in vars(kind):
+            raise InputError(
+                f'{kind.__name__} needs a name of its own, under which runs store it. Add: name = "my-algorithm"'
+            )
+        choices, stored = Choices(kind), self.config.for_team(kind, team, self.players)
+        choices.fill(kind.spelled(self.arguments.for_team(kind, team, self.players)), ARGUMENT)
+        choices.fill(player.given() if isinstance(player, Algorithm) else {}, ARGUMENT)
+        stored = with_later_settings(kind, stored) if "format" in self.config.records else stored
+        choices.fill(kind.spelled(stored), CONFIG)
+        require_secrets({name: choices[name] for name in choices.made}, "algo")
+        return choices
 
 
 @dataclass(frozen=True)
@@ -47,41 +138,38 @@ class Resolution:
     digests: Mapping[str, str]  # the run's identity
     warm_start: WarmStart | None
     request: Request
-    run_choices: Choices[RunSettings]
-    algorithm_choices: Mapping[str, Choices[Algorithm[Any]]]  # of the teams that learn, by their settings' prefixes
+    run_choices: RunChoices
+    algorithm_choices: Mapping[str, AlgorithmChoices]  # of the teams that learn, by their settings' prefixes
 
 
-def resolve(request: Request, source: EnvSource, may_split: bool) -> Resolution:
-    """With `may_split`, a method that would train opposed sides toward one reward gets a team for each side."""
+def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Resolution:
+    """If the profile `is_revised`, the defaults that follow it are open again, even those in a resumed run's config."""
     source = source.keeping_dead() if source.profile.keeps_dead else source
-    if may_split and _needs_own_teams(request, source):
-        request = request.for_each_side([side.name for side in source.spec.sides])
-    sides = request.players if request.is_by_side else None
-    source = split_into_teams(source, sides)[0]
+    players, given, sides = request.players, request.algorithms, request.players if request.is_by_side else None
+    if (is_revised or not request.is_resumed) and _needs_own_teams(request, source):
+        players = sides = {side.name: players["all"] for side in source.spec.sides}
+        given = dict.fromkeys(sides, given["all"])
+    source, run = split_into_teams(source, sides)[0], request.run.copy()
+    algorithms = {team: own.copy(defaults.revised_by_play(own) if is_revised else ()) for team, own in given.items()}
 
-    run, algorithms = request.run.copy(), {team: choices.copy() for team, choices in request.algorithms.items()}
     warm = WarmStart.read(run["init"], request.encoder) if run["init"] and not request.is_resumed else None
     if warm:
-        run.made["init"] = run.made["init"]._replace(value=str(warm.path))
+        run.respell("init", str(warm.path))
         run.made.pop("observe_seat", None)
         run.adapt("observe_seat", warm.observes_seat, _FROM_INIT)
         for team, choices in algorithms.items():
             choices.fill(warm.architecture(choices.build(), team), TASK, _FROM_INIT)
     if not request.is_resumed:
-        if run["self_play"]:
-            task_defaults.adapt_opponent(run, source)
-        _fill_from_presets(run, algorithms, source, starts_from_clone=bool(warm and warm.is_clone))
-        if not any(task_defaults.follows_task(choices, "gamma") for choices in algorithms.values()):
+        defaults.apply_presets(run, algorithms.values(), source, from_clone=bool(warm and warm.is_clone))
+        if not any(defaults.follows_task(choices, "gamma") for choices in algorithms.values()):
             source = source.with_profile(source.profile.settle(discount=USUAL_DISCOUNT))
-    task_defaults.adapt_run(run, source)
-    if "eval_episodes" not in request.run.made:
-        task_defaults.adapt_final_episodes(run, source)
+    defaults.adapt_run(run, source, has_eval_episodes="eval_episodes" in request.run.made)
     settings, built = run.build(), {}
     for team, choices in algorithms.items():
-        task_defaults.adapt_algorithm(choices, source, settings.steps)
+        defaults.adapt_algorithm(choices, source, settings.steps)
         built[team] = choices.build(encoder=request.encoder or choices["encoder"] or (warm and warm.encoder()))
 
-    saved = {team: as_policy(player, request.encoder) for team, player in request.players.items() if team not in built}
+    saved = {team: as_policy(player, request.encoder) for team, player in players.items() if team not in built}
     source, teams = split_into_teams(source.read_by([*built.values(), *algorithms_of(saved.values())]), sides)
     members = tuple(AssignedTeam(team, built.get(team.name) or saved[team.name]._playing(team)) for team in teams)
     if settings.self_play:
@@ -92,47 +180,36 @@ def resolve(request: Request, source: EnvSource, may_split: bool) -> Resolution:
         assignment = _adapted_by_methods(TeamAssignment(source.spec, members), source, settings)
     learning = {}
     for learner, adapted in assignment.learners:
-        name = learner.name if sides else "all"
-        _note_adaptations(algorithms[name], built[name], adapted, has_other_teams=len(assignment.learners) > 1)
-        learning[request.prefix(name)] = algorithms[name]
-    labels = {team: built[team].name if team in built else _reference(each) for team, each in request.players.items()}
+        name, prefix = (learner.name, f"algo.{learner.name}.") if sides else ("all", "algo.")
+        _note_adaptations(algorithms[name], built[name], adapted, is_shared=len(assignment.learners) > 1)
+        learning[prefix] = algorithms[name]
+    labels = {team: built[team].name if team in built else _reference(player) for team, player in players.items()}
     origins = {team: origin_of(type(algorithm)) for team, algorithm in built.items()}
     starts_from = [frozen for _, frozen in warm.file.members] if warm else []
     digests = identify_run(source.identity, {team.name: own for team, own in members}, settings.data, starts_from)
-    players = labels if sides else labels["all"]
-    return Resolution(source, assignment, settings, players, origins, digests, warm, request, run, learning)
+    named = labels if sides else labels["all"]
+    return Resolution(source, assignment, settings, named, origins, digests, warm, request, run, learning)
+
+
+def _check_data(algorithms: Collection[Algorithm[Any]], is_by_side: bool, settings: RunSettings) -> None:
+    clone = next((algorithm.name for algorithm in algorithms if algorithm.learns_from_data), None)
+    if clone and (is_by_side or settings.self_play):
+        raise InputError(f"{clone} clones all of the agents in the data. Name it alone, without teams or --self-play.")
+    if clone and not settings.data:
+        raise InputError(
+            f"{clone} learns from recorded episodes. Give their folder with --data; `covey record` writes one."
+        )
+    if settings.data and not clone:
+        raise InputError(
+            "Only bc learns from --data. To start from recorded play, train bc, and give its run as --init."
+        )
 
 
 def _needs_own_teams(request: Request, source: EnvSource) -> bool:
-    if request.is_by_side or request.settings.self_play or len(source.spec.sides) == 1:
+    """A method that would train opposed sides toward one reward gets a team for each side."""
+    if request.is_by_side or request.run["self_play"] or len(source.spec.sides) == 1:
         return False
     return isinstance(algorithm := request.algorithms["all"].build(), Learner) and algorithm.is_cooperative()
-
-
-def _fill_from_presets(
-    run: Choices[RunSettings],
-    algorithms: Mapping[str, Choices[Algorithm[Any]]],
-    source: EnvSource,
-    starts_from_clone: bool,
-) -> None:
-    profile = source.profile
-    situation = {  # what a preset's condition may ask about, beside the algorithm's settings
-        **source.options,
-        "self_play": run["self_play"],
-        "opponent_pool": run["opponent_pool"],
-        "turn_based": source.spec.turn_based,
-        "is_built_in": source.name in TASKS,
-        "has_short_games": 0 < profile.episode_length <= _SHORT_GAME and not profile.has_time_limit,
-        "starts_from_clone": starts_from_clone,
-    }
-    for_run: dict[str, Any] = {}
-    for choices in algorithms.values():
-        preset = preset_for(choices.kind, source.name, situation | choices.build().values())
-        # Unlike a size of replay that the user gives, a preset's gives way to the budget and to the free memory.
-        choices.fill({"replay_ceiling" if k == "replay_steps" else k: v for k, v in preset.algo.items()}, PRESET)
-        longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
-        for_run |= preset.run | longest
-    run.fill(for_run, PRESET)
 
 
 def _adapted_by_methods(assignment: TeamAssignment, source: EnvSource, settings: RunSettings) -> TeamAssignment:
@@ -141,11 +218,10 @@ def _adapted_by_methods(assignment: TeamAssignment, source: EnvSource, settings:
     require_memory(row_size(assignment.env) * (math.prod(shape) + shape.envs))  # before anything that large is traced
     most = MOST_PYTHON_ENVS if source.probe else MOST_JAX_ENVS
     require_at_most("The number of environments", shape.envs, most, "Lower --algo.num-envs.")
-    if shape.envs % settings.devices:
-        even = math.ceil(shape.envs / settings.devices) * settings.devices
+    if missing := -shape.envs % settings.devices:
         raise InputError(
             f"{shape.envs} environments cannot be split evenly over {settings.devices} devices. Give --algo.num-envs "
-            f"{even}."
+            f"{shape.envs + missing}."
         )
     share, members = free_memory() // len(assignment.learners), []
     for team, algorithm in assignment.members:
@@ -155,21 +231,19 @@ def _adapted_by_methods(assignment: TeamAssignment, source: EnvSource, settings:
                 f"Teams play the same rollouts, and the largest wins: team {team.name!r} gets {math.prod(shape):,} "
                 f"steps from {shape.envs} environments at a time, in place of its own settings."
             )
-        members.append(
-            AssignedTeam(team, algorithm.adapt_to_task(team, assignment.learning_shape, settings.steps, share))
-        )
-    return TeamAssignment(assignment.env, tuple(members), assignment.side_swap)
+        adapted = algorithm.adapt_to_task(team, assignment.learning_shape, settings.steps, share)
+        members.append(AssignedTeam(team, adapted))
+    return replace(assignment, members=tuple(members))
 
 
-def _note_adaptations(
-    choices: Choices[Algorithm[Any]], before: Algorithm[Any], after: Algorithm[Any], has_other_teams: bool
-) -> None:
-    for name, value in after.values().items():
-        if value == getattr(before, name):
+def _note_adaptations(choices: AlgorithmChoices, old: Algorithm[Any], new: Algorithm[Any], is_shared: bool) -> None:
+    """`is_shared` says whether other teams learn from the same rollouts."""
+    for name, value in new.values().items():
+        if value == getattr(old, name):
             continue
         if name == "replay_steps" and (ceiling := choices.made.get("replay_ceiling")) and ceiling.value == value:
             choices.made[name] = ceiling
-        elif name in ("num_envs", "rollout_steps") and has_other_teams:
+        elif name in ("num_envs", "rollout_steps") and is_shared:
             choices.made[name] = ResolvedSetting(value, TASK, "all teams learn from the same rollouts")
         else:
             choices.made[name] = ResolvedSetting(value, TASK, "the method fits it to the team and the budget")

@@ -1,11 +1,15 @@
 """Where the value of each setting came from."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
+from covey.core import Settings
 from covey.core.conversion import show_value
-from covey.core.settings import Settings
+from covey.training.settings import RunSettings
+
+if TYPE_CHECKING:  # `--help` imports this file, and must not load JAX
+    from covey.core import Algorithm
 
 # In rising order of precedence.
 DEFAULT, TASK, PRESET, CONFIG, ARGUMENT = "default", "default for this task", "preset", "config", "argument"
@@ -31,13 +35,8 @@ class ResolvedSetting(NamedTuple):
         """Whether the user gave the value, in a config or as an argument."""
         return self.source in (CONFIG, ARGUMENT)
 
-    @property
-    def explanation(self) -> str:
-        """The source, followed by any reason."""
-        return f"{self.source}: {self.reason}" if self.reason else self.source
-
     def __str__(self) -> str:
-        return f"{show_value(self.value)} ({self.explanation})"
+        return f"{show_value(self.value)} ({self.source}{': ' if self.reason else ''}{self.reason})"
 
 
 class ResolvedSettings(dict[str, ResolvedSetting]):
@@ -51,19 +50,14 @@ class ResolvedSettings(dict[str, ResolvedSetting]):
         width = max(map(len, self), default=0)
         return "\n".join(f"{name:{width}}  {setting}" for name, setting in self.items())
 
-    def record(self) -> dict[str, str]:
-        """The table `[sources]` of a run's config. It repeats each value, so that a later edit can be recognised."""
-        return {name: str(setting) for name, setting in self.items() if setting.source != DEFAULT}
-
 
 def recorded_setting(config: Mapping[str, Any], name: str, value: Any, default: Any) -> ResolvedSetting:
     """A value in a run's config, with the source that the run recorded, unless it has been edited since."""
-    record, start = config.get("sources"), f"{show_value(value)} ("
-    if isinstance(record, Mapping) and name not in record and value == default:
-        return ResolvedSetting(value)
-    if isinstance(record, Mapping) and (text := str(record.get(name))).startswith(start):
-        source, _, reason = text.removeprefix(start).removesuffix(")").partition(": ")
-        return ResolvedSetting(value, source, reason)
+    if isinstance(record := config.get("sources"), Mapping):
+        if name not in record and value == default:
+            return ResolvedSetting(value)
+        if (text := str(record.get(name))).startswith(start := f"{show_value(value)} ("):
+            return ResolvedSetting(value, *text.removeprefix(start).removesuffix(")").split(": ", 1))
     return ResolvedSetting(value, CONFIG)
 
 
@@ -89,16 +83,21 @@ class Choices(Generic[Group]):
         if self.is_open(name) and value != self[name]:
             self.fill({name: value}, TASK, reason)
 
-    def changed_by(self, source: str) -> list[str]:
-        """Each setting that this source has moved from its general default, as NAME=VALUE."""
-        return [
-            f"{name}={show_value(self[name])}"
-            for name, option in self.kind.options().items()
-            if name in self.made and self.made[name].source == source and self[name] != option.default
-        ]
+    def respell(self, name: str, value: Any) -> None:
+        """Hold a chosen value in another form, such as an absolute path, from the same source."""
+        self.made[name] = self.made[name]._replace(value=value)
 
-    def copy(self) -> Self:
-        return type(self)(self.kind, dict(self.made))
+    def restore_sources(self, config: Mapping[str, Any], prefix: str, anew: Collection[str] = ()) -> None:
+        """A resumed run's values come through its config, which has their first sources. Some may be given `anew`."""
+        for name in self.made.keys() & self.kind.options().keys():
+            recorded = recorded_setting(config, prefix + name, self[name], self.kind.options()[name].default)
+            if recorded.source != CONFIG or name not in anew:
+                self.made[name] = recorded
+
+    def copy(self, reopened: Collection[str] = ()) -> Self:
+        """In the copy, the `reopened` settings are open again if their values were only defaults."""
+        dropped = {name for name in reopened if name in self.made and self.made[name].source in (DEFAULT, TASK)}
+        return type(self)(self.kind, {name: setting for name, setting in self.made.items() if name not in dropped})
 
     def build(self, **fields: Any) -> Group:
         """Check the choices, and convert them to their types. `fields` are other arguments, such as an encoder."""
@@ -108,7 +107,14 @@ class Choices(Generic[Group]):
 
     def resolved(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, ResolvedSetting]:
         """The final values with their sources, by their dotted names."""
-        return {
-            prefix + name: self.made.get(name, ResolvedSetting(value))._replace(value=value)
-            for name, value in values.items()
-        }
+        unchosen = ResolvedSetting(None)
+        return {prefix + name: self.made.get(name, unchosen)._replace(value=value) for name, value in values.items()}
+
+    def changed_by(self, source: str) -> list[str]:
+        """Each setting that this source has moved from its general default, as NAME=VALUE."""
+        moved = [name for name, option in self.kind.options().items() if self[name] != option.default]
+        return [f"{name}={show_value(self[name])}" for name in moved if self.made[name].source == source]
+
+
+RunChoices: TypeAlias = Choices[RunSettings]
+AlgorithmChoices: TypeAlias = Choices["Algorithm[Any]"]

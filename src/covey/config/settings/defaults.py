@@ -1,0 +1,130 @@
+"""The defaults that depend on the task: a method's presets, and the rules for the task's profile and the budget.
+
+Each fills in only what is still open. A method has its own rules, for what depends on its team, in `adapt_to_task`.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from covey.config.environments.source import EnvSource
+from covey.config.settings.sources import PRESET, AlgorithmChoices, RunChoices
+from covey.core import Algorithm
+from covey.core.settings import declared_by_variant
+from covey.errors import unknown
+from covey.parts import OnPolicy
+from covey.registry import TASKS
+
+_PRESET_RUN_SETTINGS = ("steps", "eval_episodes")
+_SHORT_GAME, _LONG_DELAY = 100, 50  # steps
+_PYTHON_STEPS = 1_000_000
+_FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
+_EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
+_MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
+_PYTHON_EVAL_EPISODES, _LONG_EVAL_EPISODES, _BATCHED_EVAL_EPISODES = 16, 4, 64
+_FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
+
+
+class PresetValues(NamedTuple):
+    run: dict[str, Any]
+    algo: dict[str, Any]
+
+
+def preset_for(kind: type[Algorithm[Any]], task: str, chosen: Mapping[str, Any]) -> PresetValues:
+    """All the presets of a class that apply. `chosen` has the settings that were given, and the facts of the run.
+
+    A variant of a method gets that method's presets, so that the two can be compared, but its own defaults win. A
+    setting that the class has fixed stays as it is.
+    """
+    defaults = {name: option.default for name, option in kind.options().items()}
+    presets = [preset for base in reversed(kind.__mro__) for preset in vars(base).get("presets", ())]
+    values: dict[str, Any] = {}
+    for preset in sorted(presets, key=lambda each: not each.tasks):
+        values |= preset.settings if preset.applies(task, defaults | dict(chosen)) else {}
+    run = {name: values.pop(name) for name in _PRESET_RUN_SETTINGS if name in values}
+    for name in values:
+        if not hasattr(kind, name):
+            raise unknown(f"setting in a preset of {kind.__name__}", name, [*defaults, *_PRESET_RUN_SETTINGS])
+    offered = defaults.keys() - declared_by_variant(kind)
+    return PresetValues(run, {name: value for name, value in values.items() if name in offered})
+
+
+def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], source: EnvSource, from_clone: bool) -> None:
+    """The opponent in self-play is settled first, because a preset may depend on it."""
+    profile = source.profile
+    # A learner that answers a lagging opponent goes round in circles wherever the best play is a mixture.
+    if run["self_play"] and profile.hidden_information and not any(name.startswith("opponent_") for name in run.made):
+        run.adapt("opponent_pool", 0, "the game has hidden information")
+    situation = {  # what a preset's condition may ask about, beside the algorithm's settings
+        **source.options,
+        "self_play": run["self_play"],
+        "opponent_pool": run["opponent_pool"],
+        "turn_based": source.spec.turn_based,
+        "is_built_in": source.name in TASKS,
+        "has_short_games": 0 < profile.episode_length <= _SHORT_GAME and not profile.has_time_limit,
+        "starts_from_clone": from_clone,
+    }
+    for_run: dict[str, Any] = {}
+    for algo in algorithms:
+        preset = preset_for(algo.kind, source.name, situation | algo.build().values())
+        # Unlike a size of replay that the user gives, a preset's gives way to the budget and to the free memory.
+        algo.fill({"replay_ceiling" if k == "replay_steps" else k: v for k, v in preset.algo.items()}, PRESET)
+        longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
+        for_run |= preset.run | longest
+    run.fill(for_run, PRESET)
+
+
+def adapt_run(run: RunChoices, source: EnvSource, has_eval_episodes: bool) -> None:
+    """`has_eval_episodes` says whether the user gave that number, which then holds for the last evaluation too."""
+    if probe := source.probe:
+        episodes = _PYTHON_EVAL_EPISODES if probe.lengths else _LONG_EVAL_EPISODES
+        episodes = _BATCHED_EVAL_EPISODES if probe.env.is_vector else episodes
+        run.adapt("steps", _PYTHON_STEPS, "a Python environment is slower than a JAX one")
+        run.adapt("eval_episodes", episodes, "a Python environment is slower than a JAX one")
+    if has_eval_episodes:
+        return
+    # A few short games say little, so the last score takes more, for at most a tenth of the steps of training.
+    if probe and probe.lengths:
+        steps = min(max(_FINAL_STEPS, run["steps"] // 100), run["steps"] // 10)
+        episodes = min(steps * len(probe.lengths) // max(sum(probe.lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
+        if episodes > run["eval_episodes"]:
+            run.adapt("final_episodes", episodes, "episodes are short")
+    elif source.profile.has_opponents and source.spec.turn_based and not probe:
+        run.adapt("final_episodes", _MOST_FINAL_EPISODES, "games in JAX are cheap to play")
+
+
+def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, steps: int) -> None:
+    _adapt_rollouts(algo, source, steps)
+    profile = source.profile
+    # With a low λ, the policy settles on an early reward before the critic has learned of a much later one.
+    if follows_task(algo, "gae_lambda") and profile.final_delay >= _LONG_DELAY:
+        least = round(1 - 1 / profile.final_delay, 4)
+        algo.adapt("gae_lambda", max(algo["gae_lambda"], least), "an episode's final reward comes long after its cause")
+    # A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one.
+    if follows_task(algo, "gamma") and source.declares_profile:
+        algo.adapt("gamma", min(algo["gamma"], profile.discount), "the task declares its discount")
+    elif follows_task(algo, "gamma"):
+        algo.adapt("gamma", max(algo["gamma"], profile.discount), "the task's profile calls for this discount")
+
+
+def follows_task(algo: AlgorithmChoices, name: str) -> bool:
+    return algo.is_open(name) and name not in declared_by_variant(algo.kind)
+
+
+def revised_by_play(algo: AlgorithmChoices) -> tuple[str, ...]:
+    """The settings whose defaults follow those entries of the profile that a run's play can revise."""
+    return ("gamma", "gae_lambda", "rollout_steps") if issubclass(algo.kind, OnPolicy) else ("gamma", "gae_lambda")
+
+
+def _adapt_rollouts(algo: AlgorithmChoices, source: EnvSource, steps: int) -> None:
+    size, reason = algo["rollout_steps"], "a short run would otherwise end after a few updates"
+    if algo.is_open("rollout_steps"):
+        size = min(size, max(steps // _FEWEST_ROLLOUTS // _SHORTEST_ROLLOUT, 1) * _SHORTEST_ROLLOUT)
+    if source.probe and source.probe.env.is_vector:
+        count = max(algo["num_envs"], min(_MOST_BATCHED_ENVS, size // _SHORTEST_BATCHED_ROLLOUT))
+        algo.adapt("num_envs", count, "a batched simulator steps many environments about as fast as a few")
+    # A reward for an agent that has left reaches its last action only if both are in one rollout.
+    if source.profile.keeps_dead and issubclass(algo.kind, OnPolicy):
+        episodes = _EPISODES_A_ROLLOUT * source.profile.episode_length * algo["num_envs"]
+        if (wanted := min(episodes, steps // _FEWEST_LONG_ROLLOUTS)) > size:
+            size, reason = wanted, "agents are paid after they have left, so a rollout should hold whole episodes"
+    algo.adapt("rollout_steps", size, reason)
