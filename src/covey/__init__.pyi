@@ -21,6 +21,7 @@ from .api.recording import record as record, write_episodes as write_episodes
 from .api.status import Status as Status
 from .api.trainer import Trainer as Trainer
 from .api.training import Run as Run, resume as resume, train as train
+from .config.settings.sources import ResolvedSettings as ResolvedSettings
 from .errors import InputError as InputError, RunError as RunError
 from .play.scores import Evaluation as Evaluation
 from .policies.pure import PurePolicy as PurePolicy

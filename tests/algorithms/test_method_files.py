@@ -7,7 +7,7 @@ from support.algorithms import CASES, copy_of
 from support.runs import assert_same_run
 
 import covey
-from covey.config.settings.presets import preset_for
+from covey.config.settings.defaults import preset_for
 from covey.core import Preset
 from covey.registry import ALGORITHMS, TASKS, algorithm_class, task_class
 
