@@ -76,3 +76,12 @@ def test_a_misspelled_setting_in_a_preset_is_refused():
 
     with pytest.raises(covey.InputError, match=r"preset of Misspelled 'epoch'.*epochs"):
         covey.train(Misspelled, "spread")
+
+
+def test_a_hook_under_its_former_name_is_refused_and_not_ignored():
+    class Former(covey.VDN):
+        def fitted(self, team, shape, steps, memory):
+            return self
+
+    with pytest.raises(covey.InputError, match="Rename it to `adapt_to_task`"):
+        Former()

@@ -147,6 +147,11 @@ class Algorithm(Settings, ABC, Generic[State]):
     )
     encoder: EncoderFactory | None = dataclasses.field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if callable(getattr(self, "fitted", None)):  # nothing calls it, so the settings would silently differ
+            raise InputError(f"{type(self).__name__} defines `fitted`. Rename it to `adapt_to_task`.")
+
     @property
     def rollout_shape(self) -> RolloutShape:
         """The length of a rollout, and the number of parallel environments that it is collected from."""
