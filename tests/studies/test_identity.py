@@ -21,7 +21,7 @@ from covey.storage.folder import RunFolder
 from covey.studies.design import make_cells
 from covey.studies.final_scores import write_final_score
 from covey.studies.labels import Labelled, assign_labels
-from covey.studies.provenance import environment_of, method_of, require_same_dependencies
+from covey.studies.manifest import environment_of, method_of, require_same_dependencies
 
 SCORE = {"steps": 1, "episodes": 1, "metrics": {}, "side": "all", "teams": {"all": {"mean_return": 0}}}
 
@@ -56,7 +56,7 @@ def pattern(*configs):
 def give_study(env, algo="ippo", /, **design):
     """What `study` checks before it trains. Its one run then counts as finished."""
     (cell,) = make_cells({"algos": [algo], "envs": {"task": env}, "seeds": 1, **design})
-    require_same_dependencies(Path("study"), {"task": environment_of(cell), f"task/{algo}": method_of(cell, None)})
+    require_same_dependencies(Path("study"), {"task": environment_of(cell), f"task/{algo}": method_of(cell)})
     RunFolder(Path("study", cell.folder)).write_config(config_of(env, **cell.config["env"]))
     write_final_score(Path("study", cell.folder), SCORE)
 

@@ -9,7 +9,8 @@ from support.runs import checkpoints, weights
 
 import covey
 from covey.storage.folder import RunFolder
-from covey.studies.executors import gpus, local
+from covey.studies.design import Cell
+from covey.studies.executors import local
 from covey.studies.executors.settings import ExecutorSettings
 
 SMALL = {"hidden": (8,), "num_envs": 4, "rollout_steps": 64}
@@ -68,8 +69,8 @@ def started(monkeypatch):
         def __init__(self, job, folder, threads, memory, cwd, variables, secrets):
             found.append(variables)
 
-        waits = poll = staticmethod(lambda: None)
-        need = 0
+        poll = staticmethod(lambda stop: None)
+        need, waits = 0, False
 
     monkeypatch.setattr(local, "JobProcess", Process)
     monkeypatch.setattr(local, "visible_gpus", lambda: ["4", "7"])
@@ -89,8 +90,8 @@ def started(monkeypatch):
 def test_runs_spread_over_the_gpus_and_know_their_share(started, settings, cards, memory):
     executor = local.LocalExecutor(ExecutorSettings(**settings))
     for number in range(6):
-        executor.submit(local.Job(Path(str(number)), "ippo", "spread", {}, None, 1))
-    list(executor.outcomes())
+        executor.waiting.append(local.Job(Path(str(number)), Cell("spread", "ippo", 0, "ippo", "spread", {}), 1))
+    list(executor.poll())
     assert [each["CUDA_VISIBLE_DEVICES"] for each in started] == cards
     assert {each["XLA_PYTHON_CLIENT_MEM_FRACTION"] for each in started} == {memory}
 
@@ -101,6 +102,6 @@ def test_seeds_are_packed_by_default_only_on_gpus(started):
 
 
 def test_gpus_that_are_not_there_are_refused():
-    assert gpus.visible_gpus() == []
+    assert local.visible_gpus() == []
     with pytest.raises(covey.InputError, match="can use 0 here"):
         local.LocalExecutor(ExecutorSettings(gpus=1))

@@ -18,7 +18,7 @@ from covey.storage.folder import RunFolder
 from covey.storage.outputs import write_output
 from covey.storage.plots import draw_curve
 from covey.studies.reports.figures import curves, profiles
-from covey.studies.reports.reading import read_results
+from covey.studies.reports.results import read_results
 
 NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 

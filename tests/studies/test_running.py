@@ -19,6 +19,7 @@ from support.studies import SMALL, crawling, write_project
 
 import covey
 from covey.storage.folder import RunFolder
+from covey.studies.design import Cell
 from covey.studies.executors import local
 from covey.studies.executors.settings import ExecutorSettings
 
@@ -81,25 +82,22 @@ def test_a_killed_cell_is_retried_and_an_interrupted_study_continues(plain, tmp_
 def test_runs_wait_for_memory(monkeypatch):
     class Process:
         def __init__(self, job, folder, *_):
-            self.need, self.admitted = {"big": 9e9, "small": 2e9}[folder.name], False
-
-        def waits(self):
-            return not self.admitted
+            self.need, self.waits = {"big": 9e9, "small": 2e9}[folder.name], True
 
         def admit(self):
-            self.admitted = True
+            self.waits = False
 
-        def poll(self):
+        def poll(self, stop):
             return None
 
     monkeypatch.setattr(local, "JobProcess", Process)
     monkeypatch.setattr(local, "free_host_memory", lambda: 12e9)
     executor = local.LocalExecutor(ExecutorSettings(jobs=4))
     for name in ("a/big", "b/big", "small"):
-        executor.submit(local.Job(Path(name), "ippo", "spread", {}, None, 1))
+        executor.waiting.append(local.Job(Path(name), Cell("spread", "ippo", 0, "ippo", "spread", {}), 1))
     for _ in range(4):
-        assert list(executor.outcomes()) == []
-    assert [process.admitted for process in executor._processes] == [True, False]
+        assert list(executor.poll()) == []
+    assert [process.waits for process in executor._processes()] == [False, True]
 
 
 @pytest.mark.slow

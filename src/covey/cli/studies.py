@@ -5,40 +5,37 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import covey
 from covey.cli.arguments import Arguments, Result
 from covey.cli.text import table
 from covey.errors import InputError, first_few
 
 
 def study_command(arguments: Arguments) -> Result:
-    from covey.studies.running import study
-
     if arguments.words and "config" in arguments.flags:
         raise InputError("A study takes one file. Put --config's settings in the study's, or leave one out.")
     flags: dict[str, Any] = {"config": next(iter(arguments.words), None), **arguments.flags}
-    done = study(grid=arguments.grid, algo_options=arguments.algo, env_options=arguments.env, **flags)
+    done = covey.study(grid=arguments.grid, algo_options=arguments.algo, env_options=arguments.env, **flags)
     lines = [f"{len(done.runs)} of {len(done.runs) + len(done.failures)} runs have finished, in {done.path}."]
     lines += [f"Failed: {folder}: {cause}" for folder, cause in done.failures.items()]
-    lines += (
-        ["A failed run's traceback is in the .log beside it. The same command tries again."] if done.failures else []
-    )
+    if done.failures:
+        lines.append("A failed run's traceback is in the .log beside it. The same command tries again.")
     lines += [f"Next:   covey report {shlex.quote(str(done.path))}"] if done.runs else []
     return Result("\n".join(lines), int(bool(done.failures)))
 
 
 def tune_command(arguments: Arguments) -> Result:
-    from covey.studies.grids import show_setting
-    from covey.studies.tuning.search import tune
+    from covey.studies.grids import show_settings
 
     if "out" not in arguments.flags:
         raise InputError("A search needs a folder, in which it can be continued. Give one with --out.")
     algo, env = arguments.words
-    tuning = tune(
+    tuning = covey.tune(
         algo, env, search=arguments.search, algo_options=arguments.algo, env_options=arguments.env, **arguments.flags
     )
     lines = [
         "Trials: " + ", ".join(f"{count} {state}" for state, count in tuning.trials.items()) + ".",
-        "Best:   " + " ".join(f"{name}={show_setting(value)}" for name, value in tuning.settings.items()),
+        f"Best:   {show_settings(tuning.settings)}",
         *_check_lines(tuning.scores, arguments.flags.get("metric", "return")),
         f"Next:   {shlex.join(['covey', 'train', algo, env, '--config', str(tuning.config)])}",
     ]
@@ -66,9 +63,7 @@ def _check_lines(scores: Mapping[str, Sequence[float]], metric: str) -> list[str
 
 
 def report_command(arguments: Arguments) -> Result:
-    from covey.studies.reports.page import report
-
-    found = report(arguments.words, **arguments.flags)
+    found = covey.report(arguments.words, **arguments.flags)
     settings = [f"Settings that differ on {task}:\n{table(rows)}" for task, rows in found.settings.items()]
     paths = f"Page:   {found.page}\nTables and figures: {found.files}"
     return Result("\n\n".join([table(found.table), *settings, paths]))
@@ -76,10 +71,9 @@ def report_command(arguments: Arguments) -> Result:
 
 def arena_command(arguments: Arguments) -> Result:
     from covey.play.scores import UNIT
-    from covey.studies.arena.tournament import arena
 
     as_json = arguments.flags.pop("json", False)
-    result = arena(arguments.words, env_options=arguments.env, **arguments.flags)
+    result = covey.arena(arguments.words, env_options=arguments.env, **arguments.flags)
     if as_json:
         return Result(json.dumps(result.to_json()))
     if result.cross_play:
@@ -118,10 +112,9 @@ def _cross_play_lines(found: Any) -> list[str]:
 
 def exploit_command(arguments: Arguments) -> Result:
     from covey.play.scores import has_interval
-    from covey.studies.exploitability.responses import exploit
 
     as_json = arguments.flags.pop("json", False)
-    found = exploit(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
+    found = covey.exploit(arguments.words[0], algo_options=arguments.algo, env_options=arguments.env, **arguments.flags)
     if as_json:
         return Result(json.dumps(found.to_json()))
     rows = [["seat", "the policy's return", "a response's", "gain", "exact gain"]]

@@ -1,27 +1,27 @@
 """From algorithms × environments × seeds × grids to the cells of a study, each checked as far as is quick."""
 
+import dataclasses
 import itertools
 import json
 import math
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from covey.config.environments.names import EnvLike, EnvReference, short_name
 from covey.config.environments.source import make_task
 from covey.config.settings.layers import SettingsLayer, run_values
 from covey.config.teams import Players, by_side, by_team, is_saved
-from covey.core.algorithm import Algorithm
-from covey.core.conversion import Option, as_count
+from covey.core.algorithm import Algorithm, EncoderFactory
+from covey.core.conversion import as_count
 from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
 from covey.core.settings import plain_key
 from covey.envs.factories import Factory
 from covey.errors import InputError, unknown
 from covey.policies.trained import TrainedPolicy
-from covey.privacy.redaction import SECRET, without_secrets
+from covey.privacy.redaction import SECRET, map_texts, without_secrets
 from covey.registry import algorithm_class, task_class
 from covey.storage.folder import find_policy
 from covey.studies.grids import flattened, show_setting, values_to_try, with_dotted
@@ -29,13 +29,13 @@ from covey.training.settings import RunSettings
 from covey.user_code.names import CodeName, names_code
 from covey.user_code.origins import importable_name, is_built_in
 
-DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
+_DESIGN_KEYS = ("algos", "envs", "seeds", "grid")
 _SEEDS = 5
 WITHOUT_EFFECT = ("workers", "worker_timeout", "device", "checkpoint_every", "tensorboard", "wandb")
 _LONGEST_FOLDER_NAME = 80
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Cell:
     """One run of a study."""
 
@@ -45,6 +45,7 @@ class Cell:
     algo: Players
     env: EnvLike
     config: dict[str, Any]
+    encoder: EncoderFactory | None = None  # one that is given by name is a setting in `config`
 
     @property
     def folder(self) -> str:
@@ -52,33 +53,32 @@ class Cell:
         return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
 
     @property
-    def classes(self) -> list[type]:
-        """Those of its algorithms."""
-        return _classes(self.algo)
+    def typed_settings(self) -> dict[str, dict[str, Any]]:
+        """The settings of the algorithms that were given as instances, by team."""
+        return {team: player.given() for team, player in by_team(self.algo).items() if isinstance(player, Algorithm)}
 
     @property
     def code_settings(self) -> dict[str, str]:
         """Those of its settings that name code of the user's, such as an encoder or a network, by their dotted keys."""
-        players = by_team(self.algo)
-        typed = {side: player.given() for side, player in players.items() if isinstance(player, Algorithm)}
-        settings = flattened({"encoder": self.config.get("encoder"), "algo": self.config["algo"], "team": typed})
-        return {key: value for key, value in settings.items() if names_code(value)}
+        settings = {"encoder": self.config.get("encoder"), "algo": self.config["algo"], "team": self.typed_settings}
+        return {key: value for key, value in flattened(settings).items() if names_code(value)}
+
+    def varied(self, seed: int, config: Mapping[str, Any], **labels: Any) -> "Cell":
+        """The same algorithm on the same environment, with this seed and these settings."""
+        return dataclasses.replace(self, seed=seed, config={**config, "seed": seed}, **labels)
 
     def record(self) -> dict[str, Any]:
         """Its labels, and all that was asked for that can affect its result."""
-        players = by_team(self.algo)
         request = {key: value for key, value in self.config.items() if key not in WITHOUT_EFFECT}
-        request |= {"algorithm": {side: _player_label(player) for side, player in players.items()}}
-        # The user's code is recorded without its folder, so that a project can move. `provenance.py` tells it apart.
-        request = without_secrets(_with_short_code_names(request))
-        stored = json.loads(json.dumps(request, default=lambda value: type(value).__name__))
+        request["algorithm"] = {team: _player_label(player) for team, player in by_team(self.algo).items()}
+        # The user's code is recorded without its folder, so that a project can move. Its digest tells it apart.
+        request = map_texts(lambda text: short_name(text) if isinstance(text, CodeName) else text, request)
+        stored = json.loads(json.dumps(without_secrets(request), default=lambda value: type(value).__name__))
         return {"task": self.task, "method": self.method, "seed": self.seed, "request": stored}
 
 
-def _with_short_code_names(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _with_short_code_names(item) for key, item in value.items()}
-    return short_name(value) if isinstance(value, CodeName) else value
+# One algorithm on one environment, with its grid and its seeds. Its cells can be counted before they are made.
+_Block: TypeAlias = tuple[Cell, dict[str, list[Any]], list[int]]
 
 
 class _KnownSettings(NamedTuple):
@@ -91,85 +91,44 @@ class _KnownSettings(NamedTuple):
         return self.others or plain_key(key).partition(".")[0] in self.names
 
 
-@dataclass(frozen=True)
-class _Block:
-    """The cells of one algorithm on one environment, which can be counted before they are made."""
-
-    task: str
-    method: str
-    algo: Players
-    env: EnvLike
-    fixed: dict[str, Any]
-    axes: dict[str, list[Any]]
-    seeds: list[int]
-
-    @property
-    def size(self) -> int:
-        return len(self.seeds) * math.prod(map(len, self.axes.values()))
-
-    def cells(self) -> Iterator[Cell]:
-        for values in itertools.product(*self.axes.values()):
-            config = _checked(self.algo, self.env, with_dotted(self.fixed, dict(zip(self.axes, values, strict=True))))
-            settled = {plain_key(key): value for key, value in flattened(without_secrets(config)).items()}
-            marks = {
-                key: f" {key.removeprefix('algo.').removeprefix('env.')}={show_setting(value)}"
-                for key in self.axes
-                if (value := settled.get(plain_key(key), SECRET)) != SECRET
-            }
-            task = self.task + "".join(mark for key, mark in marks.items() if key.startswith("env."))
-            method = self.method + "".join(mark for key, mark in marks.items() if not key.startswith("env."))
-            yield from (Cell(task, method, seed, self.algo, self.env, config | {"seed": seed}) for seed in self.seeds)
-
-
-def make_cells(design: Mapping[str, Any]) -> list[Cell]:
+def make_cells(design: Mapping[str, Any], encoder: EncoderFactory | str | None = None) -> list[Cell]:
     """`design` is a config with algos, envs, seeds and a grid, or with parts that each add to those."""
-    common = {key: value for key, value in design.items() if key != "part"}
-    designs = []
-    for part in parts_of(design):
+    common = dict(design)
+    if isinstance(encoder, str):  # each run imports it for itself
+        common["encoder"], encoder = encoder, None
+    parts, designs = common.pop("part", [{}]), []
+    if not isinstance(parts, list) or not all(isinstance(part, Mapping) for part in parts):
+        raise InputError("Each part of a study starts with a line [[part]], in double brackets.")
+    for part in map(dict, parts):
         # A part's own settings are a grid of one value, so that they show in its labels.
-        own = {key: [value] for key, value in flattened({k: part[k] for k in ("algo", "env") if k in part}).items()}
-        grid = flattened(common.get("grid", {})) | own | flattened(part.get("grid", {}))
-        merged = common | {key: value for key, value in part.items() if key not in ("algo", "env")}
-        designs.append(merged | {"grid": grid})
+        own = flattened({table: part.pop(table) for table in ("algo", "env") if table in part})
+        grid = flattened(common.get("grid", {})) | {key: [value] for key, value in own.items()}
+        designs.append(common | part | {"grid": grid | flattened(part.get("grid", {}))})
     classes = {kind for each in designs for algo in _listed(each.get("algos") or ()) for kind in _classes(algo)}
     namesakes = [kind for kind in classes if any(other is not kind and other.name == kind.name for other in classes)]
-    blocks = [block for each in designs for block in _blocks(each, namesakes)]
-    advice = "Use fewer seeds, or fewer values in the grid."
-    require_at_most("The number of runs", sum(block.size for block in blocks), MOST_RUNS, advice)
+    blocks = [block for each in designs for block in _blocks(each, namesakes, encoder)]
+    count = sum(len(seeds) * math.prod(map(len, axes.values())) for _, axes, seeds in blocks)
+    require_at_most("The number of runs", count, MOST_RUNS, "Use fewer seeds, or fewer values in the grid.")
     cells: dict[str, Cell] = {}
-    for block in blocks:
-        for cell in block.cells():
-            first = cells.setdefault(cell.folder.lower(), cell)
-            if (first.classes, first.code_settings) != (cell.classes, cell.code_settings):
-                raise InputError(f"{cell.method} comes twice, from files of one name in two folders. Rename one.")
-            if first.record() == cell.record() and repr(first.config) != repr(cell.config) and _has_secrets(cell):
-                raise InputError(
-                    f"Two runs of {cell.method} on {cell.task} differ only in a secret, which no label or file may "
-                    "show. Give the secret one value, or tell the runs apart by another option."
-                )
-            if first.record() != cell.record():
-                raise InputError(
-                    f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid."
-                )
+    for cell in (cell for block in blocks for cell in _expanded(*block)):
+        first = cells.setdefault(cell.folder.lower(), cell)
+        if (_classes(first.algo), first.code_settings) != (_classes(cell.algo), cell.code_settings):
+            raise InputError(f"{cell.method} comes twice, from files of one name in two folders. Rename one.")
+        if first.record() != cell.record():
+            raise InputError(f"{cell.method} on {cell.task} comes twice, with unlike settings. Put those in a grid.")
+        if repr(first.config) != repr(cell.config) and without_secrets(cell.config) is not cell.config:
+            raise InputError(
+                f"Two runs of {cell.method} on {cell.task} differ only in a secret, which no label or file may "
+                "show. Give the secret one value, or tell the runs apart by another option."
+            )
     return sorted(cells.values(), key=lambda cell: cell.seed)  # so that a study cut short has every method
 
 
-def _has_secrets(cell: Cell) -> bool:
-    return without_secrets(cell.config) is not cell.config
-
-
-def parts_of(design: Mapping[str, Any]) -> list[Any]:
-    parts = design.get("part", [{}])
-    if not isinstance(parts, list) or not all(isinstance(part, Mapping) for part in parts):
-        raise InputError("Each part of a study starts with a line [[part]], in double brackets.")
-    return parts
-
-
-def _blocks(design: Mapping[str, Any], namesakes: Collection[type]) -> Iterator[_Block]:
+def _blocks(design: Mapping[str, Any], namesakes: Collection[type], encoder: EncoderFactory | None) -> Iterator[_Block]:
     """`namesakes` are the study's classes of algorithms that share their name with another."""
     if missing := [key for key in ("algos", "envs") if not design.get(key)]:
         raise InputError(f"A study needs {missing[0]}, as in: covey study --algos mappo qmix --envs spread --out DIR")
-    base, grid = SettingsLayer.from_config({k: v for k, v in design.items() if k not in DESIGN_KEYS}), design["grid"]
+    base, grid = SettingsLayer.from_config({k: v for k, v in design.items() if k not in _DESIGN_KEYS}), design["grid"]
     for key, values in grid.items():
         if not isinstance(values, list | tuple) or not values:
             raise InputError(f"The grid's {key} must be a list of values to try, not {values!r}.")
@@ -199,7 +158,19 @@ def _blocks(design: Mapping[str, Any], namesakes: Collection[type]) -> Iterator[
                 axes[key] = values_to_try(key, values, option and option.type)
             elif own[group](name):
                 axes[key] = values_to_try(key, values, own[group].names.get(plain_key(name.rpartition(".")[2])))
-        yield _Block(task, method, algo, env, {**base.run, **fixed}, axes, seeds)
+        yield Cell(task, method, seeds[0], algo, env, {**base.run, **fixed}, encoder), axes, seeds
+
+
+def _expanded(base: Cell, axes: Mapping[str, Sequence[Any]], seeds: Sequence[int]) -> Iterator[Cell]:
+    for values in itertools.product(*axes.values()):
+        config = _checked(base.algo, base.env, with_dotted(base.config, dict(zip(axes, values, strict=True))))
+        settled = {plain_key(key): value for key, value in flattened(without_secrets(config)).items()}
+        labels = {"task": base.task, "method": base.method}
+        for key in axes:
+            if (value := settled.get(plain_key(key), SECRET)) != SECRET:
+                name = key.removeprefix("algo.").removeprefix("env.")
+                labels["task" if key.startswith("env.") else "method"] += f" {name}={show_setting(value)}"
+        yield from (base.varied(seed, config, **labels) for seed in seeds)
 
 
 def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, Any]:
@@ -221,7 +192,7 @@ def _seeds(seeds: Any, first: int) -> list[int]:
     return list(range(first, first + as_count("seeds", seeds, high=MOST_SEEDS)))
 
 
-def _labelled(things: Any, label: Any) -> dict[str, Any]:
+def _labelled(things: Any, label: Callable[[Any], str]) -> dict[str, Any]:
     if isinstance(things, Mapping):
         return {str(name): thing for name, thing in things.items()}
     things = _listed(things)
@@ -271,12 +242,10 @@ def algorithm_kind(player: Any) -> type[Algorithm[Any]]:
 
 
 def _algorithm_settings(algo: Players) -> _KnownSettings:
-    sides = by_side(algo)
-    names: dict[str, Any] = dict.fromkeys(map(plain_key, sides or ()))
-    players: Any = sides.values() if sides else [algo]
-    for player in players:
+    names: dict[str, Any] = dict.fromkeys(map(plain_key, by_side(algo) or ()))
+    for player in by_team(algo).values():
         if not is_saved(player):
-            names |= _types(algorithm_kind(player).options())
+            names |= {plain_key(name): option.type for name, option in algorithm_kind(player).options().items()}
         elif isinstance(player, str | os.PathLike):
             find_policy(os.fspath(player))
         elif not isinstance(player, TrainedPolicy):
@@ -286,15 +255,11 @@ def _algorithm_settings(algo: Players) -> _KnownSettings:
 
 def _environment_settings(env: EnvLike) -> _KnownSettings:
     reference = EnvReference.of(env)
-    if reference.kind != "factory":
-        is_task = reference.kind == "task"
-        return _KnownSettings(_types(task_class(reference.name).options()) if is_task else {}, others=not is_task)
-    named, others = Factory(reference.given).parameters()
-    return _KnownSettings({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
-
-
-def _types(options: Mapping[str, Option]) -> dict[str, Any]:
-    return {plain_key(name): option.type for name, option in options.items()}
+    if reference.kind == "factory":
+        named, others = Factory(reference.given).parameters()
+        return _KnownSettings({plain_key(name): type(parameter.default) for name, parameter in named.items()}, others)
+    options = task_class(reference.name).options() if reference.kind == "task" else {}
+    return _KnownSettings({plain_key(name): option.type for name, option in options.items()}, reference.kind != "task")
 
 
 def folder_name(label: str) -> str:

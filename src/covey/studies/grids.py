@@ -40,6 +40,10 @@ def show_setting(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def show_settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={show_setting(value)}" for name, value in settings.items())
+
+
 def values_to_try(key: str, values: Sequence[Any], kind: Any) -> list[Any]:
     """A grid's or a search's values for a setting of this type. If it is no list, commas may stand between them."""
     is_single = kind in (int, float, bool) or get_origin(kind) is Literal

@@ -1,8 +1,11 @@
 """`study`: many runs, side by side, that can be stopped and continued."""
 
+import contextlib
 import os
+import signal
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,20 +16,19 @@ from covey.config.settings.layers import read_config_file
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.settings import plain_key
-from covey.errors import InputError, warn_once
+from covey.errors import InputError, Interrupted, warn_once
 from covey.storage.files import load_arrays
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell, make_cells
 from covey.studies.executors.base import Executor
-from covey.studies.executors.jobs import Job
-from covey.studies.executors.opening import working_in
+from covey.studies.executors.cluster import RayExecutor
+from covey.studies.executors.job import Job
+from covey.studies.executors.local import LocalExecutor
 from covey.studies.executors.settings import ExecutorSettings
 from covey.studies.final_scores import contest_of, final_value, is_scored, read_final_score
 from covey.studies.grids import flattened
-from covey.studies.labels import Labelled, idle_ablations, unlike_seeds
+from covey.studies.labels import Labelled, effects_of, idle_ablations, unlike_seeds
 from covey.studies.manifest import record_cells
-from covey.studies.provenance import environment_of, method_of, require_same_dependencies
-from covey.studies.stored_settings import effects_of
 from covey.user_code.trust import honours_trust
 
 
@@ -95,7 +97,6 @@ def study(
         A `Study`, which lists the runs that finished and those that failed.
     """
     design = dict(config or {}) if isinstance(config, Mapping | None) else read_config_file(config)
-    encoder, settings = with_named_encoder(encoder, settings)
     given = {"algos": algos, "envs": envs, "seeds": seeds, "out": out, **settings}
     design = overridden(design, {key: value for key, value in given.items() if value is not None})
     for key, table in (("algo", algo_options), ("env", env_options), ("grid", flattened(grid or {}))):
@@ -105,16 +106,9 @@ def study(
     where, design = take_executor_settings(design)
     if not (out := design.pop("out", None)):
         raise InputError("A study needs a folder, in which it can be continued. Give one with --out.")
-    path, cells = as_path("out", out), make_cells(design)
-    with working_in(path, where, [cell.config for cell in cells]) as executor:
-        return run_cells(path, cells, executor, encoder, quiet)
-
-
-def with_named_encoder(
-    encoder: EncoderFactory | str | None, settings: dict[str, Any]
-) -> tuple[EncoderFactory | None, dict[str, Any]]:
-    """An encoder that is given by name is a setting like any other, and each run imports it for itself."""
-    return (None, settings | {"encoder": encoder}) if isinstance(encoder, str) else (encoder, settings)
+    path, cells = as_path("out", out), make_cells(design, encoder)
+    with working_in(path, where, cells) as executor:
+        return run_cells(path, cells, executor, quiet)
 
 
 def take_executor_settings(settings: Mapping[str, Any]) -> tuple[ExecutorSettings, dict[str, Any]]:
@@ -123,63 +117,68 @@ def take_executor_settings(settings: Mapping[str, Any]) -> tuple[ExecutorSetting
     return ExecutorSettings(**ExecutorSettings.spelled({k: v for k, v in own.items() if v is not None})), rest
 
 
-def run_cells(
-    path: Path, cells: Sequence[Cell], executor: Executor, encoder: EncoderFactory | None, quiet: bool
-) -> Study:
-    by_folder, failures = {path / cell.folder: cell for cell in cells}, {}
-    record_cells(path, cells)
-    tasks = {cell.folder.partition("/")[0]: cell for cell in cells}
-    methods = {cell.folder.rpartition("/")[0]: cell for cell in cells}
-    groups = {task: environment_of(cell) for task, cell in tasks.items()}
-    require_same_dependencies(path, groups | {method: method_of(cell, encoder) for method, cell in methods.items()})
-    resolved: dict[tuple[str, str], Labelled] = {}
+@contextlib.contextmanager
+def working_in(path: Path, settings: ExecutorSettings, cells: Sequence[Cell]) -> Iterator[Executor]:
+    """An executor for runs like these, while the folder is locked and SIGTERM acts as Ctrl-C does."""
+    if path.is_file() or RunFolder(path).config_path.exists():
+        raise InputError(f"{path} is a file or a single run. Give a folder for many runs with --out.")
+    wants_gpu = any(cell.config.get("device") != "cpu" for cell in cells)
+    devices = max(cell.config.get("devices", 1) for cell in cells)
+    with contextlib.ExitStack() as stack:
+        executor = RayExecutor(settings, stack) if settings.ray else LocalExecutor(settings, wants_gpu, devices)
+        stack.enter_context(RunFolder(path).locked())
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts with the first ignored
+                before = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, before or signal.SIG_DFL)
+        stack.callback(executor.close)
+        try:
+            yield executor
+        except KeyboardInterrupt:
+            raise Interrupted("Stopped, with a checkpoint of each run. Give the same command to continue.") from None
 
-    def compare_settings(folders: Sequence[Path]) -> None:
+
+def run_cells(path: Path, cells: Sequence[Cell], executor: Executor, quiet: bool) -> Study:
+    record_cells(path, cells)
+    by_folder, episodes = {path / cell.folder: cell for cell in cells}, executor.settings.episodes
+    failures: dict[Path, str] = {}
+    by_settings: dict[str, Labelled] = {}
+
+    def labelled(run: Path, effects: dict[str, Any]) -> Labelled:
+        return Labelled(RunFolder(run).read_config(), by_folder[run].task, by_folder[run].method, path, effects=effects)
+
+    def warn_of_idle_ablations(*runs: Path) -> None:
         """A cell's settings are resolved in its own process, so they are known once one of its seeds has run."""
-        known = len(resolved)
-        for folder in folders:
-            if (key := (by_folder[folder].task, by_folder[folder].method)) not in resolved:
-                resolved[key] = Labelled(RunFolder(folder).read_config(), *key)
-        for warning in idle_ablations(resolved.values()) if len(resolved) > known else ():
+        for warning in idle_ablations([labelled(run, {}) for run in runs], by_settings):
             warn_once(warning)
 
-    episodes = executor.settings.episodes
     trained = [folder for folder in by_folder if read_final_score(folder)]
-    unscored = {folder: cell for folder, cell in by_folder.items() if not is_scored(folder, episodes)}
+    unscored = {folder for folder in by_folder if not is_scored(folder, episodes)}
     started = {folder for folder in by_folder if RunFolder(folder).config_path.exists()}
-    extended = {folder.parent for folder in started} & {folder.parent for folder in unscored.keys() - started}
-    compare_settings([folder for folder in trained if folder in started])
+    extended = {folder.parent for folder in started} & {folder.parent for folder in unscored - started}
+    warn_of_idle_ablations(*{folder.parent: folder for folder in trained if folder in started}.values())
     # The packs are formed from all cells, so that a study which is continued has the same ones.
     packs = [[folder for folder in pack if folder in unscored] for pack in _packs(by_folder, executor)]
     for first, *others in filter(None, packs):
-        cell, other_seeds = by_folder[first], tuple((by_folder[folder].seed, folder) for folder in others)
-        executor.submit(Job(first, cell.algo, cell.env, cell.config, encoder, episodes, other_seeds))
+        executor.waiting.append(Job(first, by_folder[first], episodes, {by_folder[run].seed: run for run in others}))
     done = len(cells) - len(unscored)
+    progress = f"{len(cells)} runs, of which {len(trained)} have finished."
     again = f" {len(trained) - done} will be scored again, on {episodes:,} episodes." if len(trained) > done else ""
-    say(
-        quiet,
-        f"{len(cells)} runs, of which {len(trained)} have finished.{again} Running up to {executor.slots()} at a time.",
-    )
-    while len(executor):
-        ended = [(folder, outcome) for job, outcome in executor.outcomes() for folder in job.folders.values()]
-        for folder, job_outcome in ended:
-            cell, done = by_folder[folder], done + 1
-            if is_scored(folder, episodes):
-                score = read_final_score(folder) or {}
-                outcome = f"return {final_value(score, 'return'):.4g} {contest_of(score)}".rstrip()
-                compare_settings([folder])
+    say(quiet, f"{progress}{again} Running up to {executor.slots()} at a time.")
+    for job, outcome in executor.outcomes():
+        for seed, folder in job.folders.items():
+            if is_scored(folder, episodes) and (score := read_final_score(folder)):
+                result = f"return {final_value(score, 'return'):.4g} {contest_of(score)}".rstrip()
+                warn_of_idle_ablations(folder)
             else:
-                failures[folder], outcome = job_outcome.message, f"failed. {job_outcome.message}"
-            say(quiet, f"[{done}/{len(cells)}] {cell.method} on {cell.task}, seed {cell.seed}: {outcome}")
+                failures[folder], result = outcome.message, f"failed. {outcome.message}"
+            done += 1
+            say(quiet, f"[{done}/{len(cells)}] {job.cell.method} on {job.cell.task}, seed {seed}: {result}")
     finished = [folder for folder in by_folder if folder not in failures]
-    for warning in unlike_seeds([_labelled(run, by_folder[run], path) for run in finished if run.parent in extended]):
+    policies = {run: load_arrays(RunFolder(run).policy_path())[1] for run in finished if run.parent in extended}
+    for warning in unlike_seeds([labelled(run, effects_of(policy)) for run, policy in policies.items()]):
         warn_once(warning)
     return Study(path, tuple(finished), failures)
-
-
-def _labelled(run: Path, cell: Cell, study: Path) -> Labelled:
-    effects = effects_of(load_arrays(RunFolder(run).policy_path())[1])
-    return Labelled(RunFolder(run).read_config(), cell.task, cell.method, study, effects=effects)
 
 
 def _packs(cells: Mapping[Path, Cell], executor: Executor) -> list[list[Path]]:

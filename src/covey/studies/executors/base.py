@@ -5,13 +5,12 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterator
-from pathlib import Path
-from types import TracebackType
-from typing import Protocol, Self
+from typing import Protocol
 
-from covey.errors import InputError, Interrupted, log
+from covey.errors import InputError, log
 from covey.storage.folder import RunFolder
-from covey.studies.executors.jobs import Job, JobOutcome
+from covey.studies.executors.job import Job
+from covey.studies.executors.process import JobOutcome
 from covey.studies.executors.settings import ExecutorSettings
 
 _MOST_ATTEMPTS = 4
@@ -19,81 +18,67 @@ _SECONDS_BETWEEN_POLLS = 0.05
 
 
 class Attempt(Protocol):
-    def poll(self) -> JobOutcome | None: ...
-    def stop(self) -> None: ...
+    def poll(self, stop: bool) -> JobOutcome | None: ...
     def kill(self) -> None: ...
 
 
 class Executor(ABC):
-    """Runs the jobs that it is given, and starts a lost one again from its folder. On leaving, it stops the rest."""
+    """Runs the jobs that are added to `waiting`, and starts a lost one again from its folder."""
 
     def __init__(self, settings: ExecutorSettings) -> None:
         self.settings = settings
-        self._waiting: deque[Job] = deque()
-        self._running: dict[Path, tuple[Job, Attempt]] = {}
-        self._attempts: Counter[Path] = Counter()
-        self._leaving = False
+        self.waiting: deque[Job] = deque()
+        self.stopped: set[Job] = set()  # a job that is added here saves a checkpoint, and ends
+        self._running: dict[Job, Attempt] = {}
+        self._attempts: Counter[Job] = Counter()
 
     @abstractmethod
     def slots(self) -> int:
         """How many jobs can run at once."""
 
     @abstractmethod
-    def _start(self, job: Job) -> Attempt: ...
+    def _start(self, job: Job, threads: int) -> Attempt: ...
 
     def pack_size(self, runs: int) -> int:
         """The most seeds to give one job, when there are this many runs to do."""
         return 1
 
-    def threads_for(self, job: Job) -> int:
-        """A run that has started keeps its number of threads, on which its rounding depends."""
-        with contextlib.suppress(InputError):  # its own process will report a damaged config
-            return RunFolder(job.folder).recorded_threads() or self.settings.cpus
-        return self.settings.cpus
-
     def _has_room(self) -> bool:
         return len(self._running) < self.slots()
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._running)
+        return len(self.waiting) + len(self._running)
 
-    def submit(self, job: Job) -> None:
-        self._waiting.append(job)
-
-    def stop(self, job: Job) -> None:
-        if job.folder in self._running:
-            self._running[job.folder][1].stop()
+    def poll(self) -> Iterator[tuple[Job, JobOutcome]]:
+        """Start what can be started, wait a moment, and give the jobs that have ended."""
+        while self.waiting and self._has_room():
+            job, threads = self.waiting.popleft(), self.settings.cpus
+            # A run that has started keeps its number of threads, on which its rounding depends.
+            with contextlib.suppress(InputError):  # its own process will report a damaged config
+                threads = RunFolder(job.folder).recorded_threads() or threads
+            self._attempts[job] += 1
+            self._running[job] = self._start(job, threads)
+        time.sleep(_SECONDS_BETWEEN_POLLS)
+        for job, attempt in list(self._running.items()):
+            if outcome := attempt.poll(stop=job in self.stopped):
+                del self._running[job]
+                if outcome.state == "lost" and job not in self.stopped and self._attempts[job] < _MOST_ATTEMPTS:
+                    log.warning(f"{job.folder} goes on from its last checkpoint. {outcome.message}")
+                    self.waiting.appendleft(job)
+                else:
+                    yield job, outcome
 
     def outcomes(self) -> Iterator[tuple[Job, JobOutcome]]:
-        """Start what can be started, wait a moment, and give the jobs that have ended."""
-        while self._waiting and self._has_room():
-            job = self._waiting.popleft()
-            self._attempts[job.folder] += 1
-            self._running[job.folder] = job, self._start(job)
-        time.sleep(_SECONDS_BETWEEN_POLLS)
-        for job, attempt in list(self._running.values()):
-            if (outcome := attempt.poll()) is None:
-                continue
-            del self._running[job.folder]
-            if outcome.state == "lost" and not self._leaving and self._attempts[job.folder] < _MOST_ATTEMPTS:
-                log.warning(f"{job.folder} goes on from its last checkpoint. {outcome.message}")
-                self._waiting.appendleft(job)
-            else:
-                yield job, outcome._replace(state="failed") if outcome.state == "lost" else outcome
+        """Each job as it ends, until none is left."""
+        while len(self):
+            yield from self.poll()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._waiting.clear()
-        self._leaving = True
+    def close(self) -> None:
+        """Stop the jobs that are left."""
+        self.waiting.clear()
+        self.stopped.update(self._running)
         try:
-            for _, attempt in self._running.values():
-                attempt.stop()
-            while self._running:
-                list(self.outcomes())
+            list(self.outcomes())
         finally:  # a second Ctrl-C does not wait
-            for _, attempt in self._running.values():
+            for attempt in self._running.values():
                 attempt.kill()
-        if isinstance(error, KeyboardInterrupt):
-            raise Interrupted("Stopped, with a checkpoint of each run. Give the same command to continue.") from None

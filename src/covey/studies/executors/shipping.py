@@ -1,6 +1,7 @@
 """What a job needs on a machine with another disk. Files keep their paths there, under a temporary root."""
 
 import dataclasses
+import importlib.metadata
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,10 @@ from typing import NamedTuple, Self
 
 from covey.config.environments.names import EnvReference, import_folder_of
 from covey.config.teams import by_side, by_team, is_saved
-from covey.core.algorithm import Algorithm
 from covey.errors import InputError, show_bytes
 from covey.storage.folder import find_policy
-from covey.studies.executors.jobs import Job
-from covey.studies.grids import flattened
+from covey.studies.design import Cell
+from covey.studies.executors.job import Job
 from covey.user_code.names import file_of, names_code
 from covey.user_code.projects import folders_for
 from covey.user_code.shipped_files import SHIPPED_ROOT, shipped_path
@@ -22,7 +22,9 @@ from covey.user_code.source_files import with_imported_files
 _LARGEST_BUNDLE = 2**30
 
 
-class FileBundle(NamedTuple):
+class Bundle(NamedTuple):
+    job: bytes
+    version: str  # of Covey
     files: dict[Path, bytes]
     cwd: Path
     roots: list[Path]  # from which the user's own modules are imported
@@ -30,13 +32,15 @@ class FileBundle(NamedTuple):
     @classmethod
     def for_job(cls, job: Job, extra: Sequence[str]) -> Self:
         """The files that the job names and their neighbours, the user's imported modules, saved players, `extra`."""
+        cell, environment = job.cell, EnvReference.of(job.cell.env).name
         roots, files = [Path.cwd(), Path(sys.path[0]).resolve()], set[Path]()
-        for file in _named_files(job):
+        names = [environment, *filter(names_code, by_team(cell.algo).values()), *cell.code_settings.values()]
+        for file in (named.resolve() for name in names if (named := file_of(str(name)))):
             roots[:0] = folders_for(file)
             files |= {*with_imported_files([file], folders_for(file)), *file.parent.glob("*.py")}
-        roots += [Path(folder) for folder in [import_folder_of(EnvReference.of(job.env).name)] if folder]
+        roots += [Path(folder) for folder in [import_folder_of(environment)] if folder]
         files |= set(_own_modules(roots))
-        for folder, policy in map(find_policy, _saved(job)):  # its config has the paths of its code
+        for folder, policy in map(find_policy, _saved(cell)):  # its config has the paths of its code
             files |= set(filter(Path.exists, (policy, folder.config_path)))
         for path in (Path(name).expanduser() for name in extra):
             if not path.exists():
@@ -44,10 +48,14 @@ class FileBundle(NamedTuple):
             files |= {each for each in [path, *path.rglob("*")] if each.is_file()}
         if (size := sum(path.stat().st_size for path in files)) > _LARGEST_BUNDLE:
             raise InputError(f"{show_bytes(size)} is too much to ship with each run. Put the data on the nodes.")
-        return cls({Path(os.path.abspath(path)): path.read_bytes() for path in files}, Path.cwd(), roots)  # noqa: PTH100
+        contents = {Path(os.path.abspath(path)): path.read_bytes() for path in files}  # noqa: PTH100
+        packed = dataclasses.replace(job, cell=_portable(cell)).packed()
+        return cls(packed, importlib.metadata.version("covey"), contents, Path.cwd(), roots)
 
     def unpack(self, root: Path) -> tuple[Path, dict[str, str]]:
         """Gives the working folder and the variables of a process that is to find the files."""
+        if (own := importlib.metadata.version("covey")) != self.version:
+            raise InputError(f"A node has Covey {own}, and this machine {self.version}. Install one version on all.")
         for path, data in self.files.items():
             shipped_path(path, root).parent.mkdir(parents=True, exist_ok=True)
             shipped_path(path, root).write_bytes(data)
@@ -56,30 +64,19 @@ class FileBundle(NamedTuple):
         return cwd, {SHIPPED_ROOT: str(root), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-def portable(job: Job) -> Job:
+def _portable(cell: Cell) -> Cell:
     """With the environment by its lasting name, and saved runs by paths that hold from the shipped working folder."""
-    relative = {reference: os.path.join(".", os.path.relpath(find_policy(reference)[1])) for reference in _saved(job)}  # noqa: PTH118
-    sides, config = by_side(job.algo), dict(job.config)
-    if config.get("init"):
-        config["init"] = relative[config["init"]]
-    algo = sides and {side: relative.get(str(player), player) for side, player in sides.items()}
-    env = EnvReference.of(job.env).name if isinstance(job.env, str | os.PathLike) else job.env
-    return dataclasses.replace(job, algo=algo or job.algo, env=env, config=config)
+    relative = {saved: os.path.join(".", os.path.relpath(find_policy(saved)[1])) for saved in _saved(cell)}  # noqa: PTH118
+    algo = {side: relative.get(str(player), player) for side, player in (by_side(cell.algo) or {}).items()}
+    env = EnvReference.of(cell.env).name if isinstance(cell.env, str | os.PathLike) else cell.env
+    config = cell.config | ({"init": relative[cell.config["init"]]} if cell.config.get("init") else {})
+    return dataclasses.replace(cell, algo=algo or cell.algo, env=env, config=config)
 
 
-def _named_files(job: Job) -> list[Path]:
-    """Those of the environment, of the algorithms, and of any setting such as an encoder or a network."""
-    players = list(by_team(job.algo).values())
-    typed = [value for player in players if isinstance(player, Algorithm) for value in player.given().values()]
-    settings = flattened({"encoder": job.config.get("encoder"), "algo": job.config.get("algo", {})}).values()
-    names = [EnvReference.of(job.env).name, *filter(names_code, [*players, *typed, *settings])]
-    return [file.resolve() for name in names if (file := file_of(str(name)))]
-
-
-def _saved(job: Job) -> list[str]:
-    players = [*(by_side(job.algo) or {}).values()]
+def _saved(cell: Cell) -> list[str]:
+    players = [*(by_side(cell.algo) or {}).values()]
     saved = [str(player) for player in players if is_saved(player) and isinstance(player, str | os.PathLike)]
-    return [*saved, *filter(None, [job.config.get("init")])]
+    return [*saved, *filter(None, [cell.config.get("init")])]
 
 
 def _own_modules(roots: Sequence[Path]) -> Iterator[Path]:

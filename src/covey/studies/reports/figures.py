@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from covey.studies.reports.formats import one_line
@@ -13,26 +14,16 @@ from covey.studies.reports.results import Results, mean_by_seed
 from covey.studies.reports.statistics import FEWEST_SEEDS, Estimate, bootstrap, iqm, profile
 
 MOST_CURVES = 10
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#222222",
-    "#8c564b",
-    "#7f3fbf",
-    "#9a9a00",
-)
+_OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
+_COLOURS = (*_OKABE_ITO, "#8c564b", "#7f3fbf", "#9a9a00")
 _FEWEST_EVALUATIONS, _POINTS = 5, 60
 _LABEL_WIDTH = 44
+_THIN = {"linewidth": 0.6, "alpha": 0.5}
 
 
 def curves(results: Results, task: str) -> Figure:
     """Learning curves against steps and time: of evaluations if there are enough, or else of training episodes."""
-    group, metric = results.groups[task], results.metric.name
-    runs = [run for own in group.values() for run in own]
+    group, runs, metric = results.groups[task], results.tasks[task], results.metric.name
     evaluated = any(run.config.get("self_play") for run in runs) or all(
         len(run.curves["evaluation", "steps"]) >= _FEWEST_EVALUATIONS for run in runs
     )
@@ -47,10 +38,9 @@ def curves(results: Results, task: str) -> Figure:
                 start, end = max(line[0, 0] for line in lines), min(line[-1, 0] for line in lines)
                 x = np.linspace(min(start, end), end, _POINTS if start < end else 1)
                 seeds = mean_by_seed(drawn, [np.interp(x, *line.T) for line in lines])
-                if len(seeds) >= FEWEST_SEEDS:
-                    _draw(axes, x, bootstrap([seeds]), style)
-                else:
-                    _draw_seeds(axes, x, seeds, style)
+                if 1 < len(seeds) < FEWEST_SEEDS and "zorder" not in style:  # each seed, in place of an interval
+                    axes.plot(x, seeds.T, marker="." if len(x) == 1 else None, **style | _THIN)
+                _draw(axes, x, bootstrap([seeds]), style)
         axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training"}[clock])
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set_ylabel(f"{one_line(metric)} in {episodes}", parse_math=False)
@@ -95,16 +85,7 @@ def _draw(axes: Any, x: Any, estimate: Estimate, style: dict[str, Any]) -> None:
     axes.grid(alpha=0.25)
 
 
-def _draw_seeds(axes: Any, x: Any, seeds: Any, style: dict[str, Any]) -> None:
-    """Each seed as a thin line, around their IQM."""
-    if len(seeds) > 1 and "zorder" not in style:
-        axes.plot(x, seeds.T, marker="." if len(x) == 1 else None, color=style["color"], linewidth=0.6, alpha=0.5)
-    _draw(axes, x, Estimate.without_interval(iqm(seeds)), style)
-
-
 def _finished(figure: Figure, styles: dict[str, dict[str, Any]]) -> Figure:
-    from matplotlib.lines import Line2D
-
     named = [(textwrap.fill(one_line(method), _LABEL_WIDTH), style) for method, style in styles.items()]
     if (rest := len(named) - MOST_CURVES) > 0:
         named[MOST_CURVES:] = [(f"{rest} more", named[-1][1])]

@@ -10,8 +10,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from covey.studies.reports.statistics import Estimate
-
 _MOST_FIGURES = 5  # of the largest number in a column with intervals
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -26,10 +24,12 @@ _LATEX = {
 
 
 class OverSeeds(NamedTuple):
-    """An estimate with the score of each seed. The scores are shown in place of the interval, if there is none."""
+    """An `Estimate` with the score of each seed. The scores are shown in place of the interval, if there is none."""
 
-    estimate: Estimate
-    seeds: Sequence[float]
+    value: float
+    low: float
+    high: float
+    seeds: list[float]
 
 
 class Table(NamedTuple):
@@ -43,10 +43,10 @@ class Table(NamedTuple):
         """An estimate takes three columns, in full precision, and its seeds take one more."""
         out = io.StringIO()
         writer = csv.writer(out, lineterminator="\n")
-        extra = {Estimate: ["ci95_low", "ci95_high"], OverSeeds: ["ci95_low", "ci95_high", "by_seed"]}
-        spans = [[name, *extra.get(type(cell), [])] for name, cell in self._columns]
-        writer.writerow(map(_for_spreadsheets, itertools.chain(*spans)))
-        writer.writerows(itertools.chain(*map(_csv_fields, row)) for row in self.rows)
+        extra = ["ci95_low", "ci95_high", "by_seed"]
+        spans = [[name, *extra[: len(_fields(cell)) - 1]] for name, cell in self._columns]
+        for row in [spans, *(map(_fields, row) for row in self.rows)]:
+            writer.writerow(map(_for_spreadsheets, itertools.chain(*row)))
         return out.getvalue()
 
     def as_markdown(self) -> str:
@@ -63,13 +63,13 @@ class Table(NamedTuple):
 
     def as_html(self) -> str:
         kinds = ["" if isinstance(cell, str) else ' class="number"' for _, cell in self._columns]
-        rows = [
-            "<tr>" + "".join(f"<{tag}{kind}>{cell}</{tag}>" for kind, cell in zip(kinds, line, strict=True)) + "</tr>"
-            for tag, line in zip(
-                itertools.chain(["th"], itertools.repeat("td")), self._lines(html.escape, "<b>{}</b>"), strict=False
-            )
-        ]
-        return f'<div class="wide"><table><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table></div>'
+        header, *lines = self._lines(html.escape, "<b>{}</b>")
+
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}{kind}>{x}</{tag}>' for kind, x in zip(kinds, cells, strict=True))}</tr>"
+
+        body = "".join(row("td", line) for line in lines)
+        return f'<div class="wide"><table><thead>{row("th", header)}</thead><tbody>{body}</tbody></table></div>'
 
     def as_text(self) -> list[list[str]]:
         return self._lines(str, "{}")
@@ -102,26 +102,23 @@ def _decimal_places(column: Sequence[Any]) -> int:
 
     Beyond that, a number that is tiny beside the largest does not get more places.
     """
-    estimates = [found for cell in column if (found := _estimate(cell))]
-    if not (values := [abs(value) for value, _, _ in estimates if 0 < abs(value) < math.inf]):
-        values = [abs(high) for _, _, high in estimates if 0 < abs(high) < math.inf]
-    if not values:
+    measured = [_fields(cell) for cell in column if isinstance(cell, float | tuple)]
+    intervals = [cell[1:3] for cell in measured if _has_interval(cell)]
+    values = [abs(value) for value, *_ in measured if 0 < abs(value) < math.inf]
+    if not (values := values or [abs(high) for _, high in intervals if 0 < abs(high) < math.inf]):
         return 0
-    widths = [high - low for _, low, high in estimates if high > low]
+    widths = [high - low for low, high in intervals if high > low]
     needed = 1 - _magnitude(min(widths)) if widths else 3 - _magnitude(min(values))
     most = _MOST_FIGURES if widths else _MOST_FIGURES - 1
     return max(min(needed, most - 1 - _magnitude(max(values))), 0)
 
 
-def _estimate(cell: Any) -> Estimate | None:
-    """What was measured in a cell, or None for text or a count."""
-    if isinstance(cell, float):
-        return Estimate.without_interval(cell)
-    return cell.estimate if isinstance(cell, OverSeeds) else cell if isinstance(cell, Estimate) else None
+def _fields(cell: Any) -> tuple[Any, ...]:
+    return cell if isinstance(cell, tuple) else (cell,)
 
 
 def _has_interval(cell: Any) -> bool:
-    return (found := _estimate(cell)) is not None and not math.isnan(found.high - found.low)
+    return isinstance(cell, tuple) and len(cell) > 1 and not math.isnan(cell[2] - cell[1])
 
 
 def _magnitude(number: float) -> int:
@@ -129,28 +126,21 @@ def _magnitude(number: float) -> int:
 
 
 def _shown(cell: Any, places: int) -> str:
-    if isinstance(cell, OverSeeds):
-        if _has_interval(cell) or len(cell.seeds) == 1:
-            return _shown(cell.estimate, places)
-        seeds = [_shown(float(score), places) for score in cell.seeds]
-        listed = "every seed" if len(set(cell.seeds)) == 1 else f"seeds: {'; '.join(seeds)}"
-        return f"{_shown(cell.estimate, places)} ({listed})"
-    if isinstance(cell, Estimate):
-        value, low, high = (_shown(float(x), places) for x in cell)
-        return f"{value} ({low} to {high})" if _has_interval(cell) else value
     if isinstance(cell, float):
         return "" if math.isnan(cell) else f"{cell:z,.{places}f}".replace("-", "−")
-    return cell if isinstance(cell, str) else f"{cell:,}"
-
-
-def _csv_fields(cell: Any) -> list[Any]:
-    if isinstance(cell, OverSeeds):
-        return [*_csv_fields(cell.estimate), json.dumps(list(map(float, cell.seeds)))]
-    return list(map(_for_spreadsheets, cell if isinstance(cell, Estimate) else [cell]))
+    if not isinstance(cell, tuple):
+        return cell if isinstance(cell, str) else f"{cell:,}"
+    scores = cell.seeds if isinstance(cell, OverSeeds) else ()
+    value, low, high, *seeds = (_shown(float(number), places) for number in (*cell[:3], *scores))
+    if _has_interval(cell):
+        return f"{value} ({low} to {high})"
+    if len(seeds) < 2:
+        return value
+    return f"{value} (every seed)" if len(set(scores)) == 1 else f"{value} (seeds: {'; '.join(seeds)})"
 
 
 def _for_spreadsheets(cell: Any) -> Any:
     """Escape a cell that starts like a formula, which a spreadsheet would run."""
     if isinstance(cell, str):
         return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + one_line(cell)
-    return "" if math.isnan(cell) else cell
+    return json.dumps(cell) if isinstance(cell, list) else "" if math.isnan(cell) else cell

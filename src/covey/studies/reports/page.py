@@ -5,8 +5,7 @@ import os
 import string
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -30,8 +29,7 @@ from covey.studies.final_scores import contest_of
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.formats import Table
 from covey.studies.reports.playing import require_unchanged, why_not_played
-from covey.studies.reports.reading import DEFAULT_EPISODES, read_results
-from covey.studies.reports.results import Result, Results
+from covey.studies.reports.results import DEFAULT_EPISODES, Result, Results, read_results
 from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table, settings_table
 from covey.user_code.callers_modules import keeping_imports
@@ -105,52 +103,44 @@ def report(
         folder = output_folder(page.with_name(f"{page.stem}-files"))
         results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
         writer = _Writer(results, folder)
-        write_file(page, _page(writer, replays))
+        write_file(page, writer.page(replays))
     remove_stale_outputs(folder, [f"*.{suffix}" for suffix in (*_TABLE_FORMATS, *_FIGURE_FORMATS)], writer.written)
     for warning in results.warnings:
         log.warning(warning)
     settings = {task: table.as_text() for task, table in writer.differences.items()}
-    return Report(page, folder, final_table(results).as_text(), results.warnings, settings)
+    return Report(page, folder, writer.final.as_text(), results.warnings, settings)
 
 
-def _page(writer: "_Writer", replays: int) -> str:
-    results = writer.results
-    sections = {title: body for title, body in writer.sections(replays) if body}
-    cautions = "".join(f"<li>{escape(warning)}</li>" for warning in results.warnings)
-    counts = {"run": len(results.runs), "method": len(results.methods), "task": len(results.groups)}
-    names = [results.methods, list(results.groups)]
-    return string.Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
-        title=escape(
-            " on ".join(
-                each[0] if len(each) == 1 else f"{len(each)} {kind}"
-                for each, kind in zip(names, ("methods", "tasks"), strict=True)
-            )
-        ),
-        summary=", ".join(f"{count} {kind}{('s' if count > 1 else '')}" for kind, count in counts.items()) + ".",
-        contents=" ".join(f'<a href="#s{i}">{title}</a>' for i, title in enumerate(sections)),
-        body=(f'<ul class="warnings">{cautions}</ul>' if cautions else "")
-        + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
-    )
-
-
-@dataclass(frozen=True)
 class _Writer:
-    results: Results
-    folder: Path
-    written: list[Path] = field(default_factory=list)
+    """Builds the page, and writes each table and figure into `folder` on the way."""
 
-    @cached_property
-    def differences(self) -> dict[str, Table]:
-        return {task: table for task in self.results.groups if (table := settings_table(self.results, task))}
+    def __init__(self, results: Results, folder: Path) -> None:
+        self.results, self.folder, self.written = results, folder, list[Path]()
+        self.final = final_table(results)
+        self.differences = {task: table for task in results.tasks if (table := settings_table(results, task))}
 
-    def sections(self, replays: int) -> Iterator[tuple[str, str]]:
+    def page(self, replays: int) -> str:
+        results, sections = self.results, {title: body for title, body in self._sections(replays) if body}
+        cautions = "".join(f"<li>{escape(warning)}</li>" for warning in results.warnings)
+        names = {"method": results.methods, "task": list(results.tasks)}
+        sizes = {"run": len(results.runs), "method": len(results.methods), "task": len(results.tasks)}
+        counts = {kind: f"{size} {kind}{'s' if size > 1 else ''}" for kind, size in sizes.items()}
+        return string.Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
+            title=escape(" on ".join(own[0] if len(own) == 1 else counts[kind] for kind, own in names.items())),
+            summary=", ".join(counts.values()) + ".",
+            contents=" ".join(f'<a href="#s{i}">{title}</a>' for i, title in enumerate(sections)),
+            body=(f'<ul class="warnings">{cautions}</ul>' if cautions else "")
+            + "".join(f'\n<h2 id="s{i}">{title}</h2>\n{body}' for i, (title, body) in enumerate(sections.items())),
+        )
+
+    def _sections(self, replays: int) -> Iterator[tuple[str, str]]:
         results = self.results
         contests = {run.task: contest for run in results.runs if (contest := contest_of(run.final))}
         about = "Each run's last policy, on episodes that its training never saw."
         about += f" A return is the {UNIT}." if results.metric.name == "return" else ""
         about += "".join(f" On {task}, it plays {own}." for task, own in contests.items() if not task.endswith(own))
         about += " Lower is better." if results.metric.sign < 0 else ""
-        yield "Final scores", self._table("final", final_table(results), f"{about} {_INTERVALS}")
+        yield "Final scores", self._table("final", self.final, f"{about} {_INTERVALS}")
         tables = "".join(
             f"<h3>{escape(task)}</h3>" + self._table(f"settings-{folder_name(task)}", table)
             for task, table in self.differences.items()
@@ -197,7 +187,7 @@ class _Writer:
         results, chosen = self.results, list[tuple[int, Result]]()
         for task, group in results.groups.items():
             ranked = [group[method] for method in results.ranked(task)]
-            chosen += enumerate(sorted(runs, key=results.value)[(len(runs) - 1) // 2] for runs in ranked)
+            chosen += enumerate(sorted(runs, key=lambda run: run.score)[(len(runs) - 1) // 2] for runs in ranked)
         replays, failures = [], dict[str, list[str]]()
         for _, run in sorted(chosen, key=lambda pair: pair[0])[:most]:
             try:
@@ -214,10 +204,9 @@ class _Writer:
     def _settings(self) -> Iterator[str]:
         for task, group in self.results.groups.items():
             for method, (run, *_) in group.items():
-                text = toml_text(
-                    for_sharing({key: value for key, value in run.config.items() if key not in ("seed", "sources")})
-                )
-                yield f"<details><summary>{escape(f'{method} on {task}')}</summary><pre>{escape(text)}</pre></details>"
+                shown = for_sharing({key: x for key, x in run.config.items() if key not in ("seed", "sources")})
+                title, text = escape(f"{method} on {task}"), escape(toml_text(shown))
+                yield f"<details><summary>{title}</summary><pre>{text}</pre></details>"
 
 
 def _replay(run: Result) -> bytes:

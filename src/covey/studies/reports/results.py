@@ -1,7 +1,10 @@
-"""The runs of a report, grouped by task and method."""
+"""Finding finished runs, reading from each what a report needs, and grouping them by task and method."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,62 +12,62 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.errors import first_few
-from covey.privacy.redaction import for_sharing
-from covey.studies.final_scores import final_value, is_comparable
-from covey.studies.labels import Labelled, idle_ablations
+from covey.config.environments.names import short_name
+from covey.config.self_play import fixed_opponent
+from covey.core.conversion import as_count
+from covey.envs.spaces.mapping import Adapter
+from covey.errors import InputError, RunError, first_few
+from covey.policies.trained import load_with_imports
+from covey.privacy.redaction import for_sharing, without_secrets
+from covey.registry import TASKS
+from covey.storage.files import load_arrays
+from covey.storage.folder import RunFolder
+from covey.storage.migrations import migrate_policy
+from covey.studies import final_scores
+from covey.studies.final_scores import contest_of, final_value, is_comparable, names_opponents
+from covey.studies.labels import Labelled, assign_labels, effects_of, grouped, idle_ablations
+from covey.studies.manifest import JOURNAL, read_manifest
+from covey.studies.reports.playing import ChangedSinceTraining, require_unchanged, why_not_played
 from covey.studies.reports.statistics import FEWEST_SEEDS, iqm
 from covey.training.metric_choice import MetricChoice
 
-# Points [n, 2], by the episodes ("training" or "evaluation") and the clock ("steps" or "seconds").
-Curves: TypeAlias = dict[tuple[str, str], NDArray[np.float64]]
+DEFAULT_EPISODES = 100
+_Rows: TypeAlias = Sequence[Mapping[str, float]]
 _UNEQUAL = 1.05  # a ratio of budgets
 _SHARES = ("wins", "draws", "losses", "won")
 
 
-@dataclass(kw_only=True)
 class Result(Labelled):
-    """One run."""
+    """One run. Of its metrics, only the time and the curves are kept, since a report may have thousands of runs."""
 
-    path: Path
-    final: dict[str, Any]
-    seconds: float
-    curves: Curves
+    def __init__(self, run: Labelled, path: Path, final: dict[str, Any], rows: _Rows, metric: str) -> None:
+        super().__init__(**vars(run))
+        self.path, self.seed, self.final, self.score = path, int(run.config["seed"]), final, final_value(final, metric)
+        self.seconds = next((row["seconds"] for row in reversed(rows) if "seconds" in row), math.nan)
+        # Points [n, 2], by the episodes and the clock.
+        self.curves: dict[tuple[str, str], NDArray[np.float64]] = {}
+        for episodes, prefix in (("training", ""), ("evaluation", "eval/")):
+            key = curve_key(rows, metric, final["side"], prefix)
+            for clock in ("steps", "seconds"):
+                self.curves[episodes, clock] = np.array([(r[clock], r[key]) for r in rows if key in r and clock in r])
 
-    @property
-    def seed(self) -> int:
-        return int(self.config["seed"])
 
-
-@dataclass(frozen=True)
 class Results:
-    runs: list[Result]
-    metric: MetricChoice
-    left_out: list[str]  # notes on runs that could not be used as they are
-
-    @cached_property
-    def groups(self) -> dict[str, dict[str, list[Result]]]:
-        """The runs, by task and then by method."""
-        groups: dict[str, dict[str, list[Result]]] = {}
-        for run in self.runs:
-            groups.setdefault(run.task, {}).setdefault(run.method, []).append(run)
-        return groups
-
-    @cached_property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(run.method for run in self.runs))
-
-    def value(self, run: Result) -> float:
-        return final_value(run.final, self.metric.name)
+    def __init__(self, runs: Sequence[Result], metric: MetricChoice, notes: Sequence[str]) -> None:
+        """`notes` are on runs that could not be used as they are."""
+        self.runs, self.metric = sorted(runs, key=lambda run: (run.task, run.method, run.seed)), metric
+        self.tasks, self.methods = grouped(self.runs, "task"), list(grouped(self.runs, "method"))
+        self.groups = {task: grouped(own, "method") for task, own in self.tasks.items()}
+        self.warnings: list[str] = for_sharing([*dict.fromkeys(notes), *self._cautions()])
 
     def scores(self, task: str, method: str) -> NDArray[np.float64]:
         """One for each seed."""
         runs = self.groups[task][method]
-        return mean_by_seed(runs, [self.value(run) for run in runs])
+        return mean_by_seed(runs, [run.score for run in runs])
 
     def sign(self, task: str) -> int:
         """1 if a higher score is better on this task, −1 if a lower one is, and 0 if its methods cannot be ranked."""
-        return self.metric.sign * all(is_comparable(run.final) for run in self._runs_on(task))
+        return self.metric.sign * all(is_comparable(run.final) for run in self.tasks[task])
 
     def merits(self, task: str, method: str) -> NDArray[np.float64]:
         """The scores, turned so that higher is better. They are all 0 if the task's methods cannot be ranked."""
@@ -76,15 +79,12 @@ class Results:
 
     def bounds(self, task: str) -> tuple[float, float] | None:
         """0 and 1, if the score is the share of the episodes in which something happened."""
-        runs, name = self._runs_on(task), self.metric.name
-        values = [self.value(run) for run in runs]
+        runs, name = self.tasks[task], self.metric.name
+        values = [run.score for run in runs]
         # A return that is the same in every episode of every run may have any scale.
         may_be_share = len(set(values)) > 1 if name.partition("/")[0] == "return" else any(values)
         is_share = name in _SHARES or (may_be_share and all(name in run.final.get("shares", ()) for run in runs))
         return (0, 1) if (is_share and 0 <= min(values) <= max(values) <= 1) or set(values) == {0, 1} else None
-
-    def _runs_on(self, task: str) -> list[Result]:
-        return [run for runs in self.groups[task].values() for run in runs]
 
     @cached_property
     def normalised(self) -> dict[str, list[NDArray[np.float64]]]:
@@ -98,31 +98,29 @@ class Results:
                 scaled.append((self.merits(task, method) - every.min()) / (np.ptp(every) or 1))
         return complete
 
-    @cached_property
-    def warnings(self) -> list[str]:
-        cells = {(task, method): runs for task, group in self.groups.items() for method, runs in group.items()}
-        found = [*self.left_out, *idle_ablations(self.runs)]
+    def _cautions(self) -> Iterator[str]:
+        cells = grouped(self.runs, "task", "method")
+        yield from idle_ablations((runs[-1] for runs in cells.values()), {})
         if not self.metric.sign:
-            found.append(f"The methods are not ranked, since {self.metric.name} has no direction. {self.metric.advice}")
-        elif unranked := [task for task in self.groups if not self.sign(task)]:
-            found.append(f"Not ranked, since the runs played no common opponent: {first_few(unranked)}.")
+            yield f"The methods are not ranked, since {self.metric.name} has no direction. {self.metric.advice}"
+        elif unranked := [task for task in self.tasks if not self.sign(task)]:
+            yield f"Not ranked, since the runs played no common opponent: {first_few(unranked)}."
         if few := [cell for cell in cells if len(self.scores(*cell)) < FEWEST_SEEDS]:
-            found.append(
+            yield (
                 f"Too few seeds: {len(few)} of {len(cells)} results rest on fewer than {FEWEST_SEEDS}, so they have no "
                 "interval. Add seeds before you conclude."
             )
-        for task, group in self.groups.items():
-            budgets = sorted((run.config["steps"], run.method) for runs in group.values() for run in runs)
+        for task, runs in self.tasks.items():
+            budgets = sorted((run.config["steps"], run.method) for run in runs)
             if budgets[-1][0] > _UNEQUAL * budgets[0][0]:
                 ends = (f"{method} had {steps:,} steps" for steps, method in (budgets[0], budgets[-1]))
-                found.append(f"Unequal budgets on {task}: {' and '.join(ends)}. Compare them by their curves.")
+                yield f"Unequal budgets on {task}: {' and '.join(ends)}. Compare them by their curves."
         if twice := [f"{m} on {t}" for (t, m), runs in cells.items() if len({run.seed for run in runs}) < len(runs)]:
-            found.append(f"A seed comes twice in {first_few(twice)}. Its runs count as one, with their mean score.")
+            yield f"A seed comes twice in {first_few(twice)}. Its runs count as one, with their mean score."
         if partial := [m for m in self.methods if any(m not in group for group in self.groups.values())]:
-            found.append(f"Not on every task, and so left out of the figures over all tasks: {first_few(partial)}.")
-        if len(self.groups) > 1 and any(len(set(map(len, tasks))) > 1 for tasks in self.normalised.values()):
-            found.append("Tasks have unequal numbers of seeds, and weigh unequally in the IQM over all tasks.")
-        return list(map(for_sharing, found))
+            yield f"Not on every task, and so left out of the figures over all tasks: {first_few(partial)}."
+        if len(self.tasks) > 1 and any(len(set(map(len, tasks))) > 1 for tasks in self.normalised.values()):
+            yield "Tasks have unequal numbers of seeds, and weigh unequally in the IQM over all tasks."
 
 
 def mean_by_seed(runs: Sequence[Result], values: Any) -> NDArray[np.float64]:
@@ -131,10 +129,136 @@ def mean_by_seed(runs: Sequence[Result], values: Any) -> NDArray[np.float64]:
     return np.array([np.asarray(values)[seeds == seed].mean(0) for seed in np.unique(seeds)])
 
 
-def curve_key(rows: Sequence[Mapping[str, float]], metric: str, side: str, prefix: str = "eval/") -> str:
+def curve_key(rows: _Rows, metric: str, side: str, prefix: str = "eval/") -> str:
     """`final_value`'s counterpart in metrics.jsonl."""
     if metric.startswith("return/"):
         side = metric.removeprefix("return/")
     elif metric != "return":
         return f"{prefix}info/{metric.replace('/policy', '/learner')}"
     return own if any((own := f"{prefix}return/{side}") in row for row in rows) else f"{prefix}return"
+
+
+def read_results(paths: Iterable[str | os.PathLike[str]], metric: str, episodes: int) -> Results:
+    choice, folders = MetricChoice.parse(metric), dict[Path, Mapping[str, Any] | None]()
+    for path in (Path(each).expanduser() for each in paths):
+        if not (found := dict(_find_runs(path))):
+            raise InputError(f"There is no run in {path}. Give the folders that `covey train` or `covey study` wrote.")
+        folders |= found
+    runs, unfinished, scorer = list[Result](), [], _Scorer(episodes)
+    for path, record in folders.items():
+        folder, name = RunFolder(path), "/".join(path.parts[-3 if record else -1 :])
+        config, rows = (folder.read_config(), folder.read_metrics()) if folder.config_path.exists() else ({}, [])
+        config = without_secrets(config)
+        # The policy file says how far the run got. The last row of its metrics may have been cut short.
+        policy = load_arrays(folder.policy_path())[1] if config and folder.policy_path().exists() else {"steps": 0}
+        if not policy["steps"] or policy["steps"] < as_count("steps", config.get("steps")):
+            unfinished.append(name)
+        elif final := scorer.final(folder, name, config, rows, policy):
+            labels = (record["task"], record["method"], path.parents[2]) if record else ()
+            labelled = Labelled(config, *labels, effects=effects_of(policy))
+            runs.append(Result(labelled, path, final, rows, choice.name))
+    notes, missing = scorer.notes, first_few(unfinished)
+    if not runs and unfinished:
+        raise InputError(f"No run has finished: {missing}. Continue with `covey resume`, or the same study.")
+    if not runs:
+        raise InputError(f"No run can be scored. {' '.join(notes)}")
+    if blank := [run.path.name for run in runs if math.isnan(run.score)]:
+        raise InputError(f"No episode of {first_few(blank)} reported {choice.name}. Choose another --metric.")
+    notes += [f"Left out, as failed or unfinished: {missing}."] if unfinished else []
+    notes += assign_labels(runs)
+    for group in grouped(runs, "task").values():
+        # Scores on another side, or against another opponent, count as those of another task.
+        if len({contest_of(run.final) for run in group}) > 1:
+            for run in group:
+                run.task = f"{run.task} {contest_of(run.final)}".rstrip()
+    return Results(runs, choice, notes)
+
+
+def _find_runs(path: Path) -> Iterator[tuple[Path, Mapping[str, Any] | None]]:
+    """The runs under `path`, each with its record if it is a study's. In a search, only the final check counts."""
+    path = path.resolve()
+    if (path / "config.toml").is_file() and ((path / "metrics.jsonl").exists() or (path / "checkpoints").exists()):
+        records = read_manifest(path.parents[2]) if len(path.parents) > 2 else {}
+        yield path, records.get("/".join(path.parts[-3:]))
+    elif records := read_manifest(path):
+        yield from ((path / name, record) for name, record in records.items() if (path / name).parent.exists())
+    elif (path / JOURNAL).exists():
+        yield from _find_runs(path / "check")
+    elif path.is_dir():
+        for child in sorted(path.iterdir()):
+            if child.is_dir() and not child.is_symlink() and not child.name.startswith("."):
+                yield from _find_runs(child)
+
+
+@dataclass
+class _Scorer:
+    episodes: int
+    notes: list[str] = field(default_factory=list)
+    _has_opponents: dict[str, bool] = field(default_factory=dict)  # by the environment and its options
+
+    def final(
+        self, folder: RunFolder, name: str, config: Mapping[str, Any], rows: _Rows, policy: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """The run's final score, or a stand-in for it, which is then explained in `notes`."""
+        stored, steps, episodes = final_scores.read_final_score(folder.path), policy["steps"], self.episodes
+        stored = stored if stored and stored["steps"] == steps else None
+        if stored and episodes <= max(stored["episodes"], DEFAULT_EPISODES):
+            if is_comparable(stored) and (names_opponents(stored) or not self._averages_opponents(folder, config)):
+                return stored
+            episodes = stored["episodes"]
+        try:
+            require_unchanged(folder.path, config)
+            score = final_scores.final_score(folder, episodes)
+        except (InputError, RunError) as error:
+            cause = why_not_played(error, config)
+            if isinstance(error, ChangedSinceTraining):
+                subject = f"{name} cannot be played as it was trained, so its score is"
+            elif _lacks_code(folder):
+                subject = f"The policy of {name} cannot be loaded here, so its score is"
+            else:
+                subject = f"Runs on {short_name(config['environment'])} cannot be played here, so their scores are"
+            if stored:
+                self.notes.append(f"{subject} still from {stored['episodes']:,} episodes. {cause}")
+                return stored
+            if rows and rows[-1]["steps"] == steps and "eval/return" in rows[-1]:
+                self.notes.append(f"{subject} from the last evaluation in training. {cause}")
+                return _from_last_row(config, policy, rows[-1])
+            self.notes.append(f"{name} is left out: it cannot be played here, and its last evaluation is lost. {cause}")
+            return None
+        with contextlib.suppress(RunError):  # a folder that cannot be written is scored each time
+            final_scores.write_final_score(folder.path, score)
+        return score
+
+    def _averages_opponents(self, folder: RunFolder, config: Mapping[str, Any]) -> bool:
+        """Whether a run of format 1 or 2, which has one return for all agents, is on a task with opponents."""
+        if "profile" in config or config["environment"] in TASKS:
+            return False
+        if (task := repr((config["environment"], config["env"]))) not in self._has_opponents:
+            self._has_opponents[task] = False
+            with contextlib.suppress(InputError, RunError):
+                self._has_opponents[task] = final_scores.sides_played(load_with_imports(folder.path), None, {})[1]
+        return self._has_opponents[task]
+
+
+def _lacks_code(folder: RunFolder) -> bool:
+    """Whether the run's own algorithm or network is what is missing, and not its environment."""
+    try:
+        load_with_imports(folder.path)
+    except InputError:
+        return True
+    return False
+
+
+def _from_last_row(config: Mapping[str, Any], policy: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, Any]:
+    sides = [side.name for side in Adapter.from_json(migrate_policy(dict(policy))["adapter"]).spec.sides]
+    against = fixed_opponent(config["environment"]) if config.get("self_play") else None
+    sides = ["policy"] if against else sides
+    metrics = {key.removeprefix("eval/info/"): {"mean": x} for key, x in row.items() if key.startswith("eval/info/")}
+    return {
+        "steps": row["steps"],
+        "side": next((side for side in sides if side in policy["learners"]), sides[0]),
+        "against": against,
+        "teams": {side: {"mean_return": row[curve_key([row], "return", side)]} for side in sides},
+        "metrics": {name.replace("/learner", "/policy"): score for name, score in metrics.items()},
+        "episodes": config["eval_episodes"],
+    }

@@ -10,7 +10,6 @@ from covey.privacy.redaction import for_sharing
 from covey.studies.reports.formats import OverSeeds, Table
 from covey.studies.reports.results import Results
 from covey.studies.reports.statistics import Scores, bootstrap, is_clearly_better, probability_of_improvement
-from covey.studies.stored_settings import settings_by_name
 
 _MOST_FOR_ALL_PAIRS = 5
 _MOST_COLUMNS = 4  # of methods, unless there are even more settings
@@ -27,7 +26,7 @@ def final_table(results: Results) -> Table:
         for method in ranked:
             runs, scores = group[method], results.scores(task, method)
             seconds = sorted(run.seconds for run in runs)[len(runs) // 2]
-            score = OverSeeds(bootstrap([scores], results.bounds(task)), scores.tolist())
+            score = OverSeeds(*bootstrap([scores], results.bounds(task)), scores.tolist())
             rows.append([task, method, len(runs), max(run.config["steps"] for run in runs), seconds, score])
     header = ["task", "method", "seeds", "steps", "seconds", f"IQM of {results.metric.name}"]
     return Table(header, rows, frozenset(best))
@@ -66,7 +65,7 @@ def _leads_clearly(ranked: Mapping[str, Scores]) -> bool:
 
 def settings_table(results: Results, task: str) -> Table | None:
     """The settings in which a task's methods differ, and those that only some of them have and that a user gave."""
-    methods = {method: settings_by_name(results.groups[task][method][0].config) for method in results.ranked(task)}
+    methods = {method: results.groups[task][method][0].settings_by_name() for method in results.ranked(task)}
     rows = []
     for name in dict.fromkeys(name for own in methods.values() for name in own):
         having = [own[name] for own in methods.values() if name in own]
@@ -90,7 +89,7 @@ def _with_source(teams: Sequence[ResolvedSetting]) -> str:
 
 def runs_table(results: Results) -> Table:
     rows = [
-        [run.task, run.method, run.seed, run.final["steps"], run.seconds, run.final["episodes"], value]
-        for run, value in zip(results.runs, map(results.value, results.runs), strict=True)
+        [run.task, run.method, run.seed, run.final["steps"], run.seconds, run.final["episodes"], run.score]
+        for run in results.runs
     ]
     return Table(["task", "method", "seed", "steps", "seconds", "episodes", results.metric.name], rows)

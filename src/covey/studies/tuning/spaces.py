@@ -1,13 +1,18 @@
-"""Search spaces: from what a user writes to what a trial draws."""
+"""What a search varies, from what a user writes to what a trial draws, and the score that it improves."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-from covey.core.algorithm import Algorithm
+from covey.config.plan import Plan
+from covey.core import Algorithm
 from covey.core.conversion import Option, convert
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
+from covey.play.scores import names_by_player
+from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
 from covey.studies.grids import flattened, show_setting, values_to_try
+from covey.training.metric_choice import MetricChoice
 
 _RATIO_FOR_LOG = 10
 
@@ -62,3 +67,30 @@ def make_space(
     if not wanted:
         raise InputError("There is nothing left to search. Name a setting, as in --search.lr 1e-4..1e-2.")
     return {name: Dimension.read(name, options[name], value) for name, value in wanted.items()}
+
+
+class Objective(NamedTuple):
+    metric: MetricChoice
+    side: str
+    has_opponents: bool
+    is_co_trained: bool  # then the evaluations in training, against its own opponents, say nothing of the score
+
+    @classmethod
+    def of(cls, plan: Plan, metric: str) -> Self:
+        choice, spec = MetricChoice.parse(metric), plan.source.spec
+        learning = learning_sides(spec, [team for team, _ in plan.assignment.learners])
+        has_opponents = plan.source.profile.has_opponents
+        is_co_trained = has_opponents and len(learning) > 1
+        known = ["return", *spec.metrics]
+        if plan.settings.self_play or (is_co_trained and plays_both_sides(spec, learning)):
+            known = [*names_by_player(known, *(side.name for side in spec.sides)), "wins", "draws", "losses"]
+        elif len(spec.sides) > 1:
+            known += [f"return/{side.name}" for side in spec.sides]
+        if choice.name not in known:
+            raise InputError(f"This task reports no {choice.name!r}. Choose --metric from: {', '.join(known)}.")
+        if not choice.sign:
+            raise InputError(f"A search must know the direction of {choice.name}. {choice.advice}")
+        return cls(choice, plan.assignment.scored_side, has_opponents, is_co_trained)
+
+    def score(self, run: Path) -> float:
+        return final_value(read_final_score(run) or {}, self.metric.name)
