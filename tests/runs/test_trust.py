@@ -1,5 +1,6 @@
 """Covey runs only code that the user has named on this machine, or allows with --trust."""
 
+import importlib.util
 import os
 import shutil
 import sys
@@ -131,6 +132,16 @@ def test_a_module_is_taken_from_the_users_project_and_not_from_the_working_folde
     monkeypatch.chdir(tmp_path / "download")
     assert opened(stored_environment("well:make", None, folder)).env.factory().pay == 3
     assert not Path("it-ran").exists()
+
+
+def test_a_module_that_the_program_loaded_stays_its_own_beside_an_installed_namesake(download, monkeypatch):
+    write({"site-packages/stall.py": "", "mine/stall.py": paying("", "3")})
+    monkeypatch.syspath_prepend(Path("site-packages").resolve())
+    spec = importlib.util.spec_from_file_location("stall", Path("mine/stall.py").resolve())
+    monkeypatch.setitem(sys.modules, "stall", importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(sys.modules["stall"])
+    folder = opened("stall:make").import_folder  # which puts the module's folder on the path
+    assert stored_environment("stall:make", None, folder) == "stall:make"
 
 
 def test_a_project_that_was_renamed_is_still_the_users(download, monkeypatch, tmp_path):

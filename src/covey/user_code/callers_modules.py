@@ -4,12 +4,11 @@ import contextlib
 import sys
 import threading
 import weakref
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from covey.user_code.projects import ADDED_FOLDERS, forget, found_by_python, is_edited, own_modules, root_of
-from covey.user_code.source_files import own_file, source_as_run
+from covey.user_code.projects import ADDED_FOLDERS, forget, found_by_python, own_modules, root_of
+from covey.user_code.source_files import is_edited, own_file
 
 
 class _KeepingImports(contextlib.ContextDecorator):
@@ -52,13 +51,10 @@ class _KeepingImports(contextlib.ContextDecorator):
         forget({name for name, module in new.items() if "." not in name and _hides_another(name, module)})
         lost = {n: m for n, m in self._modules.items() if sys.modules.get(n) is not m and own_file(m)}
         packages = {name.partition(".")[0] for name in lost}
-        packages -= {name.partition(".")[0] for name, module in lost.items() if self._is_outdated(module)}
+        # An edited module is left out, unless the program imported it, and it is thus the program's to reload.
+        packages -= {n.partition(".")[0] for n, m in lost.items() if m in self._imported_by_covey and is_edited(m)}
         forget(packages)
         sys.modules.update({n: m for n, m in self._modules.items() if n.partition(".")[0] in packages})
-
-    def _is_outdated(self, module: ModuleType) -> bool:
-        """A module that the program imported is the program's to reload."""
-        return module in self._imported_by_covey and is_edited(Path(str(module.__file__)), source_as_run(module))
 
 
 def _hides_another(name: str, module: ModuleType) -> bool:

@@ -28,6 +28,7 @@ from covey.user_code.source_files import (
     imports_in,
     own_file,
     parse,
+    path_of,
     source_as_run,
     with_imported_files,
     without_layout,
@@ -190,12 +191,12 @@ def _unless_secret(name: object, value: Any) -> Any:
 
 
 def _loaded(module: ModuleType) -> dict[Path, ModuleType]:
-    return {Path(str(each.__file__)).resolve(): each for each in [*own_modules().values(), module]}
+    return {path_of(each): each for each in [*own_modules().values(), module]}
 
 
 def _sources_as_run(module: ModuleType) -> dict[Path, bytes]:
     """The source of a module of the user's, and of all the user's files that it imports, as Python has them."""
-    file, loaded = Path(str(module.__file__)).resolve(), _loaded(module)
+    file, loaded = path_of(module), _loaded(module)
     known: Mapping[Path, bytes] = vars(module).get(IMPORTED_BY_PATH, {})
 
     def read(path: Path) -> bytes:

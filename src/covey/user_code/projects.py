@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import machinery
+from itertools import starmap
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -18,9 +19,12 @@ from typing import NamedTuple
 from covey.user_code.source_files import (
     SourceLoader,
     files_named,
+    holds,
     holds_installed_packages,
     imports_in,
+    is_edited,
     own_file,
+    path_of,
     source_as_run,
     with_imported_files,
 )
@@ -63,7 +67,7 @@ def import_by_path(path: Path) -> ModuleType:
     sources = with_imported_files([path], search_path(layout.folders))
     _enter(layout, sources)
     name = f"{_package_name(packages)}{path.stem}_{_hash(bytes(path), *sources.values())}"
-    if name in sys.modules and not any(is_edited(*pair) for pair in vars(sys.modules[name])[IMPORTED_BY_PATH].items()):
+    if name in sys.modules and all(starmap(holds, vars(sys.modules[name])[IMPORTED_BY_PATH].items())):
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path, loader=SourceLoader(name, str(path)))
     assert spec is not None and spec.loader is not None
@@ -98,7 +102,8 @@ def home_of(name: str, folder: str = "") -> Path | None:
     if loaded := next((sys.modules[x] for x in (package, name) if getattr(sys.modules.get(x), "__file__", None)), None):
         if not own_file(loaded) or _is_for_installed_packages(root_of(loaded)):
             return None
-        if str(root_of(loaded)) not in ADDED_FOLDERS:
+        # One that Covey found in a folder which it added may be another project's.
+        if not (_is_loaded_by_covey(loaded) and str(root_of(loaded)) in ADDED_FOLDERS):
             return root_of(loaded)
     spec = found_by_python(package)
     if spec and spec.origin:
@@ -115,11 +120,10 @@ def is_findable(package: str) -> bool:
     return package in sys.modules or found_by_python(package) is not None
 
 
-def root_of(module: ModuleType | None) -> Path:
+def root_of(module: ModuleType) -> Path:
     """The folder from which a module, or the package that it lies in, is imported."""
-    assert module is not None
     package = module.__package__ or ""
-    return Path(str(module.__file__)).resolve().parents[len(package.split(".")) if package else 0]
+    return path_of(module).parents[len(package.split(".")) if package else 0]
 
 
 def search_path(folders: Sequence[Path]) -> list[Path]:
@@ -171,7 +175,7 @@ def _layout_of(path: Path, packages: Sequence[Path]) -> Layout:
                 folders[:0] = [] if package.parent in folders else [package.parent]
             elif not is_optional and not any(files_named(folder, name) for folder in folders):
                 root = next((folder for folder in above if files_named(folder, name)), None)
-                folders += [root] if root and not _is_installed(top) else []
+                folders += [root] if root and not getattr(found_by_python(top), "origin", None) else []
         if len(folders) == known:
             break
     # No file means itself by an import, and a standard module is hidden only from a project that imports its namesake.
@@ -190,10 +194,10 @@ def _enter(layout: Layout, sources: Mapping[Path, bytes]) -> None:
         sys.path[:] = [entry, *(other for other in sys.path if other != entry)]
         sys.path_importer_cache[entry] = _Finder(entry, layout.hidden.get(folder, sys.stdlib_module_names))
     modules = own_modules()
-    files = {name: Path(str(module.__file__)).resolve() for name, module in modules.items()}
+    files = {name: path_of(module) for name, module in modules.items()}
     helpers = {*sources, *_loaded_from(folders)}
     used = {name: module for name, module in modules.items() if files[name] in helpers}
-    edited = {root_of(module) for name, module in used.items() if is_edited(files[name], source_as_run(module))}
+    edited = {root_of(module) for name, module in used.items() if is_edited(module)}
     stale = {name for name, module in used.items() if edited and root_of(module) in {*edited, *folders}}
     displaced = {name for name, file in files.items() if _is_displaced(name, file, layout)}
     forget({name.partition(".")[0] for name in stale | displaced})
@@ -220,25 +224,17 @@ def _is_displaced(name: str, file: Path, layout: Layout) -> bool:
 
 def _loaded_from(folders: Collection[Path]) -> dict[Path, ModuleType]:
     """The modules that were imported from these folders after Covey had entered them, by their files."""
-    return {
-        Path(str(module.__file__)).resolve(): module
-        for module in own_modules().values()
-        if isinstance(getattr(module.__spec__, "loader", None), SourceLoader) and root_of(module) in folders
-    }
+    modules = filter(_is_loaded_by_covey, own_modules().values())
+    return {path_of(module): module for module in modules if root_of(module) in folders}
 
 
-def is_edited(file: Path, source: bytes) -> bool:
-    return not file.is_file() or file.read_bytes() != source
+def _is_loaded_by_covey(module: ModuleType) -> bool:
+    return isinstance(getattr(module.__spec__, "loader", None), SourceLoader)
 
 
 def _is_for_installed_packages(folder: Path) -> bool:
     on_path = {Path(entry).resolve() for entry in sys.path if entry not in ADDED_FOLDERS}
     return holds_installed_packages(folder) and folder.resolve() in on_path
-
-
-def _is_installed(package: str) -> bool:
-    spec = found_by_python(package)
-    return bool(spec and spec.origin)
 
 
 def found_by_python(package: str) -> machinery.ModuleSpec | None:

@@ -49,6 +49,18 @@ def _own_source(file: str, name: str) -> Path | None:
     return Path(file) if file.endswith(".py") and is_own and package != "covey" else None
 
 
+def path_of(module: ModuleType) -> Path:
+    return Path(str(module.__file__)).resolve()
+
+
+def holds(file: Path, source: bytes) -> bool:
+    return file.is_file() and file.read_bytes() == source
+
+
+def is_edited(module: ModuleType) -> bool:
+    return not holds(path_of(module), source_as_run(module))
+
+
 def holds_installed_packages(folder: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(folder.parts)) or any(folder.glob("*.dist-info"))
 
@@ -59,7 +71,7 @@ def source_as_run(module: ModuleType) -> bytes:
     if spec and isinstance(spec.loader, SourceLoader):
         return spec.loader.source
     if module not in _first_seen or _first_seen[module][0] is not spec:
-        _first_seen[module] = spec, Path(str(module.__file__)).read_bytes()
+        _first_seen[module] = spec, path_of(module).read_bytes()
     return _first_seen[module][1]
 
 
