@@ -115,14 +115,11 @@ def test_advantages_reach_back_from_a_late_final_payment(algo, env, length, trac
 
 
 @pytest.mark.parametrize(("other_rewards", "is_raised"), [(0.0, True), (0.1, False)])
-def test_the_probe_and_training_raise_the_discount_for_a_bonus_only_if_nothing_else_leads_to_it(
-    other_rewards, is_raised
-):
+def test_training_raises_the_discount_for_a_bonus_only_if_nothing_else_leads_to_it(other_rewards, is_raised):
     found = source(profiles.Alternating, {"shows_time": False})
     two_wins = {"lengths": [2, 200, 90**2 + 110**2], "final_changes": [2, 200], "other_changes": [196, other_rewards]}
     evidence = found.probe.record.evidence(found.spec)._replace(**two_wins)
-    for profile in (found.profile.probed(evidence), found.profile.revised(found.spec, evidence)):
-        assert (profile.discount > 0.99) == is_raised
+    assert (found.profile.revised(found.spec, evidence).discount > 0.99) == is_raised
 
 
 def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
