@@ -12,13 +12,12 @@ from support.contests import WindyChase, always
 from support.small_tasks import team_of
 
 import covey
-from covey.api import starting
 from covey.api.evaluation import open_for
+from covey.api.session import starting
 from covey.core import Action, ActionSpec, Env, Policy, Team
 from covey.core.scenarios import Scenarios
 from covey.play.assignment import AssignedTeam, TeamAssignment
-from covey.play.players import RandomPolicy
-from covey.play.pool import Pool
+from covey.play.players import Pool, RandomPolicy
 
 WINDS = Scenarios(({"wind": 2.0}, {"wind": -3.0}, {"wind": 0.5}))
 

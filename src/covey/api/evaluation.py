@@ -14,18 +14,15 @@ from covey.config.environments.names import EnvLike, is_same_environment, stored
 from covey.config.environments.source import EnvSource, open_source, with_later_options
 from covey.config.environments.stored_options import reused_options
 from covey.config.teams import Player, Players, as_policy, as_script, by_side, split_into_teams
-from covey.core.algorithm import Algorithm
+from covey.core import Algorithm, EnvSpec, InputError, Side, Team
 from covey.core.conversion import as_count, as_path
 from covey.core.limits import MOST_EPISODES
-from covey.core.specs import EnvSpec, Side
-from covey.core.team import Team
 from covey.envs.spaces.naming import default_sides, sides_like
-from covey.errors import InputError
 from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.play.evaluators import Evaluator
 from covey.play.players import Random
 from covey.play.scores import Evaluation
-from covey.policies.acting.resizing import with_trained_entities
+from covey.policies.resizing import with_trained_entities
 from covey.policies.trained import TrainedPolicy, algorithms_of, require_ensemble
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import cannot_write
@@ -119,9 +116,8 @@ def watch(
 def evaluate_random(source: EnvSource, episodes: int, stream: str, beside: TeamAssignment | None = None) -> Evaluation:
     """Score random play. If it is to be compared with self-play's teams, in `beside`, it meets their opponent."""
     if beside and beside.side_swap:
-        assignment = dataclasses.replace(
-            beside, members=(AssignedTeam(beside.members[0].team, Random()), beside.members[1])
-        )
+        (team, _), opponent = beside.members
+        assignment = dataclasses.replace(beside, members=(AssignedTeam(team, Random()), opponent))
     else:
         source = source.read_by(())
         assignment = TeamAssignment.at_random(source.spec)
@@ -170,12 +166,9 @@ class Match:
         sides = sides or contest_sides(open_for(host, self.env, self.options, self.settings).spec)
         if len(sides) != 2:
             raise InputError(f"A contest needs two sides, and here there are {len(sides)}. Choose two with --teams.")
-        return {
-            (a, b): dataclasses.replace(
-                self, players={sides[0].name: entrants[a], sides[1].name: entrants[b]}, host=host
-            )
-            for a, b in itertools.permutations(entrants, 2)
-        }
+        pairs, (first, second) = itertools.permutations(entrants, 2), (side.name for side in sides)
+        lineups = {(a, b): {first: entrants[a], second: entrants[b]} for a, b in pairs}
+        return {pair: dataclasses.replace(self, players=lineup, host=host) for pair, lineup in lineups.items()}
 
     def opened(self, is_recorded: bool = False) -> tuple[EnvSource, Evaluator]:
         """A recording keeps the state and the links, whether or not the players read them."""
@@ -189,8 +182,7 @@ class Match:
         source, teams = split_into_teams(source if is_recorded else source.read_by(readers), sides)
         if loaded and not sides:
             teams = loaded["all"]._file.teams_in(source.spec)
-        if self.member is not None:
-            require_ensemble(policy._file for policy in loaded.values())
+        require_ensemble((policy._file for policy in loaded.values()), self.member)
 
         def playing(team: Team) -> Algorithm[Any]:
             side = team.name if sides else "all"
@@ -226,12 +218,12 @@ def open_for(
     trained, adapter = policy._file.environment, policy._file.adapter
     source = open_source(env, options, EnvSettings(**chosen), wrapper=adapter.wrapper)
     source = source.with_roles(with_trained_entities(policy._file, source.spec))
-    if is_same_environment(env, trained["name"]):
+    if is_same := is_same_environment(env, trained["name"]):
         warn_of_changed_environment(trained, source.identity, source.name)
     if "teams" in chosen:
         return source
     # One side holds only where training has checked it. An older run may have averaged opponents.
-    if len(adapter.spec.sides) == 1 and not ("profile" in trained and is_same_environment(env, trained["name"])):
+    if len(adapter.spec.sides) == 1 and not ("profile" in trained and is_same):
         return source.probed()
     if "profile" in trained:
         source = source.with_profile(source.profile.found(has_opponents=trained["profile"]["has_opponents"]))
@@ -255,11 +247,9 @@ def as_in_training(
     if env is None or is_same_environment(env, trained["name"]):
         inherited |= {"state_entry": adapter.state_entry or "none", "mask_entry": adapter.masks.entry}
         inherited |= {"time_limit": trained["time_limit"], "info": trained["info"]}
-        inherited["keep_dead"] = trained.get("keep_dead", False)
-        inherited["assume"] = trained.get("assume", ())
-        options = reused_options(
-            trained["name"], with_later_options(trained["name"], trained["options"]), options, policy._file.folder
-        )
+        inherited |= {"keep_dead": trained.get("keep_dead", False), "assume": trained.get("assume", ())}
+        stored = with_later_options(trained["name"], trained["options"])
+        options = reused_options(trained["name"], stored, options, policy._file.folder)
     if env is None:
         env = stored_environment(trained["name"], policy._file.folder, trained.get("import_folder", ""))
     return env, options, inherited | given

@@ -7,13 +7,15 @@ from typing import Any
 import jax
 
 from covey.config.teams import as_policy
+from covey.core import Team
 from covey.core.arrays import is_key
 from covey.core.conversion import as_path
-from covey.core.team import Team
 from covey.errors import InputError, unknown
 from covey.exporting.onnx_graph import to_onnx
 from covey.exporting.signature import ExportSignature
-from covey.parts.learners.learner import Learner
+from covey.parts import Learner
+from covey.play.assignment import evaluation_mode
+from covey.policies.frozen import Frozen
 from covey.policies.trained import TrainedPolicy, require_ensemble
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import write_file
@@ -55,15 +57,26 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"A policy is exported as .onnx, not as {path.name!r}. Change --out.")
     policy = as_policy(run)
-    signature = _signature(policy, _chosen_team(policy, team, agent), agent, sample, member)
+    chosen = _chosen_team(policy, team, agent)
+    require_ensemble([policy._file], member)
+    frozen = policy._playing(chosen, sample, member)
+    if not (algorithm := frozen.trained.algorithm).learns:
+        raise InputError(f"Team {chosen.name!r} played by {algorithm.name}, and has no weights to export.")
+    acts_centrally = isinstance(algorithm, Learner) and algorithm.communicates()
+    if agent is not None and acts_centrally:
+        raise InputError(
+            "This policy acts centrally, or passes messages between agents within each step, so one agent cannot run "
+            "alone. Export the whole team, by leaving out --agent."
+        )
+    signature = _signature(policy, frozen, chosen, agent)
     model = to_onnx(signature)
     used = {value.name for value in model.graph.input}
     description = {
-        "team": signature.team.name,
-        "team_agents": signature.team.agents if agent is None else _chosen_team(policy, team, agent).agents,
-        "actions": "greedy" if signature.mode == "greedy" else "sampled",
+        "team": chosen.name,
+        "team_agents": chosen.agents,
+        "actions": "sampled" if frozen.sample else "greedy",
         "steps": policy.steps,
-        "acts_centrally": _acts_centrally(policy, signature.team),
+        "acts_centrally": acts_centrally,
         "roles": [signature.describe(role) for role in signature.roles],
         "inputs": [tensor._asdict() for tensor in signature.inputs if tensor.name in used],
         "outputs": [tensor._asdict() for tensor in signature.outputs()],
@@ -90,28 +103,11 @@ def _chosen_team(policy: TrainedPolicy, name: str | None, agent: str | None) -> 
     return homes[agent]
 
 
-def _acts_centrally(policy: TrainedPolicy, team: Team) -> bool:
-    """Whether an agent's action depends on what its team-mates observe on the same step."""
-    algorithm = policy._playing(team, None, None).trained.algorithm
-    return isinstance(algorithm, Learner) and algorithm.communicates()
-
-
-def _signature(
-    policy: TrainedPolicy, team: Team, agent: str | None, sample: bool | None, member: int | None
-) -> ExportSignature:
-    if member is not None:
-        require_ensemble([policy._file])
-    frozen, adapter = policy._playing(team, sample, member), policy._file.adapter
-    if not frozen.trained.algorithm.learns:
-        raise InputError(f"Team {team.name!r} played by {frozen.trained.algorithm.name}, and has no weights to export.")
+def _signature(policy: TrainedPolicy, frozen: Frozen, team: Team, agent: str | None) -> ExportSignature:
+    adapter = policy._file.adapter
     spec = adapter.with_spec(links=adapter.spec.links.only(frozen.reads_links())).spec
     team = Team.of(spec, team.name, team.agents)
     acting = frozen.policy_for(team)
-    if agent is not None and _acts_centrally(policy, team):
-        raise InputError(
-            "This policy acts centrally, or passes messages between agents within each step, so one agent cannot run "
-            "alone. Export the whole team, by leaving out --agent."
-        )
     if agent is not None and acting.messages(acting.initial_memory()) is None:
         alone = Team.of(spec, team.name, [agent])
         if len(team.roles) == 1 and (moved := frozen.trained.policy_for(alone)) is not None:
@@ -121,6 +117,4 @@ def _signature(
             "A random key cannot be exported. Draw the policy's randomness in noise(), not from its memory."
         )
     built_in = is_built_in(type(frozen.trained.playing))
-    return ExportSignature(
-        acting, team, adapter, policy._wrapper, "sample" if frozen.sample else "greedy", agent, built_in
-    )
+    return ExportSignature(acting, team, adapter, policy._wrapper, evaluation_mode(frozen), agent, built_in)

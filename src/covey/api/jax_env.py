@@ -9,10 +9,8 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from covey.api.evaluation import open_for
 from covey.config.environments.names import EnvLike
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, TimeStep
+from covey.core import Action, EnvSpec, InputError, TimeStep
 from covey.envs.jax_env import JaxEnv
-from covey.errors import InputError
 from covey.policies.trained import TrainedPolicy
 from covey.runtime.jax_settings import covey_jax_settings, in_32_bits
 from covey.user_code.trust import honours_trust
@@ -66,10 +64,8 @@ def jax_env(
     Returns:
         A `PureEnv`.
     """
-    if isinstance(env, TrainedPolicy):
-        source = open_for(env, None, env_options or {}, settings)
-    else:
-        source = open_for(None, env, env_options or {}, settings)
+    policy, named = (env, None) if isinstance(env, TrainedPolicy) else (None, env)
+    source = open_for(policy, named, env_options or {}, settings)
     if not isinstance(source.env, JaxEnv):
         raise InputError(
             f"{source.label} is a Python environment, which JAX cannot trace. Step it yourself, and pass its "

@@ -19,7 +19,7 @@ from covey.core.conversion import as_count, as_path
 from covey.core.limits import MOST_EPISODES
 from covey.data.logs import episodes_from_logs
 from covey.data.writing import UNFINISHED, require_writable, write_folder
-from covey.play.assignment import TeamAssignment
+from covey.play.evaluators import Evaluator
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.user_code.callers_modules import keeping_imports
 from covey.user_code.fingerprints import code_digest
@@ -65,9 +65,7 @@ def record(
     require_writable(path)
     source, evaluator = Match(policy, env, env_options or {}, settings, sample, member).opened(is_recorded=True)
     with contextlib.closing(evaluator):
-        about = describe_environment(source, is_played=True) | {
-            UNFINISHED: _attempt(source, evaluator.assignment, seed)
-        }
+        about = describe_environment(source, is_played=True) | {UNFINISHED: _attempt(source, evaluator, seed)}
         stream = f"{seed} evaluation"
         write_folder(path, source.spec, about, lambda first: evaluator.episodes(episodes, stream, first), episodes)
     return path
@@ -104,17 +102,16 @@ def write_episodes(
     """
     require_writable(path := as_path("out", out))
     source = open_for(None, env, env_options or {}, settings)
-    spec = source.spec
-    adapter = source.adapter.with_spec(state=None, masked=spec.heads > 0)
+    adapter = source.adapter.with_spec(state=None, masked=source.spec.heads > 0)
     about = describe_environment(source, is_played=False) | {UNFINISHED: {"players": "logs", "digest": None}}
     write_folder(path, adapter.spec, about, lambda first: episodes_from_logs(adapter, episodes))
     return path
 
 
-def _attempt(source: EnvSource, assignment: TeamAssignment, seed: int) -> dict[str, str]:
+def _attempt(source: EnvSource, evaluator: Evaluator, seed: int) -> dict[str, str]:
     """What tells a later `record` whether it plays the same episodes as this one."""
-    members = assignment.members
-    weights = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(assignment.fixed_policies())]
+    members = evaluator.assignment.members
+    weights = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(evaluator.fixed_policies)]
     players = [seed, *((team.agents, algorithm.name, algorithm.sample) for team, algorithm in members)]
     settings = source.settings.values() | {"workers": None, "worker_timeout": None}  # which change no episode
     code = [source.identity, *(code_digest(type(algorithm)) for _, algorithm in members)]

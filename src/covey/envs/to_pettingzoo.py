@@ -1,6 +1,5 @@
 """A JAX environment as a PettingZoo `ParallelEnv`."""
 
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,16 +7,13 @@ import jax
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from covey.core.env import Env
+from covey.core import Action, Env, InputError, Observation, ObservationSpec, TimeStep
 from covey.core.scenarios import require_options, reset_options
-from covey.core.specs import ObservationSpec
-from covey.core.steps import Action, Observation, TimeStep
-from covey.envs.spaces import descriptions
 from covey.envs.spaces.codecs import ActionCodec, ContractError
+from covey.envs.spaces.descriptions import Space, assemble, describe_observation, to_gymnasium
 from covey.envs.spaces.links import links_as_info
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.mask_names import MASK_KEY
-from covey.errors import InputError
 
 
 class JaxParallelEnv(ParallelEnv):  # type: ignore[misc]
@@ -32,14 +28,12 @@ class JaxParallelEnv(ParallelEnv):  # type: ignore[misc]
         adapter = Adapter.for_spec(env.spec)
         self._places = {a: (i, j) for i, role in enumerate(env.spec.roles) for j, a in enumerate(role.agents)}
         self._codecs = {agent: adapter.codecs[role] for agent, (role, _) in self._places.items()}
-        self.observation_spaces = {
-            agent: descriptions.to_gymnasium(seen.space) for agent, (seen, _) in self._codecs.items()
-        }
-        self.action_spaces = {agent: descriptions.to_gymnasium(done.space) for agent, (_, done) in self._codecs.items()}
+        self.observation_spaces = {agent: to_gymnasium(seen.space) for agent, (seen, _) in self._codecs.items()}
+        self.action_spaces = {agent: to_gymnasium(done.space) for agent, (_, done) in self._codecs.items()}
         joined = ObservationSpec(sum(role.observation.size * len(role.agents) for role in env.spec.roles))
-        self._state_space = descriptions.describe_observation(env.spec.state or joined)
-        self.state_space = descriptions.to_gymnasium(self._state_space)
-        self._generator = np.random.default_rng(secrets.randbits(64))
+        self._state_space = describe_observation(env.spec.state or joined)
+        self.state_space = to_gymnasium(self._state_space)
+        self._generator = np.random.default_rng()
         self._reset = jax.jit(lambda seed, scenario: env.reset(jax.random.key(seed), **scenario))
         self._step = jax.jit(lambda state, actions, seed: env.step(state, actions, jax.random.key(seed)))
 
@@ -108,9 +102,9 @@ def _outside_mask(codec: ActionCodec, mask: Any) -> Any:
     """Nested as the action space is, which is how Gymnasium's `sample` takes it."""
     rows = tuple(np.array(mask[head, :count], np.int8) for head, count in enumerate(codec.spec.choices))
     parts = [rows[0] if len(rows) == 1 else rows] if rows else []
-    return descriptions.assemble(codec.space, iter([*parts, None]))
+    return assemble(codec.space, iter([*parts, None]))
 
 
-def _outside(space: descriptions.Space, observation: Observation) -> Any:
+def _outside(space: Space, observation: Observation) -> Any:
     arrays = [observation.vector] if observation.vector.size or not observation.images else []
-    return descriptions.assemble(space, (np.array(array) for array in (*arrays, *observation.images)))
+    return assemble(space, (np.array(array) for array in (*arrays, *observation.images)))

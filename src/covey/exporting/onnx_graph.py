@@ -48,7 +48,7 @@ def to_onnx(signature: ExportSignature) -> Any:
         model = converter.to_onnx(program, shapes, opset=_OPSET, input_names=names, output_names=outputs)
     except (NotImplementedError, ValueError, TypeError) as error:
         raise RunError(f"jax2onnx cannot convert this policy: {error}") from error
-    _drop_unused(model.graph)
+    model = _without_unused(model)
     _work_around_onnxruntime(model)
     try:
         import_extra("onnxruntime", "onnx").InferenceSession(model.SerializeToString())
@@ -79,10 +79,8 @@ def _work_around_onnxruntime(model: Any) -> None:
         if node.op_type == "Where" and (result := node.output[0]) in booleans:
             (condition, *cases), names = node.input, [f"{result}_as_bytes_{i}" for i in range(3)]
             nodes += [make("Cast", [case], [name], to=kinds.UINT8) for case, name in zip(cases, names, strict=False)]
-            nodes += [
-                make("Where", [condition, *names[:2]], names[2:]),
-                make("Cast", names[2:], [result], to=kinds.BOOL),
-            ]
+            nodes.append(make("Where", [condition, *names[:2]], names[2:]))
+            nodes.append(make("Cast", names[2:], [result], to=kinds.BOOL))
         elif node.op_type == "Reshape":
             nodes.append(make("Reshape", node.input, node.output, allowzero=1))
         else:
@@ -91,23 +89,10 @@ def _work_around_onnxruntime(model: Any) -> None:
     graph.node.extend(nodes)
 
 
-def _drop_unused(graph: Any) -> None:
-    needed, nodes = {value.name for value in graph.output}, list[Any]()
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(_read_by(node))
-            nodes.insert(0, node)
-    kept = {"node": nodes} | {
-        field: [value for value in getattr(graph, field) if value.name in needed]
-        for field in ("input", "initializer", "value_info")
-    }
-    for field, values in kept.items():
-        graph.ClearField(field)
-        getattr(graph, field).extend(values)
-
-
-def _read_by(node: Any) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _read_by(inner)
+def _without_unused(model: Any) -> Any:
+    """Without the nodes, the weights and the inputs on which no output depends."""
+    ir = import_module("onnx_ir")  # the converter's own representation
+    pruned = import_module("onnx_ir.passes.common").RemoveUnusedNodesPass()(ir.from_proto(model)).model
+    for value in [value for value in pruned.graph.inputs if not (value.uses() or value.is_graph_output())]:
+        pruned.graph.inputs.remove(value)
+    return ir.to_proto(pruned)

@@ -10,12 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.algorithm import Mode, Policy
-from covey.core.arrays import select
+from covey.core import Links, Mode, Observation, Policy, Role, Team, TimeStep, select
 from covey.core.env import blank_step
-from covey.core.specs import Role
-from covey.core.steps import Links, Observation, TimeStep
-from covey.core.team import Team
 from covey.core.wrapper import TaskWrapper
 from covey.envs.spaces.descriptions import leaves
 from covey.envs.spaces.mapping import Adapter
@@ -136,11 +132,8 @@ class ExportSignature:
         seen = self.wrapper.original_space if self.wrapper else self.adapter.observation_spaces[number]
         spaces = {"observation_space": seen, "action_space": self.adapter.action_spaces[number]}
         use, action = self.adapter.masks, dataclasses.asdict(role.action)
-        masks = {
-            "names": use.keys,
-            "are_lists": bool(use.are_lists),
-            "required": use.restricts and role.name in use.always,
-        }
+        is_required = use.restricts and role.name in use.always
+        masks = {"names": use.keys, "are_lists": bool(use.are_lists), "required": is_required}
         return {"name": role.name, "agents": role.agents, **spaces, "action": action, "masks": masks}
 
     @cached_property
@@ -222,9 +215,8 @@ class ExportSignature:
             given = [inputs[tensor.name] for tensor in self.inputs if tensor.role == role.name]
             given = [jnp.broadcast_to(array, (len(role.agents), *array.shape[1:])) for array in given]
             if given and self.wrapper:
-                observations[i], at = self.wrapper.observe_arrays(
-                    self._number(role), given[0], present[place], team.env
-                )
+                number = self._number(role)
+                observations[i], at = self.wrapper.observe_arrays(number, given[0], present[place], team.env)
                 positions.append(at)
             elif given:
                 vector = given.pop(0) if role.observation.size else observations[i].vector
@@ -238,12 +230,9 @@ class ExportSignature:
         if "action_mask" in inputs:
             mask = inputs["action_mask"] & team.real_choices
             mask = mask | (~mask.any(-1, keepdims=True) & team.real_choices)
-        flags: dict[str, Any] = {
-            "first": jnp.asarray(False),
-            "alive": jnp.asarray(present),
-            "acting": jnp.asarray(present),
-        }
-        return blank._replace(observations=tuple(observations), mask=mask, links=links, **flags)
+        acting = jnp.asarray(present)
+        step = blank._replace(first=jnp.asarray(False), alive=acting, acting=acting)
+        return step._replace(observations=tuple(observations), mask=mask, links=links)
 
     def _choices(self, discrete: Any) -> Any:
         """The discrete actions, as the environment numbers them."""

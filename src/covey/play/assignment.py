@@ -1,6 +1,6 @@
 """The teams that play an environment, and the one function by which they all act."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -9,12 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Mode, Policy, ValueFunction
+from covey.core import Action, Algorithm, EnvSpec, Mode, Policy, Progress, RolloutShape, Team, TimeStep, ValueFunction
 from covey.core.arrays import concatenate, index, split_key, zero_unless
 from covey.core.script import Fixed
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Progress, RolloutShape, TimeStep
-from covey.core.team import Team
 from covey.play.players import Random
 from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 
@@ -25,13 +22,6 @@ ByTeam: TypeAlias = dict[str, Any]
 class AssignedTeam(NamedTuple):
     team: Team
     algorithm: Algorithm[Any]
-
-
-class Values(NamedTuple):
-    """What a learner knows of values, beside its policy."""
-
-    scale: Any  # that brings its policy's action values to the rewards' units
-    function: ValueFunction | None
 
 
 class Message(NamedTuple):
@@ -71,8 +61,7 @@ class TeamAssignment:
     @property
     def scored_side(self) -> str:
         """The side whose return is the run's score: the first on which somebody learns."""
-        learning = {agent for team, _ in self.learners for agent in team.agents}
-        return next(side.name for side in self.env.sides if learning & set(side.agents))
+        return learning_sides(self.env, (team for team, _ in self.learners))[0]
 
     def prefix(self, team: Team) -> str:
         """The prefix of the team's metrics, which is needed only if several teams learn."""
@@ -90,9 +79,10 @@ class TeamAssignment:
             return dict.fromkeys((LEARNER, OPPONENT), self.members[0].algorithm.policy(states[LEARNER], progress))
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
-    def values(self, states: ByTeam) -> dict[str, Values]:
+    def values(self, states: ByTeam) -> dict[str, tuple[Any, ValueFunction | None]]:
+        """For each learner, the scale that brings its action values to the rewards' units, and its value function."""
         return {
-            team.name: Values(algorithm.value_scale(states[team.name]), algorithm.value_function(states[team.name]))
+            team.name: (algorithm.value_scale(states[team.name]), algorithm.value_function(states[team.name]))
             for team, algorithm in self.learners
         }
 
@@ -114,10 +104,10 @@ class TeamAssignment:
         joint = joint_action(list(modes), actions, step)
         return memories, self.side_swap.actions(joint, swapped) if self.side_swap else joint, extras
 
-    def act_in_evaluation(
-        self, policies: Policies, memories: ByTeam, step: TimeStep, key: PRNGKeyArray, swapped: Any
-    ) -> tuple[ByTeam, Action]:
-        return self.act(policies, memories, step, draw_noise(policies, key), swapped, training=False)[:2]
+
+def learning_sides(spec: EnvSpec, learners: Iterable[Team]) -> list[str]:
+    agents = {agent for team in learners for agent in team.agents}
+    return [side.name for side in spec.sides if agents & set(side.agents)]
 
 
 def evaluation_mode(algorithm: Algorithm[Any]) -> Mode:
@@ -170,6 +160,5 @@ def initial_memories(policies: Mapping[str, Policy | ValueFunction], batch: tupl
 
 def draw_noise(policies: Policies, key: PRNGKeyArray) -> ByTeam:
     """Each team's noise for one step of one environment."""
-    return {
-        name: policies[name].noise(k) for name, k in zip(sorted(policies), split_key(key, len(policies)), strict=True)
-    }
+    keys = split_key(key, len(policies))
+    return {name: policies[name].noise(own) for name, own in zip(sorted(policies), keys, strict=True)}

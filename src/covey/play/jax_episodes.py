@@ -1,4 +1,4 @@
-"""Playing episodes in a JAX environment."""
+"""Playing episodes in a JAX environment: to evaluate policies, and at random to probe the environment."""
 
 import functools
 import math
@@ -11,15 +11,16 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.arrays import index, select, zero_unless
+from covey.core import Action, EnvSpec, InputError, Links, TimeStep, index, select, zero_unless
 from covey.core.scenarios import Scenario
-from covey.core.steps import Action, TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.envs.jax_env import JaxEnv, World
+from covey.envs.profile.evidence import Evidence
+from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
+from covey.envs.profile.sides import possible_sides
 from covey.envs.spaces.rows import row_size
-from covey.errors import InputError
 from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
-from covey.play.episodes import EpisodeLoop, Episodes, Results, Turn, require_end
+from covey.play.evaluators import Episodes, Evaluator, Turn, require_end
 from covey.play.magnitudes import magnitudes, require_finite_outputs
 from covey.play.seeds import as_key, environment_key, policy_key
 from covey.play.side_swap import is_swapped
@@ -27,6 +28,7 @@ from covey.runtime.compiling import jit
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**23, 256
 _STEPWISE_BYTES, _STEPWISE_BATCH = 2**18, 32  # fewer at once, since a recording holds their whole episodes
+_PROBE_EPISODES, _PROBE_STEPS = 64, 200
 
 
 class EpisodeState(NamedTuple):
@@ -38,11 +40,11 @@ class EpisodeState(NamedTuple):
     totals: EpisodeTotals
 
 
-class JaxEpisodes(EpisodeLoop):
-    """`start` and `advance` play one episode. `results` runs them in one program, and `turns` a step at a time."""
+class JaxEvaluator(Evaluator):
+    """`start` and `advance` play one episode. `_results` runs them in one program, and `_turns` a step at a time."""
 
-    def __init__(self, env: JaxEnv, assignment: TeamAssignment) -> None:
-        super().__init__(assignment)
+    def __init__(self, env: JaxEnv, assignment: TeamAssignment, longest: int) -> None:
+        super().__init__(assignment, longest)
         self._env = env
         self._compiled_start, self._compiled_turn = jit(self._start_batch), jit(self._checked_turn)
         self._compiled_episodes = jit(self._whole_episodes)
@@ -54,12 +56,12 @@ class JaxEpisodes(EpisodeLoop):
     def advance(
         self, policies: Policies, now: EpisodeState, act_key: PRNGKeyArray, step_key: PRNGKeyArray, swapped: Any = False
     ) -> tuple[EpisodeState, Action]:
-        memories, actions = self.assignment.act_in_evaluation(policies, now.memories, now.step, act_key, swapped)
+        memories, actions = self._act(policies, now.memories, now.step, act_key, swapped)
         world, after = self._env.step(now.world, now.step, actions, step_key)
         step, totals = select(now.step.last, (now.step, now.totals), (after, now.totals.add(after)))
         return EpisodeState(world, step, memories, totals), actions
 
-    def turns(self, policies: Policies, episodes: Episodes, is_rendered: bool) -> Iterator[Turn]:
+    def _turns(self, policies: Policies, episodes: Episodes, is_rendered: bool) -> Iterator[Turn]:
         # The size does not depend on where the numbers start, so that a continued recording has the same rounding.
         size = 1 if is_rendered else min(episodes.numbers.stop, self._fitting(_STEPWISE_BYTES, _STEPWISE_BATCH))
         for numbers, keys, scenarios in self._batches(episodes, size):
@@ -72,16 +74,17 @@ class JaxEpisodes(EpisodeLoop):
                 yield Turn(np.where(is_playing, numbers, -1), step, totals, actions, later.memories, render)
                 now, is_playing = later, is_playing & ~step.last
 
-    def results(
+    def _results(
         self, policies: Policies, episodes: Episodes, longest: int, interrupted: Callable[[], bool]
-    ) -> Iterator[Results]:
+    ) -> Iterator[Any]:
         count = len(episodes.numbers)
         size = math.ceil(count / math.ceil(count / self._fitting(_BATCH_BYTES, _LARGEST_BATCH)))
         for _, keys, scenarios in self._batches(episodes, size):
-            found, ended, sizes = jax.device_get(self._compiled_episodes(policies, keys, scenarios, np.int32(longest)))
+            played = self._compiled_episodes(policies, keys, scenarios, np.int32(longest))
+            totals, metrics, ended, sizes = jax.device_get(played)
             require_finite_outputs(sizes, self._env.spec.agents, "In an evaluation")
-            require_end(found.totals.length, ended, longest)
-            yield found
+            require_end(totals.length, ended, longest)
+            yield totals, metrics
 
     def _fitting(self, size_in_bytes: int, most: int) -> int:
         return min(max(size_in_bytes // row_size(self._env.spec), 1), most)
@@ -90,7 +93,7 @@ class JaxEpisodes(EpisodeLoop):
         """The numbers, keys and scenarios of batches of one size, so that they share a program."""
         for first in episodes.numbers[::size]:
             numbers = first + np.arange(size)
-            keys = np.stack([self.key(episodes.stream, number) for number in numbers.tolist()])
+            keys = np.stack([self._key(episodes.stream, number) for number in numbers.tolist()])
             yield numbers, keys, episodes.scenarios.arrays_at(numbers)
 
     def _start_batch(self, policies: Policies, keys: Array, scenarios: Scenario) -> EpisodeState:
@@ -109,7 +112,7 @@ class JaxEpisodes(EpisodeLoop):
         return *self._advance_batch(policies, keys, now), self._magnitudes(now.step, is_playing)
 
     def _whole_episodes(self, policies: Policies, keys: Array, scenarios: Scenario, longest: Array) -> tuple[Any, ...]:
-        """Gives the results, which episodes have ended, and the `magnitudes` of all their steps."""
+        """Gives the totals, the metrics, which episodes have ended, and the `magnitudes` of all their steps."""
 
         def advance(carry: tuple[EpisodeState, Any]) -> tuple[EpisodeState, Any]:
             now, sizes = carry
@@ -124,7 +127,7 @@ class JaxEpisodes(EpisodeLoop):
 
         first = self._start_batch(policies, keys, scenarios)
         last, sizes = jax.lax.while_loop(goes_on, advance, (first, self._magnitudes(first.step, first.step.first)))
-        return Results(last.totals, last.step.metrics), last.step.last, sizes
+        return last.totals, last.step.metrics, last.step.last, sizes
 
     def _magnitudes(self, step: TimeStep, is_playing: Array) -> dict[str, Array]:
         """An environment that is in no episode does not count."""
@@ -134,3 +137,56 @@ class JaxEpisodes(EpisodeLoop):
         if (frame := self._env.env.render(jax.device_get(index(worlds.state, 0)))) is None:
             raise InputError("This JAX environment cannot be drawn. Give it a render(state) method.")
         return frame
+
+
+class RandomPlay(NamedTuple):
+    """Arrays with the axes [time, episode]. An episode that has ended repeats its last step."""
+
+    steps: TimeStep  # without observations
+    totals: EpisodeTotals
+    views: Any  # a number that stands for what the agents who are to act observe
+    moves: Any  # and one for what they then do
+
+    def evidence(self, spec: EnvSpec) -> Evidence:
+        return Evidence.of(spec, possible_sides(spec), self.steps, index(self.totals, slice(1, None)))
+
+    @property
+    def hides_information(self) -> bool:
+        games = zip(self.views.T.tolist(), self.moves.T.tolist(), (~self.steps.last).sum(0), strict=True)
+        return hides_information(list(zip(views, moves, strict=True))[:length] for views, moves, length in games)
+
+
+def play_at_random(env: JaxEnv) -> RandomPlay:
+    """The probe, from which the environment's profile is drawn. Its episodes are the same for every run."""
+    loop = JaxEvaluator(env, TeamAssignment.at_random(env.spec), _PROBE_STEPS)
+    policies = loop.fixed_policies
+
+    def episode(key: PRNGKeyArray, number: Array, branches_at: Array) -> RandomPlay:
+        """Until it `branches_at`, it draws the same actions as the other episodes."""
+
+        def advance(now: EpisodeState, time: Array) -> tuple[EpisodeState, RandomPlay]:
+            act_key = jax.random.fold_in(jax.random.key(jnp.where(time > branches_at, 1 + number, 0)), time)
+            (later, actions), step = loop.advance(policies, now, act_key, jax.random.fold_in(key, time)), now.step
+            roles = zip(step.observations, env.spec.slices, strict=True)
+            view = sum(_checksum(seen, step.acting[place]) for seen, place in roles)
+            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=Links())
+            return later, RandomPlay(kept, now.totals, view, _checksum(actions, step.acting))
+
+        return jax.lax.scan(advance, loop.start(policies, key, {}), jnp.arange(1, _PROBE_STEPS + 1))[1]
+
+    def episodes() -> RandomPlay:
+        numbers = jnp.arange(_PROBE_EPISODES)
+        branches = jnp.where(numbers < GAMES_WITH_SAME_MOVES, _PROBE_STEPS, (numbers - GAMES_WITH_SAME_MOVES) // 2)
+        keys = jax.random.split(jax.random.key(_PROBE_EPISODES + 1), _PROBE_EPISODES)
+        return jax.vmap(episode, out_axes=1)(keys, numbers, branches * env.spec.turn_based)
+
+    played: RandomPlay = jax.device_get(jit(episodes)())
+    return played
+
+
+def _checksum(tree: Any, acting: Array) -> Array:
+    """Of the rows of those who act, in arrays with a leading axis over agents. It does not depend on who they are."""
+    rows = jnp.concatenate([x.reshape(len(x), -1).astype(jnp.float32) for x in jax.tree.leaves(tree)], 1)
+    bits = jax.lax.bitcast_convert_type(jnp.where(acting[:, None], rows, 0), jnp.uint32)
+    weights = np.random.default_rng(0).integers(2**32, size=(1, rows.shape[1]), dtype=np.uint32) | 1
+    return ((bits ^ bits >> 16) * weights).sum()

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from covey.core.specs import EnvSpec
-from covey.core.steps import TimeStep
+from covey.core import EnvSpec, TimeStep
 from covey.errors import RunError
 from covey.parts.networks.many_roles import PaddedObservations, with_roles_padded
 

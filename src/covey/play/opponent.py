@@ -8,11 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics, Policy, Tally
-from covey.core.arrays import index, select
-from covey.core.steps import Progress, Rollout, RolloutShape
-from covey.core.team import Team
-from covey.play.pool import Pool
+from covey.core import Algorithm, Metrics, Policy, Progress, Rollout, RolloutShape, Tally, Team, index, select
+from covey.play.players import Pool
 
 
 class PastVersions(NamedTuple):
@@ -64,6 +61,5 @@ class Opponent(Algorithm[State]):
             policies[self.learner_team.name],
         )
         lead, last_check = select(is_due, (jnp.zeros(()), progress.steps), (lead, state.last_check))
-        return State(PastVersions(versions, pool.count + changes), lead, last_check), {
-            "opponent_updates": Tally(changes, is_due)
-        }
+        pool = PastVersions(versions, pool.count + changes)
+        return State(pool, lead, last_check), {"opponent_updates": Tally(changes, is_due)}

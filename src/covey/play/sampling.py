@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool
 
-from covey.core.algorithm import Mode
-from covey.core.arrays import select
+from covey.core import Action, Mode, TimeStep, select
 from covey.core.settings import was_chosen
-from covey.core.steps import Action, TimeStep
-from covey.play.assignment import AssignedTeam, Policies, TeamAssignment
+from covey.play.assignment import AssignedTeam, Policies, TeamAssignment, learning_sides
 from covey.play.players import PolicyWrapper
 from covey.play.scores import Evaluation, Score
 
@@ -32,8 +30,7 @@ class GreedyOrSampled(PolicyWrapper):
 
 def chooses_sampling(assignment: TeamAssignment) -> bool:
     """Whether the run is to make the choice. If several sides learn, no one score could say which mode is better."""
-    learning = {agent for team, _ in assignment.learners for agent in team.agents}
-    sides = [side for side in assignment.env.sides if learning & set(side.agents)]
+    sides = learning_sides(assignment.env, (team for team, _ in assignment.learners))
     was_told = any(algorithm.sample or was_chosen(algorithm, "sample") for _, algorithm in assignment.learners)
     return len(sides) == 1 and not was_told
 

@@ -176,7 +176,7 @@ class Evaluation:
                 for player, game in zip(("policy", "opponent"), games, strict=True)
             }
         both = cls(returns, {}, joined(first.lengths, second.lengths), metrics, first.sampled)
-        return both._with_shares(contest_outcomes(first, second, by_side), _PairedShare if by_side else Score)
+        return both.with_outcomes(contest_outcomes(first, second, by_side), _PairedShare if by_side else Score)
 
     @property
     def mean_return(self) -> float:
@@ -218,10 +218,9 @@ class Evaluation:
             raise InputError("One of the two sides takes no part in some episodes. Choose others with --teams.")
         return results
 
-    def with_outcomes(self, outcomes: NDArray[np.float64] | None = None) -> Self:
-        return self._with_shares(self.outcomes if outcomes is None else outcomes, Score)
-
-    def _with_shares(self, outcomes: NDArray[np.float64], kind: type[Score]) -> Self:
+    def with_outcomes(self, outcomes: NDArray[np.float64] | None = None, kind: type[Score] = Score) -> Self:
+        """With the shares of wins, draws and losses among its metrics."""
+        outcomes = self.outcomes if outcomes is None else outcomes
         signs = {"wins": 1, "draws": 0, "losses": -1}
         shares = {name: kind((outcomes == sign).astype(float)) for name, sign in signs.items()}
         return dataclasses.replace(self, metrics={**shares, **self.metrics})
@@ -229,9 +228,8 @@ class Evaluation:
     def __repr__(self) -> str:
         scores = {"return" if len(self.teams) == 1 else f"return of {side}": s for side, s in self.teams.items()}
         parts = [f"{name} {score}" for name, score in {**scores, **self.metrics}.items()]
-        return (
-            f"<Evaluation of {self.episodes:,} {'sampled' if self.sampled else 'greedy'} episodes: {first_few(parts)}>"
-        )
+        mode = "sampled" if self.sampled else "greedy"
+        return f"<Evaluation of {self.episodes:,} {mode} episodes: {first_few(parts)}>"
 
     def to_json(self) -> dict[str, Any]:
         """Return the means and their confidence intervals, as the dict that `covey eval --json` prints."""

@@ -1,46 +1,38 @@
 """Self-play's swap of sides. In a swapped episode, the first side's slots show and move the second side's agents."""
 
 import dataclasses
-import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics, Policy
+from covey.core import Action, EnvSpec, Mode, Policy, Preferences, Rollout, RolloutShape, Side, Team, TimeStep
 from covey.core.arrays import concatenate, index, select
-from covey.core.specs import EnvSpec, Side
-from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
-from covey.core.team import Team, take_slots
+from covey.core.script import Fixed
+from covey.core.specs import Roster
+from covey.core.team import take_slots
 from covey.core.totals import EpisodeTotals
 from covey.errors import InputError
+from covey.play.players import PolicyWrapper
 from covey.play.scores import stems_by_side
-from covey.play.seats import with_seat_entry, with_seats
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
 _BY_AGENT = ("mask", "reward", "costs", "alive", "acting", "terminated", "links")  # a step's fields with an agent axis
 
 
-class SamePolicy(Algorithm[None]):
+class SamePolicy(Fixed):
     """The opponent where the learner's current policy plays both seats. It has no state and no policy of its own."""
 
-    name, learns = "same-policy", False
+    name = "same-policy"
 
-    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> None:
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> Any:
         return None
-
-    def policy(self, state: None, progress: Progress) -> Policy:
-        raise TypeError("The team assignment gives this team the learner's policy.")
-
-    def update(
-        self, state: None, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
-    ) -> tuple[None, Metrics]:
-        return None, {}
 
 
 def is_swapped(number: Any) -> Any:
@@ -85,7 +77,7 @@ class SideSwap:
 
     def step(self, step: TimeStep, swapped: Bool[Array, ""]) -> TimeStep:
         if self.shows_seat:
-            step = with_seats(step, self.env, self.env.sides[1])
+            step = _with_seats(step, self.env, self.env.sides[1])
         own = {name: getattr(step, name) for name in _BY_AGENT}
         partners = index(own, self._partners)
         if (neighbours := partners["links"].neighbours) is not None:
@@ -130,7 +122,7 @@ class SideSwap:
         """The observations of the agents with whom one role's agents change places."""
         places = [(role, member) for role, own in enumerate(self.env.roles) for member in range(len(own.agents))]
         pieces = []
-        for role, run in itertools.groupby((places[slot] for slot in self._partners[place]), lambda home: home[0]):
+        for role, run in groupby((places[slot] for slot in self._partners[place]), lambda home: home[0]):
             members = tuple(member for _, member in run)
             pieces.append(jax.tree.map(lambda x, members=members: take_slots(x, members, 0), step.observations[role]))
         return concatenate(pieces)
@@ -144,3 +136,37 @@ class SideSwap:
             renamed[f"{stem}/{LEARNER}"] = where(swapped, second, first)
             renamed[f"{stem}/{OPPONENT}"] = where(swapped, first, second)
         return renamed
+
+
+def with_seat_entry(env: EnvSpec) -> EnvSpec:
+    """The spec with room at the end of each observation for the seat, which the rest of it need not show."""
+    roles = tuple(
+        dataclasses.replace(role, observation=dataclasses.replace(role.observation, size=role.observation.size + 1))
+        for role in env.roles
+    )
+    return dataclasses.replace(env, roles=roles, observes_seat=True)
+
+
+def _with_seats(step: TimeStep, roster: Roster, second: Side) -> TimeStep:
+    """One step of these agents, with the seat in each observation: 1 on the `second` side, and otherwise 0."""
+    observations = tuple(
+        seen._replace(vector=jnp.concatenate([seen.vector, np.isin(role.agents, second.agents)[:, None]], -1))
+        for role, seen in zip(roster.roles, step.observations, strict=True)
+    )
+    return step._replace(observations=observations)
+
+
+class SeatedPolicy(PolicyWrapper):
+    """A policy that self-play told its seat, playing on observations that lack it."""
+
+    team: Team = eqx.field(static=True)
+    second: Side = eqx.field(static=True)
+
+    def members(self) -> tuple[Policy, ...]:
+        return tuple(SeatedPolicy(member, self.team, self.second) for member in self.policy.members())
+
+    def act(self, memory: Any, step: TimeStep, noise: Any, mode: Mode) -> tuple[Any, Action, Any]:
+        return self.policy.act(memory, _with_seats(step, self.team, self.second), noise, mode)
+
+    def preferences(self, memory: Any, step: TimeStep, noise: Any) -> Preferences | None:
+        return self.policy.preferences(memory, _with_seats(step, self.team, self.second), noise)

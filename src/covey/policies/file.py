@@ -10,14 +10,11 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.conversion import NameOrClass
-from covey.core.specs import EnvSpec, Side
-from covey.core.team import Team
+from covey.core import Algorithm, EnvSpec, InputError, NameOrClass, Side, Team, ValueFunction
+from covey.core.algorithm import EncoderFactory
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_like
-from covey.errors import InputError
-from covey.play.assignment import Policies, TeamAssignment, Values
+from covey.play.assignment import Policies, TeamAssignment
 from covey.policies.frozen import Frozen, Trained, policy_template, template
 from covey.privacy.redaction import settings_without_secrets
 from covey.registry import stored_algorithm_class
@@ -49,7 +46,7 @@ class PolicyFile:
         policies: Policies,
         environment: Mapping[str, Any],
         steps: int,
-        values: Mapping[str, Values],
+        values: Mapping[str, tuple[Any, ValueFunction | None]],
     ) -> Self:
         def frozen(team: Team, algorithm: Algorithm[Any]) -> Frozen:
             if isinstance(algorithm, Frozen):  # its critic knows nothing of the teams that it played beside here
@@ -58,14 +55,12 @@ class PolicyFile:
             get_function = None if function is None else lambda: function
             return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(scale), get_function))
 
-        playing = assignment.learners if assignment.side_swap else assignment.members
-        members = [(team, frozen(team, algorithm)) for team, algorithm in playing]
         if assignment.side_swap:  # the learner plays both sides
-            members = [(Team.of(adapter.spec, s.name, s.agents), members[0][1]) for s in adapter.spec.sides]
-        learners = (
-            [team.name for team, _ in members] if assignment.side_swap else [t.name for t, _ in assignment.learners]
-        )
-        return cls(adapter, tuple(members), environment, steps, tuple(learners))
+            sides, learner = adapter.spec.sides, frozen(*assignment.learners[0])
+            members = tuple((Team.of(adapter.spec, side.name, side.agents), learner) for side in sides)
+            return cls(adapter, members, environment, steps, tuple(side.name for side in sides))
+        members = tuple((team, frozen(team, algorithm)) for team, algorithm in assignment.members)
+        return cls(adapter, members, environment, steps, tuple(team.name for team, _ in assignment.learners))
 
     def write(self, path: Path) -> None:
         arrays: Arrays = {}
@@ -133,11 +128,6 @@ class PolicyFile:
     def reads_entities(self) -> bool:
         return any(frozen.trained.reads_entities for _, frozen in self.members)
 
-    @property
-    def has_fixed_neighbours(self) -> bool:
-        """Whether the length of the lists of neighbours may be built into some weights, as into DIAL's MLP."""
-        return any(frozen.trained.has_mlp and frozen.trained.links for _, frozen in self.members)
-
     def teams_in(self, spec: EnvSpec) -> list[Team]:
         """Its teams in an environment that may have more or fewer agents in each role."""
         teams = tuple(Side(team.name, team.agents) for team, _ in self.members)
@@ -170,11 +160,8 @@ def stored_code(name: str, what: str, imports: Path | None) -> Any:
     if imports and is_named and (imported is None or is_trusted(name)):
         return load_code(trusted_name(name, imports))
     if imported is None:
-        advice = (
-            "Pass it as encoder=."
-            if what == "encoder"
-            else f"{'Import' if is_named else 'Define'} it first, in Python."
-        )
+        verb = "Import" if is_named else "Define"
+        advice = "Pass it as encoder=." if what == "encoder" else f"{verb} it first, in Python."
         where = "" if name == UNKNOWN else f" ({name.removeprefix(FROM_PYTHON)})"
         raise InputError(f"The run was trained with your own {what}{where}, which its folder cannot hold. {advice}")
     return imported
@@ -189,9 +176,8 @@ def stored_code_settings(
         if option.type == NameOrClass and names_code(value := settings.get(name, "")):
             found[name] = CodeName.of(stored_code(value, name.replace("_", " "), imports), value)
     if imports:
-        require_trusted_options(
-            {name: settings[name] for name in settings.keys() - {*found, "encoder"}}, "algo.", imports
-        )
+        others = {name: settings[name] for name in settings.keys() - {*found, "encoder"}}
+        require_trusted_options(others, "algo.", imports)
     return found
 
 

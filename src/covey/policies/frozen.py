@@ -10,18 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Messages, Mode, Policy, Preferences, ValueFunction
+from covey.core import Action, Algorithm, Mode, Policy, Preferences, Progress, Role, RolloutShape, Team, TimeStep
+from covey.core.algorithm import Messages, ValueFunction
 from covey.core.arrays import Tree, index
 from covey.core.env import blank_step
 from covey.core.script import Fixed
-from covey.core.specs import EntitySpec, Role
-from covey.core.steps import Action, Progress, RolloutShape, TimeStep
-from covey.core.team import Team, renumbered
+from covey.core.team import renumbered
 from covey.errors import InputError
-from covey.parts.layers.settings import ArchitectureSettings
-from covey.parts.learners.learner import Learner
+from covey.parts import ArchitectureSettings, Learner
 from covey.play.players import PolicyWrapper
-from covey.play.seats import SeatedPolicy, with_seat_entry
+from covey.play.side_swap import SeatedPolicy, with_seat_entry
 
 
 class Trained(NamedTuple):
@@ -53,10 +51,12 @@ class Trained(NamedTuple):
 
     def policy_for(self, team: Team) -> Policy | None:
         """The same weights for another team, if they fit: the other side, or more agents."""
+        same_entities = True
         if self.reads_entities:
             team = _with_entities_of(self.team, team)
+            ours, theirs = ([role.observation.entities for role in each.roles] for each in (self.team, team))
+            same_entities = ours == theirs
         same_grid = "positions" not in self.links or team.env.links.grid == self.team.env.links.grid
-        same_entities = not self.reads_entities or _entities(team) == _entities(self.team)
         if team.roles == self.team.roles and same_grid and same_entities:
             return self.playing
         shapes, structure = jax.tree.flatten(policy_template(self.algorithm, team))
@@ -115,7 +115,7 @@ class Frozen(Fixed):
         require_same_spaces(team, self.trained, by_name=is_known)
         if (moved := self.trained.policy_for(home)) is not None:
             whole, policy = home, moved
-        elif not is_known or not _have_same_spaces(team, whole):
+        elif not is_known or not _observations(team).items() <= _observations(whole).items():
             raise InputError(
                 f"The saved policy is for {whole.size} agents ({', '.join(whole.agents[:8])}), and here there are "
                 f"{team.size}. Give the environment the options that it was trained with. Only a policy with shared "
@@ -141,9 +141,8 @@ def require_same_spaces(team: Team, trained: Trained, by_name: bool) -> None:
                 )
 
 
-def _have_same_spaces(team: Team, trained: Team) -> bool:
-    homes = {agent: role for role in trained.roles for agent in role.agents}
-    return all(role.observation == homes[agent].observation for role in team.roles for agent in role.agents)
+def _observations(team: Team) -> dict[str, Any]:
+    return {agent: role.observation for role in team.roles for agent in role.agents}
 
 
 def _without_counts(role: Role) -> tuple[Any, ...]:
@@ -156,20 +155,15 @@ def _without_counts(role: Role) -> tuple[Any, ...]:
     return role.observation.without_entities, layout, choices, role.action.low, role.action.high
 
 
-def _entities(team: Team) -> list[tuple[EntitySpec, ...]]:
-    return [role.observation.entities for role in team.roles]
-
-
 def _with_entities_of(trained: Team, team: Team) -> Team:
     """Where an environment declares no entities, but its observations have the trained size, they are read alike."""
-    known = {role.observation: role.observation for role in trained.roles}
-    roles = tuple(
-        role
-        if role.observation.entities
-        else dataclasses.replace(role, observation=known.get(role.observation, role.observation))
-        for role in team.roles
-    )
-    return dataclasses.replace(team, roles=roles)
+    known = {role.observation: role.observation for role in trained.roles}  # equal specs may differ in their entities
+
+    def read_alike(role: Role) -> Role:
+        seen = role.observation
+        return role if seen.entities else dataclasses.replace(role, observation=known.get(seen, seen))
+
+    return dataclasses.replace(team, roles=tuple(map(read_alike, team.roles)))
 
 
 def policy_template(algorithm: Algorithm[Any], team: Team) -> Policy:
@@ -218,10 +212,8 @@ class SubsetPolicy(PolicyWrapper):
                     observations[i] = jax.tree.map(
                         lambda x, y, a=there, b=here: x.at[a].set(y[b]), observations[i], seen
                     )
-        by_agent = {
-            name: getattr(blank, name).at[slots].set(getattr(step, name))
-            for name in ("reward", "alive", "acting", "terminated")
-        }
+        names = ("reward", "alive", "acting", "terminated")
+        by_agent = {name: getattr(blank, name).at[slots].set(getattr(step, name)) for name in names}
         mask = jnp.asarray(whole.real_choices).at[slots, : part.heads, : part.choices].set(part.legal(step))
         links = jax.tree.map(
             lambda own: jnp.zeros((whole.size, *own.shape[1:]), own.dtype).at[slots].set(own),

@@ -9,14 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences, ValueFunction
+from covey.core import Action, EnvSpec, Links, Mode, Observation, Policy, Preferences, Team, TimeStep, ValueFunction
 from covey.core.arrays import Tree, zero_unless
 from covey.core.env import blank_step
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Links, Observation, TimeStep
-from covey.core.team import Team
 from covey.errors import InputError, unknown
-from covey.parts.rl.normalisers import Moments
+from covey.parts import Moments
 from covey.play.assignment import ByTeam, act_in_teams, draw_noise, evaluation_mode, initial_memories, joint_action
 from covey.play.side_swap import SideSwap
 from covey.policies.frozen import Frozen
@@ -41,12 +38,6 @@ class _Player(NamedTuple):
     reads_state: bool  # whether its value function does
     trained_as: Team
 
-    @classmethod
-    def of(cls, team: Team, frozen: Frozen) -> Self:
-        trained = frozen.trained
-        reads_state = trained.algorithm.reads_state()
-        return cls(team, evaluation_mode(frozen), trained.links, trained.value_scale, reads_state, trained.team)
-
 
 class PurePolicy(eqx.Module):
     """A trained policy as a pytree whose methods are pure functions. `TrainedPolicy.pure` is one.
@@ -68,8 +59,12 @@ class PurePolicy(eqx.Module):
     @classmethod
     def of(cls, members: Sequence[tuple[Team, Frozen]]) -> Self:
         """The form that only acts."""
-        policies = {team.name: frozen.policy_for(team) for team, frozen in members}
-        return cls(policies, {}, tuple(_Player.of(team, frozen) for team, frozen in members))
+        policies, players = {}, []
+        for team, frozen in members:
+            policies[team.name], mode, saved = frozen.policy_for(team), evaluation_mode(frozen), frozen.trained
+            reads_state = saved.algorithm.reads_state()
+            players.append(_Player(team, mode, saved.links, saved.value_scale, reads_state, saved.team))
+        return cls(policies, {}, tuple(players))
 
     @classmethod
     def with_values(cls, members: Sequence[tuple[Team, Frozen]], needs_mask: bool) -> Self:

@@ -12,22 +12,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.core.algorithm import Algorithm, EncoderFactory
-from covey.core.team import Team
+from covey.core import Algorithm, Team
+from covey.core.algorithm import EncoderFactory
 from covey.envs.spaces.mapping import Adapter, Slot
 from covey.envs.spaces.masks import JointAction
 from covey.envs.suites.jumanji import agent_views
-from covey.errors import InputError, unknown, warn_once
+from covey.errors import InputError, warn_once
 from covey.play.assignment import Message, sent_messages
 from covey.play.seeds import derive_key
 from covey.play.side_swap import are_alike
-from covey.policies.acting.arguments import infos_by_agent, require_masks, team_observations
-from covey.policies.acting.compiled import CompiledPolicy
-from covey.policies.acting.preferences import probabilities_in, values_in
-from covey.policies.acting.resizing import resized_adapter, with_new_agents
+from covey.policies.acting import CompiledPolicy, probabilities_in, team_observations, values_in
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Frozen
 from covey.policies.pure import PurePolicy
+from covey.policies.resizing import resized_adapter, with_new_agents
 from covey.registry import make_wrapper
 from covey.runtime.jax_settings import in_32_bits
 from covey.storage.folder import find_policy
@@ -40,8 +38,7 @@ class TrainedPolicy:
     """
 
     def __init__(self, file: PolicyFile, sample: bool | None = None, member: int | None = None) -> None:
-        if member is not None:
-            require_ensemble([file])
+        require_ensemble([file], member)
         self._file, self._sample, self._member = file, sample, member
         self._wrapper = make_wrapper(file.adapter.wrapper)
         self._reads_entities = file.reads_entities
@@ -140,10 +137,8 @@ class TrainedPolicy:
             return self._on_list(by_agent, own, infos)
         if not isinstance(observations, Mapping):
             return self._on_list(by_agent, observations, infos)
-        if self._wrapper:
-            seen, infos = self._wrapper.observe(observations)
-            return by_agent(seen or observations, infos)
-        return by_agent(observations, infos)
+        seen, infos = self._wrapper.observe(observations) if self._wrapper else (observations, infos)
+        return by_agent(seen or observations, infos)
 
     def _on_list(self, by_agent: Callable[..., dict[Any, Any]], observations: Any, infos: Any) -> Any:
         is_list = isinstance(observations, tuple | list) or (isinstance(observations, np.ndarray) and observations.ndim)
@@ -165,8 +160,8 @@ class TrainedPolicy:
         self._time += 1
         choices, vectors = np.asarray(discrete).tolist(), np.array(continuous)
         actions = {agent: slot.decode(choices, vectors) for agent, slot in slots.items()}
-        if self._compiled.writer.idle and self._adapter.masks.idle == "nothing":
-            return JointAction(actions, self._compiled.writer.idle)
+        if self._compiled.idle and self._adapter.masks.idle == "nothing":
+            return JointAction(actions, self._compiled.idle)
         return self._wrapper.act(actions) if self._wrapper else actions
 
     @in_32_bits()
@@ -177,19 +172,18 @@ class TrainedPolicy:
         by_team = jax.device_get(self._call(PurePolicy.preferences))
         for agent, slot in slots.items():
             team = next(team for team, _ in self._members if slot.name in team.places)
-            trained, preferences = self._file.trained_for(team), by_team.get(team.name)
-            if preferences is None or (wants_values and preferences.values is None):
-                what = (
-                    "action values. Only a Q-learner's has" if wants_values else "probabilities. Covey's policies have"
-                )
-                raise InputError(f"The policy of {trained.algorithm.name} for {slot.name!r} gives no {what} them.")
+            trained, preferences, place = self._file.trained_for(team), by_team.get(team.name), team.places[slot.name]
+            lack = f"The policy of {trained.algorithm.name} for {slot.name!r} gives no"
+            if wants_values and (preferences is None or preferences.values is None):
+                raise InputError(f"{lack} action values. Only a Q-learner's has them.")
+            if preferences is None:
+                raise InputError(f"{lack} probabilities. Covey's policies have them.")
             if not wants_values:
-                found[agent] = probabilities_in(slot.action.space, team.places[slot.name], preferences)
+                found[agent] = probabilities_in(slot.action.space, place, preferences)
                 continue
             if trained.value_scale is None:
                 warn_once("This run did not record the scale of its rewards, so its values are right up to a factor.")
-            values = preferences.values[team.places[slot.name]]
-            found[agent] = values_in(slot.action.space, values, self._compiled.writer.row.mask[slot.index])
+            found[agent] = values_in(slot.action.space, preferences.values[place], self._compiled.row.mask[slot.index])
         if wrapper := self._wrapper:  # which renumbers the choices
             for agent, row in found.items():
                 found[agent] = row[np.argsort([wrapper.act({agent: choice})[agent] for choice in range(len(row))])]
@@ -201,15 +195,7 @@ class TrainedPolicy:
             self._grow_to(resized_adapter(self._file, self._adapter, observations, is_first=not self._time))
         if not self._time:
             self._grow_to(with_new_agents(self._adapter, observations))
-        slots = {agent: slot for agent in observations if (slot := self._compiled.writer.slot(agent))}
-        if observations and not slots:
-            raise unknown("agent", next(iter(observations)), self.agents)
-        if slots:
-            self._compiled.writer.write(
-                slots, observations, infos_by_agent(self._adapter, slots, infos), not self._time
-            )
-            require_masks(self._adapter, slots, has_infos=infos is not None, is_first=not self._time)
-        return slots
+        return self._compiled.write(observations, infos, is_first=not self._time)
 
     def _call(self, method: Callable[..., Any]) -> Any:
         memory = self._memory if self._time else self._compiled.first_memory
@@ -259,8 +245,8 @@ def algorithms_of(policies: Iterable[TrainedPolicy]) -> list[Algorithm[Any]]:
     return [algorithm for policy in policies for _, algorithm in policy._members]
 
 
-def require_ensemble(files: Iterable[PolicyFile]) -> None:
-    if not any(file.trained_for(team).playing.members() for file in files for team, _ in file.members):
+def require_ensemble(files: Iterable[PolicyFile], member: int | None) -> None:
+    if member is not None and not any(each.trained.playing.members() for file in files for _, each in file.members):
         raise InputError("A member can be chosen only from an ensemble, which is trained with --algo.ensemble K.")
 
 

@@ -1,30 +1,32 @@
 """`--init`: a new run that starts from a saved policy."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from covey.core.algorithm import Algorithm, EncoderFactory, Policy
-from covey.core.steps import Progress
-from covey.core.team import Team
+from covey.core import Algorithm, Policy, Progress, RolloutShape, Team, index
+from covey.core.algorithm import EncoderFactory
 from covey.errors import InputError, first_few
+from covey.parts import Actor, ActorPolicy, ArchitectureSettings
 from covey.parts.agents.exploration import CorrelatedExploration
-from covey.parts.layers.settings import ArchitectureSettings
-from covey.play.assignment import AssignedTeam, ByTeam, TeamAssignment
+from covey.parts.networks.role_network import RoleNetwork
+from covey.parts.networks.team_network import RoleNetworks
+from covey.play.assignment import ByTeam, TeamAssignment
 from covey.play.opponent import Opponent
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Trained, require_same_spaces
-from covey.policies.one_side import weights_for_side
 from covey.storage.files import Arrays, Damaged, load_arrays
 from covey.storage.folder import RunFolder, find_policy
 from covey.storage.migrations import migrate_arrays
 from covey.storage.trees import named_leaves, take_leaf, with_leaves
 
-_START = Progress(0.0, 1.0)  # type: ignore[arg-type]
 _POLICY_SETTINGS = ArchitectureSettings.options().keys() - {"critic_network"}
 
 
@@ -84,11 +86,10 @@ class WarmStart:
         for team, algorithm in assignment.learners:
             trained = self._trained(team)
             saved = _without_team_noise(trained.policy)
-            own = weights_for_side(saved, trained.team, team)
+            own = _weights_for_side(saved, trained.team, team)
             is_divided = _shapes_of(own) != _shapes_of(saved)
-            shapes, leaves = self._policy_leaves(
-                trained._replace(policy=own), AssignedTeam(team, algorithm), assignment
-            )
+            trained = trained._replace(policy=own)
+            shapes, leaves = self._policy_leaves(trained, team, algorithm, assignment.learning_shape)
             whole = {}
             if checkpoint and not is_divided and algorithm.reads_state() == trained.algorithm.reads_state():
                 prefix = f"state/learners/{trained.team.name}"
@@ -112,19 +113,17 @@ class WarmStart:
     def _checkpoint(self) -> tuple[Arrays, int] | None:
         """The arrays and the format of the checkpoint that was written with this policy, if the run still has it."""
         path = self.folder.checkpoint_path(self.file.steps)
-        if not path.exists():
-            return None
-        try:
-            arrays, about = load_arrays(path)
-        except Damaged:
-            return None
-        return arrays, about["format"]
+        if path.exists():
+            with contextlib.suppress(Damaged):
+                arrays, about = load_arrays(path)
+                return arrays, about["format"]
+        return None
 
     def _policy_leaves(
-        self, trained: Trained, member: AssignedTeam, assignment: TeamAssignment
+        self, trained: Trained, team: Team, algorithm: Algorithm[Any], shape: RolloutShape
     ) -> tuple[Any, dict[int, Any]]:
         """The shapes of the new state, and the saved arrays for those of its leaves that make up its policy."""
-        (team, algorithm), weights, places = member, _weights_of(trained.policy), dict[int, int]()
+        weights, places = _weights_of(trained.policy), dict[int, int]()
         require_same_spaces(team, trained, by_name=False)
         ours, theirs = algorithm.values(), trained.algorithm.values()
         for name in _POLICY_SETTINGS & ours.keys() & theirs.keys():
@@ -132,8 +131,8 @@ class WarmStart:
                 raise InputError(f"The policy of --init has {name} = {theirs[name]}, not {ours[name]}. Leave that out.")
 
         def start() -> Any:
-            state = algorithm.init(team, assignment.learning_shape, jax.random.key(0))
-            policy = algorithm.policy(state, jax.tree.map(jnp.asarray, _START))
+            state = algorithm.init(team, shape, jax.random.key(0))
+            policy = algorithm.policy(state, Progress(jnp.zeros(()), jnp.ones(())))
             if _shapes_of(policy) == _shapes_of(trained.policy):
                 # A target network starts as the very arrays of the trained one, so it is found too.
                 numbers = {id(leaf): number for number, leaf in enumerate(_weights_of(policy))}
@@ -178,3 +177,45 @@ def _learned_leaves(shapes: Any, algorithm: Algorithm[Any], checkpoint: Arrays, 
         return {}
     filled = jax.tree.leaves(with_leaves(shapes, leaves))
     return {place: leaf for place, leaf in enumerate(filled) if not isinstance(leaf, jax.ShapeDtypeStruct)}
+
+
+def _weights_for_side(policy: Policy, whole: Team, side: Team) -> Policy:
+    """The arrays for one `side` from a policy for all agents, such as a clone, if that can be divided.
+
+    The result is a source of arrays, and cannot act: it still describes the whole team.
+    """
+    is_part = side.env.agents == whole.env.agents and set(side.agents) < set(whole.agents)
+    if not (is_part and isinstance(policy, ActorPolicy) and isinstance(policy.actor, Actor)):
+        return policy
+    if not isinstance(body := policy.actor.network.body, RoleNetworks):
+        return policy
+    log_stds, normalisers = policy.actor.log_stds, policy.normaliser.roles
+    if not (isinstance(log_stds, tuple) and isinstance(normalisers, tuple)):
+        return policy
+    parts = []
+    for role in side.roles:
+        place = next(place for place, home in enumerate(whole.roles) if role.agents[0] in home.agents)
+        members = np.array([whole.roles[place].agents.index(agent) for agent in role.agents])
+        if body.separate:
+            parts.append((index(body.roles[place], members), log_stds[place][members], normalisers[place]))
+        else:
+            parts.append((_with_ids_of(members, body.roles[place]), log_stds[place], normalisers[place]))
+    divided: Policy = eqx.tree_at(
+        lambda each: (each.actor.network.body.roles, each.actor.log_stds, each.normaliser.roles),
+        policy,
+        tuple(zip(*parts, strict=True)),
+    )
+    return divided
+
+
+def _with_ids_of(members: Any, network: RoleNetwork) -> RoleNetwork:
+    """A network for one agent has no ids. That agent's is added to the first layer's bias, to the same effect."""
+    if (embeddings := network.agent_embeddings) is None:
+        return network
+    bias, own = network.layers[0].bias, embeddings[members]
+    changed: RoleNetwork = eqx.tree_at(
+        lambda each: (each.layers[0].bias, each.agent_embeddings),
+        network,
+        (bias, own) if len(members) > 1 else (bias + own[0], None),
+    )
+    return changed

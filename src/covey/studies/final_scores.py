@@ -8,17 +8,17 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.self_play import fixed_opponent
+from covey.core import EnvSpec, Team
 from covey.core.algorithm import EncoderFactory
-from covey.core.specs import EnvSpec
-from covey.core.team import Team
 from covey.errors import unknown
+from covey.play.assignment import learning_sides
 from covey.play.scores import Evaluation
 from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
@@ -69,11 +69,6 @@ def sides_played(policy: TrainedPolicy, env: EnvLike | None, options: Mapping[st
         source = open_for(policy, env, options, {})
         spec, has_opponents = source.spec, source.probed().profile.has_opponents
     return spec, has_opponents and len(spec.sides) > 1
-
-
-def learning_sides(spec: EnvSpec, learners: Iterable[Team]) -> list[str]:
-    agents = {agent for team in learners for agent in team.agents}
-    return [side.name for side in spec.sides if agents & set(side.agents)]
 
 
 def plays_both_sides(spec: EnvSpec, learning: Sequence[str]) -> bool:

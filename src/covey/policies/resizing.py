@@ -1,17 +1,16 @@
 """Fitting a policy to an environment with other numbers of agents or entities than it was trained with."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from covey.core.specs import EnvSpec, Role
+from covey.core import EnvSpec, InputError, Role
 from covey.envs.spaces.codecs import ActionCodec, ObservationCodec
 from covey.envs.spaces.entities import with_room_for
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import prefix
-from covey.errors import InputError
 from covey.policies.file import PolicyFile
 from covey.registry import TASKS, task_class
 from covey.storage.migrations import with_later_settings
@@ -46,15 +45,20 @@ def resized_adapter(file: PolicyFile, adapter: Adapter, observations: Mapping[An
     by_prefix: dict[str, list[Any]] = {}
     for agent, observation in observations.items():
         by_prefix.setdefault(prefix(agent), []).append(observation)
-    if file.environment["name"] in TASKS:
-        return _for_task(file, adapter, by_prefix) if is_first else adapter
-
     roles = adapter.spec.roles
+    if file.environment["name"] in TASKS:
+        sizes = {name: (len(values), np.size(values[0])) for name, values in by_prefix.items() if is_first}
+        task = None if _have_sizes(roles, sizes) else _resized_task(file, sizes)
+        return Adapter.for_spec(task) if task else adapter
+
+    def observed_by(role: Role) -> list[Any]:
+        """A role is named after its agents' prefix, unless several have the same one."""
+        if role.name in by_prefix and sum(prefix(other.agents[0]) == role.name for other in roles) <= 1:
+            return by_prefix[role.name]
+        return [observation for agent, observation in observations.items() if str(agent) in role.agents]
+
     before = list(zip(adapter.observation_spaces, adapter.action_spaces, strict=True))
-    after = [
-        with_room_for(*pair, _of_role(role, roles, observations, by_prefix))
-        for role, pair in zip(roles, before, strict=True)
-    ]
+    after = [with_room_for(*spaces, observed_by(role)) for role, spaces in zip(roles, before, strict=True)]
     if all(new[0] is old[0] for new, old in zip(after, before, strict=True)):
         return adapter
     resized = tuple(
@@ -68,24 +72,6 @@ def resized_adapter(file: PolicyFile, adapter: Adapter, observations: Mapping[An
     return dataclasses.replace(adapter, observation_spaces=observation_spaces, action_spaces=action_spaces)
 
 
-def _of_role(
-    role: Role, roles: Sequence[Role], observations: Mapping[Any, Any], by_prefix: Mapping[str, list[Any]]
-) -> list[Any]:
-    """A role is named after its agents' prefix, unless several have the same one."""
-    if role.name in by_prefix and sum(prefix(other.agents[0]) == role.name for other in roles) <= 1:
-        return by_prefix[role.name]
-    return [observation for agent, observation in observations.items() if str(agent) in role.agents]
-
-
-def _for_task(file: PolicyFile, adapter: Adapter, by_prefix: Mapping[str, list[Any]]) -> Adapter:
-    sizes = {name: (len(values), np.size(values[0])) for name, values in by_prefix.items()}
-    known = {role.name: role.observation.size for role in adapter.spec.roles}
-    if all(known.get(name, size) == size for name, (_, size) in sizes.items()):
-        return adapter
-    resized = _resized_task(file, sizes)
-    return adapter if resized is None else Adapter.for_spec(resized)
-
-
 def _resized_task(file: PolicyFile, sizes: Mapping[str, tuple[int, int]]) -> EnvSpec | None:
     """The spec of the policy's own task, at the size in which roles have these numbers of agents and observations."""
     if file.environment["name"] not in TASKS or not file.reads_entities:
@@ -95,8 +81,8 @@ def _resized_task(file: PolicyFile, sizes: Mapping[str, tuple[int, int]]) -> Env
         task = kind(**with_later_settings(kind, file.environment["options"])).resized(sizes)
     except (InputError, KeyError):  # no options give such sizes, or a role is missing
         return None
-    spec = task.spec if task else None
-    fits = spec and all(
-        sizes.get(role.name, (0, role.observation.size))[1] == role.observation.size for role in spec.roles
-    )
-    return spec if fits else None
+    return task.spec if task and _have_sizes(task.spec.roles, sizes) else None
+
+
+def _have_sizes(roles: Iterable[Role], sizes: Mapping[str, tuple[int, int]]) -> bool:
+    return all(sizes[role.name][1] == role.observation.size for role in roles if role.name in sizes)

@@ -1,8 +1,9 @@
-"""`arena`: a round robin of saved policies and scripts."""
+"""`arena`: a round robin of saved policies and scripts, which gives ratings or, on a cooperative task, cross-play."""
 
 import dataclasses
 import itertools
 import json
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -12,22 +13,62 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from covey.api.evaluation import Match, as_contestant, first_saved, open_for
+from covey.api.evaluation import Match, as_contestant, contest_sides, first_saved, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.teams import Player, is_saved
+from covey.core import EnvSpec, Side
 from covey.envs.spaces.naming import as_patterns, default_sides
 from covey.errors import InputError, first_few, log
-from covey.play.scores import Evaluation, contest_outcomes, is_compared_by_side
+from covey.play.scores import UNIT, Evaluation, Quantity, Score, contest_outcomes, is_compared_by_side
 from covey.registry import TASKS
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.outputs import output_folder, remove_stale_outputs, write_output
 from covey.storage.plots import draw_cross_play, draw_heat_map
-from covey.studies.arena.cross_play import CrossPlay, rise_and_fall_together, team_return, two_seats
-from covey.studies.arena.ratings import fit_ratings
 from covey.studies.final_scores import read_final_score
 from covey.studies.manifest import read_manifest
 from covey.user_code.trust import honours_trust
+
+_ELO = 400 / math.log(10)
+_NEWTON_STEPS = 50
+_LEAST_CORRELATION = 0.3  # between the two seats' returns, for a task to count as cooperative
+
+
+@dataclass(frozen=True)
+class CrossPlay:
+    """`returns[a, b]` is the mean over all agents, with a's in the first of the `seats` and b's in the second."""
+
+    names: tuple[str, ...]
+    seats: tuple[Side, ...]
+    returns: Mapping[tuple[str, str], Score]
+
+    @property
+    def matrix(self) -> Any:
+        return np.array([[self.returns[a, b].mean for b in self.names] for a in self.names])
+
+    @property
+    def self_play(self) -> Score:
+        return Quantity(np.mean([self.returns[name, name].values for name in self.names], 0))
+
+    @property
+    def cross_play(self) -> Score:
+        return Quantity(np.mean([self.returns[pair].values for pair in itertools.permutations(self.names, 2)], 0))
+
+    @property
+    def gap(self) -> Score:
+        """Every pair plays the same episodes, so the difference is taken in each."""
+        return Quantity(self.self_play.values - self.cross_play.values)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "names": self.names,
+            "seats": [seat.agents for seat in self.seats],
+            "matrix": self.matrix.tolist(),
+            "ci95": [[self.returns[a, b].to_json()["ci95"] for b in self.names] for a in self.names],
+            **{name: getattr(self, name).to_json() for name in ("self_play", "cross_play", "gap")},
+            "unit": UNIT,
+        }
 
 
 class Standing(NamedTuple):
@@ -81,9 +122,8 @@ class Arena:
 
         A win is worth 1 point, and a draw is worth ½. The players are in the order of `names`.
         """
-        return np.array(
-            [[(self.outcomes(a, b) + 1).sum() / 2 if a != b else 0 for b in self.names] for a in self.names]
-        )
+        rows = [[(self.outcomes(a, b) + 1).sum() / 2 if a != b else 0 for b in self.names] for a in self.names]
+        return np.array(rows)
 
     @property
     def standings(self) -> list[Standing]:
@@ -161,7 +201,7 @@ def arena(
     host = first_saved(entrants.values())
     with covey_jax_settings():
         source = open_for(host, env, env_options or {}, settings)
-    seats = two_seats(source.spec)
+    seats = _two_seats(source.spec)
     contest = Match({}, env, env_options or {}, settings | {"teams": as_patterns(seats)}, sample, host=host)
     matches = contest.round_robin(entrants, seats)
     result = Arena(tuple(named), {pair: match.score(episodes, seed) for pair, match in matches.items()})
@@ -170,20 +210,66 @@ def arena(
         # A player with itself is one policy, within which messages and mean actions still pass.
         for name, player in entrants.items():
             games[name, name] = dataclasses.replace(contest, players=player).score(episodes, seed)
-        cross_play = cross_play or source.name in TASKS or rise_and_fall_together(games)
+        cross_play = cross_play or source.name in TASKS or _rise_and_fall_together(games)
     if not cross_play and len(source.spec.sides) == 1 and seats != default_sides(source.spec.agents):
         raise InputError(
             "A contest needs two sides, and here there is one. Choose two with --teams or, if the task is cooperative, "
             "add --cross-play."
         )
     if cross_play:
-        returns = {pair: team_return(played, seats) for pair, played in games.items()}
+        returns = {pair: _team_return(played, seats) for pair, played in games.items()}
         result = dataclasses.replace(result, cross_play=CrossPlay(result.names, seats, returns))
     elif episodes > 1 and any(len(set(next(iter(g.teams.values())).values)) == 1 for g in result.games.values()):
         log.warning("Some pairs scored the same in every game. If they only repeat one game, vary it with --sample.")
     if folder is not None:
         _write(folder, result, matches, episodes, seed)
     return result
+
+
+def fit_ratings(points: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Bradley-Terry ratings on the Elo scale, with a mean of 0, and the half-widths of their 95% intervals.
+
+    `points[i, j]` is what i scored against j: 1 a win and ½ a draw. Each pair is given one more game, drawn, so that a
+    player who never loses still has a finite rating. All games are fitted at once, so their order cannot matter.
+    """
+    points = points + (1 - np.eye(len(points))) / 2
+    games, strengths = points + points.T, np.zeros(len(points))
+    for _ in range(_NEWTON_STEPS):
+        chances = 1 / (1 + np.exp(strengths[None] - strengths[:, None]))
+        information = games * chances * (1 - chances)
+        covariance = np.linalg.pinv(np.diag(information.sum(1)) - information, rcond=1e-10)
+        step = covariance @ (points - games * chances).sum(1)
+        strengths += step / max(1, np.abs(step).max())
+    return _ELO * strengths, 1.96 * _ELO * np.sqrt(np.diag(covariance))
+
+
+def _two_seats(spec: EnvSpec) -> tuple[Side, ...]:
+    """The sides or the name prefixes if there are two, and otherwise the first half of the agents and the rest."""
+    sides = contest_sides(spec)
+    if len(sides) == 2:
+        return sides
+    if len(spec.sides) > 1 or spec.size < 2:
+        raise InputError(f"An arena needs two sides, and here there are {len(spec.sides)}. Choose two with --teams.")
+    half = math.ceil(spec.size / 2)
+    return Side("first", spec.agents[:half]), Side("second", spec.agents[half:])
+
+
+def _team_return(played: Evaluation, seats: tuple[Side, ...]) -> Score:
+    returns = [played.teams[seat.name].values for seat in seats]
+    if any(len(own) != played.episodes for own in returns):
+        raise InputError("One of the two seats takes no part in some episodes. Choose others with --teams.")
+    return Quantity(np.average(returns, 0, [len(seat.agents) for seat in seats]))
+
+
+def _rise_and_fall_together(games: Mapping[tuple[str, str], Evaluation]) -> bool:
+    """Whether the two seats' returns are equal, or go together, over all of these games."""
+    returns = [[score.values for score in played.teams.values()] for played in games.values()]
+    if any(len(first) != len(second) for first, second in returns):
+        return False
+    first, second = np.hstack(returns)
+    if np.allclose(first, second):
+        return bool(first.any())  # nothing but zeros may be nothing but draws
+    return bool(first.std() and second.std() and np.corrcoef(first, second)[0, 1] >= _LEAST_CORRELATION)
 
 
 def _named(players: Any) -> dict[str, Player]:

@@ -1,1 +1,0 @@
-"""Tournaments between saved policies."""
