@@ -26,7 +26,7 @@ from .errors import InputError as InputError, RunError as RunError
 from .play.scores import Evaluation as Evaluation
 from .policies.pure import PurePolicy as PurePolicy
 from .policies.trained import TrainedPolicy as TrainedPolicy, load as load
-from .studies.arena.tournament import Arena as Arena, arena as arena
+from .studies.arena import Arena as Arena, arena as arena
 from .studies.exploitability.responses import Exploitability as Exploitability, exploit as exploit
 from .studies.reports.page import Report as Report, report as report
 from .studies.running import Study as Study, study as study

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from covey.play.scores import Quantity, Score
-from covey.studies.arena.ratings import fit_ratings
+from covey.studies.arena import fit_ratings
 from covey.studies.reports.statistics import bootstrap, iqm, probability_of_improvement, profile
 
 

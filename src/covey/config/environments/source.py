@@ -29,9 +29,8 @@ from covey.envs.tasks.task import Task
 from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
 from covey.play.assignment import TeamAssignment
 from covey.play.evaluators import Evaluator
-from covey.play.jax_episodes import JaxEpisodes
-from covey.play.python_episodes import PythonEpisodes
-from covey.play.random_play import play_at_random
+from covey.play.jax_episodes import JaxEvaluator, play_at_random
+from covey.play.python_episodes import PythonEvaluator
 from covey.privacy.redaction import without_secrets
 from covey.registry import TASKS, make_wrapper, task_class
 from covey.runtime.jax_settings import is_x64_asked_for
@@ -121,9 +120,9 @@ class EnvSource:
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, JaxEnv):
-            return Evaluator(JaxEpisodes(self.env, assignment), self.longest_episode)
-        loop = PythonEpisodes(self.env, assignment, self.settings.workers, self.settings.worker_timeout, most_instances)
-        return Evaluator(loop, self.longest_episode)
+            return JaxEvaluator(self.env, assignment, self.longest_episode)
+        workers, timeout = self.settings.workers, self.settings.worker_timeout
+        return PythonEvaluator(self.env, assignment, self.longest_episode, workers, timeout, most_instances)
 
     def _with_spec(self, **changes: Any) -> Self:
         adapter = self.adapter.with_spec(**changes)

@@ -9,8 +9,9 @@ from covey.core import Algorithm
 from covey.core.conversion import Option, convert
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
+from covey.play.assignment import learning_sides
 from covey.play.scores import names_by_player
-from covey.studies.final_scores import final_value, learning_sides, plays_both_sides, read_final_score
+from covey.studies.final_scores import final_value, plays_both_sides, read_final_score
 from covey.studies.grids import flattened, show_setting, values_to_try
 from covey.training.metric_choice import MetricChoice
 
