@@ -11,6 +11,8 @@ from support.stored import SEARCH, STORED
 
 import covey
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SMALL = {"num_envs": 2, "rollout_steps": 24, "hidden": (8,)}
 SETTINGS = {"seeds": 1, "steps": 100, "episodes": 4, "eval_episodes": 1, "algo_options": SMALL, "quiet": True}
 MINE = ["notes/.tmp_notes", ".thesis.partial.tex", ".lock", "notes/.tmpAbC123"]

@@ -15,7 +15,6 @@ from support.runs import covey_command
 import covey
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.storage.outputs import write_output
 from covey.storage.plots import draw_curve
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.results import read_results
@@ -26,12 +25,6 @@ NASTY = '=_<img src=x onerror="document.title=1"> & 50% of $x_1$ | \\input{a}'
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return tiny_run(tmp_path_factory)
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures are built, but their files are left blank. Drawing them takes most of a report's time."""
-    monkeypatch.setattr("covey.studies.reports.page.save_figure", lambda path, figure: write_output(path, "blank"))
 
 
 def fifty(run):
@@ -209,7 +202,7 @@ def test_a_metric_ranks_only_in_a_known_direction(run, undrawn, metric, best):
         assert "--metric min:waiting" in found.warnings[0]
 
 
-def test_a_page_holds_no_secret_and_no_local_path(run):
+def test_a_page_holds_no_secret_and_no_local_path(run, undrawn):
     folder = str(Path("private/data").resolve())
     copy(run, "runs/a", 1, env={"api_key": "hunter2hunter2", "data": f"{folder}/day.csv"}, init=f"{folder}/start")
     page = covey.report("runs", replays=0).page.read_text()

@@ -1,3 +1,4 @@
+import json
 import signal
 import tomllib
 from pathlib import Path
@@ -9,6 +10,8 @@ import covey
 from covey.cli.studies import _check_lines
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.storage.folder import RunFolder
+from covey.studies.executors import local
+from covey.studies.final_scores import write_final_score
 from covey.studies.tuning.spaces import make_space
 
 BANDIT = ["ippo", "support.compiled:Bandit", "--algo.hidden=8", "--algo.sample", "--algo.lr-end=1", "--out=search"]
@@ -52,6 +55,36 @@ def test_a_search_refuses_a_metric_whose_direction_it_cannot_know(capfd):
 )
 def test_the_check_concludes_only_what_its_seeds_show(tuned, metric, verdict):
     assert verdict in _check_lines({"tuned": tuned, "default": [x - 5 for x in tuned]}, metric)[-1]
+
+
+@pytest.mark.parametrize(("prune", "pruned"), [(True, 1), (False, 0)])
+def test_a_trial_that_falls_behind_the_others_is_pruned(monkeypatch, prune, pruned):
+    class Process:
+        """It reports half of its budget, and ends when it is polled again. Trial 4 is the worst, and 5 the best."""
+
+        need, waits, polls = 0, False, 0
+
+        def __init__(self, job, folder, *_):
+            self.folder, self.cost = folder, {"0004": 9, "0005": 1}.get(folder.name, 5)
+            folder.mkdir(parents=True)
+            (folder / "metrics.jsonl").write_text(json.dumps({"steps": 500, "eval/return": self.cost}))
+
+        def poll(self, stop):
+            self.polls += 1
+            if stop or self.polls < 2:
+                return local.JobOutcome("stopped") if stop else None
+            score = {"steps": 1000, "episodes": 100, "metrics": {}, "side": "all"}
+            write_final_score(self.folder, score | {"teams": {"all": {"mean_return": self.cost}}})
+            RunFolder(self.folder).write_config(config)
+            return local.JobOutcome("finished")
+
+    config = {"format": 3, "algorithm": "ippo", "environment": "matrix", "sources": {}}
+    monkeypatch.setattr(local, "JobProcess", Process)
+    monkeypatch.setattr("covey.studies.tuning.trials._SECONDS_BETWEEN_POLLS", -1)
+    settings = {"trials": 6, "seeds": 1, "steps": 1000, "jobs": 1, "metric": "min:return", "prune": prune}
+    found = covey.tune("ippo", "matrix", out="search", quiet=True, **settings)
+    assert found.trials == {"finished": 6 - pruned, "pruned": pruned, "failed": 0}
+    assert Path("search/check/matrix/ippo,trial,5").exists()
 
 
 @pytest.mark.slow
