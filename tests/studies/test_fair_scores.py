@@ -24,6 +24,8 @@ from covey.storage.folder import RunFolder
 from covey.storage.plots import adopt_earlier_curve, draw_curve
 from covey.studies.labels import Labelled, assign_labels
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 CHASE = "support.contests:Chase"
 SLASHED = [("team/a", "team/b"), ("", "p/q"), ("a", "b/a")]
 ENCODER = """
