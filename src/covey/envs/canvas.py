@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 Colour: TypeAlias = Sequence[float]  # red, green and blue, from 0 to 1
+Picture: TypeAlias = NDArray[np.uint8]
 
 _SIZE = 400
 _OVERSAMPLING = 2  # Pillow draws hard edges, so draw large and shrink
@@ -29,7 +30,7 @@ class Canvas:
     def square(self, centre: Any, radius: float, colour: Colour) -> None:
         self._draw.rectangle(self._box(centre, radius), _bytes(colour, 1))
 
-    def stamp(self, centre: Any, radius: float, picture: NDArray[np.uint8], colour: Colour) -> None:
+    def stamp(self, centre: Any, radius: float, picture: Picture, colour: Colour) -> None:
         """A grey picture, whose bright parts take the colour."""
         left, top, right, bottom = map(round, self._box(centre, radius))
         stencil = Image.fromarray(picture).resize((right - left, bottom - top), Image.Resampling.NEAREST)
@@ -42,7 +43,7 @@ class Canvas:
         margin = 8 * _OVERSAMPLING
         self._draw.multiline_text((margin, margin), "\n".join(lines), "black", font_size=14 * _OVERSAMPLING)
 
-    def pixels(self) -> NDArray[np.uint8]:
+    def pixels(self) -> Picture:
         return np.asarray(self._image.reduce(_OVERSAMPLING))
 
     def _box(self, centre: Any, radius: float) -> tuple[float, float, float, float]:

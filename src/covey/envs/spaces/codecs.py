@@ -1,4 +1,8 @@
-"""The mapping between values in a space and a policy's arrays."""
+"""The mapping between values in a space and a policy's arrays.
+
+`encode` and `decode` take one value of a Python environment at a time. Their `_batch` forms take whole arrays, in NumPy
+or inside JAX.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core import Observation
 from covey.core.specs import ActionSpec, AnyArray, EntitySpec, ImageSpec, ObservationSpec
 from covey.envs.spaces.descriptions import Path, Space, as_array, assemble, follow, leaves, size, squeezed
 from covey.envs.spaces.entities import sequence_items
@@ -38,31 +43,28 @@ class ObservationCodec:
         self._item_codecs: dict[Path, ObservationCodec] = {}
         end = 0
         for path, leaf in leaves(space):
+            if "entities" not in leaf and (image := _image_spec(leaf, image_size)):
+                self._images.append((path, leaf, image))
+                continue
+            width = sum(leaf["counts"]) if "counts" in leaf else size(leaf)
             if leaf["kind"] == "sequence":
                 self._item_codecs[path] = item = ObservationCodec(leaf["item"], what=f"an item of {leaf['entities']!r}")
                 if item.spec.images:
                     raise InputError(f"The items of {leaf['entities']!r} have images, and entities must be vectors.")
-                self._parts.append((path, leaf, slice(end, end := end + size(leaf) * (item.spec.size + 1))))
-            elif "entities" not in leaf and (image := _image_spec(leaf, image_size)):
-                self._images.append((path, leaf, image))
-            else:
-                width = size(leaf) if leaf["kind"] == "box" else sum(leaf["counts"])
-                self._parts.append((path, leaf, slice(end, end := end + width)))
+                width *= item.spec.size + 1
+            self._parts.append((path, leaf, slice(end, end := end + width)))
         self._flat_shape = (end,) if space["kind"] == "box" and space["shape"] == [end] else None  # the usual case
-        self.spec: ObservationSpec = ObservationSpec(end, tuple(image for *_, image in self._images), self._entities())
+        entities = tuple(self._entities(*part) for part in self._parts if "entities" in part[1])
+        self.spec: ObservationSpec = ObservationSpec(end, tuple(image for *_, image in self._images), entities)
 
-    def _entities(self) -> tuple[EntitySpec, ...]:
-        starts, found = {path: place.start for path, _, place in self._parts}, []
-        for path, leaf, place in self._parts:
-            if "entities" not in leaf:
-                continue
-            count = leaf["shape"][0]
-            if leaf["kind"] == "sequence":
-                width, presence = self._item_codecs[path].spec.size, place.stop - count
-            else:
-                width, presence = leaf["shape"][1], starts[tuple(leaf["mask"])] if "mask" in leaf else None
-            found.append(EntitySpec(leaf["entities"], count, ((place.start, width),), presence, leaf["targeted"]))
-        return tuple(found)
+    def _entities(self, path: Path, leaf: Space, place: slice) -> EntitySpec:
+        count = leaf["shape"][0]
+        if leaf["kind"] == "sequence":
+            width, presence = self._item_codecs[path].spec.size, place.stop - count
+        else:
+            flags = (part.start for other, _, part in self._parts if list(other) == leaf.get("mask"))
+            width, presence = leaf["shape"][1], next(flags, None)
+        return EntitySpec(leaf["entities"], count, ((place.start, width),), presence, leaf["targeted"])
 
     def encode(self, value: Any, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         """Copy `value` into `vector` and `images`."""
@@ -72,19 +74,44 @@ class ObservationCodec:
             vector[:] = value
             return
         for path, leaf, place in self._parts:
-            if leaf["kind"] == "sequence":
-                self._encode_sequence(self._entry(value, path), path, leaf, vector[place])
-                continue
-            array = self._array(value, path, leaf)
             if leaf["kind"] == "box":
-                vector[place] = array.ravel()
+                vector[place] = self._array(value, path, leaf).ravel()
+            elif leaf["kind"] == "sequence":
+                self._encode_sequence(self._entry(value, path), path, leaf, vector[place])
             else:
-                self._one_hot(array, path, leaf, vector[place])
+                self._one_hot(self._array(value, path, leaf), path, leaf, vector[place])
         for (path, leaf, _), out in zip(self._images, images, strict=True):
             image = self._array(value, path, leaf)
             if out.dtype == np.uint8:
-                require_bytes(image, self._what, path)
-            out[...] = _shrunk(channels_last(image, leaf), out.shape)
+                _require_bytes(image, self._what, path)
+            out[...] = _shrunk(_channels_last(image, leaf), out.shape)
+
+    def encode_batch(self, value: Any, batch: tuple[int, ...], xp: Any) -> Observation:
+        """`xp` is `numpy` or `jax.numpy`, and every array of `value` has the leading axes `batch`."""
+        vectors = [xp.zeros((*batch, 0), np.float32)]
+        for path, leaf, _ in self._parts:
+            array = xp.asarray(follow(value, path)).reshape(*batch, size(leaf))
+            if leaf["kind"] == "box":
+                vectors.append(array)
+            else:
+                ranges = enumerate(zip(leaf["starts"], leaf["counts"], strict=True))
+                vectors += [array[..., i, None] == np.arange(start, start + count) for i, (start, count) in ranges]
+        images = tuple(
+            _channels_last(xp.asarray(follow(value, path)).reshape(*batch, *leaf["shape"]), leaf)
+            for path, leaf, _ in self._images
+        )
+        return Observation(xp.concatenate(vectors, -1), images)
+
+    def require_in_space(self, batch: Any, rows: NDArray[np.bool_], what: str) -> None:
+        """Check these rows of a batch for values that `encode_batch` would change."""
+        for path, leaf, _ in self._parts:
+            if "counts" in leaf:
+                values = np.reshape(follow(batch, path), (len(rows), -1))[rows]
+                for row, i in np.argwhere(_is_no_choice(values, leaf))[:1]:
+                    raise _out_of_range(what, path, leaf["starts"][i], leaf["counts"][i], values[row, i])
+        for path, _, spec in self._images:
+            if spec.dtype == "uint8" and (images := np.asarray(follow(batch, path))).dtype != np.uint8:
+                _require_bytes(images[rows], what, path)
 
     def require_finite(self, vector: NDArray[np.float32], images: Sequence[NDArray[Any]]) -> None:
         encoded = [(path, vector[place]) for path, _, place in self._parts]
@@ -134,12 +161,12 @@ class ObservationCodec:
             if value % 1:
                 raise mismatch(self._what, path, "a whole number", value)
             if not start <= value < start + count:
-                raise out_of_range(self._what, path, start, count, value)
+                raise _out_of_range(self._what, path, start, count, value)
             out[offset + int(value) - start] = 1
             offset += count
 
 
-def require_bytes(image: NDArray[Any], what: str, path: Path) -> None:
+def _require_bytes(image: NDArray[Any], what: str, path: Path) -> None:
     """An image is stored as bytes if its space says so, which would change any other value."""
     if image.dtype.itemsize > 1 or image.dtype.kind == "i":
         with np.errstate(invalid="ignore"):
@@ -149,11 +176,16 @@ def require_bytes(image: NDArray[Any], what: str, path: Path) -> None:
             raise mismatch(what, path, "whole numbers from 0 to 255, as its space holds bytes", advice)
 
 
-def out_of_range(what: str, path: Path, start: int, count: int, value: Any) -> ContractError:
+def _out_of_range(what: str, path: Path, start: int, count: int, value: Any) -> ContractError:
     return mismatch(what, path, f"{start} to {start + count - 1}", f"{value:g}. Widen the space to hold every value")
 
 
-def channels_last(image: AnyArray, leaf: Space) -> AnyArray:
+def _is_no_choice(values: NDArray[Any], leaf: Space) -> Any:
+    chosen = values - leaf["starts"]
+    return (chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0)
+
+
+def _channels_last(image: AnyArray, leaf: Space) -> AnyArray:
     """`image` may have leading axes beyond the leaf's shape."""
     shape, batch = leaf["shape"], image.ndim - len(leaf["shape"])
     leading = len(shape) == 3 and shape[0] <= _MOST_LEADING_CHANNELS and shape[0] < shape[2] and "image" not in leaf
@@ -167,7 +199,7 @@ def _image_spec(leaf: Space, longest: int) -> ImageSpec | None:
     shape, small = leaf["shape"], leaf["dtype"] in ("uint8", "bool")
     if leaf["kind"] != "box" or not (len(shape) == 3 or (len(shape) == 2 and small)):
         return None
-    height, width, channels = channels_last(np.broadcast_to(0, shape), leaf).shape
+    height, width, channels = _channels_last(np.broadcast_to(0, shape), leaf).shape
     if min(height, width) < _SMALLEST_IMAGE and "image" not in leaf:
         return None
     scale = min(1, longest / max(height, width)) if longest else 1
@@ -194,54 +226,65 @@ class ActionCodec:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self._leaves = list(leaves(space))
+        self._parts: list[tuple[Path, Space, slice]] = []  # with each entry's place among the heads, or in the vector
+        head = dim = 0
+        for path, leaf in leaves(space):
+            is_box = leaf["kind"] == "box"
+            place = slice(dim, dim := dim + size(leaf)) if is_box else slice(head, head := head + size(leaf))
+            self._parts.append((path, leaf, place))
+        self.spec = ActionSpec(
+            *(tuple(x for _, leaf in leaves(space) for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
+        )
         is_one_choice = space["kind"] == "discrete" and not space["shape"] and not {"array", "one_hot"} & space.keys()
         self._first_choice: int | None = space["starts"][0] if is_one_choice else None
-        self.spec = ActionSpec(
-            *(tuple(x for _, leaf in self._leaves for x in leaf.get(k, ())) for k in ("counts", "low", "high"))
-        )
 
     def decode(self, discrete: Sequence[int], continuous: NDArray[np.float32]) -> Any:
         """A fresh member of the space. `continuous` is in the space's own range."""
         if self._first_choice is not None:
             return int(discrete[0]) + self._first_choice
         values: list[Any] = []
-        head = dim = 0
-        for _, leaf in self._leaves:
+        for _, leaf, place in self._parts:
             if leaf["kind"] == "box":
-                vector = continuous[dim : (dim := dim + size(leaf))].astype(float)
+                vector = continuous[place].astype(float)
                 vector = vector if np.dtype(leaf["dtype"]).kind == "f" else vector.round()
                 values.append(vector.clip(leaf["low"], leaf["high"]).astype(leaf["dtype"]).reshape(leaf["shape"]))
             elif "one_hot" in leaf:
-                pairs = zip(leaf["counts"], discrete[head : (head := head + size(leaf))], strict=True)
+                pairs = zip(leaf["counts"], discrete[place], strict=True)
                 values.append(np.concatenate([np.eye(count)[choice] for count, choice in pairs]))
             elif leaf["shape"] or "array" in leaf:
-                chosen = np.add(discrete[head : (head := head + size(leaf))], leaf["starts"])
-                values.append(chosen.astype(leaf["dtype"]).reshape(leaf["shape"]))
+                values.append(np.add(discrete[place], leaf["starts"]).astype(leaf["dtype"]).reshape(leaf["shape"]))
             else:
-                values.append(int(discrete[head]) + leaf["starts"][0])
-                head += 1
+                values.append(int(discrete[place.start]) + leaf["starts"][0])
+        return assemble(self.space, iter(values))
+
+    def decode_batch(self, discrete: Any, continuous: Any) -> Any:
+        """One agent's actions, from its heads and its vector, which may have leading axes."""
+        values = []
+        for _, leaf, place in self._parts:
+            if leaf["kind"] == "box":
+                value = continuous[..., place]
+                value = value if np.dtype(leaf["dtype"]).kind == "f" else value.round().astype(np.int32)
+            else:
+                value = discrete[..., place] + np.array(leaf["starts"])
+            values.append(value.reshape((*value.shape[:-1], *leaf["shape"])))
         return assemble(self.space, iter(values))
 
     def encode(
         self, action: Any, discrete: NDArray[np.int32], continuous: NDArray[np.float32], clips: bool = True
     ) -> None:
         """The inverse of `decode`. A vector beyond its bounds is clipped to them, or refused."""
-        head = dim = 0
-        for path, leaf in self._leaves:
+        for path, leaf, place in self._parts:
             value = np.ravel(follow(action, path))
             if len(value) != size(leaf):
                 raise mismatch("action", path, f"shape {tuple(leaf['shape'])}", f"{len(value)} numbers")
             if leaf["kind"] == "box":
-                clipped = value.clip(leaf["low"], leaf["high"])
+                continuous[place] = clipped = value.clip(leaf["low"], leaf["high"])
                 if not clips and not np.allclose(clipped, value):
                     raise mismatch("action", path, f"numbers from {leaf['low']} to {leaf['high']}", value.tolist())
-                continuous[dim : (dim := dim + len(value))] = clipped
-                continue
-            chosen = value - leaf["starts"]
-            if ((chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0)).any():
+            elif _is_no_choice(value, leaf).any():
                 raise mismatch("action", path, f"choices out of {leaf['counts']}", value.tolist())
-            discrete[head : (head := head + len(value))] = chosen
+            else:
+                discrete[place] = value - leaf["starts"]
 
     def read_mask(self, mask: Any, out: NDArray[np.bool_]) -> bool:
         """Write a mask into `out`, as [head, choice]. Gives whether the agent has anything to choose.

@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core import ActionSpec, ObservationSpec
 from covey.core.limits import MOST_ACTION_SIZE, MOST_NESTING, require_at_most
-from covey.core.specs import ActionSpec, ObservationSpec
 from covey.envs.spaces.mask_names import MASK_KEY, meaning
 from covey.errors import InputError
 

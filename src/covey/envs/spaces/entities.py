@@ -70,10 +70,9 @@ class EntityRequest:
     def require_found(self, marked: Iterable[Space]) -> None:
         """Refuse a name that no agent's observation has."""
         entries = [(path, leaf) for space in marked for path, leaf in leaves(space)]
+        known = dict.fromkeys(_names(path)[0] for path, _ in entries)
         for name in self.lengths.keys() - {leaf.get("entities") for _, leaf in entries}:
-            raise unknown(
-                "observation entry in --entities", name, dict.fromkeys(_names(path)[0] for path, _ in entries)
-            )
+            raise unknown("observation entry in --entities", name, known)
 
 
 NO_ENTITIES = EntityRequest({})
@@ -83,8 +82,8 @@ def with_room_for(space: Space, action: Space, observations: Sequence[Any]) -> t
     """A role's two spaces, changed so that they hold as many entities as these observations have."""
     changes = {}
     for path, leaf in leaves(space):
-        counts = [count for value in observations if (count := _count(value, path, leaf)) is not None]
-        if "entities" not in leaf or not counts:
+        counts = [n for value in observations if "entities" in leaf and (n := _count(value, path)) is not None]
+        if not counts:
             continue
         rows = leaf["shape"][0]
         if leaf["kind"] == "box" and counts[0] != rows:
@@ -115,10 +114,8 @@ def sequence_items(value: Any) -> Sequence[Any]:
     return list(value)
 
 
-def _count(observation: Any, path: Path, leaf: Space) -> int | None:
+def _count(observation: Any, path: Path) -> int | None:
     """The number of entities in an observation. If it is malformed, encoding it will say how."""
-    if "entities" not in leaf:
-        return None
     try:
         return len(sequence_items(follow(observation, path)))
     except (LookupError, TypeError, ValueError):

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.specs import LinkSpec
-from covey.core.steps import Links
+from covey.core import Links, LinkSpec
 from covey.envs.spaces.codecs import ContractError, mismatch
 from covey.envs.spaces.naming import agent_name
 from covey.errors import InputError

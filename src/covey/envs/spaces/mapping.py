@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.specs import EnvSpec, Role
+from covey.core import EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.descriptions import Space, describe_action, describe_observation
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
@@ -126,17 +126,15 @@ class Slot:
         self.observation, self.action = adapter.codecs[role]
         self._vector = row.observations[role].vector[member]
         self._images = [image[member] for image in row.observations[role].images]
-        self._mask = None if row.mask is None else row.mask[index]
-        self._unmasked = adapter.spec.real_choices[index]
+        self._unmasked, self._reads_masks = adapter.spec.real_choices[index], row.mask is not None
+        self._mask = row.mask[index] if self._reads_masks else self._unmasked.copy()  # the copy is never read
         self._is_plain = False  # whether the last write found no mask, and there is nothing else to write
-        self._mask_use, self._absent_links = adapter.masks, adapter.absent_links
-        self._mask_names = adapter.masks.names
+        self._mask_use, self._mask_names, self._absent_links = adapter.masks, adapter.masks.names, adapter.absent_links
         self._links, self._places = row.links if adapter.spec.links else None, adapter.spec.places
-        aimed = [kind for kind in self.observation.spec.entities if kind.targeted and kind.presence is not None]
-        self._targets = None  # the flags of the entities that actions are aimed at, and the first head's mask
-        if aimed and aimed[0].presence is not None and self._mask is not None:
-            present = self._vector[aimed[0].presence : aimed[0].presence + aimed[0].count]
-            self._targets = present, self._mask[0, : self.action.spec.choices[0]]
+        self._targets = None  # the flags of the entities that actions are aimed at
+        for kind in self.observation.spec.entities:
+            if kind.targeted and kind.presence is not None and self._reads_masks:
+                self._targets = self._vector[kind.presence : kind.presence + kind.count]
 
     def write(self, observation: Any, info: Any, acting: bool) -> bool:
         """Copy in an observation, the mask that comes in it or in the info, and the info's links. None is all zeros.
@@ -157,13 +155,12 @@ class Slot:
             can_act = self._read_entries(observation, info, acting)
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
-        if self._mask is not None:
-            if not can_act:
-                self._keep_first_choice()
-            elif not self.has_mask and not self._is_plain:
-                self._mask[...] = self._unmasked
-            if self._targets is not None:
-                self._mask_absent_targets(*self._targets)
+        if not can_act:
+            self._keep_first_choice()
+        elif not self.has_mask and not self._is_plain:
+            self._mask[...] = self._unmasked
+        if self._targets is not None:
+            self._mask_absent_targets(self._targets)
         self._is_plain = can_act and not self.has_mask and self._links is None and self._targets is None
         return can_act
 
@@ -179,9 +176,9 @@ class Slot:
                 require_no_links(info, self._absent_links)
             if may_wait and _TURN_KEY in info and isinstance(turn := info[_TURN_KEY], Hashable):
                 is_its_turn = (name := agent_name(turn)) == self.name or name not in self._places
-        has_choice = None if self._mask is None else self._read_mask(observation, info, self._mask)
+        has_choice = self._read_mask(observation, info, self._mask) if self._reads_masks else None
         self.has_mask = has_choice is not None
-        if has_choice is False and self._mask is not None and not may_wait:  # as on an episode's last step
+        if has_choice is False and not may_wait:  # as on an episode's last step
             self._mask[...] = self._unmasked
         return is_its_turn and not (may_wait and has_choice is False)
 
@@ -208,12 +205,11 @@ class Slot:
         return None
 
     def _keep_first_choice(self) -> None:
-        if self._mask is not None:
-            self._mask[:, 0], self._mask[:, 1:], self._is_plain = True, False, False
+        self._mask[:, 0], self._mask[:, 1:], self._is_plain = True, False, False
 
-    @staticmethod
-    def _mask_absent_targets(present: NDArray[np.float32], legal: NDArray[np.bool_]) -> None:
+    def _mask_absent_targets(self, present: NDArray[np.float32]) -> None:
         """An action cannot be aimed at padding, unless there is nothing else to choose."""
+        legal = self._mask[0, : self.action.spec.choices[0]]
         remaining = legal & np.pad(present > 0, (len(legal) - len(present), 0), constant_values=True)
         if remaining.any():
             legal[:] = remaining
@@ -224,8 +220,7 @@ class Slot:
         for links in self._links or ():
             if links is not None:
                 links[self.index] = 0
-        if self._mask is not None:
-            self._mask[...] = self._unmasked
+        self._mask[...] = self._unmasked
 
     def wait(self) -> None:
         """An agent that waits unobserved sees zeros, and has only its first choice, which is ignored."""

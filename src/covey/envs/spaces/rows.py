@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.specs import EnvSpec, ObservationSpec
-from covey.core.steps import Action, Links, Observation, TimeStep
+from covey.core import Action, EnvSpec, Links, Observation, ObservationSpec, TimeStep
 
 
 class Rows:

@@ -15,7 +15,6 @@ from covey.envs.python_env import PythonEnv, seed_global_random
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
-from covey.envs.stepping.space_watch import SpaceWatch
 
 _STEPS_BETWEEN_SPACES = 16  # some environments build a space anew each time that they are asked for it
 
@@ -26,10 +25,9 @@ class Instance:
     def __init__(self, env: PythonEnv, game: Game, row: Any, shaping: NDArray[np.float32] | None = None) -> None:
         self.game, self.seed, self.time = game, 0, 0
         self._env, self._row = env, row
-        self._from_infos = [
-            *row.costs.items(),
-            *([(env.shaping, shaping)] if env.shaping and shaping is not None else []),
-        ]
+        self._from_infos = list(row.costs.items())
+        if env.shaping and shaping is not None:
+            self._from_infos.append((env.shaping, shaping))
         self._time_limit = env.time_limit or math.inf
         self._named_slots = env.adapter.slots(row)
         self._slots: dict[Hashable, Slot] = {}
@@ -266,3 +264,36 @@ def _info_number(outcome: Outcome, key: str, agent: Hashable, everybody: list[Ha
         if math.isfinite(number := float(np.asarray(value).item())):
             return number
     raise mismatch("info", (key,), "a finite number, or one for each agent", f"{value!r:.60}")
+
+
+class SpaceWatch:
+    """Notices when an environment changes an agent's action space, for which the policy is built once."""
+
+    def __init__(self, game: Game) -> None:
+        self._game = game.innermost
+        self._known: dict[Hashable, Any] = {}  # each agent's space when it was last compared in full
+
+    def require_unchanged(self, slots: Mapping[Hashable, Slot]) -> None:
+        for agent, slot in slots.items():
+            if (space := self._game.current_action_space(agent)) is None:
+                return
+            if (sizes := _sizes(space)) == self._known.get(agent):
+                continue
+            if not self._game.describes_action(agent, slot.action.space):
+                spec = slot.action.spec
+                bounds = f" from {list(spec.low)!r:.60} to {list(spec.high)!r:.60}" if spec.low else ""
+                raise ContractError(
+                    f"agent {agent!r}, action_space: expected it to stay the same ({spec}{bounds}), but it changed to "
+                    f"{space!r:.80}. Declare one space that holds for every episode. Then give an action mask for the "
+                    "choices that are legal, or scale a continuous action to its current bounds in step()"
+                )
+            self._known[agent] = sizes
+
+
+def _sizes(space: Any) -> Any:
+    """The counts and the bounds of a space, which are much quicker to compare than to describe."""
+    if isinstance(count := getattr(space, "n", None), int | np.integer):
+        return int(count), int(getattr(space, "start", 0))
+    if (parts := getattr(space, "spaces", None)) is not None:
+        return [_sizes(part) for part in (parts.values() if isinstance(parts, Mapping) else parts)]
+    return [np.asarray(getattr(space, name, 0)).tobytes() for name in ("low", "high", "nvec", "shape")]

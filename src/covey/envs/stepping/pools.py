@@ -1,6 +1,7 @@
 """Several instances of a Python environment, stepped together in this process or in workers."""
 
 import contextlib
+import mmap
 import os
 import pickle
 import selectors
@@ -9,20 +10,24 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import warnings
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core import EnvSpec
 from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, close_game, user_failure
-from covey.envs.spaces.rows import Rows, float_arrays
+from covey.envs.spaces.rows import Rows, float_arrays, row_layout
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
 from covey.envs.stepping.instance import Instance
-from covey.envs.stepping.shared import SharedArrays
+from covey.envs.stepping.signals import handle_here
 from covey.envs.stepping.vector import VectorPool
-from covey.errors import USER_CODE_ERRORS, InputError, RunError
+from covey.errors import USER_CODE_ERRORS, InputError, RunError, log
 
 _SECONDS_TO_CLOSE = 3.0
 _SECONDS_TO_START = 120.0  # beyond the timeout: a first import can be slow
@@ -103,9 +108,9 @@ class WorkerPool(Pool):
         self._selector = selectors.DefaultSelector()
         try:
             with tempfile.TemporaryFile() as file:
-                self._shared = SharedArrays(env.spec, count, file.fileno())
-                self._shared.rows[:] = Rows(env.spec, ()).bytes
-                self.rows = Rows(env.spec, (count,), self._shared.rows)
+                self._commands, self._discrete, self._continuous, rows = _shared_arrays(env.spec, count, file.fileno())
+                rows[:] = Rows(env.spec, ()).bytes
+                self.rows = Rows(env.spec, (count,), rows)
                 for number, share in enumerate(np.array_split(np.arange(count), workers)):
                     self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), file.fileno()))
                     self._selector.register(self._workers[-1].connection, selectors.EVENT_READ, number)
@@ -127,8 +132,8 @@ class WorkerPool(Pool):
         self._wait_for_all()
 
     def start(self, group: int, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
-        shared, share = self._shared, self._workers[group].share
-        shared.commands[share], shared.discrete[share], shared.continuous[share] = commands, discrete, continuous
+        share = self._workers[group].share
+        self._commands[share], self._discrete[share], self._continuous[share] = commands, discrete, continuous
         self._wake(group, pickle.dumps(self.scenarios[share]) if any(self.scenarios) and commands.max() >= 0 else b"")
         seeds, steps = self._episodes[share].T
         seeds[:] = np.where(commands >= 0, commands, seeds)
@@ -138,7 +143,7 @@ class WorkerPool(Pool):
         while not (answered := [key.data for key, _ in self._selector.select(min(1.0, self._timeout))]):
             for number, deadline in self._deadlines.items():
                 worker = self._workers[number]
-                if worker.has_ended():  # a child of a dead worker can hold its socket open
+                if worker.process.poll() is not None:  # a child of a dead worker can hold its socket open
                     raise self._ended(worker)
                 if time.monotonic() >= deadline:
                     how = f"gave no answer for {self._timeout:g} s (if it is only slow, raise --worker-timeout)"
@@ -186,8 +191,8 @@ class _Worker:
         self.share, self.connection = share, Connection(ours.detach())
         with theirs:
             # In a session of its own, so that Ctrl-C reaches only the trainer, and its children can be ended with it.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "covey.envs.stepping.process", str(theirs.fileno()), str(shared_file)],
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(shared_file)],
                 pass_fds=[theirs.fileno(), shared_file],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
@@ -195,12 +200,69 @@ class _Worker:
                 env=_WORKER_VARIABLES | os.environ,
             )
 
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
     def end(self, deadline: float) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(0.0, deadline - time.monotonic()))
+            self.process.wait(max(0.0, deadline - time.monotonic()))
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        return self._process.wait()
+            os.killpg(self.process.pid, signal.SIGKILL)
+        return self.process.wait()
+
+
+def _shared_arrays(spec: EnvSpec, count: int, descriptor: int) -> list[NDArray[Any]]:
+    """The instances' commands, the two parts of their actions, and their rows, in a file that every process maps."""
+    fields = [
+        ("commands", np.int64, (count,)),
+        ("discrete", np.int32, (count, spec.size, spec.heads)),
+        ("continuous", np.float32, (count, spec.size, spec.dims)),
+        ("rows", np.uint8, (count, row_layout(spec).itemsize)),
+    ]
+    os.ftruncate(descriptor, length := np.dtype(fields).itemsize)
+    block = np.frombuffer(mmap.mmap(descriptor, length), np.dtype(fields))
+    return [block[name][0] for name, *_ in fields]
+
+
+def _work(connection: Connection, shared_file: int) -> None:
+    """The whole life of a worker's process."""
+    parent = os.getppid()
+    # A scheduler may signal every process at once. The trainer needs its workers until it has saved.
+    handle_here(signal.SIGTERM, lambda number: None)
+    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
+    with connection, contextlib.suppress(EOFError, ConnectionError):
+        try:
+            _serve(connection, shared_file)
+        except (InputError, RunError) as error:
+            connection.send_bytes(pickle.dumps(error))
+    time.sleep(0.05)  # a killed trainer's socket closes just before it is seen to be gone
+    if os.getppid() != parent:
+        os.killpg(0, signal.SIGKILL)  # it cannot end what the environments left running
+
+
+def _serve(connection: Connection, shared_file: int) -> None:
+    """On each message, have a `LocalPool` carry out the commands in the shared memory, and answer with nothing."""
+    sys.path[:], description, indices, share = pickle.loads(connection.recv_bytes())
+    # The trainer has built the environment once, and has shown its warnings.
+    log.disabled, show, warnings.showwarning = True, warnings.showwarning, lambda *_, **__: None
+    try:
+        env = pickle.loads(description)
+    except Exception as error:
+        raise user_failure(error, "while a worker imported it") from error
+    commands, discrete, continuous, rows = (x[share] for x in _shared_arrays(env.spec, len(indices), shared_file))
+    with contextlib.closing(LocalPool(env, indices[share], rows)) as pool:
+        log.disabled, warnings.showwarning = False, show
+        while True:
+            connection.send_bytes(b"")
+            message = connection.recv_bytes()
+            pool.scenarios[:] = pickle.loads(message) if message else [{}] * len(pool.instances)
+            pool.advance(commands, discrete, continuous)
+
+
+def _follow_parent(parent: int) -> None:
+    """End with the trainer, even if it was killed while an environment hung."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _work(Connection(int(sys.argv[1])), int(sys.argv[2]))

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.steps import Observation
+from covey.core import Observation
 from covey.envs.apis.mask_methods import mask_methods
 from covey.envs.apis.rewards import team_reward
 from covey.envs.apis.vector import OneOfVector
 from covey.envs.python_env import PythonEnv, build, close_env, seed_global_random, user_failure
-from covey.envs.spaces.arrays import decode_arrays, encode_arrays
-from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch, out_of_range, require_bytes
-from covey.envs.spaces.descriptions import Space, follow, leaves
+from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
+from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
-from covey.envs.stepping.space_watch import SpaceWatch
+from covey.envs.stepping.instance import SpaceWatch
 from covey.errors import USER_CODE_ERRORS, InputError
 
 
@@ -31,12 +30,16 @@ class VectorPool(Pool):
         except USER_CODE_ERRORS as error:
             raise user_failure(error, f"while it was being built with num_envs={count}") from error
         ids = {name: agent for agent, name in agent_names(self._simulator.possible_agents).items()}
-        # For each slot: the agent's id, its role, and its place in that role.
-        self._agents = [(ids[a], i, j) for i, role in enumerate(env.spec.roles) for j, a in enumerate(role.agents)]
-        self._is_started = False
+        self._slots = {ids[name]: slot for name, slot in env.adapter.slots(self.rows.view(0)).items()}
+        self._observations = [  # each agent's, as views of the rows
+            Observation(role.vector[:, i], tuple(image[:, i] for image in role.images))
+            for role in self.rows.step.observations
+            for i in range(role.vector.shape[1])
+        ]
+        self._state = ObservationCodec(env.state_space) if env.spec.state and env.state_space else None
+        self._from_infos = [*self.rows.step.costs.items(), *([(env.shaping, self.rows.shaping)] if env.shaping else [])]
+        self._traits, self._is_started = env.api.traits, False
         self._infos: Mapping[Any, Any] = {}  # of the last step
-        self._traits, slots = env.api.traits, env.adapter.slots(self.rows.view(0))
-        self._slots = {agent: slots[name] for name, agent in ids.items()}
         self._mask_methods = mask_methods(self._simulator, self._traits)
         self._spaces = SpaceWatch(OneOfVector(self._simulator, self._traits))
 
@@ -54,6 +57,7 @@ class VectorPool(Pool):
             if (indices := np.flatnonzero(commands >= 0)).size:
                 observations = self._reset(indices, commands[indices])
             if observations is not None:
+                # An environment that has ended, or that rests, may give anything.
                 self._is_shown = (commands != REST) & ~self.rows.step.terminal
                 self._write_observations(observations)
             self.rows.bytes[commands == REST] = resting
@@ -65,11 +69,8 @@ class VectorPool(Pool):
         close_env(self._simulator)
 
     def _step(self, discrete: Choices, continuous: Vectors) -> Any:
-        spaces, step = self._env.adapter.action_spaces, self.rows.step
-        actions = {
-            agent: decode_arrays(spaces[role], discrete[:, slot], continuous[:, slot])
-            for slot, (agent, role, _) in enumerate(self._agents)
-        }
+        step, slots = self.rows.step, self._slots.items()
+        actions = {a: slot.action.decode_batch(discrete[:, slot.index], continuous[:, slot.index]) for a, slot in slots}
         observations, rewards, terminated, truncated, infos = self._simulator.step(actions)
         self._times, self._infos = self._times + 1, infos
         cut = self._times >= (self._env.time_limit or np.inf)
@@ -80,12 +81,10 @@ class VectorPool(Pool):
         if not self._slots.keys() >= rewards.keys():
             for index in range(self._count):
                 team_reward({key: np.ravel(value)[index] for key, value in rewards.items()}, self._slots)
-        for slot, (agent, *_) in enumerate(self._agents):
-            step.reward[:, slot] = np.ravel(rewards[agent])
-            for name, costs in step.costs.items():
-                costs[:, slot] = np.ravel(infos.get(agent, {}).get(name, 0))
-            if self._env.shaping:
-                self.rows.shaping[:, slot] = np.ravel(infos.get(agent, {}).get(self._env.shaping, 0))
+        for i, agent in enumerate(self._slots):
+            step.reward[:, i] = np.ravel(rewards[agent])
+            for key, values in self._from_infos:
+                values[:, i] = np.ravel(infos.get(agent, {}).get(key, 0))
         for entry, total in zip(self._env.info, step.metrics.values(), strict=True):
             key = entry.removesuffix(":sum")
             if values := [np.reshape(info[key], (self._count, -1)) for info in infos.values() if key in info]:
@@ -105,46 +104,30 @@ class VectorPool(Pool):
         return observations
 
     def _write_observations(self, observations: Mapping[Any, Any]) -> None:
-        adapter, step = self._env.adapter, self.rows.step
-        for slot, (agent, role, member) in enumerate(self._agents):
+        step = self.rows.step
+        for (agent, slot), out in zip(self._slots.items(), self._observations, strict=True):
             value = observations[agent]
-            if step.mask is not None and adapter.spec.roles[role].action.choices:
-                self._write_mask(slot, role, self._find_mask(agent, value))
-            if isinstance(value, Mapping) and adapter.observation_spaces[role]["kind"] != "dict":
+            if step.mask is not None and slot.action.spec.choices:
+                self._write_mask(agent, slot, self._find_mask(agent, value))
+            if isinstance(value, Mapping) and slot.observation.space["kind"] != "dict":
                 value = value["observation"]
-            rows = step.observations[role]
-            own = Observation(rows.vector[:, member], tuple(image[:, member] for image in rows.images))
-            self._write(own, adapter.observation_spaces[role], value, f"agent {agent!r}, observation")
-            if not adapter.spec.observes_waiting:
-                for array in (own.vector, *own.images):
-                    array[~step.acting[:, slot]] = 0
-        if step.state is not None:
-            self._write(step.state, self._env.state_space, self._state(observations), "state()")
+            unseen = step.terminal if self._env.spec.observes_waiting else step.terminal | ~step.acting[:, slot.index]
+            self._write(slot.observation, value, out, unseen, f"agent {agent!r}, observation")
+        if self._state:
+            self._write(self._state, self._find_state(observations), step.state, step.terminal, "state()")
 
-    def _state(self, observations: Mapping[Any, Any]) -> Any:
+    def _find_state(self, observations: Mapping[Any, Any]) -> Any:
         if not (entry := self._env.adapter.state_entry):
             return self._simulator.state()
         states = tuple(observations[agent][entry] for agent in self._simulator.possible_agents)
         return states if self._traits.states_differ else states[0]
 
-    def _write(self, out: Any, space: Any, value: Any, what: str) -> None:
-        self._require_in_space(space, value, what)
-        encoded = encode_arrays(space, value, (self._count,), np)
+    def _write(self, codec: ObservationCodec, value: Any, out: Any, unseen: NDArray[np.bool_], what: str) -> None:
+        codec.require_in_space(value, self._is_shown, what)
+        encoded = codec.encode_batch(value, (self._count,), np)
         for array, values in zip((out.vector, *out.images), (encoded.vector, *encoded.images), strict=True):
             array[:] = values
-            array[self.rows.step.terminal] = 0
-
-    def _require_in_space(self, space: Space, value: Any, what: str) -> None:
-        """An environment that has ended, or that rests, may give anything."""
-        for path, leaf in leaves(space):
-            if "counts" in leaf:
-                values = np.reshape(follow(value, path), (self._count, -1))[self._is_shown]
-                chosen = values - leaf["starts"]
-                for row, entry in np.argwhere((chosen < 0) | (chosen >= leaf["counts"]) | (chosen % 1 != 0))[:1]:
-                    raise out_of_range(what, path, leaf["starts"][entry], leaf["counts"][entry], values[row, entry])
-            elif leaf["dtype"] in ("uint8", "bool") and ObservationCodec(leaf).spec.images:
-                images = np.asarray(follow(value, path))
-                require_bytes(images if images.dtype == np.uint8 else images[self._is_shown], what, path)
+            array[unseen] = 0
 
     def _find_mask(self, agent: Any, observation: Any) -> NDArray[Any] | None:
         """The agent's flags in each environment. An info's are those of the last step, so not of a new episode."""
@@ -163,20 +146,20 @@ class VectorPool(Pool):
                 return np.reshape(mask, (self._count, -1))
         return None
 
-    def _write_mask(self, slot: int, role: int, flat: NDArray[Any] | None) -> None:
+    def _write_mask(self, agent: Any, slot: Slot, flat: NDArray[Any] | None) -> None:
         """An agent that has no legal action does not act, and the simulator is given its first one."""
-        action, step = self._env.spec.roles[role].action, self.rows.step
+        action, step, i = slot.action.spec, self.rows.step, slot.index
         if flat is None:
-            step.mask[:, slot] = self._env.spec.real_choices[slot]
+            step.mask[:, i] = self._env.spec.real_choices[i]
             return
         if flat.shape[1] != sum(action.choices) or (flat[self._is_shown] < 0).any():
             expected = f"a flag for each of {sum(action.choices)} choices in each environment"
-            raise mismatch(f"agent {self._agents[slot][0]!r}, action mask", (), expected, f"{flat[0]!r:.60}")
+            raise mismatch(f"agent {agent!r}, action mask", (), expected, f"{flat[0]!r:.60}")
         has_none = ~flat.any(1) & (not action.low)
-        step.acting[has_none & ~step.last, slot] = False
+        step.acting[has_none & ~step.last, i] = False
         for head, legal in enumerate(np.split(flat > 0, np.cumsum(action.choices[:-1]), 1)):
             legal[:, 0] |= ~legal.any(1)
-            step.mask[:, slot, head, : legal.shape[1]] = legal | (step.terminal | (has_none & step.last))[:, None]
+            step.mask[:, i, head, : legal.shape[1]] = legal | (step.terminal | (has_none & step.last))[:, None]
 
     def _require_finite(self) -> None:
         for array in (*float_arrays(self.rows.step), self.rows.shaping):

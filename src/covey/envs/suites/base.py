@@ -1,6 +1,10 @@
-"""What the JAX environments of other packages have in common."""
+"""What the JAX environments of other packages have in common.
 
-from collections.abc import Collection, Hashable, Mapping
+Each is stepped by all of its own code, apart from the reset at the end of an episode. Covey resets environments itself,
+because it needs the last observation to bootstrap at a time limit.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from covey.core.env import Env
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, Observation
-from covey.envs.spaces.arrays import decode_arrays, encode_arrays
+from covey.core import Env, EnvSpec, TimeStep
 from covey.envs.spaces.descriptions import Space, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.mapping import Adapter
@@ -38,7 +39,7 @@ class SuiteEnv(Env):
     kind: str
     adapter: Adapter
 
-    def __init__(self, spaces: Mapping[Hashable, tuple[Space, Space]], request: SuiteRequest) -> None:
+    def __init__(self, spaces: Mapping[Any, tuple[Space, Space]], request: SuiteRequest) -> None:
         self.adapter = Adapter.for_spaces(spaces, entities=request.entities)
         self._declared, names = list(spaces), agent_names(spaces)
         self._ids = [next(agent for agent in spaces if names[agent] == name) for name in self.spec.agents]  # by slot
@@ -63,29 +64,31 @@ class SuiteEnv(Env):
         """Report these info entries unasked."""
         self.adapter = self.adapter.with_spec(metrics=tuple(dict.fromkeys([*self.spec.metrics, *names])))
 
-    def _first_totals(self) -> dict[str, Array]:
-        totals = dict.fromkeys(self.spec.metrics, jnp.zeros(()))
-        return totals | ({_SHAPING: jnp.zeros(self.spec.size)} if self.shaping else {})
+    def _result(self, inner: Any, totals: Any, observations: Mapping[Any, Any], **signals: Any) -> tuple[Any, TimeStep]:
+        """What `reset` and `step` return. `inner` is the package's state, and `totals` is None after a reset."""
+        if totals is None:
+            totals = dict.fromkeys(self.spec.metrics, jnp.zeros(()))
+            totals |= {_SHAPING: jnp.zeros(self.spec.size)} if self.shaping else {}
+        by_role = []
+        for (codec, _), place in zip(self.adapter.codecs, self.spec.slices, strict=True):
+            members = [codec.encode_batch(observations[agent], (), jnp) for agent in self._ids[place]]
+            by_role.append(jax.tree.map(lambda *arrays: jnp.stack(arrays), *members))
+        metrics = {name: totals[name] for name in self.spec.metrics}
+        return (inner, totals), self.timestep(by_role, metrics=metrics, **signals)
 
     def _next_totals(self, before: Mapping[str, Array], info: Mapping[str, Any]) -> dict[str, Array]:
         totals = {}
         for name in self.spec.metrics:
-            if name not in info:
-                raise unknown("--info entry", name, info)
-            value = jnp.stack(jax.tree.leaves(info[name])).astype(jnp.float32).mean()
+            value = jnp.stack(jax.tree.leaves(named("--info entry", name, info))).astype(jnp.float32).mean()
             totals[name] = value + before[name] if self._is_summed.get(name) else value
-        return totals | ({_SHAPING: self._read_shaping(info)} if self.shaping else {})
-
-    def _read_shaping(self, info: Mapping[str, Any]) -> Array:
-        if self.shaping not in info:
-            raise unknown("--shaping entry", self.shaping, info)
-        value = info[self.shaping]
-        if not isinstance(value, Mapping) and jnp.size(value) not in (1, self.spec.size):
-            raise InputError(f"The info's {self.shaping!r} must be one number, or one for each agent, for --shaping.")
-        return self._by_slot(value).astype(jnp.float32)
-
-    def _metrics(self, totals: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: totals[name] for name in self.spec.metrics}
+        if self.shaping:
+            value = named("--shaping entry", self.shaping, info)
+            if not isinstance(value, Mapping) and jnp.size(value) not in (1, self.spec.size):
+                raise InputError(
+                    f"The info's {self.shaping!r} must be one number, or one for each agent, for --shaping."
+                )
+            totals[_SHAPING] = self._by_slot(value).astype(jnp.float32)
+        return totals
 
     def _by_slot(self, values: Any) -> Array:
         """A number for each agent, from a dict by agent, an array in the package's order, or one for all."""
@@ -94,22 +97,20 @@ class SuiteEnv(Env):
         order = np.array([self._declared.index(agent) for agent in self._ids])
         return jnp.broadcast_to(jnp.ravel(values), (self.spec.size,))[order]
 
-    def _encoded(self, observations: Mapping[Any, Any]) -> list[Observation]:
-        """One a role."""
-        by_role = []
-        for space, place in zip(self.adapter.observation_spaces, self.spec.slices, strict=True):
-            members = [encode_arrays(space, observations[agent], (), jnp) for agent in self._ids[place]]
-            by_role.append(jax.tree.map(lambda *arrays: jnp.stack(arrays), *members))
-        return by_role
-
-    def _decoded(self, actions: Action) -> dict[Hashable, Any]:
-        return {
-            self._ids[slot]: decode_arrays(space, actions.discrete[slot], actions.continuous[slot])
-            for space, place in zip(self.adapter.action_spaces, self.spec.slices, strict=True)
-            for slot in range(place.start, place.stop)
-        }
-
 
 def describe_shapes(shapes: Any) -> Space:
     """The space of a value of which `jax.eval_shape` has given the shapes."""
     return describe_value(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+
+
+def named(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise unknown(what, name, known)
+    return known[name]
+
+
+def copy_with(original: Any, kind: type | None = None, /, **attributes: Any) -> Any:
+    """`copy.copy` would recurse without end in a wrapper that forwards unknown attributes."""
+    copy: Any = object.__new__(kind or type(original))
+    vars(copy).update(vars(original), **attributes)
+    return copy

@@ -2,8 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -11,39 +10,31 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.specs import ActionSpec
-from covey.core.steps import Action, TimeStep
+from covey.core import Action, ActionSpec, TimeStep
 from covey.envs.apis.game import numbered_agents
 from covey.envs.introspection import is_a
-from covey.envs.spaces.descriptions import Space, describe_action
-from covey.envs.suites.base import SuiteEnv, SuiteRequest, describe_shapes
-from covey.envs.suites.own_steps import require_no_jumanji_reset, unwrap_jumanji
+from covey.envs.spaces.descriptions import describe_action
+from covey.envs.suites.base import SuiteEnv, SuiteRequest, copy_with, describe_shapes
 from covey.errors import InputError, import_extra, unknown
 from covey.user_code.loading import import_module
 
 _VIEW_RADIUS = 4  # of the window that an agent gets of a grid that all share
 _FIGURE_INCHES = (5.0, 5.0)
-
-
-class _Task(NamedTuple):
-    package: str
-    generator: str
-    defaults: dict[str, Any]  # the generator's, as in the registered task
-
-
-_TASKS = {
-    "RobotWarehouse": _Task(
+_WRAPPERS = ("AutoResetWrapper", "VmapAutoResetWrapper", "VmapWrapper")  # they only reset and batch
+# Each task's package, its generator, and the generator's options as in the registered task.
+_TASKS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "RobotWarehouse": (
         "robot_warehouse",
         "RandomGenerator",
         dict(shelf_rows=2, shelf_columns=3, column_height=8, num_agents=4, sensor_range=1, request_queue_size=8),  # noqa: C408
     ),
-    "LevelBasedForaging": _Task(
+    "LevelBasedForaging": (
         "lbf",
         "RandomGenerator",
-        dict(grid_size=8, fov=8, num_agents=2, num_food=2, max_agent_level=2, force_coop=True),  # noqa: C408
+        {"grid_size": 8, "fov": 8, "num_agents": 2, "num_food": 2, "max_agent_level": 2, "force_coop": True},
     ),
-    "Connector": _Task("connector", "RandomWalkGenerator", {"grid_size": 10, "num_agents": 10}),
-    "Cleaner": _Task("cleaner", "RandomGenerator", {"num_rows": 10, "num_cols": 10, "num_agents": 3}),
+    "Connector": ("connector", "RandomWalkGenerator", {"grid_size": 10, "num_agents": 10}),
+    "Cleaner": ("cleaner", "RandomGenerator", {"num_rows": 10, "num_cols": 10, "num_agents": 3}),
 }
 
 
@@ -54,11 +45,11 @@ def make(env_id: str, /, **options: Any) -> Any:
     name = env_id.partition("-")[0]
     if name not in _TASKS or env_id not in (name, ids[name]):
         raise unknown("multi-agent task of Jumanji's", env_id, [ids[name] for name in _TASKS])
-    task = _TASKS[name]
-    if given := {key: options.pop(key) for key in task.defaults if key in options}:
-        generators = import_module(f"jumanji.environments.routing.{task.package}.generator")
-        whole_field = {"fov": given["grid_size"]} if "fov" in task.defaults and "grid_size" in given else {}
-        options["generator"] = getattr(generators, task.generator)(**task.defaults | whole_field | given)
+    package, generator, defaults = _TASKS[name]
+    if given := {key: options.pop(key) for key in defaults if key in options}:
+        generators = import_module(f"jumanji.environments.routing.{package}.generator")
+        whole_field = {"fov": given["grid_size"]} if "fov" in defaults and "grid_size" in given else {}
+        options["generator"] = getattr(generators, generator)(**defaults | whole_field | given)
     return jumanji.make(ids[name], **options)
 
 
@@ -72,31 +63,28 @@ class JumanjiEnv(SuiteEnv):
     kind = "Jumanji"
 
     def __init__(self, env: Any, request: SuiteRequest) -> None:
-        self._env = env = unwrap_jumanji(env)
+        self._env = env = _unwrapped(env)
         state, step = jax.eval_shape(env.reset, jax.random.key(0))
         masks = getattr(step.observation, "action_mask", None)
         if masks is None or not hasattr(env, "num_agents") or masks.shape[:-1] != (env.num_agents,):
             raise InputError(
                 f"Of Jumanji's tasks, Covey plays {', '.join(_TASKS)}, and those that are built like them."
             )
-        require_no_jumanji_reset(env, state, jax.ShapeDtypeStruct((env.num_agents,), jnp.int32))
+        actions = jax.ShapeDtypeStruct((env.num_agents,), jnp.int32)
+        jax.eval_shape(_unwrapped(env, reset=self._refuse_reset).step, state, actions)
         view = jax.eval_shape(lambda observation: agent_views(observation)[0], step.observation)
         pair = describe_shapes(view), describe_action(ActionSpec(masks.shape[1:]))
-        spaces: dict[Hashable, tuple[Space, Space]] = dict.fromkeys(numbered_agents(env.num_agents), pair)
-        super().__init__(spaces, request)
+        super().__init__(dict.fromkeys(numbered_agents(env.num_agents), pair), request)
         self._report([name for name, value in (step.extras or {}).items() if getattr(value, "shape", None) == ()])
         self.adapter = dataclasses.replace(self.adapter, suite="jumanji")
         self._tells_time_limits = is_a(env.unwrapped, "LevelBasedForaging", "Connector")
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
-        state, step = self._env.reset(key)
-        totals = self._first_totals()
-        return (state, totals), self._timestep(step, totals)
+        return self._observed(*self._env.reset(key))
 
     def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
         inner, step = self._env.step(state[0], actions.discrete[:, 0])
-        totals = self._next_totals(state[1], step.extras or {})
-        return (inner, totals), self._timestep(step, totals)
+        return self._observed(inner, step, self._next_totals(state[1], step.extras or {}))
 
     def is_time_limit(self, state: Any, time: Array) -> Array | bool:
         limit = getattr(self._env, "time_limit", None)
@@ -109,16 +97,25 @@ class JumanjiEnv(SuiteEnv):
             warnings.simplefilter("ignore", UserWarning)  # that the figure cannot be shown
             return np.array(self._env.render(jax.tree.map(jnp.asarray, state[0])))[..., :3]
 
-    def _timestep(self, step: Any, totals: Any) -> TimeStep:
-        goes_on = jnp.any(step.discount > 0)
-        return self.timestep(
-            self._encoded(dict(zip(self._ids, agent_views(step.observation), strict=True))),
-            reward=step.reward,
-            terminal=step.last() & ~goes_on,
-            truncated=step.last() & goes_on,
-            mask=step.observation.action_mask,
-            metrics=self._metrics(totals),
+    def _observed(self, inner: Any, step: Any, totals: Any = None) -> tuple[Any, TimeStep]:
+        goes_on, seen = jnp.any(step.discount > 0), dict(zip(self._ids, agent_views(step.observation), strict=True))
+        endings = {"terminal": step.last() & ~goes_on, "truncated": step.last() & goes_on}
+        return self._result(inner, totals, seen, reward=step.reward, mask=step.observation.action_mask, **endings)
+
+    def _refuse_reset(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"The step() of {type(self._env).__name__} resets the environment, but Covey needs each episode's last "
+            "observation. Pass the environment without the wrapper or the code that resets it."
         )
+
+
+def _unwrapped(env: Any, **changes: Any) -> Any:
+    """The environment without Jumanji's wrappers that reset or batch it, and with `changes` to the innermost."""
+    if type(env).__module__ == "jumanji.wrappers" and type(env).__name__ in _WRAPPERS:
+        return _unwrapped(env._env, **changes)
+    if "_env" in vars(env):
+        return copy_with(env, _env=_unwrapped(env._env, **changes))
+    return copy_with(env, **changes) if changes else env
 
 
 def agent_views(observation: Any) -> Array:

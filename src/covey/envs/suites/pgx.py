@@ -1,17 +1,15 @@
 """Pgx's board and card games, as an `Env`."""
 
 import warnings
-from collections.abc import Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.specs import ActionSpec, Side
-from covey.core.steps import Action, TimeStep
+from covey.core import Action, ActionSpec, Side, TimeStep
 from covey.envs.introspection import has_methods
-from covey.envs.spaces.descriptions import Space, describe_action
+from covey.envs.spaces.descriptions import describe_action
 from covey.envs.suites.base import SuiteEnv, SuiteRequest, describe_shapes
 from covey.errors import InputError, import_extra, unknown
 
@@ -36,39 +34,29 @@ class PgxEnv(SuiteEnv):
         self._env, self._observes_waiting = env, request.observe_waiting
         state = jax.eval_shape(env.init, jax.random.key(0))
         pair = describe_shapes(state.observation), describe_action(ActionSpec(state.legal_action_mask.shape))
-        spaces: dict[Hashable, tuple[Space, Space]] = {f"player_{i}": pair for i in range(env.num_players)}
-        super().__init__(spaces, request)
-        self.adapter = self.adapter.with_spec(
-            sides=tuple(Side(player, (player,)) for player in self.spec.agents) if len(spaces) > 1 else (),
-            turn_based=len(spaces) > 1,
-            observes_waiting=request.observe_waiting or len(spaces) == 1,
-        )
+        super().__init__({f"player_{i}": pair for i in range(env.num_players)}, request)
+        has_turns = self.spec.size > 1
+        sides = tuple(Side(player, (player,)) for player in self.spec.agents) if has_turns else ()
+        observes = request.observe_waiting or not has_turns
+        self.adapter = self.adapter.with_spec(sides=sides, turn_based=has_turns, observes_waiting=observes)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
-        state = self._env.init(key)
-        return (state, self._first_totals()), self._timestep(state)
+        return self._observed(self._env.init(key))
 
     def step(self, state: Any, actions: Action, key: PRNGKeyArray) -> tuple[Any, TimeStep]:
-        inner, totals = state
-        inner = self._env.step(inner, actions.discrete[inner.current_player, 0], key)
-        return (inner, self._next_totals(totals, {})), self._timestep(inner)
+        inner = self._env.step(state[0], actions.discrete[state[0].current_player, 0], key)
+        return self._observed(inner, self._next_totals(state[1], {}))
 
     def render(self, state: Any) -> None:
         raise InputError("Pgx draws its games only as SVG, so they cannot be rendered.")
 
-    def _timestep(self, state: Any) -> TimeStep:
-        moves = jnp.arange(self.spec.size) == state.current_player
-        observations = {player: self._observation(state, i, moves[i]) for i, player in enumerate(self._ids)}
+    def _observed(self, inner: Any, totals: Any = None) -> tuple[Any, TimeStep]:
+        moves = jnp.arange(self.spec.size) == inner.current_player
+        seen = {player: self._observation(inner, i, moves[i]) for i, player in enumerate(self._ids)}
         first_choice = jnp.arange(self.spec.choices) == 0
-        return self.timestep(
-            self._encoded(observations),
-            reward=state.rewards,
-            terminal=state.terminated,
-            truncated=state.truncated,
-            acting=moves,
-            mask=jnp.where(moves[:, None], state.legal_action_mask[None], first_choice[None]),
-            metrics=dict.fromkeys(self.spec.metrics, 0),
-        )
+        mask = jnp.where(moves[:, None], inner.legal_action_mask[None], first_choice[None])
+        endings = {"terminal": inner.terminated, "truncated": inner.truncated}
+        return self._result(inner, totals, seen, reward=inner.rewards, acting=moves, mask=mask, **endings)
 
     def _observation(self, state: Any, player: int, moves: Array) -> Array:
         if not self._observes_waiting:
