@@ -64,7 +64,7 @@ def test_agrees_with_mpe2_step_by_step(task, module, options, continuous):
 def test_starts_are_drawn_as_mpe2_draws_them():
     import jax
 
-    from covey.envs.tasks.particles.competitive import Push, Tag
+    from covey.envs.tasks.particles.tasks import Push, Tag
 
     keys = jax.random.split(jax.random.key(0), 4000)
     tag, push = (jax.jit(jax.vmap(task.reset))(keys)[0] for task in (Tag(), Push()))

@@ -12,8 +12,7 @@ from sklearn.datasets import load_digits
 
 import covey
 from covey.core import Action
-from covey.envs.tasks.digits import ColourDigit, MultiStepDigits
-from covey.envs.tasks.mnist import read_digits
+from covey.envs.tasks.digits import ColourDigit, MultiStepDigits, read_digits
 from covey.envs.tasks.switch import Switch
 
 DIGITS = load_digits()

@@ -7,14 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
-from numpy.typing import NDArray
 
+from covey.core import Action, EnvSpec, LinkSpec, TimeStep, setting
 from covey.core.limits import MOST_AGENTS, MOST_COUNTED
-from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task
+from covey.envs.canvas import Canvas, Picture
+from covey.envs.tasks.task import Task, numbered_role
 
 _AMOUNTS = 10
 
@@ -22,10 +19,6 @@ _AMOUNTS = 10
 class Crowd(NamedTuple):
     choices: Int[Array, " agent"]
     time: Int[Array, ""]
-
-
-def _role(agents: int, choices: int) -> Role:
-    return Role("agent", tuple(f"agent_{i}" for i in range(agents)), ObservationSpec(1), ActionSpec((choices,)))
 
 
 class GaussianSqueeze(Task):
@@ -38,7 +31,7 @@ class GaussianSqueeze(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        return EnvSpec((_role(self.agents, _AMOUNTS),))
+        return EnvSpec((numbered_role("agent", self.agents, 1, _AMOUNTS),))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Crowd, TimeStep]:
         return Crowd(jnp.zeros(self.agents, jnp.int32), jnp.int32(0)), self.timestep([jnp.ones((self.agents, 1))])
@@ -49,7 +42,7 @@ class GaussianSqueeze(Task):
         pay = total * jnp.exp(-(((total - self.mean) / self.width) ** 2))
         return crowd, self.timestep([jnp.ones((self.agents, 1))], reward=pay, truncated=crowd.time >= self.max_cycles)
 
-    def render(self, state: Crowd) -> NDArray[np.uint8]:
+    def render(self, state: Crowd) -> Picture:
         canvas = Canvas(-1, _AMOUNTS)
         for amount, count in enumerate(np.bincount(state.choices, minlength=_AMOUNTS) * (state.time > 0)):
             canvas.label((amount, 0), str(amount), 0.6)
@@ -70,7 +63,8 @@ class Ising(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        return EnvSpec((_role(self.size**2, 2),), masked=True, metrics=("order",), links=LinkSpec(neighbours=4))
+        role = numbered_role("agent", self.size**2, 1, 2)
+        return EnvSpec((role,), masked=True, metrics=("order",), links=LinkSpec(neighbours=4))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Crowd, TimeStep]:
         crowd = Crowd(jax.random.randint(key, (self.size**2,), 0, 2), jnp.int32(0))
@@ -80,7 +74,7 @@ class Ising(Task):
         crowd = Crowd(actions.discrete[:, 0], state.time + 1)
         return crowd, self._timestep(crowd, jax.random.uniform(key, (self.size**2,)) < self.update_share)
 
-    def render(self, state: Crowd) -> NDArray[np.uint8]:
+    def render(self, state: Crowd) -> Picture:
         canvas = Canvas(-0.5, self.size - 0.5)
         for cell, up in np.ndenumerate(state.choices.reshape(self.size, self.size)):
             canvas.square(cell, 0.5, (0.85, 0.35, 0.25) if up else (0.25, 0.4, 0.8))

@@ -6,16 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from numpy.typing import NDArray
 
-from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task
+from covey.core import Action, ActionSpec, EnvSpec, ObservationSpec, Role, TimeStep, setting
+from covey.envs.canvas import Canvas, Picture
+from covey.envs.tasks.task import Task, numbered_role
 from covey.errors import InputError
 
-_AGENTS = ("agent_0", "agent_1")
+_Position = tuple[Array, Array]  # in the two-step game: which game is played, and the actions that ended it
 
 
 class Matrix(Task):
@@ -27,17 +24,16 @@ class Matrix(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(lengths := {len(row) for row in self.payoff}) != 1 or 0 in lengths:
-            raise InputError(
-                f"payoff must have rows of one length, but theirs are {[len(row) for row in self.payoff]}."
-            )
+        lengths = [len(row) for row in self.payoff]
+        if len(set(lengths)) != 1 or 0 in lengths:
+            raise InputError(f"payoff must have rows of one length, but theirs are {lengths}.")
 
     @cached_property
     def spec(self) -> EnvSpec:
         rows, columns = np.shape(self.payoff)
         if rows == columns:
-            return EnvSpec((Role("agent", _AGENTS, ObservationSpec(1), ActionSpec((rows,))),))
-        pairs = zip(_AGENTS, (rows, columns), strict=True)
+            return EnvSpec((numbered_role("agent", 2, 1, rows),))
+        pairs = ("agent_0", rows), ("agent_1", columns)
         return EnvSpec(tuple(Role(agent, (agent,), ObservationSpec(1), ActionSpec((count,))) for agent, count in pairs))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Array, TimeStep]:
@@ -47,7 +43,7 @@ class Matrix(Task):
         played = actions.discrete[:, 0]
         return played, self.timestep(self._observations(), reward=jnp.array(self.payoff)[*played], terminal=True)
 
-    def render(self, state: Array) -> NDArray[np.uint8]:
+    def render(self, state: Array) -> Picture:
         return _draw_table(self.payoff, state)
 
     def _observations(self) -> list[Array]:
@@ -57,22 +53,20 @@ class Matrix(Task):
 class TwoStep(Task):
     """agent_0 picks a game: one that always pays 7, or one that pays 8 only if both agents play 1."""
 
-    spec = EnvSpec((Role("agent", _AGENTS, ObservationSpec(3), ActionSpec((2,))),), state=ObservationSpec(3))
+    spec = EnvSpec((numbered_role("agent", 2, 3, 2),), state=ObservationSpec(3))
     _payoffs = np.array([[[0, 0], [0, 0]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]])
 
-    def reset(self, key: PRNGKeyArray) -> tuple[tuple[Array, Array], TimeStep]:
+    def reset(self, key: PRNGKeyArray) -> tuple[_Position, TimeStep]:
         return (jnp.zeros((), jnp.int32), jnp.full(2, -1)), self._timestep(jnp.zeros((), jnp.int32))
 
-    def step(
-        self, state: tuple[Array, Array], actions: Action, key: PRNGKeyArray
-    ) -> tuple[tuple[Array, Array], TimeStep]:
+    def step(self, state: _Position, actions: Action, key: PRNGKeyArray) -> tuple[_Position, TimeStep]:
         game, played = state[0], actions.discrete[:, 0]
         over = game > 0
         following = jnp.where(over, game, 1 + played[0])
         step = self._timestep(following, reward=jnp.asarray(self._payoffs)[game, *played], terminal=over)
         return (following, jnp.where(over, played, -1)), step
 
-    def render(self, state: tuple[Array, Array]) -> NDArray[np.uint8]:
+    def render(self, state: _Position) -> Picture:
         return _draw_table(self._payoffs[state[0]], state[1])
 
     def _timestep(self, game: Array, reward: Array | float = 0.0, terminal: Array | bool = False) -> TimeStep:
@@ -80,7 +74,7 @@ class TwoStep(Task):
         return self.timestep([jnp.stack([seen, seen])], state=seen, reward=reward, terminal=terminal)
 
 
-def _draw_table(payoff: object, played: Array) -> NDArray[np.uint8]:
+def _draw_table(payoff: object, played: Array) -> Picture:
     table = np.asarray(payoff)
     canvas = Canvas(-0.5, max(table.shape) - 0.5)
     for (row, column), value in np.ndenumerate(table):

@@ -7,19 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
-from numpy.typing import NDArray
 
+from covey.core import Action, EnvSpec, ObservationSpec, TimeStep, setting
 from covey.core.limits import MOST_AGENTS, MOST_COUNTED
-from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, ObservationSpec, Role
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task
+from covey.envs.canvas import Canvas, Picture
+from covey.envs.tasks.task import Task, numbered_role
 from covey.errors import InputError
 
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0), (0, 0)])  # right, down, left, up, stay, catch
 _STAY, _CATCH = 4, 5
-_SIGHT = 2
+_SIGHT, _WINDOW = 2, 5
 _CHANNELS = 3  # agents, prey, and one for hares, which this version has none of
 _CATCH_REWARD = 10.0
 
@@ -48,8 +45,7 @@ class StagHunt(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        names, window = tuple(f"agent_{i}" for i in range(self.agents)), (2 * _SIGHT + 1) ** 2
-        role = Role("agent", names, ObservationSpec(window * _CHANNELS), ActionSpec((len(_MOVES),)))
+        role = numbered_role("agent", self.agents, _WINDOW**2 * _CHANNELS, len(_MOVES))
         return EnvSpec((role,), state=ObservationSpec(self.size**2 * _CHANNELS), masked=True, metrics=("caught",))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Grid, TimeStep]:
@@ -83,18 +79,14 @@ class StagHunt(Task):
         grid = grid._replace(time=grid.time + 1)
         return grid, self._timestep(grid, rewards.sum())
 
-    def render(self, state: Grid) -> NDArray[np.uint8]:
+    def render(self, state: Grid) -> Picture:
         canvas = Canvas(-0.5, self.size - 0.5)
         for cell in np.ndindex(self.size, self.size):
             canvas.square(cell, 0.47, (0.95, 0.95, 0.93))
         for body in np.flatnonzero(state.present):
             row, column = state.cells[body]
-            hunter = body < self.agents
-            canvas.disc(
-                (column, self.size - 1 - row),
-                0.38 if hunter else 0.28,
-                (0.35, 0.35, 0.85) if hunter else (0.8, 0.55, 0.2),
-            )
+            radius, colour = (0.38, (0.35, 0.35, 0.85)) if body < self.agents else (0.28, (0.8, 0.55, 0.2))
+            canvas.disc((column, self.size - 1 - row), radius, colour)
         return canvas.pixels()
 
     def _free(self, grid: Grid, goals: Int[Array, "goal 2"]) -> Bool[Array, " goal"]:
@@ -114,9 +106,7 @@ class StagHunt(Task):
 
     def _timestep(self, grid: Grid, reward: Array) -> TimeStep:
         hunters, hunting, hunted = grid.cells[: self.agents], grid.present[: self.agents], grid.present[self.agents :]
-        views = jax.vmap(lambda cell: self._picture(grid.cells - cell[None] + _SIGHT, grid.present, 2 * _SIGHT + 1))(
-            hunters
-        )
+        views = jax.vmap(lambda cell: self._picture(grid.cells - cell[None] + _SIGHT, grid.present, _WINDOW))(hunters)
         near_prey = (_adjacent(hunters[:, None], grid.cells[None, self.agents :]) & hunted[None]).any(1)
         legal = self._inside(hunters[:, None] + _MOVES[None]).at[:, _CATCH].set(near_prey)
         return self.timestep(

@@ -6,14 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
-from numpy.typing import NDArray
 
+from covey.core import Action, EnvSpec, LinkSpec, TimeStep, setting
 from covey.core.arrays import random_below
-from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task
+from covey.envs.canvas import Canvas, Picture
+from covey.envs.tasks.task import Task, numbered_role
 
 _TELL = 1
 
@@ -35,7 +32,7 @@ class Switch(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        role = Role("agent", tuple(f"agent_{i}" for i in range(self.agents)), ObservationSpec(1), ActionSpec((2,)))
+        role = numbered_role("agent", self.agents, 1, 2)
         return EnvSpec((role,), masked=True, links=LinkSpec(can_send=True, neighbours=1))
 
     def reset(self, key: PRNGKeyArray) -> tuple[SwitchState, TimeStep]:
@@ -49,7 +46,7 @@ class Switch(Task):
         prison = SwitchState(state.visitors, state.day + ~over, told)
         return prison, self._timestep(prison, told * jnp.where(self._have_been(state).all(), 1.0, -1.0), over)
 
-    def render(self, state: SwitchState) -> NDArray[np.uint8]:
+    def render(self, state: SwitchState) -> Picture:
         canvas, been = Canvas(-1, 1), np.asarray(self._have_been(state))
         canvas.square((0, 0.35), 0.3, (0.98, 0.95, 0.8))
         for agent, x in enumerate(np.linspace(-1, 1, self.agents + 2)[1:-1]):

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from covey.core.env import Env
-from covey.core.settings import Settings
+from covey.core import ActionSpec, Env, ObservationSpec, Role, Settings
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
 
 
 def discount_for(steps: int) -> float:
     """A low discount that still looks ahead for most of an episode of this length."""
     return min(USUAL_DISCOUNT, max(0.95, round(1 - 1.5 / steps, 3)))
+
+
+def numbered_role(name: str, agents: int, size: int, choices: int) -> Role:
+    """The agents `name_0` and so on, who each see `size` numbers and make one choice."""
+    return Role(name, tuple(f"{name}_{i}" for i in range(agents)), ObservationSpec(size), ActionSpec((choices,)))
 
 
 class Task(Settings, Env):

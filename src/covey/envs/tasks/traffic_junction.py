@@ -10,11 +10,9 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import breadth_first_order
 
-from covey.core.settings import setting
-from covey.core.specs import ActionSpec, EnvSpec, LinkSpec, ObservationSpec, Role
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas
-from covey.envs.tasks.task import Task, discount_for
+from covey.core import Action, EnvSpec, LinkSpec, ObservationSpec, TimeStep, setting
+from covey.envs.canvas import Canvas, Picture
+from covey.envs.tasks.task import Task, discount_for, numbered_role
 
 _GAS = 0
 _DELAY_COST, _CRASH_COST = 0.01, 10.0
@@ -61,9 +59,8 @@ class TrafficJunction(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        cells, names = len(self._roads.cells), tuple(f"car_{i}" for i in range(self._level.cars))
-        role = Role("car", names, ObservationSpec(3 + len(self._roads.routes) + cells), ActionSpec((2,)))
-        links = LinkSpec(can_send=True)
+        cells, links = len(self._roads.cells), LinkSpec(can_send=True)
+        role = numbered_role("car", self._level.cars, 3 + len(self._roads.routes) + cells, 2)
         return EnvSpec((role,), ObservationSpec(cells + 1), masked=True, metrics=("success",), links=links)
 
     @property
@@ -72,8 +69,7 @@ class TrafficJunction(Task):
 
     def reset(self, key: PRNGKeyArray) -> tuple[Traffic, TimeStep]:
         nobody, zeros = jnp.zeros(self._level.cars, bool), jnp.zeros(self._level.cars, jnp.int32)
-        traffic = Traffic(nobody, zeros, zeros, zeros, nobody, nobody[0], zeros[0])
-        return self._observed(traffic)
+        return self._observed(Traffic(nobody, zeros, zeros, zeros, nobody, nobody[0], zeros[0]))
 
     def step(self, state: Traffic, actions: Action, key: PRNGKeyArray) -> tuple[Traffic, TimeStep]:
         routes, entries = jnp.asarray(self._roads.routes), self._roads.entries
@@ -97,7 +93,7 @@ class TrafficJunction(Task):
             )
         return self._observed(traffic)
 
-    def render(self, state: Traffic) -> NDArray[np.uint8]:
+    def render(self, state: Traffic) -> Picture:
         side, roads = self._level.side, self._roads
         canvas, cars = Canvas(-0.5, side - 0.5), roads.routes[state.route, state.place][state.on_road]
         for cell, (row, column) in enumerate(roads.cells):

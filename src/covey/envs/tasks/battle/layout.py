@@ -26,9 +26,9 @@ def _mirrored(offsets: NDArray[np.int_]) -> NDArray[np.int_]:
     return np.array([offsets.tolist().index([-x, y]) for x, y in offsets.tolist()])
 
 
-MIRRORED = np.concatenate(
-    [_mirrored(MOVES), len(MOVES) + _mirrored(ATTACKS)]
-)  # each action, with left and right exchanged
+# Each action, with left and right exchanged.
+MIRRORED = np.concatenate([_mirrored(MOVES), len(MOVES) + _mirrored(ATTACKS)])
+MIRRORED_EXTRAS = np.concatenate([np.arange(ID_BITS), ID_BITS + MIRRORED, [ID_BITS + ACTIONS]])
 
 
 def starting_cells(size: int) -> NDArray[np.int32]:

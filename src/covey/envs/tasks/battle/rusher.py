@@ -6,11 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from covey.core.script import Script
-from covey.core.steps import Action, Observation, RolloutShape, TimeStep
-from covey.core.team import Team
-from covey.envs.tasks.battle.features import NEAR, NEAR_CELLS
+from covey.core import Action, Observation, RolloutShape, Script, Team, TimeStep
 from covey.envs.tasks.battle.layout import ACTIONS, ATTACKS, MOVES, SIDES, SIGHT, STAY
+from covey.envs.tasks.battle.views import NEAR, NEAR_CELLS
 from covey.errors import InputError
 
 

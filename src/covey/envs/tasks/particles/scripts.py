@@ -6,11 +6,9 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from covey.core.script import Script
-from covey.core.steps import Action, RolloutShape, TimeStep
-from covey.core.team import Team
-from covey.envs.tasks.particles.competitive import Tag
-from covey.envs.tasks.particles.physics import length
+from covey.core import Action, RolloutShape, Script, Team, TimeStep
+from covey.envs.tasks.particles.tasks import Tag
+from covey.envs.tasks.particles.world import length
 from covey.errors import InputError
 
 _EDGE = 0.9  # beyond which prey are fined

@@ -1,8 +1,8 @@
-"""What the particle tasks share: their state, their actions and the course of an episode."""
+"""What the particle tasks share: their state, actions and episodes, and the physics of discs with soft contacts."""
 
-import dataclasses
 from abc import abstractmethod
 from functools import cached_property
+from string import ascii_uppercase
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -11,15 +11,32 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
-from covey.core.limits import MOST_COUNTED
-from covey.core.settings import setting
+from covey.core import MOST_COUNTED, Action, TimeStep, setting
 from covey.core.specs import ActionSpec, EntitySpec, EnvSpec, LinkSpec, ObservationSpec, Role, Side
-from covey.core.steps import Action, TimeStep
-from covey.envs.canvas import Canvas, Colour
-from covey.envs.tasks.particles.physics import Body, advance
+from covey.envs.canvas import Canvas, Colour, Picture
 from covey.envs.tasks.task import Task, discount_for
 
+_DT = 0.1
+_DAMPING = 0.25
+_CONTACT_FORCE = 100.0
+_CONTACT_MARGIN = 1e-3
 _MOVES = 5  # none, −x, +x, −y, +y
+
+
+class Body(NamedTuple):
+    radius: float = 0.05
+    solid: bool = False
+    force: float = 5.0  # 0 for a body that cannot move
+    top_speed: float = np.inf
+
+
+def distances(a: Float[Array, "a 2"], b: Float[Array, "b 2"]) -> Float[Array, "a b"]:
+    return length(a[:, None] - b[None])
+
+
+def length(vectors: Float[Array, "... 2"]) -> Float[Array, "..."]:
+    # Written out, because XLA's reduction over an axis of two is slow.
+    return jnp.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2)
 
 
 class World(NamedTuple):
@@ -54,20 +71,6 @@ class AgentKind(NamedTuple):
     entities: tuple[EntitySpec, ...] = ()
 
 
-def relative_positions(start: int, **counts: int) -> tuple[EntitySpec, ...]:
-    """Kinds of entity that follow each other in an observation from `start` on, each as its x and y."""
-    kinds = []
-    for name, count in counts.items():
-        kinds.append(EntitySpec(name, count, ((start, 2),)))
-        start += 2 * count
-    return tuple(kinds)
-
-
-def with_features(kind: EntitySpec, start: int, width: int) -> EntitySpec:
-    """This kind of entity with further features, which lie elsewhere in the observation."""
-    return dataclasses.replace(kind, blocks=(*kind.blocks, (start, width)))
-
-
 class ParticleTask(Task):
     words: ClassVar[int] = 0
     opposed: ClassVar[bool] = False
@@ -99,19 +102,10 @@ class ParticleTask(Task):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        roles = tuple(
-            Role(
-                kind.name,
-                tuple(f"{kind.name}_{i}" for i in range(kind.number)),
-                ObservationSpec(kind.observation_size, entities=kind.entities),
-                self._action_spec(kind),
-            )
-            for kind in self.kinds()
-        )
+        roles = tuple(map(self._role, self.kinds()))
         sides = tuple(Side(role.name, role.agents) for role in roles) if self.opposed else ()
-        return EnvSpec(
-            roles, sides=sides, metrics=self.metric_names, links=LinkSpec(positions=2 if self.positions else 0)
-        )
+        links = LinkSpec(positions=2 if self.positions else 0)
+        return EnvSpec(roles, sides=sides, metrics=self.metric_names, links=links)
 
     @property
     def discount(self) -> float:
@@ -131,17 +125,13 @@ class ParticleTask(Task):
         return world, self._timestep(world)
 
     def step(self, state: World, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
-        decoded = [
-            self._decode(kind, actions, place) for kind, place in zip(self.kinds(), self.spec.slices, strict=True)
-        ]
+        kinds = zip(self.kinds(), self.spec.slices, strict=True)
+        decoded = [self._decode(kind, actions, place) for kind, place in kinds]
         moves, speech = (jnp.concatenate(part) for part in zip(*decoded, strict=True))
-        pushes = moves[:, 2::2] - moves[:, 1::2]
-        positions, velocities = advance(self._bodies(), self.landmarks(), *state[:3], pushes)
-        world = state._replace(positions=positions, velocities=velocities, speech=speech, time=state.time + 1)
-        over = world.time >= self.max_cycles
-        return world, self._timestep(world, reward=self.rewards(world), truncated=over)
+        world = self._pushed(state, moves[:, 2::2] - moves[:, 1::2])._replace(speech=speech, time=state.time + 1)
+        return world, self._timestep(world, reward=self.rewards(world), truncated=world.time >= self.max_cycles)
 
-    def render(self, state: World) -> NDArray[np.uint8]:
+    def render(self, state: World) -> Picture:
         reach = max(1.25, float(np.abs(state.positions).max()) + 0.2)
         canvas = Canvas(-reach, reach)
         agent_colours, landmark_colours = self.colours(state)
@@ -150,10 +140,22 @@ class ParticleTask(Task):
         for body, position, colour in zip(self._bodies(), state.positions, agent_colours, strict=True):
             canvas.disc(position, body.radius, colour, opacity=0.7)
         said = zip(self.spec.agents, state.speech, strict=True)
-        canvas.caption(
-            [f"{agent} says {chr(ord('A') + int(speech.argmax()))}" for agent, speech in said if speech.any()]
-        )
+        canvas.caption([f"{agent} says {ascii_uppercase[speech.argmax()]}" for agent, speech in said if speech.any()])
         return canvas.pixels()
+
+    def _pushed(self, world: World, pushes: Float[Array, "agent 2"]) -> World:
+        """With new positions and velocities. Positions move first, by the old velocities."""
+        _, solid, force, top_speed = (np.array(column)[:, None] for column in zip(*self._bodies(), strict=True))
+        forces = pushes * force
+        if solid.any():
+            obstacles = np.flatnonzero([body.solid for body in self.landmarks()])
+            bodies = self._bodies() + [body for body in self.landmarks() if body.solid]
+            forces += _contacts(bodies, world.positions, jnp.concatenate([world.positions, world.landmarks[obstacles]]))
+        moved = world.positions + world.velocities * _DT
+        velocities = world.velocities * (1 - _DAMPING) + forces * _DT
+        if np.isfinite(top_speed).any():
+            velocities *= jnp.minimum(1, top_speed / length(velocities)[:, None])
+        return world._replace(positions=moved, velocities=velocities)
 
     def _timestep(self, world: World, **outcome: Any) -> TimeStep:
         links: dict[str, Any] = {"positions": world.positions} if self.positions else {}
@@ -162,11 +164,12 @@ class ParticleTask(Task):
     def _bodies(self) -> list[Body]:
         return [kind.body for kind in self.kinds() for _ in range(kind.number)]
 
-    def _action_spec(self, kind: AgentKind) -> ActionSpec:
+    def _role(self, kind: AgentKind) -> Role:
         moves, words = _MOVES if kind.body.force else 0, self.words if kind.speaks else 0
-        if self.continuous_actions:
-            return ActionSpec(low=(0.0,) * (moves + words), high=(1.0,) * (moves + words))
-        return ActionSpec(choices=(max(moves, 1) * max(words, 1),))
+        vector = ActionSpec(low=(0.0,) * (moves + words), high=(1.0,) * (moves + words))
+        action = vector if self.continuous_actions else ActionSpec((max(moves, 1) * max(words, 1),))
+        agents = tuple(f"{kind.name}_{i}" for i in range(kind.number))
+        return Role(kind.name, agents, ObservationSpec(kind.observation_size, entities=kind.entities), action)
 
     def _decode(self, kind: AgentKind, actions: Action, place: slice) -> tuple[Array, Array]:
         """How hard each move is made, and how loudly each word is said."""
@@ -180,3 +183,15 @@ class ParticleTask(Task):
             moves if kind.body.force else jnp.zeros((kind.number, _MOVES)),
             speech if kind.speaks else jnp.zeros((kind.number, self.words)),
         )
+
+
+def _contacts(bodies: list[Body], positions: Array, everything: Array) -> Array:
+    """The force on each agent from `bodies`, which list the agents first."""
+    count = len(positions)
+    radii, solid = np.array([body.radius for body in bodies]), np.array([body.solid for body in bodies])
+    touchable = solid[:count, None] & solid[None] & ~np.eye(count, len(bodies), dtype=bool)
+    offsets = positions[:, None] - everything[None]
+    gaps = length(offsets)
+    overlap = _CONTACT_MARGIN * jax.nn.softplus((radii[:count, None] + radii[None] - gaps) / _CONTACT_MARGIN)
+    strength = jnp.where(touchable, _CONTACT_FORCE * overlap / jnp.maximum(gaps, 1e-12), 0)
+    return (offsets * strength[..., None]).sum(1)
