@@ -16,7 +16,7 @@ from python_env_speed import bare_rate
 import covey
 from covey.core import Action, Progress, Rollout, Team
 from covey.envs.tasks.battle.task import Battle
-from covey.envs.tasks.particles.cooperative import Spread
+from covey.envs.tasks.particles.tasks import Spread
 from covey.runtime.compiling import jit
 
 ROUNDS = 3

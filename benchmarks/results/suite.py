@@ -3,7 +3,7 @@
 from typing import Any
 
 from covey.envs.suites import jaxmarl, jumanji
-from covey.envs.tasks.particles.cooperative import Spread
+from covey.envs.tasks.particles.tasks import Spread
 
 
 def spread() -> Spread:

@@ -52,14 +52,14 @@ ALGORITHMS = {
     "bc": "bc.BC",
 }
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
-WRAPPERS = {"battle": "battle.wrapper.BattleWrapper"}
+WRAPPERS = {"battle": "battle.views.BattleWrapper"}
 TASKS = {
-    "spread": "particles.cooperative.Spread",
-    "speaker-listener": "particles.cooperative.SpeakerListener",
-    "reference": "particles.cooperative.Reference",
-    "tag": "particles.competitive.Tag",
-    "adversary": "particles.competitive.Adversary",
-    "push": "particles.competitive.Push",
+    "spread": "particles.tasks.Spread",
+    "speaker-listener": "particles.tasks.SpeakerListener",
+    "reference": "particles.tasks.Reference",
+    "tag": "particles.tasks.Tag",
+    "adversary": "particles.tasks.Adversary",
+    "push": "particles.tasks.Push",
     "matrix": "games.Matrix",
     "two-step": "games.TwoStep",
     "stag-hunt": "stag_hunt.StagHunt",

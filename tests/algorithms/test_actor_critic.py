@@ -11,7 +11,7 @@ from support.values import first_batch
 import covey
 from covey.algorithms.a2c import _own_and_others, _rotated_copies
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Role, RolloutShape, Team
-from covey.envs.tasks.particles.cooperative import Spread
+from covey.envs.tasks.particles.tasks import Spread
 from covey.parts.learners import actor_critic
 from covey.parts.rl.minibatches import minibatch_indices
 

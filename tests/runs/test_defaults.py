@@ -13,7 +13,7 @@ import covey
 from covey.config.plan import make_plan
 from covey.config.settings.layers import SettingsLayer
 from covey.core import ActionSpec, Env, EnvSpec, ObservationSpec, Progress, Role
-from covey.envs.tasks.particles.cooperative import Spread
+from covey.envs.tasks.particles.tasks import Spread
 from covey.registry import ALGORITHMS, algorithm_class
 from covey.storage.config_files import read_toml
 
