@@ -176,3 +176,16 @@ def test_exploration_leaks_into_td_lambda_unless_traces_are_cut(cut_traces, expe
 def test_a_constant_state_leaves_the_utilities_a_gradient():
     mixer = MonotonicMixer(2, ObservationSpec(3), jax.random.key(0), 8, 16)
     assert (jax.grad(lambda utilities: mixer(utilities, Observation(jnp.zeros(3))))(jnp.zeros(2)) > 0).all()
+
+
+def test_a_variant_with_a_mixer_of_its_own_is_told_that_qmixs_settings_do_nothing(caplog):
+    class Summing(covey.QMIX):
+        name = "summing"
+
+        def make_mixer(self, team, key):
+            return covey.parts.SumMixer()
+
+    covey.Trainer(covey.QMIX(mixer_width=8), "two-step", quiet=True)
+    assert not caplog.text
+    covey.Trainer(Summing(mixer_width=8), "two-step", quiet=True)
+    assert "--algo.mixer-width does nothing in Summing" in caplog.text

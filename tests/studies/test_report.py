@@ -88,7 +88,8 @@ def test_a_report_shows_the_settings_in_which_its_methods_differ(run, undrawn, c
     assert [list(row.values()) for row in rows("settings-spread")] == [
         ["gamma", "0.5 (given)", "0.8 (preset)"],
         ["clip", "0.1", "0.2"],
-        ["dual_clip", "3.0 (given)", ""],
+        ["dual_clip", "3.0 (given)", "–"],
+        ["own_default", "1", "–"],
     ]
     assert "on spread: setting mine ippo gamma 0.5 (given) 0.8 (preset)" in " ".join(out.split())
     assert "<td>0.8 (preset)</td>" in Path("report.html").read_text()

@@ -49,7 +49,7 @@ class PPO(ActorCritic):
 
     share_trunk: bool = setting(False, "Let the critic read the actor's hidden layers, and train the two together.")
 
-    # Where a preset applies, it replaces the defaults above.
+    # Where a preset applies, it replaces the defaults above. `covey train mappo spread --help` shows the result.
     presets = [
         *PPO_PRESETS,
         Preset("spread", when={"network": "attention"}, steps=1_000_000),
@@ -77,11 +77,14 @@ class PPO(ActorCritic):
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        """Put the λ-returns R and the advantages A = R − V into `batch.targets`."""
+        """Put the λ-returns R and the advantages A = R − V into `batch.targets`. By default, A is standardised."""
         return self.gae(batch, state.weights.critic(batch))
 
     def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
-        """−min(ρA, clip(ρ, 1 − ε, 1 + ε)·A) − c·H(π), with ρ = π / π_old."""
+        """−min(ρA, clip(ρ, 1 − ε, 1 + ε)·A) − c·H(π), with ρ = π / π_old.
+
+        `regularised` adds the entropy bonus, and the KL penalties that `kl_coef` and `magnet_coef` turn on.
+        """
         policy, advantages = weights.actor(batch), batch.targets.advantages
         acted = batch.targets.valid & batch.steps.acting  # not the dead, nor those who wait for their turn
         ratio = probability_ratio(policy.log_prob(batch.actions), batch.log_probs, acted)

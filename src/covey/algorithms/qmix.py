@@ -53,7 +53,7 @@ class ValueFactorisation(QLearning):
     target_every: int = 100
     critic_network: Any = fixed("auto")
 
-    # Where a preset applies, it replaces the defaults above.
+    # Where a preset applies, it replaces the defaults above. `covey train qmix spread --help` shows the result.
     presets = Q_LEARNING_PRESETS
 
     @abstractmethod
@@ -80,6 +80,7 @@ class ValueFactorisation(QLearning):
         best = greedy_actions(batch.team, next_q if self.double_q else next_target_q, following.steps)
 
         q_total = self.q_total(weights.mixer, q, current.actions.discrete, current)
+        # `bootstrap_values` bounds the next values, and `traces` is λ, or 0 after an exploratory action.
         next_q_total = self.bootstrap_values(batch, self.q_total(target.mixer, next_target_q, best, following))
         targets = q_lambda_returns(batch.transitions, next_q_total, self.gamma, self.traces(following, best))
         loss = td_loss(q_total, targets, batch.transitions.valid)
@@ -115,7 +116,8 @@ class VDN(TeamValueSettings, ValueFactorisation):
 class QMIX(MixerSettings, ValueFactorisation):
     """The team's value is a monotonic function of the agents' utilities, with weights that depend on the state.
 
-    `MixerSettings.make_mixer` builds a `MonotonicMixer`, or the class that the setting `mixer` names.
+    Its `MonotonicMixer` is Q_tot = |w₂(s)|·ELU(|W₁(s)|·q + b₁(s)) + V(s), which is a part because Weighted QMIX and
+    FACMAC use it too. For another, name a class in the setting `mixer`, or define `make_mixer` as VDN does.
     """
 
     name = "qmix"
@@ -148,7 +150,8 @@ class DuplexMixer(eqx.Module):
         features = self.encoder(state)
         w, b = jnp.split(self.transformation(features), [utilities.shape[-1]], -1)
         for_weights, for_margins = jnp.split(self.weighting(jnp.concatenate([features, joint_action], -1)), 2, -1)
-        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(4 * (for_margins - 1))  # near 1, and 0
+        # The offsets make λ start near 1, and the margins near 0.
+        weights, margins = 1 + jax.nn.softplus(for_weights - 2), jax.nn.softplus(4 * (for_margins - 1))
         scale = jnp.abs(1 + HYPERNETWORK_SCALE * w)
         return duplex_total(scale * utilities, scale * best_utilities, weights, margins) + b[..., 0]
 

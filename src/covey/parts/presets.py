@@ -31,7 +31,7 @@ Q_LEARNING_PRESETS = [
     Preset(*PARTICLE_TASKS, replay_steps=50_000, batch_steps=128, update_every=64),
     Preset(*PARTICLE_TASKS, *_Q_GAMES, "stag-hunt", when={"recurrent": False}, sequence_length=1),
     # As in the papers, whose tables of values can then be compared. Every joint action is tried equally often.
-    Preset(*_Q_GAMES, steps=20_000, eval_episodes=2, gamma=0.99, epsilon_end=1.0, lr_end=0.0),
+    Preset(*_Q_GAMES, steps=20_000, gamma=0.99, epsilon_end=1.0, lr_end=0.0),
     Preset(*_Q_GAMES, batch_steps=128, update_every=4),
     Preset("stag-hunt", steps=500_000, eval_episodes=16, num_envs=32, rollout_steps=512, gamma=0.9, lr=2e-3),
     Preset("stag-hunt", update_every=48, target_every=50, normalise_observations=False),

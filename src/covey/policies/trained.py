@@ -175,7 +175,9 @@ class TrainedPolicy:
             trained, preferences, place = self._file.trained_for(team), by_team.get(team.name), team.places[slot.name]
             lack = f"The policy of {trained.algorithm.name} for {slot.name!r} gives no"
             if wants_values and (preferences is None or preferences.values is None):
-                raise InputError(f"{lack} action values. Only a Q-learner's has them.")
+                raise InputError(
+                    f"{lack} action values. Only a Q-learner's has them. For a critic's, use `pure.act_and_value`."
+                )
             if preferences is None:
                 raise InputError(f"{lack} probabilities. Covey's policies have them.")
             if not wants_values:

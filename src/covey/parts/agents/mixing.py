@@ -53,6 +53,9 @@ class MixerSettings(TeamValueSettings):
 
     def unused_settings(self, team: Team) -> dict[str, str]:
         unused: dict[str, str] = super().unused_settings(team)  # type: ignore[misc]  # the method's
+        if type(self).make_mixer is not MixerSettings.make_mixer:
+            reason = f"in {type(self).__name__}, unless its make_mixer reads it"
+            return unused | dict.fromkeys(("mixer", "mixer_width", "hyper_width"), reason)
         if self.mixer in ("monotonic", "unrestricted"):
             return unused
         reason = "with a sum for the mixer" if self.mixer == "sum" else "with a mixer of your own"

@@ -26,7 +26,8 @@ class Mixer(eqx.Module):
 
     To use your own mixer, name it with `--algo.mixer file.py:Class`. Covey builds it as `Class(agents, state, key)`,
     where `agents` is the number of agents and `state` is the `ObservationSpec` of the global state. Covey maps your
-    mixer over the batch, so it only needs to handle a single step.
+    mixer over the batch, so it only needs to handle a single step. A mixer that a method builds itself, in
+    `make_mixer`, is called on a whole batch instead.
     """
 
     @abstractmethod

@@ -51,7 +51,7 @@ def with_part(weights: Any, name: str | None, part: Any) -> Any:
 
 def runs_eagerly(value: Any) -> bool:
     """Whether jit is off and `value` is known. A loss must then not be traced, or a breakpoint would show no values."""
-    return bool(jax.config.jax_disable_jit) and not isinstance(value, jax.core.Tracer)
+    return bool(jax.config.values["jax_disable_jit"]) and not isinstance(value, jax.core.Tracer)
 
 
 def repeat_eagerly(step: Callable[[Any, Any], tuple[Any, Metrics]], count: int, trained: Any) -> tuple[Any, Metrics]:

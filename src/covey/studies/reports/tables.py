@@ -64,14 +64,20 @@ def _leads_clearly(ranked: Mapping[str, Scores]) -> bool:
 
 
 def settings_table(results: Results, task: str) -> Table | None:
-    """The settings in which a task's methods differ, and those that only some of them have and that a user gave."""
+    """The settings in which a task's methods differ.
+
+    One that only some methods have counts if a user gave it, or if a method adds it to those of another, as a variant
+    does. Methods of two families would otherwise fill the table.
+    """
     methods = {method: results.groups[task][method][0].settings_by_name() for method in results.ranked(task)}
+    pairs = itertools.permutations([own.keys() for own in methods.values()], 2)
+    added = {name for fewer, more in pairs if fewer < more for name in more - fewer}
     rows = []
     for name in dict.fromkeys(name for own in methods.values() for name in own):
         having = [own[name] for own in methods.values() if name in own]
         differs = len({frozenset(show_value(setting.value) for setting in teams) for teams in having}) > 1
         is_given = any(setting.is_given for teams in having for setting in teams)
-        if differs or (is_given and len(having) < len(methods)):
+        if differs or name in added or (is_given and len(having) < len(methods)):
             rows.append([name, *(_with_source(own.get(name, ())) for own in methods.values())])
     if not rows:
         return None
@@ -84,7 +90,7 @@ def settings_table(results: Results, task: str) -> Table | None:
 def _with_source(teams: Sequence[ResolvedSetting]) -> str:
     """A setting's value for each team that has it."""
     texts = ((for_sharing(show_value(each.value)) or "none") + _SOURCE_MARKS.get(each.source, "") for each in teams)
-    return " / ".join(dict.fromkeys(texts))
+    return " / ".join(dict.fromkeys(texts)) or "–"
 
 
 def runs_table(results: Results) -> Table:
