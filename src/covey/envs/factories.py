@@ -16,11 +16,10 @@ from typing import Any
 from covey.core.conversion import DottedFloat, Limits, Option, convert
 from covey.core.settings import plain_key
 from covey.core.vector_env import VectorEnv
-from covey.envs.apis.old_pettingzoo import restore_agent_selector
 from covey.envs.apis.vmas import VMAS, is_vmas
 from covey.envs.introspection import is_a
 from covey.envs.python_env import instance_index
-from covey.errors import InputError, unknown
+from covey.errors import InputError, unknown, warn_once
 from covey.user_code.loading import import_file, import_module
 from covey.user_code.names import (
     SUITES,
@@ -35,6 +34,7 @@ from covey.user_code.names import (
 from covey.user_code.origins import importable_name
 
 _PYTHON_SUITES = ("openspiel", "vmas")  # whose adapters are among the APIs
+_REQUIRED = inspect.Parameter.empty
 _CONFIG_NAMES = ("config", "env_config", "cfg", "env_cfg", "conf", "config_dict", "env_context", "env_params", "params")
 
 
@@ -58,11 +58,14 @@ class Factory:
     def __call__(self, **more: Any) -> Any:
         options = {**self.options, **more}
         if name := self._config_name:
-            config = options.get(name, self._default_config(name))
+            # RLlib always passes a dict, so its environments may use one even where the parameter's default is None.
+            default = self._defaults[name]
+            is_rllib = isinstance(self.function, type) and is_a(self.function, "MultiAgentEnv")
+            config = options.get(name, {} if default is _REQUIRED or (default is None and is_rllib) else default)
             options |= {name: EnvConfig(copy.deepcopy(config))} if type(config) is dict else {}
         if self._is_batched:
             options.setdefault("num_envs", 1)
-        restore_agent_selector()
+        _restore_agent_selector()
         try:
             env = self.function(**options)
         except (AttributeError, TypeError) as error:
@@ -80,25 +83,19 @@ class Factory:
         return find_function(self.source) if isinstance(self.source, str) else self.source
 
     @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in self.parameters()[0].items()}
+
+    @property
     def _config_name(self) -> str:
         """The first parameter, if it is a dict of settings in RLlib's manner."""
-        first = next(iter(self.parameters()[0]), "")
+        first = next(iter(self._defaults), "")
         return first if first in _CONFIG_NAMES else ""
 
-    @functools.cached_property
+    @property
     def _is_batched(self) -> bool:
         is_vector_env = isinstance(self.function, type) and issubclass(self.function, VectorEnv)
-        return is_vector_env or self._is_required("num_envs")
-
-    def _default_config(self, name: str) -> Any:
-        """RLlib always passes a dict, so its environments may use one even where the parameter's default is None."""
-        default = self.parameters()[0][name].default
-        is_rllib = isinstance(self.function, type) and is_a(self.function, "MultiAgentEnv")
-        return {} if self._is_required(name) or (default is None and is_rllib) else default
-
-    def _is_required(self, name: str) -> bool:
-        parameter = self.parameters()[0].get(name)
-        return parameter is not None and parameter.default is parameter.empty
+        return is_vector_env or self._defaults.get("num_envs") is _REQUIRED
 
     def parameters(self) -> tuple[dict[str, inspect.Parameter], bool]:
         """The options that the function names, and whether it takes others too."""
@@ -124,8 +121,7 @@ class Factory:
             if plain_key(key) not in names and not takes_others:
                 raise unknown("environment option", key, named)
         spelled = {k if k in named else names.get(plain_key(k), k.replace("-", "_")): v for k, v in options.items()}
-        defaults = {name: parameter.default for name, parameter in named.items()}
-        return {key: _like(key, defaults.get(key), value) for key, value in spelled.items()}
+        return {key: _like(key, self._defaults.get(key), value) for key, value in spelled.items()}
 
 
 def _like(name: str, default: Any, value: Any) -> Any:
@@ -214,3 +210,19 @@ def _scheme_function(scheme: str) -> Callable[..., Any]:
     package = "apis" if scheme in _PYTHON_SUITES else "suites"
     make: Callable[..., Any] = importlib.import_module(f"covey.envs.{package}.{scheme}").make
     return make
+
+
+class _SelectorModule(ModuleType):
+    def __call__(self, *agents: Any, **named: Any) -> Any:
+        warn_once(
+            "Since PettingZoo 1.25, agent_selector is a module, and the class is AgentSelector. Covey calls that for "
+            "you. To run the environment elsewhere, write: from pettingzoo.utils import AgentSelector"
+        )
+        return self.AgentSelector(*agents, **named)
+
+
+def _restore_agent_selector() -> None:
+    """`from pettingzoo.utils import agent_selector` used to give a class. Let the module that it gives be called."""
+    module = importlib.import_module("pettingzoo.utils.agent_selector")
+    if type(module) is ModuleType and hasattr(module, "AgentSelector"):
+        module.__class__ = _SelectorModule

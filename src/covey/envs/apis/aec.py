@@ -26,20 +26,16 @@ def aec_game(env: Any, traits: Traits) -> Game:
 class TurnGame(NamedAgentsGame):
     """One step is one turn. The steps that only remove a finished agent are taken unseen."""
 
-    _rewards: TurnRewards
+    turn_based = True
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        self.observes_waiting = self.turn_based and traits.observe_waiting
 
     @property
     def kind(self) -> str:
         is_old = not hasattr(self.env, "terminations")
         return "PettingZoo AEC (old, with dones)" if is_old else "PettingZoo turn-based (AEC)"
-
-    @property
-    def turn_based(self) -> bool:
-        return True
-
-    @property
-    def observes_waiting(self) -> bool:
-        return self.traits.observe_waiting
 
     def reset(self, seed: int) -> Outcome:
         self.reset_env(seed)
@@ -76,20 +72,16 @@ class TurnGame(NamedAgentsGame):
                 return Outcome(observations, self._rewards.take(), terminations, truncations, infos, [], [mover])
             if mover in playing:
                 self._look(observations)
-                rewards = self._rewards.take()
-                outcome = Outcome(observations, rewards, terminations, truncations, infos, playing, [mover])
-                return outcome if len(playing) == len(players) else self._with_finished(outcome, players)
+                if self.turn_based and not self.observes_waiting and len(playing) < len(players):
+                    # A player that has ended is told so on its next turn. Until then it can still be paid.
+                    terminations = {agent: flag for agent, flag in terminations.items() if agent not in players}
+                    truncations = {agent: flag for agent, flag in truncations.items() if agent not in players}
+                    playing = players
+                return Outcome(observations, self._rewards.take(), terminations, truncations, infos, playing, [mover])
             if mover != _NATURE:
                 self._look_at_finished(observations)
             self._move(None)
         raise ContractError(f"agent_selection: expected a live agent, got {env.agent_selection!r} again and again")
-
-    def _with_finished(self, outcome: Outcome, players: list[Hashable]) -> Outcome:
-        """A player that has ended is told so on its next turn. Until then it can still be paid."""
-        if self.observes_waiting:
-            return outcome
-        told = [{a: flag for a, flag in flags.items() if a not in players} for flags in outcome[2:4]]
-        return outcome._replace(terminations=told[0], truncations=told[1], agents=players)
 
     def _move(self, action: Any) -> None:
         mover = self.env.agent_selection
@@ -137,15 +129,8 @@ class CycleGame(TurnGame):
     """
 
     kind = "PettingZoo AEC, with simultaneous moves"
+    turn_based = False
     _shown: Outcome
-
-    @property
-    def turn_based(self) -> bool:
-        return False
-
-    @property
-    def observes_waiting(self) -> bool:
-        return False
 
     def reset(self, seed: int) -> Outcome:
         return self._for_all(super().reset(seed))
@@ -153,18 +138,18 @@ class CycleGame(TurnGame):
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         waiting, outcome = dict(actions), self._shown
         totals: dict[Hashable, Any] = {}
-        endings: tuple[dict[Hashable, Any], dict[Hashable, Any]] = ({}, {})
+        terminations, truncations = dict[Hashable, Any](), dict[Hashable, Any]()
         while outcome.agents and (mover := self.env.agent_selection) in waiting:
             if outcome is not self._shown and not _is_same_view(outcome, self._shown, mover):
                 self._note_turns(f"what {mover!r} sees changed between the start of a cycle and its turn")
             outcome = super().step({mover: waiting.pop(mover)})
             for agent, reward in outcome.rewards.items():
                 totals[agent] = totals.get(agent, 0) + reward
-            for merged, flags in zip(endings, (outcome.terminations, outcome.truncations), strict=True):
-                merged |= flags
+            terminations |= outcome.terminations
+            truncations |= outcome.truncations
         if waiting and (self.is_on_trial or any(agent in outcome.agents for agent in waiting)):
             self._note_turns("an agent moved twice before another had moved")
-        return self._for_all(outcome._replace(rewards=totals, terminations=endings[0], truncations=endings[1]))
+        return self._for_all(outcome._replace(rewards=totals, terminations=terminations, truncations=truncations))
 
     def _note_turns(self, sign: str) -> None:
         self.found["takes_turns"] = True
@@ -173,9 +158,6 @@ class CycleGame(TurnGame):
                 f"metadata: is_parallelizable says that the agents move at once, but {sign}. Set it to False, so that "
                 "the game is played in turns"
             )
-
-    def _with_finished(self, outcome: Outcome, players: list[Hashable]) -> Outcome:
-        return outcome
 
     def _for_all(self, outcome: Outcome) -> Outcome:
         observations = {agent: _copied(observation) for agent, observation in outcome.observations.items()}
@@ -203,11 +185,9 @@ def _is_same_view(first: Outcome, second: Outcome, agent: Hashable) -> bool:
     now, then = first.observations[agent], second.observations[agent]
     if type(now) is type(then) is np.ndarray and not first.infos.get(agent) and not second.infos.get(agent):
         return now.tobytes() == then.tobytes()
-    views = [
-        (o.observations[agent], MaskNames().find(o.observations[agent], o.infos.get(agent))) for o in (first, second)
-    ]
+    find = MaskNames().find
     try:
-        np.testing.assert_equal(views[0], views[1])
+        np.testing.assert_equal((now, find(now, first.infos.get(agent))), (then, find(then, second.infos.get(agent))))
     except (AssertionError, ValueError):
         return False
     return True

@@ -1,8 +1,9 @@
 """Trying whether an environment can be played in some way, before its API is known."""
 
 import contextlib
+import itertools
 import random
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from covey.envs.apis.game import Game, Outcome
 from covey.envs.apis.mask_methods import with_method_masks
 from covey.envs.apis.reseeded import Reseeded
 from covey.envs.spaces.codecs import ActionCodec
-from covey.envs.spaces.descriptions import describe, describe_value, follow, leaves
+from covey.envs.spaces.descriptions import describe_value, follow, leaves
 from covey.envs.spaces.mask_names import meaning
 from covey.envs.spaces.masks import as_flags, mask_form
 from covey.errors import USER_CODE_ERRORS
@@ -30,32 +31,29 @@ def can_step(game: Game) -> bool:
 
 def trace(game: Game, act: Callable[[Game, Outcome, Hashable], Any], steps: int) -> bytes:
     """The observations and rewards of an episode's first steps, or nothing if the environment refuses the actions."""
-    with contextlib.suppress(*USER_CODE_ERRORS):
-        return b"".join(_play(game, act, steps))
-    return b""
-
-
-def _play(game: Game, act: Callable[[Game, Outcome, Hashable], Any], steps: int) -> Iterator[bytes]:
     random.seed(0)
     np.random.seed(0)
-    game = Reseeded(with_method_masks(game, is_attempt=True))
-    outcome, sizes = game.reset(0), dict[Any, int]()
-    for step in range(steps + 1):
-        for agent, observation in outcome.observations.items():
-            parts = [np.ravel(follow(observation, path)) for path, _ in leaves(describe_value(observation))]
-            numbers = np.concatenate(parts).astype(np.float32)  # which hides the order of a sum
-            if sizes.setdefault(agent, numbers.size) != numbers.size:
-                raise ValueError  # the action was broadcast into the state
-            yield numbers.tobytes()
-        yield np.array([np.asarray(reward).item() for reward in outcome.rewards.values()], np.float32).tobytes()
-        if step == steps or (outcome.has_flags and all(map(outcome.has_ended, outcome.agents))):
-            return
-        outcome = game.step({agent: act(game, outcome, agent) for agent in outcome.movers})
+    seen, sizes = list[bytes](), dict[Any, int]()
+    with contextlib.suppress(*USER_CODE_ERRORS):
+        game = Reseeded(with_method_masks(game, is_attempt=True))
+        outcome = game.reset(0)
+        for step in itertools.count():
+            for agent, observation in outcome.observations.items():
+                parts = [np.ravel(follow(observation, path)) for path, _ in leaves(describe_value(observation))]
+                numbers = np.concatenate(parts).astype(np.float32)  # which hides the order of a sum
+                if sizes.setdefault(agent, numbers.size) != numbers.size:
+                    return b""  # the action was broadcast into the state
+                seen.append(numbers.tobytes())
+            seen.append(np.array([np.asarray(each).item() for each in outcome.rewards.values()], np.float32).tobytes())
+            if step == steps or (outcome.has_flags and all(map(outcome.has_ended, outcome.agents))):
+                return b"".join(seen)
+            outcome = game.step({agent: act(game, outcome, agent) for agent in outcome.movers})
+    return b""
 
 
 def legal_action(game: Game, outcome: Outcome, agent: Hashable, preferred: int = 0) -> Any:
     """The preferred choice in each head where that is legal, and otherwise the first legal one. A vector is near 0."""
-    codec = ActionCodec(describe(game.spaces(agent)[1], action=True))
+    codec = ActionCodec(game.action_space(agent))
     counts = codec.spec.choices
     legal = np.arange(max(counts, default=1)) < np.reshape(counts, (-1, 1))
     masks = game.traits.mask_names.candidates(outcome.observations.get(agent), outcome.infos.get(agent))

@@ -4,7 +4,9 @@ A count does not say whether an action is an index, a one-hot vector or a contin
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ import numpy as np
 from covey.envs.apis.attempts import can_step, legal_action, trace
 from covey.envs.apis.dicts import DictGame
 from covey.envs.apis.game import Game, Outcome, Traits
-from covey.envs.apis.joint import OBSERVATION_SIZES, PLAYER_COUNTS, JointGame, as_joint, declared_count
-from covey.envs.apis.lists import ListGame, split_reset
+from covey.envs.apis.lists import JointGame, ListGame, split_reset
 from covey.envs.apis.pymarl import PyMARLGame
+from covey.envs.introspection import OBSERVATION_SIZES, PLAYER_COUNTS, declared_count
 from covey.envs.spaces.descriptions import Space, box, describe_value, discrete, tuple_of
 from covey.envs.spaces.joint import JointSpaces
 from covey.errors import InputError
@@ -55,7 +57,8 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
     """How to play an environment for which `action_count` finds a count. What reset() gives shows its API."""
     observation = split_reset(ListGame(env, traits).reset_env(0))[0]
     adapter: Adapter = DictGame if isinstance(observation, Mapping) else JointGame
-    if hasattr(env, "get_obs") and (observation is None or _steps_as_pymarl(env, traits)):
+    pymarl = PyMARLGame(env, traits)  # whose step() gives the reward first, where the others give the observations
+    if hasattr(env, "get_obs") and (observation is None or (can_step(pymarl) and pymarl.gives_no_observations)):
         return PyMARLGame, traits
     name, count = action_count(env) or ("", 0)
     counts = count if isinstance(count, list) else [count]
@@ -74,7 +77,7 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
         if adapter is not JointGame:
             return counted
         seen, done = _observation_space(env, observation, agents), tuple_of(actions * (agents // len(actions)))
-        return as_joint(counted, JointSpaces(agents, seen, done, form))
+        return dataclasses.replace(counted, joint=JointSpaces(agents, seen, done, form))
 
     if adapter is JointGame and len(counts) not in (1, agents):
         raise InputError(
@@ -83,62 +86,53 @@ def by_counts(env: Any, traits: Traits) -> tuple[Adapter, Traits]:
     choices = [discrete("discrete", each, 0, np.int64) for each in counts]
     forms = ["array", "list"] if isinstance(observation, np.ndarray) else ["list", "array"]
     for form in forms if adapter is JointGame else forms[:1]:
-        trial = _ActionTrial(lambda form=form: adapter(env, traits_for(choices, form)), counts)  # type: ignore[misc]
-        if kind := trial.kind(_says_continuous(env), name):
+        traces = functools.partial(_traces, adapter, env, traits_for(choices, form), max(counts))
+        if kind := _action_kind(traces, _says_continuous(env), name, counts):
             actions = [_vector(env, n) for n in counts] if kind == "vector" else choices
             return adapter, traits_for([a | {"one_hot": True} if kind == "one-hot" else a for a in actions], form)
     return adapter, traits_for(choices, forms[0])  # play then shows the environment's own error
 
 
-class _ActionTrial:
-    """Plays the first steps of one episode again and again, with actions of each kind."""
+def _action_kind(traces: Callable[..., list[bytes]], says_continuous: bool | None, name: str, counts: list[int]) -> str:
+    """One of "index", "one-hot" and "vector", or "" if the environment takes none of them."""
+    length = _SHORT_TRIAL
+    one_hot = traces(_one_hot, *length)
+    if len(set(one_hot)) == 1 and not says_continuous:  # the effect may be late, or be that of few choices
+        length = _LONG_TRIAL
+        one_hot = traces(_one_hot, *length)
+    by_index, blurred = traces(lambda choice, count: choice, *length), traces(_blurred, *length)
+    if says_continuous or (blurred and max(counts) == 1):
+        return "vector" if blurred else ""
+    tells_entries_apart = len(set(one_hot)) > 1
+    if tells_entries_apart and (blurred == one_hot or not blurred):
+        return "index" if by_index == one_hot else "one-hot"
+    if not blurred:
+        return "index" if by_index else ""
+    if says_continuous is False:
+        return "index" if len(set(by_index)) >= len(set(one_hot)) else "one-hot"
+    # An environment that has failed to play the same episode twice seems to tell any actions apart.
+    is_repeated = blurred == traces(_blurred, *length)
+    if is_repeated and (tells_entries_apart or (not by_index and blurred != one_hot)):
+        return "vector"
+    raise InputError(
+        f"The environment has no action_space, and its {name} does not say what an action is: step() takes more than "
+        f"one kind. Give it an action_space with an entry for each agent: Discrete({counts[0]}) for an index, or "
+        f"Box(low, high, ({counts[0]},)) for a vector. For one-hot vectors in a list, use Discrete and set "
+        "discrete_action_input = False."
+    )
 
-    def __init__(self, open_game: Callable[[], Game], counts: Sequence[int]) -> None:
-        self._open_game, self._counts = open_game, counts
 
-    def kind(self, says_continuous: bool | None, name: str) -> str:
-        """One of "index", "one-hot" and "vector", or "" if the environment takes none of them."""
-        length = _SHORT_TRIAL
-        one_hot = self._traces(_one_hot, length)
-        if len(set(one_hot)) == 1 and not says_continuous:  # the effect may be late, or be that of few choices
-            length = _LONG_TRIAL
-            one_hot = self._traces(_one_hot, length)
-        by_index = self._traces(lambda choice, count: choice, length)
-        blurred = self._traces(_blurred, length)
-        if says_continuous or (blurred and max(self._counts) == 1):
-            return "vector" if blurred else ""
-        tells_entries_apart = len(set(one_hot)) > 1
-        if tells_entries_apart and (blurred == one_hot or not blurred):
-            return "index" if by_index == one_hot else "one-hot"
-        if not blurred:
-            return "index" if by_index else ""
-        if says_continuous is False:
-            return "index" if len(set(by_index)) >= len(set(one_hot)) else "one-hot"
-        # An environment that has failed to play the same episode twice seems to tell any actions apart.
-        is_repeated = blurred == self._traces(_blurred, length)
-        if is_repeated and (tells_entries_apart or (not by_index and blurred != one_hot)):
-            return "vector"
-        count = self._counts[0]
-        raise InputError(
-            f"The environment has no action_space, and its {name} does not say what an action is: step() takes "
-            f"more than one kind. Give it an action_space with an entry for each agent: Discrete({count}) for an "
-            f"index, or Box(low, high, ({count},)) for a vector. For one-hot vectors in a list, use Discrete and set "
-            "discrete_action_input = False."
-        )
+def _traces(
+    adapter: Adapter, env: Any, traits: Traits, count: int, action: Callable[[int, int], Any], steps: int, most: int
+) -> list[bytes]:
+    """What follows each of some choices from the first to the last, or nothing if the environment refuses one."""
 
-    def _traces(self, action: Callable[[int, int], Any], length: tuple[int, int]) -> list[bytes]:
-        """What follows each of some choices from the first to the last, or nothing if the environment refuses one."""
-        steps, most = length
-        traces = []
-        for choice in np.unique(np.linspace(0, max(self._counts) - 1, most).round().astype(int)).tolist():
+    def act(choice: int, game: Game, outcome: Outcome, agent: Hashable) -> Any:
+        return action(legal_action(game, outcome, agent, choice), game.spaces(agent)[1]["counts"][0])
 
-            def act(game: Game, outcome: Outcome, agent: Hashable, choice: int = choice) -> Any:
-                return action(legal_action(game, outcome, agent, choice), game.spaces(agent)[1]["counts"][0])
-
-            traces.append(trace(self._open_game(), act, steps))
-            if not traces[-1]:
-                return []
-        return traces
+    choices = np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
+    traces = (trace(adapter(env, traits), functools.partial(act, choice), steps) for choice in choices)
+    return played if len(played := list(itertools.takewhile(bool, traces))) == len(choices) else []
 
 
 def _one_hot(choice: int, count: int) -> Any:
@@ -148,12 +142,6 @@ def _one_hot(choice: int, count: int) -> Any:
 def _blurred(choice: int, count: int) -> Any:
     """A vector that has the same effect as the one-hot one if the environment only looks for its largest entry."""
     return 0.1 + 0.6 * _one_hot(choice, count)
-
-
-def _steps_as_pymarl(env: Any, traits: Traits) -> bool:
-    """Its step() gives the reward first, where the others give the observations."""
-    game = PyMARLGame(env, traits)
-    return can_step(game) and game.gives_no_observations
 
 
 def _rows(env: Any, observation: Any) -> int:

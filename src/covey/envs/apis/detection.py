@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from covey.envs.apis.counts import action_count, by_counts, is_space
 from covey.envs.apis.dicts import DictGame, is_id_list
 from covey.envs.apis.division import find_joint_spaces
 from covey.envs.apis.game import Game, Traits
-from covey.envs.apis.joint import AGENT_COUNTS, PLAYER_COUNTS, JointGame, as_joint
-from covey.envs.apis.keep_dead import KeepDead
-from covey.envs.apis.lists import ListGame, count_by_spaces, space_list, split_reset
+from covey.envs.apis.lists import JointGame, ListGame, count_by_spaces, space_list, split_reset
 from covey.envs.apis.mask_methods import with_method_masks
 from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.apis.pymarl import PyMARLGame
-from covey.envs.apis.states import StateInObservation
 from covey.envs.apis.vector import OneOfVector
-from covey.envs.introspection import has_methods
+from covey.envs.apis.wrappers import KeepDead, StateInObservation
+from covey.envs.introspection import AGENT_COUNTS, PLAYER_COUNTS, has_methods
 from covey.errors import InputError
 
 
@@ -43,9 +41,6 @@ class Api:
             game = StateInObservation(game)
         return KeepDead(game) if self.keep_dead else game
 
-    def with_traits(self, **traits: Any) -> Self:
-        return dataclasses.replace(self, traits=dataclasses.replace(self.traits, **traits))
-
 
 def recognise(env: Any, choices: Traits) -> Api:
     """`choices` has the user's. Where the spaces do not tell, the environment is reset, and may be stepped."""
@@ -60,9 +55,7 @@ def recognise(env: Any, choices: Traits) -> Api:
         )
     if has_methods(env, "observe", "last"):
         return Api(aec_game, choices)
-    is_pymarl = has_methods(env, "get_obs") and (
-        has_methods(env, "get_env_info") or has_methods(env, "get_total_actions")
-    )
+    is_pymarl = any(has_methods(env, "get_obs", sizes) for sizes in ("get_env_info", "get_total_actions"))
     if not is_pymarl and getattr(env, "action_space", None) is None and not getattr(env, "action_spaces", None):
         ListGame(env, choices).reset_env(0)  # which may make the spaces
     action_space = getattr(env, "action_space", None)
@@ -83,17 +76,13 @@ def recognise(env: Any, choices: Traits) -> Api:
             "The environment does not say what its actions are. Give it an action_space: a list with a Gymnasium "
             "space for each agent if step() takes a list, or a method action_space(agent) if it takes a dict."
         )
-    return _by_first_observation(env, choices)
-
-
-def _by_first_observation(env: Any, choices: Traits) -> Api:
-    """With one action space, there may be one agent, or several that share it, or an entry for each."""
+    # With one action space, there may be one agent, or several that share it, or an entry for each.
     observation = split_reset(ListGame(env, choices).reset_env(0))[0]
     if isinstance(observation, Mapping) and _has_agents_for_keys(env, observation):
         return Api(DictGame, choices)
     traits = dataclasses.replace(choices, agent_count=_count_by_values(env, observation))
-    if choices.splits_agents and (joint := find_joint_spaces(env, traits, observation)):
-        return Api(JointGame, as_joint(traits, joint))
+    if choices.split_agents and (joint := find_joint_spaces(env, traits, observation)):
+        return Api(JointGame, dataclasses.replace(traits, joint=joint))
     return Api(ListGame, traits)
 
 

@@ -1,8 +1,9 @@
 """Environments that give dicts by agent: PettingZoo's Parallel interface of any age, RLlib's, and Gymnasium's."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,7 @@ class DictGame(NamedAgentsGame):
         self._is_rllib = is_a(env, "MultiAgentEnv")
         self._is_old = self._lists_agents = False
         self.leaves_out_idle = not traits.wants_all_actions
-        self._possible: list[Hashable] = []
-        self._live: list[Hashable] = []
-        self._gone: set[Hashable] = set()
-        self._just_flagged: set[Hashable] = set()  # terminated on the last step, and yet still listed
+        self.turn_based, self.observes_waiting = traits.takes_turns, not traits.takes_turns
 
     @property
     def kind(self) -> str:
@@ -63,14 +61,6 @@ class DictGame(NamedAgentsGame):
             return "PettingZoo Parallel" + (" (old, with dones)" if self._is_old else "")
         return f"{'Gym' if self._is_old else 'Gymnasium'} with dicts by agent"
 
-    @property
-    def turn_based(self) -> bool:
-        return self.traits.takes_turns
-
-    @property
-    def observes_waiting(self) -> bool:
-        return not self.traits.takes_turns
-
     def reset(self, seed: int) -> Outcome:
         result = self.reset_env(seed)
         if not isinstance(result, Mapping) and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -79,12 +69,14 @@ class DictGame(NamedAgentsGame):
         _require_dict("reset", "observations", observations)
         listed = getattr(self.env, "agents", None)
         self._lists_agents = is_id_list(listed) and any(agent in observations for agent in listed or ())
-        self._possible = self._declared_agents(observations)
-        self._live, self._gone, self._just_flagged = list(self._possible) if self.turn_based else [], set(), set()
+        self._agents = self._declared_agents(observations)
+        self._live = list(self._agents) if self.turn_based else []
+        self._gone: set[Hashable] = set()
+        self._just_flagged: set[Hashable] = set()  # terminated on the last step, and yet still listed
         outcome = self._outcome(observations, {}, {}, {}, infos)
         if not outcome.agents:
             raise ContractError(
-                f"reset()'s observations: expected one for some of the agents {self._possible!r:.80}, got the keys "
+                f"reset()'s observations: expected one for some of the agents {self._agents!r:.80}, got the keys "
                 f"{list(observations)!r:.80}"
             )
         return outcome
@@ -98,15 +90,14 @@ class DictGame(NamedAgentsGame):
         observations, rewards, *flags, infos = result
         _require_dict("step", "observations", observations)
         if type(rewards) is not dict:
-            rewards = _by_agent("rewards", rewards, self._possible)
+            rewards = _by_agent("rewards", rewards, self._agents)
         self._is_rllib = self._is_rllib or (type(flags[0]) is dict and EVERYBODY in flags[0])
         self._is_old = len(flags) == 1
         flags = [each if type(each) is dict else _by_agent("flags", each, [EVERYBODY]) for each in flags]
-        terminations, truncations = _split_dones(flags[0], infos) if self._is_old else flags
-        return self._outcome(observations, rewards, terminations, truncations, infos)
-
-    def possible_agents(self) -> list[Hashable]:
-        return self._possible
+        if self._is_old:  # `dones` are terminations, unless an info marks a time limit
+            each_info = [infos, *infos.values()] if any(flags[0].values()) and isinstance(infos, Mapping) else []
+            flags = [{}, *flags] if any(map(marks_time_limit, each_info)) else [*flags, {}]
+        return self._outcome(observations, rewards, flags[0], flags[1], infos)
 
     def _step_without_idle(self, actions: dict[Hashable, Any]) -> Any:
         """An environment that needs every agent's action fails, reads them by position, or loses sight of an agent."""
@@ -136,7 +127,7 @@ class DictGame(NamedAgentsGame):
         else:
             spaces = getattr(env, "action_spaces", None) or getattr(getattr(env, "action_space", None), "spaces", None)
             is_by_agent = isinstance(spaces, Mapping) and any(agent in spaces for agent in observations)
-            declared = list(spaces) if spaces and is_by_agent else self._possible or _agent_keys(observations)
+            declared = list(spaces) if spaces and is_by_agent else self._agents or _agent_keys(observations)
         return list(dict.fromkeys([*self.traits.unlisted_agents, *declared]))
 
     def _outcome(
@@ -147,19 +138,18 @@ class DictGame(NamedAgentsGame):
         if list(infos) != listed:
             infos = self.with_common_masks(infos, infos)
         outcome = Outcome(observations, rewards, terminations, truncations, infos, listed, listed)
-        is_ordinary = not (self._gone or any(terminations.values()) or any(truncations.values()))
-        if not (is_ordinary and all(agent in observations for agent in listed)):
+        if self._gone or outcome.has_flags or not all(agent in observations for agent in listed):
             outcome = self._with_comings_and_goings(outcome)
         self._live = outcome.agents
-        if self.is_on_trial and not getattr(self.env, "possible_agents", None):
-            self._note_unlisted(listed)
+        if not self.knows_all_agents and (new := [a for a in listed if a not in self._agents and agent_name(a)]):
+            self.found["unlisted_agents"] = (*self._agents, *new)
         return outcome
 
     def _present(self, observations: ByAgent) -> list[Hashable]:
         """Without a list of live agents, they are those who were there before, and any who get an observation."""
         observed = _agent_keys(observations)
         if getattr(self.env, "possible_agents", None):
-            observed = [agent for agent in observed if agent in self._possible]
+            observed = [agent for agent in observed if agent in self._agents]
         return list(dict.fromkeys([*self._live, *observed]))
 
     def _with_comings_and_goings(self, outcome: Outcome) -> Outcome:
@@ -190,10 +180,6 @@ class DictGame(NamedAgentsGame):
                 )
         self._just_flagged = {agent for agent in outcome.agents if outcome.terminations.get(agent)}
 
-    def _note_unlisted(self, listed: list[Hashable]) -> None:
-        if new := [agent for agent in listed if agent not in self._possible and agent_name(agent)]:
-            self.found["unlisted_agents"] = (*self._possible, *new)
-
 
 def is_id_list(agents: Any) -> bool:
     """Whether an attribute such as `agents` could list ids. Some environments keep other things under that name."""
@@ -215,15 +201,14 @@ def _getter(env: Any, name: str, agent: Hashable) -> Callable[[Hashable], Any] |
         with warnings.catch_warnings(record=True) as warned, contextlib.suppress(*_NO_SUCH_SPACE):
             warnings.simplefilter("always")
             if getter(agent) is not None:
-                return _without_warnings()(getter) if warned else getter
+                return functools.partial(_quietly, getter) if warned else getter
     return None
 
 
-@contextlib.contextmanager
-def _without_warnings() -> Iterator[None]:
+def _quietly(getter: Callable[[Hashable], Any], agent: Hashable) -> Any:
     """Base classes warn of the older ways to declare a space."""
     with warnings.catch_warnings(action="ignore"):
-        yield
+        return getter(agent)
 
 
 def _agent_keys(observations: ByAgent) -> list[Hashable]:
@@ -241,11 +226,3 @@ def _by_agent(name: str, value: Any, keys: list[Hashable]) -> dict[Hashable, Any
         return dict.fromkeys(keys, value)
     _require_dict("step", name, value)
     return dict(value)
-
-
-def _split_dones(dones: ByAgent, infos: Any) -> tuple[ByAgent, ByAgent]:
-    """The older `dones` are terminations, unless an info marks a time limit."""
-    infos = infos if isinstance(infos, Mapping) else {}
-    if any(dones.values()) and any(map(marks_time_limit, [infos, *infos.values()])):
-        return {}, dones
-    return dones, {}

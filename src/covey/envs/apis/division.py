@@ -3,16 +3,15 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from covey.envs.apis.attempts import can_step, trace
-from covey.envs.apis.game import Game, Outcome, Traits
-from covey.envs.apis.joint import AGENT_COUNTS, OBSERVATION_SIZES, JointGame, as_joint, declared_count
-from covey.envs.apis.lists import ListGame
-from covey.envs.introspection import attribute
+from covey.envs.apis.game import Traits
+from covey.envs.apis.lists import JointGame, ListGame
+from covey.envs.introspection import AGENT_COUNTS, OBSERVATION_SIZES, attribute, declared_count
 from covey.envs.spaces.codecs import ActionCodec
 from covey.envs.spaces.descriptions import Space, describe, in_order, leaves, size, space_in_place_of, tuple_of
 from covey.envs.spaces.joint import JointSpaces, can_divide
@@ -86,18 +85,24 @@ class _Division:
     def of_team_action(self, agents: int, is_counted: bool) -> JointSpaces | None:
         """Each agent takes a part of the declared action."""
         joint = self._joint(agents, self.action)
-        has_keys = self.action["kind"] == "dict" and joint.has_agent_entries
-        listed = joint.names if set(joint.names) == set(self.action.get("keys", ())) else ()
-        order = listed or _in_numerical_order(self.action["keys"]) if has_keys else ()
-        if has_keys:
-            keys = tuple(order or self.action["keys"])
-            seen, action = in_order(self.seen, keys), in_order(self.action, keys)
-            joint = dataclasses.replace(joint, names=keys, observation=seen, action=action)
+        if self.action["kind"] != "dict" or not joint.has_agent_entries:
+            return joint if self.works(joint, is_counted) else None
+        declared = self.action["keys"]
+        order = joint.names if set(joint.names) == set(declared) else _in_numerical_order(declared)
+        keys = tuple(order or declared)
+        seen, action = in_order(self.seen, keys), in_order(self.action, keys)
+        joint = dataclasses.replace(joint, names=keys, observation=seen, action=action)
         if (game := self.works(joint, is_counted)) is None:
             return None
         # Gymnasium sorts the keys of a plain dict, so an order that is not alphabetical is the user's own.
-        if has_keys and not order and list(joint.names) == sorted(joint.names, key=str):
-            self._require_no_positions(joint, game)
+        if not order and list(keys) == sorted(keys, key=str):
+            has_rows = seen.get("keys") != list(keys) and joint.observation_of(0) != seen
+            if has_rows or (_reward_count(game) > 1 and not isinstance(game.last_reward, Mapping)):
+                raise InputError(
+                    f"The actions are named {list(keys)}, but the {'observations' if has_rows else 'rewards'} come by "
+                    "position, and Gymnasium sorts the keys of a Dict. List the names in the order of those positions, "
+                    "in an attribute possible_agents."
+                )
         return joint
 
     def with_own_actions(self, agents: int, form: str) -> JointSpaces:
@@ -135,14 +140,10 @@ class _Division:
     def _trace(self, joint: JointSpaces, entry: int) -> bytes:
         """What follows if every agent's action has its second value in this entry, and its first in the others."""
         codec, chosen = ActionCodec(self.action), np.eye(size(self.action), dtype=np.float32)[entry]
-
-        def act(game: Game, outcome: Outcome, agent: Hashable) -> Any:
-            return codec.decode(chosen.astype(int).tolist(), chosen)
-
-        return trace(self._open(joint), act, steps=1)
+        return trace(self._open(joint), lambda *_: codec.decode(chosen.astype(int).tolist(), chosen), steps=1)
 
     def _open(self, joint: JointSpaces) -> JointGame:
-        return JointGame(self.env, as_joint(self.traits, joint))
+        return JointGame(self.env, dataclasses.replace(self.traits, joint=joint))
 
     def _joint(self, agents: int, action: Space, form: str = "") -> JointSpaces:
         lists = (attribute(self.env, name) for name in ("possible_agents", "agents", "agent_names", "agent_ids"))
@@ -152,15 +153,6 @@ class _Division:
         has_rows = has_rows or declared_count(self.env, OBSERVATION_SIZES) == agents
         names = names or tuple(f"agent_{i}" for i in range(agents))
         return JointSpaces(agents, self.seen, action, form, names, has_rows)
-
-    def _require_no_positions(self, joint: JointSpaces, game: JointGame) -> None:
-        has_rows = joint.observation.get("keys") != list(joint.names) and joint.observation_of(0) != joint.observation
-        if has_rows or (_reward_count(game) > 1 and not isinstance(game.last_reward, Mapping)):
-            raise InputError(
-                f"The actions are named {list(joint.names)}, but the {'observations' if has_rows else 'rewards'} come "
-                "by position, and Gymnasium sorts the keys of a Dict. List the names in the order of those positions, "
-                "in an attribute possible_agents."
-            )
 
 
 def _declared_agents(env: Any, seen: Space, action: Space) -> int:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from covey.core.scenarios import NO_OPTIONS, Scenario
-from covey.envs.introspection import attribute
+from covey.envs.introspection import attribute, map_arrays, numbers_in
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space, describe
 from covey.envs.spaces.joint import JointSpaces
@@ -48,7 +50,18 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Traits:
+class Choices:
+    """What the user has said of how the environment is to be read."""
+
+    observe_waiting: bool = False
+    state_entry: str = "auto"  # of the observations, for the critic alone; a trial replaces "auto" with what it finds
+    join_states: bool = True
+    split_agents: bool = True
+    mask_entry: str = "auto"
+
+
+@dataclass(frozen=True)
+class Traits(Choices):
     """What only playing an environment shows. A trial finds them once, and every instance is then played by them."""
 
     agent_count: int = 0  # of an environment that has one space for all, and gives lists
@@ -64,12 +77,6 @@ class Traits:
     mask_attributes: tuple[str, ...] = ()  # the properties and attributes that hold masks
     wants_all_actions: bool = False  # step() needs one even for an agent that has no legal action
     states_differ: bool = False  # each agent is given a state of its own
-    # The rest are the user's choices.
-    observe_waiting: bool = False
-    state_entry: str = "none"  # of the observations, for the critic alone; a trial replaces "auto" with what it finds
-    joins_states: bool = True
-    splits_agents: bool = True
-    mask_entry: str = "auto"
 
     @cached_property
     def mask_names(self) -> MaskNames:
@@ -79,7 +86,8 @@ class Traits:
 class Game(ABC):
     """An environment with one API. During the probe, it notes in `found` the traits that it turns out to have."""
 
-    has_hidden_information = False  # as far as the environment says
+    turn_based = False
+    observes_waiting = True  # whether an agent that is present but not to act still gets an observation
     numbers_agents = False  # whether the environment knows its agents by their positions
     takes_options = True  # whether it starts its episodes with `reset_env`
     scenario: Scenario = NO_OPTIONS  # of the coming episode
@@ -91,6 +99,9 @@ class Game(ABC):
         self.is_on_trial = False
         self.takes_seed = True
         self.idle: Collection[Hashable] = ()  # the movers that have no legal action on the coming step
+        # The agents that are listed only so that they can still be paid. A time limit does not bootstrap them.
+        self.have_left: set[Hashable] = set()
+        self._agents: list[Hashable] = []
 
     @property
     @abstractmethod
@@ -98,23 +109,9 @@ class Game(ABC):
         """The API in words, for `covey check`."""
 
     @property
-    def turn_based(self) -> bool:
-        return False
-
-    @property
-    def observes_waiting(self) -> bool:
-        """Whether an agent that is present but not to act still gets an observation."""
-        return True
-
-    @property
     def knows_all_agents(self) -> bool:
         """An environment that lists no `possible_agents` may show further agents for as long as it is on trial."""
         return not self.is_on_trial or bool(getattr(self.env, "possible_agents", None))
-
-    @property
-    def have_left(self) -> set[Hashable]:
-        """The agents that are listed only so that they can still be paid. A time limit does not bootstrap them."""
-        return set()
 
     @property
     def innermost(self) -> "Game":
@@ -127,9 +124,9 @@ class Game(ABC):
     @abstractmethod
     def step(self, actions: dict[Hashable, Any]) -> Outcome: ...
 
-    @abstractmethod
     def possible_agents(self) -> list[Hashable]:
         """Every agent that can appear. Call it only after a reset."""
+        return self._agents
 
     @abstractmethod
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
@@ -142,13 +139,16 @@ class Game(ABC):
             action = counted[self.possible_agents().index(agent) % len(counted)]
         return dict(self.traits.observed_spaces).get(agent_name(agent) or "", observation), action
 
+    def action_space(self, agent: Hashable) -> Space:
+        return describe(self.spaces(agent)[1], action=True)
+
     def current_action_space(self, agent: Hashable) -> Any:
         """The action space that the environment declares at this moment, or None if it cannot change."""
         return None
 
     def describes_action(self, agent: Hashable, space: Space) -> bool:
         """Whether `space` still describes the agent's action space."""
-        return describe(self.spaces(agent)[1], action=True) == space
+        return self.action_space(agent) == space
 
     def masks_by_agent(self, joint: Any) -> ByAgent:
         """Each agent's part of what the environment gives as the mask of all."""
@@ -164,13 +164,30 @@ class Game(ABC):
 
     @cached_property
     def _mask_sizes(self) -> list[int]:
-        return [mask_size(describe(self.spaces(agent)[1], action=True)) for agent in self.possible_agents()]
+        return [mask_size(self.action_space(agent)) for agent in self.possible_agents()]
 
     def state(self) -> Any:
         """It raises `NotImplementedError` if the environment has no global state."""
         if not callable(get_state := attribute(self.env, "get_state")):
             raise NotImplementedError
         return get_state()
+
+    def joint_state(self, states: ByAgent) -> Any:
+        """One state for the critic: the states of all agents if those differ, and otherwise that of any one of them.
+
+        An agent that has died often gets a state of zeros, which says nothing of the others.
+        """
+        if not states:
+            raise ValueError("no agent was given a state")
+        if self.traits.states_differ:
+            blank = map_arrays(np.zeros_like, next(iter(states.values())))
+            return tuple(states.get(agent, blank) for agent in self.possible_agents())
+        informative = (state for state in states.values() if numbers_in(state).any())
+        first = next(informative, next(iter(states.values())))
+        is_compared = self.is_on_trial and self.traits.join_states
+        if is_compared and not all(np.array_equal(numbers_in(first), numbers_in(other)) for other in informative):
+            self.found["states_differ"] = True
+        return first
 
     def reset_env(self, seed: int) -> Any:
         """Call reset() with the seed or, in the older manner, call seed() first if there is one."""
@@ -194,23 +211,12 @@ class GameWrapper(Game):
 
     def __init__(self, game: Game) -> None:
         super().__init__(game.env, game.traits)
-        self.game, self.found = game, game.found
+        self.game, self.found, self.have_left = game, game.found, game.have_left  # which are changed only in place
+        self.turn_based, self.observes_waiting = game.turn_based, game.observes_waiting
 
     @property
     def kind(self) -> str:
         return self.game.kind
-
-    @property
-    def turn_based(self) -> bool:
-        return self.game.turn_based
-
-    @property
-    def observes_waiting(self) -> bool:
-        return self.game.observes_waiting
-
-    @property
-    def have_left(self) -> set[Hashable]:
-        return self.game.have_left
 
     @property
     def innermost(self) -> Game:

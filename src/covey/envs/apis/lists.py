@@ -1,14 +1,22 @@
-"""Gym and Gymnasium environments: those with a list or a tuple by agent, and those with a single agent."""
+"""Gym and Gymnasium environments: with lists or tuples by agent, with one space for the team, or with one agent."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from covey.envs.apis.game import ByAgent, Game, Outcome, Traits, marks_time_limit, numbered_agents, wrong_result
-from covey.envs.apis.states import joint_state
+from covey.envs.apis.game import (
+    EVERYBODY,
+    ByAgent,
+    Game,
+    Outcome,
+    Traits,
+    marks_time_limit,
+    numbered_agents,
+    wrong_result,
+)
 from covey.envs.spaces.codecs import ContractError
-from covey.envs.spaces.descriptions import describe, leaves
+from covey.envs.spaces.descriptions import Space, describe, in_order, leaves
 from covey.envs.spaces.mask_names import MASK_KEY
 
 _STEP_VALUES = "5 values (observation, reward, terminated, truncated, info), or 4 with done for the two flags"
@@ -48,16 +56,15 @@ class ListGame(Game):
 
     numbers_agents = True
     last_reward: Any = None  # as step() gave it
+    _given_masks: Any = None
+    _given_states: Any = None
+    _api = "Gymnasium"
 
     def __init__(self, env: Any, traits: Traits) -> None:
         super().__init__(env, traits)
-        count = traits.agent_count or count_by_spaces(env)
+        count = traits.joint.agents if traits.joint else traits.agent_count or count_by_spaces(env)
         self._many, self._agents = count > 0, numbered_agents(max(count, 1))
         self._places = {agent: place for place, agent in enumerate(self._agents)}
-        self._given_masks: Any = None
-        self._given_states: Any = None
-        self._ended: ByAgent = {}
-        self._is_old = False
         self._takes_tuple = not isinstance(getattr(env, "action_space", None), list) and not traits.agent_count
 
     @property
@@ -65,14 +72,11 @@ class ListGame(Game):
         form = "a single agent" if not self._many else "tuples by agent" if self._takes_tuple else "lists by agent"
         return f"{self._api} with {form}"
 
-    @property
-    def _api(self) -> str:
-        return "Gym" if self._is_old else "Gymnasium"
-
     def reset(self, seed: int) -> Outcome:
-        result, self._ended = self.reset_env(seed), {}
-        if has_states_and_masks(self.env, result):
-            result, self._given_states, self._given_masks = result
+        result = self.reset_env(seed)
+        self._ended: ByAgent = {}
+        if hasattr(self.env, "share_observation_space") and isinstance(result, tuple) and len(result) == 3:
+            result, self._given_states, self._given_masks = result  # as in the code of MAPPO and HARL
         # Two agents' dicts look like an observation and an info.
         is_two_dicts = isinstance(result, tuple) and all(isinstance(x, Mapping) for x in result)
         is_two_dicts = is_two_dicts and self._many and self.traits.joint is None
@@ -89,16 +93,13 @@ class ListGame(Game):
             observation, self._given_states, *rest, self._given_masks = result
             result = (observation, *rest)
         observation, self.last_reward, *flags, info = result
-        self._is_old, infos = len(flags) == 1, self._infos(info)
-        if self._is_old:
+        self._api, infos = "Gym" if len(flags) == 1 else "Gymnasium", self._infos(info)
+        if len(flags) == 1:
             flags = [False, *flags] if any(map(marks_time_limit, infos.values())) else [*flags, False]
         signals = [self.last_reward, *flags]
         rewards, terminations, truncations = map(self._each, ("reward", "terminated", "truncated"), signals)
         observations, self._ended = self._observations(observation), terminations
         return Outcome(observations, rewards, terminations, truncations, infos, self._agents, self._agents)
-
-    def possible_agents(self) -> list[Hashable]:
-        return self._agents
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         observation, action = (self._own_space(name, agent) for name in ("observation_space", "action_space"))
@@ -119,7 +120,7 @@ class ListGame(Game):
             return states
         by_agent = dict(zip(self._agents, states, strict=True))
         living = {agent: state for agent, state in by_agent.items() if not self._ended.get(agent)}
-        return joint_state(self, by_agent if self.traits.states_differ else living or by_agent)
+        return self.joint_state(by_agent if self.traits.states_differ else living or by_agent)
 
     def _joined(self, actions: list[Any]) -> Any:
         return actions[0] if not self._many else tuple(actions) if self._takes_tuple else actions
@@ -150,9 +151,53 @@ class ListGame(Game):
         )
 
 
-def has_states_and_masks(env: Any, result: Any) -> bool:
-    """Whether reset() gave the observations, the states and the masks, as in the code of MAPPO and HARL."""
-    return hasattr(env, "share_observation_space") and isinstance(result, tuple) and len(result) == 3
+class JointGame(ListGame):
+    """A single action space holds the actions of all agents. They are `agent_0` and so on, in its order."""
+
+    def __init__(self, env: Any, traits: Traits) -> None:
+        super().__init__(env, traits)
+        assert traits.joint is not None
+        self._joint = traits.joint
+
+    @property
+    def kind(self) -> str:
+        form = f"{self._joint.form}s by agent" if self._joint.form else "one action space for all agents"
+        return f"{self._api} with {form}"
+
+    def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
+        index = self._agents.index(agent)
+        return self._joint.observation_of(index), self._joint.action_of(index)
+
+    def current_action_space(self, agent: Hashable) -> Any:
+        return None if self.traits.counted_actions else self.env.action_space
+
+    def describes_action(self, agent: Hashable, space: Space) -> bool:
+        whole = self._joint.action["items"][0] if self._joint.form else self._joint.action
+        declared = describe(self.env.action_space, action=True)
+        return in_order(declared, whole.get("keys", ())) == whole
+
+    def masks_by_agent(self, joint: Any) -> ByAgent:
+        return super().masks_by_agent(self._joint.renamed(joint, self._agents))
+
+    def _each(self, name: str, value: Any) -> ByAgent:
+        if not isinstance(value, Mapping):
+            return super()._each(name, value)
+        own = self._joint.renamed(value, self._agents)
+        if name == "reward":
+            return dict(own)  # whose other keys are checked as those of any dict of rewards are
+        return {agent: bool(own.get(agent) or own.get(EVERYBODY)) for agent in self._agents}
+
+    def _infos(self, info: Any) -> ByAgent:
+        infos, named = super()._infos(info), self._joint.renamed(info, self._agents)
+        if named is info:
+            return infos
+        return {a: {**infos[a], **named[a]} if isinstance(named.get(a), Mapping) else infos[a] for a in self._agents}
+
+    def _joined(self, actions: list[Any]) -> Any:
+        return self._joint.join(actions)
+
+    def _observations(self, joint: Any) -> ByAgent:
+        return dict(zip(self._agents, self._joint.split(joint, self.traits.mask_names), strict=True))
 
 
 def one_each(name: str, value: Any, agents: list[Hashable]) -> ByAgent:

@@ -9,7 +9,6 @@ import numpy as np
 
 from covey.envs.apis.game import Game, GameWrapper, Outcome, Traits
 from covey.envs.introspection import attribute
-from covey.envs.spaces.descriptions import describe
 from covey.envs.spaces.mask_names import PYMARL_KEY, VAGUE_NAMES, meaning, rank
 from covey.envs.spaces.masks import mask_form
 from covey.errors import InputError
@@ -156,9 +155,7 @@ class MethodMasks(GameWrapper):
         return masks
 
     def _require_agent_parameter(self, method: MaskMethod, agent: Hashable, mask: Any) -> None:
-        if not method.may_take_something_else(agent):
-            return
-        if mask_form(method.key, mask, describe(self.spaces(agent)[1], action=True)):
+        if method.may_take_something_else(agent) and mask_form(method.key, mask, self.action_space(agent)):
             raise InputError(
                 f"{method.name}({method.parameter}) may give action masks, but Covey cannot tell whether "
                 f"{method.parameter!r} is an agent's index. If it is, give --mask-entry {method.name}. If not, give "

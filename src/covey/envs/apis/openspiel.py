@@ -38,33 +38,23 @@ class OpenSpielGame(Game):
             raise InputError(f"OpenSpiel has no tensor for what a player of {about.short_name} sees. Choose another.")
         if about.dynamics.name == "MEAN_FIELD":
             raise InputError(f"{about.short_name} is a mean-field game, which has no players to step. Choose another.")
-        self._is_sequential: bool = about.dynamics.name == "SEQUENTIAL"
-        self.has_hidden_information = about.information.name != "PERFECT_INFORMATION" or not self._is_sequential
-        self._players: list[Hashable] = [f"player_{i}" for i in range(env.num_players())]
+        self.turn_based = about.dynamics.name == "SEQUENTIAL"
+        self.observes_waiting = traits.observe_waiting or not self.turn_based
+        self.has_hidden_information: bool = about.information.name != "PERFECT_INFORMATION" or not self.turn_based
+        self._agents = [f"player_{i}" for i in range(env.num_players())]
         self._parameters, self._seed_path = env.get_parameters(), _seed_path(env)
-
-    @property
-    def turn_based(self) -> bool:
-        return self._is_sequential
-
-    @property
-    def observes_waiting(self) -> bool:
-        return self.traits.observe_waiting or not self._is_sequential
 
     def reset(self, seed: int) -> Outcome:
         self._generator, self._state = random.Random(seed), self._seeded(seed).new_initial_state()
-        self._returns = [0.0] * len(self._players)
+        self._returns = [0.0] * len(self._agents)
         return self._until_next_turn()
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
         if self._state.is_simultaneous_node():
-            self._state.apply_actions([actions.get(player, 0) for player in self._players])
+            self._state.apply_actions([actions.get(player, 0) for player in self._agents])
         else:
-            self._state.apply_action(actions[self._players[self._state.current_player()]])
+            self._state.apply_action(actions[self._agents[self._state.current_player()]])
         return self._until_next_turn()
-
-    def possible_agents(self) -> list[Hashable]:
-        return self._players
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         from gymnasium.spaces import Box, Discrete
@@ -84,7 +74,7 @@ class OpenSpielGame(Game):
         return import_extra("pyspiel", "openspiel").load_game(game.get_type().short_name, parameters)
 
     def _until_next_turn(self) -> Outcome:
-        state, players = self._state, self._players
+        state, players = self._state, self._agents
         while state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes(), strict=True)
             state.apply_action(self._generator.choices(outcomes, chances)[0])

@@ -23,11 +23,10 @@ class PyMARLGame(Game):
     kind = "PyMARL or SMAC"
     numbers_agents = True
     gives_no_observations = False  # as PyMARL's own step() does
-    _time = 0
 
     def reset(self, seed: int) -> Outcome:
         self.reset_env(seed)
-        self._time = 0
+        self._time, self._agents = 0, numbered_agents(self._sizes["n_agents"])
         return self._outcome({}, {}, {}, {})
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
@@ -44,9 +43,6 @@ class PyMARLGame(Game):
         rewards = one_each("reward", reward, self._agents)
         terminations, truncations = dict.fromkeys(self._agents, terminated), dict.fromkeys(self._agents, truncated)
         return self._outcome(rewards, terminations, truncations, info)
-
-    def possible_agents(self) -> list[Hashable]:
-        return self._agents
 
     def declared_spaces(self, agent: Hashable) -> tuple[Any, Any]:
         """The size of the observations is taken from their values."""
@@ -86,10 +82,6 @@ class PyMARLGame(Game):
         if missing := {"n_agents", "n_actions"} - sizes.keys():
             raise InputError(f"This looks like a PyMARL environment, but get_env_info() gives no {min(missing)!r}.")
         return sizes
-
-    @cached_property
-    def _agents(self) -> list[Hashable]:
-        return numbered_agents(self._sizes["n_agents"])
 
     def _outcome(self, rewards: Any, terminations: Any, truncations: Any, info: Any) -> Outcome:
         agents, info = self._agents, info if isinstance(info, Mapping) else {}

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from covey.envs.spaces.entities import sequence_items
 from covey.envs.spaces.links import LinkDetector, partial_link
 from covey.envs.spaces.mask_names import meaning
 from covey.errors import InputError
+
+# What becomes of each harmless way in which an observation departs from its space.
+_HABITS = {"shape": "It is reshaped.", "bounds": "Training does not use the bounds.", "dtype": "It is converted."}
 
 
 class Inspector(GameWrapper):
@@ -29,43 +32,26 @@ class Inspector(GameWrapper):
         self.notes: dict[str, str] = {}
         self.steps, self.seconds = 0, 0.0  # in the environment's own code
         self.masked = False
-        self._seed = self._time = 0
-        self._gone: set[Hashable] = set()
         self._links = LinkDetector(1)
 
     def reset(self, seed: int) -> Outcome:
-        self._seed, self._time, self._gone = seed, 0, set()
-        began = time.perf_counter()
-        outcome = self.game.reset(seed)
-        self.seconds += time.perf_counter() - began
-        self._inspect_observations(outcome)
-        return outcome
+        self._seed, self._time, self._gone = seed, 0, set[Hashable]()
+        return self._inspected(self.game.reset, seed)
 
     def step(self, actions: dict[Hashable, Any]) -> Outcome:
-        acted, began = list(actions), time.perf_counter()
-        outcome = self.game.step(actions)
-        self.seconds += time.perf_counter() - began
-        self.steps += 1
+        acted = list(actions)
         self._time += 1
-        self._inspect_observations(outcome)
+        outcome = self._inspected(self.game.step, actions)
+        self.steps += 1
         if isinstance(self.innermost, DictGame):
             self._inspect_signals(outcome, acted)
         return outcome
 
-    def _note(
-        self, topic: str, agent: Hashable, what: str, path: Path, expected: object, actual: object, so: str
-    ) -> None:
-        self.notes.setdefault(topic, f"{mismatch(f'agent {agent!r}, {what}', path, expected, actual)}. {so}")
-
-    def _record(self, agent: Hashable, what: str, path: Path, expected: object, actual: object) -> None:
-        violation = mismatch(f"agent {agent!r}, {what}", path, expected, actual)
-        self.violations.setdefault(
-            (agent, what, path), f"{violation} (step {self._time} of the episode with seed {self._seed})"
-        )
-
-    def _inspect_observations(self, outcome: Outcome) -> None:
-        known = set(self.possible_agents())
-        for agent in known.intersection(outcome.movers, outcome.agents):
+    def _inspected(self, play: Callable[[Any], Outcome], argument: Any) -> Outcome:
+        began = time.perf_counter()
+        outcome = play(argument)
+        self.seconds += time.perf_counter() - began
+        for agent in set(self.possible_agents()).intersection(outcome.movers, outcome.agents):
             if (observation := outcome.observations.get(agent)) is None:
                 if agent in outcome.observations and not self._time:
                     self.notes.setdefault("none", f"The first observation of {agent!r} is None. It is read as zeros.")
@@ -80,39 +66,22 @@ class Inspector(GameWrapper):
         for name in self._links.partial():
             if name != "positions":  # many environments give a position for their own ends
                 self.violations.setdefault((name,), f"{partial_link(name)}.")
+        return outcome
 
     def _inspect_value(self, agent: Hashable, path: Path, space: Any, value: Any) -> None:
-        try:
-            array = as_array(value).astype(float)
-        except (TypeError, ValueError):
-            array = None
-        if array is None or value is None:
-            return self._record(agent, "observation", path, space, f"{value!r:.60}")
-        if squeezed(array.shape) != squeezed(space.shape):
-            return self._record(agent, "observation", path, f"shape {space.shape}", f"shape {array.shape}")
-        if array.shape != space.shape and array.size > 1:
-            shapes = f"shape {space.shape}", f"shape {array.shape}"
-            self._note("shape", agent, "observation", path, *shapes, "It is reshaped.")
-        low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in _bounds(space))
-        flat = array.astype(np.float32).ravel()
-        if len(bad := np.flatnonzero(~np.isfinite(flat))):
-            self._record(agent, "observation", path, "finite numbers", f"{flat[bad[0]]:g} at index {bad[0]}")
-        elif len(bad := np.flatnonzero((flat < low) | (flat > high))):
-            i = bad[0]
-            expected, actual = f"{low[i]:g} to {high[i]:g}", f"{flat[i]:g} at index {i}"
-            if hasattr(space, "low") or type(space).__name__ == "MultiBinary":
-                self._note("bounds", agent, "observation", path, expected, actual, "Training does not use the bounds.")
+        for habit, expected, actual in _departures(space, value):
+            fault = mismatch(f"agent {agent!r}, observation", path, expected, actual)
+            if habit:
+                self.notes.setdefault(habit, f"{fault}. {_HABITS[habit]}")
             else:
-                self._record(agent, "observation", path, expected, actual)
-        elif hasattr(space, "dtype") and _is_narrowed(value, space.dtype):
-            self._note("dtype", agent, "observation", path, f"dtype {space.dtype}", value.dtype, "It is converted.")
-        return None
+                place = f"step {self._time} of the episode with seed {self._seed}"
+                self.violations.setdefault((agent, path), f"{fault} ({place})")
 
     def _inspect_signals(self, outcome: Outcome, acted: list[Hashable]) -> None:
         for agent in acted:
             if agent not in outcome.rewards and not self.turn_based:
-                held = f"keys {list(outcome.rewards)!r:.80}"
-                self._note("reward", agent, "rewards", (), "an entry", held, "A missing reward counts as 0.")
+                fault = mismatch(f"agent {agent!r}, rewards", (), "an entry", f"keys {list(outcome.rewards)!r:.80}")
+                self.notes.setdefault("reward", f"{fault}. A missing reward counts as 0.")
             if agent not in outcome.agents and not outcome.has_ended(agent) and agent not in self._gone:
                 self.notes.setdefault("left", f"Agent {agent!r} leaves `agents` with no flag. It counts as terminated.")
         playing = [agent for agent in outcome.agents if not outcome.has_ended(agent)]
@@ -152,8 +121,29 @@ def _pairs(space: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]
             yield from _pairs(part, item, (*path, key))
 
 
-def _is_narrowed(value: Any, dtype: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim > 0 and not np.can_cast(value.dtype, dtype)
+def _departures(space: Any, value: Any) -> Iterator[tuple[str, object, object]]:
+    """Each as its key in `_HABITS`, or "" for a violation, with what was expected and what came."""
+    try:
+        array = as_array(value).astype(float)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or value is None:
+        yield "", space, f"{value!r:.60}"
+        return
+    if squeezed(array.shape) != squeezed(space.shape):
+        yield "", f"shape {space.shape}", f"shape {array.shape}"
+        return
+    if array.shape != space.shape and array.size > 1:
+        yield "shape", f"shape {space.shape}", f"shape {array.shape}"
+    low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in _bounds(space))
+    flat, is_array = array.astype(np.float32).ravel(), isinstance(value, np.ndarray) and value.ndim > 0
+    if len(bad := np.flatnonzero(~np.isfinite(flat))):
+        yield "", "finite numbers", f"{flat[bad[0]]:g} at index {bad[0]}"
+    elif len(bad := np.flatnonzero((flat < low) | (flat > high))):
+        i, is_harmless = bad[0], hasattr(space, "low") or type(space).__name__ == "MultiBinary"
+        yield "bounds" if is_harmless else "", f"{low[i]:g} to {high[i]:g}", f"{flat[i]:g} at index {i}"
+    elif is_array and hasattr(space, "dtype") and not np.can_cast(value.dtype, space.dtype):
+        yield "dtype", f"dtype {space.dtype}", value.dtype
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:

@@ -75,11 +75,10 @@ class PlayRecord:
         evidence = self.evidence(self._spec)
         if evidence.unequal_episodes >= ENOUGH_EPISODES or steps >= _STEPS_IF_OPPOSED:
             return True
-        if opposed_sides(self._spec, evidence):
-            return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
         # A long game may pay only at its end, and until then nothing shows whether its agents are opponents.
         is_long_game = self._spec.turn_based and self._episodes < _FEWEST_GAMES
-        if (suggests_opponents(evidence) or is_long_game) and self._episodes < ENOUGH_EPISODES:
+        is_unsure = not opposed_sides(self._spec, evidence) and (suggests_opponents(evidence) or is_long_game)
+        if is_unsure and self._episodes < ENOUGH_EPISODES:
             return False
         return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
 

@@ -15,11 +15,10 @@ import numpy as np
 from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
 from covey.core.specs import LinkSpec
 from covey.envs.apis.detection import Api, recognise
-from covey.envs.apis.game import Game, Traits
-from covey.envs.probing.mask_detector import MaskDetector
+from covey.envs.apis.game import Choices, Game, Traits
+from covey.envs.probing.detectors import MaskDetector, StateDetector, StateEntryDetector, find_state_entry
 from covey.envs.probing.play_record import PlayRecord
 from covey.envs.probing.reading_notes import reading_notes
-from covey.envs.probing.state_detectors import StateDetector, StateEntryDetector, find_state_entry
 from covey.envs.probing.trial import TraitsFound, Trial
 from covey.envs.python_env import PythonEnv, keeping_global_random, seed_global_random, user_failure
 from covey.envs.spaces.codecs import ContractError, ObservationCodec
@@ -38,7 +37,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 @dataclass(frozen=True)
-class PlayRequest:
+class PlayRequest(Choices):
     """How the user wants the environment played."""
 
     time_limit: int = 0
@@ -47,12 +46,7 @@ class PlayRequest:
     use_state: bool = True
     entities: EntityRequest = NO_ENTITIES
     shaping: str = ""
-    observe_waiting: bool = False
     keep_dead: bool = False
-    state_entry: str = "auto"
-    join_states: bool = True
-    split_agents: bool = True
-    mask_entry: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -76,20 +70,14 @@ class Probe:
 def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
     """Play `built`, which the factory gave, briefly and at random. Each new trait that it shows starts that afresh."""
     with keeping_global_random():
-        choices = Traits(
-            observe_waiting=request.observe_waiting,
-            state_entry=request.state_entry,
-            joins_states=request.join_states,
-            splits_agents=request.split_agents,
-            mask_entry=request.mask_entry,
-        )
+        choices = Traits(**{field.name: getattr(request, field.name) for field in dataclasses.fields(Choices)})
         with _first_reset():
             api = dataclasses.replace(recognise(built, choices), keep_dead=request.keep_dead)
         for _ in range(_MOST_TRIALS):
             try:
                 return _try(factory, api, Trial(api.open(built, is_on_trial=True)), request, watcher)
             except TraitsFound as found:
-                api = api.with_traits(**found.traits)
+                api = dataclasses.replace(api, traits=dataclasses.replace(api.traits, **found.traits))
     raise ContractError("New agents or new shapes of observation keep appearing. List all in possible_agents.")
 
 
@@ -126,7 +114,7 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
         raise TraitsFound({"state_entry": entry})
     _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
     space, result = states.result()
-    adapter = dataclasses.replace(masks.result(env.adapter), partial_links=links.partial()).with_spec(
+    adapter = dataclasses.replace(masks.result(), partial_links=links.partial()).with_spec(
         state=space and ObservationCodec(space, request.image_size).spec,
         links=LinkSpec() if env.is_vector else links.spec(),
     )

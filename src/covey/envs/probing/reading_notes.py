@@ -4,7 +4,7 @@ from covey.envs.apis.aec import TurnGame
 from covey.envs.apis.division import possible_team_size
 from covey.envs.apis.game import Game
 from covey.envs.apis.mask_methods import mask_methods
-from covey.envs.probing.state_detectors import named_like_state
+from covey.envs.probing.detectors import named_like_state
 from covey.envs.spaces.codecs import ObservationCodec
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.mask_names import MASK_KEY, PYMARL_KEY
@@ -13,10 +13,9 @@ from covey.errors import first_few
 
 def reading_notes(game: Game, adapter: Adapter) -> list[str]:
     traits, notes = game.traits, []
-    misdeclared = [
-        a for a in game.possible_agents() if hasattr(game.declared_spaces(a)[0], "shape") and traits.observed_spaces
-    ]
-    if misdeclared := [agent for agent in misdeclared if isinstance(game.spaces(agent)[0], dict)]:
+    agents = game.possible_agents() if traits.observed_spaces else []
+    with_shapes = [agent for agent in agents if hasattr(game.declared_spaces(agent)[0], "shape")]
+    if misdeclared := [agent for agent in with_shapes if isinstance(game.spaces(agent)[0], dict)]:
         declared, found = game.declared_spaces(misdeclared[0])[0], ObservationCodec(game.spaces(misdeclared[0])[0])
         notes.append(
             f"The observations of {first_few(list(map(repr, misdeclared)))} do not follow the declared space, "
@@ -52,7 +51,7 @@ def reading_notes(game: Game, adapter: Adapter) -> list[str]:
 
 def _on_division(game: Game, adapter: Adapter) -> list[str]:
     if (joint := game.traits.joint) is None:
-        is_alone = adapter.spec.size == 1 and game.traits.splits_agents and game.innermost.numbers_agents
+        is_alone = adapter.spec.size == 1 and game.traits.split_agents and game.innermost.numbers_agents
         if is_alone and (agents := possible_team_size(adapter.observation_spaces[0], adapter.action_spaces[0])):
             return [f"One agent takes the whole action. To divide it among {agents} agents, set num_agents = {agents}."]
         return []

@@ -1,19 +1,31 @@
-"""`--keep-dead`: an agent that has ended waits until the episode is over, so that it can still be paid."""
+"""Wrappers that do for any API what a flag or the probe asks for."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from covey.envs.apis.game import GameWrapper, Outcome
+from covey.envs.apis.game import Game, GameWrapper, Outcome
+
+
+class StateInObservation(GameWrapper):
+    """Its state is the entry `traits.state_entry` of the observations."""
+
+    def _changed(self, outcome: Outcome) -> Outcome:
+        self._latest = outcome
+        return outcome
+
+    def state(self) -> Any:
+        outcome, entry = self._latest, self.traits.state_entry
+        seen = {a: outcome.observations.get(a) for a in self.possible_agents() if not outcome.terminations.get(a)}
+        states = {agent: own[entry] for agent, own in seen.items() if isinstance(own, Mapping) and entry in own}
+        return self.innermost.joint_state(states)
 
 
 class KeepDead(GameWrapper):
-    @property
-    def observes_waiting(self) -> bool:
-        return False
+    """`--keep-dead`: an agent that has ended waits until the episode is over, so that it can still be paid."""
 
-    @property
-    def have_left(self) -> set[Hashable]:
-        return self._appeared.keys() - self._observed
+    def __init__(self, game: Game) -> None:
+        super().__init__(game)
+        self.observes_waiting = False
 
     def reset(self, seed: int) -> Outcome:
         self._appeared: dict[Hashable, None] = {}
@@ -30,7 +42,8 @@ class KeepDead(GameWrapper):
         self._playing = [agent for agent in outcome.agents if not outcome.has_ended(agent)]
         self._appeared |= dict.fromkeys(self._playing)
         observed = self._playing or [agent for agent in before if not outcome.terminations.get(agent)]
-        self._observed = observed
+        self.have_left.clear()
+        self.have_left.update(self._appeared.keys() - observed)
         outcome = outcome._replace(observations={a: x for a, x in outcome.observations.items() if a in observed})
         if self._playing:
             movers = [agent for agent in outcome.movers if agent in self._playing]
