@@ -1,7 +1,6 @@
 """The battle beside the real MAgent2, and the view that policies are trained on."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from magent2.environments import battle_v4
@@ -114,9 +113,9 @@ def test_the_lens_makes_of_magent2s_observations_what_training_sees(options):
 def test_mirror_images_look_alike_and_act_alike():
     task = Battle(map_size=26)  # whose bins lie evenly
     red = task.start[: len(task.start) // 2] + np.array([[2, 1]])
-    field = task.deployed(jnp.concatenate([red, red * np.array([[-1, 1]]) + np.array([[25, 0]])]), 9)
-    actions = Action(jnp.tile(jnp.arange(len(red)) % 13, 2)[:, None], None)
-    _, step = jax.jit(task.as_trained().step)(field, actions, jax.random.key(0))
+    field = jax.jit(task.deployed)(np.concatenate([red, red * np.array([[-1, 1]]) + np.array([[25, 0]])]), 9)
+    actions = Action(np.tile(np.arange(len(red)) % 13, 2)[:, None], None)
+    _, step = jax.device_get(jax.jit(task.as_trained().step)(field, actions, jax.random.key(0)))
     ours, theirs = (observation.vector[:, :114] for observation in step.observations)
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
     assert MIRRORED[MIRRORED].tolist() == list(range(21))
@@ -124,13 +123,13 @@ def test_mirror_images_look_alike_and_act_alike():
 
 def test_rusher_strikes_what_is_adjacent_and_else_closes_in_by_a_free_cell():
     task = Battle(map_size=15)
-    cells = jnp.array([[3, 3], [5, 3], [9, 9], [6, 4], [12, 3], [9, 13]])  # red, then blue
+    cells = np.array([[3, 3], [5, 3], [9, 9], [6, 4], [12, 3], [9, 13]])  # red, then blue
     env = task.as_trained()
-    step = jax.jit(env._timestep)(task.deployed(cells, 9))
+    step = jax.jit(lambda cells: env._timestep(task.deployed(cells, 9)))(cells)
     red, blue = (Team.of(env.spec, side.name, side.agents) for side in env.spec.sides)
     offsets = np.concatenate([MOVES, ATTACKS])
     played = [
-        np.asarray(jax.jit(lambda s, t=team: Rusher().play(t, t.view(s)))(step).discrete[:, 0]) for team in (red, blue)
+        np.asarray(jax.jit(lambda s, t=team: Rusher().play(t, t.view(s)))(step).discrete)[:, 0] for team in (red, blue)
     ]
     assert offsets[played[0]].tolist() == [[1, 1], [1, 1], [0, 2]]
     assert offsets[MIRRORED[played[1]]].tolist() == [[-1, -1], [0, 2], [0, -2]]

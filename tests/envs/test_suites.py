@@ -144,11 +144,12 @@ def test_views_of_a_shared_grid_are_centred_on_each_agent():
     from types import SimpleNamespace
 
     grid, masks = np.array([[2, 0, 6], [0, 1, 3], [5, 0, 0]]), np.ones((2, 5))
-    first, second = np.asarray(jumanji.agent_views(SimpleNamespace(grid=grid, action_mask=masks)))
+    views = jax.jit(lambda **arrays: jumanji.agent_views(SimpleNamespace(**arrays)))
+    first, second = np.asarray(views(grid=grid, action_mask=masks))
     assert first[:81].reshape(9, 9)[4:7, 4:7].tolist() == [[1, 0, 1], [0, 1, 0], [1, 0, 0]]
     assert (first[81:].tolist(), second[81:].tolist()) == ([1, 2, 1, 1], [-2, 2, -1, 1])
-    tiles = SimpleNamespace(grid=np.array([[1, 0], [2, 1]]), agents_locations=np.array([[0, 0], [1, 1]]))
-    dirt, walls, crowd = np.asarray(jumanji.agent_views(tiles))[1, :243].reshape(3, 9, 9)[:, 3:5, 3:5].tolist()
+    tiles = views(grid=np.array([[1, 0], [2, 1]]), agents_locations=np.array([[0, 0], [1, 1]]))
+    dirt, walls, crowd = np.asarray(tiles)[1, :243].reshape(3, 9, 9)[:, 3:5, 3:5].tolist()
     assert (dirt, walls, crowd) == ([[0, 1], [0, 0]], [[0, 0], [1, 0]], [[1, 0], [0, 1]])
 
 
@@ -157,10 +158,10 @@ def test_pgx(env_id):
     import pgx
 
     own, state = pgx.make(env_id), None
+    advance = jax.jit(own.step)
     for key, choices, step, _ in jax_episode(f"pgx:{env_id}"):
-        state = (
-            jax.jit(own.init)(key) if choices is None else jax.jit(own.step)(state, choices[state.current_player], key)
-        )
+        state = jax.jit(own.init)(key) if choices is None else advance(state, choices[state.current_player], key)
+        state = jax.device_get(state)
         assert (step.reward.tolist(), step.terminal) == (state.rewards.tolist(), state.terminated)
         if not step.terminal:
             mover = int(state.current_player)
