@@ -12,6 +12,7 @@ from support.algorithms import CASES
 from support.compiled import Course
 from support.exporting import EXAMPLE, OnnxPolicy, compare, exported, shaken
 from support.runs import covey_command
+from support.stored import STORED
 
 import covey
 
@@ -123,10 +124,10 @@ def test_sampling_takes_its_noise_as_an_input():
 
 
 def test_the_command_describes_the_model_and_the_example_needs_no_jax(capfd):
-    run = covey.train("mappo", "matrix", steps=300, quiet=True)
+    run = STORED / "format-2" / "mappo"
     status, out, _ = covey_command(capfd, "export", run, "--agent", "agent_1", "--out", "one.onnx")
     assert (status, "observation" in out, "next_previous_action" in out) == (0, True, True)
-    assert json.loads(Path("one.onnx.json").read_text())["inputs"][0]["shape"] == [1, 1]
+    assert json.loads(Path("one.onnx.json").read_text())["inputs"][0]["shape"] == [1, 18]
     bare = "import sys; sys.modules['jax'] = sys.modules['covey'] = None\n" + EXAMPLE.read_text()
     assert "agent_1" in subprocess.check_output([sys.executable, "-c", bare, "one.onnx"], text=True)
     for words, message in [

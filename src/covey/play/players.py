@@ -1,15 +1,17 @@
-"""Players that learn nothing themselves: random play, a pool of players, and a wrapper of another policy."""
+"""Players that learn nothing themselves: random play, a pool of players, and self-play's past versions."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core import Action, Mode, Policy, Preferences, RolloutShape, Team, TimeStep, index, select
-from covey.core.algorithm import Messages
+from covey.core import Action, Algorithm, Mode, Policy, Preferences, Progress, Rollout, RolloutShape, Team, TimeStep
+from covey.core.algorithm import Messages, Metrics, Tally
+from covey.core.arrays import index, select
 from covey.core.script import Fixed
 from covey.parts import ActionNoise
 
@@ -97,3 +99,64 @@ class Pool(Policy):
     def messages(self, memory: Any) -> Messages | None:
         """With several stacks, whose messages need not have one shape, it shows none."""
         return index(self.stacks[0], 0).messages(memory[1]) if len(self.stacks) == 1 else None
+
+
+class PastVersions(NamedTuple):
+    versions: Policy  # with a leading axis
+    count: Array  # type: ignore[assignment]  # of those that have ever been added
+
+
+class OpponentState(NamedTuple):
+    pool: PastVersions
+    lead: Array  # the learner's reward less the opponent's, since the last check
+    last_check: Array  # the step of that check
+
+
+class Opponent(Algorithm[OpponentState]):
+    """The opponent in self-play, which is a pool of past versions of the learner.
+
+    Every `every` steps it checks the learner. A pool adds a copy; a single opponent moves only if it was behind.
+    """
+
+    name, learns = "opponent", False
+
+    sample: bool = True
+    learner: Algorithm[Any] = dataclasses.field(repr=False)
+    learner_team: Team = dataclasses.field(repr=False)
+    every: int
+    size: int
+    tau: float
+
+    def init(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> OpponentState:
+        return self.starting_from(self.learner.init(self.learner_team, shape, key))
+
+    def starting_from(self, learner: Any) -> OpponentState:
+        """From a state of the learner's."""
+        first = self.learner.policy(learner, Progress(jnp.zeros(()), jnp.ones(())))
+        versions = jax.tree.map(lambda x: jnp.stack([x] * self.size), first)
+        return OpponentState(PastVersions(versions, jnp.ones((), jnp.int32)), jnp.zeros(()), jnp.zeros(()))
+
+    def policy(self, state: OpponentState, progress: Progress) -> Policy:
+        return Pool((state.pool.versions,), (jnp.arange(self.size) < state.pool.count).astype(jnp.float32))
+
+    def update(
+        self,
+        state: OpponentState,
+        rollout: Rollout,
+        policies: Mapping[str, Policy],
+        progress: Progress,
+        key: PRNGKeyArray,
+    ) -> tuple[OpponentState, Metrics]:
+        steps, pool = index(rollout.steps, slice(1, None)), state.pool
+        lead = state.lead + 2 * self.learner_team.view(steps).reward.sum() - steps.reward.sum()
+        is_due = progress.steps >= state.last_check + float(self.every)
+        changes = is_due & ((lead > 0) | (self.size > 1))
+        place, tau = pool.count % self.size, changes * (self.tau if self.size == 1 else 1.0)
+        versions = jax.tree.map(
+            lambda old, new: old.at[place].set(((1 - tau) * old[place] + tau * new).astype(old.dtype)),
+            pool.versions,
+            policies[self.learner_team.name],
+        )
+        lead, last_check = select(is_due, (jnp.zeros(()), progress.steps), (lead, state.last_check))
+        pool = PastVersions(versions, pool.count + changes)
+        return OpponentState(pool, lead, last_check), {"opponent_updates": Tally(changes, is_due)}

@@ -19,7 +19,7 @@ from covey.parts.agents.exploration import CorrelatedExploration
 from covey.parts.networks.role_network import RoleNetwork
 from covey.parts.networks.team_network import RoleNetworks
 from covey.play.assignment import ByTeam, TeamAssignment
-from covey.play.opponent import Opponent
+from covey.play.players import Opponent
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Trained, require_same_spaces
 from covey.storage.files import Arrays, Damaged, load_arrays
