@@ -11,7 +11,7 @@ from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError
 from covey.play.assignment import AssignedTeam, TeamAssignment
-from covey.play.opponent import Opponent
+from covey.play.players import Opponent
 from covey.play.side_swap import LEARNER, OPPONENT, SamePolicy, SideSwap
 from covey.registry import TASKS, algorithm_class, task_class
 from covey.training.settings import RunSettings
