@@ -1,9 +1,8 @@
 """Which algorithms suit an environment."""
 
-from covey.core.specs import EnvSpec
-from covey.core.team import Team
+from covey.core import EnvSpec, Team
 from covey.errors import InputError
-from covey.parts.learners.learner import Learner
+from covey.parts import Learner
 from covey.registry import ALGORITHMS, built_in_algorithm
 
 _MOST_FOR_A_CENTRAL_CRITIC = 50  # agents

@@ -21,9 +21,9 @@ from covey.config.plan import make_plan
 from covey.config.settings.layers import SettingsLayer
 from covey.config.settings.sources import ResolvedSettings
 from covey.config.teams import Players
+from covey.core import Rollout
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
-from covey.core.steps import Rollout
 from covey.errors import InputError, log, warn_once
 from covey.play.assignment import ByTeam
 from covey.play.sampling import chooses_sampling, describe_choice

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.specs import EnvSpec
+from covey.core import EnvSpec
 from covey.core.steps import Action, Episode, Links, TimeStep
 from covey.envs.spaces.rows import Rows, blank_actions
 from covey.errors import InputError

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action
+from covey.core import Action, EnvSpec
 from covey.data.episode_files import Misfit, from_arrays
 from covey.envs.spaces.rows import Rows
 from covey.errors import InputError

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from covey.core import LinkSpec
 from covey.core.conversion import BOOLEANS
-from covey.core.specs import LinkSpec
 from covey.core.steps import Episode
 from covey.data.episode_files import from_arrays, in_policy_units, to_arrays
 from covey.envs.apis.game import EVERYBODY

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.specs import EnvSpec
+from covey.core import EnvSpec
 from covey.core.steps import Episode
 from covey.data.episode_files import to_arrays
 from covey.data.folder import ABOUT, EPISODES, episode_path, read_about

@@ -13,9 +13,9 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
+from covey.core import VectorEnv
 from covey.core.conversion import DottedFloat, Limits, Option, convert
 from covey.core.settings import plain_key
-from covey.core.vector_env import VectorEnv
 from covey.envs.apis.vmas import VMAS, is_vmas
 from covey.envs.introspection import is_a
 from covey.envs.python_env import instance_index

@@ -8,12 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from covey.core import MOST_COUNTED, Action, Env, EnvSpec, TimeStep, blank_action
 from covey.core.arrays import is_key, zero_unless
-from covey.core.env import Env, blank_action
-from covey.core.limits import MOST_COUNTED
 from covey.core.scenarios import NO_OPTIONS, Scenario, require_options
-from covey.core.specs import EnvSpec
-from covey.core.steps import Action, TimeStep
 from covey.envs.suites.base import SuiteEnv
 
 

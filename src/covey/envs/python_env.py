@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.core.specs import EnvSpec
+from covey.core import EnvSpec
 from covey.envs.apis.detection import Api
 from covey.envs.apis.game import Game
 from covey.envs.apis.reseeded import Reseeded

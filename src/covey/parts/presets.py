@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from covey.core.presets import Preset
+from covey.core import Preset
 
 PARTICLE_TASKS = ("spread", "speaker-listener", "reference", "tag", "adversary", "push")
 """The names of the built-in particle tasks."""

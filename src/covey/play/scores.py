@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.specs import EnvSpec
+from covey.core import EnvSpec
 from covey.core.totals import EpisodeTotals, groups
 from covey.errors import InputError, first_few
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.packing import FlatTree, Packed, split_vector
-from covey.parts.learners.state import LearnerState
+from covey.parts import LearnerState
 from covey.storage.files import Arrays
 from covey.storage.trees import Child, named_leaves, named_nodes, unpacked_shapes
 from covey.user_code.origins import BUILT_IN, UNKNOWN

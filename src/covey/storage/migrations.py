@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.core.settings import Settings
+from covey.core import Settings
 from covey.storage import format_1
 from covey.storage.files import FORMAT, Arrays
 from covey.storage.trees import named_leaves

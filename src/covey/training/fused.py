@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from covey.core.arrays import index
+from covey.core import index
 from covey.core.parallel import DEVICE_AXIS
 from covey.training.state import RunState
 from covey.training.statistics import Stats

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxtyping import ArrayLike
 
-from covey.core.algorithm import Metrics
-from covey.core.steps import Progress, Rollout
-from covey.core.team import Team
+from covey.core import Metrics, Progress, Rollout, Team
 
 
 class Update(NamedTuple):

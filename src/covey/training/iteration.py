@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics
-from covey.core.arrays import index, split_key
+from covey.core import Action, Algorithm, Metrics, Progress, Rollout, TimeStep, index, split_key
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.scenarios import DEFAULT_SCENARIO, Scenarios
-from covey.core.steps import Action, Progress, Rollout, TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides

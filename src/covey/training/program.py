@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core import TimeStep
 from covey.core.arrays import is_key
-from covey.core.steps import TimeStep
 from covey.envs.jax_env import World
 from covey.runtime.compiling import jit
 from covey.runtime.jax_settings import is_debugging, is_finding_nans, is_jit_off

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core import Rollout, TimeStep
 from covey.core.arrays import is_key
-from covey.core.steps import Rollout, TimeStep
 from covey.errors import InputError
-from covey.parts.rl.replay import Replay
+from covey.parts import Replay
 from covey.training.state import RunState
 
 Tree = TypeVar("Tree")

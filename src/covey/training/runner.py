@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from covey.core import Progress, Rollout
 from covey.core.arrays import index, select, size_in_bytes
 from covey.core.parallel import DEVICE_AXIS
-from covey.core.steps import Progress, Rollout
-from covey.parts.rl.replay import Replay
+from covey.parts import Replay
 from covey.play.assignment import ByTeam, Policies
 from covey.play.seeds import derive_key
 from covey.runtime.devices import find_devices

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from covey.core import Settings, setting
 from covey.core.conversion import NameOrClass, StepCount
 from covey.core.limits import MOST_COPIES, MOST_EPISODES, MOST_STEPS
-from covey.core.settings import Settings, setting
 
 
 class EnvSettings(Settings):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.steps import Progress, TimeStep
+from covey.core import Progress, TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.play.assignment import ByTeam
 from covey.play.seeds import as_key

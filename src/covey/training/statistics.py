@@ -11,10 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from covey.core.algorithm import Metrics, Tally
-from covey.core.specs import EnvSpec
-from covey.core.steps import TimeStep
-from covey.core.team import Team
+from covey.core import EnvSpec, Metrics, Tally, Team, TimeStep
 from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence
 from covey.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.vector_env import VectorEnv
+from covey.core import VectorEnv
 from covey.envs.apis.aec import aec_game
 from covey.envs.apis.attempts import can_step
 from covey.envs.apis.counts import action_count, by_counts, is_space

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.vector_env import VectorEnv
+from covey.core import VectorEnv
 from covey.envs.introspection import has_methods, map_arrays
 from covey.errors import InputError, import_extra, unknown
 

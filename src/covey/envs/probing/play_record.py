@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.specs import EnvSpec
-from covey.core.steps import TimeStep
+from covey.core import EnvSpec, TimeStep
 from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import ENOUGH_EPISODES, Evidence
 from covey.envs.profile.sides import opposed_sides, possible_sides, suggests_opponents

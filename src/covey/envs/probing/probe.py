@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from covey.core import LinkSpec
 from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
-from covey.core.specs import LinkSpec
 from covey.envs.apis.detection import Api, recognise
 from covey.envs.apis.game import Choices, Game, Traits
 from covey.envs.probing.detectors import MaskDetector, StateDetector, StateEntryDetector, find_state_entry

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from covey.core.specs import EnvSpec, Side
-from covey.core.steps import TimeStep
+from covey.core import EnvSpec, Side, TimeStep
 
 ENOUGH_EPISODES = 30  # with unequal returns, after which the sides are settled
 _OF_SIDES = ("changes", "products", "joint_changes", "unequal_episodes", "returns", "return_products")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.specs import EnvSpec, Side
+from covey.core import EnvSpec, Side
 from covey.envs.profile.evidence import Evidence
 from covey.envs.spaces.naming import prefix
 

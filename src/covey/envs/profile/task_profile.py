@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from covey.core import EnvSpec, Side
 from covey.core.conversion import Limits, Option, convert
 from covey.core.settings import plain_key
-from covey.core.specs import EnvSpec, Side
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.sides import opposed_sides
 from covey.errors import InputError, show_agents, unknown

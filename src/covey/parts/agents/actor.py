@@ -5,8 +5,7 @@ from typing import TypeAlias
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.steps import TimeStep
-from covey.core.team import Team
+from covey.core import Team, TimeStep
 from covey.errors import InputError
 from covey.parts.agents.agent_network import AgentNetwork, history_network
 from covey.parts.agents.memory import ActionInputs

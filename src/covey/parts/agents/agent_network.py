@@ -7,10 +7,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey.core import Action, Observation, Team, TimeStep, index
 from covey.core.algorithm import Messages
-from covey.core.arrays import index
-from covey.core.steps import Action, Observation, TimeStep
-from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.agents.memory import ActionInputs, Extras, Memory
 from covey.parts.layers.settings import NetworkSettings

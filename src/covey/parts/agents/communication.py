@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from covey.core import Action, Observation, Team, TimeStep, select, senders, zero_unless
 from covey.core.algorithm import Messages, Mode, Preferences
-from covey.core.arrays import select, zero_unless
-from covey.core.steps import Action, Observation, TimeStep, senders
-from covey.core.team import Team
 from covey.parts.agents.agent_network import ActingNetwork, Choice
 from covey.parts.agents.channels import Channel, Vectors
 from covey.parts.agents.memory import ActionInputs, Extras, with_waiting_flag

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Preferences
+from covey.core import Action, Mode, Observation, Preferences, Team, TimeStep
 from covey.core.arrays import index, select, split_key, with_leading_axes
-from covey.core.steps import Action, Observation, TimeStep
-from covey.core.team import Team
 from covey.parts.agents.agent_network import ActingNetwork, Choice, history_network
 from covey.parts.agents.memory import ActionInputs, Extras, Memory
 from covey.parts.agents.policy import Head

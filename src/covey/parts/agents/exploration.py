@@ -8,10 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Policy, Preferences
-from covey.core.arrays import select
-from covey.core.settings import Settings, setting
-from covey.core.steps import Action, Progress, TimeStep
+from covey.core import Action, Mode, Policy, Preferences, Progress, Settings, TimeStep, select, setting
 from covey.parts.rl.action_values import ActionValues
 from covey.parts.rl.optimisers import linear_schedule
 

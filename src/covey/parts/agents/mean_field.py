@@ -2,8 +2,7 @@
 
 from jaxtyping import Array, Float
 
-from covey.core.arrays import select
-from covey.core.settings import Settings, setting
+from covey.core import Settings, select, setting
 from covey.parts.rl.batch import Batch
 
 

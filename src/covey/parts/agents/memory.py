@@ -5,9 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from covey.core.arrays import select, zero_unless
-from covey.core.steps import Action, TimeStep
-from covey.core.team import Team
+from covey.core import Action, Team, TimeStep, select, zero_unless
 from covey.parts.agents.mean_field import MeanFieldSettings
 from covey.parts.layers.neighbourhood import Neighbourhood, describe_neighbours
 from covey.parts.layers.settings import NetworkSettings

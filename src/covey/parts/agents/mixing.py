@@ -4,10 +4,7 @@ from typing import ClassVar, Literal
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.conversion import NameOrClass
-from covey.core.limits import MOST_WIDTH
-from covey.core.settings import Settings, setting
-from covey.core.team import Team
+from covey.core import MOST_WIDTH, NameOrClass, Settings, Team, setting
 from covey.parts.layers.mixers import Mixer, MonotonicMixer, SumMixer, UnrestrictedMixer, UserMixer
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.normalisers import StateNormaliser

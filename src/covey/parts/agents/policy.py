@@ -6,8 +6,8 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
+from covey.core import Action, TimeStep
 from covey.core.algorithm import Messages, Mode, Policy, Preferences
-from covey.core.steps import Action, TimeStep
 from covey.parts.agents.agent_network import ActingNetwork, Choice
 from covey.parts.agents.memory import Extras
 from covey.parts.networks.inputs import Hidden

@@ -9,10 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.core.arrays import zero_unless
-from covey.core.specs import ObservationSpec
-from covey.core.steps import Action, Observation
-from covey.core.team import Team
+from covey.core import Action, Observation, ObservationSpec, Team, zero_unless
 from covey.parts.agents.memory import ActionInputs
 from covey.parts.layers.settings import ArchitectureSettings
 from covey.parts.networks.inputs import Hidden, Inputs

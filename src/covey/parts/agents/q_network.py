@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Mode, Preferences
-from covey.core.steps import Action, Observation, TimeStep
-from covey.core.team import Team
+from covey.core import Action, Mode, Observation, Preferences, Team, TimeStep
 from covey.parts.agents.agent_network import AgentNetwork, Choice, history_network
 from covey.parts.agents.exploration import EpsilonNoise
 from covey.parts.agents.memory import ActionInputs, with_waiting_flag

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.arrays import index
+from covey.core import Team, index
 from covey.core.specs import ActionSpec, ObservationSpec, Role, Roster
-from covey.core.team import Team
 from covey.parts.agents.actor import Actor
 from covey.parts.agents.memory import ActionInputs, with_waiting_flag
 from covey.parts.layers.settings import ArchitectureSettings

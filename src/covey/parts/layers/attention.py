@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from covey.core import Observation, ObservationSpec, zero_unless
 from covey.core.algorithm import EncoderFactory
-from covey.core.arrays import zero_unless
 from covey.core.platform import on_cpu
-from covey.core.specs import ObservationSpec
-from covey.core.steps import Observation
 from covey.parts.layers import cpu
 from covey.parts.layers.dense import MLP, Dense
 from covey.parts.layers.encoders import make_encoder

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.arrays import index, select, zero_unless
+from covey.core import index, select, zero_unless
 from covey.core.platform import on_cpu
 from covey.parts.layers import cpu
 from covey.parts.layers.dense import Dense

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.arrays import with_leading_axes
+from covey.core import with_leading_axes
 from covey.core.platform import on_cpu
 from covey.parts.layers import cpu
 

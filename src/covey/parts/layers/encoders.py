@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey.core import ImageSpec, Observation, ObservationSpec
 from covey.core.algorithm import EncoderFactory
-from covey.core.specs import ImageSpec, ObservationSpec
-from covey.core.steps import Observation
 from covey.errors import InputError
 from covey.parts.layers.dense import Convolution, Dense
 from covey.parts.layers.user_module import UserModule, explaining_failure

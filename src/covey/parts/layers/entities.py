@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from covey.core.specs import ObservationSpec
+from covey.core import ObservationSpec
 
 
 def split_entities(

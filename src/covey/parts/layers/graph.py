@@ -5,9 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.core.arrays import index, with_leading_axes, zero_unless
-from covey.core.steps import Links, senders
-from covey.core.team import Team
+from covey.core import Links, Team, index, senders, with_leading_axes, zero_unless
 from covey.errors import InputError
 from covey.parts.layers.attention import attention_weights, split_heads, weighted_values
 from covey.parts.layers.dense import Dense

@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.specs import ObservationSpec
-from covey.core.steps import Observation
+from covey.core import Observation, ObservationSpec
 from covey.parts.layers.dense import MLP, Dense
 from covey.parts.layers.encoders import blank_input, make_encoder
 from covey.parts.layers.user_module import UserModule, explaining_failure

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from covey.core import Links, Team
 from covey.core.arrays import gather_around, with_leading_axes, zero_unless
-from covey.core.steps import Links
-from covey.core.team import Team
 
 _LARGEST_DENSE_TEAM = 128  # up to here, one product over all pairs is quicker than looking around on a grid
 

@@ -2,9 +2,7 @@
 
 from typing import Literal, Self
 
-from covey.core.conversion import NameOrClass
-from covey.core.limits import MOST_COPIES, MOST_WIDTH
-from covey.core.settings import Settings, setting
+from covey.core import MOST_COPIES, MOST_WIDTH, NameOrClass, Settings, setting
 from covey.errors import InputError
 from covey.user_code.names import require_name_or_code
 

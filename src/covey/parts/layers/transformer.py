@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.arrays import with_leading_axes
+from covey.core import with_leading_axes
 from covey.parts.layers.attention import attention_weights, split_heads, weighted_values
 from covey.parts.layers.dense import MLP, Dense, layer_norm
 

@@ -10,11 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, ValueFunction
+from covey.core import Metrics, Progress, RolloutShape, Settings, Team, ValueFunction, fixed, setting
 from covey.core.arrays import masked_mean, select
-from covey.core.settings import Settings, fixed, setting
-from covey.core.steps import Progress, RolloutShape
-from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.agents.exploration import TeamNoiseSettings
 from covey.parts.agents.value_critic import ValueCritic

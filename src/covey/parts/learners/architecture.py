@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from covey.core.team import Team
+from covey.core import Team
 from covey.errors import InputError
 from covey.parts.layers.neighbourhood import describe_neighbours
 from covey.parts.layers.settings import NETWORKS, ArchitectureSettings

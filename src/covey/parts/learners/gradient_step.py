@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxtyping import Array, Bool, Float
 
-from covey.core.algorithm import Tally
+from covey.core import Tally
 from covey.parts.rl.batch import Batch
 
 EXTRA_LOSS = "the extra loss"  # starts the name of the metric that says whether a user's term caused a NaN

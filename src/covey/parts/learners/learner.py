@@ -12,13 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.algorithm import Algorithm, Metrics, ValueFunction
-from covey.core.arrays import concatenate, index, zero_unless
+from covey.core import MOST_COUNTED, Algorithm, Metrics, Team, ValueFunction, concatenate, index, setting, zero_unless
 from covey.core.env import blank_action, blank_step
-from covey.core.limits import MOST_COUNTED
-from covey.core.settings import setting
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
-from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.agents.memory import ActionInputs, Extras
 from covey.parts.layers.settings import ArchitectureSettings

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from covey.core.algorithm import Metrics, Tally
+from covey.core import Metrics, Tally
 from covey.core.parallel import max_over_devices
 from covey.errors import InputError
 from covey.parts.learners.gradient_step import EXTRA_LOSS, LossMetrics

@@ -9,12 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Policy, Tally
+from covey.core import Links, Metrics, Policy, Progress, Rollout, RolloutShape, Tally, Team
 from covey.core.arrays import index, size_in_bytes, zero_unless
 from covey.core.parallel import own_key, sum_over_devices
 from covey.core.settings import setting, was_chosen
-from covey.core.steps import Links, Progress, Rollout, RolloutShape
-from covey.core.team import Team
 from covey.errors import InputError, show_bytes
 from covey.parts.agents.memory import ActionInputs
 from covey.parts.learners import architecture

@@ -5,11 +5,7 @@ from typing import Any, Self
 
 from jaxtyping import Array
 
-from covey.core.algorithm import Metrics
-from covey.core.limits import MOST_COUNTED
-from covey.core.settings import setting
-from covey.core.steps import RolloutShape
-from covey.core.team import Team
+from covey.core import MOST_COUNTED, Metrics, RolloutShape, Team, setting
 from covey.parts.learners.architecture import with_critic_of_actions
 from covey.parts.learners.gradient_step import LossMetrics
 from covey.parts.learners.off_policy import OffPolicy

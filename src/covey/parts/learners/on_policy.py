@@ -10,11 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.algorithm import Metrics, Policy, Tally
+from covey.core import Metrics, Policy, Progress, Rollout, RolloutShape, Tally, Team, fixed, setting
 from covey.core.parallel import own_key
-from covey.core.settings import fixed, setting
-from covey.core.steps import Progress, Rollout, RolloutShape
-from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.learners.architecture import adapt_architecture, has_own_network
 from covey.parts.learners.learner import Learner, Trainable

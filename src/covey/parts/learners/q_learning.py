@@ -9,11 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from covey.core.algorithm import Metrics
+from covey.core import Metrics, Progress, RolloutShape, Team, setting
 from covey.core.arrays import masked_mean
-from covey.core.settings import setting
-from covey.core.steps import Progress, RolloutShape
-from covey.core.team import Team
 from covey.parts.agents.exploration import EpsilonSettings, TeamNoiseSettings
 from covey.parts.agents.q_network import QNetwork
 from covey.parts.learners.gradient_step import LossMetrics, ValueErrors

@@ -4,11 +4,7 @@ from typing import Literal
 
 from jaxtyping import Array
 
-from covey.core.algorithm import Algorithm, Metrics, Tally
-from covey.core.arrays import select
-from covey.core.settings import setting
-from covey.core.steps import TimeStep
-from covey.core.team import Team
+from covey.core import Algorithm, Metrics, Tally, Team, TimeStep, select, setting
 from covey.errors import InputError
 from covey.parts.learners.state import LearnerState
 from covey.parts.rl.batch import Batch

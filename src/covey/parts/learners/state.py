@@ -6,7 +6,7 @@ from typing import Any, Self
 import equinox as eqx
 from jaxtyping import Array
 
-from covey.core.team import Team
+from covey.core import Team
 from covey.parts.networks.inputs import Hidden
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.normalisers import StateNormaliser, TeamNormaliser

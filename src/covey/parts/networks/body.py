@@ -5,7 +5,7 @@ from abc import abstractmethod
 import equinox as eqx
 from jaxtyping import Array, Float
 
-from covey.core.steps import Links
+from covey.core import Links
 from covey.parts.networks.inputs import Hidden, Inputs
 
 

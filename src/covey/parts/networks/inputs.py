@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxtyping import Array, Bool, Float
 
-from covey.core.steps import Observation
+from covey.core import Observation
 
 Hidden: TypeAlias = Any
 """A network's recurrent state: a tree of arrays with an agent axis, or None if the network has no memory."""

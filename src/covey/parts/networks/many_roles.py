@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
+from covey.core import Observation, TimeStep
 from covey.core.packing import Packed
 from covey.core.specs import Roster
-from covey.core.steps import Observation, TimeStep
 from covey.core.team import join_vectors
 
 _FEWEST_ROLES = 8

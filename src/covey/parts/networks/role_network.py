@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey.core import Observation, with_leading_axes
 from covey.core.algorithm import EncoderFactory
-from covey.core.arrays import with_leading_axes
 from covey.core.specs import ObservationSpec, Role, Roster
-from covey.core.steps import Observation
 from covey.parts.layers.attention import EntityEncoder
 from covey.parts.layers.cells import CELLS, Cell
 from covey.parts.layers.dense import Dense, layer_norm

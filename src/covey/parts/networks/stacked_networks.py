@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core.specs import ObservationSpec
-from covey.core.steps import Links, Observation
+from covey.core import Links, Observation, ObservationSpec
 from covey.parts.networks.body import Body
 from covey.parts.networks.inputs import Hidden, Inputs
 from covey.parts.networks.many_roles import PaddedObservations, RoleGrid, StackedRoles

@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey.core import Links, Team, concatenate, index, split_key
 from covey.core.algorithm import EncoderFactory
-from covey.core.arrays import concatenate, index, split_key
 from covey.core.specs import ObservationSpec, Roster
-from covey.core.steps import Links
-from covey.core.team import Team
 from covey.parts.layers.encoders import suits_full_convolutions
 from covey.parts.layers.graph import Graph
 from covey.parts.layers.settings import (

@@ -9,10 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.arrays import concatenate, index
+from covey.core import Links, Observation, Team, concatenate, index
 from covey.core.env import blank_step
-from covey.core.steps import Links, Observation
-from covey.core.team import Team
 from covey.errors import InputError
 from covey.parts.layers.cells import unroll
 from covey.parts.layers.dense import Dense

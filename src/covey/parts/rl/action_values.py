@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from covey.core.steps import TimeStep
-from covey.core.team import Team
+from covey.core import Team, TimeStep
 from covey.errors import InputError
 from covey.parts.rl.distributions import mask_illegal
 

@@ -9,8 +9,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.steps import Action, Observation, Progress, TimeStep
-from covey.core.team import Team
+from covey.core import Action, Observation, Progress, Team, TimeStep
 from covey.errors import InputError
 from covey.parts.networks.inputs import Hidden
 from covey.parts.rl.returns import Transitions

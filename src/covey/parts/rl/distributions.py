@@ -8,11 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.algorithm import Preferences
-from covey.core.arrays import with_leading_axes, zero_unless
+from covey.core import Action, Preferences, Team, TimeStep, with_leading_axes, zero_unless
 from covey.core.specs import Roster
-from covey.core.steps import Action, TimeStep
-from covey.core.team import Team
 
 # Finite, because −∞ times a probability of zero is NaN.
 _ILLEGAL = -1e30

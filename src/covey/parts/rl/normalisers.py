@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from covey.core.arrays import with_leading_axes, zero_unless
+from covey.core import Observation, TimeStep, with_leading_axes, zero_unless
 from covey.core.parallel import DEVICE_AXIS, is_data_parallel
 from covey.core.specs import ObservationSpec, Roster
-from covey.core.steps import Observation, TimeStep
 from covey.core.team import Team, join_observations, joined_spec
 from covey.parts.layers.entities import join_entities, split_entities
 from covey.parts.networks.many_roles import PaddedObservations, RoleGrid, StackedRoles

@@ -9,11 +9,10 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from covey.core import Progress, Settings, setting
 from covey.core.arrays import Tree
 from covey.core.packing import FlatTree
 from covey.core.parallel import mean_over_devices
-from covey.core.settings import Settings, setting
-from covey.core.steps import Progress
 from covey.parts.rl.muon import muon_directions
 
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from covey.core import RolloutShape
 from covey.core.arrays import random_below
-from covey.core.steps import RolloutShape
 
 
 class Replay(eqx.Module):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from covey.core import TimeStep
 from covey.core.parallel import max_over_devices
-from covey.core.steps import TimeStep
 
 _ROOT_KNEE = 0.01  # below this, the signed root is linear
 

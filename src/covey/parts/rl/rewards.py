@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from covey.core import TimeStep
 from covey.core.arrays import masked_mean, with_leading_axes
 from covey.core.parallel import max_over_devices
-from covey.core.steps import TimeStep
 from covey.parts.rl.normalisers import Moments
 from covey.parts.rl.returns import Transitions
 

@@ -1,7 +1,7 @@
 """Where the runs of a study or a search go."""
 
+from covey.core import Settings, setting
 from covey.core.limits import MOST_EPISODES
-from covey.core.settings import Settings, setting
 
 
 class ExecutorSettings(Settings):

@@ -9,9 +9,8 @@ import jax
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from covey.core import EnvSpec, Rollout, TimeStep
 from covey.core.env import blank_step
-from covey.core.specs import EnvSpec
-from covey.core.steps import Rollout, TimeStep
 from covey.play.assignment import ByTeam
 from covey.training.iteration import Iteration
 from covey.training.state import RunState

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from covey.core.arrays import concatenate, index, select
-from covey.core.steps import Action, Rollout, TimeStep
+from covey.core import Action, Rollout, TimeStep, concatenate, index, select
 from covey.envs.jax_env import JaxEnv, World
 from covey.play.assignment import ByTeam
 from covey.play.seeds import as_key

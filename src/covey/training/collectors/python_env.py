@@ -11,9 +11,7 @@ import numpy as np
 from jaxtyping import Array, UInt8
 from numpy.typing import NDArray
 
-from covey.core.arrays import select
-from covey.core.specs import EnvSpec
-from covey.core.steps import Rollout, TimeStep
+from covey.core import EnvSpec, Rollout, TimeStep, select
 from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
 from covey.envs.stepping.base import REST, STEP, Pool

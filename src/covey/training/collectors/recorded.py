@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.core.arrays import index
-from covey.core.steps import Action, Rollout, TimeStep
+from covey.core import Action, Rollout, TimeStep, index
 from covey.envs.spaces.rows import Rows, blank_actions
 from covey.errors import InputError, first_few
+from covey.parts import OffPolicy
 from covey.parts.agents.memory import Extras
-from covey.parts.learners.off_policy import OffPolicy
 from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
 from covey.play.seeds import as_key, derive_key, derive_seed
 from covey.runtime.memory import free_memory

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.arrays import index
+from covey.core import index
 from covey.envs.jax_env import JaxEnv
 from covey.runtime.compiling import jit
 from covey.training.collectors.jax_env import JaxCollector
