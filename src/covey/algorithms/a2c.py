@@ -13,9 +13,7 @@ from covey.core import (
     InputError,
     Metrics,
     Observation,
-    Policy,
     Preset,
-    Progress,
     RolloutShape,
     Team,
     concatenate,
@@ -31,7 +29,6 @@ from covey.parts import (
     Actor,
     ActorAndCritic,
     ActorCritic,
-    ActorPolicy,
     Advantages,
     Batch,
     LearnerState,
@@ -58,19 +55,9 @@ class IAC(A2CDefaults, ActorCritic):
         actor_key, critic_key = jax.random.split(key)
         return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), ValueCritic(team, self, critic_key))
 
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
-
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        """Each agent's advantages A come from its own critic and its own rewards."""
-        return self.gae(batch, state.weights.critic(batch))
-
     def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """−A·log π − c·H(π). With one step a rollout and no clip, PPO's loss has this gradient."""
         return self.policy_loss(weights.actor(batch), target, batch)
-
-    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
-        return self.regress_values(weights.critic(batch), batch)
 
 
 class SNAC(IAC):

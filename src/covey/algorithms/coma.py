@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from covey.core import Metrics, Policy, Progress, RolloutShape, Team, concatenate, fixed, index
+from covey.core import Metrics, RolloutShape, Team, concatenate, fixed, index
 from covey.parts import (
     A2C_PRESETS,
     A2CDefaults,
@@ -14,7 +14,6 @@ from covey.parts import (
     Actor,
     ActorAndCritic,
     ActorCritic,
-    ActorPolicy,
     Advantages,
     Batch,
     ChoiceCritic,
@@ -66,9 +65,6 @@ class COMA(A2CDefaults, ActorCritic):
     def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
         actor_key, critic_key = jax.random.split(key)
         return ActorAndCritic(Actor(team, self, actor_key), ChoiceCritic(team, self, [critic_key]))
-
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return ActorPolicy(state.weights.actor, state.normaliser)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
         """λ-returns, which bootstrap from each agent's baseline."""

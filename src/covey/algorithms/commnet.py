@@ -1,7 +1,8 @@
 """CommNet (Sukhbaatar et al. 2016), IC3Net (Singh et al. 2019) and TarMAC (Das et al. 2019), trained by PPO.
 
 Each agent's hidden state moves as h_i ← cell(encode(o_i), m_i, h_i), with a message m_i that is made of the others' h.
-A minibatch keeps each team whole, so the gradient of one agent's loss reaches the others through their messages.
+A minibatch keeps each team whole, so the gradient of one agent's loss reaches the others through their messages. The
+critic, its loss and the advantages are MAPPO's.
 """
 
 from abc import abstractmethod
@@ -54,9 +55,7 @@ from covey.parts import (
     Inputs,
     LearnerState,
     LogStds,
-    LossMetrics,
     Neighbourhood,
-    ReturnStatistics,
     Sampling,
     TeamNetwork,
     action_distribution,
@@ -245,16 +244,9 @@ class MessagingPPO(CentralCriticSettings, ActorCritic):
         head = GatedSampling() if self.has_gate() else Sampling()
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser, head=head), progress)
 
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        """The critic reads the global state, and no messages."""
-        return self.gae(batch, state.weights.critic(batch))
-
     def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """PPO's loss. A gate counts as a part of the action, and messages have no loss of their own."""
         return self.policy_loss(weights.actor(batch), target, batch)
-
-    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
-        return self.regress_values(weights.critic(batch), batch)
 
     def communicates(self) -> bool:
         return not self.cut_channel

@@ -1,4 +1,7 @@
-"""Heterogeneous-agent PPO (Kuba et al. 2022): the agents' policies are improved one after another."""
+"""Heterogeneous-agent PPO (Kuba et al. 2022): the agents' policies are improved one after another.
+
+The critic, its loss and the advantages are MAPPO's.
+"""
 
 import dataclasses
 import functools
@@ -8,20 +11,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from covey.core import InputError, Metrics, Policy, Progress, RolloutShape, Team, fixed
+from covey.core import InputError, Metrics, RolloutShape, Team, fixed
 from covey.parts import (
     PPO_PRESETS,
     TEAM_CRITIC_PRESETS,
     Actor,
     ActorAndCritic,
     ActorCritic,
-    ActorPolicy,
     Batch,
     CentralCriticSettings,
     Epochs,
-    LearnerState,
-    LossMetrics,
-    ReturnStatistics,
     Trainable,
     distribution_of_agent,
     masked_mean,
@@ -48,23 +47,12 @@ class HAPPO(CentralCriticSettings, ActorCritic):
         actor_key, critic_key = jax.random.split(key)
         return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), self.central_critic(team, critic_key))
 
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        """The agents act independently. Only their updates take turns."""
-        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
-
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        """The advantages A, before any agent's factor."""
-        return self.gae(batch, state.weights.critic(batch))
-
     def actor_loss(
         self, weights: ActorAndCritic, target: Any, batch: Batch, *, agent: Int[Array, ""] | None = None
     ) -> tuple[Array, Metrics]:
         """PPO's loss, in an agent's turn for it alone. M is never negative, so it can be a factor of the advantages."""
         policy = weights.actor(batch) if agent is None else distribution_of_agent(weights.actor, batch, agent)
         return self.policy_loss(policy, target, batch)
-
-    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
-        return self.regress_values(weights.critic(batch), batch)
 
     def train_epochs(self, epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
         """Algorithm 3. In a random order, each agent takes all its steps on M·A, and then multiplies M by its own ρ."""

@@ -1,6 +1,7 @@
 """The multi-agent transformer (Wen et al. 2022), trained by PPO.
 
-The team's policy is Π_i π(a_i | all observations, a_1, …, a_{i−1}).
+The team's policy is Π_i π(a_i | all observations, a_1, …, a_{i−1}). The critic, its loss and the advantages are
+MAPPO's, where the paper reads values from the encoder.
 """
 
 from typing import Any, ClassVar, Self
@@ -48,8 +49,6 @@ from covey.parts import (
     Hidden,
     LearnerState,
     LogStds,
-    LossMetrics,
-    ReturnStatistics,
     Sampling,
     action_distribution,
     action_features,
@@ -155,16 +154,9 @@ class MAT(CentralCriticSettings, ActorCritic):
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return ActorPolicy(state.weights.actor, state.normaliser, head=Autoregressive())
 
-    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        """The critic is MAPPO's, where the paper reads values from the encoder."""
-        return self.gae(batch, state.weights.critic(batch))
-
     def actor_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """PPO's loss, with each agent's ratio conditioned on the actions that those before it took."""
         return self.policy_loss(weights.actor(batch), target, batch)
-
-    def critic_loss(self, weights: ActorAndCritic, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
-        return self.regress_values(weights.critic(batch), batch)
 
     def is_cooperative(self) -> bool:
         return True  # whatever the rewards, since each agent reads the observations and actions of the others

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core import InputError, Metrics, Policy, Preset, Progress, RolloutShape, Team, setting
+from covey.core import InputError, Metrics, Preset, RolloutShape, Team, setting
 from covey.parts import (
     CROWD_ACTOR_CRITIC_PRESETS,
     A2CDefaults,
     Actor,
     ActorAndCritic,
     ActorCritic,
-    ActorPolicy,
     Batch,
     LearnerState,
     LossMetrics,
@@ -50,9 +49,6 @@ class MFAC(MeanFieldSettings, A2CDefaults, ActorCritic):
         if self.action_critic:
             return ActorAndCritic(actor, QNetworkCritic(QNetwork(team, self.for_critic(), critic_key, gain=0)))
         return ActorAndCritic(actor, ValueCritic(team, self, critic_key))
-
-    def policy(self, state: LearnerState, progress: Progress) -> Policy:
-        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
     def state_values(self, weights: ActorAndCritic, batch: Batch) -> Float[Array, "time env agent"]:
         """V(o, ā), or Σ_a π(a | o, ā)·Q(o, a, ā) (eq. 10), for the mean action ā that the agent last saw."""

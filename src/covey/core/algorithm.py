@@ -195,9 +195,7 @@ class Algorithm(Settings, ABC, Generic[State]):
         """Return the method's critic, in a form that runs beside the policy. By default there is none."""
         return None
 
-    def gradients(
-        self, state: State, rollout: Rollout, policies: Mapping[str, Policy], progress: Progress, key: PRNGKeyArray
-    ) -> Any:
+    def gradients(self, state: State, rollout: Rollout, progress: Progress, key: PRNGKeyArray) -> Any:
         """Return the gradients of the first gradient step of `update`, before clipping, in a tree like the weights."""
         raise InputError(f"{self.name} writes its own update, so Covey cannot find its gradients. Define `gradients`.")
 

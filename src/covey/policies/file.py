@@ -75,6 +75,7 @@ class PolicyFile:
                 "algorithm": algorithm.name,
                 "origin": without_local_paths(origin_of(type(algorithm))),
                 "member": member,
+                "sample": frozen.sample,
                 "value_scale": value_scale,
                 "has_values": value_function is not None,
                 "settings": without_local_paths(settings_without_secrets(algorithm.values())),
@@ -115,7 +116,8 @@ class PolicyFile:
             team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
             policy = filled(policy_template(algorithm, team), f"team{i}")
             values = functools.partial(value_function, entry, team, f"values{i}") if entry.get("has_values") else None
-            frozen = Frozen.of(Trained(algorithm, team, policy, entry["member"], entry.get("value_scale"), values))
+            trained = Trained(algorithm, team, policy, entry["member"], entry.get("value_scale"), values)
+            frozen = Frozen.of(trained, entry.get("sample"))
             members.append((Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)
 

@@ -93,7 +93,7 @@ def _origin(name: str) -> str:
 
 
 def _driver_state(old: Arrays, state: LearnerState) -> Arrays:
-    """From the state of one of the families to that of a driver. Names are relative to the state."""
+    """From the state of one of the families to a `LearnerState`. Names are relative to the state."""
     wanted = {name.removeprefix("/"): leaf for name, leaf in named_leaves(state, "").items()}
     new = {_renamed(name): array for name, array in old.items()}
     # The critic's hidden state was the last of those carried between rollouts. SEAC's covers further copies of the

@@ -130,9 +130,8 @@ class Iteration:
     def gradients(self, state: RunState, rollout: Rollout, total: Array) -> ByTeam:
         """For each team that learns, those of the first gradient step of `update`."""
         progress = state.progress(total)
-        policies = self.assignment.policies(state.learners, progress)
         return {
-            team.name: algorithm.gradients(state.learners[team.name], rollout, policies, progress, key)
+            team.name: algorithm.gradients(state.learners[team.name], rollout, progress, key)
             for (team, algorithm), key in self._with_keys(state)
             if algorithm.learns
         }

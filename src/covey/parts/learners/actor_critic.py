@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core import Metrics, Progress, RolloutShape, Settings, Team, ValueFunction, fixed, setting
+from covey.core import Metrics, Policy, Progress, RolloutShape, Settings, Team, ValueFunction, fixed, setting
 from covey.core.arrays import masked_mean, select
 from covey.errors import InputError
 from covey.parts.agents.exploration import TeamNoiseSettings
+from covey.parts.agents.policy import ActorPolicy
 from covey.parts.agents.value_critic import ValueCritic
 from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
 from covey.parts.learners.objectives import Objective
@@ -66,8 +67,8 @@ class Advantages(NamedTuple):
 class ActorCritic(TeamNoiseSettings, OnPolicy):
     """The base class of an on-policy method with a stochastic actor and a critic.
 
-    A subclass defines `networks`, `policy`, `prepare`, `actor_loss` and `critic_loss`. For a critic of state values,
-    `gae`, `policy_loss` and `regress_values` do most of the work of the last three.
+    A subclass defines `networks` and `actor_loss`. By default, the policy samples from `weights.actor`, and the
+    advantages and the critic's loss are those for a critic of state values.
     """
 
     presets = SELF_PLAY_PRESETS
@@ -127,9 +128,15 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """Return the actor's loss on a minibatch, and its metrics."""
 
-    @abstractmethod
     def critic_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, LossMetrics]:
         """Return the critic's loss on a minibatch, and its metrics."""
+        return self.regress_values(weights.critic(batch), batch)
+
+    def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
+        return self.gae(batch, state.weights.critic(batch))
+
+    def policy(self, state: LearnerState, progress: Progress) -> Policy:
+        return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
     def objectives(self) -> Sequence[Objective]:
         """A step on `critic_loss`, and then one on `actor_loss`, each with an optimiser of its own."""

@@ -2,14 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core import Links, Metrics, Policy, Progress, Rollout, RolloutShape, Tally, Team
+from covey.core import Links, Metrics, Progress, Rollout, RolloutShape, Tally, Team
 from covey.core.arrays import index, size_in_bytes, zero_unless
 from covey.core.parallel import own_key, sum_over_devices
 from covey.core.settings import setting, was_chosen
@@ -84,12 +83,7 @@ class OffPolicy(Learner):
         return state.replace(replay=Replay.empty(row, self.replay_steps, shape), update_fraction=jnp.zeros(()))
 
     def update(
-        self,
-        state: LearnerState,
-        rollout: Rollout,
-        policies: Mapping[str, Policy],
-        progress: Progress,
-        key: PRNGKeyArray,
+        self, state: LearnerState, rollout: Rollout, policies: Any, progress: Progress, key: PRNGKeyArray
     ) -> tuple[LearnerState, Metrics]:
         state, metrics = self._store(state, rollout, progress)
         replay, carried = state.replay, state.update_fraction
@@ -109,14 +103,7 @@ class OffPolicy(Learner):
         metrics |= {"lr": self.learning_rate(progress), "updates_per_step": Tally(due, taken)}
         return trained.into(state).replace(update_fraction=fraction), metrics
 
-    def gradients(
-        self,
-        state: LearnerState,
-        rollout: Rollout,
-        policies: Mapping[str, Policy],
-        progress: Progress,
-        key: PRNGKeyArray,
-    ) -> Any:
+    def gradients(self, state: LearnerState, rollout: Rollout, progress: Progress, key: PRNGKeyArray) -> Any:
         """The warm-up is ignored, but the gradients are zero until replay holds a whole sequence."""
         state = self._store(state, rollout, progress)[0]
         assert state.replay is not None

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core import Metrics, Policy, Progress, Rollout, RolloutShape, Tally, Team, fixed, setting
+from covey.core import Metrics, Progress, Rollout, RolloutShape, Tally, Team, fixed, setting
 from covey.core.parallel import own_key
 from covey.errors import InputError
 from covey.parts.learners.architecture import adapt_architecture, has_own_network
@@ -145,12 +145,7 @@ class OnPolicy(Learner):
         return state.replace(window=jax.tree.map(lambda x: jnp.zeros((self.window, *x.shape), x.dtype), sequences))
 
     def update(
-        self,
-        state: LearnerState,
-        rollout: Rollout,
-        policies: Mapping[str, Policy],
-        progress: Progress,
-        key: PRNGKeyArray,
+        self, state: LearnerState, rollout: Rollout, policies: Any, progress: Progress, key: PRNGKeyArray
     ) -> tuple[LearnerState, Metrics]:
         whole, epochs, metrics = self._epochs(state, rollout, progress, key)
         trained, of_steps = self.train_epochs(epochs, Trainable.of(epochs.state))
@@ -159,14 +154,7 @@ class OnPolicy(Learner):
         state = self._update_normalisers(trained.into(epochs.state), whole.steps)
         return state, metrics | self.schedule_metrics(progress) | {"lr": self.learning_rate(progress)}
 
-    def gradients(
-        self,
-        state: LearnerState,
-        rollout: Rollout,
-        policies: Mapping[str, Policy],
-        progress: Progress,
-        key: PRNGKeyArray,
-    ) -> Any:
+    def gradients(self, state: LearnerState, rollout: Rollout, progress: Progress, key: PRNGKeyArray) -> Any:
         epochs = self._epochs(state, rollout, progress, key)[1]
         return self._gradients_on(epochs.state, epochs.minibatch(0))
 
