@@ -118,6 +118,14 @@ def test_a_frozen_team_stays_as_it_was_and_travels_with_the_run(run):
     assert before == after
 
 
+def test_a_frozen_team_that_was_told_to_sample_still_does_when_it_is_read_back(run):
+    with covey.Trainer({"adversary": "iac", "agent": covey.load(run, sample=True)}, "tag", out="mixed") as trainer:
+        trainer.save()
+    greedy, stored = covey.load(run, sample=False), covey.load("mixed")
+    seen = [{"agent_0": x} for x in np.random.default_rng(0).normal(size=(30, 14)) / 100]
+    assert list(map(stored.act, seen)) != list(map(greedy.act, seen))
+
+
 @pytest.mark.slow
 def test_scripts_play_the_real_mpe2_better_than_chance():
     def catches(predators, prey):
