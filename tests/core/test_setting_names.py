@@ -16,7 +16,7 @@ def test_two_base_classes_may_not_bring_in_the_same_name():
     class Penalty(Settings):
         kl_coef: float = setting(0.1, "A weight.")
 
-    with pytest.raises(covey.InputError, match="Penalty declares a new setting 'kl_coef', but PPO already"):
+    with pytest.raises(covey.InputError, match="Penalty declares a new setting 'kl_coef', but ActorCritic already"):
         type("Mine", (Penalty, covey.MAPPO), {})()
 
 

@@ -141,13 +141,16 @@ class PolicyFile:
         return [Team.of(spec, side.name, side.agents) for side in found]
 
     def trained_for(self, team: Team) -> Trained:
-        """The stored policy for the agents of `team`."""
+        return self.frozen_for(team).trained
+
+    def frozen_for(self, team: Team) -> Frozen:
+        """The stored policy for the agents of `team`, with its way of playing."""
         for stored, frozen in self.members:
             if set(team.agents) <= set(stored.agents):
-                return frozen.trained
+                return frozen
         for stored, frozen in self.members:  # with more agents than in training
             if {role.name for role in team.roles} <= {role.name for role in stored.roles}:
-                return frozen.trained
+                return frozen
         held = "; ".join(", ".join(stored.agents[:8]) for stored, _ in self.members)
         raise InputError(f"No team of the saved policy has the agents {', '.join(team.agents[:8])}. It has: {held}.")
 

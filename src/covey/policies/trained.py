@@ -224,8 +224,9 @@ class TrainedPolicy:
         return self._compiled.members
 
     def _playing(self, team: Team, sample: bool | None = None, member: int | None = None) -> Frozen:
-        trained = self._file.trained_for(team).only(self._member if member is None else member)
-        return Frozen.of(trained, self._sample if sample is None else sample)
+        stored = self._file.frozen_for(team)
+        trained = stored.trained.only(self._member if member is None else member)
+        return Frozen.of(trained, next(each for each in (sample, self._sample, stored.sample) if each is not None))
 
     def _has_probabilities(self) -> bool:
         """Whether `probabilities` tells all that is random in its play. An ensemble also draws a member."""
