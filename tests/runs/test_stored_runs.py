@@ -52,7 +52,7 @@ def stored(names, quick=None, in_ci=lambda folder: False):
 
 
 def learn_as_the_release_did(folder, monkeypatch):
-    """Undo three later changes, so that the values which a resumed run reaches can show a misplaced array."""
+    """Undo four later changes, so that the values which a resumed run reaches can show a misplaced array."""
 
     def batch(self, state, progress, key, number):
         return self._sample(state, jax.random.fold_in(key, number)).replace(progress=progress)
@@ -64,6 +64,8 @@ def learn_as_the_release_did(folder, monkeypatch):
     monkeypatch.setattr(CommunicatingQLearning, "_update_normalisers", update_normalisers)
     if "clip_final_values = true" not in (folder / "config.toml").read_text():
         monkeypatch.setattr(actor_critic, "clip_final_values", lambda values, *_: values)
+    if "bootstrap_moments = false" not in (folder / "config.toml").read_text():
+        monkeypatch.setattr(actor_critic.A2CDefaults, "moments_bootstrap", True)
 
 
 def assert_acts_as_it_did(run):

@@ -58,6 +58,7 @@ from covey.parts import (
     Neighbourhood,
     Sampling,
     TeamNetwork,
+    ValueCritic,
     action_distribution,
     communication_note,
     first_row,
@@ -238,7 +239,8 @@ class MessagingPPO(CentralCriticSettings, ActorCritic):
 
     def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
         actor_key, critic_key = jax.random.split(key)
-        return ActorAndCritic(MessagingActor(team, self, actor_key), self.central_critic(team, critic_key))
+        critic = ValueCritic(team, self, critic_key, self.critic_input())
+        return ActorAndCritic(MessagingActor(team, self, actor_key), critic)
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         head = GatedSampling() if self.has_gate() else Sampling()
@@ -255,7 +257,7 @@ class MessagingPPO(CentralCriticSettings, ActorCritic):
         return (*super().policy_links(), *(() if self.cut_channel else ("can_send", "neighbours")))
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(team, steps))
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(self, team, steps))
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_no_entity_actions(self.name, self, team)

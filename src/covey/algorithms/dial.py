@@ -148,7 +148,7 @@ class CommunicatingQLearning(EpsilonSettings, OnPolicy):
 
     def networks(self, team: Team, key: PRNGKeyArray) -> CommunicatingNetwork:
         channel, reads_own = self.make_channel(), self.previous_action
-        pooled = self.network in ("attention", "graph")
+        pooled = self.network in ("sets", "attention", "graph")
         layout = MessageLayout(team, channel, self.cut_channel, pooled, reads_own, reads_own and self.reads_own_message)
         return CommunicatingNetwork(layout, self, key)
 

@@ -22,6 +22,7 @@ from covey.parts import (
     CentralCriticSettings,
     Epochs,
     Trainable,
+    ValueCritic,
     distribution_of_agent,
     masked_mean,
     over_steps,
@@ -45,7 +46,8 @@ class HAPPO(CentralCriticSettings, ActorCritic):
 
     def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
         actor_key, critic_key = jax.random.split(key)
-        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), self.central_critic(team, critic_key))
+        critic = ValueCritic(team, self, critic_key, self.critic_input())
+        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), critic)
 
     def actor_loss(
         self, weights: ActorAndCritic, target: Any, batch: Batch, *, agent: Int[Array, ""] | None = None
@@ -85,11 +87,11 @@ class HAPPO(CentralCriticSettings, ActorCritic):
         return trained, of_actors | metrics | {"factor_spread": spread}
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(team, steps))
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(self, team, steps))
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
-        if self.network not in ("mlp", "attention"):
+        if self.network not in ("mlp", "sets", "attention"):
             raise InputError(
                 f"{self.name} needs a separate network for each agent, and the weights of {self.network} serve them "
-                "all. Use --algo.network mlp or attention, or use mappo."
+                "all. Use --algo.network mlp, sets or attention, or use mappo."
             )

@@ -50,6 +50,7 @@ from covey.parts import (
     LearnerState,
     LogStds,
     Sampling,
+    ValueCritic,
     action_distribution,
     action_features,
     history_network,
@@ -149,7 +150,8 @@ class MAT(CentralCriticSettings, ActorCritic):
 
     def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic:
         actor_key, critic_key = jax.random.split(key)
-        return ActorAndCritic(TransformerActor(team, self, actor_key), self.central_critic(team, critic_key))
+        critic = ValueCritic(team, self, critic_key, self.critic_input())
+        return ActorAndCritic(TransformerActor(team, self, actor_key), critic)
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return ActorPolicy(state.weights.actor, state.normaliser, head=Autoregressive())
@@ -165,7 +167,7 @@ class MAT(CentralCriticSettings, ActorCritic):
         return True
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(team, steps))
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(self, team, steps))
 
     def check_task(self, team: Team, shape: RolloutShape) -> None:
         require_no_entity_actions(self.name, self, team)

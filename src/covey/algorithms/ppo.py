@@ -22,6 +22,7 @@ from covey.parts import (
     ActorPolicy,
     Batch,
     CentralCriticSettings,
+    CriticInput,
     LearnerState,
     LossMetrics,
     Objective,
@@ -48,6 +49,7 @@ class PPO(ActorCritic):
     clip: float = 0.2
 
     share_trunk: bool = setting(False, "Let the critic read the actor's hidden layers, and train the two together.")
+    prefers_sets = True  # as its network, where the task declares entities
 
     # Where a preset applies, it replaces the defaults above. `covey train mappo spread --help` shows the result.
     presets = [
@@ -60,25 +62,30 @@ class PPO(ActorCritic):
     ]
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
-        """The defaults of `entropy_coef` and `hidden` depend on the team's size and on the budget."""
-        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(team, steps))
+        """Some defaults depend on the network, the team and the budget. `--help` shows those of a run."""
+        defaults = ppo_defaults(self, team, steps)
+        has_own_weights = type(self).networks is not PPO.networks or type(self).objectives is not PPO.objectives
+        if self.network == "sets" and self.critic_network == "auto" and not has_own_weights:
+            defaults |= {"share_trunk": True, "critic": "team"}  # so that each entity is read once
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**defaults)
 
     @abstractmethod
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        """Build the critic, where it has a network of its own."""
+    def critic_input(self) -> CriticInput:
+        """What the critic reads."""
 
     def networks(self, team: Team, key: PRNGKeyArray) -> ActorAndCritic | SharedTrunk:
         if self.share_trunk:
-            return SharedTrunk(team, self, key, self.initial_std, centralised=self.reads_state())
+            return SharedTrunk(team, self, key, self.initial_std, self.critic_input())
         actor_key, critic_key = jax.random.split(key)
-        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), self.make_critic(team, critic_key))
+        critic = ValueCritic(team, self, critic_key, self.critic_input())
+        return ActorAndCritic(Actor(team, self, actor_key, self.initial_std), critic)
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
         """Put the λ-returns R and the advantages A = R − V into `batch.targets`. By default, A is standardised."""
-        return self.gae(batch, state.weights.critic(batch))
+        return self.gae(batch, self.on_rollout(state, batch, state.weights.critic))
 
     def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """−min(ρA, clip(ρ, 1 − ε, 1 + ε)·A) − c·H(π), with ρ = π / π_old.
@@ -106,8 +113,7 @@ class PPO(ActorCritic):
         return [Objective(self.joint_loss)] if self.share_trunk else super().objectives()
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        of_own_critic = ("critic", "critic_network") if self.share_trunk else ()
-        return super().unused_settings(team) | dict.fromkeys(of_own_critic, "with a shared trunk")
+        return super().unused_settings(team) | ({"critic_network": "with a shared trunk"} if self.share_trunk else {})
 
 
 class IPPO(PPO):
@@ -120,8 +126,8 @@ class IPPO(PPO):
         Preset("battle", epochs=1, minibatches=2),
     ]
 
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        return ValueCritic(team, self, key, reads="observation")
+    def critic_input(self) -> CriticInput:
+        return "observation"
 
 
 class MAPPO(CentralCriticSettings, PPO):
@@ -129,6 +135,3 @@ class MAPPO(CentralCriticSettings, PPO):
 
     name = "mappo"
     presets = TEAM_CRITIC_PRESETS
-
-    def make_critic(self, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        return self.central_critic(team, key)

@@ -39,6 +39,8 @@ class EntitySpec:
             It is None if there are no such flags.
         targeted: Whether actions are aimed at these entities. If so, the last `count` choices of the action's first
             head each select one entity, in the same order.
+        zeros_are_absent: Whether an entity whose features are all 0 is absent, such as one that is out of sight. It is
+            for a layout that has no `presence` flags.
     """
 
     name: str
@@ -46,6 +48,7 @@ class EntitySpec:
     blocks: tuple[tuple[int, int], ...]
     presence: int | None = None
     targeted: bool = False
+    zeros_are_absent: bool = False
 
     @property
     def width(self) -> int:

@@ -43,6 +43,7 @@ from .agents.q_network import (
 from .agents.separate_actors import distribution_of_agent as distribution_of_agent, with_agent_from as with_agent_from
 from .agents.value_critic import (
     ActorAndCritic as ActorAndCritic,
+    CriticInput as CriticInput,
     SharedTrunk as SharedTrunk,
     ValueCritic as ValueCritic,
 )

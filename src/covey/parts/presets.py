@@ -8,11 +8,12 @@ PARTICLE_TASKS = ("spread", "speaker-listener", "reference", "tag", "adversary",
 """The names of the built-in particle tasks."""
 
 # An episode of a particle task takes 26 rows, with the one that ends it. Each rollout holds whole episodes.
+_NO_SETS = {"has_set_network": False}
 PPO_PRESETS = [
-    Preset("spread", steps=3_500_000, num_envs=64, rollout_steps=64 * 26, gamma=0.8, gae_lambda=0.3, epochs=1),
-    Preset("spread", momentum=0.95, root_values=True, previous_action=False, agent_ids=False),
+    Preset("spread", when=_NO_SETS, steps=3_500_000, num_envs=64, rollout_steps=64 * 26, gamma=0.8, gae_lambda=0.3),
+    Preset("spread", when=_NO_SETS, epochs=1, momentum=0.95, root_values=True, previous_action=False, agent_ids=False),
 ]
-"""For the methods that are trained as PPO is."""
+"""For the methods that are trained as PPO is. A set network needs none."""
 
 TEAM_CRITIC_PRESETS = [Preset("spread", when={"network": "mlp", "critic_network": "auto"}, critic="team")]
 """For those of them that have a centralised critic."""

@@ -54,6 +54,8 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "ActorCritic": {
         "root_values": False,
         "entropy_power": 1.0,
+        "entropy_target": 0.0,
+        "episodic_gamma": 0.0,
         "kl_coef": 0.0,
         "magnet_coef": 0.0,
         "magnet_rate": 0.01,

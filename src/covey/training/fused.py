@@ -18,11 +18,11 @@ _MOST_STEPS = 2**30
 
 
 def fused_loop(
-    iterate: Callable[[RunState, Array], tuple[RunState, Stats]], devices: int = 1, seed_axis: str | None = None
+    iterate: Callable[[RunState, Array], tuple[RunState, Stats]], devices: int = 1, is_packed: bool = False
 ) -> Callable[..., Any]:
     """A function of the state, the budget and the `limits`, which gives the new state and what `filled_rows` reads.
 
-    The limits are traced, and only decide where the same sequence of iterations is paused. With a `seed_axis`, it takes
+    The limits are traced, and only decide where the same sequence of iterations is paused. If it `is_packed`, it takes
     several seeds' states, stacked, and pauses as soon as one has taken its steps. A seed that is given 0 steps has
     ended, and never causes a pause.
     """
@@ -32,7 +32,7 @@ def fused_loop(
             state, stats = iterate(state, total)
             return state, stats, jax.lax.pmax(stats.failed, DEVICE_AXIS) if devices > 1 else stats.failed
 
-        advance = jax.jit(jax.vmap(one_iteration, axis_name=seed_axis) if seed_axis else one_iteration, inline=True)
+        advance = jax.jit(jax.vmap(one_iteration) if is_packed else one_iteration, inline=True)
 
         def unfinished(carry: tuple[RunState, Stats, Array, Array]) -> Array:
             *_, done, remaining = carry

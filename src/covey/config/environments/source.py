@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from covey.config.environments.identity import files_in, identify_environment, identify_files
+from covey.config.environments.known_entities import with_known_entities
 from covey.config.environments.names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
 from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import Identity
@@ -266,6 +267,7 @@ def _open_python(
             split_agents=settings.split_agents,
         )
         found = probe(factory, built, request, watcher or Watcher())
+        found = replace(found, env=replace(found.env, adapter=with_known_entities(found.env.adapter, built)))
         profile, longest = _python_profile(found, built, settings, watcher), _longest_episode(built, options, settings)
     except ContractError as violation:
         raise InputError(f"{violation} `covey check` lists every error.") from violation

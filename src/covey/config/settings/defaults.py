@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from covey.config.environments.source import EnvSource
 from covey.config.settings.sources import PRESET, AlgorithmChoices, RunChoices
-from covey.core import Algorithm
+from covey.core import Algorithm, Role
 from covey.core.settings import declared_by_variant
 from covey.errors import unknown
 from covey.parts import OnPolicy
+from covey.parts.learners.learner import Learner
 from covey.registry import TASKS
 
 _PRESET_RUN_SETTINGS = ("steps", "eval_episodes")
@@ -19,7 +20,7 @@ _SHORT_GAME, _LONG_DELAY = 100, 50  # steps
 _PYTHON_STEPS = 1_000_000
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
-_MOST_BATCHED_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 16
+_MOST_BATCHED_ENVS, _SET_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 64, 16
 _PYTHON_EVAL_EPISODES, _LONG_EVAL_EPISODES, _BATCHED_EVAL_EPISODES = 16, 4, 64
 _FINAL_STEPS, _MOST_FINAL_EPISODES = 3000, 1024
 
@@ -65,12 +66,35 @@ def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], sourc
     }
     for_run: dict[str, Any] = {}
     for algo in algorithms:
-        preset = preset_for(algo.kind, source.name, situation | algo.build().values())
+        values = algo.build().values()
+        preset = preset_for(algo.kind, source.name, situation | values | {"has_set_network": _has_sets(algo)})
         # Unlike a size of replay that the user gives, a preset's gives way to the budget and to the free memory.
         algo.fill({"replay_ceiling" if k == "replay_steps" else k: v for k, v in preset.algo.items()}, PRESET)
         longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
         for_run |= preset.run | longest
     run.fill(for_run, PRESET)
+
+
+def choose_network(algo: AlgorithmChoices, run: RunChoices, source: EnvSource, has_encoder: bool) -> None:
+    """It comes before the presets, which may depend on the network."""
+    if not (issubclass(algo.kind, Learner) and algo.kind.prefers_sets and follows_task(algo, "network")):
+        return
+    is_plain = not (has_encoder or algo["encoder"] or algo["recurrent"] or run["self_play"])
+    roles = source.spec.roles
+    has_sets = all(any(kind.count > 1 for kind in role.observation.entities) for role in roles)
+    may_need_order = run["entities"] and not run["entity_actions"] and any(map(_may_pick_an_entity, roles))
+    if is_plain and algo["critic_network"] == "auto" and has_sets and not may_need_order:
+        algo.adapt("network", "sets", "the task declares entities")
+
+
+def _may_pick_an_entity(role: Role) -> bool:
+    """A network that ignores their order could not then say which one it means."""
+    most = max((*role.action.choices, len(role.action.choices), len(role.action.low)))
+    return any(1 < kind.count <= most for kind in role.observation.entities)
+
+
+def _has_sets(algo: AlgorithmChoices) -> bool:
+    return issubclass(algo.kind, Learner) and algo["network"] == "sets"
 
 
 def adapt_run(run: RunChoices, source: EnvSource, has_eval_episodes: bool) -> None:
@@ -122,6 +146,13 @@ def _adapt_rollouts(algo: AlgorithmChoices, source: EnvSource, steps: int) -> No
     if source.probe and source.probe.env.is_vector:
         count = max(algo["num_envs"], min(_MOST_BATCHED_ENVS, size // _SHORTEST_BATCHED_ROLLOUT))
         algo.adapt("num_envs", count, "a batched simulator steps many environments about as fast as a few")
+    if (
+        not source.probe
+        and _has_sets(algo)
+        and issubclass(algo.kind, OnPolicy)
+        and size >= _SET_ENVS * _SHORTEST_BATCHED_ROLLOUT
+    ):
+        algo.adapt("num_envs", _SET_ENVS, "a set network is quicker on many environments at once")
     # A reward for an agent that has left reaches its last action only if both are in one rollout.
     if source.profile.keeps_dead and issubclass(algo.kind, OnPolicy):
         episodes = _EPISODES_A_ROLLOUT * source.profile.episode_length * algo["num_envs"]

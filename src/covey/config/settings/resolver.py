@@ -160,6 +160,8 @@ def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Re
         for team, choices in algorithms.items():
             choices.fill(warm.architecture(choices.build(), team), TASK, _FROM_INIT)
     if not request.is_resumed:
+        for choices in algorithms.values():
+            defaults.choose_network(choices, run, source, has_encoder=bool(request.encoder))
         defaults.apply_presets(run, algorithms.values(), source, from_clone=bool(warm and warm.is_clone))
         if not any(defaults.follows_task(choices, "gamma") for choices in algorithms.values()):
             source = source.with_profile(source.profile.settle(discount=USUAL_DISCOUNT))

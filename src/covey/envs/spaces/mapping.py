@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core import EnvSpec, Role
+from covey.core import EntitySpec, EnvSpec, Role
 from covey.envs.spaces.codecs import ActionCodec, ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.descriptions import Space, describe_action, describe_observation
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
@@ -70,6 +70,14 @@ class Adapter:
 
     def with_spec(self, **changes: Any) -> Self:
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **changes))
+
+    def with_entities(self, by_role: Sequence[tuple[EntitySpec, ...]]) -> Self:
+        """For an environment whose flat observations are known to hold these entities."""
+        roles = tuple(
+            dataclasses.replace(role, observation=dataclasses.replace(role.observation, entities=entities))
+            for role, entities in zip(self.spec.roles, by_role, strict=True)
+        )
+        return self.with_spec(roles=roles)
 
     def with_declared_masks(self) -> Self:
         """For a JAX environment, whose spec says whether every step has masks, unless its adapter ignores them."""

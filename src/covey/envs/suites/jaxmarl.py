@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 import sys
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core import Action, Side, TimeStep, blank_action
+from covey.core import Action, EntitySpec, Role, Side, TimeStep, blank_action
 from covey.envs.canvas import Canvas, Picture
 from covey.envs.introspection import has_methods, is_a
 from covey.envs.spaces.codecs import ObservationCodec
@@ -21,10 +22,18 @@ from covey.envs.spaces.mask_names import MASK_KEY
 from covey.envs.spaces.masks import MaskUse
 from covey.envs.spaces.naming import agent_names, default_sides
 from covey.envs.suites.base import SuiteEnv, SuiteRequest, copy_with, describe_shapes, named
+from covey.envs.suites.partial_import import import_alone
 from covey.errors import InputError, import_extra, unknown
 from covey.user_code.loading import import_module
 
 _TIME_LIMIT_NAMES = ("max_steps", "max_episode_steps", "max_cycles", "time_limit", "episode_limit", "episode_length")
+# Importing all of JaxMARL takes ten times as long as one of these modules does.
+_OWN_MODULES = {
+    "SMAX": ("smax", "SMAX"),
+    "HeuristicEnemySMAX": ("smax", "HeuristicEnemySMAX"),
+    "overcooked": ("overcooked", "Overcooked"),
+    "overcooked_v2": ("overcooked_v2", "OvercookedV2"),
+}
 _STATE_KEY = "world_state"
 _OVERCOOKED_SHAPING = "shaped_reward"
 _ALLY, _ENEMY = (0.25, 0.45, 0.9), (0.9, 0.3, 0.25)
@@ -34,18 +43,28 @@ _TILE_PIXELS = 64
 
 def make(env_id: str, /, **options: Any) -> Any:
     with contextlib.redirect_stdout(sys.stderr):
-        jaxmarl = import_extra("jaxmarl", "jaxmarl")
-    if env_id not in jaxmarl.registered_envs:
-        raise unknown("JaxMARL environment", env_id, jaxmarl.registered_envs)
-    if env_id.startswith("storm"):
-        raise InputError("STORM gives its values as arrays, unlike JaxMARL's other environments, and is not supported.")
+        build = _constructor(env_id)
     if "SMAX" in env_id and isinstance(name := options.get("scenario"), str):
         smax = import_module("jaxmarl.environments.smax.smax_env")
         options["scenario"] = named("SMAX scenario", name, smax.MAP_NAME_TO_SCENARIO)
     if env_id.startswith("overcooked") and isinstance(name := options.get("layout"), str):
         layouts = import_module(f"jaxmarl.environments.{env_id}.layouts")
         options["layout"] = named("layout", name, getattr(layouts, f"{env_id}_layouts"))
-    return jaxmarl.make(env_id, **options)
+    return build(**options)
+
+
+def _constructor(env_id: str) -> Callable[..., Any]:
+    if env_id in _OWN_MODULES:
+        module, name = _OWN_MODULES[env_id]
+        with contextlib.suppress(ImportError):
+            kind: type = getattr(import_alone(f"jaxmarl.environments.{module}"), name)
+            return kind
+    jaxmarl = import_extra("jaxmarl", "jaxmarl")
+    if env_id not in jaxmarl.registered_envs:
+        raise unknown("JaxMARL environment", env_id, jaxmarl.registered_envs)
+    if env_id.startswith("storm"):
+        raise InputError("STORM gives its values as arrays, unlike JaxMARL's other environments, and is not supported.")
+    return functools.partial(jaxmarl.make, env_id)
 
 
 def is_jaxmarl(env: Any) -> bool:
@@ -69,6 +88,20 @@ def _declared_sides(env: Any, is_smax: bool) -> tuple[Side, ...]:
         return ()
     sides = default_sides(list(agent_names(env.agents).values()))
     return sides if [list(side.agents) for side in sides] == list(groups) else ()
+
+
+def _smax_entities(env: Any, role: Role) -> tuple[EntitySpec, ...]:
+    """A unit sees its team-mates, then its enemies, and then itself. Its last choices attack the enemies, in order."""
+    is_ally, width = role.agents[0] in env.agents[: env.num_allies], len(env.unit_features)
+    friends, enemies = (env.num_allies - 1, env.num_enemies) if is_ally else (env.num_enemies - 1, env.num_allies)
+    is_aimed = role.action.choices == (env.num_movement_actions + enemies,)
+    has_usual_size = role.observation.size == (friends + enemies) * width + len(env.own_features)
+    if env.observation_type != "unit_list" or not has_usual_size or not is_aimed:
+        return ()
+    return (
+        EntitySpec("allies", friends, ((0, width),), zeros_are_absent=True),
+        EntitySpec("enemies", enemies, ((friends * width, width),), targeted=True, zeros_are_absent=True),
+    )
 
 
 class JaxMarlEnv(SuiteEnv):
@@ -95,6 +128,8 @@ class JaxMarlEnv(SuiteEnv):
         sides = _declared_sides(env, self._is_smax)
         if self._is_smax:
             self._report([f"won/{side.name}" for side in sides] or ["won"])
+        if type(env).__module__.startswith("jaxmarl.environments.smax"):  # a subclass may have another layout
+            self.adapter = self.adapter.with_entities([_smax_entities(env, role) for role in self.spec.roles])
         self._mask_method, self._ignores_masks = self._find_masks(state)
         takes_turns = is_a(env, "HanabiEnv")
         masks = MaskUse(ignored=(MASK_KEY,) if self._ignores_masks else ())

@@ -9,7 +9,7 @@ from covey.core import Team, TimeStep
 from covey.errors import InputError
 from covey.parts.agents.agent_network import AgentNetwork, history_network
 from covey.parts.agents.memory import ActionInputs
-from covey.parts.layers.settings import ArchitectureSettings, NetworkSettings
+from covey.parts.layers.settings import ENTITY_NETWORKS, ArchitectureSettings, NetworkSettings
 from covey.parts.networks.many_roles import RoleGrid, StackedRoles
 from covey.parts.rl.distributions import ActionDistribution
 
@@ -76,7 +76,7 @@ def _log_stds_by_agent(team: Team, log_stds: LogStds) -> Float[Array, "agent dim
 
 def require_no_entity_actions(algorithm: str, settings: ArchitectureSettings, team: Team) -> None:
     """Refuse actions that are aimed at entities, for an actor whose own layers come between them and its head."""
-    if team.has_entity_actions and settings.network in ("attention", "graph"):
+    if team.has_entity_actions and settings.network in ENTITY_NETWORKS:
         raise InputError(
             f"{algorithm} cannot aim actions at entities whose order the network ignores. Use --algo.network mlp."
         )

@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core import Team, index
+from covey.core import Observation, Team, index, with_leading_axes, zero_unless
 from covey.core.specs import ActionSpec, ObservationSpec, Role, Roster
 from covey.parts.agents.actor import Actor
 from covey.parts.agents.memory import ActionInputs, with_waiting_flag
@@ -53,7 +54,7 @@ class ValueCritic(Critic):
         state, action_inputs = StateNormaliser.spec(team), ActionInputs.of(settings)
         self.reads, self.reads_actions = reads, action_inputs.mean
         if reads == "state":
-            whole_team = Roster((Role(team.name, (team.name,), state, ActionSpec()),))
+            whole_team = _as_one_agent(team, state)
             self.network = TeamNetwork(whole_team, mlp_settings(settings, state), key, outputs=team.size, gain=0)
         else:
             self.network = TeamNetwork(
@@ -89,6 +90,31 @@ class ValueCritic(Critic):
         return self.network.unroll(self.start_of(batch), inputs, steps.links)
 
 
+class TeamValueHead(eqx.Module):
+    """V_i = v_r(mean of the team's features, state) + w_r·(agent i's features), where r is the agent's role.
+
+    The first term takes one pass for the whole team, and is all that a shared reward needs. The second lets agents
+    with rewards of their own differ.
+    """
+
+    team_layer: TeamNetwork
+    own_weights: Float[Array, "role features+1"]
+
+    def __init__(self, team: Team, settings: ArchitectureSettings, features: int, key: PRNGKeyArray) -> None:
+        pooled, roles = _as_one_agent(team, ObservationSpec(features + 1)), len(team.roles)
+        self.team_layer = TeamNetwork(pooled, settings, key, outputs=roles, shared=team.state, gain=0)
+        self.own_weights = jnp.zeros((roles, features + 1))
+
+    def __call__(self, features: Float[Array, "time sequence agent features"], batch: Batch) -> Array:
+        steps, team = batch.steps, batch.team
+        features = zero_unless(steps.alive, jnp.concatenate([features, with_waiting_flag(steps)], -1))
+        pooled, state = Observation(features.mean(-2, keepdims=True)), batch.state if team.state else None
+        inputs = Inputs((pooled,), steps.first, jnp.ones_like(steps.acting[..., :1]), shared=state)
+        by_role = self.team_layer.unroll(None, inputs)[1][..., 0, :]
+        is_of_role = np.repeat(np.eye(len(team.roles), dtype=np.float32), [len(r.agents) for r in team.roles], 0)
+        return by_role @ is_of_role.T + (features * with_leading_axes(is_of_role @ self.own_weights, features)).sum(-1)
+
+
 class SharedTrunk(eqx.Module):
     """An `Actor`, and a critic of state values that reads the actor's last hidden layer through one of its own.
 
@@ -99,24 +125,29 @@ class SharedTrunk(eqx.Module):
         settings: The settings that choose the architecture. Pass the algorithm itself.
         key: The random key for the initial weights.
         initial_std: The initial standard deviation of continuous actions.
-        centralised: Whether the critic also reads the global state. The actor never does.
+        reads: What the critic reads. With `"observation"` it is each agent's own features, and `"both"` adds the global
+            state to them. With `"state"`, one pass reads the state and the mean of the team's features. The actor
+            never reads the state.
     """
 
     actor: Actor
-    value_head: TeamNetwork
-    centralised: bool = eqx.field(static=True)
+    value_head: TeamNetwork | TeamValueHead
+    reads: CriticInput = eqx.field(static=True)
 
     def __init__(
-        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, initial_std: float, centralised: bool
+        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, initial_std: float, reads: CriticInput
     ) -> None:
         actor_key, head_key = jax.random.split(key)
-        self.actor, self.centralised = Actor(team, settings, actor_key, initial_std, with_features=True), centralised
-        features, state = ObservationSpec(self.actor.network.features), StateNormaliser.spec(team)
+        self.actor, self.reads = Actor(team, settings, actor_key, initial_std, with_features=True), reads
+        features = ObservationSpec(self.actor.network.features)
         one_layer = mlp_settings(settings, features).replace(hidden=settings.hidden[-1:], recurrent=False)
-        shared = state if centralised else None
-        self.value_head = TeamNetwork(
-            observing(team, features), one_layer, head_key, outputs=1, extra=1, shared=shared, gain=0
-        )
+        if reads == "state":
+            self.value_head = TeamValueHead(team, one_layer, features.size, head_key)
+        else:
+            shared = StateNormaliser.spec(team) if reads == "both" else None
+            self.value_head = TeamNetwork(
+                observing(team, features), one_layer, head_key, outputs=1, extra=1, shared=shared, gain=0
+            )
 
     def critic(self, batch: Batch) -> Float[Array, "time sequence agent"]:
         """Return each agent's value on every row of a batch."""
@@ -132,7 +163,13 @@ class SharedTrunk(eqx.Module):
 
     def _both(self, batch: Batch) -> tuple[ActionDistribution, Float[Array, "time sequence agent"]]:
         steps, outputs = batch.steps, self.actor.raw_outputs(batch)
-        features = split_by_role(outputs[..., batch.team.action_size :], batch.observations)
-        state = batch.state if self.centralised else None
-        inputs = Inputs(features, steps.first, steps.acting, with_waiting_flag(steps), state)
-        return self.actor.read(outputs, steps), self.value_head.unroll(None, inputs)[1][..., 0]
+        policy, features = self.actor.read(outputs, steps), outputs[..., batch.team.action_size :]
+        if isinstance(self.value_head, TeamValueHead):
+            return policy, self.value_head(features, batch)
+        by_role, state = split_by_role(features, batch.observations), batch.state if self.reads == "both" else None
+        inputs = Inputs(by_role, steps.first, steps.acting, with_waiting_flag(steps), state)
+        return policy, self.value_head.unroll(None, inputs)[1][..., 0]
+
+
+def _as_one_agent(team: Team, seen: ObservationSpec) -> Roster:
+    return Roster((Role(team.name, (team.name,), seen, ActionSpec()),))

@@ -1,10 +1,18 @@
 """Taking an observation's vector apart into its entities, and putting it together again."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core import ObservationSpec
+
+
+def take_entries(vector: Float[Array, "... size"], places: Sequence[int] | np.ndarray) -> Float[Array, "... place"]:
+    """`vector[..., places]`, from slices. A gather is slower, and its gradient is a scatter, which is slower still."""
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1) if len(places) else []
+    return jnp.concatenate([vector[..., :0], *(vector[..., run[0] : run[-1] + 1] for run in runs)], -1)
 
 
 def split_entities(
@@ -18,20 +26,24 @@ def split_entities(
             for start, width in kind.blocks
         ]
         rows.append(jnp.concatenate(blocks, -1))
-        if kind.presence is None:
-            present.append(jnp.ones((*batch, kind.count), bool))
-        else:
+        if kind.presence is not None:
             present.append(vector[..., kind.presence : kind.presence + kind.count] > 0)
-    return jnp.take(vector, spec.own_entries, -1, mode="clip"), rows, present
+        elif kind.zeros_are_absent:
+            present.append((rows[-1] != 0).any(-1))
+        else:
+            present.append(jnp.ones((*batch, kind.count), bool))
+    return take_entries(vector, spec.own_entries), rows, present
 
 
 def join_entities(spec: ObservationSpec, own: Array, rows: list[Array], present: list[Array]) -> Array:
     """The inverse of `split_entities`."""
     parts, places = [own], [spec.own_entries]
     for kind, features, there in zip(spec.entities, rows, present, strict=True):
-        parts.append(features.reshape(*own.shape[:-1], kind.count * kind.width))
-        places.append(kind.entries.ravel())
+        ends = np.cumsum([width for _, width in kind.blocks])
+        for (start, width), block in zip(kind.blocks, jnp.split(features, ends[:-1], -1), strict=True):
+            parts.append(block.reshape(*own.shape[:-1], kind.count * width))
+            places.append(start + np.arange(kind.count * width))
         if kind.presence is not None:
             parts.append(there.astype(own.dtype))
             places.append(kind.presence + np.arange(kind.count))
-    return jnp.take(jnp.concatenate(parts, -1), np.argsort(np.concatenate(places)), -1, mode="clip")
+    return take_entries(jnp.concatenate(parts, -1), np.argsort(np.concatenate(places)))

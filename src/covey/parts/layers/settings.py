@@ -6,7 +6,8 @@ from covey.core import MOST_COPIES, MOST_WIDTH, NameOrClass, Settings, setting
 from covey.errors import InputError
 from covey.user_code.names import require_name_or_code
 
-NETWORKS = ("mlp", "attention", "graph")
+ENTITY_NETWORKS = ("sets", "attention", "graph")
+NETWORKS = ("mlp", *ENTITY_NETWORKS)
 
 
 class LayerSettings(Settings):
@@ -55,8 +56,8 @@ class ArchitectureSettings(NetworkSettings):
 
     network: NameOrClass = setting(
         "mlp",
-        "mlp; attention, over entities; graph, which also passes messages between agents; or file.py:Class. The "
-        "last three have no agent ids unless you ask.",
+        "mlp; sets or attention, over entities; graph, which also passes messages between agents; or file.py:Class. "
+        "Only mlp has agent ids unless you ask.",
     )
     critic_network: NameOrClass = setting("auto", "The critic's network; auto takes the policy's, where that fits.")
     cell: Literal["gru", "lstm"] = setting("gru", "The kind of recurrent layer.")

@@ -3,24 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core import Metrics, Policy, Progress, RolloutShape, Settings, Team, ValueFunction, fixed, setting
+from covey.core import Metrics, Policy, Progress, Rollout, RolloutShape, Settings, Team, ValueFunction, fixed, setting
 from covey.core.arrays import masked_mean, select
+from covey.core.settings import was_chosen
 from covey.errors import InputError
 from covey.parts.agents.exploration import TeamNoiseSettings
 from covey.parts.agents.policy import ActorPolicy
-from covey.parts.agents.value_critic import ValueCritic
+from covey.parts.agents.value_critic import CriticInput
 from covey.parts.learners.gradient_step import LossMetrics, ValueErrors
 from covey.parts.learners.objectives import Objective
 from covey.parts.learners.on_policy import OnPolicy
 from covey.parts.learners.state import LearnerState
 from covey.parts.presets import SELF_PLAY_PRESETS
+from covey.parts.rl.adaptation import Adaptation
 from covey.parts.rl.batch import Batch
 from covey.parts.rl.losses import approximate_kl, mirror_descent_penalty, ppo_policy_loss, value_loss
 from covey.parts.rl.normalisers import ValueNormaliser
@@ -103,6 +105,16 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     entropy_power: float = setting(
         3.0, "The entropy weight falls as this power of the share of the run that is left; 1 for a line.", above=0
     )
+    entropy_target: float = setting(
+        0.0,
+        "Raise the entropy weight while discrete actions have less than this share of their greatest entropy. The "
+        "share falls linearly to 0 over the run.",
+        low=0,
+        high=1,
+    )
+    episodic_gamma: float = setting(
+        0.0, "A higher discount, for as long as episodes end by the rules and not by a time limit.", low=0, high=1
+    )
     kl_coef: float = setting(0.0, "The weight of KL(π ‖ π_old), which is magnetic mirror descent's penalty.", low=0)
     magnet_coef: float = setting(
         0.0, "The weight of KL(π ‖ magnet), where the magnet is a slow copy of π. It damps cycles in a game.", low=0
@@ -133,7 +145,7 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         return self.regress_values(weights.critic(batch), batch)
 
     def prepare(self, state: LearnerState, batch: Batch) -> tuple[Batch, ReturnStatistics]:
-        return self.gae(batch, state.weights.critic(batch))
+        return self.gae(batch, self.on_rollout(state, batch, state.weights.critic))
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return self.with_team_noise(ActorPolicy(state.weights.actor, state.normaliser), progress)
@@ -204,7 +216,10 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         if self.magnet_coef:
             metrics["magnet_kl"] = magnet_kl = masked_mean(policy.kl_from(target.actor(batch)), acted)
             loss += self.magnet_coef * magnet_kl
-        return loss - self.entropy_weight(batch.progress) * entropy, metrics
+        weight = self.entropy_weight(batch.progress)
+        if self.entropy_target:
+            weight = jnp.maximum(weight, batch.adaptation.entropy_weight)
+        return loss - weight * entropy, metrics
 
     def entropy_weight(self, progress: Progress) -> Float[Array, ""]:
         """Return the weight of the entropy bonus at this point of the run."""
@@ -229,6 +244,26 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
 
     # What the rest of Covey asks.
 
+    def update(
+        self, state: LearnerState, rollout: Rollout, policies: Any, progress: Progress, key: PRNGKeyArray
+    ) -> tuple[LearnerState, Metrics]:
+        state, metrics = super().update(state, rollout, policies, progress, key)
+        adaptation, steps = state.adaptation, state.team.view_rollout(rollout).steps
+        if self.entropy_target:
+            target, least = linear_schedule(self.entropy_target, 0, progress), self.entropy_weight(progress)
+            metrics["entropy_weight"] = jnp.maximum(adaptation.entropy_weight, least)
+            adaptation = adaptation.with_entropy(state.team, steps, jnp.asarray(metrics["entropy"]), target, least)
+        if self.episodic_gamma > self.gamma:
+            metrics["gamma"] = jnp.asarray(self.discount(adaptation))
+            adaptation = adaptation.with_endings(steps)
+        return state.replace(adaptation=adaptation), metrics
+
+    def discount(self, adaptation: Any) -> Array | float:
+        """Return the present γ. A value that is bootstrapped at a time limit diverges if γ is too near 1."""
+        if self.episodic_gamma <= self.gamma:
+            return self.gamma
+        return self.gamma + (self.episodic_gamma - self.gamma) * jnp.square(adaptation.terminated_share)
+
     def value_estimates(self, weights: Any, batch: Batch) -> Array:
         return self.in_reward_units(batch, weights.critic(batch))
 
@@ -241,17 +276,28 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def is_cooperative(self) -> bool:
         return self.share_rewards
 
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        if self.entropy_target and team.dims:
+            raise InputError("entropy_target is for discrete actions alone. Leave it out, or raise entropy_coef.")
+        return super().adapt_to_task(team, shape, steps, memory)
+
     def unused_settings(self, team: Team) -> dict[str, str]:
         unused = super().unused_settings(team)
         if not self.team_noise:
             unused["team_noise_end"] = "without --algo.team-noise"
         if not team.dims:
             unused["initial_std"] = "without continuous actions"
+        if self.episodic_gamma <= self.gamma:
+            unused["episodic_gamma"] = "unless it is above --algo.gamma"
         if self.epochs == self.minibatches == self.window == 1:
             unused["kl_coef"] = "with one gradient step a rollout"
         if not self.magnet_coef:
             unused["magnet_rate"] = "without --algo.magnet-coef"
         return unused
+
+    def _initial_state(self, team: Team, shape: RolloutShape, key: PRNGKeyArray) -> LearnerState:
+        adapts = self.entropy_target or self.episodic_gamma
+        return super()._initial_state(team, shape, key).replace(adaptation=Adaptation.start() if adapts else None)
 
     def _pays_each_the_team_reward(self) -> bool:
         return self.share_rewards
@@ -266,7 +312,7 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
     def _returns(self, batch: Batch, values: Array, traces: float) -> Float[Array, "time env agent"]:
         values = signed_square(values) if self.root_values else values
         values = jnp.concatenate([values[:1], self._after_waiting(batch, batch.transitions, values[1:])])
-        returns = lambda_returns(batch.transitions, values, self.gamma, traces)
+        returns = lambda_returns(batch.transitions, values, self.discount(batch.adaptation), traces)
         return signed_root(returns) if self.root_values else returns
 
     def _actor_lr_factors(self, actor: Any) -> Any:
@@ -274,16 +320,21 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         return eqx.tree_at(lambda a: a.log_stds, factors, jax.tree.map(lambda _: self.std_lr_factor, actor.log_stds))
 
 
-def ppo_defaults(team: Team, steps: int) -> dict[str, Any]:
-    """Return PPO's defaults for this team and budget: more entropy for a small team, and wider layers for a long run.
+def ppo_defaults(method: ActorCritic, team: Team, steps: int) -> dict[str, Any]:
+    """Return PPO's defaults for this network, team and budget.
 
     The suite in benchmarks/results/defaults.toml measures what each of them gains.
     """
     defaults: dict[str, Any] = {}
+    is_long = steps >= _LONG_RUN_STEPS
+    if method.network == "sets":
+        if not team.dims:  # it would settle on the first strategy that works, if it were not made to go on exploring
+            defaults = {"entropy_target": 0.5} | ({} if was_chosen(method, "gamma") else {"episodic_gamma": 0.997})
+        return defaults | ({"epochs": 1, "minibatches": 8, "lr": 6e-3} if is_long else {})
     if not team.dims:
         weight = min(_TEAM_ENTROPY_COEF / team.size, _LARGEST_ENTROPY_COEF)
         defaults["entropy_coef"] = round(max(weight, ActorCritic.entropy_coef), 3)
-    if steps >= _LONG_RUN_STEPS and team.size <= _SMALL_TEAM:
+    if is_long and team.size <= _SMALL_TEAM:
         defaults["hidden"] = (128, 128)
     return defaults
 
@@ -298,9 +349,9 @@ class CentralCriticSettings(Settings):
     def reads_state(self) -> bool:
         return True
 
-    def central_critic(self: Any, team: Team, key: PRNGKeyArray) -> ValueCritic:
-        """Build the critic, with the method's network settings."""
-        return ValueCritic(team, self, key, "both" if self.critic == "agent" else "state")
+    def critic_input(self) -> CriticInput:
+        """Return what a `ValueCritic` or a `SharedTrunk` reads."""
+        return "both" if self.critic == "agent" else "state"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from covey.core import Team
 from covey.errors import InputError
 from covey.parts.layers.neighbourhood import describe_neighbours
-from covey.parts.layers.settings import NETWORKS, ArchitectureSettings
+from covey.parts.layers.settings import ENTITY_NETWORKS, NETWORKS, ArchitectureSettings
 from covey.parts.networks.user_network import network_class
 
 Chosen = TypeVar("Chosen", bound=ArchitectureSettings)
@@ -17,10 +17,10 @@ def adapt_architecture(settings: Chosen, team: Team) -> Chosen:
     kinds = _kinds(settings)
     if settings.cell != "gru" and not settings.recurrent_layers():
         raise InputError(f"cell = {settings.cell} does nothing without memory. Add --algo.recurrent.")
-    if "attention" in kinds and not _has_entities(team):
+    if (needing := kinds & {"sets", "attention"}) and not _has_entities(team):
         raise InputError(
-            "An attention network needs entities, and this environment declares none. Name the observation's entries "
-            "whose rows are entities with --entities, or use --algo.network mlp."
+            f"The network {min(needing)} needs entities, and this environment declares none. Name the observation's "
+            "entries whose rows are entities with --entities, or use --algo.network mlp."
         )
     if "graph" in kinds and settings.graph_radius and not team.env.links.positions:
         raise InputError(
@@ -48,11 +48,11 @@ def with_critic_of_actions(settings: Chosen, team: Team) -> Chosen:
     """
     if not team.has_entity_actions:
         return settings
-    if settings.critic_network in ("attention", "graph"):
+    if settings.critic_network in ENTITY_NETWORKS:
         raise InputError(
             "With actions that are aimed at entities, the critic must be an MLP. Leave critic_network out."
         )
-    if settings.critic_network == "auto" and settings.network in ("attention", "graph"):
+    if settings.critic_network == "auto" and settings.network in ENTITY_NETWORKS:
         return settings.replace(critic_network="mlp")
     return settings
 
@@ -97,7 +97,7 @@ def notes(settings: ArchitectureSettings, team: Team) -> list[str]:
     found = []
     if communicates(settings):
         found.append(communication_note(team, settings.graph_radius if settings.network == "graph" else 0))
-    for role in team.roles if settings.network in ("attention", "graph") and not team.has_entity_actions else ():
+    for role in team.roles if settings.network in ENTITY_NETWORKS and not team.has_entity_actions else ():
         counts = [kind for kind in role.observation.entities if kind.count > 1 and kind.count in role.action.choices]
         if counts:
             found.append(
@@ -111,8 +111,10 @@ def unused_settings(settings: ArchitectureSettings, team: Team) -> dict[str, str
     kinds, unused = _kinds(settings), dict[str, str]()
     if not has_own_network(settings):  # a user's network may read any setting
         if kinds == {"mlp"}:
-            unused |= dict.fromkeys(("attention_width", "attention_heads"), "without --algo.network attention or graph")
-        if kinds == {"mlp"} or not _has_entities(team):
+            unused["attention_width"] = "without --algo.network sets, attention or graph"
+        if kinds <= {"mlp", "sets"}:
+            unused["attention_heads"] = "without --algo.network attention or graph"
+        if kinds <= {"mlp", "sets"} or not _has_entities(team):
             unused["attention_layers"] = "without attention over entities"
         if "graph" not in kinds:
             unused |= dict.fromkeys(("graph_layers", "graph_radius"), "without --algo.network graph")

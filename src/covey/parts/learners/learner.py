@@ -5,7 +5,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core import MOST_COUNTED, Algorithm, Metrics, Team, ValueFunction, concatenate, index, setting, zero_unless
+from covey.core.arrays import size_in_bytes
 from covey.core.env import blank_action, blank_step
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.errors import InputError
@@ -30,6 +31,7 @@ from covey.parts.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.parts.rl.optimisers import OptimiserSettings, update_target
 from covey.parts.rl.rewards import RewardAgreement, RewardOffset, RewardScale
 
+_MOST_BYTES_COUNTED, _FEWEST_ENVS_COUNTED = 2**21, 8
 _ALL = "all"  # the name of the optimiser of an objective that trains all the weights
 _TERMS = "extra losses"  # the key under which a loss's metrics carry those terms out of the gradient
 
@@ -55,6 +57,8 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     # These are stored names, which `storage/stored_names.toml` gives to the fields of the state.
     learned = ("weights", "target", "reader", "statistics/returns", "scale/moments", "scale/largest")
+
+    prefers_sets: ClassVar[bool] = False  # whether `network` is by default "sets", where the task declares entities
 
     target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
     tau: float = setting(1.0, "The share of the way that the target network moves; 1 is a hard copy.", above=0, high=1)
@@ -217,10 +221,13 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         scale = jnp.ones(()) if state.reward_scale is None else state.reward_scale.value
         offset = None if state.reward_offset is None else state.reward_offset.value
         limit = None if state.reward_scale is None or self.gamma == 1 else state.reward_scale.value_limit(self.gamma)
-        batch = batch.replace(reward_scale=scale, reward_offset=offset, value_limit=limit)
+        batch = batch.replace(reward_scale=scale, reward_offset=offset, value_limit=limit, adaptation=state.adaptation)
         return batch.replace(observations=observations, _state=global_state)
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
+        """Of a large rollout, a few environments say as much of the moments as all would."""
+        share = _MOST_BYTES_COUNTED / max(size_in_bytes(steps.observations), 1)
+        steps = index(steps, (slice(None), slice(max(math.ceil(share * steps.first.shape[1]), _FEWEST_ENVS_COUNTED))))
         return state.replace(
             normaliser=state.normaliser.update(steps), state_normaliser=state.state_normaliser.update(steps)
         )

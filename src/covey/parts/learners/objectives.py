@@ -108,7 +108,8 @@ def blame_extra_losses(
 
     def find_causes() -> Array:
         are_finite = jnp.stack([_is_finite(eqx.filter_value_and_grad(term)(weights, name)) for name in names])
-        return jnp.where(_is_finite((weights, target, batch.targets)) & ~are_finite, jnp.nan, 0)
+        squares = jax.tree.map(jnp.square, weights)  # weights that are merely huge overflow in any term
+        return jnp.where(_is_finite((squares, target, batch.targets)) & ~are_finite, jnp.nan, 0)
 
     causes = jax.lax.cond(max_over_devices(~_is_finite(metrics)), find_causes, lambda: jnp.zeros(len(names)))
     never = jnp.zeros((), jnp.int32)

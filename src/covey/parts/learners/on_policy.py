@@ -3,23 +3,26 @@
 import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core import Metrics, Progress, Rollout, RolloutShape, Tally, Team, fixed, setting
+from covey.core import Metrics, Progress, Rollout, RolloutShape, Tally, Team, fixed, index, setting
+from covey.core.arrays import size_in_bytes
 from covey.core.parallel import own_key
+from covey.core.platform import on_cpu
 from covey.errors import InputError
 from covey.parts.learners.architecture import adapt_architecture, has_own_network
 from covey.parts.learners.learner import Learner, Trainable
 from covey.parts.learners.objectives import Objective, repeat_eagerly, runs_eagerly
 from covey.parts.learners.state import LearnerState
-from covey.parts.rl.batch import Batch
+from covey.parts.rl.batch import Batch, for_storage
 from covey.parts.rl.minibatches import chunk, even_length, minibatch_indices
 
+_LARGE_ROLLOUT_BYTES = 2**21
 _PREPARE_KEY, _FIRST_BATCH_KEY, _SPARE_KEY = 2, 3, 2**31 - 1  # what is folded into an update's key
 
 
@@ -121,6 +124,22 @@ class OnPolicy(Learner):
     def train_epochs(self, epochs: Epochs, trained: Trainable) -> tuple[Trainable, Metrics]:
         """Take all the gradient steps on one rollout. By default, each applies every objective to one minibatch."""
         return epochs.run(trained, self.objectives())
+
+    def on_rollout(self, state: LearnerState, batch: Batch, network: Callable[[Batch], Array]) -> Array:
+        """Return `network(batch)` in `prepare`, for a network that reads other rows only through its hidden state.
+
+        If it has no memory, a large rollout is read one row at a time, so that its activations fit in a CPU's cache.
+        """
+        has_memory = jax.tree.leaves((batch.hidden, batch.critic_hidden))
+        if has_memory or not on_cpu() or size_in_bytes(batch.steps.observations) < _LARGE_ROLLOUT_BYTES:
+            return network(batch)
+
+        def on_row(row: Batch) -> Array:
+            row = self._normalised(state, index(row, None))
+            return network(row.replace(statistics=batch.statistics, progress=batch.progress, key=batch.key))[0]
+
+        outputs: Array = jax.lax.map(on_row, for_storage(batch))
+        return outputs
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self.check_task(team, shape)

@@ -1,6 +1,6 @@
 """Whose rewards a learner trains on, in which units, and how they reach an agent that waits."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from jaxtyping import Array
 
@@ -32,6 +32,10 @@ class RewardSettings(Algorithm[LearnerState]):
         Such a method cannot play opposed sides as one team, so Covey trains a team for each side.
         """
         return self.team_reward != "own"
+
+    def discount(self, adaptation: Any) -> Array | float:
+        """Return the present γ, given `batch.adaptation`. By default it is the setting `gamma`."""
+        return self.gamma
 
     def _pays_each_the_team_reward(self) -> bool:
         """Whether each agent has a value of its own, of the team's reward."""
@@ -95,7 +99,9 @@ class RewardSettings(Algorithm[LearnerState]):
         """Each agent's next values, or the team's, past the steps on which it waits unobserved."""
         if (waits := self._waits(batch.team, batch.steps)) is None:
             return next_values
-        return values_after_waiting(transitions, next_values, waits[: len(next_values)], self.gamma)
+        return values_after_waiting(
+            transitions, next_values, waits[: len(next_values)], self.discount(batch.adaptation)
+        )
 
     def _waits(self, team: Team, steps: TimeStep) -> Array | None:
         """The steps on which each agent, or the team, is unobserved and can still be paid. None if there are none."""

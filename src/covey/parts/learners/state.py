@@ -40,6 +40,7 @@ class LearnerState(eqx.Module):
     critic_hidden: Hidden  # where the next rollout starts
     statistics: Any = None
     # On-policy:
+    adaptation: Any = None  # of an `ActorCritic`
     window: Batch | None = None  # the last few rollouts as [rollout, sequence, time, ...], the newest first
     window_filled: Array | None = None
     # Off-policy:

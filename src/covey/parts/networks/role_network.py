@@ -19,6 +19,8 @@ from covey.parts.layers.attention import EntityEncoder
 from covey.parts.layers.cells import CELLS, Cell
 from covey.parts.layers.dense import Dense, layer_norm
 from covey.parts.layers.encoders import make_encoder
+from covey.parts.layers.entities import take_entries
+from covey.parts.layers.sets import SetEncoder
 from covey.parts.layers.settings import LayerSettings, architecture_of
 from covey.parts.networks.inputs import Hidden, Inputs
 
@@ -77,15 +79,15 @@ class EntityActionHead(eqx.Module):
         scores = [self.dense(x)] if len(self.dense.bias) else []
         if self.query is not None and self.kind is not None:
             targets = tokens[self.kind]
-            scores.append((targets * self.query(x)[..., None, :]).sum(-1) / math.sqrt(targets.shape[-1]))
+            scores.append(jnp.matvec(targets, self.query(x)) / math.sqrt(targets.shape[-1]))
         padding = jnp.zeros_like(x[..., :1])
-        return jnp.take(jnp.concatenate([*scores, padding], -1), np.array(self.sources), -1, mode="clip")
+        return take_entries(jnp.concatenate([*scores, padding], -1), self.sources)
 
 
 class RoleNetwork(eqx.Module):
     """An encoder, hidden layers, any recurrent layers, and a linear head."""
 
-    encoder: Callable[[Observation], Array] | EntityEncoder
+    encoder: Callable[[Observation], Array] | SetEncoder | EntityEncoder
     shared: tuple[Callable[[Observation], Array], Dense] | None
     agent_embeddings: Float[Array, "agent width"] | None  # added to the first layer, which equals a one-hot input
     layers: tuple[Dense, ...]
@@ -102,7 +104,8 @@ class RoleNetwork(eqx.Module):
         keys = iter(jax.random.split(key, len(settings.hidden) + 5 + max(depth, 1)))
         reads_entities = architecture.network != "mlp"
         if reads_entities and role.observation.entities:
-            self.encoder = EntityEncoder(role.observation, architecture, next(keys), blueprint.encoder)
+            kind = SetEncoder if architecture.network == "sets" else EntityEncoder
+            self.encoder = kind(role.observation, architecture, next(keys), blueprint.encoder)
             features = self.encoder.features
         else:
             self.encoder, features = make_encoder(
@@ -133,7 +136,7 @@ class RoleNetwork(eqx.Module):
     def embed(self, inputs: Inputs) -> tuple[Array, list[Array]]:
         """The feed-forward part. Gives its features, and the tokens of any entities."""
         observation, tokens = inputs.observations[0], list[Array]()
-        if isinstance(self.encoder, EntityEncoder):
+        if isinstance(self.encoder, SetEncoder | EntityEncoder):
             x, tokens = self.encoder(observation)
         else:
             x = self.encoder(observation)

@@ -63,6 +63,7 @@ class Batch(eqx.Module):
             division. It is 0 unless the rewards have a large offset, and None if they are not normalised.
         value_limit: A size that no true value reaches, in the units of the scaled rewards, or None if none is known.
         statistics: The running statistics that an on-policy algorithm's `prepare` keeps.
+        adaptation: What an `ActorCritic` needs for its `entropy_target` and its `episodic_gamma`, or None.
         progress: How far the run has got, for use in schedules.
         key: A random key for this batch.
     """
@@ -85,6 +86,7 @@ class Batch(eqx.Module):
     reward_offset: Float[Array, " agent"] | None = None
     value_limit: Float[Array, ""] | None = None
     statistics: Any = None
+    adaptation: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]
     _is_minibatch: bool = eqx.field(default=False, static=True)  # of an on-policy method

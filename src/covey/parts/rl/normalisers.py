@@ -13,7 +13,7 @@ from covey.core import Observation, TimeStep, with_leading_axes, zero_unless
 from covey.core.parallel import DEVICE_AXIS, is_data_parallel
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.team import Team, join_observations, joined_spec
-from covey.parts.layers.entities import join_entities, split_entities
+from covey.parts.layers.entities import join_entities, split_entities, take_entries
 from covey.parts.networks.many_roles import PaddedObservations, RoleGrid, StackedRoles
 
 _CLIP = 10.0
@@ -143,7 +143,7 @@ class Normaliser(NamedTuple):
 class EntityNormaliser(eqx.Module):
     """A `Normaliser` whose moments are shared by all entities of a kind, so that their number does not matter.
 
-    Padding is not counted, and reads as zeros.
+    Padding is not counted, and reads as zeros. A kind whose absent entities are all zeros is scaled, but not centred.
     """
 
     own: Normaliser  # for what belongs to no entity
@@ -164,13 +164,27 @@ class EntityNormaliser(eqx.Module):
         return EntityNormaliser(self.own.update(observation._replace(vector=own), valid), entities, self.spec)
 
     def __call__(self, observation: Observation) -> Observation:
-        own, rows, present = split_entities(self.spec, observation.vector)
-        normalised = self.own(observation._replace(vector=own))
-        rows = [
-            zero_unless(there, normaliser(Observation(features)).vector)
-            for normaliser, features, there in zip(self.entities, rows, present, strict=True)
-        ]
-        return normalised._replace(vector=join_entities(self.spec, normalised.vector, rows, present))
+        vector, spec = observation.vector, self.spec
+        images = self.own(observation._replace(vector=take_entries(vector, spec.own_entries))).images
+        if self.own.moments is not None:  # on the whole vector at once, which is far quicker than on narrow rows
+            mean, factor = (with_leading_axes(row, vector) for row in jax.lax.optimization_barrier(self._by_entry()))
+            vector = ((vector - mean) * factor).clip(-_CLIP, _CLIP)
+        if any(kind.presence is not None for kind in spec.entities):
+            own, rows, present = split_entities(spec, vector)
+            vector = join_entities(spec, own, list(map(zero_unless, present, rows)), present)
+        return Observation(vector, images)
+
+    def _by_entry(self) -> tuple[Float[Array, " size"], Float[Array, " size"]]:
+        """The mean to subtract from each entry of the vector, and the factor that then scales it."""
+        own, *of_kinds = (normaliser.moments[0] for normaliser in (self.own, *self.entities) if normaliser.moments)
+        means, factors, flags = [], [], [jnp.ones(kind.count) for kind in self.spec.entities]
+        for kind, moments in zip(self.spec.entities, of_kinds, strict=True):
+            if kind.zeros_are_absent:  # its zeros must stay zeros
+                moments = Moments(moments.count, jnp.zeros(kind.width), moments.variance + moments.mean**2)
+            means.append(jnp.tile(moments.mean, (kind.count, 1)))
+            factors.append(jnp.tile(1 / moments.scale, (kind.count, 1)))
+        mean = join_entities(self.spec, own.mean, means, [0 * each for each in flags])
+        return mean, join_entities(self.spec, 1 / own.scale, factors, flags)
 
 
 class TeamNormaliser(NamedTuple):

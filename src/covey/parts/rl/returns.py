@@ -52,7 +52,10 @@ def team_transitions(steps: TimeStep, mean: bool = True) -> Transitions:
 
 
 def lambda_returns(
-    transitions: Transitions, values: Float[Array, "time+1 ..."], gamma: float, traces: float | Float[Array, "time ..."]
+    transitions: Transitions,
+    values: Float[Array, "time+1 ..."],
+    gamma: float | Array,
+    traces: float | Float[Array, "time ..."],
 ) -> Float[Array, "time ..."]:
     """Return the λ-returns, G_t = r_t + γ · continues_t · ((1 − λ) · V_{t+1} + λ · G_{t+1}).
 
@@ -80,7 +83,7 @@ def lambda_returns(
 def q_lambda_returns(
     transitions: Transitions,
     next_values: Float[Array, "time ..."],
-    gamma: float,
+    gamma: float | Array,
     traces: float | Float[Array, "time ..."],
 ) -> Float[Array, "time ..."]:
     """`lambda_returns` from the value of each next row, such as max Q⁻ (Peng and Williams 1996).
@@ -95,7 +98,7 @@ def values_after_waiting(
     transitions: Transitions,
     next_values: Float[Array, "time ..."],
     waits: Bool[Array, "time ..."],
-    gamma: float,
+    gamma: float | Array,
 ) -> Float[Array, "time ..."]:
     """`next_values`, with that of a row on which an agent waits replaced by what follows: r + γ · V, up to its turn.
 
@@ -115,7 +118,7 @@ def values_after_waiting(
 
 
 def with_final_waits(
-    transitions: Transitions, beyond: Callable[[Array], tuple[Transitions, Bool[Array, "..."]]], gamma: float
+    transitions: Transitions, beyond: Callable[[Array], tuple[Transitions, Bool[Array, "..."]]], gamma: float | Array
 ) -> Transitions:
     """Where a sequence ends in a wait that lasts until a termination, its last transition takes in the rest of it.
 
@@ -153,7 +156,7 @@ def clip_final_values(
 
 
 def one_step_returns(
-    transitions: Transitions, next_values: Float[Array, "time ..."], gamma: float
+    transitions: Transitions, next_values: Float[Array, "time ..."], gamma: float | Array
 ) -> Float[Array, "time ..."]:
     """y = r + γ · continues · V′."""
     return transitions.rewards + gamma * jnp.where(transitions.continues, next_values, 0)

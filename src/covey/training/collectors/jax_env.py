@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.core import Action, Rollout, TimeStep, concatenate, index, select
@@ -14,12 +15,13 @@ from covey.training.collectors.base import Collector
 from covey.training.iteration import Iteration
 from covey.training.state import ENVIRONMENT, RunState
 
+_RESET_SHARE, _FEWEST_RESETS = 8, 8
+
 
 class JaxCollector(Collector):
-    def __init__(self, env: JaxEnv, iteration: Iteration, seed_axis: str | None = None) -> None:
-        """`seed_axis` names the axis of a `vmap` over several seeds, if it runs in one."""
+    def __init__(self, env: JaxEnv, iteration: Iteration) -> None:
         super().__init__(env.spec, iteration)
-        self._env, self._seed_axis = env, seed_axis
+        self._env = env
 
     def reset(self) -> None:
         return None
@@ -55,13 +57,18 @@ class JaxCollector(Collector):
         return state._replace(worlds=worlds, memories=memories), rollout, shaping
 
     def _step_or_reset(self, worlds: World, step: TimeStep, actions: Action, keys: Array) -> tuple[World, TimeStep]:
-        stepped = jax.vmap(self._env.step)(worlds, step, actions, keys)
-        # The condition is the same for all seeds of a pack, or `vmap` would work out a reset on every step.
-        must_reset = jax.lax.pmax(step.last.any(), self._seed_axis) if self._seed_axis else step.last.any()
-        result: tuple[World, TimeStep] = jax.lax.cond(
-            must_reset, lambda: select(step.last, self._reset(keys), stepped), lambda: stepped
-        )
-        return result
+        """Among many environments some episode ends on nearly every step, so they are reset a few at a time."""
+        few = min(max(len(keys) // _RESET_SHARE, _FEWEST_RESETS), len(keys))
+
+        def reset_few(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            batch, ended = carry
+            place = jnp.cumsum(ended) - 1  # among those that have ended
+            chosen = jnp.searchsorted(place, jnp.arange(few), method="compare_all")
+            fresh = self._reset(keys[jnp.minimum(chosen, len(keys) - 1)])
+            return select(ended & (place < few), index(fresh, place.clip(0, few - 1)), batch), ended & (place >= few)
+
+        stepped: tuple[World, TimeStep] = jax.vmap(self._env.step)(worlds, step, actions, keys)
+        return jax.lax.while_loop(lambda carry: carry[1].any(), reset_few, (stepped, step.last))[0]
 
     def _reset(self, keys: Array) -> tuple[World, TimeStep]:
         scenarios = self.iteration.scenarios

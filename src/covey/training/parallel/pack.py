@@ -18,8 +18,6 @@ from covey.training.runner import Runner
 from covey.training.state import RunState, steps_taken
 from covey.training.statistics import Stats
 
-_SEED_AXIS = "seed"
-
 
 class Pack:
     """It holds the seeds' states, stacked. Their runners take turns, and the first in each round advances them all."""
@@ -34,7 +32,7 @@ class Pack:
     ) -> None:
         """`steps_to_pause` gives, for each seed that is still training, how far it may go before it has work due."""
         self.seeds, self.total, self._steps_to_pause = list(seeds), total, steps_to_pause
-        self.single = Runner(JaxCollector(env, iteration, _SEED_AXIS), 0, total)  # whose programs serve every seed
+        self.single = Runner(JaxCollector(env, iteration), 0, total)  # whose programs serve every seed
         self._unread: dict[int, Stats] = {}
         self.put = jit(lambda all, one, i: jax.tree.map(lambda x, y: x.at[i].set(y), all, one), donate_argnums=0)
         self.take = jit(index)
@@ -42,7 +40,7 @@ class Pack:
 
     def compile(self) -> int:
         """Gives the bytes of working memory."""
-        loop = jit(fused_loop(self.single.iterate, seed_axis=_SEED_AXIS), donate_argnums=0)
+        loop = jit(fused_loop(self.single.iterate, is_packed=True), donate_argnums=0)
         arguments = jax.eval_shape(self._blank), np.float32(self.total), *limits([1] * len(self.seeds), 1)
         self._advance = loop.lower(*arguments).compile()
         return int(self._advance.memory_analysis().temp_size_in_bytes)
