@@ -3,13 +3,16 @@ import gc
 import os
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 # Set before JAX is imported, and inherited by the commands that tests start.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # which makes lowering quicker
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
 os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="covey-tests-")  # for the record of the code that was named
 atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
@@ -27,7 +30,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Most tests train for so few steps that compiling is most of their time. These flags cut it to a third."""
     if not config.getoption("optimised"):
-        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        if Version(version("jax")) < Version("0.11"):  # Covey's own programs have this one already
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ["XLA_FLAGS"] = flags
     gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
 
 

@@ -27,6 +27,7 @@ def two_step_tables(name):
     return run.evaluation.mean_return, [table(run, state, TwoStep()._timestep(jnp.int32(game))) for game in range(3)]
 
 
+@pytest.mark.optimised
 def test_qmix_is_exact_on_the_two_step_game():
     score, (first, safe, risky) = two_step_tables("qmix")
     assert score == 8
@@ -35,6 +36,7 @@ def test_qmix_is_exact_on_the_two_step_game():
     np.testing.assert_allclose(risky, [[0, 1], [1, 8]], atol=0.1)
 
 
+@pytest.mark.optimised
 def test_vdn_makes_its_least_squares_fit_and_so_plays_safe():
     score, (first, _, risky) = two_step_tables("vdn")
     assert score == 7
@@ -42,6 +44,7 @@ def test_vdn_makes_its_least_squares_fit_and_so_plays_safe():
     np.testing.assert_allclose(risky, [[-1.5, 2.5], [2.5, 6.5]], atol=0.2)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["cw-qmix", pytest.param("ow-qmix", marks=slow)])
 def test_weighting_finds_the_optimum_and_q_star_learns_the_whole_table(name):
     run, state = train(name, "matrix")
@@ -51,6 +54,7 @@ def test_weighting_finds_the_optimum_and_q_star_learns_the_whole_table(name):
     assert 0.3 < run.metrics[-1]["down_weighted"] < 0.95
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("algorithm", [covey.OWQMIX(alpha=1), pytest.param("vdn", marks=slow)], ids=["alpha 1", "vdn"])
 def test_without_weighting_the_optimum_is_missed(algorithm):
     assert train(algorithm, "matrix")[0].evaluation.mean_return < 8

@@ -25,11 +25,16 @@ def validation_stream(seed: int) -> str:
     return f"{seed} validation"
 
 
+def as_validated(assignment: TeamAssignment, policies: Policies, episodes: int) -> Policies:
+    """The policies in the form in which `validate` plays them."""
+    return in_mode(assignment, policies, True) if _plays_both_ways(assignment, episodes) else policies
+
+
 def validate(
     play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, episodes: int
 ) -> Validation:
     """`play` evaluates the policies that it is given, over so many episodes."""
-    if not chooses_sampling(assignment) or episodes < FEWEST_EPISODES_TO_CHOOSE:
+    if not _plays_both_ways(assignment, episodes):
         evaluation = play(policies)
         return Validation(evaluation, evaluation.to_metrics(), False, _steps(evaluation))
     side, sampled = assignment.scored_side, play(in_mode(assignment, policies, True))
@@ -42,6 +47,10 @@ def validate(
         samples, steps = is_sampling_better(greedy.teams[side], sampled.teams[side]), steps + _steps(greedy)
     evaluation = dataclasses.replace(sampled, sampled=True) if samples else greedy
     return Validation(evaluation, evaluation.to_metrics() | metrics, samples, steps)
+
+
+def _plays_both_ways(assignment: TeamAssignment, episodes: int) -> bool:
+    return chooses_sampling(assignment) and episodes >= FEWEST_EPISODES_TO_CHOOSE
 
 
 def _steps(evaluation: Evaluation) -> int:

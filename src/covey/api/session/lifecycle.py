@@ -4,6 +4,10 @@ import contextlib
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
 
 from covey._startup import without_garbage_collection
 from covey.api.session.display import Display
@@ -13,6 +17,7 @@ from covey.api.session.starting import Start, continued_start, has_hosts, make_r
 from covey.api.status import Callback
 from covey.config.plan import Plan
 from covey.config.revision import Revision
+from covey.core import Progress
 from covey.core.arrays import size_in_bytes
 from covey.envs.stepping.signals import EnvironmentAbandoned
 from covey.errors import InputError, Interrupted, RunError, import_extra, warn_once
@@ -26,6 +31,7 @@ from covey.training.hooks import Hook
 from covey.training.parallel.hosts import is_follower
 from covey.training.runner import Runner
 from covey.training.statistics import Stats
+from covey.training.validation import as_validated
 
 
 class Session:
@@ -80,8 +86,16 @@ class Session:
         self.display.say("Compiling.")
         size = size_in_bytes(self.runner.template)
         with without_garbage_collection():
-            claim_memory(size + max(size, self.runner.compile()), size)
+            claim_memory(size + max(size, self.runner.compile(self._trace_evaluator)), size)
+        self._evaluator.compile()  # beside training, which then need not wait for it at the first evaluation
         self._is_compiled = True
+
+    def _trace_evaluator(self) -> None:
+        assignment, episodes = self.plan.assignment, self.plan.settings.eval_episodes
+        if self.plan.settings.devices == 1:
+            start: Any = np.float32(0), np.float32(1)
+            policies = jax.eval_shape(assignment.policies, self.runner.template.learners, Progress(*start))
+            self._evaluator.trace(as_validated(assignment, policies, episodes), episodes)
 
     @property
     def monitor(self) -> Monitor:
