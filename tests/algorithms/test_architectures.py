@@ -30,8 +30,9 @@ def train(name, env, steps, options, **settings):
 
 @slow
 @pytest.mark.parametrize("name", ["mappo", "iql", "maddpg", "masac", "dial"])
-def test_attention_points_at_the_nearest_of_more_targets_than_it_has_seen(name):
-    run = train(name, NEAREST, 40_000, {"network": "attention"}, **POINTING)
+@pytest.mark.parametrize("network", ["sets", "attention"])
+def test_it_points_at_the_nearest_of_more_targets_than_it_has_seen(name, network):
+    run = train(name, NEAREST, 40_000, {"network": network}, **POINTING)
     more = {"agents": 3, "fewest": 8, "most": 8}
     assert covey.evaluate(run, env_options=more, entities=["targets:8"], episodes=300).mean_return > 0.7  # chance: 1/8
     policy = covey.load(run)
@@ -94,6 +95,7 @@ def test_an_lstm_recalls_a_cue(name, options):
 
 NETWORKS = {
     "lstm": {"cell": "lstm"},
+    "sets": {"network": "sets"},
     "attention": {"network": "attention"},
     "graph": {"network": "graph", "graph_radius": 1.0},
     "own": {"network": f"{EXAMPLES / 'network.py'}:MinimalGRU"},
@@ -103,7 +105,7 @@ NETWORKS = {
 @pytest.mark.parametrize(
     ("name", "network"),
     [
-        pytest.param(name, network, marks=slow)
+        pytest.param(name, network, marks=ci if (name, network) == ("mappo", "sets") else slow)
         for name in ("mappo", "cw-qmix", "maddpg", "dial", "mfq", "seac")
         for network in NETWORKS
     ],
@@ -214,6 +216,33 @@ def test_a_setting_that_does_nothing_here_is_pointed_out(caplog):
     plan("spread", {"graph_layers": 3, "initial_std": 0.1, "sequence_length": 4})
     assert len(caplog.messages) == 3
     assert "--algo.graph-layers does nothing without --algo.network graph." in caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"env": "spread"}, "sets"),
+        ({"env": "tag", "name": "ippo"}, "sets"),
+        ({"env": NEAREST, **POINTING}, "sets"),
+        ({"env": NEAREST, "entities": ["targets:4"]}, "mlp"),  # its choices may pick a row, and nobody has said so
+        ({"env": "reference"}, "mlp"),  # it has one entity of each kind
+        ({"env": "spread", "algo": {"recurrent": True}}, "mlp"),
+        ({"env": "spread", "encoder": f"{EXAMPLES / 'network.py'}:FourierFeatures"}, "mlp"),
+    ],
+)
+def test_ppo_reads_entities_as_sets_unless_that_could_lose_something(arguments, expected):
+    algorithm = plan(**arguments).assignment.members[0].algorithm
+    assert (algorithm.network, algorithm.share_trunk) == (expected, expected == "sets")
+
+
+def test_a_variant_with_networks_of_its_own_keeps_them_apart():
+    class Own(covey.MAPPO):
+        name = "own"
+
+        def networks(self, team, key):
+            return covey.MAPPO().networks(team, key)
+
+    assert not covey.Trainer(Own, "spread", quiet=True).settings["algo.share_trunk"].value
 
 
 def test_choices_that_may_be_aimed_at_entities_are_pointed_out():

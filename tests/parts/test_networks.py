@@ -1,4 +1,4 @@
-"""What attention, the graph network and the cells promise, on random weights."""
+"""What sets, attention, the graph network and the cells promise, on random weights."""
 
 import dataclasses
 
@@ -38,20 +38,32 @@ def scores(rows, present, **settings):
     return np.asarray(jax.jit(lambda: network_for(team_of(len(rows)), **settings).step(None, inputs)[1][0])())
 
 
-@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("settings", [{"attention_layers": 0}, {"attention_layers": 1}, {"network": "sets"}], ids=str)
 @pytest.mark.ci
-def test_permuting_entities_permutes_their_actions_and_nothing_else(depth):
+def test_permuting_entities_permutes_their_actions_and_nothing_else(settings):
     rows, order = RANDOM.normal(size=(4, 3)), [2, 0, 3, 1]
-    before, after = (scores(each, [1] * 4, attention_layers=depth) for each in (rows, rows[order]))
+    before, after = (scores(each, [1] * 4, **settings) for each in (rows, rows[order]))
     np.testing.assert_allclose(after, [before[0], *before[1:][order]], atol=1e-5)
     assert len(set(before.round(4))) == 5
 
 
-def test_padding_changes_nothing_and_the_same_weights_take_any_number():
+@pytest.mark.parametrize("network", ["sets", pytest.param("attention", marks=pytest.mark.ci)])
+def test_padding_changes_nothing_and_the_same_weights_take_any_number(network):
     rows = RANDOM.normal(size=(3, 3))
-    padded = scores(np.vstack([rows[:1], np.full((2, 3), np.nan), rows[1:]]), [1, 0, 0, 1, 1])
-    np.testing.assert_allclose(padded[[0, 1, 4, 5]], scores(rows, [1, 1, 1]), atol=1e-5)
-    assert np.isfinite(scores(rows, [0, 0, 0])).all()
+    padded = scores(np.vstack([rows[:1], np.full((2, 3), np.nan), rows[1:]]), [1, 0, 0, 1, 1], network=network)
+    np.testing.assert_allclose(padded[[0, 1, 4, 5]], scores(rows, [1, 1, 1], network=network), atol=1e-5)
+    assert np.isfinite(scores(rows, [0, 0, 0], network=network)).all()
+
+
+def test_rows_of_zeros_can_stand_for_absent_entities_and_then_stay_zeros():
+    spec = ObservationSpec(4, entities=(EntitySpec("units", 3, ((1, 1),), zeros_are_absent=True),))
+    team = Team.of(EnvSpec((Role("agent", ("agent_0",), spec, ActionSpec((2,))),)))
+    step = blank_step(team.env)._replace(
+        observations=(Observation(jnp.array([[5.0, 1, 0, 7]])),), alive=jnp.ones(1, bool)
+    )
+    (normalised,) = jax.jit(lambda: TeamNormaliser.start(team, True, entities=True).update(step)(step))()
+    np.testing.assert_allclose(normalised.vector[0], [0, 0.2, 0, 1.4], atol=1e-4)
+    assert split_entities(spec, normalised.vector)[2][0].tolist() == [[True, False, True]]
 
 
 def test_entities_share_their_moments_and_padding_is_not_counted():

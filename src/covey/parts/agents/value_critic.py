@@ -111,7 +111,7 @@ class TeamValueHead(eqx.Module):
         pooled, state = Observation(features.mean(-2, keepdims=True)), batch.state if team.state else None
         inputs = Inputs((pooled,), steps.first, jnp.ones_like(steps.acting[..., :1]), shared=state)
         by_role = self.team_layer.unroll(None, inputs)[1][..., 0, :]
-        is_of_role = np.repeat(np.eye(len(team.roles), dtype=np.float32), [len(r.agents) for r in team.roles], 0)
+        is_of_role = jnp.asarray(np.repeat(np.eye(len(team.roles)), [len(r.agents) for r in team.roles], 0), "float32")
         return by_role @ is_of_role.T + (features * with_leading_axes(is_of_role @ self.own_weights, features)).sum(-1)
 
 
