@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from packaging.version import Version
@@ -41,7 +42,30 @@ def pytest_configure(config):
 def _optimised_if_marked(request, monkeypatch):
     """XLA reads its flags once, but Covey's own options override any that it does not find there."""
     if request.node.get_closest_marker("optimised"):
+        import jax
+
+        jax.jit(lambda: 0)()  # so that XLA has read them, even if this is the first test
         monkeypatch.setenv("XLA_FLAGS", "")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shared_probes():
+    """Every run of a JAX environment compiles a probe, whose episodes are always the same. Tests share them."""
+    from covey.config.environments import source
+
+    play, played = source.play_at_random, {}
+
+    def shared(env):
+        kind = type(env.env)
+        if not kind.__module__.startswith("support."):
+            return play(env)
+        key = kind, kind.reset, kind.step, repr(vars(env.env)), env.spec, env.time_limit, env.keep_dead
+        if key not in played:
+            played[key] = play(env)
+        return played[key]
+
+    with mock.patch.object(source, "play_at_random", shared):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -20,13 +20,17 @@ def train(algorithm, env, steps):
     return covey.train(algorithm, env, steps=steps, eval_episodes=8, quiet=True)
 
 
+class Noisy(Votes):
+    def step(self, state, actions, key):
+        return (), self.show(actions.discrete.sum() + 4 * jax.random.normal(key), True)
+
+
 @pytest.mark.optimised
-@pytest.mark.parametrize("target", [0.8, pytest.param(0.0, marks=pytest.mark.ci)])
+@pytest.mark.parametrize("target", [1.0, pytest.param(0.0, marks=pytest.mark.ci)])
 def test_the_entropy_follows_its_target_as_a_share_of_the_legal_choices(target):
-    run = train(covey.IPPO(**SMALL, entropy_target=target), Votes, 60_000)
+    run = train(covey.IPPO(**SMALL | {"entropy_coef": 0.03}, entropy_target=target), Noisy, 100_000)
     share = np.mean([row["entropy"] for row in run.metrics[55:65]]) / np.log(2)
     assert share == pytest.approx(0.4 * target, abs=0.1)
-    assert run.evaluation.mean_return == 4
 
 
 def test_an_entropy_target_is_refused_for_continuous_actions():

@@ -93,7 +93,7 @@ def test_help_shows_the_chosen_options_with_their_meaning_and_preset(capfd):
     assert "--algo.borrow X SEAC's λ, the weight of the other agents' experience. [1.0]" in out
     assert "--env.num-good N The number of prey. [1]" in out
     assert "side by side. [64 (preset)]" in " ".join(
-        covey_command(capfd, "train", "mappo", "spread", "--help")[1].split()
+        covey_command(capfd, "train", "qmix", "spread", "--help")[1].split()
     )
     assert "--env.ends-by" in covey_command(capfd, "train", "mappo", f"{HOSTED}:Toy", "--help")[1]
 

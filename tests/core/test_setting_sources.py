@@ -32,7 +32,7 @@ def resumed(started, edit=None, **run):
 
 
 def from_every_source():
-    config = {"seed": 3, "algo": {"clip": 0.3, "epochs": 7}}
+    config = {"seed": 3, "algo": {"clip": 0.3, "epochs": 7, "network": "mlp"}}
     return plan(config=config, algo_options={"clip": "0.1"}, env_options={"n": 5})
 
 
@@ -57,7 +57,7 @@ def test_each_team_has_its_own_sources():
     resolved = plan("adversary=iql,agent=ippo", "tag", algo_options={"agent": {"lr": 0.2}}).resolved
     assert [resolved[f"algo.{team}.lr"].source for team in ("adversary", "agent")] == ["preset", "argument"]
     assert resolved["algo.adversary.replay_steps"] == (50_000, "preset", "")
-    assert "same rollouts" in resolved["algo.adversary.num_envs"].reason
+    assert "same rollouts" in resolved["algo.adversary.rollout_steps"].reason
 
 
 def test_a_resumed_run_keeps_its_sources_except_for_what_was_edited():
@@ -82,7 +82,7 @@ def test_the_opening_lines_and_the_help_say_what_overrides_a_default(capfd):
     preset, adapted = from_every_source().notes[-2:]
     assert preset.startswith("From the preset: steps=3_500_000 num_envs=64")
     assert ("gamma=0.8" in preset, "epochs" in preset, "entropy_coef=0.05" in adapted) == (True, False, True)
-    Path("mine.toml").write_text("[algo]\nepochs = 7")
+    Path("mine.toml").write_text("[algo]\nepochs = 7\nnetwork = 'mlp'")
     words = ["train", "mappo", "spread", "--config", "mine.toml", "--algo.clip", "0.1", "--help"]
     out = " ".join(covey_command(capfd, *words)[1].split())
     for text in ("[7 (config)]", "[0.1 (argument)]", "[0.8 (preset)]", "[0.08 (default for this task: ", "[0.5]"):

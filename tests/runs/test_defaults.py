@@ -31,8 +31,13 @@ class Differ(Env):
         return (), self.timestep([jnp.ones((2, 1))], reward=differ, terminal=True)
 
 
+class FlatSpread(Spread):
+    def kinds(self):
+        return [kind._replace(entities=()) for kind in super().kinds()]
+
+
 def spread(**options):
-    return Spread(**options)
+    return FlatSpread(**options)
 
 
 def settings_for(algo, env, steps=100_000, env_options=None, **run):
@@ -51,6 +56,16 @@ def test_only_a_built_in_task_gets_a_low_discount():
     assert settings_for("mappo", Course, time_limit=60)["gamma"] == 0.99
     assert settings_for("mappo", Sacrifice)["gamma"] == 0.99
     assert settings_for(covey.MAPPO(gamma=0.99), spread)["gamma"] == 0.99
+
+
+def test_a_set_network_explores_by_a_target_and_looks_further_ahead_unless_a_discount_is_given():
+    def chosen(algo="mappo", env=None, steps=2_000_000, **options):
+        found = settings_for(algo, env or "mpe2.simple_spread_v4", steps, options)
+        return [found[name] for name in ("entropy_target", "episodic_gamma", "epochs", "num_envs")]
+
+    assert chosen() == [0.5, 0.997, 1, 16]
+    assert chosen(covey.MAPPO(gamma=0.99), steps=100_000) == [0.5, 0, 2, 16]
+    assert chosen(env="spread", continuous_actions=True) == [0, 0, 1, 64]
 
 
 def test_the_entropy_bonus_and_the_width_follow_the_team_and_the_budget():

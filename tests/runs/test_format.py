@@ -177,7 +177,7 @@ def test_a_users_class_with_a_built_ins_name_loads_and_resumes_as_itself(monkeyp
     assert isinstance(covey.load(run)._file.learned["all"].algorithm, own.Reinforce)
     assert "policy_loss" in covey.resume(run, steps=256, quiet=True).metrics[-1]
     assert registry.algorithm_class("mappo") is covey.MAPPO
-    monkeypatch.setattr(own.Reinforce, "name", "another")
+    monkeypatch.setattr(registry, "_own_algorithms", lambda name: [])  # as in a program that has not imported it
     with pytest.raises(covey.InputError, match=r"a class of your own \(support.own:Reinforce\)"):
         covey.load(run)
 

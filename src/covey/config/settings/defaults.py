@@ -38,9 +38,11 @@ def preset_for(kind: type[Algorithm[Any]], task: str, chosen: Mapping[str, Any])
     """
     defaults = {name: option.default for name, option in kind.options().items()}
     presets = [preset for base in reversed(kind.__mro__) for preset in vars(base).get("presets", ())]
+    facts = defaults | dict(chosen)
+    facts["has_set_network"] = facts.get("network") == "sets"
     values: dict[str, Any] = {}
     for preset in sorted(presets, key=lambda each: not each.tasks):
-        values |= preset.settings if preset.applies(task, defaults | dict(chosen)) else {}
+        values |= preset.settings if preset.applies(task, facts) else {}
     run = {name: values.pop(name) for name in _PRESET_RUN_SETTINGS if name in values}
     for name in values:
         if not hasattr(kind, name):
@@ -66,8 +68,7 @@ def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], sourc
     }
     for_run: dict[str, Any] = {}
     for algo in algorithms:
-        values = algo.build().values()
-        preset = preset_for(algo.kind, source.name, situation | values | {"has_set_network": _has_sets(algo)})
+        preset = preset_for(algo.kind, source.name, situation | algo.build().values())
         # Unlike a size of replay that the user gives, a preset's gives way to the budget and to the free memory.
         algo.fill({"replay_ceiling" if k == "replay_steps" else k: v for k, v in preset.algo.items()}, PRESET)
         longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
@@ -91,10 +92,6 @@ def _may_pick_an_entity(role: Role) -> bool:
     """A network that ignores their order could not then say which one it means."""
     most = max((*role.action.choices, len(role.action.choices), len(role.action.low)))
     return any(1 < kind.count <= most for kind in role.observation.entities)
-
-
-def _has_sets(algo: AlgorithmChoices) -> bool:
-    return issubclass(algo.kind, Learner) and algo["network"] == "sets"
 
 
 def adapt_run(run: RunChoices, source: EnvSource, has_eval_episodes: bool) -> None:
@@ -146,12 +143,8 @@ def _adapt_rollouts(algo: AlgorithmChoices, source: EnvSource, steps: int) -> No
     if source.probe and source.probe.env.is_vector:
         count = max(algo["num_envs"], min(_MOST_BATCHED_ENVS, size // _SHORTEST_BATCHED_ROLLOUT))
         algo.adapt("num_envs", count, "a batched simulator steps many environments about as fast as a few")
-    if (
-        not source.probe
-        and _has_sets(algo)
-        and issubclass(algo.kind, OnPolicy)
-        and size >= _SET_ENVS * _SHORTEST_BATCHED_ROLLOUT
-    ):
+    has_sets = issubclass(algo.kind, OnPolicy) and algo["network"] == "sets"
+    if has_sets and not source.probe and size >= _SET_ENVS * _SHORTEST_BATCHED_ROLLOUT:
         algo.adapt("num_envs", _SET_ENVS, "a set network is quicker on many environments at once")
     # A reward for an agent that has left reaches its last action only if both are in one rollout.
     if source.profile.keeps_dead and issubclass(algo.kind, OnPolicy):
