@@ -11,7 +11,7 @@ import covey
 def measure(teacher_steps: str, seed: int, folder: Path) -> None:
     """The teacher is the run from scratch, and its last evaluation is the score to reach, with the same budget."""
     settings = {"seed": seed, "steps": teacher_steps, "eval_every": 50_000, "eval_episodes": 512, "quiet": True}
-    teacher = covey.train("mappo", "spread", out=folder / "teacher", **settings)
+    teacher = covey.train(covey.MAPPO(network="mlp"), "spread", out=folder / "teacher", **settings)
     data = covey.record(teacher, folder / "data", episodes=500, seed=1)
     clone = covey.train("bc", "spread", data=data, seed=seed, out=folder / "clone", quiet=True)
 

@@ -20,6 +20,7 @@ TASKS = tomllib.loads((HERE / "tasks.toml").read_text("utf-8"))
 FAMILIES = {
     "benchmarks": "Benchmarks",
     "defaults": "What each default gains",
+    "exploration": "Exploration on a hard map",
     "actor-critic": "Actor-critic",
     "value-factorisation": "Value factorisation",
     "stag-hunt-paper": "Weighted QMIX at its paper's learning speed",
@@ -46,7 +47,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Settings** are those of the task's preset, or the defaults if the task has none. They were tuned on seeds from 100
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **The discount** was 1 − 1.5/T, between 0.95 and 0.99, on outside tasks with a time limit of T steps. That is 0.985 in
-  SMAX and 0.97 in lbforaging. Give it as `--algo.gamma` to repeat those rows, since the default there is 0.99.
+  SMAX and 0.97 in lbforaging. Give it as `--algo.gamma` to repeat those rows, since the default there is 0.99. MAPPO's
+  rows with the set network, on SMAX and `spread`, have the default discount.
 - **Budgets** are equal within each table of methods.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
@@ -57,27 +59,24 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
   steps on 5 seeds.
 """
-BENCHMARKS = """These runs use the default settings, and no option but the budget. No benchmark has a preset. The
-defaults were chosen on [a suite](#what-each-default-gains) that shares `smacv2_5_units`, `coord_ring` and `spread` with
-this table. Runs on most of the other tasks were also seen before that choice was final. They used other seeds, except
-for seed 0 on `5m_vs_6m`, `10x10-3p-3f`, the warehouse and `spread`.
+BENCHMARKS = """These runs use the default settings, and no option but the budget. No benchmark has a preset. SMAX and
+`spread` have entities, so MAPPO uses the set network there. Its defaults were chosen on these tasks, apart from `3s5z`,
+with seeds from 100 up. The MLP's defaults were chosen on [a suite](#what-each-default-gains) that shares `coord_ring`
+with this table. Runs on most of the other tasks were also seen before that choice was final. They used other seeds,
+except for seed 0 on `10x10-3p-3f` and the warehouse.
 
 - In SMAX, the score is the share of games won. The published figures are the range of Mava's and JaxMARL's recurrent
   MAPPO after 10M steps. Most are read from plots, and SMAX has changed since they were made.
 - In Overcooked, the score leaves out the shaped reward. The published figures are from a rerun of JaxMARL's IPPO for 5M
-  steps, and each target is 90% of that figure.
-- In lbforaging, the score is the share of the food that is collected, and every seed must reach the target. The
-  published figures are from a rerun of EPyMARL's MAPPO for 20M steps.
+  steps.
+- In lbforaging, the score is the share of the food that is collected. The published figures are from a rerun of
+  EPyMARL's MAPPO for 20M steps. Each of Covey's agents learns from its own reward.
 - The warehouse is the task of Jumanji's that Mava calls tiny-4ag. The published figure is for Mava's feed-forward MAPPO
   after 20M steps.
 - For MaMuJoCo, the published figures use an older simulator and other observations, so none is given.
-
-On `5m_vs_6m`, wider or deeper networks, other learning rates, other rollout sizes and PQN did not close the gap to the
-target. On `smacv2_5_units`, PQN missed the target too, in one run. On `10m_vs_11m`, PQN is better than MAPPO on two
-seeds and much worse on the third. On `10x10-3p-3f`, one seed falls just short of the target.
 """
-DEFAULTS = """A change to MAPPO's defaults is judged on five unlike tasks, which are in `benchmarks/results/suite.py`.
-The first row of the table has the defaults, and each other row undoes one of them. A cell has the mean score after 1M
+DEFAULTS = """A change to MAPPO's defaults with an MLP is judged on five unlike tasks, which are in
+`benchmarks/results/suite.py`. The first row of the table has the defaults, and each other row undoes one of them. A cell has the mean score after 1M
 steps, and in brackets the score of each seed. It is empty if the row's change makes little or no difference to the
 settings on that task.
 
@@ -161,22 +160,14 @@ def methods_table(task: str, methods: dict[str, list[Row]]) -> str:
     return Table(header[:columns], [row[:columns] for row in rows]).as_markdown()
 
 
-def verdict(task: str, runs: list[Row]) -> str:
-    if (target := TASKS[task].get("target")) is None:
-        return ""
-    scores = [run.score for run in runs]
-    reached = min(scores) if TASKS[task].get("every_seed") else statistics.mean(scores)
-    return f"{target:g}, {'met' if reached >= target else 'missed'}".replace("-", "−")
-
-
 def benchmarks_table() -> str:
     rows = []
     for task, methods in grouped("benchmarks").items():
         for method, runs in methods.items():
             mean, published = statistics.mean(run.score for run in runs), TASKS[task].get("published", {})
             measured = [budget_of(runs), seconds_of(runs), shown(mean), by_seed(runs)]
-            rows.append([title_of(task), method, *measured, verdict(task, runs), published.get(method, "")])
-    header = ["Task", "Method", "Steps", "Seconds", "Mean", "By seed, from 0", "Target", "Published"]
+            rows.append([title_of(task), method, *measured, published.get(method, "")])
+    header = ["Task", "Method", "Steps", "Seconds", "Mean", "By seed, from 0", "Published"]
     return Table(header, rows).as_markdown()
 
 

@@ -41,7 +41,9 @@ def calls_a_second(function: Callable[[], object]) -> float:
 def training_rate(steps: int = 1_000_000, **settings: object) -> float:
     """Without compiling the trainer."""
     with tempfile.TemporaryDirectory() as out:
-        last = covey.train("mappo", "spread", steps=steps, out=out, quiet=True, **settings).metrics[-1]
+        last = covey.train(covey.MAPPO(network="mlp"), "spread", steps=steps, out=out, quiet=True, **settings).metrics[
+            -1
+        ]
     return last["steps"] / last["seconds"]
 
 

@@ -17,6 +17,7 @@ import covey
 
 ROUNDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
+MLP = "--algo.network=mlp"
 COVEY = [sys.executable, "-m", "covey"]
 WIDTHS = {"64 wide": ["--steps=1M", "--algo.hidden=64,64"], "128 wide": ["--steps=600k", "--algo.hidden=128,128"]}
 
@@ -48,7 +49,7 @@ def training_rate(cores: int, *flags: str) -> float:
     with tempfile.TemporaryDirectory() as out:
         pinned = ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
         words = ["train", "mappo", "spread", "--quiet", f"--out={out}", "--report-every=70k", "--eval-every=210k"]
-        subprocess.run([*pinned, *COVEY, *words, *flags], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*pinned, *COVEY, *words, MLP, *flags], check=True, stdout=subprocess.DEVNULL)
         rows = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
     return (rows[-1]["steps"] - rows[3]["steps"]) / (rows[-1]["seconds"] - rows[3]["seconds"])
 
@@ -74,7 +75,7 @@ def seconds_to_first_line(command: list[str], marker: str) -> float:
 
 def start() -> None:
     def first_step() -> float:
-        return seconds_to_first_line([*COVEY, "train", "mappo", "spread", "--steps=7M"], "/7.00M steps")
+        return seconds_to_first_line([*COVEY, "train", "mappo", "spread", "--steps=7M", MLP], "/7.00M steps")
 
     def one_operation() -> float:
         code = "import sys, jax; (jax.numpy.ones(3) + 1).block_until_ready(); print('done', file=sys.stderr)"
@@ -94,7 +95,7 @@ def cold_seconds(words: list[str], scratch: str) -> float:
 def study_seconds(pack: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         words = ["study", "--algos=mappo", "--envs=spread", "--seeds=8", "--steps=300k", f"--pack={pack}", "--quiet"]
-        return cold_seconds([*words, "--out=study"], scratch)
+        return cold_seconds([*words, MLP, "--out=study"], scratch)
 
 
 def seeds() -> None:

@@ -18,7 +18,7 @@ TASKS = {
 _PPO = {"optimiser": "adam", "hidden": (64, 64), "num_envs": 16, "rollout_steps": 2048, "epochs": 4, "minibatches": 4}
 _SEQUENCES = {"num_envs": 8, "rollout_steps": 208, "sequence_length": 26, "batch_steps": 832, "update_every": 200}
 EQUAL_WORK = {
-    "ippo": _PPO | {"activation": "tanh"},
+    "ippo": _PPO | {"activation": "tanh", "network": "mlp"},
     "mappo": _PPO | {"recurrent": True, "hidden": (128, 128, 128), "sequence_length": 128, "critic": "agent"},
     "qmix": _SEQUENCES
     | {"recurrent": True, "hidden": (64,), "agent_ids": True, "replay_steps": 130_000, "hyper_width": 128},

@@ -222,7 +222,7 @@ def test_a_setting_that_does_nothing_here_is_pointed_out(caplog):
     ("arguments", "expected"),
     [
         ({"env": "spread"}, "sets"),
-        ({"env": "tag", "name": "ippo"}, "sets"),
+        ({"env": "tag"}, "sets"),
         ({"env": NEAREST, **POINTING}, "sets"),
         ({"env": NEAREST, "entities": ["targets:4"]}, "mlp"),  # its choices may pick a row, and nobody has said so
         ({"env": "reference"}, "mlp"),  # it has one entity of each kind

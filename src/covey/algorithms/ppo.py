@@ -63,11 +63,7 @@ class PPO(ActorCritic):
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         """Some defaults depend on the network, the team and the budget. `--help` shows those of a run."""
-        defaults = ppo_defaults(self, team, steps)
-        has_own_weights = type(self).networks is not PPO.networks or type(self).objectives is not PPO.objectives
-        if self.network == "sets" and self.critic_network == "auto" and not has_own_weights:
-            defaults |= {"share_trunk": True, "critic": "team"}  # so that each entity is read once
-        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**defaults)
+        return super().adapt_to_task(team, shape, steps, memory).with_defaults(**ppo_defaults(self, team, steps))
 
     @abstractmethod
     def critic_input(self) -> CriticInput:
@@ -135,3 +131,11 @@ class MAPPO(CentralCriticSettings, PPO):
 
     name = "mappo"
     presets = TEAM_CRITIC_PRESETS
+
+    def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
+        """With a set network, the critic reads the actor's features, so that each entity is encoded once."""
+        adapted = super().adapt_to_task(team, shape, steps, memory)
+        has_other_weights = type(self).networks is not PPO.networks or type(self).objectives is not PPO.objectives
+        if self.network != "sets" or self.critic_network != "auto" or has_other_weights:
+            return adapted
+        return adapted.with_defaults(share_trunk=True, critic="team")

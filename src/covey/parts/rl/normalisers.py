@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from covey.core import Observation, TimeStep, with_leading_axes, zero_unless
 from covey.core.parallel import DEVICE_AXIS, is_data_parallel
+from covey.core.platform import on_cpu
 from covey.core.specs import ObservationSpec, Roster
 from covey.core.team import Team, join_observations, joined_spec
 from covey.parts.layers.entities import join_entities, split_entities, take_entries
@@ -167,7 +168,8 @@ class EntityNormaliser(eqx.Module):
         vector, spec = observation.vector, self.spec
         images = self.own(observation._replace(vector=take_entries(vector, spec.own_entries))).images
         if self.own.moments is not None:  # on the whole vector at once, which is far quicker than on narrow rows
-            mean, factor = (with_leading_axes(row, vector) for row in jax.lax.optimization_barrier(self._by_entry()))
+            by_entry = jax.lax.optimization_barrier(self._by_entry()) if on_cpu() else self._by_entry()
+            mean, factor = (with_leading_axes(row, vector) for row in by_entry)
             vector = ((vector - mean) * factor).clip(-_CLIP, _CLIP)
         if any(kind.presence is not None for kind in spec.entities):
             own, rows, present = split_entities(spec, vector)
