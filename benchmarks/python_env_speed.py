@@ -14,7 +14,7 @@ from mpe2 import simple_spread_v4
 import covey
 
 STEPS, ROUNDS = 20_000, 3
-DEFAULT = covey.MAPPO(rollout_steps=covey.MAPPO().rollout_steps)  # as in a run of full length
+DEFAULT = covey.MAPPO(network="mlp", rollout_steps=covey.MAPPO().rollout_steps)  # as in a run of full length
 
 
 def bare_rate(steps: int = 6000) -> float:

@@ -265,9 +265,9 @@ def test_the_help_shows_the_values_that_the_run_would_use(capfd):
     def shown(*words):
         return " ".join(covey_command(capfd, "train", "mappo", *words, "--help")[1].split())
 
-    usual, savings = shown("spread"), shown("support.profiles:Savings", "--env.length=30")
+    usual, savings = shown("reference"), shown("support.profiles:Savings", "--env.length=30")
     assert "[128,128 (default for this task" in usual
     assert "[0.08 (default for this task" in usual
-    assert "[64,64]" in shown("spread", "--steps=10k")
+    assert "[64,64]" in shown("reference", "--steps=10k")
     assert "[1.0 (default for this task" in savings.partition("--algo.gamma")[2].partition("--")[0]
     assert "could not be planned" in shown("spread", "--self-play")

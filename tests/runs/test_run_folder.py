@@ -88,7 +88,7 @@ def test_policies_are_named_by_run_best_and_step(whole):
 def test_its_config_repeats_the_run_and_logging_and_evaluation_do_not_change_it(whole):
     config, quiet = whole.path / "config.toml", {"watch_every": 0, "quiet": True}
     again = covey.train("mappo", "spread", config=config, eval_every=300, report_every=700, checkpoint_every=0, **quiet)
-    assert (again.path / "policy.safetensors").read_bytes() == (whole.path / "policy.safetensors").read_bytes()
+    assert all((array == weights(whole)[name]).all() for name, array in weights(again).items())
     other = covey.train("mappo", "spread", config=config, seed=1, **quiet)
     assert (again.path, other.path) == (Path("runs/mappo-spread"), Path("runs/mappo-spread-2"))
     assert any((array != weights(whole)[name]).any() for name, array in weights(other).items())
@@ -193,7 +193,7 @@ def test_callbacks_and_a_hook_with_metrics_by_agent():
         return {"moved": jnp.abs(moved).sum(), "slot": jnp.arange(update.team.size), "share": update.progress.fraction}
 
     def callback(report):
-        seen.append((report, report.state["all"].normaliser.roles[0].moments[0].count))
+        seen.append((report, report.state["all"].normaliser.roles[0].own.moments[0].count))
         if len(seen) == 3:
             raise LookupError("from the callback")
 

@@ -86,13 +86,13 @@ def test_a_report_shows_the_settings_in_which_its_methods_differ(run, undrawn, c
     copy(run, "runs/b", 2, algorithm="mine", origins={"all": "mine.py:Mine"}, algo=algo, sources=given)
     out = covey_command(capfd, "report", "runs", "--replays=0")[1]
     assert [list(row.values()) for row in rows("settings-spread")] == [
-        ["gamma", "0.5 (given)", "0.8 (preset)"],
+        ["gamma", "0.5 (given)", "0.95 (adapted)"],
         ["clip", "0.1", "0.2"],
         ["dual_clip", "3.0 (given)", "–"],
         ["own_default", "1", "–"],
     ]
-    assert "on spread: setting mine ippo gamma 0.5 (given) 0.8 (preset)" in " ".join(out.split())
-    assert "<td>0.8 (preset)</td>" in Path("report.html").read_text()
+    assert "on spread: setting mine ippo gamma 0.5 (given) 0.95 (adapted)" in " ".join(out.split())
+    assert "<td>0.95 (adapted)</td>" in Path("report.html").read_text()
 
 
 def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):

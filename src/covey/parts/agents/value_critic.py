@@ -21,6 +21,7 @@ from covey.parts.rl.distributions import ActionDistribution
 from covey.parts.rl.normalisers import StateNormaliser
 
 CriticInput: TypeAlias = Literal["observation", "state", "both"]
+"""What a critic of state values reads: each agent's own observation, the global state, or both."""
 
 
 class ActorAndCritic(NamedTuple):
