@@ -76,9 +76,9 @@ except for seed 0 on `10x10-3p-3f` and the warehouse.
 - For MaMuJoCo, the published figures use an older simulator and other observations, so none is given.
 """
 DEFAULTS = """A change to MAPPO's defaults with an MLP is judged on five unlike tasks, which are in
-`benchmarks/results/suite.py`. The first row of the table has the defaults, and each other row undoes one of them. A cell has the
-mean score after 1M steps, and in brackets the score of each seed. It is empty if the row's change makes little or no
-difference to the settings on that task.
+`benchmarks/results/suite.py`. The first row of the table has the defaults, and each other row undoes one of them. A
+cell has the mean score after 1M steps, and in brackets the score of each seed. It is empty if the row's change makes
+little or no difference to the settings on that task.
 
 The two `spread` tasks are scored in the real mpe2. The score is the share of the food in `foraging-14x14`, and the
 share of games won in `smacv2`.

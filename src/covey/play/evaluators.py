@@ -89,11 +89,8 @@ class Evaluator(ABC):
                     steps, actions = jax.tree.map(lambda *rows: np.stack(rows), *unfinished.pop(number))
                     yield number, Episode(steps, index(actions, slice(-1)))
 
-    def trace(self, policies: Policies, episodes: int) -> None:  # noqa: B027
-        """Trace now what such evaluations will need, for `compile`. `policies` may be shapes."""
-
-    def compile(self) -> None:  # noqa: B027
-        """Start to compile, in the background, what has been traced."""
+    def compile(self, policies: Policies, episodes: int) -> None:  # noqa: B027
+        """Compile now what such evaluations will need. `policies` may be shapes."""
 
     def open(self, episodes: int) -> None:  # noqa: B027
         """Build now what evaluations of this many episodes will need."""

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import jax
@@ -49,22 +48,11 @@ class JaxEvaluator(Evaluator):
         self._env = env
         self._compiled_start, self._compiled_turn = jit(self._start_batch), jit(self._checked_turn)
         self._compiled_episodes = jit(self._whole_episodes)
-        self._traced: list[Any] = []
-        self._compiling: list[Future[Any]] = []
 
-    def trace(self, policies: Policies, episodes: int) -> None:
+    def compile(self, policies: Policies, episodes: int) -> None:
         _, keys, scenarios = next(self._batches(Episodes("", range(episodes)), self._batch_size(episodes)))
-        self._traced = [
-            self._compiled_episodes.lower({**policies, **self.fixed_policies}, keys, scenarios, np.int32(0))
-        ]
-
-    def compile(self) -> None:
-        background = ThreadPoolExecutor(1)
-        self._compiling = [background.submit(each.compile) for each in self._traced]  # JAX keeps it for the first call
-        background.shutdown(wait=False)
-
-    def close(self) -> None:
-        wait(self._compiling)
+        # JAX keeps the result for the first call.
+        self._compiled_episodes.lower({**policies, **self.fixed_policies}, keys, scenarios, np.int32(0)).compile()
 
     def start(self, policies: Policies, key: PRNGKeyArray, scenario: Scenario) -> EpisodeState:
         world, step = self._env.reset(key, scenario=scenario)
@@ -94,7 +82,6 @@ class JaxEvaluator(Evaluator):
     def _results(
         self, policies: Policies, episodes: Episodes, longest: int, interrupted: Callable[[], bool]
     ) -> Iterator[Any]:
-        wait(self._compiling)
         for _, keys, scenarios in self._batches(episodes, self._batch_size(len(episodes.numbers))):
             played = self._compiled_episodes(policies, keys, scenarios, np.int32(longest))
             totals, metrics, ended, sizes = jax.device_get(played)

@@ -54,18 +54,14 @@ class Runner:
         template: RunState = self._start.shapes(self._root_key, self.collector.reset_shapes())
         return template
 
-    def compile(self, meanwhile: Callable[[], None] = lambda: None) -> int:
-        """Compile what `advance` needs, and give the bytes of working memory that it takes beyond the state.
-
-        `meanwhile` is called while XLA works.
-        """
+    def compile(self) -> int:
+        """Compile what `advance` needs, and give the bytes of working memory that it takes beyond the state."""
         state = self._sharding.template if self._sharding else self.template
         played = self.collector.played_shapes(self.template)
         with ThreadPoolExecutor(2) as background:
             self._advance.compile(background, state, self._total, *(limits(1, 1) if self._is_fused else [played]))
             self._start.compile(background, self._root_key, self.collector.reset_shapes())
             self.collector.compile(background, state)
-            meanwhile()
         return self._advance.working_memory() + 2 * size_in_bytes(played)
 
     def first_state(self) -> RunState:

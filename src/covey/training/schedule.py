@@ -56,6 +56,10 @@ class Schedule:
         )
         return self.is_report_due() and statistics.steps - statistics.evaluated_steps >= gap
 
+    def is_evaluation_near(self) -> bool:
+        """Whether the run is half of the way to its first evaluation."""
+        return 2 * self._statistics.steps >= (self._settings.eval_every or self._settings.steps // _EVALUATIONS)
+
     def is_checkpoint_due(self) -> bool:
         if self.has_reached(self._settings.steps):
             return True

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from covey.core.arrays import size_in_bytes
 from covey.envs.stepping.signals import EnvironmentAbandoned
 from covey.errors import InputError, Interrupted, RunError, import_extra, warn_once
 from covey.play.evaluators import Evaluator
+from covey.play.jax_episodes import JaxEvaluator
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings, is_debugging
 from covey.runtime.memory import claim_memory, require_memory
@@ -72,8 +74,10 @@ class Session:
     def _build(self, compiled: tuple[Runner, Evaluator] | None = None) -> None:
         self.runner, self._evaluator = compiled or (make_runner(self.plan, self._hook), self.plan.evaluator())
         self._is_compiled = bool(compiled)
+        self._compiling: threading.Thread | None = None
         self._until_revised.callback(self.runner.close)
         self._until_revised.callback(self._evaluator.close)
+        self._until_revised.callback(self._wait_for_evaluator)
         if not compiled:
             require_memory(2 * size_in_bytes(self.runner.template))  # restoring a checkpoint holds it twice
         if is_debugging() and self.plan.settings.devices > 1:
@@ -86,16 +90,20 @@ class Session:
         self.display.say("Compiling.")
         size = size_in_bytes(self.runner.template)
         with without_garbage_collection():
-            claim_memory(size + max(size, self.runner.compile(self._trace_evaluator)), size)
-        self._evaluator.compile()  # beside training, which then need not wait for it at the first evaluation
+            claim_memory(size + max(size, self.runner.compile()), size)
         self._is_compiled = True
 
-    def _trace_evaluator(self) -> None:
-        assignment, episodes = self.plan.assignment, self.plan.settings.eval_episodes
-        if self.plan.settings.devices == 1:
-            start: Any = np.float32(0), np.float32(1)
+    def _compile_evaluator(self) -> None:
+        """Beside training, which need then not stop for it. The first evaluation reports any error in it."""
+        assignment, settings = self.plan.assignment, self.plan.settings
+        start: Any = np.float32(0), np.float32(1)
+        with contextlib.suppress(Exception), covey_jax_settings(), on_device(settings.device):
             policies = jax.eval_shape(assignment.policies, self.runner.template.learners, Progress(*start))
-            self._evaluator.trace(as_validated(assignment, policies, episodes), episodes)
+            self._evaluator.compile(as_validated(assignment, policies, settings.eval_episodes), settings.eval_episodes)
+
+    def _wait_for_evaluator(self) -> None:
+        if self._compiling:
+            self._compiling.join()
 
     @property
     def monitor(self) -> Monitor:
@@ -138,6 +146,10 @@ class Session:
         """Train up to the next pause, and do what is then due."""
         self.compile()
         schedule, began = self.monitor.schedule, time.perf_counter()
+        can_overlap = self.plan.settings.devices == 1 and isinstance(self._evaluator, JaxEvaluator)
+        if can_overlap and not is_debugging() and not self._compiling and schedule.is_evaluation_near():
+            self._compiling = threading.Thread(target=self._compile_evaluator)
+            self._compiling.start()
         stats = self.runner.advance(schedule.steps_to_pause(), schedule.iterations_to_pause, self.is_signalled)
         schedule.note_speed(len(stats.steps), time.perf_counter() - began)
         self.add(stats)
@@ -200,7 +212,7 @@ class Session:
         state, statistics = self._first()
         self.runner.load(state)
         parts = self.runner, statistics, self._evaluator, self.folder, self._callbacks, self.display
-        monitor = Monitor(self.plan, *parts, self.is_signalled)
+        monitor = Monitor(self.plan, *parts, self.is_signalled, self._wait_for_evaluator)
         if self.folder:
             loggers = open_loggers(self.folder, self.plan.config(), statistics.steps)
             monitor.loggers = self._until_revised.enter_context(loggers)

@@ -40,6 +40,7 @@ class Monitor:
     callbacks: Sequence[Callback]
     display: Display
     is_signalled: Callable[[], bool]
+    wait_for_evaluator: Callable[[], None]  # which may still be compiling
     loggers: Sequence[Logger] = ()
     evaluation: Evaluation | None = None  # the latest
     is_stopped: bool = False  # by a callback
@@ -84,6 +85,7 @@ class Monitor:
             stream=validation_stream(settings.seed),
             interrupted=self.is_signalled,
         )
+        self.wait_for_evaluator()
         self.evaluator.open(settings.eval_episodes)
         found = validate(play, assignment, self.runner.policies(), episodes)
         self.evaluation, statistics.samples = found.evaluation, found.samples

@@ -62,8 +62,8 @@ class LeadingRunner(Runner):
         super().__init__(collector, seed, total)
         self._settings, self._is_heard = settings, False
 
-    def compile(self, meanwhile: Callable[[], None] = lambda: None) -> int:
-        memory = super().compile(meanwhile)
+    def compile(self) -> int:
+        memory = super().compile()
         self._is_heard = True  # the others have compiled too, and wait for an order
         return memory
 
