@@ -52,6 +52,7 @@ ALGORITHMS = {
     "bc": "bc.BC",
 }
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
+_PLAYERS = {"random": "players.Random", "rule": "rules.Rule"}
 WRAPPERS = {"battle": "battle.views.BattleWrapper"}
 TASKS = {
     "spread": "particles.tasks.Spread",
@@ -117,8 +118,8 @@ def _imported_algorithm(name: str) -> type[Algorithm[Any]]:
     kind = load_code(name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise InputError(
-            f"{name} is not an algorithm. It must be a subclass of covey.core.Algorithm, such as covey.MAPPO. The "
-            "algorithm comes before the environment in a command."
+            f"{name} is not an algorithm. It must be a subclass of covey.core.Algorithm, such as covey.MAPPO, or "
+            "a rule: a function, or a class with act(). The algorithm comes before the environment in a command."
         )
     if inspect.isabstract(kind):
         raise InputError(f"{name} is abstract. Define {', '.join(sorted(kind.__abstractmethods__))} in it.")
@@ -128,7 +129,7 @@ def _imported_algorithm(name: str) -> type[Algorithm[Any]]:
 
 
 def built_in_algorithm(name: str) -> type[Algorithm[Any]] | None:
-    for package, names in (("algorithms", ALGORITHMS), ("play", {"random": "players.Random"}), ("envs.tasks", SCRIPTS)):
+    for package, names in (("algorithms", ALGORITHMS), ("play", _PLAYERS), ("envs.tasks", SCRIPTS)):
         if normalised_name(name) in names:
             found: type[Algorithm[Any]] = _load(package, names[normalised_name(name)])
             return found

@@ -2,24 +2,18 @@
 
 import contextlib
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
-from support.contests import WindyChase, always
+from support.contests import always
 from support.small_tasks import team_of
 
 import covey
-from covey.api.evaluation import open_for
-from covey.api.session import starting
+from covey.api.matches import open_for
 from covey.core import Action, ActionSpec, Env, Policy, Team
-from covey.core.scenarios import Scenarios
 from covey.play.assignment import AssignedTeam, TeamAssignment
 from covey.play.players import Pool, RandomPolicy
-
-WINDS = Scenarios(({"wind": 2.0}, {"wind": -3.0}, {"wind": 0.5}))
 
 
 class Windy(Env):
@@ -50,49 +44,6 @@ def evaluator_of(env, player=None, **settings):
 def returns(evaluator, episodes=5, policies=None, **options):
     found = evaluator.evaluate(policies or {}, episodes, "test", **options)
     return next(iter(found.teams.values())).values.tolist()
-
-
-def test_a_jax_environment_plays_other_scenarios_without_compiling_again():
-    with evaluator_of(env := Windy(), teams="all") as evaluator:
-        assert returns(evaluator, scenarios=WINDS) == [4, -6, 1, 4, -6]
-        traces = env.traces
-        assert returns(evaluator, scenarios=Scenarios(({"wind": 7.0},))) == [14] * 5
-        assert env.traces == traces
-
-
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.ci)])
-def test_a_python_environment_gets_its_scenario_as_options(workers):
-    with evaluator_of(WindyChase, teams="hunter,prey", workers=workers) as evaluator:
-        assert returns(evaluator, 11, scenarios=WINDS) == ([2, -3, 0.5] * 4)[:11]
-        assert returns(evaluator) == [0] * 5
-
-
-@pytest.mark.parametrize(("env", "teams"), [(Windy, "all"), (WindyChase, "hunter,prey")])
-def test_training_draws_a_scenario_for_each_episode(env, teams, monkeypatch):
-    monkeypatch.setattr(starting, "Iteration", functools.partial(starting.Iteration, scenarios=WINDS))
-    options = {"hidden": (4,), "num_envs": 2, "rollout_steps": 600}
-    steps = covey.Trainer("ippo", env, teams=teams, algo_options=options, quiet=True).collect().steps
-    for winds, firsts in zip(
-        np.transpose(steps.observations[0].vector[..., 0, 0]), np.transpose(steps.first), strict=True
-    ):
-        np.testing.assert_allclose([np.mean(winds[firsts] == wind) for wind in (2, -3, 0.5)], 1 / 3, atol=0.15)
-
-
-@pytest.mark.parametrize(
-    ("env", "options", "message"),
-    [
-        (Windy, [{"wnid": 1.0}], "Did you mean 'wind'"),
-        (Windy, [{"gusts": 0.5}], "takes fractions needs a float"),
-        (Windy, [{"wind": [1.0, 2.0]}], "does not fit its default"),
-        (Windy, [{"wind": "west"}], "must be numbers"),
-        (Windy, [{"wind": 1.0}, {}], "the same options"),
-        ("matrix", [{"wind": 1.0}], r"define reset\(self, key, wind=DEFAULT\)"),
-        ("openspiel:matrix_rps", [{"wind": 1.0}], "takes a scenario as options="),
-    ],
-)
-def test_a_scenario_is_never_ignored_or_rounded(env, options, message):
-    with evaluator_of(env, teams="all") as evaluator, pytest.raises((covey.InputError, covey.RunError), match=message):
-        returns(evaluator, scenarios=Scenarios(tuple(options)))
 
 
 def test_pettingzoos_options_are_the_scenario():

@@ -8,7 +8,7 @@ from support.hosted import Toy
 from support.logs import Camera, Nameless, arrays, toy_logs
 
 import covey
-from covey.config.environments.source import open_source
+from covey.config.environments.opening import open_source
 from covey.data.folder import episode_path, read_episode
 from covey.training.settings import EnvSettings
 

@@ -1,7 +1,5 @@
 """A user's policy may keep any memory, and may be an ensemble."""
 
-import runpy
-from pathlib import Path
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,8 +10,8 @@ import pytest
 
 import covey
 from covey.core import Action, Algorithm, Policy, setting
+from covey.exporting.run_onnx import OnnxPolicy
 
-OnnxPolicy = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "run_onnx.py"))["OnnxPolicy"]
 SEEN = {"agent_0": np.ones(1, np.float32), "agent_1": np.ones(1, np.float32)}
 
 

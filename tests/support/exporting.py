@@ -1,17 +1,13 @@
 """Playing an exported policy beside the one that it came from."""
 
-import runpy
-from pathlib import Path
 
 import jax
 import numpy as np
 import onnx
 
 import covey
+from covey.exporting.run_onnx import OnnxPolicy
 from covey.storage.files import load_arrays, save_arrays
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "run_onnx.py"
-OnnxPolicy = runpy.run_path(str(EXAMPLE))["OnnxPolicy"]
 
 
 def shaken(algo, env, steps=600, **settings):

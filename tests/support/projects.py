@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from covey.config.environments.source import open_source
+from covey.config.environments.opening import open_source
 from covey.training.settings import EnvSettings
 from covey.user_code import trust
 

@@ -4,7 +4,7 @@ import itertools
 import jax
 import numpy as np
 
-from covey.config.environments.source import open_source
+from covey.config.environments.opening import open_source
 from covey.envs.probing.probe import random_play
 from covey.envs.python_env import close_game
 from covey.training.settings import EnvSettings

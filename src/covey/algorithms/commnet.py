@@ -110,6 +110,9 @@ class GatedDistribution(NamedTuple):
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
         return self.actions.log_prob(action) + jax.nn.log_sigmoid(jnp.where(self.silent, -1, 1) * self.open_logit)
 
+    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
+        return self.actions.imitation_loss(action)
+
     def kl_from(self, other: "GatedDistribution") -> Float[Array, "... agent"]:
         return self.actions.kl_from(other.actions)
 

@@ -20,6 +20,7 @@ from covey.parts import (
     ValueErrors,
     chosen_values,
     greedy_actions,
+    margin_imitation,
     masked_mean,
     q_lambda_returns,
     require_discrete,
@@ -39,6 +40,7 @@ class PQN(EpsilonSettings, OnPolicy):
     """
 
     name = "pqn"
+    imitates = True
     bootstraps_past_waiting = True
     presets = [
         Preset(*PARTICLE_TASKS, steps=6_000_000, num_envs=64, rollout_steps=64 * 26, epochs=4, agent_ids=False),
@@ -69,6 +71,9 @@ class PQN(EpsilonSettings, OnPolicy):
 
     def policy(self, state: LearnerState, progress: Progress) -> Policy:
         return EpsilonGreedy(state.weights, state.normaliser, self.epsilon_at(progress))
+
+    def imitation_losses(self, weights: QNetwork, batch: Batch) -> Array:
+        return margin_imitation(weights(batch), batch.team, batch.steps)
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from covey.api.advice import recommended_algorithms
-from covey.api.evaluation import evaluate_random
+from covey.api.matches import evaluate_random
 from covey.config.environments.names import EnvLike
-from covey.config.environments.source import EnvSource, open_source
+from covey.config.environments.opening import open_source
+from covey.config.environments.source import EnvSource
 from covey.config.teams import advice_for_opponents, suits_self_play
 from covey.core.totals import EpisodeTotals
 from covey.envs.apis.game import Game

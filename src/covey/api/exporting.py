@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.resources import files
 from typing import Any
 
 import jax
@@ -23,6 +24,8 @@ from covey.storage.outputs import write_output
 from covey.user_code.origins import is_built_in
 from covey.user_code.trust import honours_trust
 
+RUNNER = "run_onnx.py"
+
 
 @covey_jax_settings()
 @honours_trust
@@ -37,6 +40,8 @@ def export(
     trust: bool = False,
 ) -> dict[str, Any]:
     """Export a trained policy as an ONNX model that computes one step, for a whole team or for one agent.
+
+    Beside it comes `run_onnx.py`, whose class `OnnxPolicy` plays the model with NumPy and onnxruntime alone.
 
     Args:
         run: A run or a loaded policy.
@@ -86,6 +91,7 @@ def export(
     model.metadata_props.add(key="covey", value=text)
     write_file(path, model.SerializeToString())
     write_output(path.with_name(f"{path.name}.json"), text)
+    write_output(path.with_name(RUNNER), files("covey.exporting").joinpath(RUNNER).read_bytes())
     described: dict[str, Any] = json.loads(text)
     return described
 

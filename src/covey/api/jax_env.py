@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from covey.api.evaluation import open_for
+from covey.api.matches import open_for
 from covey.config.environments.names import EnvLike
 from covey.core import Action, EnvSpec, InputError, TimeStep
 from covey.envs.jax_env import JaxEnv

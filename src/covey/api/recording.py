@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.api.evaluation import Match, open_for
+from covey.api.matches import Match, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.environments.recordings import describe_environment
 from covey.config.environments.source import EnvSource
@@ -22,7 +22,8 @@ from covey.data.writing import UNFINISHED, require_writable, write_folder
 from covey.play.evaluators import Evaluator
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.user_code.callers_modules import keeping_imports
-from covey.user_code.fingerprints import code_digest
+from covey.user_code.fingerprints import Fingerprint, code_digest
+from covey.user_code.loading import load_code
 from covey.user_code.trust import honours_trust
 
 
@@ -47,7 +48,7 @@ def record(
     If a recording was interrupted or has failed, the same call finishes it.
 
     Args:
-        policy: A run, a loaded policy, a script or `"random"`, or a mapping from each team's name to one of those.
+        policy: A run, a loaded policy, a rule, a script or `"random"`, or a mapping from teams' names to those.
         out: The folder to write, which must be new or empty, or hold this recording unfinished.
         env: The environment. By default, it is the one that the policy was trained on.
         episodes: The number of episodes to record.
@@ -115,6 +116,7 @@ def _attempt(source: EnvSource, evaluator: Evaluator, seed: int) -> dict[str, st
     players = [seed, *((team.agents, algorithm.name, algorithm.sample) for team, algorithm in members)]
     settings = source.settings.values() | {"workers": None, "worker_timeout": None}  # which change no episode
     code = [source.identity, *(code_digest(type(algorithm)) for _, algorithm in members)]
+    code += [Fingerprint(load_code(rule.code)).digest for rule in source.env.rules]
     return {"players": _digest(repr(players).encode(), *weights), "digest": _digest(repr([settings, code]).encode())}
 
 

@@ -1,27 +1,28 @@
 """`train` and `resume`."""
 
 import contextlib
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from covey.api.evaluation import evaluate_random
+from covey.api.matches import evaluate_random
+from covey.api.session.curve import draw_run
 from covey.api.status import Callback
 from covey.api.trainer import NEW_FOLDER, Trainer
+from covey.api.verdict import verdicts
 from covey.config.environments.names import EnvLike
 from covey.config.plan import Plan
 from covey.config.settings.sources import ResolvedSettings
-from covey.config.teams import Players
+from covey.config.teams import Players, is_contest
 from covey.core.algorithm import EncoderFactory
-from covey.errors import EndlessEpisode
+from covey.errors import EndlessEpisode, log
 from covey.play.scores import Evaluation
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
-from covey.storage.plots import CURVE, draw_curve
 from covey.training.hooks import Hook
 from covey.training.validation import validation_stream
 from covey.user_code.trust import honours_trust
@@ -55,6 +56,16 @@ class Run:
         """The value of every setting, and where it came from. Print it to see a table."""
         return self._plan.resolved
 
+    @cached_property
+    def _random_play(self) -> Evaluation | None:
+        """On the episodes of the last evaluation. It is None if random play never ends one."""
+        plan = self._plan
+        assert self.evaluation is not None
+        episodes, stream = self.evaluation.episodes, validation_stream(plan.settings.seed)
+        with covey_jax_settings(), on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):
+            return evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
+        return None
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -84,7 +95,7 @@ def train(
     Args:
         algo: The algorithm to train. Give a name such as `"mappo"`, a class of your own as `"file.py:Class"`, or an
             instance with its settings, such as `MAPPO(lr=1e-3)`. To control each team separately, give a mapping from
-            each team's name to an algorithm, `"random"`, a script or a saved run.
+            each team's name to an algorithm, `"random"`, a rule, a script or a saved run.
         env: The environment. Give a name such as `"spread"` or `"file.py:factory"`, a function that builds the
             environment, or an `Env` that is written in JAX.
         out: The run folder, which must be new or empty. By default, a new folder is created under `runs/`.
@@ -95,7 +106,7 @@ def train(
         callbacks: Functions that are called with a `Status` each time that a row of metrics is logged.
         hook: A pure JAX function that is called with an `Update` after each update of a team that learns. It returns a
             dict of metrics, which are logged as `hook/NAME`.
-        quiet: If true, progress is not printed.
+        quiet: If true, progress is not printed, and the run is not compared with random play.
         trust: Allow code that a run names, although you have not named it on this machine.
         **settings: The other flags of `covey train`, such as `steps`, `seed` and `workers`.
 
@@ -104,7 +115,7 @@ def train(
     """
     arguments: dict[str, Any] = {"config": config, "algo_options": algo_options, "env_options": env_options}
     arguments |= {"encoder": encoder, "callbacks": callbacks, "hook": hook, "quiet": quiet, "trust": trust}
-    return _finish(Trainer(algo, env, out=NEW_FOLDER if out is None else out, **arguments, **settings))
+    return _finish(Trainer(algo, env, out=NEW_FOLDER if out is None else out, **arguments, **settings), quiet)
 
 
 @honours_trust
@@ -140,7 +151,7 @@ def resume(
         device: Where to compute: `"auto"`, `"cpu"` or `"gpu"`. By default, the run keeps its setting.
         callbacks: As in `train`. A run does not store its callbacks, so pass them again.
         hook: As in `train`. A run does not store its hook, so pass it again.
-        quiet: If true, progress is not printed.
+        quiet: If true, progress is not printed, and the run is not compared with random play.
         trust: Allow code that a run names, although you have not named it on this machine.
 
     Returns:
@@ -148,25 +159,22 @@ def resume(
     """
     arguments: dict[str, Any] = {"steps": steps, "env": env, "env_options": env_options, "algo_options": algo_options}
     arguments |= {"encoder": encoder, "workers": workers, "device": device, "callbacks": callbacks, "hook": hook}
-    return _finish(Trainer.resume(run, quiet=quiet, trust=trust, **arguments))
+    return _finish(Trainer.resume(run, quiet=quiet, trust=trust, **arguments), quiet)
 
 
-def _finish(trainer: Trainer) -> Run:
+def _finish(trainer: Trainer, quiet: bool) -> Run:
+    session = trainer._session
     with trainer:
         evaluation = trainer.run()
-    session = trainer._session
+        session.draws_last_curve = evaluation is None
     session.runner.discard()
-    return Run(session.folder.path if session.folder else Path(), session.runner.steps, evaluation, session.plan)
-
-
-@covey_jax_settings()
-def summarise(run: Run) -> tuple[dict[str, Evaluation], Path]:
-    """Score random play on the episodes of the last evaluation, and draw the learning curve."""
-    plan = run._plan
-    assert run.evaluation is not None
-    episodes, stream = run.evaluation.episodes, validation_stream(plan.settings.seed)
-    scores, baselines = {"trained": run.evaluation}, dict.fromkeys(run.evaluation.teams, math.nan)
-    with on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):  # random play may never get there
-        scores["random play"] = evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
-        baselines = {side: found.mean for side, found in scores["random play"].teams.items()}
-    return scores, draw_curve(run.path / CURVE, run.metrics, plan.title, baselines)
+    run = Run(session.folder.path if session.folder else Path(), session.runner.steps, evaluation, session.plan)
+    if evaluation and session.folder:
+        random = None if quiet else run._random_play
+        draw_run(session.plan, session.folder, random)
+        random = None if is_contest(session.plan.source, session.plan.assignment) else random
+        for verdict in verdicts(
+            session.plan.goal, evaluation, random, session.monitor.statistics, run.metrics, run.path
+        ):
+            log.warning(verdict)
+    return run

@@ -5,9 +5,6 @@ meant for a factory of the user's. Those are taken out first, and checked by wha
 """
 
 import argparse
-import ast
-import contextlib
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +14,7 @@ from typing import Any, NamedTuple, get_origin
 
 from covey._startup import without_garbage_collection
 from covey.cli.catalogue import COMMANDS, Command
-from covey.core.conversion import BOOLEANS, CommaSeparated, as_count, convert, read_float, split_commas
+from covey.core.conversion import BOOLEANS, as_count, convert, literal, split_commas
 from covey.core.limits import MOST_NESTING
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
@@ -195,38 +192,3 @@ def _joined_lists(words: list[str], at_commas: bool) -> list[str]:
         else:
             joined.append(word)
     return joined
-
-
-def literal(flag: str, text: str, in_grid: bool = False) -> Any:
-    """A factory declares no types, so read what the text looks like: as Python would, or else as JSON."""
-    if text.lower() in ("true", "false", "none", "null"):
-        return json.loads(text.lower().replace("none", "null"))
-    if re.fullmatch(r"\d+[eE]\+?\d\d?", text):  # 1e3 is how people write a count
-        return int(float(text))
-    if re.fullmatch(r"\d+\.\d+", text):
-        return read_float(text)
-    with contextlib.suppress(ValueError):
-        if re.fullmatch(r"\d+(,\d+)+", text) and len(split_commas(text, may_be_large=False)) == 1:
-            return int(text.replace(",", ""))
-    value = _parsed(flag, text) if re.match(r"""[-+\d.\[({"']""", text) else text
-    if in_grid and isinstance(value, tuple) and not text.startswith("("):
-        value = CommaSeparated(value)
-        value.text = text
-    return value
-
-
-def _parsed(flag: str, text: str) -> Any:
-    is_broken = bool(re.fullmatch(r"\{.*:.*\}", text, re.DOTALL))  # it was surely meant to be a dict
-    for parse in (ast.literal_eval, json.loads):
-        try:
-            return parse(text)
-        except (TypeError, RecursionError, MemoryError):
-            is_broken = True
-        except (ValueError, SyntaxError):
-            continue
-    if is_broken:
-        raise InputError(
-            f"Cannot read --{flag} {text:.80} as Python or as JSON. Write a dict as '{{\"easy\": true}}', with the "
-            f"quotes, or give one entry as --{flag}.easy true. To pass text, put it in a second pair of quotes."
-        )
-    return text

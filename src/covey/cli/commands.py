@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate, watch
-from covey.api.training import Run, resume, summarise, train
-from covey.cli.arguments import Arguments, Result, literal
+from covey.api.training import Run, resume, train
+from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
 from covey.config.settings.defaults import preset_for
+from covey.core.conversion import literal
 from covey.errors import InputError, log, show_agents
 from covey.play.scores import UNIT, Evaluation, Score, has_interval
 from covey.privacy.redaction import masked, without_secrets
@@ -21,6 +22,7 @@ from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_cla
 from covey.runtime.devices import THREADS_VARIABLE, xla_threads
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file
+from covey.storage.plots import CURVE
 from covey.training.settings import EnvSettings
 
 _FIRST_CHOICES = ("mappo", "qmix", "pqn", "masac", "tarmac", "mfac")
@@ -78,7 +80,17 @@ def export_command(arguments: Arguments) -> Result:
     agents = show_agents([agent for role in about["roles"] for agent in role["agents"]])
     heading = f"One {about['actions']} step of {agents}, in team {about['team']!r}. Memory starts as zeros."
     description = free_path(path.with_name(f"{path.name}.json"))
-    return Result("\n".join([heading, table(rows), f"Model:  {path}", f"Its description: {description}"]))
+    return Result(
+        "\n".join(
+            [
+                heading,
+                table(rows),
+                f"Model:  {path}",
+                f"Its description: {description}",
+                f"A runner for it, which needs only NumPy and onnxruntime: {free_path(path.with_name('run_onnx.py'))}",
+            ]
+        )
+    )
 
 
 def check_command(arguments: Arguments) -> Result:
@@ -152,21 +164,34 @@ def _among_algorithms(names: list[str]) -> str:
 def _trained(run: Run) -> Result:
     if run.evaluation is None:
         return Result("This host has done its part. The first one has the run.")
-    scores, curve = summarise(run)
+    scores = {"trained": run.evaluation} | ({"random play": run._random_play} if run._random_play else {})
+    curve = free_path(run.path / CURVE)
     lines = [f"Trained for {run.steps:,} steps.", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
     return Result("\n".join([*lines, f"Next:   covey watch {shlex.quote(str(run.path))}"]))
 
 
 def _scores(columns: dict[str, Evaluation]) -> str:
-    """Evaluations side by side."""
+    """Evaluations side by side. The first one's baseline gets two more columns, and each of its tests more lines."""
+    (heading, first), *others = columns.items()
+    rows = [["", heading, *(["baseline", "difference"] if first.baseline else []), *(name for name, _ in others)]]
+    shown = list[Score]()
+    for label, own in {"": first, **first.tests}.items():
+        by_column = [own.scores, *([own.baseline.scores, own.differences] if own.baseline else [])]
+        by_column += [{} if label else other.scores for _, other in others]
+        shown += [score for column in by_column for score in column.values()]
+        for name in own.scores:
+            title = _title(name, own) + (f" on {label}" if label else "")
+            rows.append([title, *(str(column.get(name, "")) for column in by_column)])
+    manner = "" if heading == "random play" else " sampled" if first.sampled else " greedy"
+    intervals = ", with 95% intervals" if any(map(has_interval, shown)) else ""
+    paired = " The difference is taken episode by episode." if first.baseline else ""
+    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes{intervals}.{paired} A return is the {UNIT}."
 
-    def lines(evaluation: Evaluation) -> dict[str, Score]:
-        returns = {"return" if len(evaluation.teams) == 1 else f"return of {n}": s for n, s in evaluation.teams.items()}
-        returns |= {f"return of role {name}": score for name, score in evaluation.roles.items()}
-        return returns | dict(evaluation.metrics) | {"steps an episode": evaluation.lengths}
 
-    first, scores = next(iter(columns.values())), [lines(evaluation) for evaluation in columns.values()]
-    rows = [["", *columns], *([name, *(str(column[name]) for column in scores)] for name in scores[0])]
-    manner = "" if next(iter(columns)) == "random play" else " sampled" if first.sampled else " greedy"
-    intervals = ", with 95% intervals" if any(has_interval(s) for column in scores for s in column.values()) else ""
-    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes{intervals}. A return is the {UNIT}."
+def _title(name: str, evaluation: Evaluation) -> str:
+    if name in evaluation.metrics or name == "return":
+        return name
+    group = name.removeprefix("return/")
+    return (
+        "steps an episode" if name == "length" else f"return of {'' if group in evaluation.teams else 'role '}{group}"
+    )

@@ -66,7 +66,8 @@ def report_command(arguments: Arguments) -> Result:
     found = covey.report(arguments.words, **arguments.flags)
     settings = [f"Settings that differ on {task}:\n{table(rows)}" for task, rows in found.settings.items()]
     paths = f"Page:   {found.page}\nTables and figures: {found.files}"
-    return Result("\n\n".join([table(found.table), *settings, paths]))
+    more = [f"{title}:\n{table(rows)}" for title, rows in found.comparisons.items()]
+    return Result("\n\n".join([table(found.table), *more, *settings, paths]))
 
 
 def arena_command(arguments: Arguments) -> Result:

@@ -119,4 +119,4 @@ def _parts(algorithm: Algorithm[Any]) -> Iterator[tuple[str, Any]]:
         yield "encoder", algorithm.encoder
     for name, value in algorithm.values().items():
         if isinstance(value, CodeName) and names_code(value):
-            yield name.replace("_", " "), load_code(value)
+            yield "rule" if name == "code" else name.replace("_", " "), load_code(value)

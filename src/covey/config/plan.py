@@ -2,12 +2,14 @@
 
 import importlib.metadata
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from covey.config.environments.names import EnvLike
+from covey.config.environments.opening import open_source
 from covey.config.environments.recordings import require_same_environment
-from covey.config.environments.source import EnvSource, open_source
+from covey.config.environments.source import EnvSource
 from covey.config.environments.stored_options import overridden
 from covey.config.self_play import against_fixed_opponent
 from covey.config.settings.layers import SettingsLayer, show_players
@@ -15,17 +17,20 @@ from covey.config.settings.resolver import Request, Resolution, resolve
 from covey.config.settings.sources import DEFAULT, PRESET, TASK, Choices, ResolvedSettings
 from covey.config.teams import Players, advice_for_opponents
 from covey.core.algorithm import EncoderFactory
+from covey.core.measures import reported_name
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
 from covey.errors import log, warn_once
 from covey.parts import Learner
-from covey.play.assignment import TeamAssignment
+from covey.play.assignment import Policies, TeamAssignment
 from covey.play.evaluators import Evaluator
-from covey.play.sampling import chooses_sampling
+from covey.play.sampling import chooses_sampling, with_sampling
+from covey.policies.file import PolicyFile
 from covey.privacy.redaction import settings_without_secrets
 from covey.runtime.devices import describe_machine, on_device
 from covey.storage.files import FORMAT
+from covey.training.goal import Goal
 from covey.user_code.origins import origin_of
 
 _LIBRARIES = ("covey", "jax", "jaxlib", "equinox", "optax", "numpy")
@@ -81,6 +86,49 @@ class Plan(Resolution):
         """The teams that play in evaluations. In self-play, the learner then meets a fixed opponent."""
         return against_fixed_opponent(self.assignment, self.source) if self.assignment.side_swap else self.assignment
 
+    @property
+    def goal(self) -> Goal:
+        assignment = self.assignment
+        return Goal.of(self.settings.metric, assignment.env, assignment.scored_side, bool(assignment.side_swap))
+
+    @property
+    def measures(self) -> list[str]:
+        """Those that the user cares about: the metric, those with limits, and then any others of `--info`."""
+        reported, settings = self.assignment.env.metrics, self.settings
+        named = [self.goal.metric.name, *(limit.name for limit in self.goal.limits)]
+        named += [reported_name(entry.replace(":cost", ":sum"), reported) for entry in settings.info]
+        return [name for name in dict.fromkeys(named) if name in reported]
+
+    def policy_file(
+        self,
+        policies: Policies,
+        values: Mapping[str, Any],
+        steps: int = 0,
+        samples: bool = False,
+        has_seen_masks: bool = False,
+    ) -> PolicyFile:
+        source, settings = self.source, self.settings
+        environment = {
+            "name": source.name,
+            "options": source.options,
+            "time_limit": settings.time_limit,
+            "info": settings.info,
+            "train_on": settings.train_on,
+            "curriculum": settings.curriculum,
+            "entities": settings.entities,
+            "entity_actions": settings.entity_actions,
+            "observe_waiting": settings.observe_waiting,
+            "keep_dead": source.profile.keeps_dead,
+            "assume": settings.assume,
+            "profile": source.profile.to_json(),
+            "import_folder": source.import_folder,
+            "digest": self.digests.get("environment"),
+            "identity": source.identity,
+        }
+        assignment = with_sampling(self.assignment) if samples else self.assignment
+        adapter = source.adapter.with_masks_seen() if has_seen_masks else source.adapter
+        return PolicyFile.of(adapter, assignment, policies, environment, steps, values)
+
     def evaluator(self) -> Evaluator:
         return self.source.evaluator(self.evaluation_assignment, self.assignment.shape.envs)
 
@@ -94,6 +142,10 @@ class Plan(Resolution):
                 f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
                 "the run. Scores do not include it."
             )
+        if self.request.teacher:
+            notes.append("The policy imitates the rule at first, and less and less over the first quarter of the run.")
+        if (stages := source.env.scenarios.stages) > 1:
+            notes.append(f"The curriculum has {stages} stages. The last starts at half-time, and all scores are of it.")
         if self.assignment.plays_itself:
             notes.append("The current policy plays both seats, and learns from both (--opponent-pool 0).")
             if not self.assignment.learners[0].algorithm.sample:
@@ -131,6 +183,7 @@ def make_plan(
         if presets and asked.data and not asked.allow_other_env:
             require_same_environment(Path(asked.data), request.env, source)
         plan = Plan(**vars(resolve(request, source)))
+    plan.goal  # noqa: B018 (it checks the metric)
     if beyond := [mark for mark in plan.settings.keep_at if mark > plan.settings.steps]:
         log.warning(f"--keep-at {beyond[0]:,} lies beyond the budget of {plan.settings.steps:,} steps.")
     if presets:

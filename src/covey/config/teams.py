@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,12 +12,14 @@ from covey.core import Algorithm, EnvSpec, Team
 from covey.core.algorithm import EncoderFactory
 from covey.envs.spaces.naming import default_sides
 from covey.errors import InputError, unknown
+from covey.play.assignment import TeamAssignment, learning_sides
+from covey.play.rules import Rule
 from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
 from covey.user_code.names import names_code
 
-Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy
+Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy | Callable[..., Any]
 Players: TypeAlias = Player | Mapping[str, Player]
 
 
@@ -35,14 +37,15 @@ def by_side(players: Players) -> dict[str, Player] | None:
 
 
 def by_team(players: Players) -> dict[str, Any]:
-    """Like `by_side`, but one player of all agents is the team "all"."""
-    return by_side(players) or {"all": players}
+    """Like `by_side`, but one player of all agents is the team "all", and a rule is a `Rule`."""
+    named: dict[str, Any] = by_side(players) or {"all": players}
+    return {team: Rule.of(player) or player for team, player in named.items()}
 
 
 def is_saved(player: Player) -> bool:
     """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
     if not isinstance(player, str):
-        return not isinstance(player, Algorithm | type)
+        return not (isinstance(player, Algorithm | type) or Rule.of(player))
     is_name = normalised_name(player) in (*ALGORITHMS, *SCRIPTS, "random") or is_code(player)
     return not is_name and bool(re.search(r"[/\\@]", player) or Path(player).exists())
 
@@ -53,7 +56,9 @@ def is_code(player: object) -> bool:
 
 
 def as_script(player: Player) -> Algorithm[Any] | None:
-    """Random play or a script, if `player` means one."""
+    """Random play, a script or a rule, if `player` means one."""
+    if found := Rule.of(player):
+        return found
     if is_saved(player):
         return None
     try:
@@ -76,6 +81,12 @@ def as_policy(player: Player, encoder: EncoderFactory | None = None) -> TrainedP
 
 def suits_self_play(spec: EnvSpec) -> bool:
     return len(spec.sides) == 2 and are_alike(*(Team.of(spec, side.name, side.agents) for side in spec.sides))
+
+
+def is_contest(source: EnvSource, assignment: TeamAssignment) -> bool:
+    """Whether opposed sides both learn and are scored against each other, which says little about either."""
+    sides = learning_sides(assignment.env, [team for team, _ in assignment.learners])
+    return source.profile.has_opponents and len(sides) > 1
 
 
 def advice_for_opponents(spec: EnvSpec) -> str:

@@ -1,5 +1,6 @@
 """From a value as Python, TOML or a flag gives it, to a setting's type. What could mean two things is refused."""
 
+import ast
 import contextlib
 import json
 import math
@@ -7,13 +8,14 @@ import numbers
 import os
 import re
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NewType, TypeAlias
 
 from covey.errors import InputError, refuse_escapes
 from covey.user_code.names import CodeName, absolute_name, names_code
+from covey.user_code.origins import is_built_in
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MULTIPLES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
@@ -25,6 +27,9 @@ StepCount = NewType("StepCount", int)
 
 NameOrClass: TypeAlias = str | type
 """A built-in choice by its name, or the user's class, itself or as `file.py:Class`. It is held as a `CodeName`."""
+
+RunOrRule = NewType("RunOrRule", str)
+"""A path or a name. The user's code, itself or as `file.py:name`, is held as a `CodeName`."""
 
 
 class Limits(NamedTuple):
@@ -123,6 +128,13 @@ def _convert(kind: Any, limits: Limits, value: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind == NameOrClass:
         return _code_name(value)
+    if kind is RunOrRule:
+        is_text = isinstance(value, str | os.PathLike) and not (names_code(value) and not Path(value).is_dir())
+        if is_text and not isinstance(value, CodeName):
+            return os.fspath(value)
+        if not isinstance(value, str) and (is_built_in(value) or not (callable(value) or hasattr(value, "act"))):
+            raise ValueError("the folder of a run, or a rule")
+        return _code_name(value)
     if origin is Literal:
         if str(value).lower() not in arguments:
             raise ValueError(f"one of {', '.join(arguments)}")
@@ -153,7 +165,7 @@ def _code_name(value: Any) -> CodeName:
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value).strip()
         return CodeName(absolute_name(text) if names_code(text) else text.lower())
-    if not isinstance(value, type):
+    if not (callable(value) or hasattr(value, "act")):
         raise ValueError("a name, file.py:Class, or a class itself")
     return CodeName.of(value)
 
@@ -161,6 +173,8 @@ def _code_name(value: Any) -> CodeName:
 def _items(value: Any, kind: Any) -> Iterable[Any]:
     if isinstance(value, list) and kind is int and all(isinstance(word, str) for word in value):
         value = " ".join(value)  # as from --algo.hidden 128,128 64
+    if isinstance(value, Mapping) and kind is str:
+        return [f"{name}={_listed(own)}" for name, own in value.items()]
     if not isinstance(value, str):
         return value if isinstance(value, Iterable) else [value]
     with contextlib.suppress(ValueError, RecursionError):
@@ -173,6 +187,19 @@ def _items(value: Any, kind: Any) -> Iterable[Any]:
         return [row for row in inside.split(";") if row]
     may_be_large = kind is StepCount and inside == value.strip()  # brackets say that it is a list
     return [item for word in inside.split() for item in split_commas(word, may_be_large)]
+
+
+def _listed(values: Any) -> str:
+    """As they would follow NAME= in a flag. One text stays as it is, since it may be a list or a range already."""
+
+    def shown(value: Any) -> str:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "tolist", lambda: value)()
+        is_plain = isinstance(value, str) and re.fullmatch(r"[\w./\\:*+-]+", value) and literal("", value) == value
+        return value if is_plain else repr(value)
+
+    if isinstance(values, str):
+        return values
+    return ",".join(map(shown, values if isinstance(values, Iterable) else [values]))
 
 
 def _number(value: Any, whole: bool) -> float:
@@ -196,3 +223,38 @@ def _number(value: Any, whole: bool) -> float:
     if not number.is_finite() or not math.isfinite(number) or (whole and number != int(number)):
         raise ValueError(expected)
     return int(number) if whole else float(number)
+
+
+def literal(flag: str, text: str, in_grid: bool = False) -> Any:
+    """A factory declares no types, so read what the text looks like: as Python would, or else as JSON."""
+    if text.lower() in ("true", "false", "none", "null"):
+        return json.loads(text.lower().replace("none", "null"))
+    if re.fullmatch(r"\d+[eE]\+?\d\d?", text):  # 1e3 is how people write a count
+        return int(float(text))
+    if re.fullmatch(r"\d+\.\d+", text):
+        return read_float(text)
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"\d+(,\d+)+", text) and len(split_commas(text, may_be_large=False)) == 1:
+            return int(text.replace(",", ""))
+    value = _parsed(flag, text) if re.match(r"""[-+\d.\[({"']""", text) else text
+    if in_grid and isinstance(value, tuple) and not text.startswith("("):
+        value = CommaSeparated(value)
+        value.text = text
+    return value
+
+
+def _parsed(flag: str, text: str) -> Any:
+    is_broken = bool(re.fullmatch(r"\{.*:.*\}", text, re.DOTALL))  # it was surely meant to be a dict
+    for parse in (ast.literal_eval, json.loads):
+        try:
+            return parse(text)
+        except (TypeError, RecursionError, MemoryError):
+            is_broken = True
+        except (ValueError, SyntaxError):
+            continue
+    if is_broken:
+        raise InputError(
+            f"Cannot read --{flag} {text:.80} as Python or as JSON. Write a dict as '{{\"easy\": true}}', with the "
+            f"quotes, or give one entry as --{flag}.easy true. To pass text, put it in a second pair of quotes."
+        )
+    return text

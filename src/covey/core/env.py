@@ -157,6 +157,7 @@ def blank_step(spec: EnvSpec, batch: tuple[int, ...] = ()) -> TimeStep:
         terminal=never,
         metrics={name: jnp.zeros(batch) for name in spec.metrics},
         costs={name: jnp.zeros((*batch, spec.size)) for name in spec.costs},
+        rule_actions=blank_action(spec, batch) if spec.has_rules else None,
         links=Links(
             **{k: jnp.zeros((*batch, *shape), kind) for k, (kind, shape) in spec.links.arrays(spec.size).items()}
         ),

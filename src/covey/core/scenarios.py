@@ -1,13 +1,12 @@
-"""Scenarios: options of the environment that can change from one episode to the next, without building it again."""
+"""Scenarios: options of the environment that can change from one episode to the next."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,41 +19,61 @@ Scenario: TypeAlias = Mapping[str, Any]
 """Options by name. A JAX environment's `reset` gets them as keyword arguments, and a Python one's as `options`."""
 
 NO_OPTIONS: Scenario = MappingProxyType({})
+TEACHING_SHARE = 0.25
+"""The share of a run in which the policy imitates the rule of `--init`."""
+_CURRICULUM_SHARE = 0.5
 _KEY_OF_THE_DRAW = 2**31 - 1  # is folded into the key of a reset, and differs from what an environment would fold in
+
+
+class Start(NamedTuple):
+    """What decides an episode beside its seed."""
+
+    scenario: int = 0  # its number among the environment's
+    with_teacher: bool = False  # whether the rule of `--init` is asked for its actions
 
 
 @dataclass(frozen=True, eq=False)
 class Scenarios:
-    """The scenarios of a set of episodes. An evaluation takes them in turn, and training draws them at random."""
+    """The scenarios of an environment, with as many in each stage of its curriculum.
 
-    options: tuple[Scenario, ...] = ({},)
+    Training draws from the present stage. An evaluation takes those of the last stage in turn.
+    """
 
-    def at(self, number: int) -> Scenario:
-        """The scenario of the episode with this number, or with this seed."""
-        return self.options[number % len(self.options)]
+    options: tuple[Scenario, ...] = ({},)  # stage after stage
+    stages: int = 1
+    listed: int = 1  # the first so many of a stage hold each combination of the listed values
 
-    def arrays_at(self, numbers: Any) -> Scenario:
-        """`at` for an array of numbers, with an array for each option."""
-        return {name: values[numbers % len(self.options)] for name, values in self._stacked.items()}
+    @property
+    def size(self) -> int:
+        """Of a stage."""
+        return len(self.options) // self.stages
 
-    def draw(self, key: PRNGKeyArray) -> Scenario:
-        """The scenario of the episode of a JAX environment that is reset with this key."""
+    def stage_at(self, fraction: Any) -> Any:
+        """The stage at this share of a run. The last takes all that follows the curriculum's share."""
+        stage = (fraction / _CURRICULUM_SHARE * (self.stages - 1)).astype(np.int32)
+        return stage.clip(0, self.stages - 1)
+
+    def number(self, draw: Any, stage: Any = -1) -> Any:
+        """The scenario in a stage that a whole number stands for."""
+        return stage % self.stages * self.size + draw % self.size
+
+    def draw(self, key: PRNGKeyArray, fraction: Any) -> Any:
+        """The scenario of the training episode of a JAX environment that is reset with this key."""
         import jax  # worker processes import this module, and do not need JAX
 
-        if not self._stacked:
-            return {}
-        number = jax.random.randint(jax.random.fold_in(key, _KEY_OF_THE_DRAW), (), 0, len(self.options))
-        return {name: jax.numpy.asarray(values)[number] for name, values in self._stacked.items()}
+        if len(self.options) == 1:
+            return 0
+        draw = jax.random.randint(jax.random.fold_in(key, _KEY_OF_THE_DRAW), (), 0, self.size)
+        return self.number(draw, self.stage_at(fraction))
 
-    @cached_property
-    def _stacked(self) -> dict[str, Any]:
-        names = self.options[0].keys()
-        if any(scenario.keys() != names for scenario in self.options):
-            raise InputError("The scenarios of a JAX environment must all set the same options.")
-        return {name: _numbers(name, [scenario[name] for scenario in self.options]) for name in names}
+    def arrays_at(self, number: Any, names: Iterable[str]) -> Scenario:
+        """These options of a scenario, whose number may be traced."""
+        import jax.numpy as jnp
+
+        return {name: jnp.asarray(_numbers(name, [each[name] for each in self.options]))[number] for name in names}
 
 
-DEFAULT_SCENARIO = Scenarios()
+DEFAULT_SCENARIO, PLAIN_START = Scenarios(), Start()
 
 
 def reset_options(reset: Callable[..., Any]) -> dict[str, Any]:

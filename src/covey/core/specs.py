@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from covey.core.measures import Limit
 from covey.errors import InputError
 
 # Environments write "unbounded" as the largest float32 as often as they write it as infinity.
@@ -177,6 +178,16 @@ class Role:
     observation: ObservationSpec
     action: ActionSpec
 
+    @property
+    def without_counts(self) -> tuple[Any, ...]:
+        """All of its spaces that does not depend on the number of its entities."""
+        kinds, choices = self.observation.entities, list(self.action.choices)
+        for kind in kinds:
+            if kind.targeted:
+                choices[0] -= kind.count
+        layout = [(kind.name, kind.width, kind.targeted) for kind in kinds]
+        return self.observation.without_entities, layout, choices, self.action.low, self.action.high
+
 
 @dataclass(frozen=True)
 class Side:
@@ -312,6 +323,9 @@ class EnvSpec(Roster):
             learners bootstrap from the agent's next turn, and not from the steps on which it waits.
         observes_seat: Whether self-play has added an entry to each observation that says which side the agent is on.
         costs: The names of the costs that the steps give for each agent.
+        limits: The limits that a run is to keep, each with the `name` of a metric and its `bound`.
+        has_rules: Whether the steps have `rule_actions`.
+        has_teacher: Whether the learners are to imitate those at first.
     """
 
     state: ObservationSpec | None = None
@@ -323,6 +337,10 @@ class EnvSpec(Roster):
     observes_waiting: bool = True
     observes_seat: bool = False
     costs: tuple[str, ...] = ()
+    # These belong to one run or match, so a saved policy does not keep them.
+    limits: tuple[Limit, ...] = ()
+    has_rules: bool = False
+    has_teacher: bool = False
 
     def __post_init__(self) -> None:
         if not self.roles or not all(role.agents for role in self.roles):
@@ -340,7 +358,7 @@ class EnvSpec(Roster):
             object.__setattr__(self, "sides", (Side("all", self.agents),))
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in ("limits", "has_rules", "has_teacher")}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

@@ -83,6 +83,7 @@ class TimeStep(NamedTuple):
         links: The connections between the agents.
         costs: For each cost that the environment declares, by its name, each agent's cost for the transition that led
             to this step. Costs are kept apart from the rewards, for methods that hold them within limits.
+        rule_actions: What the rules in Python would do on this step, if any play or teach, and otherwise None.
     """
 
     observations: tuple[Observation, ...]
@@ -98,6 +99,7 @@ class TimeStep(NamedTuple):
     metrics: dict[str, Float[Array, ""]]
     links: Links = Links()
     costs: dict[str, Float[Array, " agent"]] = {}  # noqa: RUF012
+    rule_actions: Action | None = None
 
 
 class Rollout(NamedTuple):

@@ -57,6 +57,8 @@ class Factory:
 
     def __call__(self, **more: Any) -> Any:
         options = {**self.options, **more}
+        if self.takes_config and more.keys() - {"render_mode"}:
+            options = self.spelled(options)
         if name := self._config_name:
             # RLlib always passes a dict, so its environments may use one even where the parameter's default is None.
             default = self._defaults[name]
@@ -93,6 +95,11 @@ class Factory:
         return first if first in _CONFIG_NAMES else ""
 
     @property
+    def takes_config(self) -> bool:
+        """Whether all that it takes is such a dict, into which any options then go."""
+        return list(self._defaults) == [self._config_name] and not self.parameters()[1]
+
+    @property
     def _is_batched(self) -> bool:
         is_vector_env = isinstance(self.function, type) and issubclass(self.function, VectorEnv)
         return is_vector_env or self._defaults.get("num_envs") is _REQUIRED
@@ -112,7 +119,8 @@ class Factory:
         named, takes_others = self.parameters()
         if self._is_batched and "num_envs" in map(plain_key, options):
             raise InputError("Covey chooses how many environments a batch has. Set that with --algo.num-envs.")
-        if list(named) == [name := self._config_name] and not takes_others:
+        if self.takes_config:
+            name = self._config_name
             loose = {key.replace("-", "_"): value for key, value in options.items() if plain_key(key) != name}
             config: Any = next((value for key, value in options.items() if plain_key(key) == name), {})
             options = {name: {**config, **loose}} if loose and isinstance(config, Mapping) else options

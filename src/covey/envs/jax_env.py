@@ -1,6 +1,6 @@
 """A JAX environment as the trainer plays it: with a time limit, and with nothing stray in its steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,14 +10,20 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.core import MOST_COUNTED, Action, Env, EnvSpec, TimeStep, blank_action
 from covey.core.arrays import is_key, zero_unless
-from covey.core.scenarios import NO_OPTIONS, Scenario, require_options
-from covey.envs.suites.base import SuiteEnv
+from covey.core.measures import Measure
+from covey.core.scenarios import DEFAULT_SCENARIO, NO_OPTIONS, Scenario, Scenarios, require_options
+from covey.envs.jax_rules import RuleCallback
+from covey.envs.python_env import RuleFor
+from covey.envs.spaces.mapping import Adapter
+from covey.envs.suites.base import SuiteEnv, next_totals, start_totals
 
 
 class World(NamedTuple):
     state: Any
     time: Array
     present: Array | None = None  # with `keep_dead`, those who are alive as the environment sees it
+    totals: Any = None  # of the measures
+    episode: Array | None = None  # what tells the rules which episode a step is of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,20 @@ class JaxEnv:
     time_limit: int = 0
     shaping: str = ""  # the info entry, or the metric, that is added to training rewards
     keep_dead: bool = False  # an agent that has left waits, unobserved, until the episode ends
+    measures: tuple[Measure, ...] = ()  # of its own metrics and costs. A suite's adapter takes those of its infos
+    rules: tuple[RuleFor, ...] = ()
+    scenarios: Scenarios = DEFAULT_SCENARIO
+    reset_options: tuple[str, ...] = ()  # those of a scenario that `reset` takes
+
+    def start(
+        self, key: PRNGKeyArray, number: Any, training: bool = False, with_teacher: Any = False, is_played: Any = True
+    ) -> tuple[World, TimeStep]:
+        """Reset it to the scenario of this number, and ask the rules, unless the episode is not to be played."""
+        world, step = self.reset(key, training, self.scenarios.arrays_at(number, self.reset_options))
+        if self.rules:
+            kind = jnp.where(with_teacher, 2, any(not rule.is_teacher for rule in self.rules)) * is_played
+            world = world._replace(episode=jnp.append(jax.random.key_data(key), kind.astype(jnp.uint32)))
+        return world, self._with_rule_actions(world, step)
 
     def reset(
         self, key: PRNGKeyArray, training: bool = False, scenario: Scenario = NO_OPTIONS
@@ -39,7 +59,9 @@ class JaxEnv:
         state = jax.tree.map(_cast, state, self._stepped_state)
         reward, costs = jax.tree.map(jnp.zeros_like, (step.reward, step.costs))
         step = step._replace(first=jnp.asarray(True), reward=reward, costs=costs)
-        return World(state, jnp.zeros((), jnp.int32), step.alive if self.keep_dead else None), self._cleaned(step)
+        totals = start_totals(self.measures) if self.measures else None
+        world = World(state, jnp.zeros((), jnp.int32), step.alive if self.keep_dead else None, totals)
+        return world, self._with_measures(self._cleaned(step), totals)
 
     def step(self, world: World, before: TimeStep, actions: Action, key: PRNGKeyArray) -> tuple[World, TimeStep]:
         """`actions` are as policies write them."""
@@ -61,7 +83,20 @@ class JaxEnv:
         if self.keep_dead:
             kept = alive | (before.alive & ~step.last)
             step = step._replace(alive=kept, terminated=before.alive & ~kept)
-        return World(jax.tree.map(_cast, state, self._stepped_state), time, alive if self.keep_dead else None), step
+        totals = world.totals and next_totals(self.measures, world.totals, (step.costs | step.metrics).__getitem__)
+        episode = world.episode if world.episode is None else world.episode * ~before.last
+        state = jax.tree.map(_cast, state, self._stepped_state)
+        world = World(state, time, alive if self.keep_dead else None, totals, episode)
+        return world, self._with_rule_actions(world, self._with_measures(step, totals))
+
+    def render(self, world: World) -> Any:
+        return self.env.render(world.state)
+
+    def around(self, env: Env) -> "JaxEnv":
+        """Another instance of the same environment, played in the same way and by the same rules."""
+        other = replace(self, env=env)
+        vars(other).update(_rules=self._rules if self.rules else None)
+        return other
 
     def shaping_rewards(self, world: World, step: TimeStep) -> Array | None:
         """Each agent's, for arriving at this step."""
@@ -70,6 +105,19 @@ class JaxEnv:
         if isinstance(self.env, SuiteEnv):
             return self.env.shaping_rewards(world.state)
         return jnp.full(self.spec.size, step.metrics[self.shaping])
+
+    def _with_measures(self, step: TimeStep, totals: Any) -> TimeStep:
+        return step._replace(metrics=step.metrics | {each.name: totals[each.name] for each in self.measures})
+
+    def _with_rule_actions(self, world: World, step: TimeStep) -> TimeStep:
+        if world.episode is None:
+            return step
+        return step._replace(rule_actions=self._rules(step, world.episode, world.time))
+
+    @cached_property
+    def _rules(self) -> RuleCallback:
+        adapter = self.env.adapter if isinstance(self.env, SuiteEnv) else Adapter.for_spec(self.spec)
+        return RuleCallback(self.rules, adapter, self.spec)
 
     def _cleaned(self, step: TimeStep) -> TimeStep:
         spec, mask = self.spec, step.mask

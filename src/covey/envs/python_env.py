@@ -5,14 +5,16 @@ import contextvars
 import random
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from covey.core import EnvSpec
+from covey.core.measures import Measure
+from covey.core.scenarios import DEFAULT_SCENARIO, Scenarios
 from covey.envs.apis.detection import Api
 from covey.envs.apis.game import Game
 from covey.envs.apis.reseeded import Reseeded
@@ -35,6 +37,18 @@ class InstanceIndex(NamedTuple):
     num_workers: int = 1
 
 
+class RuleError(RunError):
+    """A rule has failed, or has given something that is no action."""
+
+
+class RuleFor(NamedTuple):
+    """A controller in plain Python, and the agents for which it is asked."""
+
+    code: Any  # a `CodeName`
+    agents: tuple[str, ...]
+    is_teacher: bool = False  # if so, its actions are only imitated, and not carried out
+
+
 PROBE_INDEX = InstanceIndex()
 TRAINING, EVALUATION = range(2)  # values of `vector_index`
 _being_built = contextvars.ContextVar("the instance that is being built", default=PROBE_INDEX)
@@ -50,12 +64,17 @@ class PythonEnv:
     adapter: Adapter
     state_space: Space | None = None
     time_limit: int = 0
-    info: tuple[str, ...] = ()  # KEY for its final value, KEY:sum for its sum over an episode
+    measures: tuple[Measure, ...] = ()
     shaping: str = ""  # the info entry that is added to training rewards
     uses_global_random: bool = False
     is_repeatable: bool = True  # whether a seed and the actions decide an episode
     is_reseeded: bool = False
     one_per_process: bool = False
+    rules: tuple[RuleFor, ...] = ()
+    scenarios: Scenarios = DEFAULT_SCENARIO
+    reset_options: tuple[str, ...] = ()  # those of a scenario that `reset` takes. It is built with the others
+    build_numbers: tuple[int, ...] = ()  # if there are such, for each scenario: equal ones can share an instance
+    smaller: Mapping[int, "PythonEnv"] = field(default_factory=dict)  # by scenario, those that must be padded
 
     @property
     def spec(self) -> EnvSpec:
@@ -65,6 +84,9 @@ class PythonEnv:
     def is_vector(self) -> bool:
         """Whether its factory builds a `VectorEnv`, of one environment unless it is given `num_envs`."""
         return self.api.adapter is OneOfVector
+
+    def built_with(self, scenario: int) -> dict[str, Any]:
+        return {name: x for name, x in self.scenarios.options[scenario].items() if name not in self.reset_options}
 
     def start_game(self, built: Any = None, index: InstanceIndex = PROBE_INDEX) -> Game:
         """Start to play an instance, which is by default a new one."""
@@ -133,6 +155,8 @@ def keeping_global_random() -> Iterator[None]:
 
 def user_failure(error: BaseException, where: str) -> RunError:
     """An error in the user's code, with their part of the traceback."""
+    if isinstance(error, RuleError):
+        return RuleError(f"{error} This was {where}.")
     if isinstance(error, ContractError):
         return ContractError(
             " ".join([f"The environment broke its contract {where}: {error}.", *getattr(error, "__notes__", ())])

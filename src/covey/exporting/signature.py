@@ -134,7 +134,8 @@ class ExportSignature:
         use, action = self.adapter.masks, dataclasses.asdict(role.action)
         is_required = use.restricts and role.name in use.always
         masks = {"names": use.keys, "are_lists": bool(use.are_lists), "required": is_required}
-        return {"name": role.name, "agents": role.agents, **spaces, "action": action, "masks": masks}
+        images = [] if self.wrapper else self.adapter.codecs[number][0].image_places
+        return {"name": role.name, "agents": role.agents, **spaces, "images": images, "action": action, "masks": masks}
 
     @cached_property
     def _memory(self) -> dict[str, Any]:

@@ -119,6 +119,7 @@ from .rl.distributions import (
     squashing_log_slope as squashing_log_slope,
     with_acted_flag as with_acted_flag,
 )
+from .rl.imitation import margin_imitation as margin_imitation
 from .rl.losses import (
     clipped_surrogate as clipped_surrogate,
     masked_mean as masked_mean,

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core import MOST_COUNTED, Action, TimeStep, index
-from covey.core.scenarios import DEFAULT_SCENARIO, Scenarios
 from covey.core.steps import Episode
 from covey.core.totals import EpisodeTotals
 from covey.errors import EndlessEpisode
@@ -29,7 +28,6 @@ class Episodes(NamedTuple):
 
     stream: str
     numbers: range
-    scenarios: Scenarios = DEFAULT_SCENARIO
 
 
 class Turn(NamedTuple):
@@ -60,9 +58,8 @@ class Evaluator(ABC):
         stream: str,
         interrupted: Callable[[], bool] = lambda: False,
         longest: int = MOST_COUNTED,
-        scenarios: Scenarios = DEFAULT_SCENARIO,
     ) -> Evaluation:
-        wanted, longest = Episodes(stream, range(episodes), scenarios), min(longest, self._longest)
+        wanted, longest = Episodes(stream, range(episodes)), min(longest, self._longest)
         batches = self._results({**policies, **self.fixed_policies}, wanted, longest, interrupted)
         totals, metrics = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
         sampled = any(algorithm.sample for _, algorithm in self.assignment.members)

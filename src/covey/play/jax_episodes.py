@@ -12,9 +12,9 @@ from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
 from covey.core import Action, EnvSpec, InputError, Links, TimeStep, index, select, zero_unless
-from covey.core.scenarios import Scenario
 from covey.core.totals import EpisodeTotals
 from covey.envs.jax_env import JaxEnv, World
+from covey.envs.jax_rules import raise_rule_failure
 from covey.envs.profile.evidence import Evidence
 from covey.envs.profile.information import GAMES_WITH_SAME_MOVES, hides_information
 from covey.envs.profile.sides import possible_sides
@@ -54,8 +54,8 @@ class JaxEvaluator(Evaluator):
         # JAX keeps the result for the first call.
         self._compiled_episodes.lower({**policies, **self.fixed_policies}, keys, scenarios, np.int32(0)).compile()
 
-    def start(self, policies: Policies, key: PRNGKeyArray, scenario: Scenario) -> EpisodeState:
-        world, step = self._env.reset(key, scenario=scenario)
+    def start(self, policies: Policies, key: PRNGKeyArray, scenario: Any) -> EpisodeState:
+        world, step = self._env.start(key, scenario)
         return EpisodeState(world, step, initial_memories(policies), EpisodeTotals.start(step))
 
     def advance(
@@ -74,6 +74,7 @@ class JaxEvaluator(Evaluator):
             while is_playing.any():
                 later, actions, sizes = self._compiled_turn(policies, keys, now, is_playing)
                 step, totals, actions, sizes = jax.device_get((now.step, now.totals, actions, sizes))
+                raise_rule_failure()
                 require_finite_outputs(sizes, self._env.spec.agents, "In an episode")
                 render = functools.partial(self._render, now.world)
                 yield Turn(np.where(is_playing, numbers, -1), step, totals, actions, later.memories, render)
@@ -85,6 +86,7 @@ class JaxEvaluator(Evaluator):
         for _, keys, scenarios in self._batches(episodes, self._batch_size(len(episodes.numbers))):
             played = self._compiled_episodes(policies, keys, scenarios, np.int32(longest))
             totals, metrics, ended, sizes = jax.device_get(played)
+            raise_rule_failure()
             require_finite_outputs(sizes, self._env.spec.agents, "In an evaluation")
             require_end(totals.length, ended, longest)
             yield totals, metrics
@@ -95,14 +97,14 @@ class JaxEvaluator(Evaluator):
     def _fitting(self, size_in_bytes: int, most: int) -> int:
         return min(max(size_in_bytes // row_size(self._env.spec), 1), most)
 
-    def _batches(self, episodes: Episodes, size: int) -> Iterator[tuple[Any, Any, Scenario]]:
+    def _batches(self, episodes: Episodes, size: int) -> Iterator[tuple[Any, Any, Any]]:
         """The numbers, keys and scenarios of batches of one size, so that they share a program."""
         for first in episodes.numbers[::size]:
             numbers = first + np.arange(size)
             keys = np.stack([self._key(episodes.stream, number) for number in numbers.tolist()])
-            yield numbers, keys, episodes.scenarios.arrays_at(numbers)
+            yield numbers, keys, self._env.scenarios.number(numbers).astype(np.int32)
 
-    def _start_batch(self, policies: Policies, keys: Array, scenarios: Scenario) -> EpisodeState:
+    def _start_batch(self, policies: Policies, keys: Array, scenarios: Array) -> EpisodeState:
         return jax.vmap(lambda key, own: self.start(policies, environment_key(as_key(key), 0), own))(keys, scenarios)
 
     def _advance_batch(self, policies: Policies, keys: Array, batch: EpisodeState) -> tuple[EpisodeState, Action]:
@@ -117,7 +119,7 @@ class JaxEvaluator(Evaluator):
     def _checked_turn(self, policies: Policies, keys: Array, now: EpisodeState, is_playing: Array) -> tuple[Any, ...]:
         return *self._advance_batch(policies, keys, now), self._magnitudes(now.step, is_playing)
 
-    def _whole_episodes(self, policies: Policies, keys: Array, scenarios: Scenario, longest: Array) -> tuple[Any, ...]:
+    def _whole_episodes(self, policies: Policies, keys: Array, scenarios: Array, longest: Array) -> tuple[Any, ...]:
         """Gives the totals, the metrics, which episodes have ended, and the `magnitudes` of all their steps."""
 
         def advance(carry: tuple[EpisodeState, Any]) -> tuple[EpisodeState, Any]:
@@ -140,9 +142,9 @@ class JaxEvaluator(Evaluator):
         return index(magnitudes(self._env.spec, index(zero_unless(is_playing, step), None)), None)
 
     def _render(self, worlds: World) -> NDArray[np.uint8]:
-        if (frame := self._env.env.render(jax.device_get(index(worlds.state, 0)))) is None:
+        if (frame := self._env.render(jax.device_get(index(worlds, 0)))) is None:
             raise InputError("This JAX environment cannot be drawn. Give it a render(state) method.")
-        return frame
+        return np.asarray(frame)
 
 
 class RandomPlay(NamedTuple):
@@ -175,10 +177,12 @@ def play_at_random(env: JaxEnv) -> RandomPlay:
             (later, actions), step = loop.advance(policies, now, act_key, jax.random.fold_in(key, time)), now.step
             roles = zip(step.observations, env.spec.slices, strict=True)
             view = sum(_checksum(seen, step.acting[place]) for seen, place in roles)
-            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=Links())
+            kept = step._replace(observations=(), mask=None, state=None, metrics={}, links=Links(), rule_actions=None)
             return later, RandomPlay(kept, now.totals, view, _checksum(actions, step.acting))
 
-        return jax.lax.scan(advance, loop.start(policies, key, {}), jnp.arange(1, _PROBE_STEPS + 1))[1]
+        return jax.lax.scan(
+            advance, loop.start(policies, key, env.scenarios.number(number)), jnp.arange(1, _PROBE_STEPS + 1)
+        )[1]
 
     def episodes() -> RandomPlay:
         numbers = jnp.arange(_PROBE_EPISODES)

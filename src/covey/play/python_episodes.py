@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core import Action, TimeStep
+from covey.core.scenarios import PLAIN_START, Start
 from covey.core.totals import EpisodeTotals
 from covey.envs.python_env import EVALUATION, PROBE_INDEX, PythonEnv, build, user_failure
 from covey.envs.spaces.rows import blank_actions
@@ -26,6 +28,7 @@ from covey.runtime.compiling import jit
 from covey.user_code.loading import explain
 
 _INSTANCES, _VECTOR_INSTANCES = 8, 128
+_MOST_BUILDS = 16
 _STEPS_BETWEEN_WARNINGS = 20_000  # of an episode that goes on and on
 
 
@@ -51,12 +54,11 @@ class PythonEvaluator(Evaluator):
         numbers, keys, is_free = np.zeros(size, int), np.zeros((size, 2), np.uint32), np.ones(size, bool)
         memories, totals = self._initial_memories(policies, (size,)), EpisodeTotals.start(step)
         actions: Any = blank_actions(spec, (size,))
-        waiting, unfinished = iter(episodes.numbers), len(episodes.numbers)
+        waiting, unfinished = _Waiting(self._env, episodes.numbers, pool.starts), len(episodes.numbers)
         while unfinished:
             commands = np.where(is_free, REST, STEP)
-            for i, number in zip(np.flatnonzero(is_free), waiting, strict=False):
+            for i, number in waiting.start(np.flatnonzero(is_free).tolist()):
                 numbers[i], keys[i], commands[i] = number, self._key(stream, number), derive_seed(stream, number)
-                pool.scenarios[i] = episodes.scenarios.at(number)
             with waiting_for_environment():
                 pool.advance(commands, actions[0], spec.to_bounds(actions[1]))
             is_playing, totals = commands != REST, totals.add(step)
@@ -75,6 +77,7 @@ class PythonEvaluator(Evaluator):
         for pool in (self._pool, self._rendered):
             if pool is not None:
                 pool.close()
+        self._pool = self._rendered = None
 
     def _act_at(self, policies: Policies, memories: ByTeam, step: TimeStep, key: Any, time: Any) -> tuple[Any, Action]:
         return self._act(policies, memories, step, policy_key(as_key(key), time), is_swapped(key[0]))
@@ -99,6 +102,36 @@ class PythonEvaluator(Evaluator):
             raise user_failure(error, f"while it was rendered, {instance.place}") from error
 
 
+class _Waiting:
+    """The episodes that have yet to start. An instance keeps to those that it need not be built again for."""
+
+    def __init__(self, env: PythonEnv, numbers: range, starts: list[Start]) -> None:
+        self._env, self._starts, self._queues = env, starts, dict[int, deque[tuple[int, int]]]()
+        self._builds = {i: self._build(start.scenario) for i, start in enumerate(starts) if start is not PLAIN_START}
+        # Of the draws from a range, only the first few are played, since each may need a build.
+        most = max(_MOST_BUILDS, env.scenarios.listed) if env.build_numbers else env.scenarios.size
+        for number in numbers:
+            scenario = env.scenarios.number(number % most)
+            self._queues.setdefault(self._build(scenario), deque()).append((number, scenario))
+
+    def start(self, free: list[int]) -> Iterator[tuple[int, int]]:
+        """Those of the free instances that get an episode, each with its number."""
+        for i in free:
+            if not self._queues:
+                return
+            if (build := self._builds.get(i, -1)) not in self._queues:
+                users = Counter(self._builds.values())
+                build = min(self._queues, key=users.__getitem__)
+            number, scenario = self._queues[build].popleft()
+            self._starts[i], self._builds[i] = Start(scenario), build
+            if not self._queues[build]:
+                del self._queues[build]
+            yield i, number
+
+    def _build(self, scenario: int) -> int:
+        return self._env.build_numbers[scenario] if self._env.build_numbers else 0
+
+
 def _take_picture(env: Any) -> NDArray[np.uint8]:
     """A copy, since some environments draw every frame into one array."""
     render = getattr(getattr(env, "unwrapped", env), "render", env.render)
@@ -112,7 +145,8 @@ def _take_picture(env: Any) -> NDArray[np.uint8]:
     return np.array(picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture, np.uint8)
 
 
-def _build_for_rendering(factory: Callable[..., Any]) -> Any:
+def _build_for_rendering(factory: Callable[..., Any], /, **options: Any) -> Any:
+    factory = functools.partial(factory, **options)
     try:
         env = build(lambda: factory(render_mode="rgb_array"))
     except USER_CODE_ERRORS:

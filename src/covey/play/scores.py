@@ -127,6 +127,8 @@ class Evaluation:
         lengths: The lengths of the episodes, in steps.
         metrics: The environment's own metrics, by name.
         sampled: Whether the actions were sampled. If it is false, they were greedy.
+        baseline: The evaluation of the baseline on the same episodes, if one was given.
+        tests: The evaluation on each held-out scenario, by a label such as `"city=rush"`.
     """
 
     teams: Mapping[str, Score]
@@ -135,6 +137,8 @@ class Evaluation:
     metrics: Mapping[str, Score]
     sampled: bool
     _has_like_sides: bool = True
+    baseline: "Evaluation | None" = None
+    tests: Mapping[str, "Evaluation"] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: EnvSpec, episodes: EpisodeTotals, metrics: Mapping[str, Any], sampled: bool) -> Self:
@@ -194,6 +198,23 @@ class Evaluation:
         return len(self.lengths.values)
 
     @property
+    def scores(self) -> dict[str, Score]:
+        """The returns, the environment's metrics and the `"length"`, under the names that `--metric` takes."""
+        returns = {"return" if len(self.teams) == 1 else f"return/{name}": own for name, own in self.teams.items()}
+        returns |= {f"return/{name}": score for name, score in self.roles.items()}
+        return returns | dict(self.metrics) | {"length": self.metrics.get("length", self.lengths)}
+
+    @property
+    def differences(self) -> dict[str, Score]:
+        """Each of the `scores` less the baseline's, episode by episode, so that its `ci95` is a paired interval.
+
+        A score that some episode lacks is left out.
+        """
+        ours, theirs = self.scores, self.baseline.scores if self.baseline else {}
+        paired = [name for name in theirs if len(ours[name].values) == len(theirs[name].values) == self.episodes]
+        return {name: Quantity(ours[name].values - theirs[name].values) for name in paired}
+
+    @property
     def outcomes(self) -> NDArray[np.float64]:
         """The result of each episode for the first of two sides: 1 for a win, 0 for a draw and −1 for a loss.
 
@@ -234,6 +255,12 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         """Return the means and their confidence intervals, as the dict that `covey eval --json` prints."""
         teams = {name: score.to_json("mean_return") for name, score in self.teams.items()}
+        more: dict[str, Any] = (
+            {"tests": {name: own.to_json() for name, own in self.tests.items()}} if self.tests else {}
+        )
+        if self.baseline:
+            more["baseline"] = self.baseline.to_json()
+            more["differences"] = {name: score.to_json() for name, score in self.differences.items()}
         return next(iter(teams.values())) | {
             "episodes": self.episodes,
             "teams": teams,
@@ -242,13 +269,18 @@ class Evaluation:
             "mean_length": self.lengths.mean,
             "actions": "sampled" if self.sampled else "greedy",
             "unit": UNIT,
+            **more,
         }
 
-    def to_metrics(self) -> dict[str, float]:
+    def to_metrics(self, prefix: str = "eval/") -> dict[str, float]:
         returns = {**self.teams, **self.roles}
         scores = {f"return/{name}": score for name, score in returns.items() if len(returns) > 1}
         scores |= {"length": self.lengths} | {f"info/{name}": score for name, score in self.metrics.items()}
-        return {"eval/return": self.mean_return} | {f"eval/{name}": score.mean for name, score in scores.items()}
+        found = {f"{prefix}return": self.mean_return} | {prefix + name: score.mean for name, score in scores.items()}
+        found |= self.baseline.to_metrics(f"{prefix}baseline/") if self.baseline else {}
+        for label, test in self.tests.items():
+            found |= test.to_metrics(f"test/{label}/")
+        return found
 
 
 def is_compared_by_side(games: Sequence[Evaluation]) -> bool:

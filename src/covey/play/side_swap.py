@@ -23,7 +23,8 @@ from covey.play.players import PolicyWrapper
 from covey.play.scores import stems_by_side
 
 LEARNER, OPPONENT = _SIDES = ("learner", "opponent")
-_BY_AGENT = ("mask", "reward", "costs", "alive", "acting", "terminated", "links")  # a step's fields with an agent axis
+# The fields of a step that have an agent axis.
+_BY_AGENT = ("mask", "reward", "costs", "alive", "acting", "terminated", "links", "rule_actions")
 
 
 class SamePolicy(Fixed):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from covey.core import Preferences, Team
 from covey.core.specs import Roster
 from covey.envs.apis.game import numbered_agents
+from covey.envs.controllers import Controller
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.descriptions import Space, assemble, leaves, size
 from covey.envs.spaces.mapping import Adapter, Slot
@@ -20,6 +21,7 @@ from covey.envs.spaces.masks import mask_size, split_masks
 from covey.envs.spaces.naming import agent_name, anonymous_name, prefix, sides_like
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.errors import InputError, unknown
+from covey.play.rules import rules_among
 from covey.play.seeds import as_key, policy_key
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Frozen
@@ -45,10 +47,13 @@ class CompiledPolicy:
             links = dataclasses.replace(links, neighbours=max(adapter.spec.size, links.neighbours))
         sides = sides_like(trained, Roster(adapter.spec.roles))
         self.adapter = adapter.with_spec(sides=sides, masked=trained.heads > 0, state=None, links=links)
+        if rules_among(file.members):
+            self.adapter = self.adapter.with_spec(has_rules=True)
         self.members = tuple((team, playing(team)) for team in file.teams_in(self.adapter.spec))
         self.row = Rows(self.adapter.spec, ()).step
         self.idle: list[Hashable] = []  # the agents of the last step that had no legal action
         self._slots, self._anonymous = self.adapter.slots(self.row), anonymous
+        self._rules = [(rule, Controller(rule.code)) for rule in rules_among(self.members)]
         self._prefixes = {prefix(agent) for agent in self._slots}
 
     @cached_property
@@ -105,6 +110,17 @@ class CompiledPolicy:
             row.acting[:] &= row.mask[:, 0, :-1].any(-1)
         self._require_masks(slots, has_infos=infos is not None, is_first=is_first)
         return slots
+
+    def ask_rules(self, observations: Mapping[Any, Any], infos: Any, slots: Mapping[Any, Slot]) -> None:
+        """After `write`, add the actions of any teams that are played by rules."""
+        for rule, controller in self._rules:
+            if self.row.first:
+                controller.reset()
+            if own := {
+                a: slot for a, slot in slots.items() if slot.name in rule.agents and self.row.acting[slot.index]
+            }:
+                seen, told = {a: observations[a] for a in own}, dict(_infos_by_agent(self.adapter, slots, infos))
+                controller.write(seen, {a: told.get(a, {}) for a in own}, own, self.adapter.spec, self.row)
 
     def _slot(self, agent: Hashable) -> Slot | None:
         """An agent's slot. It is None for a key that is no agent, since an environment may add some."""

@@ -55,6 +55,7 @@ class PolicyFile:
             get_function = None if function is None else lambda: function
             return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(scale), get_function))
 
+        adapter = adapter.with_spec(limits=(), has_rules=False, has_teacher=False)
         if assignment.side_swap:  # the learner plays both sides
             sides, learner = adapter.spec.sides, frozen(*assignment.learners[0])
             members = tuple((Team.of(adapter.spec, side.name, side.agents), learner) for side in sides)
@@ -179,7 +180,9 @@ def stored_code_settings(
     found = {}
     for name, option in kind.options().items():
         if option.type == NameOrClass and names_code(value := settings.get(name, "")):
-            found[name] = CodeName.of(stored_code(value, name.replace("_", " "), imports), value)
+            found[name] = CodeName.of(
+                stored_code(value, "rule" if name == "code" else name.replace("_", " "), imports), value
+            )
     if imports:
         others = {name: settings[name] for name in settings.keys() - {*found, "encoder"}}
         require_trusted_options(others, "algo.", imports)

@@ -19,6 +19,7 @@ from covey.core.team import renumbered
 from covey.errors import InputError
 from covey.parts import ArchitectureSettings, Learner
 from covey.play.players import PolicyWrapper
+from covey.play.rules import Rule, RulePolicy
 from covey.play.side_swap import SeatedPolicy, with_seat_entry
 
 
@@ -97,6 +98,8 @@ class Frozen(Fixed):
 
     def policy_for(self, team: Team) -> Policy:
         whole, policy = self.trained.team, self.trained.playing
+        if isinstance(self.trained.algorithm, Rule):  # which plays any agents
+            return RulePolicy(team)
         if whole.env.observes_seat and not team.env.observes_seat:
             seated = Team.of(with_seat_entry(team.env), team.name, team.agents)
             return SeatedPolicy(self.policy_for(seated), team, whole.env.sides[1])
@@ -133,7 +136,7 @@ def require_same_spaces(team: Team, trained: Trained, by_name: bool) -> None:
         namesakes = [other for other in roles if other.name == role.name]
         for other in [homes[agent] for agent in role.agents] if by_name else namesakes or roles[i : i + 1]:
             is_alike = (role.observation, role.action) == (other.observation, other.action)
-            if not is_alike and not (trained.reads_entities and _without_counts(role) == _without_counts(other)):
+            if not is_alike and not (trained.reads_entities and role.without_counts == other.without_counts):
                 raise InputError(
                     f"Here {role.agents[0]!r} sees {role.observation} and acts with {role.action}, but the saved "
                     f"policy saw {other.observation} and acted with {other.action}. Give the environment the options "
@@ -143,16 +146,6 @@ def require_same_spaces(team: Team, trained: Trained, by_name: bool) -> None:
 
 def _observations(team: Team) -> dict[str, Any]:
     return {agent: role.observation for role in team.roles for agent in role.agents}
-
-
-def _without_counts(role: Role) -> tuple[Any, ...]:
-    """All of a role's spaces that does not depend on the number of its entities."""
-    kinds, choices = role.observation.entities, list(role.action.choices)
-    for kind in kinds:
-        if kind.targeted:
-            choices[0] -= kind.count
-    layout = [(kind.name, kind.width, kind.targeted) for kind in kinds]
-    return role.observation.without_entities, layout, choices, role.action.low, role.action.high
 
 
 def _with_entities_of(trained: Team, team: Team) -> Team:

@@ -156,6 +156,7 @@ class TrainedPolicy:
     def _act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None) -> dict[Any, Any]:
         if not (slots := self._read(observations, infos)):
             return {}
+        self._compiled.ask_rules(observations, infos, slots)
         self._memory, (discrete, continuous) = self._call(PurePolicy.act)
         self._time += 1
         choices, vectors = np.asarray(discrete).tolist(), np.array(continuous)

@@ -29,6 +29,8 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "mask_entry": "none",
         "join_states": False,
         "split_agents": False,
+        "train_on": (),
+        "curriculum": (),
     },
     "RunSettings": {
         "encoder": "",
@@ -37,6 +39,10 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "data": "",
         "allow_other_env": False,
         "observe_seat": False,
+        "test_on": (),
+        "baseline": "",
+        "metric": "return",
+        "limit": (),
     },
     "ArchitectureSettings": {
         "network": "mlp",
@@ -131,7 +137,7 @@ def migrate_arrays(arrays: Arrays, number: int, template: Any, prefix: str) -> A
 
 def migrate_ledger(ledger: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's `RunStatistics`. A run from before the choice of sampled play existed has not made it."""
-    return {"samples": False, "evidence": None, **ledger}
+    return {"samples": False, "evidence": None, "best_excess": 0.0, **ledger}
 
 
 def with_missing_masks(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,23 +16,35 @@ _CURVE_INCHES, _DPI = 6.4, 130
 _SECONDS_TO_DRAW = 600  # at most, from a run's last save to its curve, for which random play is scored first
 
 
-def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, baselines: Mapping[str, float]) -> Path:
-    """Returns against steps, with a panel for each side. `baselines` has random play's return by side."""
+class Panel(NamedTuple):
+    title: str
+    curves: Mapping[str, str]  # keys in the rows of metrics, by label: training's, evaluation's, and any tests'
+    levels: Mapping[str, float]  # by label. One that ends in a test's label gets that test's colour
+
+
+def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, shown: Sequence[Panel]) -> Path:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure(figsize=(_CURVE_INCHES, 0.8 + 3 * len(baselines)), layout="constrained")
+    figure = Figure(figsize=(_CURVE_INCHES, 1.6 + 2.2 * len(shown)), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    panels = figure.subplots(len(baselines), sharex=True, squeeze=False)[:, 0]
-    for axes, (side, baseline) in zip(panels, baselines.items(), strict=True):
-        key = "return" if len(baselines) == 1 else f"return/{side}"
-        for name, label, style in ((key, "training, with exploration", "-"), (f"eval/{key}", "evaluation", "o-")):
+    panels, lines = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0], {}
+    for axes, panel in zip(panels, shown, strict=True):
+        colours = {"baseline": "C1", "random play": "grey", "limit": "black"}
+        for i, (label, name) in enumerate(panel.curves.items()):
             points = np.array([(row["steps"], row[name]) for row in rows if name in row]).reshape(-1, 2)
-            axes.plot(*points.T, style, label=label, markersize=3, linewidth=1.2)
-        axes.axhline(baseline, color="grey", linestyle="--", linewidth=1, label="random play")
-        axes.set_ylabel("return per agent" + (f" ({side})" if len(baselines) > 1 else ""), parse_math=False)
+            (lines[label],) = axes.plot(*points.T, "o-" if i else "-", color=f"C{i}", markersize=3, linewidth=1.2)
+            colours[f"baseline on {label}"] = f"C{i}"
+        for label, level in panel.levels.items():
+            style = ":" if label == "limit" else "--"
+            lines[label] = axes.axhline(level, color=colours[label], linestyle=style, linewidth=1)
+        axes.set_ylabel(panel.title, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].legend(frameon=False)
+    legend = figure.legend(
+        list(lines.values()), [" "] * len(lines), loc="outside lower center", ncols=3, frameon=False, fontsize="small"
+    )
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=label, parse_math=False)
     panels[-1].set_xlabel("environment steps")
     panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     return save_figure(path, figure, dpi=_DPI)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.api.evaluation import Match, as_contestant, contest_sides, first_saved, open_for
+from covey.api.matches import Match, as_contestant, contest_sides, first_saved, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.teams import Player, is_saved
 from covey.core import EnvSpec, Side
@@ -295,7 +295,7 @@ def _runs_of_study(player: Any) -> list[tuple[str, Path]]:
             f"{shlex.quote(str(Path(player, min(cells).partition('/')[0])))}/*/seed-*."
         )
     runs = {f"{record['method']}, seed {record['seed']}": Path(player, name) for name, record in sorted(cells.items())}
-    if not (finished := [(name, run) for name, run in runs.items() if read_final_score(run)]):
+    if not (finished := [(name, run) for name, run in runs.items() if (read_final_score(run) or {}).get("steps")]):
         raise InputError(f"No run of the study in {os.fspath(player)} has finished. Give its command again.")
     return finished
 

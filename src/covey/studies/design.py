@@ -20,6 +20,7 @@ from covey.core.limits import MOST_RUNS, MOST_SEEDS, require_at_most
 from covey.core.settings import plain_key
 from covey.envs.factories import Factory
 from covey.errors import InputError, unknown
+from covey.play.rules import Rule
 from covey.policies.trained import TrainedPolicy
 from covey.privacy.redaction import SECRET, map_texts, without_secrets
 from covey.registry import algorithm_class, task_class
@@ -53,6 +54,11 @@ class Cell:
         return f"{folder_name(self.task)}/{folder_name(self.method)}/seed-{self.seed}"
 
     @property
+    def learns(self) -> bool:
+        """If not, as with a rule or random play, it is only scored."""
+        return any(kind.learns for kind in _classes(self.algo))
+
+    @property
     def typed_settings(self) -> dict[str, dict[str, Any]]:
         """The settings of the algorithms that were given as instances, by team."""
         return {team: player.given() for team, player in by_team(self.algo).items() if isinstance(player, Algorithm)}
@@ -61,6 +67,7 @@ class Cell:
     def code_settings(self) -> dict[str, str]:
         """Those of its settings that name code of the user's, such as an encoder or a network, by their dotted keys."""
         settings = {"encoder": self.config.get("encoder"), "algo": self.config["algo"], "team": self.typed_settings}
+        settings |= {name: self.config.get(name) for name in ("init", "baseline")}
         return {key: value for key, value in flattened(settings).items() if names_code(value)}
 
     def varied(self, seed: int, config: Mapping[str, Any], **labels: Any) -> "Cell":
@@ -177,7 +184,7 @@ def _checked(algo: Players, env: EnvLike, config: dict[str, Any]) -> dict[str, A
     """The config with each value in its setting's own type, so that 1e-3 and 0.001 are one request."""
     algo_values, env_values = config.pop("algo"), config.pop("env")
     run = RunSettings(**run_values(config)).given()
-    if by_side(algo) is None and not is_saved(algo):  # type: ignore[arg-type]
+    if by_side(algo) is None and not is_saved(algo) and not Rule.of(algo):  # type: ignore[arg-type]
         kind = algorithm_kind(algo)
         algo_values = kind(**kind.spelled(algo_values)).given()
     if isinstance(env, str) and EnvReference.of(env).kind == "task":
@@ -228,6 +235,8 @@ def _method_label(algo: Players, namesakes: Collection[type]) -> str:
 def _player_label(player: Any, namesakes: Collection[type] = ()) -> str:
     if is_saved(player):
         return os.fspath(player) if isinstance(player, str | os.PathLike) else "policy"
+    if rule := Rule.of(player):
+        return short_name(str(rule.code))
     kind, given = algorithm_kind(player), without_secrets(player.given()) if isinstance(player, Algorithm) else {}
     name = kind.name
     if kind in namesakes and not is_built_in(kind):
@@ -236,6 +245,8 @@ def _player_label(player: Any, namesakes: Collection[type] = ()) -> str:
 
 
 def algorithm_kind(player: Any) -> type[Algorithm[Any]]:
+    if Rule.of(player):
+        return Rule
     if isinstance(player, str):
         return algorithm_class(player)
     return player if isinstance(player, type) else type(player)

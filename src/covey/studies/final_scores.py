@@ -12,19 +12,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.api.evaluation import evaluate, open_for
+from covey.api.comparisons import compare
+from covey.api.evaluation import evaluate
+from covey.api.matches import Match, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.self_play import fixed_opponent
+from covey.config.settings.comparisons import implied_info
+from covey.config.teams import Players, by_side, by_team
 from covey.core import EnvSpec, Team
 from covey.core.algorithm import EncoderFactory
-from covey.errors import unknown
+from covey.core.measures import Limit, reported_name
+from covey.core.scenario_flags import values_by_flag
+from covey.errors import InputError, unknown
 from covey.play.assignment import learning_sides
 from covey.play.scores import Evaluation
 from covey.play.side_swap import are_alike
+from covey.policies.file import stored_code
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import write_file
 from covey.storage.folder import RunFolder
+from covey.training.settings import EnvSettings, RunSettings
+from covey.user_code.named_code import require_trusted_options
+from covey.user_code.names import CodeName, names_code
 
 FINAL = "final.json"
 
@@ -50,14 +60,48 @@ def final_score(
     if config.get("self_play") or (is_opposed and plays_both_sides(spec, learning)):
         found = play(policy, against=common, episodes=_played(episodes, common))
         return _record(policy, found, "policy", against=common, opponents={})
-    if not is_opposed:
-        return _record(policy, play(policy), learning[0], against=None, opponents={})
+    if not is_opposed or len(learning) == 1:
+        opponents = {n: _fixed_player(config, n) for n in sides if is_opposed and n != learning[0]}
+        found = play(policy, **_comparisons(config, folder.path))
+        return _record(policy, found, learning[0], against=None, opponents=opponents)
     games = {side: play({n: common if n != side and n in learning else policy for n in sides}) for side in learning}
     opponents = {n: common if n in learning else _fixed_player(config, n) for n in sides if n != learning[0]}
     first = games[learning[0]]
     returns = {side: games.get(side, first).teams[side] for side in first.teams}
     found = dataclasses.replace(first, teams=returns)
     return _record(policy, found, learning[0], against=None, opponents=opponents)
+
+
+def _comparisons(config: Mapping[str, Any], run: Path) -> dict[str, Any]:
+    """The run's baseline and held-out scenarios, if the code that they name may run."""
+    require_trusted_options(values_by_flag({"test_on": config.get("test_on", ())}), "", run)
+    baseline: Any = config.get("baseline") or None
+    if names_code(baseline):
+        baseline = CodeName.of(stored_code(baseline, "rule", run), baseline)
+    return {"baseline": baseline, "test_on": config.get("test_on", ())}
+
+
+@covey_jax_settings()
+def fixed_score(player: Players, env: EnvLike, config: Mapping[str, Any], episodes: int) -> dict[str, Any]:
+    """The score of a study's row that does not learn, such as a rule, on the episodes of the runs with its seed.
+
+    It has no run folder, so the score holds what a report needs of a config.
+    """
+    settings = RunSettings(**{name: value for name, value in config.items() if name in RunSettings.options()})
+    settings = settings.replace(info=settings.info + implied_info(settings))
+    played = {name: value for name, value in settings.given().items() if name in EnvSettings.options()}
+    match = Match(player, env, config["env"], played, None)
+    source = match.source()
+    found = compare(match, source, None, settings.test_on, episodes, settings.seed)
+    sides = list(found.teams)
+    if source.profile.has_opponents and len(sides) > 1 and by_side(player) is None:
+        raise InputError(f"The agents are opponents. Say who plays each side, as in {sides[0]}=RULE,{sides[1]}=random.")
+    names = {team: str(getattr(own, "code", getattr(own, "name", own))) for team, own in by_team(player).items()}
+    opponents = {side: Path(names[side]).name for side in sides[1:] if source.profile.has_opponents}
+    about = {"algorithm": ",".join(names.values()), "algo": {}, "origins": {}, "seed": settings.seed, "steps": 0}
+    about |= {"environment": source.name, "env": dict(source.options), "time_limit": settings.time_limit}
+    about |= {"digests": source.identity, "metric": settings.metric, "limit": settings.limit}
+    return _record(None, found, sides[0], against=None, opponents=opponents, fixed=about)
 
 
 @covey_jax_settings()
@@ -79,14 +123,16 @@ def plays_both_sides(spec: EnvSpec, learning: Sequence[str]) -> bool:
 def _fixed_player(config: Mapping[str, Any], side: str) -> str:
     """The name of a script, or of the folder of a saved policy."""
     name: str = config["algorithm"][side]
+    if names_code(name):
+        return Path(name).name
     return Path(name).parent.name or Path(name).name
 
 
-def _record(policy: TrainedPolicy, found: Evaluation, side: str, **who: Any) -> dict[str, Any]:
+def _record(policy: TrainedPolicy | None, found: Evaluation, side: str, **who: Any) -> dict[str, Any]:
     """`shares` lists the scores that were 0 or 1 in every episode."""
     scores = {"return": found.teams[side], **{f"return/{name}": own for name, own in found.teams.items()}}
     shares = [name for name, score in {**found.metrics, **scores}.items() if set(score.values) <= {0, 1}]
-    return {"steps": policy.steps, "side": side, **who, "shares": shares, **found.to_json()}
+    return {"steps": policy.steps if policy else 0, "side": side, **who, "shares": shares, **found.to_json()}
 
 
 def is_scored(run: Path, episodes: int) -> bool:
@@ -120,9 +166,20 @@ def final_value(score: Mapping[str, Any], metric: str) -> float:
     returns = {f"return/{side}": own["mean_return"] for side, own in score["teams"].items()}
     values = {"return": returns[f"return/{score['side']}"], **(returns if len(returns) > 1 else {})}
     values = {name: own["mean"] for name, own in score["metrics"].items()} | values
-    if metric not in values:
+    values = {"length": score["mean_length"], **values} if "mean_length" in score else values
+    if (metric := reported_name(metric, values)) not in values:
         raise unknown("metric", metric, values, "Every run must report it.")
     return math.nan if values[metric] is None else float(values[metric])
+
+
+def scenario_scores(score: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The score itself, under no label, and that on each held-out scenario."""
+    return {"": score} | {label: test | {"side": score["side"]} for label, test in score.get("tests", {}).items()}
+
+
+def final_excess(score: Mapping[str, Any], limits: Sequence[str]) -> float:
+    """0 if the score keeps every one of these limits."""
+    return sum(limit.excess(final_value(score, limit.name)) for limit in map(Limit.parse, limits))
 
 
 def _played(episodes: int, against: str | None) -> int:

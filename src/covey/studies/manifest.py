@@ -69,7 +69,9 @@ def record_cells(path: Path, cells: Sequence[Cell]) -> None:
     records = read_manifest(path)
     for cell in cells:
         record = cell.record()
-        if cell.folder in records and RunFolder(path / cell.folder).config_path.exists():
+        if cell.folder in records and any(
+            (path / cell.folder / name).exists() for name in ("config.toml", "final.json")
+        ):
             require_same_request(path / cell.folder, records[cell.folder]["request"], record["request"])
         records[cell.folder] = record
     write_record_file(path / MANIFEST, "cells", records)
@@ -81,6 +83,7 @@ def record_cells(path: Path, cells: Sequence[Cell]) -> None:
 
 def require_same_request(folder: Path, before: Mapping[str, Any], request: Mapping[str, Any]) -> None:
     was, now = flattened(before), flattened(request)
+    was = {"metric": now.get("metric"), **was}  # runs of formats 1 and 2 had none
     for key in sorted(key for key in was.keys() | now.keys() if was.get(key) != now.get(key)):
         raise InputError(
             f"{folder} was run with {key.removeprefix('request.')} = {was.get(key, 'its default')}, and now it is "
@@ -115,7 +118,7 @@ def method_of(cell: Cell) -> dict[str, Dependency]:
     for key, name in cell.code_settings.items():
         found |= _code(key.removeprefix("algo.").removeprefix("team.all."), load_code(name))
     remember_options({"algo": cell.config["algo"], "code": cell.code_settings})
-    if cell.config.get("init"):
+    if cell.config.get("init") and "init" not in cell.code_settings:
         found["policy of --init"] = _saved_policy(cell.config["init"])
     if data := cell.config.get("data"):
         found["data"] = Dependency(data, identity.identify_data(data)["data"])

@@ -10,7 +10,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from covey.core import Action, Algorithm, Metrics, Progress, Rollout, TimeStep, index, split_key
 from covey.core.parallel import DEVICE_AXIS, data_parallel
-from covey.core.scenarios import DEFAULT_SCENARIO, Scenarios
 from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import Evidence, shared_rewards
 from covey.envs.profile.sides import possible_sides
@@ -32,7 +31,6 @@ class Iteration:
     hook: Hook | None = None
     devices: int = 1  # with more, its functions run inside a `shard_map`, on one device's environments
     profile: TaskProfile | None = None
-    scenarios: Scenarios = DEFAULT_SCENARIO  # from which a collector draws one for each episode
 
     def start(self, root_key: Array, step: TimeStep, worlds: Any) -> RunState:
         learners = self.assignment.init(jax.random.fold_in(as_key(root_key), 0))

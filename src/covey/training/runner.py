@@ -13,6 +13,7 @@ from jaxtyping import Array
 from covey.core import Progress, Rollout
 from covey.core.arrays import index, select, size_in_bytes
 from covey.core.parallel import DEVICE_AXIS
+from covey.envs.jax_rules import raise_rule_failure
 from covey.parts import Replay
 from covey.play.assignment import ByTeam, Policies
 from covey.play.seeds import derive_key
@@ -68,6 +69,9 @@ class Runner:
         """The state of a new run, with every environment reset."""
         with jax.disable_jit(False):  # the weights are then the same with jit off, and come much sooner
             state: RunState = self._start(self._root_key, self.collector.reset())
+        if self._iteration.assignment.env.has_rules:
+            jax.block_until_ready(state)
+            raise_rule_failure()
         return state
 
     def load(self, state: RunState) -> None:
@@ -151,6 +155,7 @@ class Runner:
 
     def _checked(self, stats: Stats) -> Stats:
         stats = jax.device_get(stats)
+        raise_rule_failure()
         self.steps += int(stats.steps.sum())
         check_stats(stats, self._iteration.assignment.env.agents, self.steps)
         self.is_sound = True

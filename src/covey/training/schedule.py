@@ -1,6 +1,6 @@
 """When a run reports, evaluates and saves.
 
-All that can affect a result goes by steps. Only the pauses, and the default checkpoints, go by the clock.
+All that can affect a result goes by steps. Only the pauses, the curve and the default checkpoints go by the clock.
 """
 
 import time
@@ -11,6 +11,7 @@ from covey.training.statistics import RunStatistics
 _SECONDS_BETWEEN_PAUSES = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _SECONDS_PER_SECOND_SAVING, _STEPS_PER_STEP_EVALUATING = 20, 50
+_SECONDS_BETWEEN_CURVES, _SECONDS_PER_SECOND_DRAWING = 15.0, 50
 _REPORTS, _EVALUATIONS = 100, 20
 
 
@@ -21,6 +22,7 @@ class Schedule:
         self._settings, self._statistics = settings, statistics
         self._report_every = settings.report_every or max(1, settings.steps // _REPORTS)
         self._save_due = 0.0  # so that there is a checkpoint from the first iteration on
+        self._curve_due = time.perf_counter() + _SECONDS_BETWEEN_CURVES
         self.iterations_to_pause = 1
 
     def steps_to_pause(self) -> int:
@@ -35,6 +37,12 @@ class Schedule:
 
     def note_checkpoint(self, seconds: float) -> None:
         self._save_due = time.perf_counter() + max(_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_PER_SECOND_SAVING * seconds)
+
+    def note_curve(self, seconds: float) -> None:
+        self._curve_due = time.perf_counter() + max(_SECONDS_BETWEEN_CURVES, _SECONDS_PER_SECOND_DRAWING * seconds)
+
+    def is_curve_due(self) -> bool:
+        return time.perf_counter() >= self._curve_due
 
     def has_reached(self, step: int) -> bool:
         return self._statistics.handled_steps < step <= self._statistics.steps

@@ -3,8 +3,10 @@
 from typing import Literal
 
 from covey.core import Settings, setting
-from covey.core.conversion import NameOrClass, StepCount
+from covey.core.conversion import NameOrClass, RunOrRule, StepCount
 from covey.core.limits import MOST_COPIES, MOST_EPISODES, MOST_STEPS
+from covey.core.measures import Limit, split_measure
+from covey.training.metric_choice import MetricChoice
 
 
 class EnvSettings(Settings):
@@ -18,7 +20,13 @@ class EnvSettings(Settings):
     )
     info: tuple[str, ...] = setting(
         (),
-        "Numeric info entries to report: KEY for the final value, KEY:sum for the sum, KEY:cost for each agent's cost.",
+        "Numeric info entries to report: KEY for the last value, or KEY:sum, KEY:mean, KEY:max, KEY:min or KEY:cost.",
+    )
+    train_on: tuple[str, ...] = setting(
+        (), "Options of the environment to draw for each episode, as NAME=A,B or NAME=LOW..HIGH."
+    )
+    curriculum: tuple[str, ...] = setting(
+        (), "Options to move from easy to hard over the first half of the run, as NAME=EASY..HARD or NAME=A,B,C."
     )
     image_size: int = setting(0, "Shrink images to this many pixels on their longer side; 0 to keep them.", low=0)
     entities: tuple[str, ...] = setting(
@@ -50,6 +58,10 @@ class EnvSettings(Settings):
     workers: int = setting(1, "Processes that step Python environments; 1 steps them in this one.", low=1)
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 
+    def needed_info(self) -> tuple[str, ...]:
+        """The info entries that the environment must give."""
+        return ()
+
 
 class RunSettings(EnvSettings):
     steps: int = setting(
@@ -62,7 +74,17 @@ class RunSettings(EnvSettings):
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
     data: str = setting("", "A folder of recorded episodes, for bc to learn from.")
     allow_other_env: bool = setting(False, "Learn from --data that another environment, or other options, gave.")
-    init: str = setting("", "A saved run whose policy to start from, on the same task or one with its spaces.")
+    init: RunOrRule = setting("", "What to start from: a saved run with this task's spaces, or a rule as file.py:name.")
+    baseline: RunOrRule = setting(
+        "", "A rule as file.py:name, a script or a run, to score on the same episodes; by default a rule of --init."
+    )
+    test_on: tuple[str, ...] = setting((), "Held-out options of the environment to score on, each value on its own.")
+    metric: str = setting(
+        "return", "What picks @best and ranks runs: return, wins, or a measure as min:NAME or max:NAME."
+    )
+    limit: tuple[str, ...] = setting(
+        (), "Measures whose mean over episodes must stay at or under a value, as cost:sum=15."
+    )
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to compute; auto takes JAX's default.")
     devices: int = setting(
         1, "GPUs, or CPU cores, over which to split the environments and replay.", low=1, high=MOST_COPIES
@@ -96,3 +118,7 @@ class RunSettings(EnvSettings):
     watch_every: int = setting(0, "Steps between replays, which go to replays/; 0 for none.", low=0)
     tensorboard: bool = setting(False, "Also write metrics for TensorBoard, to tensorboard/.")
     wandb: str = setting("", "Also send metrics to this Weights & Biases project.")
+
+    def needed_info(self) -> tuple[str, ...]:
+        names = [MetricChoice.parse(self.metric).name, *(Limit.parse(entry).name for entry in self.limit)]
+        return tuple(split_measure(name)[0] for name in names)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from covey.core import EnvSpec, Metrics, Tally, Team, TimeStep
+from covey.core.measures import reported_name
 from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence
 from covey.errors import InputError
@@ -71,6 +73,16 @@ def metric_sums(metrics: Metrics, team: Team, prefix: str) -> Sums:
     return sums
 
 
+def logged_name(metric: str, side: str, names: Collection[str], prefix: str = "") -> str:
+    """The key in a row of metrics for a name that `--metric` takes. `names` are those that were logged."""
+    if metric.startswith("return/"):
+        side = metric.removeprefix("return/")
+    elif metric != "return":
+        own = f"{prefix}info/{metric.replace('/policy', '/learner')}"
+        return f"{prefix}length" if metric == "length" and own not in names else reported_name(own, names)
+    return own if (own := f"{prefix}return/{side}") in names else f"{prefix}return"
+
+
 def _sum_and_count(values: Array, valid: Array) -> Array:
     return jnp.stack([jnp.where(valid, values, 0).sum(dtype=jnp.float32), valid.sum(dtype=jnp.float32)])
 
@@ -88,6 +100,7 @@ class RunStatistics:
     evaluated_steps: int = 0
     evaluation_cost: int = 0  # the steps that the last evaluation played
     best: float | None = None
+    best_excess: float = 0.0  # how far the best evaluation lay beyond the limits
     samples: bool = False  # whether the last evaluation chose sampled play
     handled_steps: int = 0  # the reports and evaluations that were due up to this step have been done
     evidence: dict[str, Any] | None = None  # from all play since the profile was last revised

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from covey.errors import EndlessEpisode
 from covey.play.assignment import Policies, TeamAssignment
 from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE, chooses_sampling, in_mode, is_sampling_better
-from covey.play.scores import Evaluation
+from covey.play.scores import Evaluation, Score
+from covey.training.goal import Goal
 
 _WAIT_FOR_GREEDY, _SHORTEST_WAIT_FOR_GREEDY = 10, 20_000  # as a multiple of the longest sampled episode, and in steps
 
@@ -31,7 +32,7 @@ def as_validated(assignment: TeamAssignment, policies: Policies, episodes: int) 
 
 
 def validate(
-    play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, episodes: int
+    play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, episodes: int, goal: Goal
 ) -> Validation:
     """`play` evaluates the policies that it is given, over so many episodes."""
     if not _plays_both_ways(assignment, episodes):
@@ -44,9 +45,18 @@ def validate(
     with contextlib.suppress(EndlessEpisode):
         greedy = play(in_mode(assignment, policies, False), longest=longest)
         metrics = {"eval/greedy_return": greedy.teams[side].mean, **metrics}
-        samples, steps = is_sampling_better(greedy.teams[side], sampled.teams[side]), steps + _steps(greedy)
+        samples, steps = _prefers_sampling(goal, greedy, sampled), steps + _steps(greedy)
     evaluation = dataclasses.replace(sampled, sampled=True) if samples else greedy
     return Validation(evaluation, evaluation.to_metrics() | metrics, samples, steps)
+
+
+def _prefers_sampling(goal: Goal, greedy: Evaluation, sampled: Evaluation) -> bool:
+    if goal.excess(greedy) != goal.excess(sampled):
+        return goal.excess(sampled) < goal.excess(greedy)
+    scores = [Score(goal.metric.sign * goal.score(each).values) for each in (greedy, sampled)]
+    if min(len(score.values) for score in scores) < 2:  # a measure that only some episodes report
+        return goal.merit(sampled) > goal.merit(greedy)
+    return is_sampling_better(*scores)
 
 
 def _plays_both_ways(assignment: TeamAssignment, episodes: int) -> bool:

@@ -40,7 +40,7 @@ _WELL_KNOWN_PACKAGES = (
     *("gymnasium_robotics", "highway_env", "jaxmarl", "jumanji", "pgx", "vmas"),
 )
 _BESIDE_CONFIG = ("metrics.jsonl", "policy.safetensors", "checkpoints", "optuna.journal")
-_KEYS_WITH_CODE = ("algo", "env", "algos", "envs", "grid", "part")  # the last four are a study's
+_KEYS_WITH_CODE = ("init", "baseline", "scenarios", "algo", "env", "algos", "envs", "grid", "part")
 _FIRST_FORMAT_WITH_TRUST = 3
 _SECONDS_TO_UNPACK = 2
 
@@ -117,6 +117,7 @@ def require_trusted_config(config: Mapping[str, Any], path: Path) -> None:
     is_in_run = path.name in ("config.toml", "best.toml") and has_neighbours
     if "format" in config or is_in_run:
         settings = {key: value for key, value in config.items() if key.lower() in ("encoder", *_KEYS_WITH_CODE)}
+        settings |= settings.pop("scenarios", {})
         require_trusted_options(settings, "", path.parent if is_in_run else None)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from covey.errors import unknown
-from covey.user_code.origins import FROM_PYTHON, importable_name
+from covey.user_code.origins import FROM_PYTHON, importable_name, origin_of
 
 USUAL_FACTORIES = ("parallel_env", "env", "make", "make_env", "raw_env")
 SUITES = ("jaxmarl", "jumanji", "pgx", "openspiel", "vmas")
@@ -21,7 +21,7 @@ class CodeName(str):
 
     @classmethod
     def of(cls, target: Any, name: str | None = None) -> Self:
-        self = cls(name or importable_name(target) or FROM_PYTHON + target.__name__)
+        self = cls(name or importable_name(target) or origin_of(target))
         self.target = target
         if self.startswith(FROM_PYTHON):
             GIVEN_IN_PYTHON[str(self)] = target
@@ -30,8 +30,13 @@ class CodeName(str):
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process imports the class by its name, where that is possible."""
         if self.startswith(FROM_PYTHON) and self.target is not None:
-            return CodeName.of, (self.target, str(self))
+            return _with_target, (self.target, str(self))
         return CodeName, (str(self),)
+
+
+def _with_target(target: Any, name: str) -> CodeName:
+    """cloudpickle would copy a class method, with all the globals that it uses."""
+    return CodeName.of(target, name)
 
 
 class NameInFolder(str):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_LINES = 5.0
+_MOST_MEASURES = 4
 
 
 class Display:
@@ -34,8 +35,9 @@ class Display:
         with contextlib.nullcontext() if self._bar.disable else self._bar:
             yield
 
-    def report(self, metrics: Mapping[str, float], sides: list[str]) -> None:
+    def report(self, metrics: Mapping[str, float], sides: list[str], measures: list[str]) -> None:
         keys = {"return": "return"} if len(sides) == 1 else {f"return/{side}": side for side in sides}
+        keys |= {f"info/{name}": name for name in measures[:_MOST_MEASURES]}
         self._returns = (
             "  ".join(f"{label} {metrics[key]:.4g}" for key, label in keys.items() if key in metrics) or self._returns
         )

@@ -5,17 +5,20 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from covey._startup import without_garbage_collection
+from covey.api.comparisons import Comparisons
+from covey.api.matches import Match
 from covey.api.session.display import Display
 from covey.api.session.interruptions import Interruptions
 from covey.api.session.monitor import Monitor
 from covey.api.session.starting import Start, continued_start, has_hosts, make_runner, new_start, restored_start
 from covey.api.status import Callback
+from covey.config.environments.stored_options import overridden
 from covey.config.plan import Plan
 from covey.config.revision import Revision
 from covey.core import Progress
@@ -24,6 +27,7 @@ from covey.envs.stepping.signals import EnvironmentAbandoned
 from covey.errors import InputError, Interrupted, RunError, import_extra, warn_once
 from covey.play.evaluators import Evaluator
 from covey.play.jax_episodes import JaxEvaluator
+from covey.policies.trained import TrainedPolicy
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings, is_debugging
 from covey.runtime.memory import claim_memory, require_memory
@@ -32,8 +36,9 @@ from covey.storage.loggers import open_loggers
 from covey.training.hooks import Hook
 from covey.training.parallel.hosts import is_follower
 from covey.training.runner import Runner
+from covey.training.settings import EnvSettings
 from covey.training.statistics import Stats
-from covey.training.validation import as_validated
+from covey.training.validation import as_validated, validation_stream
 
 
 class Session:
@@ -55,6 +60,7 @@ class Session:
         self.interruptions = packed[2] if packed else Interruptions()
         self.resources, self._until_revised = contextlib.ExitStack(), contextlib.ExitStack()
         self.may_restart = True  # unless that would lose weights that the user has set
+        self.draws_last_curve = True  # unless the caller does, with more in it
         self._monitor: Monitor | None = None
         self._is_new, self._is_revised, self.is_closed = not resumes, False, False
         for package, extra in (("tensorboardX", "tensorboard"), ("wandb", "wandb")):
@@ -80,8 +86,32 @@ class Session:
         self._until_revised.callback(self._wait_for_evaluator)
         if not compiled:
             require_memory(2 * size_in_bytes(self.runner.template))  # restoring a checkpoint holds it twice
+        self._comparisons = None if is_follower(self.plan.settings.devices) else self._open_comparisons()
         if is_debugging() and self.plan.settings.devices > 1:
             warn_once("On several devices, training stays compiled. To debug it, leave out --devices.")
+
+    def _open_comparisons(self) -> Comparisons | None:
+        """The baseline plays now, so that a fault in it, or a test that the policy cannot play, stops the run early."""
+        plan, settings = self.plan, self.plan.settings
+        if not (settings.baseline or settings.test_on):
+            return None
+        if settings.self_play:
+            raise InputError("In self-play, score other scenarios afterwards, with `covey eval --against --env.NAME`.")
+        policy = TrainedPolicy(plan.policy_file({**self._policy_shapes(), **plan.assignment.fixed_policies()}, {}))
+        played = {name: getattr(settings, name) for name in EnvSettings.options() if name != "teams" or settings.teams}
+        options = overridden(plan.request.config.env, plan.request.arguments.env)
+        match = Match(
+            policy, cast(Any, plan.request.env), options, played | {"keep_dead": plan.source.profile.keeps_dead}, None
+        )
+        comparisons = Comparisons(match, plan.source, settings.baseline or None, settings.test_on)
+        if baseline := comparisons.baseline(settings.eval_episodes, validation_stream(settings.seed)):
+            shown = [("return", baseline.teams[plan.goal.side]), *((n, baseline.metrics[n]) for n in plan.measures)]
+            self.display.say(f"The baseline has {', '.join(f'{name} {score.mean:.4g}' for name, score in shown)}.")
+        return comparisons
+
+    def _policy_shapes(self) -> Any:
+        start: Any = np.float32(0), np.float32(1)
+        return jax.eval_shape(self.plan.assignment.policies, self.runner.template.learners, Progress(*start))
 
     def compile(self) -> None:
         """Compile the fast loop, which is the last check that could refuse the run."""
@@ -96,9 +126,8 @@ class Session:
     def _compile_evaluator(self) -> None:
         """Beside training, which need then not stop for it. The first evaluation reports any error in it."""
         assignment, settings = self.plan.assignment, self.plan.settings
-        start: Any = np.float32(0), np.float32(1)
         with contextlib.suppress(Exception), covey_jax_settings(), on_device(settings.device):
-            policies = jax.eval_shape(assignment.policies, self.runner.template.learners, Progress(*start))
+            policies = self._policy_shapes()
             self._evaluator.compile(as_validated(assignment, policies, settings.eval_episodes), settings.eval_episodes)
 
     def _wait_for_evaluator(self) -> None:
@@ -196,6 +225,8 @@ class Session:
             if self._monitor is None and self._is_revised and error is None:
                 self.start()
             self._save_changes()
+            if self._monitor and self.draws_last_curve and (error is None or isinstance(error, Interrupted)):
+                self._monitor.draw_curve()
             if error:  # so that the loggers can report it
                 self._until_revised.__exit__(type(error), error, error.__traceback__)
 
@@ -211,7 +242,7 @@ class Session:
         self._is_new = False
         state, statistics = self._first()
         self.runner.load(state)
-        parts = self.runner, statistics, self._evaluator, self.folder, self._callbacks, self.display
+        parts = self.runner, statistics, self._evaluator, self._comparisons, self.folder, self._callbacks, self.display
         monitor = Monitor(self.plan, *parts, self.is_signalled, self._wait_for_evaluator)
         if self.folder:
             loggers = open_loggers(self.folder, self.plan.config(), statistics.steps)

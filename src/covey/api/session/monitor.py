@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +10,18 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 
+from covey.api.comparisons import Comparisons
+from covey.api.session.curve import draw_run
 from covey.api.session.display import Display
 from covey.api.status import Callback, Status
 from covey.config.plan import Plan
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import log, warn_once
 from covey.play.evaluators import Evaluator
-from covey.play.sampling import in_mode, with_sampling
+from covey.play.sampling import in_mode
 from covey.play.scores import Evaluation
 from covey.policies.file import PolicyFile
+from covey.policies.trained import TrainedPolicy
 from covey.storage.folder import RunFolder
 from covey.storage.loggers import Logger
 from covey.storage.trees import to_arrays, to_record
@@ -36,6 +40,7 @@ class Monitor:
     runner: Runner
     statistics: RunStatistics
     evaluator: Evaluator
+    comparisons: Comparisons | None
     folder: RunFolder | None
     callbacks: Sequence[Callback]
     display: Display
@@ -72,6 +77,8 @@ class Monitor:
         if reports:
             self.is_saved = False
             self._report(statistics.report() | scores)
+        if reports and schedule.is_curve_due() and statistics.steps < settings.steps:
+            self.draw_curve()
         if saves:
             self.save()
         return scores
@@ -87,14 +94,33 @@ class Monitor:
         )
         self.wait_for_evaluator()
         self.evaluator.open(settings.eval_episodes)
-        found = validate(play, assignment, self.runner.policies(), episodes)
-        self.evaluation, statistics.samples = found.evaluation, found.samples
-        statistics.evaluated_steps, statistics.evaluation_cost = statistics.steps, found.steps
-        score = found.evaluation.teams[assignment.scored_side].mean
-        if statistics.best is None or score > statistics.best:
-            statistics.best = score
+        goal, found = self.plan.goal, validate(play, assignment, self.runner.policies(), episodes, self.plan.goal)
+        evaluation, cost, before = found.evaluation, found.steps, statistics.samples
+        if self.comparisons:
+            statistics.samples = found.samples
+            policy, statistics.samples = TrainedPolicy(self.policy_file()), before
+            evaluation = self.comparisons.around(
+                evaluation, validation_stream(settings.seed), policy, self.is_signalled
+            )
+            cost += sum(int(test.lengths.values.sum()) for test in evaluation.tests.values())
+        self.evaluation, statistics.samples = evaluation, found.samples
+        statistics.evaluated_steps, statistics.evaluation_cost = statistics.steps, cost
+        # JSON holds no infinity.
+        excess, merit = (
+            min(goal.excess(evaluation), sys.float_info.max),
+            max(goal.merit(evaluation), -sys.float_info.max),
+        )
+        if statistics.best is None or (-excess, merit) > (-statistics.best_excess, statistics.best):
+            statistics.best, statistics.best_excess = merit, excess
             self._keep("best")
-        return found.metrics
+        return evaluation.to_metrics() | found.metrics
+
+    def draw_curve(self) -> None:
+        """Drawing takes a moment, so during a run it waits for its turn."""
+        if self.folder:
+            began = time.perf_counter()
+            draw_run(self.plan, self.folder)
+            self.schedule.note_curve(time.perf_counter() - began)
 
     def save(self) -> None:
         """Write a checkpoint and the last policy, if there is a folder."""
@@ -109,27 +135,10 @@ class Monitor:
 
     def policy_file(self, copies: bool = False) -> PolicyFile:
         """Unless it `copies` the weights, it is valid only until the runner goes on."""
-        source, settings = self.plan.source, self.plan.settings
-        environment = {
-            "name": source.name,
-            "options": source.options,
-            "time_limit": settings.time_limit,
-            "info": settings.info,
-            "entities": settings.entities,
-            "entity_actions": settings.entity_actions,
-            "observe_waiting": settings.observe_waiting,
-            "keep_dead": source.profile.keeps_dead,
-            "assume": settings.assume,
-            "profile": source.profile.to_json(),
-            "import_folder": source.import_folder,
-            "digest": self.plan.digests.get("environment"),
-            "identity": source.identity,
-        }
         arrays = self.runner.policies(), self.runner.read(self.plan.assignment.values)
         policies, values = jax.tree.map(jnp.copy, arrays) if copies else arrays
-        assignment = with_sampling(self.plan.assignment) if self.statistics.samples else self.plan.assignment
-        adapter = source.adapter.with_masks_seen() if self.runner.collector.has_seen_masks else source.adapter
-        return PolicyFile.of(adapter, assignment, policies, environment, self.statistics.steps, values)
+        has_seen_masks, statistics = self.runner.collector.has_seen_masks, self.statistics
+        return self.plan.policy_file(policies, values, statistics.steps, statistics.samples, has_seen_masks)
 
     def _keep(self, label: str | int) -> None:
         if self.folder:
@@ -139,7 +148,7 @@ class Monitor:
         assignment = self.plan.assignment
         for logger in self.loggers:
             logger.write(metrics)
-        self.display.report(metrics, [side.name for side in assignment.env.sides])
+        self.display.report(metrics, [side.name for side in assignment.env.sides], self.plan.measures)
         for team, algorithm in assignment.learners:
             own = {name.removeprefix(assignment.prefix(team)): value for name, value in metrics.items()}
             for message in algorithm.warnings(team, own):

@@ -84,7 +84,7 @@ def open_logs(plan: Plan, folder: Path, steps: int) -> Logs:
 def new_start(plan: Plan, runner: Runner, weights: InitialWeights | None = None) -> Start:
     """`weights` are those of `init`, if they have been read already."""
     state, assignment = runner.first_state(), plan.assignment
-    if plan.settings.init:
+    if plan.settings.init and not plan.request.teacher:
         encoder = assignment.learners[0].algorithm.encoder
         weights = weights or WarmStart.read(plan.settings.init, encoder).initial_weights(assignment)
         state = state._replace(learners=weights.into(state.learners, assignment))

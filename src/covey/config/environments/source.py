@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from covey.config.environments.identity import files_in, identify_environment, identify_files
 from covey.config.environments.known_entities import with_known_entities
-from covey.config.environments.names import EnvLike, EnvReference, import_folder_of, short_name, suite_of
+from covey.config.environments.names import EnvReference, import_folder_of, short_name, suite_of
 from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import Identity
 from covey.core import Algorithm, Env, EnvSpec, Role, Side, VectorEnv
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
+from covey.core.measures import Measure, read_measures
 from covey.envs.apis.openspiel import OpenSpielGame
 from covey.envs.apis.wrapped import WrappedEnv, WrappedFactory
 from covey.envs.factories import Factory
@@ -20,7 +21,7 @@ from covey.envs.probing.probe import PlayRequest, Probe, Watcher, probe
 from covey.envs.probing.repeated_play import find_repeatability, finds_hidden_information, rows_to_repeat
 from covey.envs.profile.sides import one_side, possible_sides
 from covey.envs.profile.task_profile import FROM_PLAY, TaskProfile, read_assumptions
-from covey.envs.python_env import PythonEnv, build, close_env, keeping_global_random, releasing
+from covey.envs.python_env import PythonEnv, RuleFor, build, close_env, keeping_global_random, releasing
 from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
@@ -89,7 +90,7 @@ class EnvSource:
                 is_reseeded=profile.reseeded,
                 one_per_process=profile.one_per_process,
             )
-        return replace(self, env=env, profile=profile)._with_spec(sides=profile.sides)
+        return replace(self, env=env, profile=profile).with_spec(sides=profile.sides)
 
     def probed(self) -> Self:
         """The source with all that a probe can show. For a JAX environment that costs a compilation."""
@@ -106,10 +107,19 @@ class EnvSource:
             env = replace(env, api=replace(env.api, keep_dead=True))
         else:
             env = replace(env, keep_dead=True)
-        return replace(self, env=env)._with_spec(observes_waiting=False)
+        return replace(self, env=env).with_spec(observes_waiting=False)
 
     def with_roles(self, roles: tuple[Role, ...]) -> Self:
-        return self._with_spec(roles=roles)
+        return self.with_spec(roles=roles)
+
+    def with_rules(self, rules: Collection[RuleFor]) -> Self:
+        """The source whose steps hold these rules' actions."""
+        flags = {"has_rules": bool(rules), "has_teacher": any(rule.is_teacher for rule in rules)}
+        return (
+            replace(self, env=replace(self.env, rules=tuple(rules))).with_spec(**flags)
+            if rules or self.env.rules
+            else self
+        )
 
     def read_by(self, algorithms: Collection[Algorithm[Any]]) -> Self:
         """The source without a state or links that these algorithms ignore. In JAX, XLA drops them."""
@@ -117,7 +127,7 @@ class EnvSource:
             return self
         adapter = self.adapter.reading_links([name for algorithm in algorithms for name in algorithm.reads_links()])
         state = self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None
-        return replace(self, adapter=adapter)._with_spec(state=state)
+        return replace(self, adapter=adapter).with_spec(state=state)
 
     def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
         if isinstance(self.env, JaxEnv):
@@ -125,7 +135,7 @@ class EnvSource:
         workers, timeout = self.settings.workers, self.settings.worker_timeout
         return PythonEvaluator(self.env, assignment, self.longest_episode, workers, timeout, most_instances)
 
-    def _with_spec(self, **changes: Any) -> Self:
+    def with_spec(self, **changes: Any) -> Self:
         adapter = self.adapter.with_spec(**changes)
         if isinstance(self.env, JaxEnv):
             return replace(self, adapter=adapter, env=replace(self.env, spec=adapter.spec))
@@ -142,18 +152,14 @@ def make_task(name: str, options: Mapping[str, Any]) -> Task:
     return task(**task.spelled(options))
 
 
-def open_source(
-    env: EnvLike | EnvReference,
+def open_with_options(
+    reference: EnvReference,
     options: Mapping[str, Any],
     settings: EnvSettings,
-    watcher: Watcher | None = None,
-    wrapper: Mapping[str, Any] | None = None,
+    watcher: Watcher | None,
+    wrapper: Mapping[str, Any] | None,
 ) -> EnvSource:
-    """Build the environment once and, if it is a Python environment, probe it.
-
-    `wrapper` is that of a saved policy which is to play it.
-    """
-    reference = EnvReference.of(env)
+    """`open_source` for one set of options."""
     name, given = reference.name, reference.given
     if lost := [key for key, value in options.items() if isinstance(value, dict) and value == NOT_STORED]:
         raise InputError(
@@ -172,7 +178,7 @@ def open_source(
         require_secrets(factory.options, "env")
         public = without_secrets(factory.options)
         stored = {key: value if is_storable(value) else NOT_STORED for key, value in public.items()}
-        built = _built(factory)
+        built = built_by(factory)
         if isinstance(built, Env) or suite_of(built):
             source = _open_jax(name, stored, built, settings)
         elif through := make_wrapper(wrapper):
@@ -184,7 +190,7 @@ def open_source(
     return source.keeping_dead() if settings.keep_dead else source
 
 
-def _built(factory: Factory) -> Any:
+def built_by(factory: Callable[[], Any]) -> Any:
     try:
         return build(factory)
     except InputError:
@@ -209,24 +215,52 @@ def _open_jax(
         raise InputError(f"{flag} is for Python environments, and this is a JAX environment. Leave it out.")
     task = task or (env if isinstance(env, Task) else None)
     longest, shaping = _longest_episode(env, options, settings), _named_shaping(settings)
+    measures: tuple[Measure, ...] = ()
     if suite := None if isinstance(env, Env) else suite_of(env):
-        entities = EntityRequest.parse(settings.entities, settings.entity_actions)
-        env = suite(env, SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting))
+        env = suite(env, suite_request(settings))
         shaping = env.shaping
     elif shaping not in ("", *(metrics := env.spec.metrics)):
         raise unknown("--shaping entry", shaping, metrics, "In a JAX environment, it names one of the metrics.")
     elif settings.entities or settings.entity_actions:
         raise InputError("A JAX environment declares its entities in its spec. Leave out --entities.")
-    elif missing := set(settings.info) - set(metrics):
-        raise unknown("--info entry", missing.pop(), metrics, "A JAX environment reports all its metrics unasked.")
+    else:
+        measures = tuple(each for each in read_measures(settings.info, metrics) if each.name not in metrics)
+        for each in measures:
+            if each.key not in metrics + (env.spec.costs if each.kind else ()):
+                advice = "A JAX environment reports all its metrics unasked. A cost needs a kind, as in KEY:sum."
+                raise unknown("--info entry", each.key, metrics + env.spec.costs, advice)
     require_sizes(env.spec)
     if name not in TASKS and is_x64_asked_for():
         warn_once("JAX_ENABLE_X64 is on, but Covey computes in 32 bits, and so does an environment that it compiles.")
     adapter = env.adapter if isinstance(env, SuiteEnv) else Adapter.for_spec(env.spec)
     adapter = replace(adapter, wrapper=getattr(env, "wrapper", None) if name in TASKS else None)
-    adapter = adapter.with_declared_masks()
-    played = JaxEnv(env, env.spec, settings.time_limit, shaping)
+    adapter = adapter.with_declared_masks().with_spec(metrics=env.spec.metrics + tuple(each.name for each in measures))
+    played = JaxEnv(env, adapter.spec, settings.time_limit, shaping, measures=measures)
     return EnvSource(name, options, settings, adapter, played, _declared_profile(env.spec, settings, task), longest)
+
+
+def suite_request(settings: EnvSettings) -> SuiteRequest:
+    entities = EntityRequest.parse(settings.entities, settings.entity_actions)
+    return SuiteRequest(settings.info, entities, settings.shaping, settings.observe_waiting)
+
+
+def play_request(settings: EnvSettings, measured: tuple[str, ...] = ()) -> PlayRequest:
+    """`measured` are info entries to report beside those that the user names."""
+    return PlayRequest(
+        time_limit=settings.time_limit,
+        info=tuple(dict.fromkeys(settings.info + measured)),
+        image_size=settings.image_size,
+        use_state=settings.state,
+        entities=EntityRequest.parse(settings.entities, settings.entity_actions),
+        shaping=_named_shaping(settings),
+        observe_waiting=settings.observe_waiting,
+        keep_dead=settings.keep_dead,
+        state_entry=settings.state_entry,
+        mask_entry=settings.mask_entry,
+        join_states=settings.join_states,
+        split_agents=settings.split_agents,
+        needed_info=settings.needed_info(),
+    )
 
 
 def _named_shaping(settings: EnvSettings) -> str:
@@ -252,20 +286,7 @@ def _open_python(
         if isinstance(built, VectorEnv) and (settings.workers > 1 or settings.image_size or settings.keep_dead):
             raise InputError("--workers, --image-size and --keep-dead are not for a batched simulator. Leave them out.")
         measured = factory.wrapper.metrics if isinstance(factory, WrappedFactory) else ()
-        request = PlayRequest(
-            time_limit=settings.time_limit,
-            info=tuple(dict.fromkeys(settings.info + measured)),
-            image_size=settings.image_size,
-            use_state=settings.state,
-            entities=EntityRequest.parse(settings.entities, settings.entity_actions),
-            shaping=_named_shaping(settings),
-            observe_waiting=settings.observe_waiting,
-            keep_dead=settings.keep_dead,
-            state_entry=settings.state_entry,
-            mask_entry=settings.mask_entry,
-            join_states=settings.join_states,
-            split_agents=settings.split_agents,
-        )
+        request = play_request(settings, measured)
         found = probe(factory, built, request, watcher or Watcher())
         found = replace(found, env=replace(found.env, adapter=with_known_entities(found.env.adapter, built)))
         profile, longest = _python_profile(found, built, settings, watcher), _longest_episode(built, options, settings)

@@ -9,6 +9,7 @@ from typing import Any
 from covey.config.environments.names import short_name
 from covey.config.environments.source import with_later_options
 from covey.core.conversion import as_path
+from covey.core.scenario_flags import SCENARIO_SETTINGS, values_by_flag
 from covey.core.settings import Settings, plain_key
 from covey.errors import InputError, unknown, warn_once
 from covey.registry import ALGORITHMS, algorithm_class, normalised_name
@@ -45,14 +46,18 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         if isinstance(value, list):
             return list(map(resolved, value))
         if isinstance(value, dict):  # an environment's options are the user's own text
-            return {key: item if key.partition(".")[0] == "env" else resolved(item) for key, item in value.items()}
+            return {
+                key: item if plain_key(key).partition(".")[0] in ("env", *SCENARIO_SETTINGS) else resolved(item)
+                for key, item in value.items()
+            }
         if isinstance(value, str) and "=" in value and ".py:" in value:  # an algorithm for each team
             pairs = (entry.rpartition("=") for entry in value.split(","))
             return ",".join(team + sign + beside(path.parent, player) for team, sign, player in pairs)
         return beside(path.parent, value)
 
     config: dict[str, Any] = resolved(read_toml(path))
-    require_trusted_config(config, path)
+    written = {key: own for key, own in config.items() if plain_key(key) in SCENARIO_SETTINGS}
+    require_trusted_config(config | {"scenarios": values_by_flag(RunSettings(**run_values(written)).values())}, path)
     return config
 
 
@@ -78,7 +83,11 @@ class SettingsLayer:
                     f"In a config, {name} is a table of settings, under [{name}]. Its name goes in the command."
                 )
         for key, value in values.items():
-            if isinstance(value, Mapping) and key not in RECORDS:
+            if (
+                isinstance(value, Mapping)
+                and key not in RECORDS
+                and plain_key(key) not in (*SCENARIO_SETTINGS, "limit")
+            ):
                 raise unknown("config table", key, ["algo", "env"], "A run's own settings go at the top.")
         records = {key: values.pop(key) for key in RECORDS if key in values}
         run = run_values(values)

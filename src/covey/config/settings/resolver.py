@@ -13,9 +13,10 @@ from typing import Any
 from covey.config.environments.names import EnvLike, EnvReference
 from covey.config.environments.source import EnvSource
 from covey.config.environments.stored_options import require_secrets
-from covey.config.identity import identify_run
+from covey.config.identity import identify_code, identify_run
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
 from covey.config.settings import defaults
+from covey.config.settings.comparisons import implied_info, read_limits, read_teacher, require_unvaried, with_baseline
 from covey.config.settings.layers import SettingsLayer
 from covey.config.settings.sources import (
     ARGUMENT,
@@ -33,13 +34,16 @@ from covey.core import Algorithm
 from covey.core.algorithm import EncoderFactory
 from covey.core.conversion import as_path
 from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most
+from covey.core.measures import reported_name
 from covey.core.settings import plain_key
 from covey.envs.profile.task_profile import USUAL_DISCOUNT
+from covey.envs.python_env import RuleFor
 from covey.envs.spaces.rows import row_size
 from covey.envs.tasks.task import Task
 from covey.errors import InputError, log, unknown
 from covey.parts import Learner
 from covey.play.assignment import AssignedTeam, TeamAssignment
+from covey.play.rules import Rule, rules_among
 from covey.policies.trained import algorithms_of
 from covey.policies.warm_start import WarmStart
 from covey.registry import algorithm_class
@@ -72,7 +76,8 @@ class Request:
         given = [choices.build() for choices in self.algorithms.values()]
         if not any(algorithm.learns for algorithm in given):
             raise InputError(
-                "No team would learn. Give at least one an algorithm; to score fixed teams, use `covey eval`."
+                "No team would learn. Give at least one an algorithm; to score fixed teams, use `covey eval`. An "
+                "environment comes after the algorithm in a command."
             )
         known = [*self.players, *(name for algorithm in given for name in algorithm.options())]
         for key in {*config.algo, *arguments.algo} if self.is_by_side else ():
@@ -89,6 +94,12 @@ class Request:
             run.adapt("observe_waiting", True, "the method needs an observation of each agent on every step")
         if run["data"]:  # as a path that holds from any folder
             run.respell("data", str(as_path("data", run["data"]).resolve()))
+        self.teacher, self.limits = read_teacher(run.build(), given), read_limits(run.build(), given)
+        if run["baseline"] and is_saved(run["baseline"]):
+            run.respell("baseline", _reference(run["baseline"]))
+        if implied := implied_info(run.build()):
+            run.made["info"] = ResolvedSetting(run["info"] + implied, TASK, "--limit or --metric names a measure")
+        require_unvaried({} if is_resumed else arguments.env, run.build())
         _check_data(given, self.is_by_side, run.build())
         if run["encoder"] and not (self.encoder or is_resumed):  # a resumed team has its own
             if not names_code(name := run["encoder"]):
@@ -150,9 +161,14 @@ def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Re
         players = sides = {side.name: players["all"] for side in source.spec.sides}
         given = dict.fromkeys(sides, given["all"])
     source, run = split_into_teams(source, sides)[0], request.run.copy()
+    limits = tuple(limit._replace(name=reported_name(limit.name, source.spec.metrics)) for limit in request.limits)
+    if len({limit.name for limit in limits}) < len(limits):
+        raise InputError("--limit names a measure twice. Give each one bound.")
+    source = source.with_spec(limits=limits) if limits else source
     algorithms = {team: own.copy(defaults.revised_by_play(own) if is_revised else ()) for team, own in given.items()}
 
-    warm = WarmStart.read(run["init"], request.encoder) if run["init"] and not request.is_resumed else None
+    reads_run = run["init"] and not (request.teacher or request.is_resumed)
+    warm = WarmStart.read(run["init"], request.encoder) if reads_run else None
     if warm:
         run.respell("init", str(warm.path))
         run.made.pop("observe_seat", None)
@@ -173,24 +189,37 @@ def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Re
 
     saved = {team: as_policy(player, request.encoder) for team, player in players.items() if team not in built}
     source, teams = split_into_teams(source.read_by([*built.values(), *algorithms_of(saved.values())]), sides)
-    members = tuple(AssignedTeam(team, built.get(team.name) or saved[team.name]._playing(team)) for team in teams)
+    playing = [built.get(team.name) or saved[team.name]._playing(team) for team in teams]
+    rules = rules_among(zip(teams, playing, strict=True))
+    if teacher := request.teacher:
+        rules += [
+            RuleFor(teacher.code, team.agents, True) for team, own in zip(teams, playing, strict=True) if own.learns
+        ]
+    source, teams = split_into_teams(source.with_rules(rules), sides)
+    members = tuple(map(AssignedTeam, teams, playing))
     if settings.self_play:
         source, assignment = self_play_assignment(source, built, settings)
         assignment = with_opponent(_adapted_by_methods(assignment, source, settings), settings)
     else:
         require_no_opponent_settings(settings)
         assignment = _adapted_by_methods(TeamAssignment(source.spec, members), source, settings)
-    learning = {}
+    learning, settings = {}, with_baseline(run, source, assignment, request.teacher)
     for learner, adapted in assignment.learners:
         name, prefix = (learner.name, f"algo.{learner.name}.") if sides else ("all", "algo.")
         _note_adaptations(algorithms[name], built[name], adapted, is_shared=len(assignment.learners) > 1)
         learning[prefix] = algorithms[name]
-    labels = {team: built[team].name if team in built else _reference(player) for team, player in players.items()}
+    labels = {team: _label(built[team]) if team in built else _reference(player) for team, player in players.items()}
     origins = {team: origin_of(type(algorithm)) for team, algorithm in built.items()}
     starts_from = [frozen for _, frozen in warm.file.members] if warm else []
     digests = identify_run(source.identity, {team.name: own for team, own in members}, settings.data, starts_from)
+    for what, rule in (("rule of --init", request.teacher), ("baseline", Rule.of(settings.baseline))):
+        digests |= identify_code(what, load_code(rule.code)) if rule else {}
     named = labels if sides else labels["all"]
     return Resolution(source, assignment, settings, named, origins, digests, warm, request, run, learning)
+
+
+def _label(algorithm: Algorithm[Any]) -> str:
+    return str(algorithm.code) if isinstance(algorithm, Rule) else algorithm.name
 
 
 def _check_data(algorithms: Collection[Algorithm[Any]], is_by_side: bool, settings: RunSettings) -> None:

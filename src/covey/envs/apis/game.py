@@ -1,6 +1,7 @@
 """The one interface behind which every kind of Python environment is played."""
 
 import contextlib
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -191,7 +192,7 @@ class Game(ABC):
 
     def reset_env(self, seed: int) -> Any:
         """Call reset() with the seed or, in the older manner, call seed() first if there is one."""
-        options = {"options": dict(self.scenario)} if self.scenario else {}
+        options = {"options": copy.copy(self.scenario)} if self.scenario else {}
         if self.takes_seed:
             try:
                 return self.env.reset(seed=seed, **options)

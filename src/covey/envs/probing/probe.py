@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import random
-import re
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import numpy as np
 
 from covey.core import LinkSpec
 from covey.core.limits import MOST_AGENTS, require_at_most, require_sizes
+from covey.core.measures import cost_keys, read_measures
 from covey.envs.apis.detection import Api, recognise
 from covey.envs.apis.game import Choices, Game, Traits
 from covey.envs.probing.detectors import MaskDetector, StateDetector, StateEntryDetector, find_state_entry
@@ -47,6 +47,7 @@ class PlayRequest(Choices):
     entities: EntityRequest = NO_ENTITIES
     shaping: str = ""
     keep_dead: bool = False
+    needed_info: tuple[str, ...] = ()  # the keys that a limit or the metric rests on
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
             break
     if entry := entries.result():
         raise TraitsFound({"state_entry": entry})
-    _require_info_entries(env, keys - set(env.spec.agents), len(lengths))
+    _require_info_entries(env, keys - set(env.spec.agents), len(lengths), request.needed_info)
     space, result = states.result()
     adapter = dataclasses.replace(masks.result(), partial_links=links.partial()).with_spec(
         state=space and ObservationCodec(space, request.image_size).spec,
@@ -123,9 +124,12 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
     return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)))
 
 
-def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int) -> None:
-    for name in set(env.spec.metrics) - keys if episodes else ():
-        warn_once(f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes.")
+def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int, needed: tuple[str, ...]) -> None:
+    for name in {measure.key for measure in env.measures} - keys if episodes else ():
+        message = f"{unknown('--info entry', name, sorted(keys))} No info had it in {episodes} random episodes."
+        if name in needed:
+            raise InputError(f"{message} A limit or a metric needs it in every episode, as 0 where there is none.")
+        warn_once(message)
     for flag, name in (("--shaping", env.shaping), *(("--info", name) for name in env.spec.costs)):
         if name and name not in keys:
             raise InputError(
@@ -151,11 +155,8 @@ def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: Play
             raise InputError(f"A space of agent {agent!r} cannot be used: {error}") from None
     if not spaces:
         raise ContractError("The environment has no agents after reset(). Set possible_agents and agents.")
-    costs = tuple(entry.removesuffix(":cost") for entry in request.info if entry.endswith(":cost"))
-    info = tuple(re.sub(":cost$", ":sum", entry) for entry in request.info)  # a cost is reported as a sum
-    names = tuple(entry.removesuffix(":sum") for entry in info)
-    if len(set(names)) < len(names):
-        raise InputError(f"--info names an entry twice, in {list(request.info)}. Give each once.")
+    measures, costs = read_measures(request.info), cost_keys(request.info)
+    names = tuple(measure.name for measure in measures)
     entry = _state_entry(game.traits.state_entry, [seen for seen, _ in spaces.values()])
     spaces = {agent: (without_entry(seen, entry), done) for agent, (seen, done) in spaces.items()}
     adapter = Adapter.for_spaces(spaces, request.image_size, request.entities)
@@ -169,7 +170,7 @@ def read_spaces(factory: Callable[..., Any], api: Api, game: Game, request: Play
         turn_based=game.turn_based, observes_waiting=game.observes_waiting, metrics=names, costs=costs
     )
     require_sizes(adapter.spec)
-    return PythonEnv(factory, api, adapter, None, request.time_limit, info, request.shaping)
+    return PythonEnv(factory, api, adapter, None, request.time_limit, measures, request.shaping)
 
 
 def _state_entry(asked: str, spaces: list[Space]) -> str:

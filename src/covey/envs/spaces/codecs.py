@@ -57,6 +57,12 @@ class ObservationCodec:
         entities = tuple(self._entities(*part) for part in self._parts if "entities" in part[1])
         self.spec: ObservationSpec = ObservationSpec(end, tuple(image for *_, image in self._images), entities)
 
+    @property
+    def image_places(self) -> list[int]:
+        """Which of the space's leaves are read as images."""
+        images = [path for path, *_ in self._images]
+        return [place for place, (path, _) in enumerate(leaves(self.space)) if path in images]
+
     def _entities(self, path: Path, leaf: Space, place: slice) -> EntitySpec:
         count = leaf["shape"][0]
         if leaf["kind"] == "sequence":
@@ -101,6 +107,16 @@ class ObservationCodec:
             for path, leaf, _ in self._images
         )
         return Observation(xp.concatenate(vectors, -1), images)
+
+    def decode(self, vector: NDArray[Any], images: Sequence[NDArray[Any]]) -> Any:
+        """The inverse of `encode_batch`, for one value."""
+        values = {path: image for (path, *_), image in zip(self._images, images, strict=True)}
+        for path, leaf, place in self._parts:
+            own = vector[place]
+            if "counts" in leaf:
+                own = np.add([row.argmax() for row in np.split(own, np.cumsum(leaf["counts"])[:-1])], leaf["starts"])
+            values[path] = own.reshape(leaf["shape"]).astype(leaf["dtype"])[()]
+        return assemble(self.space, (values[path] for path, _ in leaves(self.space)))
 
     def require_in_space(self, batch: Any, rows: NDArray[np.bool_], what: str) -> None:
         """Check these rows of a batch for values that `encode_batch` would change."""

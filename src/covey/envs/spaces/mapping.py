@@ -241,6 +241,13 @@ class Slot:
         except ContractError as violation:
             raise ContractError(f"agent {self.name!r}, {violation}") from None
 
+    def mask_info(self, row: Any) -> dict[str, Any]:
+        """An info that holds the agent's mask in a row, as PettingZoo would give it."""
+        if row.mask is None or not (counts := self.action.spec.choices):
+            return {}
+        heads = [legal[:count].astype(np.int8) for legal, count in zip(row.mask[self.index], counts, strict=False)]
+        return {MASK_KEY: heads[0] if len(heads) == 1 else tuple(heads)}
+
     def decode(self, discrete: Any, continuous: NDArray[np.float32]) -> Any:
         """Its own action, from those of all agents."""
         return self.action.decode(discrete[self.index], continuous[self.index])

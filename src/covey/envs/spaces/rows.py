@@ -38,6 +38,7 @@ def as_step(spec: EnvSpec, rows: Any) -> Any:
         state=None if spec.state is None else observation("state", spec.state),
         metrics={name: rows["metrics"][..., i] for i, name in enumerate(spec.metrics)},
         costs={name: rows["costs"][..., i, :] for i, name in enumerate(spec.costs)},
+        rule_actions=Action(rows["rule choices"], rows["rule vectors"]) if spec.has_rules else None,
         links=Links(**{name: rows[name] for name in spec.links.arrays(spec.size)}),
         **{name: rows[name] for name in ("reward", "alive", "acting", "terminated", "first", "last", "terminal")},
     )
@@ -69,6 +70,9 @@ def _fields(spec: EnvSpec) -> list[tuple[str, Any, tuple[int, ...]]]:
     fields += [(name, np.float32, (spec.size,)) for name in ("reward", "shaping")]
     fields.append(("metrics", np.float32, (len(spec.metrics),)))
     fields += [("costs", np.float32, (len(spec.costs), spec.size))] if spec.costs else []
+    if spec.has_rules:
+        fields += [("rule choices", np.int32, (spec.size, spec.heads))]
+        fields += [("rule vectors", np.float32, (spec.size, spec.dims))]
     fields += [("mask", bool, (spec.size, spec.heads, spec.choices))] if spec.masked else []
     fields += [(name, *layout) for name, layout in spec.links.arrays(spec.size).items()]
     fields += [(name, bool, (spec.size,)) for name in ("alive", "acting", "terminated")]

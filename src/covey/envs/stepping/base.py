@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.scenarios import Scenario
+from covey.core.scenarios import PLAIN_START, Start
 from covey.envs.spaces.rows import Rows
 
 # A command is one of these, or a seed to reset with. A resting environment is reset before it is stepped again.
@@ -21,9 +21,9 @@ class Pool(ABC):
     rows: Rows
 
     @cached_property
-    def scenarios(self) -> list[Scenario]:
-        """The options of each instance's next reset. Set an entry before giving that instance a seed."""
-        return [{}] * len(self.rows.bytes)
+    def starts(self) -> list[Start]:
+        """How each instance's next episode is to start. Set an entry before giving that instance a seed."""
+        return [PLAIN_START] * len(self.rows.bytes)
 
     @abstractmethod
     def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.core.scenarios import NO_OPTIONS, Scenario
+from covey.core.scenarios import PLAIN_START, Start
 from covey.envs.apis.game import Game, Outcome
 from covey.envs.apis.rewards import as_reward, team_reward
-from covey.envs.python_env import PythonEnv, seed_global_random
+from covey.envs.controllers import RulesInEpisode
+from covey.envs.python_env import PythonEnv, close_game, seed_global_random
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
@@ -39,12 +40,13 @@ class Instance:
         self._shown: set[Hashable] = set()  # those whose slots hold an observation
         self._have_moved: set[Hashable] = set()  # those who have been asked to act in this episode
         self._fixed: dict[Hashable, list[int]] = {}  # the choices of the movers that are dead or have no legal action
+        self._rules = RulesInEpisode(env.rules, env.spec) if env.rules else None
         self._innermost, self._spaces = game.innermost, SpaceWatch(game)
 
-    def reset(self, seed: int, scenario: Scenario = NO_OPTIONS) -> None:
-        if scenario and not self._innermost.takes_options:
-            raise ContractError(f"reset(): expected one that takes a scenario as options=, got {self.game.kind}")
-        self._innermost.scenario = scenario
+    def reset(self, seed: int, start: Start = PLAIN_START) -> None:
+        scenario = self._env.scenarios.options[start.scenario]
+        self._innermost.scenario = {name: scenario[name] for name in self._env.reset_options}
+        self._counts = dict.fromkeys(self._env.measures, 0)  # of the steps on which each has had a value
         self.seed, self.time = seed, 0
         self._seed_globals()
         self.outcome = self.game.reset(seed)
@@ -60,6 +62,9 @@ class Instance:
             value[...] = np.nan
         self._write()
         self._write_from_infos(())
+        if self._rules:
+            self._rules.reset(start.with_teacher, seed)
+            self._ask_rules(self._rules)
         self._spaces.require_unchanged(self.moving_slots())
 
     def step(self, discrete: Any, continuous: NDArray[np.float32]) -> None:
@@ -75,6 +80,8 @@ class Instance:
         else:
             self._write()
         self._write_from_infos(moved)
+        if self._rules:
+            self._ask_rules(self._rules)
         if not (self.time + self.seed) % _STEPS_BETWEEN_SPACES or self._innermost.is_on_trial:
             self._spaces.require_unchanged(self.moving_slots())
 
@@ -93,6 +100,13 @@ class Instance:
     @property
     def place(self) -> str:
         return f"at step {self.time} of the episode with seed {self.seed}"
+
+    def close(self) -> None:
+        close_game(self.game)
+
+    def _ask_rules(self, rules: RulesInEpisode) -> None:
+        seen, infos = self.outcome.observations, self.outcome.infos
+        rules.write(seen, infos, self._slots, self._row, self.seed * 1_000_003 + self.time)
 
     def _seed_globals(self) -> None:
         # Seeded anew on every call, so that environments in one process cannot draw each other's numbers.
@@ -172,7 +186,7 @@ class Instance:
             self._write_idle(idle)
         if self._state:
             self._write_state(self._state, over=not self._playing)
-        if self._env.info:
+        if self._env.measures:
             self._write_metrics()
 
     def _write_idle(self, idle: list[Hashable]) -> None:
@@ -241,15 +255,16 @@ class Instance:
                 values[self._slots[agent].index] = _info_number(self.outcome, key, agent, list(self._slots))
 
     def _write_metrics(self) -> None:
-        for entry, total in zip(self._env.info, self._row.metrics.values(), strict=True):
-            key, infos = entry.removesuffix(":sum"), self.outcome.infos
+        for measure, total in zip(self._env.measures, self._row.metrics.values(), strict=True):
+            key, infos = measure.key, self.outcome.infos
             values = [info[key] for info in (infos, *infos.values()) if isinstance(info, Mapping) and key in info]
-            if values:
+            if values and (self.time or measure.kind in ("", "sum")):  # a reset is no step
+                self._counts[measure] += 1
                 try:
-                    value = np.mean(np.asarray(values, float))
+                    numbers = np.asarray(values, float).ravel()
                 except (TypeError, ValueError):
                     raise mismatch("info", (key,), "a number", f"{values[0]!r:.60}") from None
-                total[...] = value + (np.nan_to_num(total) if key != entry else 0)
+                total[...] = measure.after(total, numbers, self._counts[measure], np)
 
 
 def _info_number(outcome: Outcome, key: str, agent: Hashable, everybody: list[Hashable]) -> float:

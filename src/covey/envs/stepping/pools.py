@@ -21,11 +21,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.core import EnvSpec
-from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, close_game, user_failure
+from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, RuleError, user_failure
 from covey.envs.spaces.rows import Rows, float_arrays, row_layout
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
 from covey.envs.stepping.instance import Instance
 from covey.envs.stepping.signals import handle_here
+from covey.envs.stepping.varied import VariedInstance
 from covey.envs.stepping.vector import VectorPool
 from covey.errors import USER_CODE_ERRORS, InputError, RunError, log
 
@@ -49,14 +50,17 @@ class LocalPool(Pool):
     ) -> None:
         self.rows, self._first_index = Rows(env.spec, (len(indices),), memory), max(indices[0].worker_index - 1, 0)
         self._floats = float_arrays(self.rows.step)
-        self.instances: list[Instance] = []
+        self.instances: list[Instance | VariedInstance] = []
         try:
             for i, index in enumerate(indices):
-                game = env.start_game(index=index)
-                self.instances.append(Instance(env, game, self.rows.view(i), self.rows.shaping[i]))
+                place = self.rows.view(i), self.rows.shaping[i]
+                if env.build_numbers:
+                    self.instances.append(VariedInstance(env, index, *place))
+                else:
+                    self.instances.append(Instance(env, env.start_game(index=index), *place))
         except USER_CODE_ERRORS as error:
             self.close()
-            if isinstance(error, InputError):
+            if isinstance(error, InputError | RuleError):
                 raise
             raise RunError(
                 f"{user_failure(error, 'while one more instance was being built')}\n"
@@ -70,7 +74,7 @@ class LocalPool(Pool):
                 if order == STEP:
                     self.instances[i].step(choices[i], continuous[i])
                 elif order != REST:
-                    self.instances[i].reset(order, self.scenarios[i])
+                    self.instances[i].reset(order, self.starts[i])
             if not all(np.isfinite(array).all() for array in self._floats):
                 for i in range(len(commands)):
                     self.instances[i].require_finite()
@@ -79,13 +83,13 @@ class LocalPool(Pool):
 
     def close(self) -> None:
         while self.instances:
-            close_game(self.instances.pop().game)
+            self.instances.pop().close()
 
 
 class WorkerPool(Pool):
     """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard.
 
-    Steps and actions pass through shared memory. A worker's socket wakes it with any scenarios, and returns errors.
+    Steps and actions pass through shared memory. A worker's socket wakes it with any `starts`, and returns errors.
     """
 
     def __init__(self, env: PythonEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
@@ -134,7 +138,7 @@ class WorkerPool(Pool):
     def start(self, group: int, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         share = self._workers[group].share
         self._commands[share], self._discrete[share], self._continuous[share] = commands, discrete, continuous
-        self._wake(group, pickle.dumps(self.scenarios[share]) if any(self.scenarios) and commands.max() >= 0 else b"")
+        self._wake(group, pickle.dumps(self.starts[share]) if commands.max() >= 0 else b"")
         seeds, steps = self._episodes[share].T
         seeds[:] = np.where(commands >= 0, commands, seeds)
         steps[:] = np.where(commands >= 0, 0, steps + (commands == STEP))
@@ -252,7 +256,7 @@ def _serve(connection: Connection, shared_file: int) -> None:
         while True:
             connection.send_bytes(b"")
             message = connection.recv_bytes()
-            pool.scenarios[:] = pickle.loads(message) if message else [{}] * len(pool.instances)
+            pool.starts[:] = pickle.loads(message) if message else pool.starts
             pool.advance(commands, discrete, continuous)
 
 

@@ -11,6 +11,7 @@ from covey.core import Observation
 from covey.envs.apis.mask_methods import mask_methods
 from covey.envs.apis.rewards import team_reward
 from covey.envs.apis.vector import OneOfVector
+from covey.envs.controllers import RulesInEpisode
 from covey.envs.python_env import PythonEnv, build, close_env, seed_global_random, user_failure
 from covey.envs.spaces.codecs import ContractError, ObservationCodec, mismatch
 from covey.envs.spaces.mapping import Slot
@@ -18,13 +19,15 @@ from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
 from covey.envs.stepping.instance import SpaceWatch
-from covey.errors import USER_CODE_ERRORS, InputError
+from covey.errors import USER_CODE_ERRORS
 
 
 class VectorPool(Pool):
     def __init__(self, env: PythonEnv, count: int) -> None:
         self.rows, self._env, self._count = Rows(env.spec, (count,)), env, count
         self._times, self._seeds = np.zeros(count, int), np.zeros(count, np.int64)
+        self._counts = np.zeros((len(env.measures), count), int)  # of the steps on which each has had a value
+        self._rules = [RulesInEpisode(env.rules, env.spec) for _ in range(count if env.rules else 0)]
         try:
             self._simulator = build(functools.partial(env.factory, num_envs=count))
         except USER_CODE_ERRORS as error:
@@ -44,8 +47,6 @@ class VectorPool(Pool):
         self._spaces = SpaceWatch(OneOfVector(self._simulator, self._traits))
 
     def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
-        if any(self.scenarios):
-            raise InputError("A batched simulator's reset() takes no options, so it cannot be given a scenario.")
         resting = self.rows.bytes[commands == REST]
         try:
             if self._env.uses_global_random:
@@ -62,11 +63,25 @@ class VectorPool(Pool):
                 self._write_observations(observations)
             self.rows.bytes[commands == REST] = resting
             self._require_finite()
+            for i in np.flatnonzero(commands != REST).tolist() if self._rules else ():
+                self._ask_rules(i, is_reset=commands[i] >= 0)
         except USER_CODE_ERRORS as error:
             raise user_failure(error, f"in a batch of {self._count} environments") from error
 
     def close(self) -> None:
         close_env(self._simulator)
+
+    def _ask_rules(self, i: int, is_reset: bool) -> None:
+        """A rule sees one environment, as it does elsewhere."""
+        seed, row, seen, infos = int(self._seeds[i]), self.rows.view(i), {}, {}
+        if is_reset:
+            self._rules[i].reset(self.starts[i].with_teacher, seed)
+        for (agent, slot), (vectors, images) in zip(self._slots.items(), self._observations, strict=True):
+            seen[agent] = slot.observation.decode(np.asarray(vectors)[i], [np.asarray(each)[i] for each in images])
+            own = {} if is_reset else self._infos.get(agent, {})
+            infos[agent] = {key: x[i] if np.shape(x)[:1] == (self._count,) else x for key, x in own.items()}
+            infos[agent] |= slot.mask_info(row)
+        self._rules[i].write(seen, infos, self._slots, row, seed * 1_000_003 + int(self._times[i]))
 
     def _step(self, discrete: Choices, continuous: Vectors) -> Any:
         step, slots = self.rows.step, self._slots.items()
@@ -85,16 +100,17 @@ class VectorPool(Pool):
             step.reward[:, i] = np.ravel(rewards[agent])
             for key, values in self._from_infos:
                 values[:, i] = np.ravel(infos.get(agent, {}).get(key, 0))
-        for entry, total in zip(self._env.info, step.metrics.values(), strict=True):
-            key = entry.removesuffix(":sum")
+        for measure, total, counts in zip(self._env.measures, step.metrics.values(), self._counts, strict=True):
+            key = measure.key
             if values := [np.reshape(info[key], (self._count, -1)) for info in infos.values() if key in info]:
-                total[:] = np.hstack(values).mean(1) + (np.nan_to_num(total) if key != entry else 0)
+                counts += 1
+                total[:] = measure.after(total, np.hstack(values), counts, np)
         return observations
 
     def _reset(self, indices: NDArray[np.int64], seeds: NDArray[np.int64]) -> Any:
         observations, step = self._simulator.reset(indices, seeds), self.rows.step
         self._spaces.require_unchanged(self._slots)
-        self._times[indices], self._seeds[indices] = 0, seeds
+        self._times[indices], self._seeds[indices], self._counts[:, indices] = 0, seeds, 0
         step.first[indices] = step.alive[indices] = step.acting[indices] = True
         step.last[indices] = step.terminal[indices] = step.terminated[indices] = False
         for values in (step.reward, self.rows.shaping, *step.costs.values()):

@@ -4,7 +4,7 @@ Each is stepped by all of its own code, apart from the reset at the end of an ep
 because it needs the last observation to bootstrap at a time limit.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +14,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core import Env, EnvSpec, TimeStep
+from covey.core.measures import Measure, cost_keys, read_measures
 from covey.envs.spaces.descriptions import Space, describe_value
 from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import agent_names
 from covey.errors import InputError, unknown
 
-_SHAPING = "shaping by agent"  # its key among the totals
+_SHAPING, _COST, _STEPS = "shaping by agent", "cost by agent of ", "steps so far"  # keys among the totals
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ class SuiteEnv(Env):
         self.adapter = Adapter.for_spaces(spaces, entities=request.entities)
         self._declared, names = list(spaces), agent_names(spaces)
         self._ids = [next(agent for agent in spaces if names[agent] == name) for name in self.spec.agents]  # by slot
-        self._is_summed = {entry.removesuffix(":sum"): entry.endswith(":sum") for entry in request.info}
+        self._measures, costs = list(read_measures(request.info)), cost_keys(request.info)
         self.shaping = "" if request.shaping in ("auto", "none") else request.shaping
-        self.adapter = self.adapter.with_spec(metrics=tuple(self._is_summed))
+        self.adapter = self.adapter.with_spec(metrics=tuple(each.name for each in self._measures), costs=costs)
 
     @property
     def spec(self) -> EnvSpec:
@@ -62,25 +63,26 @@ class SuiteEnv(Env):
 
     def _report(self, names: Collection[str]) -> None:
         """Report these info entries unasked."""
+        self._measures += [Measure(name, name, "") for name in names if name not in self.spec.metrics]
         self.adapter = self.adapter.with_spec(metrics=tuple(dict.fromkeys([*self.spec.metrics, *names])))
 
     def _result(self, inner: Any, totals: Any, observations: Mapping[Any, Any], **signals: Any) -> tuple[Any, TimeStep]:
         """What `reset` and `step` return. `inner` is the package's state, and `totals` is None after a reset."""
         if totals is None:
-            totals = dict.fromkeys(self.spec.metrics, jnp.zeros(()))
+            totals = start_totals(self._measures)
+            totals |= {_COST + name: jnp.zeros(self.spec.size) for name in self.spec.costs}
             totals |= {_SHAPING: jnp.zeros(self.spec.size)} if self.shaping else {}
         by_role = []
         for (codec, _), place in zip(self.adapter.codecs, self.spec.slices, strict=True):
             members = [codec.encode_batch(observations[agent], (), jnp) for agent in self._ids[place]]
             by_role.append(jax.tree.map(lambda *arrays: jnp.stack(arrays), *members))
         metrics = {name: totals[name] for name in self.spec.metrics}
-        return (inner, totals), self.timestep(by_role, metrics=metrics, **signals)
+        costs = {name: totals[_COST + name] for name in self.spec.costs}
+        return (inner, totals), self.timestep(by_role, metrics=metrics, costs=costs, **signals)
 
     def _next_totals(self, before: Mapping[str, Array], info: Mapping[str, Any]) -> dict[str, Array]:
-        totals = {}
-        for name in self.spec.metrics:
-            value = jnp.stack(jax.tree.leaves(named("--info entry", name, info))).astype(jnp.float32).mean()
-            totals[name] = value + before[name] if self._is_summed.get(name) else value
+        totals = next_totals(self._measures, before, lambda key: named("--info entry", key, info))
+        totals |= {_COST + name: self._by_slot(info[name]).astype(jnp.float32) for name in self.spec.costs}
         if self.shaping:
             value = named("--shaping entry", self.shaping, info)
             if not isinstance(value, Mapping) and jnp.size(value) not in (1, self.spec.size):
@@ -96,6 +98,24 @@ class SuiteEnv(Env):
             return jnp.stack([jnp.reshape(values[agent], ()) for agent in self._ids])
         order = np.array([self._declared.index(agent) for agent in self._ids])
         return jnp.broadcast_to(jnp.ravel(values), (self.spec.size,))[order]
+
+
+def start_totals(measures: Collection[Measure]) -> dict[str, Array]:
+    counts = any(measure.kind not in ("", "sum") for measure in measures)
+    return dict.fromkeys([*(measure.name for measure in measures), *([_STEPS] if counts else [])], jnp.zeros(()))
+
+
+def next_totals(
+    measures: Collection[Measure], before: Mapping[str, Array], value_of: Callable[[str], Any]
+) -> dict[str, Array]:
+    """The measures after a step, in JAX. `value_of` gives an entry of its info, which may be a tree of arrays."""
+    totals = {_STEPS: before[_STEPS] + 1} if _STEPS in before else {}
+    for measure in measures:
+        values = jnp.concatenate(
+            [jnp.ravel(leaf) for leaf in jax.tree.leaves(value_of(measure.key))], dtype=jnp.float32
+        )
+        totals[measure.name] = measure.after(before[measure.name], values, totals.get(_STEPS), jnp)
+    return totals
 
 
 def describe_shapes(shapes: Any) -> Space:

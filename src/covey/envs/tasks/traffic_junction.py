@@ -83,7 +83,7 @@ class TrafficJunction(Task):
             # A slot that has stood empty is taken before one that a car has only just left.
             preference = ~traffic.on_road * (2 - state.on_road)
             is_new = (jnp.arange(len(on_road)) == preference.argmax()) & ~traffic.on_road
-            is_new &= draws[entry, 0] < (self.arrival or self._level.arrival)
+            is_new &= draws[entry, 0] < jnp.where(self.arrival, self.arrival, self._level.arrival)
             route = entry * choices + (draws[entry, 1] * choices).astype(jnp.int32)
             traffic = traffic._replace(
                 on_road=traffic.on_road | is_new,

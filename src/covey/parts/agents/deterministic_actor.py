@@ -17,6 +17,7 @@ from covey.parts.networks.inputs import Hidden, Inputs
 from covey.parts.networks.team_network import TeamNetwork
 from covey.parts.rl.batch import Batch, first_row
 from covey.parts.rl.distributions import ActionNoise, mask_illegal, split_outputs, squashed, within_bounds
+from covey.parts.rl.imitation import choice_imitation, vector_imitation
 
 
 class ActorOutput(eqx.Module):
@@ -49,6 +50,11 @@ class ActorOutput(eqx.Module):
             heads = jax.nn.one_hot(scores.argmax(-1), self.team.choices) + (heads - jax.lax.stop_gradient(heads))
         flat = heads.reshape(*heads.shape[:-2], self.team.heads * self.team.choices)
         return jnp.concatenate([flat, self.continuous(noise)], -1)
+
+    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
+        real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), self.pre_tanh)
+        of_heads = choice_imitation(jax.nn.log_softmax(mask_illegal(self.logits, self.legal)), action.discrete)
+        return of_heads + vector_imitation(self.continuous(), None, action.continuous, real_dims)
 
     def mean_square(self) -> Float[Array, "... agent"]:
         """The mean square of the outputs that are not padding."""

@@ -83,7 +83,7 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
             "hidden": ["64,64", "128,128"],
         }
     )
-    bootstraps_past_waiting = True
+    bootstraps_past_waiting = imitates = True
     std_lr_factor: ClassVar[float] = 1.0  # on the learning rate of continuous actions' log standard deviation
     moments_bootstrap: ClassVar[bool] = True  # whether the returns' moments include the critic's own estimates
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core import MOST_COUNTED, Algorithm, Metrics, Team, ValueFunction, concatenate, index, setting, zero_unless
-from covey.core.arrays import size_in_bytes
+from covey.core.arrays import masked_mean, size_in_bytes
 from covey.core.env import blank_action, blank_step
 from covey.core.steps import Action, Progress, Rollout, RolloutShape, TimeStep
 from covey.errors import InputError
@@ -27,6 +27,8 @@ from covey.parts.learners.state import LearnerState
 from covey.parts.networks.many_roles import with_roles_padded
 from covey.parts.rl.batch import Batch, Critic
 from covey.parts.rl.distributions import action_features, with_acted_flag
+from covey.parts.rl.imitation import imitation_weight
+from covey.parts.rl.limits import Multipliers, with_step_costs
 from covey.parts.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.parts.rl.optimisers import OptimiserSettings, update_target
 from covey.parts.rl.rewards import RewardAgreement, RewardOffset, RewardScale
@@ -58,6 +60,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
     # These are stored names, which `storage/stored_names.toml` gives to the fields of the state.
     learned = ("weights", "target", "reader", "statistics/returns", "scale/moments", "scale/largest")
 
+    keeps_limits = True
     prefers_sets: ClassVar[bool] = False  # whether `network` is by default "sets", where the task declares entities
 
     target_every: int = setting(100, "Updates between moves of the target network.", low=1, high=MOST_COUNTED)
@@ -86,6 +89,11 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         A trained policy gives these values along with its actions.
         """
         return None
+
+    def imitation_losses(self, weights: Any, batch: Batch) -> Float[Array, "time sequence agent"]:
+        """Return how far the policy is from `batch.steps.rule_actions`, if the class says that it `imitates`."""
+        losses: Array = weights.actor(batch).imitation_loss(batch.steps.rule_actions)
+        return losses
 
     # What a variant of a method may add.
 
@@ -173,6 +181,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             reward_scale=RewardScale.start(rewarded) if self.normalise_rewards else None,
             reward_offset=RewardOffset.start(*rewarded) if self._centres_rewards() else None,
             reward_agreement=RewardAgreement.start(team.size) if is_team else None,
+            multipliers=Multipliers.start(len(team.env.limits)) if team.env.limits else None,
             critic_hidden=critic.initial_hidden((shape.envs,)) if critic else None,
         )
 
@@ -189,7 +198,11 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
                 f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
             )
         steps = with_roles_padded(team, own.steps._replace(reward=rewards))
+        if state.multipliers:
+            steps = with_step_costs(team.env, steps)
+            state = state.replace(multipliers=state.multipliers.update(team.env, steps, progress))
         state, steps, metrics = self._take_in_rewards(state, steps, reward_clip)
+        metrics |= state.multipliers.metrics(team.env) if state.multipliers else {}
 
         batch = self._as_batch(team, own._replace(steps=steps))
         critic = getattr(state.weights, "critic", None)
@@ -222,7 +235,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         offset = None if state.reward_offset is None else state.reward_offset.value
         limit = None if state.reward_scale is None or self.gamma == 1 else state.reward_scale.value_limit(self.gamma)
         batch = batch.replace(reward_scale=scale, reward_offset=offset, value_limit=limit, adaptation=state.adaptation)
-        return batch.replace(observations=observations, _state=global_state)
+        return batch.replace(observations=observations, _state=global_state, multipliers=state.multipliers)
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
         """Of a large rollout, a few environments say as much of the moments as all would."""
@@ -269,12 +282,19 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         step = GradientStep(batch, trained.weights, weights, target, gradients, errors)
         terms = metrics.pop(_TERMS, {})
         metrics = self._joined(metrics, terms)
-        metrics |= blame_extra_losses(self.extra_losses, list(terms), trained.weights, target, batch, metrics)
+        metrics |= blame_extra_losses(self._added_losses, list(terms), trained.weights, target, batch, metrics)
         metrics = self._joined(metrics, as_numbers(self.after_gradient_step(step) or {}))
         if number is not None and self.target_every:
             target = update_target(target, weights, jnp.where(number % self.target_every == 0, self.tau, 0))
         updates = None if number is None else number % self._period()
         return Trainable(weights, target, optimisers, updates), metrics, gradients
+
+    def _added_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Array]:
+        terms = self.extra_losses(weights, target, batch)
+        if not batch.team.env.has_teacher:
+            return terms
+        loss = masked_mean(self.imitation_losses(weights, batch), batch.acted)
+        return {**terms, "imitation_loss": imitation_weight(batch.progress) * loss}
 
     def _gradients_on(self, state: LearnerState, batch: Batch) -> Any:
         """The gradients of a step on this batch, in which every objective is due."""
@@ -292,7 +312,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         def total_loss(part: Any) -> tuple[Array, dict[str, Any]]:
             whole = with_part(weights, objective.part, part)
             loss, metrics = objective.loss(whole, target, batch)
-            terms = as_numbers(self.extra_losses(whole, target, batch))
+            terms = as_numbers(self._added_losses(whole, target, batch))
             return sum(terms.values(), loss), {**metrics, **({_TERMS: terms} if logs_terms else {})}
 
         part, factor = part_of(weights, objective.part), objective.lr_factor

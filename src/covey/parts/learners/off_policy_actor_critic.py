@@ -18,7 +18,7 @@ class OffPolicyActorCritic(OffPolicy):
     """The base class of a method in which an actor climbs a critic of action values, whose target follows it softly."""
 
     presets = OFF_POLICY_ACTOR_CRITIC_PRESETS
-    bootstraps_past_waiting = True
+    bootstraps_past_waiting = imitates = True
 
     target_every: int = 1
     tau: float = 0.02

@@ -18,6 +18,7 @@ from covey.parts.learners.objectives import Objective
 from covey.parts.learners.off_policy import OffPolicy
 from covey.parts.rl.action_values import ActionValues, require_discrete
 from covey.parts.rl.batch import Batch
+from covey.parts.rl.imitation import margin_imitation
 
 
 class QWeights(NamedTuple):
@@ -46,7 +47,7 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
             "gamma": [0.9, 0.95, 0.99],
         }
     )
-    bootstraps_past_waiting = True
+    bootstraps_past_waiting = imitates = True
 
     max_grad_norm: float = 10.0
     td_lambda: float = setting(0.6, "λ of the targets, along a sequence: 0 for one-step targets.", low=0, high=1)
@@ -61,6 +62,9 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
 
     def objectives(self) -> Sequence[Objective]:
         return [Objective(self.loss)]
+
+    def imitation_losses(self, weights: QWeights, batch: Batch) -> Array:
+        return margin_imitation(weights.q_network(batch), batch.team, batch.steps)
 
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
         """Return the online network's utilities on `batch.current` and on `batch.next`."""

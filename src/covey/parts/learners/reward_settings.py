@@ -57,7 +57,7 @@ class RewardSettings(Algorithm[LearnerState]):
             steps = steps._replace(reward=steps.reward.clip(-clip, clip))
         if state.reward_offset is None:
             return state, steps, metrics
-        transitions = self._transitions(steps)
+        transitions = self._transitions(state.multipliers.penalised(steps) if state.multipliers else steps)
         offset = state.reward_offset.update(transitions, steps.first[:-1])
         state = self._restart_scales(state, offset.is_on != state.reward_offset.is_on).replace(reward_offset=offset)
         if state.reward_scale is not None:
@@ -79,7 +79,7 @@ class RewardSettings(Algorithm[LearnerState]):
 
     def _normalised_transitions(self, batch: Batch, steps: TimeStep) -> Transitions:
         """The transitions of these steps, with their rewards in the units of the batch."""
-        transitions = self._transitions(steps)
+        transitions = self._transitions(batch.multipliers.penalised(steps) if batch.multipliers else steps)
         if batch.reward_offset is not None:
             transitions = without_offset(transitions, batch.reward_offset)
         return transitions._replace(rewards=transitions.rewards / batch.reward_scale)

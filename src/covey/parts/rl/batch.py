@@ -64,6 +64,7 @@ class Batch(eqx.Module):
         value_limit: A size that no true value reaches, in the units of the scaled rewards, or None if none is known.
         statistics: The running statistics that an on-policy algorithm's `prepare` keeps.
         adaptation: What an `ActorCritic` needs for its `entropy_target` and its `episodic_gamma`, or None.
+        multipliers: What penalises the rewards in `transitions` to keep the run's limits, or None.
         progress: How far the run has got, for use in schedules.
         key: A random key for this batch.
     """
@@ -87,6 +88,7 @@ class Batch(eqx.Module):
     value_limit: Float[Array, ""] | None = None
     statistics: Any = None
     adaptation: Any = None
+    multipliers: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]
     _is_minibatch: bool = eqx.field(default=False, static=True)  # of an on-policy method

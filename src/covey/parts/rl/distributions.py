@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core import Action, Preferences, Team, TimeStep, with_leading_axes, zero_unless
 from covey.core.specs import Roster
+from covey.parts.rl.imitation import choice_imitation, vector_imitation
 
 # Finite, because −∞ times a probability of zero is NaN.
 _ILLEGAL = -1e30
@@ -151,6 +152,11 @@ class ActionDistribution(NamedTuple):
         log_ratio, distance = self.log_std - other.log_std, (self.mean - other.mean) * jnp.exp(-other.log_std)
         gaussian = ((jnp.exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio) * self.real_dims
         return of_heads.sum((-2, -1)) + gaussian.sum(-1)
+
+    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
+        """Return a loss that draws each agent toward a rule's action, and leaves it room to explore."""
+        of_vector = vector_imitation(self.mean, self.log_std, action.continuous, self.real_dims)
+        return choice_imitation(self.log_probs, action.discrete) + of_vector
 
     def entropy(self) -> Float[Array, "... agent"]:
         """Return each agent's entropy, summed over its heads and continuous dimensions."""

@@ -21,7 +21,7 @@ from covey.runtime.memory import sharing_memory
 from covey.storage.files import CannotWrite
 from covey.storage.folder import RunFolder
 from covey.studies.design import Cell
-from covey.studies.final_scores import final_score, read_final_score, write_final_score
+from covey.studies.final_scores import final_score, fixed_score, read_final_score, write_final_score
 from covey.user_code.trust import Permissions
 
 
@@ -46,6 +46,12 @@ class Job:
     def run(self, memory: int | None, wait_for_memory: Callable[[int], None]) -> None:
         """A seed that fails stops no other. The errors are raised at the end."""
         cell, folders = self.cell, {seed: RunFolder(path) for seed, path in self.folders.items()}
+        if not cell.learns:
+            for seed, folder in folders.items():
+                write_final_score(
+                    folder.path, fixed_score(cell.algo, cell.env, cell.config | {"seed": seed}, self.episodes)
+                )
+            return
         untrained = {seed: folder for seed, folder in folders.items() if not read_final_score(folder.path)}
         fresh = {seed: folder for seed, folder in untrained.items() if not folder.config_path.exists()}
         started = {seed: folder for seed, folder in untrained.items() if seed not in fresh}

@@ -21,6 +21,8 @@ from covey.user_code.source_files import with_imported_files
 
 _LARGEST_BUNDLE = 2**30
 
+_RUN_SETTINGS = ("init", "baseline")  # which may name a saved run
+
 
 class Bundle(NamedTuple):
     job: bytes
@@ -69,14 +71,13 @@ def _portable(cell: Cell) -> Cell:
     relative = {saved: os.path.join(".", os.path.relpath(find_policy(saved)[1])) for saved in _saved(cell)}  # noqa: PTH118
     algo = {side: relative.get(str(player), player) for side, player in (by_side(cell.algo) or {}).items()}
     env = EnvReference.of(cell.env).name if isinstance(cell.env, str | os.PathLike) else cell.env
-    config = cell.config | ({"init": relative[cell.config["init"]]} if cell.config.get("init") else {})
+    config = cell.config | {name: relative[run] for name in _RUN_SETTINGS if (run := cell.config.get(name)) in relative}
     return dataclasses.replace(cell, algo=algo or cell.algo, env=env, config=config)
 
 
 def _saved(cell: Cell) -> list[str]:
-    players = [*(by_side(cell.algo) or {}).values()]
-    saved = [str(player) for player in players if is_saved(player) and isinstance(player, str | os.PathLike)]
-    return [*saved, *filter(None, [cell.config.get("init")])]
+    players = [*(by_side(cell.algo) or {}).values(), *filter(None, map(cell.config.get, _RUN_SETTINGS))]
+    return [str(player) for player in players if is_saved(player) and isinstance(player, str | os.PathLike)]
 
 
 def _own_modules(roots: Sequence[Path]) -> Iterator[Path]:

@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from covey.config.environments.names import short_name
+from covey.studies.final_scores import final_value
 from covey.studies.reports.formats import one_line
 from covey.studies.reports.results import Results, mean_by_seed
 from covey.studies.reports.statistics import FEWEST_SEEDS, Estimate, bootstrap, iqm, profile
@@ -17,21 +19,35 @@ MOST_CURVES = 10
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
 _COLOURS = (*_OKABE_ITO, "#8c564b", "#7f3fbf", "#9a9a00")
 _FEWEST_EVALUATIONS, _POINTS = 5, 60
+_WIDE = 7  # inches
 _LABEL_WIDTH = 44
 _THIN = {"linewidth": 0.6, "alpha": 0.5}
 
 
-def curves(results: Results, task: str) -> Figure:
-    """Learning curves against steps and time: of evaluations if there are enough, or else of training episodes."""
-    group, runs, metric = results.groups[task], results.tasks[task], results.metric.name
+Size: TypeAlias = tuple[float, float]  # in inches
+
+
+def kinds_of_episodes(results: Results, task: str) -> list[str]:
+    """Evaluation and training, as far as they have curves. Evaluation comes first if it has enough points."""
+    runs = [run for run in results.tasks[task] if not run.is_fixed]
     evaluated = any(run.config.get("self_play") for run in runs) or all(
         len(run.curves["evaluation", "steps"]) >= _FEWEST_EVALUATIONS for run in runs
     )
-    episodes = "evaluation" if evaluated else "training"
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
+    first, second = ("evaluation", "training") if evaluated else ("training", "evaluation")
+    return [first, second] if any(len(run.curves[second, "steps"]) for run in runs) else [first]
+
+
+def curves(results: Results, task: str, episodes: str, size: Size) -> Figure:
+    """Curves against steps and, in a wide figure, time. `episodes` is a kind of them, or a logged metric."""
+    group, is_score = results.groups[task], episodes in ("evaluation", "training")
+    figure, clocks = Figure(figsize=size, layout="constrained"), ("steps", "seconds")[: 1 + (size[0] >= _WIDE)]
+    panels = figure.subplots(1, len(clocks), sharey=True, squeeze=False)[0]
     styles = _styles(results, results.ranked(task))
-    for axes, clock in zip(panels, ("steps", "seconds"), strict=True):
+    levels: dict[str, dict[str, Any]] = {}
+    for axes, clock in zip(panels, clocks, strict=True):
+        for label, (level, style) in _levels(results, task, styles).items() if is_score else ():
+            axes.axhline(level, **style)
+            levels[label] = style
         for method, style in styles.items():
             if drawn := [run for run in group[method] if len(run.curves[episodes, clock])]:
                 lines = [run.curves[episodes, clock] for run in drawn]
@@ -43,11 +59,26 @@ def curves(results: Results, task: str) -> Figure:
                 _draw(axes, x, bootstrap([seeds]), style)
         axes.set_xlabel({"steps": "environment steps", "seconds": "seconds of training"}[clock])
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].set_ylabel(f"{one_line(metric)} in {episodes}", parse_math=False)
-    return _finished(figure, styles)
+    panels[0].set_ylabel(one_line(f"{results.metric.name} in {episodes}" if is_score else episodes), parse_math=False)
+    return _finished(
+        figure, {method: style for method, style in styles.items() if not group[method][0].is_fixed} | levels
+    )
 
 
-def profiles(results: Results) -> Figure | None:
+def _levels(results: Results, task: str, styles: dict[str, dict[str, Any]]) -> dict[str, tuple[float, dict[str, Any]]]:
+    """The scores of the rows that do not learn, and of the runs' baselines."""
+    fixed = {method: style for method, style in styles.items() if results.groups[task][method][0].is_fixed}
+    levels = {m: (float(iqm(results.scores(task, m))), style | {"linestyle": "--"}) for m, style in fixed.items()}
+    baselines: dict[str, list[float]] = {}
+    for run in results.tasks[task]:
+        if score := run.final.get("baseline"):
+            value = final_value(score | {"side": run.final["side"]}, results.metric.name)
+            baselines.setdefault(f"baseline {short_name(run.config['baseline'])}", []).append(value)
+    grey = {"color": "#555555", "linewidth": 1.2, "linestyle": ":"}
+    return levels | {label: (float(np.mean(values)), grey) for label, values in baselines.items()}
+
+
+def profiles(results: Results, size: Size) -> Figure | None:
     """Performance profiles: on one task in its own units, and on several in normalised ones."""
     if len(results.normalised) < 2:
         return None
@@ -57,7 +88,7 @@ def profiles(results: Results) -> Figure | None:
     every = np.concatenate([runs for tasks in scores.values() for runs in tasks])
     margin = 0.03 * (np.ptp(every) or 1)
     thresholds = np.linspace(every.min() - margin, every.max() + margin, 200)
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    figure = Figure(figsize=size, layout="constrained")
     axes, styles = figure.subplots(), _styles(results, sorted(scores, key=lambda m: -iqm(np.concatenate(scores[m]))))
     for method, style in styles.items():
         _draw(axes, sign * thresholds, profile(scores[method], thresholds), style)
@@ -90,7 +121,9 @@ def _finished(figure: Figure, styles: dict[str, dict[str, Any]]) -> Figure:
     if (rest := len(named) - MOST_CURVES) > 0:
         named[MOST_CURVES:] = [(f"{rest} more", named[-1][1])]
     handles = [Line2D([], [], **style) for _, style in named]
-    legend = figure.legend(handles, [" "] * len(named), loc="outside right upper", frameon=False, fontsize="small")
+    is_wide = figure.get_figwidth() >= _WIDE
+    place: dict[str, Any] = {"loc": "outside right upper"} if is_wide else {"loc": "outside lower center", "ncols": 2}
+    legend = figure.legend(handles, [" "] * len(named), **place, frameon=False, fontsize="small")
     for text, (label, _) in zip(legend.get_texts(), named, strict=True):  # a leading _ would hide it, and $ is math
         text.set(text=label, parse_math=False)
     return figure

@@ -1,19 +1,22 @@
 """`report`: one HTML page for a run or a study, and its tables and figures as files."""
 
 import base64
+import contextlib
 import os
+import re
 import string
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from covey.api.evaluation import Match
+from covey.api.matches import Match
 from covey.config.self_play import fixed_opponent
 from covey.core.conversion import as_count
 from covey.core.limits import MOST_EPISODES
@@ -26,22 +29,37 @@ from covey.storage.outputs import output_file, output_folder, remove_stale_outpu
 from covey.storage.plots import save_figure
 from covey.studies.design import folder_name
 from covey.studies.final_scores import contest_of
-from covey.studies.reports.figures import curves, profiles
+from covey.studies.reports.figures import Size, curves, kinds_of_episodes, profiles
 from covey.studies.reports.formats import Table
 from covey.studies.reports.playing import require_unchanged, why_not_played
 from covey.studies.reports.results import DEFAULT_EPISODES, Result, Results, read_results
 from covey.studies.reports.statistics import FEWEST_SEEDS
-from covey.studies.reports.tables import final_table, improvement_table, overall_table, runs_table, settings_table
+from covey.studies.reports.tables import (
+    baseline_table,
+    final_table,
+    improvement_table,
+    limits_table,
+    overall_table,
+    runs_table,
+    settings_table,
+    tests_table,
+)
 from covey.user_code.callers_modules import keeping_imports
 
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _TABLE_FORMATS = {"csv": Table.as_csv, "md": Table.as_markdown, "tex": Table.as_latex}
 _FIGURE_FORMATS = ("pdf", "svg")
+_SMALLEST_FIGURE, _LARGEST_FIGURE = 1.5, 40
 _LARGEST_REPLAY = 4 * 10**6
 _DIFFERENCES = (
     "A difference in scores may be due to these. A value without a mark is the method's default, and a blank means "
     "that the method has no such setting. An adapted value is the default for this task and budget."
 )
+_COMPARISONS = {
+    "Held-out scenarios": ("tests", tests_table, "The same policies on the options of --test-on."),
+    "Against the baseline": ("baseline", baseline_table, "Both played the same episodes, and the interval is paired."),
+    "Limits": ("limits", limits_table, "A limit is kept if the mean over episodes is at most its value."),
+}
 _INTERVALS = (
     "The interquartile mean (IQM) leaves out the best and the worst quarter of the runs. Its 95% interval is over "
     f"seeds, and needs {FEWEST_SEEDS} or more. A score is in bold only if the probability of improvement shows its "
@@ -59,6 +77,7 @@ class Report:
         table: The table of final scores, as rows of strings. The first row is the header.
         warnings: The warnings that are shown at the top of the page.
         settings: For each task whose methods have unlike settings, a table of those, in the same form as `table`.
+        comparisons: By their titles, any tables of held-out scenarios, of baselines and of limits.
     """
 
     page: Path
@@ -66,6 +85,7 @@ class Report:
     table: list[list[str]]
     warnings: list[str]
     settings: dict[str, list[list[str]]]
+    comparisons: dict[str, list[list[str]]]
 
     def __repr__(self) -> str:
         return f"<Report in {self.page}: {len(self.table) - 1:,} results, with {len(self.warnings)} warnings>"
@@ -76,7 +96,10 @@ def report(
     runs: _Paths,
     out: str | os.PathLike[str] | None = None,
     *,
-    metric: str = "return",
+    metric: str | None = None,
+    methods: Sequence[str] | Mapping[str, str] = (),
+    plot: Sequence[str] = (),
+    size: str | tuple[float, float] = (10, 3.4),
     episodes: int = DEFAULT_EPISODES,
     replays: int = 6,
 ) -> Report:
@@ -88,7 +111,11 @@ def report(
             figures are also saved in a folder beside it, so that `report.html` comes with `report-files/`.
         metric: The score to compare: `"return"`, `"return/SIDE"`, or the name of a metric that the tasks report. Write
             `"min:NAME"` if lower is better, and `"max:NAME"` if higher is. Returns and wins need neither. The methods
-            are not ranked by a metric whose direction is unknown.
+            are not ranked by a metric whose direction is unknown. By default, it is the metric that all the runs were
+            trained with, or else the return.
+        methods: The labels of the methods to show, or a mapping from each label to a new name. By default, all.
+        plot: More metrics to plot, by their names in `metrics.jsonl`, such as `"entropy"` or `"eval/length"`.
+        size: The width and the height of each figure in inches, as a pair or as `"6x3"`.
         episodes: The number of fresh episodes on which to score a run that has no final score yet. If you raise it
             above the default, a run whose score comes from fewer episodes is also scored again.
         replays: The largest number of replays to put on the page.
@@ -97,24 +124,41 @@ def report(
         A `Report`, which holds the paths that were written and the table of final scores.
     """
     replays, episodes = as_count("replays", replays, low=0), as_count("episodes", episodes, high=MOST_EPISODES)
+    inches, plot = _inches(size), [plot] if isinstance(plot, str) else plot
+    chosen = (
+        [f"{old}={new}" for old, new in methods.items()]
+        if isinstance(methods, Mapping)
+        else [methods]
+        if isinstance(methods, str)
+        else methods
+    )
     with output_file(out, "report.html") as page:
         if page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"A report is written as .html, not as {page.name!r}. Change --out.")
         folder = output_folder(page.with_name(f"{page.stem}-files"))
-        results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes)
-        writer = _Writer(results, folder)
+        results = read_results([runs] if isinstance(runs, str | os.PathLike) else runs, metric, episodes, chosen, plot)
+        writer = _Writer(results, folder, plot, inches)
         write_file(page, writer.page(replays))
     remove_stale_outputs(folder, [f"*.{suffix}" for suffix in (*_TABLE_FORMATS, *_FIGURE_FORMATS)], writer.written)
     for warning in results.warnings:
         log.warning(warning)
     settings = {task: table.as_text() for task, table in writer.differences.items()}
-    return Report(page, folder, writer.final.as_text(), results.warnings, settings)
+    return Report(page, folder, writer.final.as_text(), results.warnings, settings, writer.comparisons)
+
+
+def _inches(size: Any) -> Size:
+    with contextlib.suppress(TypeError, ValueError):
+        width, height = map(float, re.split("[x×]", size.lower()) if isinstance(size, str) else size)
+        if _SMALLEST_FIGURE <= min(width, height) <= max(width, height) <= _LARGEST_FIGURE:
+            return width, height
+    raise InputError(f"size must be a width and a height from 1.5 to 40 inches, as in --size 6x3, not {size!r:.60}.")
 
 
 class _Writer:
     """Builds the page, and writes each table and figure into `folder` on the way."""
 
-    def __init__(self, results: Results, folder: Path) -> None:
+    def __init__(self, results: Results, folder: Path, plotted: Sequence[str], size: Size) -> None:
+        self._plotted, self._size, self.comparisons = plotted, size, dict[str, list[list[str]]]()
         self.results, self.folder, self.written = results, folder, list[Path]()
         self.final = final_table(results)
         self.differences = {task: table for task in results.tasks if (table := settings_table(results, task))}
@@ -141,6 +185,10 @@ class _Writer:
         about += "".join(f" On {task}, it plays {own}." for task, own in contests.items() if not task.endswith(own))
         about += " Lower is better." if results.metric.sign < 0 else ""
         yield "Final scores", self._table("final", self.final, f"{about} {_INTERVALS}")
+        for title, (name, make, about) in _COMPARISONS.items():
+            if table := make(results):
+                self.comparisons[title] = table.as_text()
+                yield title, self._table(name, table, about)
         tables = "".join(
             f"<h3>{escape(task)}</h3>" + self._table(f"settings-{folder_name(task)}", table)
             for task, table in self.differences.items()
@@ -151,21 +199,25 @@ class _Writer:
         about = "The chance that a run of the method beats a run of the other, on one of the tasks that both ran. "
         about += f"Trust a difference only where the interval, which needs {FEWEST_SEEDS} seeds, leaves out 0.5."
         yield "Probability of improvement", self._table("improvement", improvement_table(results), about)
-        figures = (
-            f"<h3>{escape(task)}</h3>" + self._figure(f"curves-{folder_name(task)}", curves(results, task), task)
-            for task in results.groups
-        )
+        figures = (f"<h3>{escape(task)}</h3>" + "".join(self._curves(task)) for task in results.groups)
         about = f"The IQM over seeds. With {FEWEST_SEEDS} or more it has its interval, and with fewer, each seed is "
         about += "a thin line. Training episodes explore."
         if any(run.task in contests and not run.config.get("self_play") for run in results.runs):
             about += " Sides that trained together play each other here, so compare methods by the final scores."
         yield "Curves", f"<p>{about}</p>" + "".join(figures)
-        if figure := profiles(results):
+        if figure := profiles(results, self._size):
             about = "<p>A method whose curve lies above another's is better at every level.</p>"
             yield "Performance profiles", about + self._figure("profiles", figure, "Performance profiles")
         yield "Replays", self._replays(replays)
         yield "All settings", "".join(self._settings())
         yield "Runs", f"<details><summary>Every run</summary>{self._table('runs', runs_table(results))}</details>"
+
+    def _curves(self, task: str) -> Iterator[str]:
+        if all(run.is_fixed for run in self.results.tasks[task]):
+            return
+        for place, name in enumerate([*kinds_of_episodes(self.results, task), *self._plotted]):
+            file = f"curves-{folder_name(task)}" + (f"-{folder_name(name)}" if place else "")
+            yield self._figure(file, curves(self.results, task, name, self._size), f"{task}: {name}")
 
     def _table(self, name: str, table: Table | None, about: str = "") -> str:
         if table is None:
@@ -187,6 +239,7 @@ class _Writer:
         results, chosen = self.results, list[tuple[int, Result]]()
         for task, group in results.groups.items():
             ranked = [group[method] for method in results.ranked(task)]
+            ranked = [runs for runs in ranked if runs[0].is_finished and not runs[0].is_fixed]
             chosen += enumerate(sorted(runs, key=lambda run: run.score)[(len(runs) - 1) // 2] for runs in ranked)
         replays, failures = [], dict[str, list[str]]()
         for _, run in sorted(chosen, key=lambda pair: pair[0])[:most]:

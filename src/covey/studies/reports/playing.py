@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.api.evaluation import as_in_training
+from covey.api.matches import as_in_training
 from covey.config import identity
 from covey.config.environments.identity import identify_unbuilt
 from covey.config.environments.names import short_name

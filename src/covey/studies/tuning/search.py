@@ -30,9 +30,11 @@ from covey.studies.manifest import JOURNAL, environment_of, method_of, require_s
 from covey.studies.reports.statistics import FEWEST_SEEDS
 from covey.studies.running import run_cells, take_executor_settings, working_in
 from covey.studies.tuning.spaces import Objective, make_space
+from covey.training.metric_choice import MetricChoice
 from covey.user_code.named_code import remember_options, require_trusted_options
 from covey.user_code.trust import honours_trust
 
+_OF_CONTESTS = ("return", "wins", "draws", "losses", "won", "kills")  # which a trial may not know while it trains
 _FRESH = 1_000_000  # how far the check's seeds lie from the search's
 
 
@@ -69,7 +71,7 @@ def tune(
     trials: int = 30,
     search: Mapping[str, Any] | None = None,
     seeds: int = FEWEST_SEEDS,
-    metric: str = "return",
+    metric: str | None = None,
     prune: bool = True,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     algo_options: Mapping[str, Any] | None = None,
@@ -94,7 +96,8 @@ def tune(
             defined for the algorithm's family, without the settings that you fix in `algo_options` or `config`.
         seeds: The number of fresh seeds in the final comparison. Fewer than five cannot show a difference.
         metric: The score to improve: `"return"`, `"return/SIDE"`, or a metric that the task reports, as `"min:NAME"` if
-            lower is better and as `"max:NAME"` if higher is. Returns and wins need no direction.
+            lower is better and as `"max:NAME"` if higher is. Returns and wins need no direction. The default
+            is the return. With `limit`, a trial that breaks a limit ranks below all that keep them, and none is pruned.
         prune: Whether to stop a trial early if its evaluations are worse than the median of the earlier trials.
         config: The path of a TOML file of settings for every trial, or a mapping with the same contents.
         algo_options: Settings of the algorithm that are the same in every trial.
@@ -113,7 +116,13 @@ def tune(
     trials, seeds = as_count("trials", trials, high=MOST_RUNS), as_count("seeds", seeds, high=MOST_SEEDS)
     path, stored = as_path("out", out), SettingsLayer.from_config(config)
     where, settings = take_executor_settings(settings)
-    run, fixed = {**stored.run, **given_settings(settings)}, overridden(stored.algo, algo_options or {})
+    run, fixed = (
+        {**stored.run, **given_settings(settings | {"metric": metric})},
+        overridden(stored.algo, algo_options or {}),
+    )
+    metric, run = run.get("metric", "return"), {name: value for name, value in run.items() if name != "metric"}
+    if MetricChoice.parse(metric).name.partition("/")[0] not in _OF_CONTESTS and MetricChoice.parse(metric).sign:
+        run["metric"] = metric
     given = SettingsLayer(run, fixed, overridden(stored.env, env_options or {}), stored.records)
     with in_32_bits():  # and on the CPU, since the GPUs are the trials', and may be on other machines
         plan = make_plan(algo, env, given, SettingsLayer({"device": "cpu"}), encoder)
@@ -129,7 +138,7 @@ def tune(
         require_same_dependencies(path, {"trials": environment_of(base) | method_of(base)})
         try:
             found = Trials(path, base, space, objective, executor)
-            found.run(trials, prune and not objective.is_co_trained, quiet)
+            found.run(trials, prune and not (objective.is_co_trained or objective.limits), quiet)
         except OSError as error:  # Optuna could not add to its journal
             raise cannot_write(path / JOURNAL, error) from error
         winner = found.best()

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, Self
 from covey.config.plan import Plan
 from covey.core import Algorithm
 from covey.core.conversion import Option, convert
+from covey.core.measures import reported_name
 from covey.core.settings import plain_key
 from covey.errors import InputError, unknown
 from covey.play.assignment import learning_sides
 from covey.play.scores import names_by_player
-from covey.studies.final_scores import final_value, plays_both_sides, read_final_score
+from covey.studies.final_scores import final_excess, final_value, plays_both_sides, read_final_score
 from covey.studies.grids import flattened, show_setting, values_to_try
 from covey.training.metric_choice import MetricChoice
 
 _RATIO_FOR_LOG = 10
+_FAR_BELOW = 1e30
 
 
 class Dimension(NamedTuple):
@@ -75,6 +77,7 @@ class Objective(NamedTuple):
     side: str
     has_opponents: bool
     is_co_trained: bool  # then the evaluations in training, against its own opponents, say nothing of the score
+    limits: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, plan: Plan, metric: str) -> Self:
@@ -87,11 +90,16 @@ class Objective(NamedTuple):
             known = [*names_by_player(known, *(side.name for side in spec.sides)), "wins", "draws", "losses"]
         elif len(spec.sides) > 1:
             known += [f"return/{side.name}" for side in spec.sides]
-        if choice.name not in known:
+        if reported_name(choice.name, known) not in [*known, "length"]:
             raise InputError(f"This task reports no {choice.name!r}. Choose --metric from: {', '.join(known)}.")
         if not choice.sign:
             raise InputError(f"A search must know the direction of {choice.name}. {choice.advice}")
-        return cls(choice, plan.assignment.scored_side, has_opponents, is_co_trained)
+        return cls(choice, plan.assignment.scored_side, has_opponents, is_co_trained, plan.settings.limit)
 
     def score(self, run: Path) -> float:
         return final_value(read_final_score(run) or {}, self.metric.name)
+
+    def merit(self, run: Path) -> float:
+        """What the search maximises. A trial that breaks a limit is worse than any that does not."""
+        excess = final_excess(read_final_score(run) or {}, self.limits)
+        return -_FAR_BELOW * (1 + min(excess, _FAR_BELOW)) if excess else self.metric.sign * self.score(run)

@@ -48,6 +48,7 @@ class Trials:
         metric = ("" if objective.metric.sign > 0 else "min:") + objective.metric.name
         search = {name: str(dimension) for name, dimension in space.items()}
         request = without_secrets(flattened(base.record() | {"search": search, "metric": metric}))
+        request.pop("request.metric", None)  # which is recorded once
         if any(self.counts().values()):
             require_same_request(path, without_secrets(study.user_attrs.get("request", request)), request)
         study.set_user_attr("request", request)
@@ -92,7 +93,7 @@ class Trials:
 
         def value(run: Path) -> Any:
             is_stored = read_final_score(run) is not None
-            return self.objective.metric.sign * self.objective.score(run) if is_stored else finished[run].value
+            return self.objective.merit(run) if is_stored else finished[run].value
 
         return finished[max(finished, key=value)].user_attrs
 
@@ -145,8 +146,8 @@ class Trials:
         if outcome.state != "finished" or math.isnan(score := self.objective.score(job.folder)):
             self._study.tell(trial, state=TrialState.FAIL)
             return "failed. " + (outcome.message or f"No episode reported {metric.name}.")
-        self._study.tell(trial, metric.sign * score)
-        return f"{metric.name} {score:.4g}"
+        self._study.tell(trial, merit := self.objective.merit(job.folder))
+        return f"{metric.name} {score:.4g}" + ("" if merit == metric.sign * score else ", and it breaks a limit")
 
 
 def _open_study(journal: Path, seed: int) -> optuna.Study:

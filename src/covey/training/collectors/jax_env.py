@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.core import Action, Rollout, TimeStep, concatenate, index, select
+from covey.core.scenarios import TEACHING_SHARE
 from covey.envs.jax_env import JaxEnv, World
 from covey.play.assignment import ByTeam
 from covey.play.seeds import as_key
@@ -36,7 +37,9 @@ class JaxCollector(Collector):
         return None
 
     def start(self, root_key: Array, step: None) -> RunState:
-        worlds, first = self._reset(jax.random.split(jax.random.fold_in(as_key(root_key), 1), self.shape.envs))
+        worlds, first = self._reset(
+            jax.random.split(jax.random.fold_in(as_key(root_key), 1), self.shape.envs), jnp.zeros(())
+        )
         return self.iteration.start(root_key, first, worlds)
 
     def rollout(self, state: RunState, total: Array, played: None) -> tuple[RunState, Rollout, Array | None]:
@@ -46,7 +49,7 @@ class JaxCollector(Collector):
         def play(carry: tuple[World, TimeStep, ByTeam], row: tuple[ByTeam, Array]) -> tuple[Any, Any]:
             (worlds, step, memories), (noise, keys) = carry, row
             memories, actions, extras = self.iteration.act(policies, memories, step, noise)
-            worlds, step = self._step_or_reset(worlds, step, actions, keys)
+            worlds, step = self._step_or_reset(worlds, step, actions, keys, state.progress(total).fraction)
             return (worlds, step, memories), (step, actions, extras, shaping_of(worlds, step))
 
         keys = self.iteration.keys_by_step(state.key(ENVIRONMENT))
@@ -56,7 +59,9 @@ class JaxCollector(Collector):
         shaping = concatenate([index(shaping_of(state.worlds, state.step), None), shaping])
         return state._replace(worlds=worlds, memories=memories), rollout, shaping
 
-    def _step_or_reset(self, worlds: World, step: TimeStep, actions: Action, keys: Array) -> tuple[World, TimeStep]:
+    def _step_or_reset(
+        self, worlds: World, step: TimeStep, actions: Action, keys: Array, fraction: Array
+    ) -> tuple[World, TimeStep]:
         """Among many environments some episode ends on nearly every step, so they are reset a few at a time."""
         few = min(max(len(keys) // _RESET_SHARE, _FEWEST_RESETS), len(keys))
 
@@ -64,12 +69,13 @@ class JaxCollector(Collector):
             batch, ended = carry
             place = jnp.cumsum(ended) - 1  # among those that have ended
             chosen = jnp.searchsorted(place, jnp.arange(few), method="compare_all")
-            fresh = self._reset(keys[jnp.minimum(chosen, len(keys) - 1)])
+            fresh = self._reset(keys[jnp.minimum(chosen, len(keys) - 1)], fraction)
             return select(ended & (place < few), index(fresh, place.clip(0, few - 1)), batch), ended & (place >= few)
 
         stepped: tuple[World, TimeStep] = jax.vmap(self._env.step)(worlds, step, actions, keys)
         return jax.lax.while_loop(lambda carry: carry[1].any(), reset_few, (stepped, step.last))[0]
 
-    def _reset(self, keys: Array) -> tuple[World, TimeStep]:
-        scenarios = self.iteration.scenarios
-        return jax.vmap(lambda key: self._env.reset(key, training=True, scenario=scenarios.draw(key)))(keys)
+    def _reset(self, keys: Array, fraction: Array) -> tuple[World, TimeStep]:
+        """At this share of the run."""
+        env, with_teacher = self._env, (fraction < TEACHING_SHARE) & self.spec.has_teacher
+        return jax.vmap(lambda key: env.start(key, env.scenarios.draw(key, fraction), True, with_teacher))(keys)

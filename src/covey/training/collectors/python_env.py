@@ -12,6 +12,7 @@ from jaxtyping import Array, UInt8
 from numpy.typing import NDArray
 
 from covey.core import EnvSpec, Rollout, TimeStep, select
+from covey.core.scenarios import PLAIN_START, TEACHING_SHARE, Start
 from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
 from covey.envs.stepping.base import REST, STEP, Pool
@@ -24,7 +25,9 @@ from covey.training.collectors.base import Collector, Played
 from covey.training.iteration import Iteration
 from covey.training.program import Program
 from covey.training.sharding import own_copy
-from covey.training.state import RunState
+from covey.training.state import RunState, steps_taken
+
+_EPISODES_A_BUILD = 20
 
 
 class ActionLog(NamedTuple):
@@ -49,10 +52,11 @@ class PythonCollector(Collector):
         self._prepare = Program(self._flat_policies, is_sharded=iteration.devices > 1)
         self._act = Program(self._act_on_bytes)
         self._played: Played | None = None  # the shapes
+        self._began = np.zeros(self.shape.envs, np.float32)  # the share of the run at which each episode began
 
     def reset(self) -> TimeStep:
         count = self.shape.envs
-        actions = blank_actions(self.spec, (0, count))
+        actions, self._began[:] = blank_actions(self.spec, (0, count)), 0
         pool = self._replay(ActionLog(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
         if not self._env.is_repeatable:
             self._stagger(pool)
@@ -68,9 +72,10 @@ class PythonCollector(Collector):
             prepared, memories = own_copy((prepared, memories))
         rows, episodes = Rows(self.spec, (self.shape.length + 1, self.shape.envs)), self._action_log.episodes.copy()
         actions, extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (shapes.actions, shapes.extras))
-        self._is_ahead = True
-        memories = self._fill(prepared, memories, rows, (actions, extras), episodes, interrupted)
+        self._is_ahead, fraction = True, steps_taken(state.steps) / total
+        memories = self._fill(prepared, memories, rows, (actions, extras), episodes, fraction, interrupted)
         self._is_ahead = False
+        self._began[rows.step.last[:-1].any(0)] = fraction
 
         self.has_seen_masks = self.has_seen_masks or rules_out_actions(self.spec, rows.step)
         times = self._action_log.times
@@ -94,10 +99,14 @@ class PythonCollector(Collector):
         self._act.compile(background, *self._act_arguments(state))
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
-        return self._action_log._asdict() | {"has_seen_masks": np.array(self.has_seen_masks)}
+        return self._action_log._asdict() | {
+            "has_seen_masks": np.array(self.has_seen_masks),
+            "began": self._began.copy(),
+        }
 
     def restore(self, step: TimeStep, snapshot: Mapping[str, NDArray[Any]]) -> None:
         self.has_seen_masks = bool(snapshot.get("has_seen_masks", False))
+        self._began[:] = snapshot.get("began", 0)
         saved, action_log = jax.device_get(step), ActionLog(*(snapshot[name] for name in ActionLog._fields))
         replayed = self._replay(action_log).rows.step
         diverged = np.zeros(self.shape.envs, bool)
@@ -145,6 +154,7 @@ class PythonCollector(Collector):
         rows: Rows,
         moves: Any,
         episodes: NDArray[np.int64],
+        fraction: float,
         interrupted: Callable[[], bool],
     ) -> ByTeam:
         """Fill `rows` and `moves` with a rollout, count the `episodes` that start, and give the memories at its end.
@@ -173,7 +183,7 @@ class PythonCollector(Collector):
                         record[t, own] = value[own]
                     ended = rows.step.last[t, own]
                     episodes[own] += ended
-                    commands = self._commands(ended, episodes, STEP, own.start)
+                    commands = self._commands(ended, episodes, STEP, own.start, fraction)
                     pool.start(group, commands, actions.discrete[t, own], spec.to_bounds(actions.continuous[t, own]))
                 ready = pool.finished()
             for group in ready:
@@ -211,15 +221,35 @@ class PythonCollector(Collector):
             pool.advance(self._commands(skips, self._action_log.episodes, REST), discrete, continuous)
 
     def _commands(
-        self, resetting: NDArray[np.bool_], episodes: NDArray[np.int64], otherwise: Any, first: int = 0
+        self,
+        resetting: NDArray[np.bool_],
+        episodes: NDArray[np.int64],
+        otherwise: Any,
+        first: int = 0,
+        fraction: float | None = None,
     ) -> NDArray[np.int64]:
-        """`resetting` is for the environments from number `first` on. The seed of each also draws its scenario."""
+        """`resetting` is for the environments from number `first` on. With no `fraction`, they repeat an episode."""
         assert self._pool is not None
         commands = np.full(len(resetting), otherwise, np.int64)
         for i in resetting.nonzero()[0].tolist():
             commands[i] = seed = derive_seed(self._seed, "train", first + i, int(episodes[first + i]))
-            self._pool.scenarios[first + i] = self.iteration.scenarios.at(seed)
+            began = self._began[first + i] if fraction is None else np.float32(fraction)
+            self._pool.starts[first + i] = self._start(first + i, int(episodes[first + i]), seed, began)
         return commands
+
+    def _start(self, instance: int, episode: int, seed: int, fraction: Any) -> Start:
+        """An instance that must be built for its scenario keeps it: for good, if they can be shared out evenly."""
+        env, count, draw = self._env, self.shape.envs, seed
+        if len(env.scenarios.options) == 1 and not self.spec.has_teacher:
+            return PLAIN_START
+        if env.build_numbers:
+            builds = np.array(env.build_numbers[: env.scenarios.size])
+            kinds = len(set(builds.tolist()))
+            turn = episode // _EPISODES_A_BUILD if count % kinds else 0
+            alike = np.flatnonzero(builds == (instance + turn * count) % kinds)
+            draw = int(alike[seed % len(alike)])
+        scenario = env.scenarios.number(draw, env.scenarios.stage_at(fraction))
+        return Start(int(scenario), bool(fraction < TEACHING_SHARE))
 
 
 def _step_from_bytes(spec: EnvSpec, row_bytes: UInt8[Array, "env byte"]) -> TimeStep:
