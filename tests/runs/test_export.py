@@ -10,7 +10,7 @@ import pytest
 from magent2.environments import battle_v4
 from support.algorithms import CASES
 from support.compiled import Course
-from support.exporting import EXAMPLE, OnnxPolicy, compare, exported, shaken
+from support.exporting import OnnxPolicy, compare, exported, shaken
 from support.runs import covey_command
 from support.stored import STORED
 
@@ -128,7 +128,7 @@ def test_the_command_describes_the_model_and_the_example_needs_no_jax(capfd):
     status, out, _ = covey_command(capfd, "export", run, "--agent", "agent_1", "--out", "one.onnx")
     assert (status, "observation" in out, "next_previous_action" in out) == (0, True, True)
     assert json.loads(Path("one.onnx.json").read_text())["inputs"][0]["shape"] == [1, 18]
-    bare = "import sys; sys.modules['jax'] = sys.modules['covey'] = None\n" + EXAMPLE.read_text()
+    bare = "import sys; sys.modules['jax'] = sys.modules['covey'] = None\n" + Path("run_onnx.py").read_text()
     assert "agent_1" in subprocess.check_output([sys.executable, "-c", bare, "one.onnx"], text=True)
     for words, message in [
         (["--agent", "agent_9"], "Unknown agent 'agent_9'"),

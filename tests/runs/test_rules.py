@@ -70,7 +70,7 @@ def test_the_command_shows_the_baseline_and_says_when_it_is_not_beaten(capsys, c
     assert "difference" in out and "return on city=rush" in out
     assert "heat:max 16" in err and "The run ended no better than" in err + caplog.text
     last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
-    assert last["test/city=rush/baseline/return"] > last["test/city=rush/return"]
+    assert last["test/city=rush/baseline/return"] == last["eval/baseline/return"] > last["eval/return"]
     tables = covey.report("run", replays=0, episodes=10).comparisons
     assert [row[1] for row in tables["Against the baseline"][1:]] == ["as in training", "city=rush"]
 

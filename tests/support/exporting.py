@@ -1,6 +1,5 @@
 """Playing an exported policy beside the one that it came from."""
 
-
 import jax
 import numpy as np
 import onnx

@@ -35,6 +35,8 @@ from covey.parts import (
     probability_ratio,
 )
 
+_SHAPED = {"has_long_shaping": True, "network": "mlp", "critic_network": "auto", "recurrent": False}
+
 
 class PPO(ActorCritic):
     """IPPO and MAPPO differ only in what their critic reads."""
@@ -130,7 +132,12 @@ class MAPPO(CentralCriticSettings, PPO):
     """PPO with a centralised critic, which sees the global state."""
 
     name = "mappo"
-    presets = TEAM_CRITIC_PRESETS
+    presets = [
+        *TEAM_CRITIC_PRESETS,
+        # Shaping pays for the first routine that works. Lasting entropy and small steps keep better ones within reach.
+        Preset(when=_SHAPED, entropy_coef=0.2, entropy_power=1.0, gae_lambda=0.6, lr=3e-3),
+        Preset(when=_SHAPED, critic="team", num_envs=32, epochs=1, minibatches=8),
+    ]
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         """With a set network, the critic reads the actor's features, so that each entity is encoded once."""

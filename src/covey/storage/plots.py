@@ -13,6 +13,7 @@ from covey.storage.outputs import adopt_output, write_output
 
 CURVE = "curve.png"
 _CURVE_INCHES, _DPI = 6.4, 130
+_FAR = 2  # heights of a panel, beyond which a line for random play would flatten the curves
 _SECONDS_TO_DRAW = 600  # at most, from a run's last save to its curve, for which random play is scored first
 
 
@@ -36,6 +37,10 @@ def draw_curve(path: Path, rows: Sequence[Mapping[str, float]], title: str, show
             (lines[label],) = axes.plot(*points.T, "o-" if i else "-", color=f"C{i}", markersize=3, linewidth=1.2)
             colours[f"baseline on {label}"] = f"C{i}"
         for label, level in panel.levels.items():
+            low, high = axes.get_ylim()
+            if label == "random play" and not low - _FAR * (high - low) < level < high + _FAR * (high - low):
+                axes.set_title(f"random play: {level:.4g}", loc="right", color="grey", fontsize="small")
+                continue
             style = ":" if label == "limit" else "--"
             lines[label] = axes.axhline(level, color=colours[label], linestyle=style, linewidth=1)
         axes.set_ylabel(panel.title, parse_math=False)

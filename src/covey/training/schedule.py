@@ -12,6 +12,7 @@ _SECONDS_BETWEEN_PAUSES = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _SECONDS_PER_SECOND_SAVING, _STEPS_PER_STEP_EVALUATING = 20, 50
 _SECONDS_BETWEEN_CURVES, _SECONDS_PER_SECOND_DRAWING = 15.0, 50
+_STEPS_PER_STEP_WITH_LIMITS = 10  # more often, since only an evaluated policy is known to keep them
 _REPORTS, _EVALUATIONS = 100, 20
 
 
@@ -60,7 +61,8 @@ class Schedule:
             return self.has_crossed(settings.eval_every)
         gap = max(
             settings.steps // _EVALUATIONS - self._report_every // 2,
-            _STEPS_PER_STEP_EVALUATING * statistics.evaluation_cost,
+            (_STEPS_PER_STEP_WITH_LIMITS if settings.limit else _STEPS_PER_STEP_EVALUATING)
+            * statistics.evaluation_cost,
         )
         return self.is_report_due() and statistics.steps - statistics.evaluated_steps >= gap
 

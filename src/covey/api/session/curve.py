@@ -25,9 +25,10 @@ def draw_run(plan: Plan, folder: RunFolder, random: Evaluation | None = None) ->
             return logged_name(metric, "", known, prefix)
 
         curves = {"training, with exploration": key(""), "evaluation": key("eval/")}
-        levels = {"baseline": key("eval/baseline/"), "random play": key("random/")}
+        levels = {"baseline": key("eval/baseline/")}
         for label in held_out(plan.settings.test_on):
             curves[label], levels[f"baseline on {label}"] = key(f"test/{label}/"), key(f"test/{label}/baseline/")
+        levels["random play"] = key("random/")
         found = {label: known[name] for label, name in levels.items() if name in known}
         return Panel(title, curves, found | ({"limit": bounds[metric]} if metric in bounds else {}))
 

@@ -17,6 +17,7 @@ from covey.registry import TASKS
 
 _PRESET_RUN_SETTINGS = ("steps", "eval_episodes")
 _SHORT_GAME, _LONG_DELAY = 100, 50  # steps
+_LONG_SHAPING = 2_000_000  # steps of a run, over the first half of which a task's own shaping fades
 _PYTHON_STEPS = 1_000_000
 _FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
@@ -65,6 +66,7 @@ def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], sourc
         "is_built_in": source.name in TASKS,
         "has_short_games": 0 < profile.episode_length <= _SHORT_GAME and not profile.has_time_limit,
         "starts_from_clone": from_clone,
+        "has_long_shaping": bool(source.env.shaping) and run["shaping"] == "auto" and run["steps"] >= _LONG_SHAPING,
     }
     for_run: dict[str, Any] = {}
     for algo in algorithms:

@@ -11,9 +11,10 @@ from covey.core.measures import reported_name, split_measure
 from covey.core.parallel import sum_over_devices
 from covey.parts.rl.normalisers import Moments
 
-_PROPORTIONAL, _INTEGRAL = 1.0, 30.0  # gains; the second is for a whole run
+_PROPORTIONAL, _INTEGRAL = 1.0, 20.0  # gains; the second is for a whole run
 _LONGEST_WAIT = 0.02  # the largest share of a run for which one error is integrated
 _MARGIN = 0.02  # the aim lies this share of the error's scale inside the limit
+_SPREADS = 8
 _EPISODES_AVERAGED = 8
 _LARGEST_LOG = 7.0
 
@@ -37,7 +38,8 @@ def with_step_costs(env: EnvSpec, steps: TimeStep) -> TimeStep:
 class Multipliers(NamedTuple):
     """The state of the controllers, one for each limit.
 
-    The error is how far recent episodes lie above the limit, as a share of it or of their spread, whichever is less.
+    The error is how far recent episodes lie above the limit, as a share of it, or of a few times their spread
+    around it if that is less.
     A multiplier is in units in which rewards and costs vary alike. So no gain depends on a task's units.
     """
 
@@ -60,7 +62,8 @@ class Multipliers(NamedTuple):
             ended = steps.last[1:] & jnp.isfinite(excess)
             total, count = sum_over_devices(jnp.stack([jnp.where(ended, excess, 0).sum(), ended.sum(dtype=float)]))
             episodes = self.episodes[i].update(excess[..., None], ended)
-            scale = jnp.minimum(jnp.sqrt(episodes.variance + episodes.mean**2)[0], abs(limit.bound) or jnp.inf) + 1e-12
+            spread = jnp.sqrt(episodes.variance + episodes.mean**2)[0]
+            scale = (jnp.minimum(_SPREADS * spread, abs(limit.bound)) if limit.bound else spread) + 1e-12
             latest = (total / jnp.maximum(count, 1) / scale + _MARGIN * bool(limit.bound)).clip(-1, 1)
             error = self.error[i] + (latest - self.error[i]) * jnp.minimum(count / _EPISODES_AVERAGED, 1)
             waited = jnp.where(count > 0, progress.fraction - self.updated_at[i], 0)
