@@ -68,6 +68,23 @@ def _shared_probes():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _blank_curves():
+    """Every run draws its curve, which would be a fifth of a small run's time."""
+    from covey.api.session import curve
+
+    with mock.patch.object(curve, "draw_curve", lambda path, *shown: path):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _real_curves_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("draws"):
+        from covey.storage.plots import draw_curve
+
+        monkeypatch.setattr("covey.api.session.curve.draw_curve", draw_curve)
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     from covey.errors import warn_once

@@ -5,6 +5,11 @@ import pytest
 from support.engineering import JaxPumps, Pumps, quarter
 
 import covey
+from covey.api.verdict import verdicts
+from covey.play.scores import Score
+from covey.training.goal import Goal
+from covey.training.metric_choice import MetricChoice
+from covey.training.statistics import RunStatistics
 
 SMALL = {"algo_options": {"hidden": (8,), "num_envs": 2, "rollout_steps": 40}, "teams": "all", "quiet": True}
 
@@ -27,7 +32,7 @@ def test_the_metric_picks_the_best_policy_against_the_return():
 @pytest.mark.parametrize(
     ("algo", "steps", "limit"),
     [
-        ("mappo", 100_000, "energy:sum=2"),
+        pytest.param("mappo", 100_000, "energy:sum=2", marks=pytest.mark.ci),
         pytest.param("mappo", 100_000, "energy:mean=0.25", marks=pytest.mark.slow),
         pytest.param("masac", 60_000, "energy:sum=2", marks=pytest.mark.ci),
     ],
@@ -62,3 +67,24 @@ def test_a_run_says_when_no_policy_keeps_its_limit(caplog):
 def test_a_bad_limit_or_metric_is_refused(settings, message):
     with pytest.raises(covey.InputError, match=message):
         covey.Trainer("ippo", Pumps, **settings)
+
+
+@pytest.mark.parametrize(
+    ("returns", "more", "cause"),
+    [
+        ([0] * 9, {}, "nothing to learn from"),
+        (range(-18, 0, 2), {}, "still improving"),
+        ([0, 1, 1, 5, 5, 5, 0, 0, 0], {}, "did better earlier"),
+        ([0, 1] * 4 + [0], {"kl": [0.5] * 9}, "a great deal"),
+        ([0, 1] * 4 + [0], {"entropy": [1] + [0.01] * 8}, "stopped exploring"),
+        ([0, 1] * 4 + [0], {"entropy": [1] * 9}, "hardly changed"),
+    ],
+)
+def test_a_poor_run_is_given_its_likeliest_cause(returns, more, cause):
+    def scoring(value):
+        return covey.Evaluation({"all": Score(np.full(8, value))}, {}, Score(np.ones(8)), {}, False)
+
+    rows = [{"return": value} | {name: own[i] for name, own in more.items()} for i, value in enumerate(returns)]
+    goal, statistics = Goal(MetricChoice.parse("return"), "all"), RunStatistics(best=max(returns))
+    assert cause in next(verdicts(goal, scoring(0.0), scoring(1.0), statistics, rows, "run"))
+    assert not list(verdicts(goal, scoring(2.0), scoring(1.0), statistics, rows, "run"))

@@ -76,7 +76,13 @@ def test_the_command_shows_the_baseline_and_says_when_it_is_not_beaten(capsys, c
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("algo", ["mappo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("vdn", "masac"))])
+@pytest.mark.parametrize(
+    "algo",
+    [
+        pytest.param("mappo", marks=pytest.mark.ci),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vdn", "masac")),
+    ],
+)
 def test_a_run_that_starts_from_a_rule_beats_it_where_random_play_finds_nothing(algo):
     settings = {"steps": 30_000, "teams": "all", "quiet": True}
     run = covey.train(algo, Lock, init=modest, **settings)
