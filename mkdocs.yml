@@ -47,6 +47,10 @@ nav:
       - suites.md
       - tasks.md
       - choosing.md
+      - rules.md
+      - scenarios.md
+      - measures.md
+      - signals.md
       - self-play.md
       - data.md
       - deployment.md

@@ -20,7 +20,7 @@ def test_a_rule_and_random_play_are_rows_of_a_study_on_the_same_episodes():
         )
         assert not done.failures
     report = covey.report(done, replays=0, episodes=10)
-    assert [row[1] for row in report.table[1:]][0] == "support.engineering:quarter"
+    assert report.table[1][1] == "support.engineering:quarter"
     assert report.table[0][-1] == "IQM of energy:sum" and len(report.comparisons["Held-out scenarios"]) == 4
     assert float(report.comparisons["Against the baseline"][1][-2]) == 2
     assert not [warning for warning in report.warnings if "Too few seeds" not in warning]
