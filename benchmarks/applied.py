@@ -34,7 +34,7 @@ def maps(train, seed):
 
 def junction(train, seed):
     run = train(
-        "tarmac", "traffic-junction", env_options={"level": "medium"}, curriculum=["arrival=0.05..0.2"], steps=1_000_000
+        "ic3net", "traffic-junction", env_options={"level": "medium"}, curriculum=["arrival=0.05..0.2"], steps=2_000_000
     )
     print("success:", covey.evaluate(run, episodes=1000, seed=seed).metrics["success"])
 

@@ -14,6 +14,7 @@ from covey.cli.arguments import parse
 HOSTED = SUPPORT / "hosted.py"
 
 
+@pytest.mark.draws
 def test_train_eval_watch_and_resume(capfd):
     small = ["--algo.hidden", "16", "--algo.num-envs=4", "--algo.rollout-steps", "104", "--algo.no-sample"]
     status, out, err = covey_command(capfd, "train", "mappo", "spread", "--steps", "2e3", "--out", "my run", *small)

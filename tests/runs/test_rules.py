@@ -117,3 +117,15 @@ def test_a_method_first_imitates_a_rule_that_the_reward_disagrees_with(algo):
 def test_a_method_that_cannot_imitate_says_so():
     with pytest.raises(covey.InputError, match="dial cannot start from a rule"):
         covey.Trainer("dial", Lock, init=modest)
+
+
+def test_a_stored_run_cannot_name_a_rule_that_was_never_named_here():
+    covey.train("ippo", Pumps, baseline="random", steps=80, out="run", **SMALL)
+    Path("evil.py").write_text("open('ran', 'w')\ndef rule(seen, infos): ...")
+    config = Path("run/config.toml").read_text()
+    for name, message in [(f"{Path('evil.py').resolve()}:rule", "not named"), ("a=evil.py:rule,b=random", "one rule")]:
+        Path("run/config.toml").write_text(config.replace('baseline = "random"', f'baseline = "{name}"'))
+        with pytest.raises(covey.InputError, match=message):
+            covey.resume("run", steps=160)
+        assert "cannot be played" in covey.report("run", replays=0).warnings[0]
+    assert not Path("ran").exists()

@@ -21,7 +21,7 @@ from covey.play.scores import names_by_player
 from covey.play.side_swap import SideSwap
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.storage.plots import adopt_earlier_curve, draw_curve
+from covey.storage.plots import Panel, adopt_earlier_curve, draw_curve
 from covey.studies.labels import Labelled, assign_labels
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -176,10 +176,14 @@ def test_wins_that_never_vary_keep_wilsons_interval():
 @pytest.mark.parametrize("edit", [None, "contents", "time"])
 def test_resuming_an_earlier_releases_run_replaces_only_the_curve_that_it_drew(edit):
     folder = RunFolder(shutil.copytree(STORED / "format-2/mappo", Path("run"), copy_function=shutil.copy))
-    curve = Path(shutil.copy(draw_curve(Path("curve.png"), [], "before", {"all": 0}), folder.path))
+    curve = Path(
+        shutil.copy(draw_curve(Path("curve.png"), [], "before", [Panel("return", {}, {"baseline": 0})]), folder.path)
+    )
     if edit == "contents":
         curve.write_bytes(curve.read_bytes() + b"mine")
     elif edit == "time":
         os.utime(curve, (0, curve.stat().st_mtime + 3600))
     adopt_earlier_curve(folder)
-    assert draw_curve(curve, [], "after", {"all": 0}).name == ("curve.new.png" if edit else "curve.png")
+    assert draw_curve(curve, [], "after", [Panel("return", {}, {"baseline": 0})]).name == (
+        "curve.new.png" if edit else "curve.png"
+    )

@@ -15,7 +15,7 @@ from support.runs import covey_command
 import covey
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
-from covey.storage.plots import draw_curve
+from covey.storage.plots import Panel, draw_curve
 from covey.studies.reports.figures import curves, profiles
 from covey.studies.reports.results import read_results
 
@@ -69,7 +69,6 @@ def test_loose_runs_are_grouped_by_their_settings_and_faults_are_warned_of(run, 
     ]
     for arguments, message in [
         (["nowhere"], "There is no run"),
-        (["runs/unfinished"], "No run has finished"),
         (["runs", "report.pdf"], "written as .html"),
     ]:
         with pytest.raises(covey.InputError, match=message):
@@ -114,7 +113,7 @@ def test_names_stay_text_in_every_format_and_the_pages_work_in_a_browser(run):
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
-        for name, title, pictures in [("one.html", "ippo on spread", 2), ("report.html", "5 methods on 2 tasks", 4)]:
+        for name, title, pictures in [("one.html", "ippo on spread", 3), ("report.html", "5 methods on 2 tasks", 6)]:
             page.goto(Path(name).resolve().as_uri())
             assert page.title() == title
             assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * pictures
@@ -216,7 +215,7 @@ def test_many_runs_take_little_memory(run):
         copy(run, f"runs/{seed}", seed, seed, algo={"lr": 1 + seed % 2})
     results = read_results(["runs"], "return", 1)
     tracemalloc.start()
-    curves(results, "spread"), profiles(results)
+    curves(results, "spread", "training", (10, 3)), profiles(results, (10, 3))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
@@ -225,7 +224,7 @@ def test_many_runs_take_little_memory(run):
 def test_with_few_seeds_the_curves_show_the_seeds_on_their_own_scale(run):
     for seed, score in enumerate([-10, -30]):
         copy(run, f"runs/{seed}", score, seed)
-    axes = curves(read_results(["runs"], "return", 1), "spread").axes[0]
+    axes = curves(read_results(["runs"], "return", 1), "spread", "training", (10, 3)).axes[0]
     assert len(axes.lines) == 3
     assert -32 < axes.get_ylim()[0] < axes.get_ylim()[1] < 2
 
@@ -282,7 +281,7 @@ def test_watch_export_and_the_curve_keep_the_users_files(run, capfd, monkeypatch
     Path("replay.gif").unlink()
     assert [covey_command(capfd, "watch", run, f"--seed={seed}")[0] for seed in (0, 1)] == [0, 0]
     Path("curve.png").write_text("mine")
-    assert draw_curve(Path("curve.png"), [], "title", {"all": 0}) == Path("curve.new.png")
+    assert draw_curve(Path("curve.png"), [], "title", [Panel("return", {}, {"baseline": 0})]) == Path("curve.new.png")
 
 
 def test_results_print_as_short_summaries(run, undrawn):

@@ -1,5 +1,6 @@
 """Rules in a JAX environment, which a compiled program calls back into Python for."""
 
+import threading
 from collections import OrderedDict
 from typing import Any
 
@@ -15,6 +16,7 @@ from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.rows import Rows
 
 _MOST_EPISODES = 2**16  # that are remembered, since one that is abandoned never says that it has ended
+_ONE_AT_A_TIME = threading.Lock()  # each device calls from a thread of its own
 failures: list[RuleError] = []  # an exception cannot pass through a compiled program, so it waits here
 
 
@@ -43,7 +45,7 @@ class RuleCallback:
         episodes, times, lasts, acting, masks, observations = jax.tree.map(np.asarray, arrays)
         row = self._row
         out: Action = jax.tree.map(lambda x: np.zeros((*times.shape, *x.shape), x.dtype), row.rule_actions)
-        with keeping_global_random():
+        with _ONE_AT_A_TIME, keeping_global_random():
             for place in np.ndindex(times.shape):
                 (high, low, kind), time = episodes[place].tolist(), int(times[place])
                 if lasts[place] and kind:

@@ -35,7 +35,7 @@ class Rule(Fixed):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.code:
+        if not names_code(self.code):
             raise InputError("Name a rule by its file and its name there, as in rule.py:rule.")
 
     @classmethod

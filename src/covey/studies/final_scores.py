@@ -17,7 +17,7 @@ from covey.api.evaluation import evaluate
 from covey.api.matches import Match, open_for
 from covey.config.environments.names import EnvLike
 from covey.config.self_play import fixed_opponent
-from covey.config.settings.comparisons import implied_info
+from covey.config.settings.comparisons import implied_info, require_one_player
 from covey.config.teams import Players, by_side, by_team
 from covey.core import EnvSpec, Team
 from covey.core.algorithm import EncoderFactory
@@ -45,6 +45,7 @@ def final_score(
     env: EnvLike | None = None,
     env_options: Mapping[str, Any] | None = None,
     encoder: EncoderFactory | None = None,
+    baseline: str = "",
 ) -> dict[str, Any]:
     """The last policy on fresh episodes. Each seed plays its own, so that their luck shows between seeds.
 
@@ -62,7 +63,7 @@ def final_score(
         return _record(policy, found, "policy", against=common, opponents={})
     if not is_opposed or len(learning) == 1:
         opponents = {n: _fixed_player(config, n) for n in sides if is_opposed and n != learning[0]}
-        found = play(policy, **_comparisons(config, folder.path))
+        found = play(policy, **_comparisons(config, folder.path, baseline))
         return _record(policy, found, learning[0], against=None, opponents=opponents)
     games = {side: play({n: common if n != side and n in learning else policy for n in sides}) for side in learning}
     opponents = {n: common if n in learning else _fixed_player(config, n) for n in sides if n != learning[0]}
@@ -72,11 +73,12 @@ def final_score(
     return _record(policy, found, learning[0], against=None, opponents=opponents)
 
 
-def _comparisons(config: Mapping[str, Any], run: Path) -> dict[str, Any]:
-    """The run's baseline and held-out scenarios, if the code that they name may run."""
+def _comparisons(config: Mapping[str, Any], run: Path, given: str) -> dict[str, Any]:
+    """The run's baseline and held-out scenarios, if their code may run. A study has `given` its own."""
     require_trusted_options(values_by_flag({"test_on": config.get("test_on", ())}), "", run)
-    baseline: Any = config.get("baseline") or None
-    if names_code(baseline):
+    require_one_player(config.get("baseline", ""))
+    baseline: Any = given if isinstance(given, CodeName) else config.get("baseline") or None
+    if names_code(baseline) and baseline is not given:
         baseline = CodeName.of(stored_code(baseline, "rule", run), baseline)
     return {"baseline": baseline, "test_on": config.get("test_on", ())}
 

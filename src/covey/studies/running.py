@@ -149,7 +149,7 @@ def run_cells(path: Path, cells: Sequence[Cell], executor: Executor, quiet: bool
 
     def warn_of_idle_ablations(*runs: Path) -> None:
         """A cell's settings are resolved in its own process, so they are known once one of its seeds has run."""
-        for warning in idle_ablations([labelled(run, {}) for run in runs], by_settings):
+        for warning in idle_ablations([labelled(run, {}) for run in runs if by_folder[run].learns], by_settings):
             warn_once(warning)
 
     trained = [folder for folder in by_folder if read_final_score(folder)]

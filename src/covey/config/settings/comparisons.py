@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.config.environments.source import EnvSource
 from covey.config.settings.sources import RunChoices
-from covey.config.teams import is_contest
+from covey.config.teams import by_side, is_contest
 from covey.core import Algorithm
 from covey.core.measures import Limit, read_measures, split_measure
 from covey.core.scenario_flags import values_by_flag
@@ -30,6 +30,12 @@ def read_teacher(settings: RunSettings, algorithms: Collection[Algorithm[Any]]) 
         if algorithm.learns and not algorithm.imitates:
             raise InputError(f"{algorithm.name} cannot start from a rule. Use a method such as mappo, masac or qmix.")
     return teacher
+
+
+def require_one_player(baseline: str) -> None:
+    """A list of players by side could also hide code in a stored run."""
+    if by_side(baseline) is not None:
+        raise InputError("A run's baseline takes the place of all teams that learn. Name one rule, script or run.")
 
 
 def read_limits(settings: RunSettings, algorithms: Collection[Algorithm[Any]]) -> list[Limit]:

@@ -16,7 +16,14 @@ from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import identify_code, identify_run
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
 from covey.config.settings import defaults
-from covey.config.settings.comparisons import implied_info, read_limits, read_teacher, require_unvaried, with_baseline
+from covey.config.settings.comparisons import (
+    implied_info,
+    read_limits,
+    read_teacher,
+    require_one_player,
+    require_unvaried,
+    with_baseline,
+)
 from covey.config.settings.layers import SettingsLayer
 from covey.config.settings.sources import (
     ARGUMENT,
@@ -95,6 +102,7 @@ class Request:
         if run["data"]:  # as a path that holds from any folder
             run.respell("data", str(as_path("data", run["data"]).resolve()))
         self.teacher, self.limits = read_teacher(run.build(), given), read_limits(run.build(), given)
+        require_one_player(run["baseline"])
         if run["baseline"] and is_saved(run["baseline"]):
             run.respell("baseline", _reference(run["baseline"]))
         if implied := implied_info(run.build()):

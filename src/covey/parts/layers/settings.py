@@ -15,7 +15,7 @@ class LayerSettings(Settings):
 
     hidden: tuple[int, ...] = setting(
         (64, 64),
-        "Widths of the hidden layers. In a long run of a small team, PPO's default is 128,128.",
+        "Widths of the hidden layers. In a long run of a small team, PPO's MLP has 128,128.",
         low=1,
         high=MOST_WIDTH,
     )
@@ -57,7 +57,7 @@ class ArchitectureSettings(NetworkSettings):
     network: NameOrClass = setting(
         "mlp",
         "mlp; sets or attention, over entities; graph, which also passes messages between agents; or file.py:Class. "
-        "Only mlp has agent ids unless you ask.",
+        "MAPPO and IPPO take sets if there are entities. Only mlp has agent ids unless you ask.",
     )
     critic_network: NameOrClass = setting("auto", "The critic's network; auto takes the policy's, where that fits.")
     cell: Literal["gru", "lstm"] = setting("gru", "The kind of recurrent layer.")

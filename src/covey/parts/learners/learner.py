@@ -181,6 +181,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             reward_scale=RewardScale.start(rewarded) if self.normalise_rewards else None,
             reward_offset=RewardOffset.start(*rewarded) if self._centres_rewards() else None,
             reward_agreement=RewardAgreement.start(team.size) if is_team else None,
+            imitation_weight=jnp.full((), jnp.finfo(jnp.float32).max) if team.env.has_teacher else None,
             multipliers=Multipliers.start(len(team.env.limits)) if team.env.limits else None,
             critic_hidden=critic.initial_hidden((shape.envs,)) if critic else None,
         )
@@ -198,6 +199,8 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
                 f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
             )
         steps = with_roles_padded(team, own.steps._replace(reward=rewards))
+        if state.imitation_weight is not None:  # it never rises again, not even if the budget is stretched
+            state = state.replace(imitation_weight=jnp.minimum(state.imitation_weight, imitation_weight(progress)))
         if state.multipliers:
             steps = with_step_costs(team.env, steps)
             state = state.replace(multipliers=state.multipliers.update(team.env, steps, progress))
@@ -235,7 +238,12 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         offset = None if state.reward_offset is None else state.reward_offset.value
         limit = None if state.reward_scale is None or self.gamma == 1 else state.reward_scale.value_limit(self.gamma)
         batch = batch.replace(reward_scale=scale, reward_offset=offset, value_limit=limit, adaptation=state.adaptation)
-        return batch.replace(observations=observations, _state=global_state, multipliers=state.multipliers)
+        return batch.replace(
+            observations=observations,
+            _state=global_state,
+            multipliers=state.multipliers,
+            imitation_weight=state.imitation_weight,
+        )
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
         """Of a large rollout, a few environments say as much of the moments as all would."""
@@ -291,10 +299,10 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def _added_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Array]:
         terms = self.extra_losses(weights, target, batch)
-        if not batch.team.env.has_teacher:
+        if batch.imitation_weight is None:
             return terms
         loss = masked_mean(self.imitation_losses(weights, batch), batch.acted)
-        return {**terms, "imitation_loss": imitation_weight(batch.progress) * loss}
+        return {**terms, "imitation_loss": batch.imitation_weight * loss}
 
     def _gradients_on(self, state: LearnerState, batch: Batch) -> Any:
         """The gradients of a step on this batch, in which every objective is due."""

@@ -41,6 +41,7 @@ class LearnerState(eqx.Module):
     critic_hidden: Hidden  # where the next rollout starts
     statistics: Any = None
     multipliers: Multipliers | None = None  # of the limits
+    imitation_weight: Array | None = None  # of the loss that draws the policy toward the rule of --init
     # On-policy:
     adaptation: Any = None  # of an `ActorCritic`
     window: Batch | None = None  # the last few rollouts as [rollout, sequence, time, ...], the newest first

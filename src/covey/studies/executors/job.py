@@ -61,7 +61,14 @@ class Job:
         for seed in folders.keys() - failures.keys():
             try:
                 with on_device(cell.config.get("device", "auto")):
-                    score = final_score(folders[seed], self.episodes, cell.env, cell.config["env"], cell.encoder)
+                    score = final_score(
+                        folders[seed],
+                        self.episodes,
+                        cell.env,
+                        cell.config["env"],
+                        cell.encoder,
+                        cell.config.get("baseline", ""),
+                    )
             except (InputError, RunError) as error:
                 failures[seed] = error
             else:

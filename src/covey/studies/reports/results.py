@@ -167,7 +167,7 @@ def read_results(
     methods: Sequence[str] = (),
     plotted: Sequence[str] = (),
 ) -> Results:
-    """A run that has not finished is shown as it stands, unless other seeds of its study's cell have finished."""
+    """Unfinished runs are shown as they stand, but not beside finished ones, with which they cannot be compared."""
     folders = dict[Path, Mapping[str, Any] | None]()
     for path in (Path(each).expanduser() for each in paths):
         if not (found := dict(_find_runs(path))):
@@ -182,7 +182,6 @@ def read_results(
     finished = {
         path for path, own in policies.items() if own and own["steps"] >= as_count("steps", configs[path].get("steps"))
     }
-    with_finished_seeds = {path.parent for path in finished}
     runs, unfinished, scorer = list[Result](), [], _Scorer(episodes)
     for path, record in folders.items():
         folder, name = RunFolder(path), "/".join(path.parts[-3 if record else -1 :])
@@ -192,8 +191,7 @@ def read_results(
         elif path in finished:
             final = scorer.final(folder, name, config, rows, policy)
         else:
-            is_shown = policy and not (record and path.parent in with_finished_seeds)
-            final = scorer.so_far(name, config, rows, policy) if is_shown else None
+            final = scorer.so_far(name, config, rows, policy) if policy and not finished else None
             unfinished += [] if final else [name]
         if final:
             labels = (record["task"], record["method"], path.parents[2]) if record else ()
