@@ -30,16 +30,20 @@ def test_the_metric_picks_the_best_policy_against_the_return():
 
 @pytest.mark.optimised
 @pytest.mark.parametrize(
-    ("algo", "steps", "limit"),
-    [
-        pytest.param("mappo", 100_000, "energy:sum=2", marks=pytest.mark.ci),
-        pytest.param("mappo", 100_000, "energy:mean=0.25", marks=pytest.mark.slow),
-        pytest.param("masac", 60_000, "energy:sum=2", marks=pytest.mark.ci),
-    ],
+    "seed", [pytest.param(seed, marks=pytest.mark.slow if seed else pytest.mark.ci) for seed in range(3)]
 )
-def test_a_limit_is_kept_at_the_known_optimum(algo, steps, limit):
+@pytest.mark.parametrize("algo", ["mappo", "masac"])
+def test_a_limit_is_kept_at_the_known_optimum(algo, seed):
     """The free optimum is a return of 8 for 8 of energy, and that under the limit is 4."""
-    run = covey.train(algo, JaxPumps, limit=[limit], steps=steps, teams="all", quiet=True)
+    run = covey.train(
+        algo,
+        JaxPumps,
+        limit=["energy:mean=0.25" if seed == 1 else "energy:sum=2"],
+        steps=100_000,
+        seed=seed,
+        teams="all",
+        quiet=True,
+    )
     found = covey.evaluate(f"{run}@best", episodes=400)
     assert found.metrics["energy:sum"].mean <= 2.1 and found.mean_return >= 3.8
     assert np.mean([row["info/energy:sum"] for row in run.metrics[-10:]]) <= 2.1

@@ -77,17 +77,18 @@ def test_the_command_shows_the_baseline_and_says_when_it_is_not_beaten(capsys, c
 
 @pytest.mark.optimised
 @pytest.mark.parametrize(
-    "algo",
+    ("algo", "length", "seed"),
     [
-        pytest.param("mappo", marks=pytest.mark.ci),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vdn", "masac")),
+        pytest.param("mappo", 50, 0, marks=pytest.mark.ci),
+        *(pytest.param("mappo", 50, seed, marks=pytest.mark.slow) for seed in (1, 2)),
+        *(pytest.param(algo, 12, 0, marks=pytest.mark.slow) for algo in ("vdn", "masac")),
     ],
 )
-def test_a_run_that_starts_from_a_rule_beats_it_where_random_play_finds_nothing(algo):
-    settings = {"steps": 30_000, "teams": "all", "quiet": True}
+def test_a_run_that_starts_from_a_rule_beats_it_where_random_play_finds_nothing(algo, length, seed):
+    settings = {"steps": 2000 * length, "env_options": {"length": length}, "teams": "all", "quiet": True, "seed": seed}
     run = covey.train(algo, Lock, init=modest, **settings)
     assert run.evaluation.baseline.mean_return == 1 and run.evaluation.mean_return > 2.5
-    if algo != "mappo":
+    if seed == 1:
         assert covey.train(algo, Lock, **settings).evaluation.mean_return == 0
 
 

@@ -68,20 +68,25 @@ class JaxPumps(Env):
 
 
 class Lock(Env):
-    """Two agents must each repeat 12 cues, or the episode ends with nothing. Then they choose a prize of 1 or 3."""
+    """Two agents must each repeat many cues, or the episode ends with nothing. Then they choose a prize of 1 or 3."""
 
     spec = team_of(2, 5, ActionSpec((4,)))
 
+    def __init__(self, length=12):
+        self.length = length
+
     def reset(self, key):
-        return self.observed(jax.random.randint(key, (13, 2), 0, 4), 0)
+        return self.observed(jax.random.randint(key, (self.length + 1, 2), 0, 4), 0)
 
     def step(self, state, actions, key):
         (cues, time), choices = state, actions.discrete[:, 0]
-        reward = (time == 12) * jnp.where(choices == 2, 3.0, 1.0)
-        return self.observed(cues, time + 1, reward=reward, terminal=(time == 12) | (choices != cues[time]).any())
+        reward = (time == self.length) * jnp.where(choices == 2, 3.0, 1.0)
+        return self.observed(
+            cues, time + 1, reward=reward, terminal=(time == self.length) | (choices != cues[time]).any()
+        )
 
     def observed(self, cues, time, **signals):
-        return (cues, time), self.timestep([jnp.eye(5)[jnp.where(time < 12, cues[time], 4)]], **signals)
+        return (cues, time), self.timestep([jnp.eye(5)[jnp.where(time < self.length, cues[time], 4)]], **signals)
 
 
 def modest(observations, infos):

@@ -110,8 +110,8 @@ class GatedDistribution(NamedTuple):
     def log_prob(self, action: Action) -> Float[Array, "... agent"]:
         return self.actions.log_prob(action) + jax.nn.log_sigmoid(jnp.where(self.silent, -1, 1) * self.open_logit)
 
-    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
-        return self.actions.imitation_loss(action)
+    def imitation_loss(self, action: Action, noise: Array) -> Float[Array, "... agent"]:
+        return self.actions.imitation_loss(action, noise)
 
     def kl_from(self, other: "GatedDistribution") -> Float[Array, "... agent"]:
         return self.actions.kl_from(other.actions)

@@ -78,8 +78,8 @@ class SquashedDistribution(eqx.Module):
         of_vector = -(log_densities * distribution.real_dims).sum(-1)
         return Draw(Action(choices, squashed(self.team, vector)), jnp.stack([of_heads, of_vector], -1))
 
-    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
-        return self.before_tanh._replace(mean=self.mode().continuous).imitation_loss(action)
+    def imitation_loss(self, action: Action, noise: Array) -> Float[Array, "... agent"]:
+        return self.before_tanh._replace(mean=self.mode().continuous).imitation_loss(action, noise)
 
     def mode(self) -> Action:
         choices, vector = self.before_tanh.mode()

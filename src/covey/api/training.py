@@ -18,12 +18,13 @@ from covey.config.plan import Plan
 from covey.config.settings.sources import ResolvedSettings
 from covey.config.teams import Players, is_contest
 from covey.core.algorithm import EncoderFactory
-from covey.errors import EndlessEpisode, log
+from covey.errors import EndlessEpisode, warn_once
 from covey.play.scores import Evaluation
 from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
 from covey.training.hooks import Hook
+from covey.training.statistics import RunStatistics
 from covey.training.validation import validation_stream
 from covey.user_code.trust import honours_trust
 
@@ -45,6 +46,7 @@ class Run:
     steps: int
     evaluation: Evaluation | None = field(repr=False)
     _plan: Plan = field(repr=False)
+    _statistics: RunStatistics = field(repr=False)
 
     @property
     def metrics(self) -> list[dict[str, float]]:
@@ -168,13 +170,19 @@ def _finish(trainer: Trainer, quiet: bool) -> Run:
         evaluation = trainer.run()
         session.draws_last_curve = evaluation is None
     session.runner.discard()
-    run = Run(session.folder.path if session.folder else Path(), session.runner.steps, evaluation, session.plan)
-    if evaluation and session.folder:
-        random = None if quiet else run._random_play
-        draw_run(session.plan, session.folder, random)
-        random = None if is_contest(session.plan.source, session.plan.assignment) else random
-        for verdict in verdicts(
-            session.plan.goal, evaluation, random, session.monitor.statistics, run.metrics, run.path
-        ):
-            log.warning(verdict)
+    path, steps = session.folder.path if session.folder else Path(), session.runner.steps
+    if evaluation is None:
+        return Run(path, steps, None, session.plan, RunStatistics())
+    run = Run(path, steps, evaluation, session.plan, session.monitor.statistics)
+    conclude(run, None if quiet else run._random_play)
     return run
+
+
+def conclude(run: Run, random: Evaluation | None) -> None:
+    """Draw a finished run's curve, and say what it has failed to do."""
+    plan = run._plan
+    assert run.evaluation is not None
+    draw_run(plan, RunFolder(run.path), random)
+    rival = None if is_contest(plan.source, plan.assignment) else random
+    for verdict in verdicts(plan.goal, run.evaluation, rival, run._statistics, run.metrics, run.path):
+        warn_once(verdict)

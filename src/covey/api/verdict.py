@@ -83,7 +83,7 @@ def _likeliest_cause(goal: Goal, rival: Evaluation, statistics: RunStatistics, r
     if len(kl := series("kl")) and np.median(kl) > _LARGE_KL:
         return f"Each update changed the policy a great deal (a KL of {np.median(kl):.2g}). Lower --algo.lr."
     if len(entropy) > 1 and 0 <= entropy[len(entropy) // 3] < _COLLAPSED * entropy[0]:
-        return "Its entropy fell to nearly 0 early on, so it stopped exploring. Raise --algo.entropy-coef."
+        return "Its entropy fell to nearly 0 early on, so it stopped exploring. Raise its weight, or its target."
     if len(entropy) > 1 and entropy[-1] > _UNMOVED * entropy[0] > 0:
         return (
             "The policy hardly changed, so it found no link between actions and rewards. Check that the observations "

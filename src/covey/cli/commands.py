@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.api.evaluation import evaluate, watch
-from covey.api.training import Run, resume, train
+from covey.api.training import Run, conclude, resume, train
 from covey.cli.arguments import Arguments, Result
 from covey.cli.help import summary
 from covey.cli.text import table
@@ -164,6 +164,8 @@ def _among_algorithms(names: list[str]) -> str:
 def _trained(run: Run) -> Result:
     if run.evaluation is None:
         return Result("This host has done its part. The first one has the run.")
+    if "_random_play" not in vars(run):  # the run was quiet
+        conclude(run, run._random_play)
     scores = {"trained": run.evaluation} | ({"random play": run._random_play} if run._random_play else {})
     curve = free_path(run.path / CURVE)
     lines = [f"Trained for {run.steps:,} steps.", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]

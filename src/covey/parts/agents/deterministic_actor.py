@@ -51,9 +51,9 @@ class ActorOutput(eqx.Module):
         flat = heads.reshape(*heads.shape[:-2], self.team.heads * self.team.choices)
         return jnp.concatenate([flat, self.continuous(noise)], -1)
 
-    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
+    def imitation_loss(self, action: Action, noise: Array) -> Float[Array, "... agent"]:
         real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), self.pre_tanh)
-        of_heads = choice_imitation(jax.nn.log_softmax(mask_illegal(self.logits, self.legal)), action.discrete)
+        of_heads = choice_imitation(jax.nn.log_softmax(mask_illegal(self.logits, self.legal)), action.discrete, noise)
         return of_heads + vector_imitation(self.continuous(), None, action.continuous, real_dims)
 
     def mean_square(self) -> Float[Array, "... agent"]:

@@ -27,7 +27,7 @@ from covey.parts.learners.state import LearnerState
 from covey.parts.networks.many_roles import with_roles_padded
 from covey.parts.rl.batch import Batch, Critic
 from covey.parts.rl.distributions import action_features, with_acted_flag
-from covey.parts.rl.imitation import imitation_weight
+from covey.parts.rl.imitation import Imitation
 from covey.parts.rl.limits import Multipliers, with_step_costs
 from covey.parts.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.parts.rl.optimisers import OptimiserSettings, update_target
@@ -92,7 +92,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def imitation_losses(self, weights: Any, batch: Batch) -> Float[Array, "time sequence agent"]:
         """Return how far the policy is from `batch.steps.rule_actions`, if the class says that it `imitates`."""
-        losses: Array = weights.actor(batch).imitation_loss(batch.steps.rule_actions)
+        losses: Array = weights.actor(batch).imitation_loss(batch.steps.rule_actions, batch.imitation.noise)
         return losses
 
     # What a variant of a method may add.
@@ -181,7 +181,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             reward_scale=RewardScale.start(rewarded) if self.normalise_rewards else None,
             reward_offset=RewardOffset.start(*rewarded) if self._centres_rewards() else None,
             reward_agreement=RewardAgreement.start(team.size) if is_team else None,
-            imitation_weight=jnp.full((), jnp.finfo(jnp.float32).max) if team.env.has_teacher else None,
+            imitation=Imitation.start() if team.env.has_teacher else None,
             multipliers=Multipliers.start(len(team.env.limits)) if team.env.limits else None,
             critic_hidden=critic.initial_hidden((shape.envs,)) if critic else None,
         )
@@ -199,8 +199,9 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
                 f"{rewards.shape}. The reward in row t + 1 is for the actions in row t, and row 0 is not used."
             )
         steps = with_roles_padded(team, own.steps._replace(reward=rewards))
-        if state.imitation_weight is not None:  # it never rises again, not even if the budget is stretched
-            state = state.replace(imitation_weight=jnp.minimum(state.imitation_weight, imitation_weight(progress)))
+        if state.imitation:
+            longest = state.reward_offset.longest.max() if state.reward_offset else 1
+            state = state.replace(imitation=state.imitation.at(progress, longest * team.size))
         if state.multipliers:
             steps = with_step_costs(team.env, steps)
             state = state.replace(multipliers=state.multipliers.update(team.env, steps, progress))
@@ -242,7 +243,7 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
             observations=observations,
             _state=global_state,
             multipliers=state.multipliers,
-            imitation_weight=state.imitation_weight,
+            imitation=state.imitation,
         )
 
     def _update_normalisers(self, state: LearnerState, steps: TimeStep) -> LearnerState:
@@ -299,10 +300,10 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
 
     def _added_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Array]:
         terms = self.extra_losses(weights, target, batch)
-        if batch.imitation_weight is None:
+        if batch.imitation is None:
             return terms
         loss = masked_mean(self.imitation_losses(weights, batch), batch.acted)
-        return {**terms, "imitation_loss": batch.imitation_weight * loss}
+        return {**terms, "imitation_loss": batch.imitation.weight * loss}
 
     def _gradients_on(self, state: LearnerState, batch: Batch) -> Any:
         """The gradients of a step on this batch, in which every objective is due."""

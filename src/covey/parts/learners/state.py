@@ -9,6 +9,7 @@ from jaxtyping import Array
 from covey.core import Team
 from covey.parts.networks.inputs import Hidden
 from covey.parts.rl.batch import Batch
+from covey.parts.rl.imitation import Imitation
 from covey.parts.rl.limits import Multipliers
 from covey.parts.rl.normalisers import StateNormaliser, TeamNormaliser
 from covey.parts.rl.replay import Replay
@@ -41,7 +42,7 @@ class LearnerState(eqx.Module):
     critic_hidden: Hidden  # where the next rollout starts
     statistics: Any = None
     multipliers: Multipliers | None = None  # of the limits
-    imitation_weight: Array | None = None  # of the loss that draws the policy toward the rule of --init
+    imitation: Imitation | None = None  # of the rule of --init
     # On-policy:
     adaptation: Any = None  # of an `ActorCritic`
     window: Batch | None = None  # the last few rollouts as [rollout, sequence, time, ...], the newest first

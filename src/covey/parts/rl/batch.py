@@ -65,7 +65,7 @@ class Batch(eqx.Module):
         statistics: The running statistics that an on-policy algorithm's `prepare` keeps.
         adaptation: What an `ActorCritic` needs for its `entropy_target` and its `episodic_gamma`, or None.
         multipliers: What penalises the rewards in `transitions` to keep the run's limits, or None.
-        imitation_weight: The weight of the loss that imitates the rule of `--init`, or None.
+        imitation: The `weight` and the `noise` of the loss that imitates the rule of `--init`, or None.
         progress: How far the run has got, for use in schedules.
         key: A random key for this batch.
     """
@@ -90,7 +90,7 @@ class Batch(eqx.Module):
     statistics: Any = None
     adaptation: Any = None
     multipliers: Any = None
-    imitation_weight: Float[Array, ""] | None = None
+    imitation: Any = None
     progress: Progress = None  # type: ignore[assignment]
     key: PRNGKeyArray = None  # type: ignore[assignment]
     _is_minibatch: bool = eqx.field(default=False, static=True)  # of an on-policy method

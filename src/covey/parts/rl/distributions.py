@@ -153,10 +153,10 @@ class ActionDistribution(NamedTuple):
         gaussian = ((jnp.exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio) * self.real_dims
         return of_heads.sum((-2, -1)) + gaussian.sum(-1)
 
-    def imitation_loss(self, action: Action) -> Float[Array, "... agent"]:
-        """Return a loss that draws each agent toward a rule's action, and leaves it room to explore."""
+    def imitation_loss(self, action: Action, noise: Array) -> Float[Array, "... agent"]:
+        """Return a loss that draws each agent toward a rule's action, with this share of uniform choices mixed in."""
         of_vector = vector_imitation(self.mean, self.log_std, action.continuous, self.real_dims)
-        return choice_imitation(self.log_probs, action.discrete) + of_vector
+        return choice_imitation(self.log_probs, action.discrete, noise) + of_vector
 
     def entropy(self) -> Float[Array, "... agent"]:
         """Return each agent's entropy, summed over its heads and continuous dimensions."""
