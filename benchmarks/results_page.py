@@ -59,7 +59,7 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
   steps on 5 seeds.
 """
-BENCHMARKS = """These runs use the default settings, and no option but the budget. No benchmark has a preset. SMAX and
+BENCHMARKS = """These runs use the default settings, and no option but the budget. Overcooked alone has a preset. SMAX and
 `spread` have entities, so MAPPO uses the set network there. Its defaults were chosen on these tasks, apart from `3s5z`,
 with seeds from 100 up. The MLP's defaults were chosen on [a suite](#what-each-default-gains) that shares `coord_ring`
 with this table. Runs on most of the other tasks were also seen before that choice was final. They used other seeds,
@@ -68,7 +68,7 @@ except for seed 0 on `10x10-3p-3f` and the warehouse.
 - In SMAX, the score is the share of games won. The published figures are the range of Mava's and JaxMARL's recurrent
   MAPPO after 10M steps. Most are read from plots, and SMAX has changed since they were made.
 - In Overcooked, the score leaves out the shaped reward. The published figures are from a rerun of JaxMARL's IPPO for 5M
-  steps.
+  steps. [The preset](actor-critic.md#exploration-and-the-horizon) was tried on all five layouts, with other seeds.
 - In lbforaging, the score is the share of the food that is collected. The published figures are from a rerun of
   EPyMARL's MAPPO for 20M steps. Each of Covey's agents learns from its own reward.
 - The warehouse is the task of Jumanji's that Mava calls tiny-4ag. The published figure is for Mava's feed-forward MAPPO

@@ -42,6 +42,8 @@ def _small_budgets_and_examples(monkeypatch):
     ],
 )
 def test_a_page_runs(page):
+    if page.name == "signals.md":
+        pytest.importorskip("libsumo")
     run_blocks(blocks(page))
 
 

@@ -39,7 +39,7 @@ def main(task: str, seed: str, name: str = "", devices: str = "1") -> None:
         name if name in ("ippo", "qmix") else "mappo",
         env,
         env_options=options,
-        algo_options=EQUAL_WORK.get(name),
+        algo_options=EQUAL_WORK.get(name, {"network": "mlp"} if task == "spread" else None),
         seed=int(seed),
         devices=int(devices),
         report_every=6000 if task == "navigation" else 10_000,

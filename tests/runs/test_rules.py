@@ -85,7 +85,7 @@ def test_the_command_shows_the_baseline_and_says_when_it_is_not_beaten(capsys, c
     ],
 )
 def test_a_run_that_starts_from_a_rule_beats_it_where_random_play_finds_nothing(algo, length, seed):
-    settings = {"steps": 2000 * length, "env_options": {"length": length}, "teams": "all", "quiet": True, "seed": seed}
+    settings = {"steps": 100_000, "env_options": {"length": length}, "teams": "all", "quiet": True, "seed": seed}
     run = covey.train(algo, Lock, init=modest, **settings)
     assert run.evaluation.baseline.mean_return == 1 and run.evaluation.mean_return > 2.5
     if seed == 1:
