@@ -59,8 +59,8 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
 - **Published figures** come from other settings and budgets. XuanCe's are from its benchmark repository, after 10M
   steps on 5 seeds.
 """
-BENCHMARKS = """These runs use the default settings, and no option but the budget. Overcooked alone has a preset. SMAX and
-`spread` have entities, so MAPPO uses the set network there. Its defaults were chosen on these tasks, apart from `3s5z`,
+BENCHMARKS = """These runs use the default settings, and no option but the budget. Only Overcooked has a preset. SMAX
+and `spread` have entities, so MAPPO uses the set network there. Its defaults were chosen on these tasks but for `3s5z`,
 with seeds from 100 up. The MLP's defaults were chosen on [a suite](#what-each-default-gains) that shares `coord_ring`
 with this table. Runs on most of the other tasks were also seen before that choice was final. They used other seeds,
 except for seed 0 on `10x10-3p-3f` and the warehouse.

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from covey.core import Progress, Team, TimeStep
 from covey.core.scenarios import TEACHING_SHARE
