@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import griffe
+import jax
 import pytest
 from support.programs import (
     ROOT,
@@ -41,10 +42,12 @@ def _small_budgets_and_examples(monkeypatch):
         for page in pages_with_programs(PAGES)
     ],
 )
-def test_a_page_runs(page):
+def test_a_page_runs(page, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())  # as for a script in that folder
     if page.name == "signals.md":
         pytest.importorskip("libsumo")
-    run_blocks(blocks(page))
+    with jax.numpy_rank_promotion("allow" if "jaxmarl:" in str(blocks(page)) else "raise"):
+        run_blocks(blocks(page))
 
 
 @pytest.mark.slow

@@ -118,7 +118,9 @@ def test_what_was_stored_resumes_from_its_arrays_and_reaches_its_budget(folder, 
         learn_as_the_release_did(folder, monkeypatch)
         monkeypatch.setattr(Monitor, "do_due_work", save_again_and_begin)
     found, expected = continued(copy_here(folder)), json.loads(expected_path(folder).read_text())
-    assert [message for message in caplog.messages if not any(words in message for words in HARMLESS)] == []
+    # That run names support/own.py, which has been edited since.
+    harmless = [*HARMLESS, *["has changed since the checkpoint"] * (folder.name == "own-algorithm")]
+    assert [message for message in caplog.messages if not any(words in message for words in harmless)] == []
     if folder.name in RUNS:
         assert_holds_the_stored_arrays(checkpoints(saved_again)[-1], checkpoints(folder)[-1], "state/")
         # This policy was made from the restored state, so it shows that the weights went to their own places.
