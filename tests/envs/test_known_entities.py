@@ -18,6 +18,7 @@ from covey.parts.layers.entities import split_entities
 
 
 @pytest.mark.ci
+@jax.numpy_rank_promotion("allow")  # which JaxMARL relies on
 def test_smaxs_attacks_are_aimed_at_the_rows_of_the_enemies_in_order_for_both_armies():
     inner = jaxmarl.make("SMAX", num_allies=2, num_enemies=3)
     env = jaxmarl.JaxMarlEnv(inner, SuiteRequest())

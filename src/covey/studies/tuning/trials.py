@@ -13,7 +13,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from covey.errors import RunError
+from covey.errors import RunError, log
 from covey.privacy.redaction import without_secrets
 from covey.storage.files import CannotWrite, write_file
 from covey.storage.folder import RunFolder
@@ -21,7 +21,7 @@ from covey.studies.design import Cell
 from covey.studies.executors.base import Executor
 from covey.studies.executors.job import Job
 from covey.studies.executors.process import JobOutcome
-from covey.studies.final_scores import names_opponents, read_final_score
+from covey.studies.final_scores import final_excess, names_opponents, read_final_score
 from covey.studies.grids import flattened, show_settings, with_dotted
 from covey.studies.manifest import JOURNAL, require_same_request
 from covey.studies.reports.results import curve_key
@@ -95,7 +95,10 @@ class Trials:
             is_stored = read_final_score(run) is not None
             return self.objective.merit(run) if is_stored else finished[run].value
 
-        return finished[max(finished, key=value)].user_attrs
+        best = max(finished, key=value)
+        if (score := read_final_score(best)) and final_excess(score, self.objective.limits):
+            log.warning("No trial kept the limits. The winner is the one that came closest.")
+        return finished[best].user_attrs
 
     def counts(self) -> dict[str, int]:
         return {name: len(self._latest(state)) for name, state in _STATES.items()}
