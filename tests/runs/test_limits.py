@@ -92,3 +92,7 @@ def test_a_poor_run_is_given_its_likeliest_cause(returns, more, cause):
     goal, statistics = Goal(MetricChoice.parse("return"), "all"), RunStatistics(best=max(returns))
     assert cause in next(verdicts(goal, scoring(0.0), scoring(1.0), statistics, rows, "run"))
     assert not list(verdicts(goal, scoring(2.0), scoring(1.0), statistics, rows, "run"))
+    # The same run with returns that are lower by a constant, so that its best is 0.
+    top, statistics = max(returns), RunStatistics(best=0.0)
+    rows = [row | {"return": row["return"] - top} for row in rows]
+    assert cause in next(verdicts(goal, scoring(0.0 - top), scoring(1.0 - top), statistics, rows, "run"))

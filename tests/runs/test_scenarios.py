@@ -1,12 +1,16 @@
 """`--train-on`, `--test-on` and `--curriculum`."""
 
+import dataclasses
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import engineering
 from support.engineering import JaxPumps, Pumps, quarter
 
 import covey
+from covey.core import ObservationSpec
 from covey.core.scenario_flags import held_out, read_values
 
 OPTIONS = {"hidden": (8,), "num_envs": 4, "rollout_steps": 720}
@@ -59,6 +63,24 @@ def test_a_jax_environment_varies_its_constructor_its_reset_and_its_team():
     np.testing.assert_allclose(
         steps.reward[1:], (price * np.sqrt(power) + bonus) * ~steps.first[1:, :, None], atol=1e-3
     )
+
+
+class PumpsWithState(JaxPumps):
+    def __init__(self, tanks=1):
+        super().__init__()
+        self.tanks = tanks
+
+    @property
+    def spec(self):
+        return dataclasses.replace(super().spec, state=ObservationSpec(self.tanks))
+
+    def timestep(self, observations, **signals):
+        return super().timestep(observations, state=jnp.ones(self.tanks), **signals)
+
+
+def test_scenarios_that_differ_only_in_their_state_train_without_it():
+    trainer = covey.Trainer("mappo", PumpsWithState, train_on=["tanks=2,3"], algo_options=OPTIONS, teams="all")
+    assert trainer.collect().steps.state is None
 
 
 @pytest.mark.parametrize("env", [Pumps, JaxPumps])

@@ -69,12 +69,8 @@ def _likeliest_cause(goal: Goal, rival: Evaluation, statistics: RunStatistics, r
         )
     _, middle, end = (part.mean() if len(part) else np.nan for part in np.array_split(merits, 3))
     noise = np.diff(merits).std() if len(merits) > 2 else np.inf
-    if (
-        len(merits)
-        and not statistics.best_excess
-        and (statistics.best or -np.inf) > goal.merit(rival)
-        and middle - end > noise
-    ):
+    was_ahead = statistics.best is not None and not statistics.best_excess and statistics.best > goal.merit(rival)
+    if was_ahead and middle - end > noise:
         return f"It did better earlier, and then got worse. Use {best}, or lower --algo.lr."
     if end - middle > noise / 2:
         return "It was still improving, so the budget is the likeliest cause. Raise --steps."

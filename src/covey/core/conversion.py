@@ -132,9 +132,11 @@ def _convert(kind: Any, limits: Limits, value: Any) -> Any:
         is_text = isinstance(value, str | os.PathLike) and not (names_code(value) and not Path(value).is_dir())
         if is_text and not isinstance(value, CodeName):
             return os.fspath(value)
-        if not isinstance(value, str) and (is_built_in(value) or not (callable(value) or hasattr(value, "act"))):
+        if isinstance(value, str | os.PathLike):
+            return _code_name(value)
+        if is_built_in(value) or not (callable(value) or hasattr(value, "act")):
             raise ValueError("the folder of a run, or a rule")
-        return _code_name(value)
+        return CodeName.of(value)
     if origin is Literal:
         if str(value).lower() not in arguments:
             raise ValueError(f"one of {', '.join(arguments)}")
@@ -165,7 +167,7 @@ def _code_name(value: Any) -> CodeName:
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value).strip()
         return CodeName(absolute_name(text) if names_code(text) else text.lower())
-    if not (callable(value) or hasattr(value, "act")):
+    if not isinstance(value, type):
         raise ValueError("a name, file.py:Class, or a class itself")
     return CodeName.of(value)
 

@@ -81,7 +81,10 @@ class VariedJaxEnv(JaxEnv):
 
     @cached_property
     def _is_padded(self) -> bool:
-        return any(each.played.spec.roles != self.spec.roles for each in self.variants)
+        specs = [each.played.spec for each in self.variants]
+        return any(
+            (own.roles, own.state, own.links) != (self.spec.roles, specs[0].state, specs[0].links) for own in specs
+        )
 
     def _built(self, number: Any) -> list[JaxEnv]:
         options = self.scenarios.arrays_at(number, self.traced)
