@@ -135,6 +135,11 @@ def blank_observation(spec: ObservationSpec, batch: tuple[int, ...] = ()) -> Obs
     return Observation(jnp.zeros((*batch, spec.size)), images)
 
 
+def is_rewarded(step: TimeStep) -> Array:
+    """The agents whose reward and costs count in this step: those that were alive before it, or are now."""
+    return (step.alive | step.terminated) & ~step.first[..., None]
+
+
 def blank_action(roster: Roster, batch: tuple[int, ...] = ()) -> Action:
     """Return an action of zeros for every agent. `batch` is the shape of any leading axes."""
     agents = (*batch, roster.size)

@@ -94,6 +94,3 @@ class Limit(NamedTuple):
             if math.isclose(value, self.bound, rel_tol=1e-6)
             else max(value - self.bound, 0) / (abs(self.bound) or 1)
         )
-
-    def __str__(self) -> str:
-        return f"{self.name} ≤ {self.bound:g}"

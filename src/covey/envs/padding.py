@@ -47,9 +47,8 @@ def with_room_for_all(large: EnvSpec, others: Sequence[EnvSpec]) -> EnvSpec:
                 kinds[i] = dataclasses.replace(kind, zeros_are_absent=True)
         return dataclasses.replace(own, observation=dataclasses.replace(own.observation, entities=tuple(kinds)))
 
-    return dataclasses.replace(
-        large, roles=tuple(map(role, *zip(*enumerate(large.roles), strict=True))), state=None, links=LinkSpec()
-    )
+    roles = tuple(role(number, own) for number, own in enumerate(large.roles))
+    return dataclasses.replace(large, roles=roles, state=None, links=LinkSpec())
 
 
 class Padding:

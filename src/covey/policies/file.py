@@ -173,6 +173,10 @@ def stored_code(name: str, what: str, imports: Path | None) -> Any:
     return imported
 
 
+def stored_rule(name: str, run: Path) -> CodeName:
+    return CodeName.of(stored_code(name, "rule", run), name)
+
+
 def stored_code_settings(
     kind: type[Algorithm[Any]], settings: Mapping[str, Any], imports: Path | None
 ) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from covey.errors import InputError, unknown
 from covey.play.assignment import learning_sides
 from covey.play.scores import Evaluation
 from covey.play.side_swap import are_alike
-from covey.policies.file import stored_code
+from covey.policies.file import stored_rule
 from covey.policies.trained import TrainedPolicy, load_with_imports
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.files import write_file
@@ -79,7 +79,7 @@ def _comparisons(config: Mapping[str, Any], run: Path, given: str) -> dict[str, 
     require_one_player(config.get("baseline", ""))
     baseline: Any = given if isinstance(given, CodeName) else config.get("baseline") or None
     if names_code(baseline) and baseline is not given:
-        baseline = CodeName.of(stored_code(baseline, "rule", run), baseline)
+        baseline = stored_rule(baseline, run)
     return {"baseline": baseline, "test_on": config.get("test_on", ())}
 
 

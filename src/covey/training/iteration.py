@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from covey.core import Action, Algorithm, Metrics, Progress, Rollout, TimeStep, index, split_key
+from covey.core.env import is_rewarded
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.totals import EpisodeTotals
 from covey.envs.profile.evidence import Evidence, shared_rewards
@@ -149,5 +150,4 @@ class Iteration:
 
 def _with_added_rewards(rollout: Rollout, rewards: Array) -> Rollout:
     steps = rollout.steps
-    is_paid = (steps.alive | steps.terminated) & ~steps.first[..., None]
-    return rollout._replace(steps=steps._replace(reward=steps.reward + jnp.where(is_paid, rewards, 0)))
+    return rollout._replace(steps=steps._replace(reward=steps.reward + jnp.where(is_rewarded(steps), rewards, 0)))

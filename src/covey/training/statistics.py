@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from covey.core import EnvSpec, Metrics, Tally, Team, TimeStep
+from covey.core.env import is_rewarded
 from covey.core.measures import reported_name
 from covey.core.totals import EpisodeTotals, groups
 from covey.envs.profile.evidence import Evidence
@@ -53,7 +54,7 @@ def episode_sums(env: EnvSpec, so_far: EpisodeTotals, steps: TimeStep) -> Sums:
         sums[tuple(f"return/{name}" for name in names)] = by_group
     for name, values in steps.metrics.items():
         sums[f"info/{name}",] = _sum_and_count(values.ravel(), ended & jnp.isfinite(values.ravel()))[None]
-    is_charged = (steps.alive | steps.terminated) & ~steps.first[..., None]
+    is_charged = is_rewarded(steps)
     return sums | {(f"cost/{name}",): _sum_and_count(cost, is_charged)[None] for name, cost in steps.costs.items()}
 
 

@@ -94,11 +94,11 @@ class Monitor:
         )
         self.wait_for_evaluator()
         self.evaluator.open(settings.eval_episodes)
-        goal, found = self.plan.goal, validate(play, assignment, self.runner.policies(), episodes, self.plan.goal)
-        evaluation, cost, before = found.evaluation, found.steps, statistics.samples
+        goal = self.plan.goal
+        found = validate(play, assignment, self.runner.policies(), episodes, goal)
+        evaluation, cost = found.evaluation, found.steps
         if self.comparisons:
-            statistics.samples = found.samples
-            policy, statistics.samples = TrainedPolicy(self.policy_file()), before
+            policy = TrainedPolicy(self.policy_file(samples=found.samples))
             evaluation = self.comparisons.around(
                 evaluation, validation_stream(settings.seed), policy, self.is_signalled
             )
@@ -133,12 +133,13 @@ class Monitor:
             self._keep("last")
         self.schedule.note_checkpoint(time.perf_counter() - began)
 
-    def policy_file(self, copies: bool = False) -> PolicyFile:
+    def policy_file(self, copies: bool = False, samples: bool | None = None) -> PolicyFile:
         """Unless it `copies` the weights, it is valid only until the runner goes on."""
         arrays = self.runner.policies(), self.runner.read(self.plan.assignment.values)
         policies, values = jax.tree.map(jnp.copy, arrays) if copies else arrays
         has_seen_masks, statistics = self.runner.collector.has_seen_masks, self.statistics
-        return self.plan.policy_file(policies, values, statistics.steps, statistics.samples, has_seen_masks)
+        samples = statistics.samples if samples is None else samples
+        return self.plan.policy_file(policies, values, statistics.steps, samples, has_seen_masks)
 
     def _keep(self, label: str | int) -> None:
         if self.folder:

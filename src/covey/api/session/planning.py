@@ -12,7 +12,7 @@ from covey.config.settings.layers import SettingsLayer, run_values
 from covey.core.algorithm import EncoderFactory
 from covey.core.scenario_flags import values_by_flag
 from covey.play.rules import Rule
-from covey.policies.file import stored_code, stored_code_settings
+from covey.policies.file import stored_code, stored_code_settings, stored_rule
 from covey.policies.trained import load_with_imports
 from covey.registry import stored_algorithm_class
 from covey.storage.folder import RunFolder
@@ -21,7 +21,7 @@ from covey.training.parallel.hosts import is_follower, join_hosts
 from covey.training.settings import RunSettings
 from covey.user_code.loading import load_code
 from covey.user_code.named_code import require_trusted_options
-from covey.user_code.names import CodeName, names_code
+from covey.user_code.names import names_code
 
 
 def resumed_plan(
@@ -43,17 +43,13 @@ def resumed_plan(
     arguments = SettingsLayer(given_settings(settings), secret_settings, options)
     require_trusted_options(values_by_flag(config), "", folder.path)
     named = {name: config.get(name, "") for name in ("init", "baseline")}
-    rules = {name: _stored_rule(code, folder) for name, code in named.items() if names_code(code)}
+    rules = {name: stored_rule(code, folder.path) for name, code in named.items() if names_code(code)}
     stored = SettingsLayer.from_config(config | rules)
     if env is None:
         env = stored_environment(config["environment"], folder.path, config.get("import_folder", ""))
     plan = make_plan(players, env, stored, arguments, presets=False)
     digests = {**config.get("digests", {}), **plan.digests}  # code that is not at hand keeps its record
     return dataclasses.replace(plan, players=config["algorithm"], digests=digests)
-
-
-def _stored_rule(name: str, folder: RunFolder) -> CodeName:
-    return CodeName.of(stored_code(name, "rule", folder.path), name)
 
 
 def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) -> Any:
@@ -64,7 +60,7 @@ def _stored_players(folder: RunFolder, config: Mapping[str, Any], encoder: Any) 
             # A frozen team. The run's own policy file holds a copy of it, once there is one.
             return load_with_imports(folder.path, encoder) if folder.policy_path().exists() else Path(name)
         if names_code(name):
-            return Rule(code=_stored_rule(name, folder))
+            return Rule(code=stored_rule(name, folder.path))
         kind = stored_algorithm_class(name, origin, folder.path)
         stored = config["algo"].get(team, {}) if isinstance(config["algorithm"], dict) else config["algo"]
         code = stored_code_settings(kind, kind.spelled(with_later_settings(kind, stored)), folder.path)

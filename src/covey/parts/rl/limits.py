@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from covey.core import EnvSpec, Metrics, Progress, TimeStep
 from covey.core.arrays import with_leading_axes
+from covey.core.env import is_rewarded
 from covey.core.measures import reported_name, split_measure
 from covey.core.parallel import sum_over_devices
 from covey.parts.rl.normalisers import Moments
@@ -30,8 +31,7 @@ def with_step_costs(env: EnvSpec, steps: TimeStep) -> TimeStep:
         rise = jnp.diff(total, axis=0, prepend=total[:1]) - (
             limit.bound if split_measure(limit.name)[1] == "mean" else 0
         )
-        is_paid = (steps.alive | steps.terminated) & ~steps.first[..., None]
-        costs[_cost_name(number)] = jnp.where(is_paid, rise[..., None], 0)
+        costs[_cost_name(number)] = jnp.where(is_rewarded(steps), rise[..., None], 0)
     return steps._replace(costs=costs)
 
 
@@ -71,7 +71,7 @@ class Multipliers(NamedTuple):
             by_limit.append((integral.clip(0, _LARGEST_LOG), error, self.updated_at[i] + waited, episodes))
         *arrays, moments = zip(*by_limit, strict=True)
         values = jnp.concatenate([steps.reward[1:, ..., None], self._costs(steps)[1:]], -1)
-        is_paid = ((steps.alive | steps.terminated) & ~steps.first[..., None])[1:]
+        is_paid = is_rewarded(steps)[1:]
         integrals, errors, times = map(jnp.stack, arrays)
         return Multipliers(integrals, errors, times, moments, self.steps.update(values, is_paid))
 
