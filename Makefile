@@ -50,7 +50,7 @@ bench: $(VENV)/.dev
 	for task in smax overcooked spread; do $(BIN)/python benchmarks/peers/race.py $$task $(if $(JAXMARL),--jaxmarl $(JAXMARL)) || exit; done
 
 # Needs uv. VMAS is left out, since it brings PyTorch.
-EXTRAS := jaxmarl jumanji onnx openspiel pgx ray tensorboard tune video wandb
+EXTRAS := jaxmarl jumanji onnx openspiel pgx ray tensorboard tune vaults video wandb
 lock:
 	uv pip compile pyproject.toml $(addprefix --extra=,$(EXTRAS)) --group dev --universal --python-version 3.11 --no-header --no-annotate \
 		--quiet --output-file requirements-dev.txt

@@ -1,7 +1,7 @@
-"""Training on the real mpe2 against stepping it bare, in turns. Run it on a quiet machine.
+"""How busy training keeps a Python simulator. Run it on a quiet machine.
 
-Training is MAPPO with its defaults, so updates, evaluations, logging and checkpoints are all in its time. Start-up
-and compilation are not.
+Training has the defaults of its budget, and is stopped early. Updates, logging and checkpoints are all in its
+time. Start-up and compilation are not.
 """
 
 import statistics
@@ -10,15 +10,25 @@ import time
 
 import numpy as np
 from mpe2 import simple_spread_v4
+from pettingzoo.utils import BaseParallelWrapper
 
 import covey
 
-STEPS, ROUNDS = 20_000, 3
-DEFAULT = covey.MAPPO(network="mlp", rollout_steps=covey.MAPPO().rollout_steps)  # as in a run of full length
+ROUNDS, SLEEP = 3, 0.01
+NO_WARM_UP = {"warmup_steps": 1}
 
 
-def bare_rate(steps: int = 6000) -> float:
-    env = simple_spread_v4.parallel_env()
+class Sleeping(BaseParallelWrapper):
+    def step(self, actions):
+        time.sleep(SLEEP)
+        return self.env.step(actions)
+
+
+def sleeping() -> Sleeping:
+    return Sleeping(simple_spread_v4.parallel_env())
+
+
+def bare_rate(env, steps: int) -> float:
     choices = np.random.default_rng(0).integers(5, size=(steps, 3)).tolist()
     env.reset(seed=0)
     began = time.perf_counter()
@@ -29,21 +39,47 @@ def bare_rate(steps: int = 6000) -> float:
     return steps / (time.perf_counter() - began)
 
 
-def training_rate(workers: int) -> float:
+def training_rate(algo: str, env, steps: int, budget: int = 1_000_000, **settings) -> float:
+    """Over these steps, from the first report on."""
+    rows = []
+
+    def note(status):
+        rows.append((status.steps, time.perf_counter()))
+        if status.steps - rows[0][0] >= steps:
+            status.stop()
+
     with tempfile.TemporaryDirectory() as out:
-        rows = covey.train(DEFAULT, simple_spread_v4, steps=STEPS, workers=workers, out=out, quiet=True).metrics
-    # From the second row, because the first evaluation compiles.
-    return (rows[-1]["steps"] - rows[1]["steps"]) / (rows[-1]["seconds"] - rows[1]["seconds"])
+        covey.train(algo, env, steps=budget, report_every=steps // 8, callbacks=[note], out=out, quiet=True, **settings)
+    return (rows[-1][0] - rows[0][0]) / (rows[-1][1] - rows[0][1])
+
+
+def on_mpe2() -> None:
+    ratios: dict[int, list[float]] = {1: [], 2: []}
+    before = bare_rate(simple_spread_v4.parallel_env(), 6000)
+    for _ in range(ROUNDS):
+        for workers, found in ratios.items():
+            rate = training_rate("mappo", simple_spread_v4, 20_000, workers=workers)
+            after = bare_rate(simple_spread_v4.parallel_env(), 6000)
+            found.append(rate / statistics.mean([before, after]))
+            before = after
+    for workers, found in ratios.items():
+        shown = [round(ratio, 2) for ratio in found]
+        print(f"mappo on mpe2, {workers} worker(s): {statistics.median(found):.2f} of bare stepping, from {shown}")
+
+
+def on_a_slow_simulator() -> None:
+    bare, rare = bare_rate(sleeping(), 200), {"eval_every": 10**9}
+    one, eight = (training_rate("mappo", sleeping, steps, workers=n, **rare) for n, steps in ((1, 2000), (8, 8000)))
+    print(
+        f"mappo at {SLEEP * 1000:g} ms a step: {one / bare:.2f} of bare stepping, and {eight / one:.2f} times that with 8"
+    )
+    for overlap in (False, True):
+        rate = training_rate(
+            "masac", sleeping, 1000, 20_000, workers=2, overlap=overlap, algo_options=NO_WARM_UP, **rare
+        )
+        print(f"masac with an update a step, 2 workers, overlap={overlap}: {rate / bare:.2f} of bare stepping")
 
 
 if __name__ == "__main__":
-    ratios: dict[int, list[float]] = {1: [], 2: []}
-    before = bare_rate()
-    for _ in range(ROUNDS):
-        for workers, found in ratios.items():
-            rate, after = training_rate(workers), bare_rate()
-            found.append(rate / statistics.mean([before, after]))
-            print(f"{workers} worker(s): {rate:,.0f} steps/s; bare {before:,.0f} before and {after:,.0f} after")
-            before = after
-    for workers, found in ratios.items():
-        print(f"{workers} worker(s): median {statistics.median(found):.2f}× of {[round(x, 2) for x in found]}")
+    on_mpe2()
+    on_a_slow_simulator()

@@ -51,6 +51,7 @@ ALGORITHMS = {
     "mfac": "mfac.MFAC",
     "bc": "bc.BC",
 }
+AUTO = "auto"
 SCRIPTS = {"chaser": "particles.scripts.Chaser", "evader": "particles.scripts.Evader", "rusher": "battle.rusher.Rusher"}
 _PLAYERS = {"random": "players.Random", "rule": "rules.Rule"}
 WRAPPERS = {"battle": "battle.views.BattleWrapper"}
@@ -82,9 +83,14 @@ def algorithm_class(name: str) -> type[Algorithm[Any]]:
     """The user's `file.py:Class`, a built-in algorithm or script, or else a class that the program has defined."""
     if names_code(name):
         return _imported_algorithm(name)
+    if normalised_name(name) == AUTO:
+        kind: type[Algorithm[Any]] = _load("config", "auto.Auto")
+        return kind
     if found := built_in_algorithm(name) or next(iter(_own_algorithms(name)), None):
         return found
-    raise unknown("algorithm", name, [*ALGORITHMS, *SCRIPTS, "random"], "For one of your own, give file.py:Class.")
+    raise unknown(
+        "algorithm", name, [AUTO, *ALGORITHMS, *SCRIPTS, "random"], "For one of your own, give file.py:Class."
+    )
 
 
 def stored_algorithm_class(name: str, origin: str, imports: Path | None = None) -> type[Algorithm[Any]]:

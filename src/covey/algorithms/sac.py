@@ -66,8 +66,12 @@ class SquashedDistribution(eqx.Module):
     team: Team = eqx.field(static=True)
 
     @property
+    def log_probs(self) -> Float[Array, "... agent head choice"]:
+        return self.before_tanh.log_probs
+
+    @property
     def probabilities(self) -> Float[Array, "... agent head choice"]:
-        return jnp.exp(self.before_tanh.log_probs)
+        return jnp.exp(self.log_probs)
 
     def draw(self, noise: ActionNoise) -> Draw:
         """Haarnoja et al. 2018, eq. 21: log π(a) = log N(u) − Σ log(1 − tanh² u), for a = tanh u."""

@@ -1,11 +1,10 @@
 """Which algorithms suit an environment."""
 
+from covey.config.auto import MOST_FOR_A_CENTRAL_CRITIC
 from covey.core import EnvSpec, Team
 from covey.errors import InputError
 from covey.parts import Learner
 from covey.registry import ALGORITHMS, built_in_algorithm
-
-_MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
 
 
 def refusals(spec: EnvSpec) -> dict[str, str | None]:
@@ -23,7 +22,7 @@ def refusals(spec: EnvSpec) -> dict[str, str | None]:
 
 def recommended_algorithms(spec: EnvSpec, is_paid_alike: bool) -> list[str]:
     """A few that fit, with the one to try first at the front."""
-    if spec.size > _MOST_FOR_A_CENTRAL_CRITIC:
+    if spec.size > MOST_FOR_A_CENTRAL_CRITIC:
         names = ["ippo", "mfac", "mfq"]
     elif spec.size == 1:
         names = ["ippo", "iddpg" if spec.dims else "iql"]

@@ -25,7 +25,6 @@ from covey.envs.profile.task_profile import USUAL_DISCOUNT
 from covey.envs.python_env import PythonEnv, close_game, keeping_global_random, user_failure
 from covey.errors import USER_CODE_ERRORS, InputError, RunError, first_few
 from covey.play.scores import Evaluation
-from covey.runtime.cgroups import usable_cores
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.training.settings import EnvSettings
 
@@ -33,7 +32,7 @@ _MOST_STEPS = 3000  # after which no further episode is begun
 _SEEDING_STEPS = 50
 _SECONDS_LOOKING, _SECONDS_PLAYING, _SECONDS_SEEDING = 6.0, 10.0, 6.0  # at most, in each part of the check
 _LONGEST_INSPECTED, _SECONDS_WAITING = 20_000, 20.0  # steps of one episode, and then for it to end
-_SLOW_STEP = 1e-3  # seconds, from which workers are advised
+_SLOW_STEP = 1e-3  # seconds, from which a check does not wait for a long episode
 _USUAL_TIME_LIMIT = 100
 _NO_REWARD = (
     "Nobody earned anything in random play. If rewards are that rare, see --shaping. If not, check how they are given."
@@ -145,8 +144,6 @@ def _play_python(source: EnvSource, env: PythonEnv, game: Inspector, episodes: i
         "links": ", ".join(env.spec.links.arrays(0)) or "none",
         "speed": f"{game.steps / game.seconds:,.{0 if game.steps > 10 * game.seconds else 2}f} steps/s",
     }
-    if game.seconds > _SLOW_STEP * game.steps and usable_cores() > 1 and not env.is_vector:
-        findings.settings["workers"] = min(usable_cores(), 8)
     findings.notes += source.probe.notes
     findings.algorithms = recommended_algorithms(env.spec, record.is_paid_alike)
     if finished:

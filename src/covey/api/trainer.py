@@ -33,7 +33,7 @@ from covey.runtime.devices import on_device
 from covey.runtime.jax_settings import covey_jax_settings
 from covey.storage.folder import RunFolder
 from covey.storage.plots import adopt_earlier_curve
-from covey.training.collectors.recorded import Logs
+from covey.training.collectors.logs import LogCollector
 from covey.training.hooks import Hook
 from covey.training.parallel.hosts import follow, is_follower
 from covey.training.rollouts import checked_like, require_finite
@@ -127,7 +127,7 @@ class Trainer:
 
     def _adopt(self, session: Session, names_folder: bool) -> None:
         self._session, self._names_folder = session, names_folder
-        self._logs: dict[tuple[Path, int], Logs] = {}  # by folder, and by the plan that it was opened for
+        self._logs: dict[tuple[Path, int], LogCollector] = {}  # by folder, and by the plan that it was opened for
         self._since_update = RunStatistics()
         atexit.register(weakref.finalize(self, session.close))
 
@@ -137,7 +137,7 @@ class Trainer:
         """Play the next rollout with the current policy, and add its steps to `steps`.
 
         The environments go on from where the previous rollout ended. The rewards are those that the algorithm is to
-        learn from, so they include any shaping.
+        learn from, so they include any shaping. With `overlap`, the policy is that from before the latest update.
 
         Args:
             data: A folder of recorded episodes to draw the rollout from, in place of playing. This needs a method with
@@ -266,6 +266,7 @@ class Trainer:
             for team, own in by_team.items():
                 learners[team] = eqx.tree_at(_weights_of, learners[team], jax.tree.map(jnp.copy, own))
             session.runner.load(state._replace(learners=learners))
+            session.runner.collector.forget_lagged_policies()
             session.monitor.is_saved = session.may_restart = False
             session.monitor.evaluation = None
 

@@ -18,6 +18,7 @@ from covey.config.plan import Plan
 from covey.config.settings.sources import ResolvedSettings
 from covey.config.teams import Players, is_contest
 from covey.core.algorithm import EncoderFactory
+from covey.envs.stepping.counting import StepCount, counting
 from covey.errors import EndlessEpisode, warn_once
 from covey.play.scores import Evaluation
 from covey.runtime.devices import on_device
@@ -47,6 +48,12 @@ class Run:
     evaluation: Evaluation | None = field(repr=False)
     _plan: Plan = field(repr=False)
     _statistics: RunStatistics = field(repr=False)
+    _step_count: StepCount = field(repr=False)
+
+    @property
+    def simulator_steps(self) -> int:
+        """All steps that a Python environment has taken, with the probe, the evaluations and random play. 0 in JAX."""
+        return self._step_count.steps
 
     @property
     def metrics(self) -> list[dict[str, float]]:
@@ -60,11 +67,18 @@ class Run:
 
     @cached_property
     def _random_play(self) -> Evaluation | None:
-        """On the episodes of the last evaluation. It is None if random play never ends one."""
+        """On the episodes of the last evaluation. It is None if random play never ends one, or would cost too much."""
         plan = self._plan
         assert self.evaluation is not None
         episodes, stream = self.evaluation.episodes, validation_stream(plan.settings.seed)
-        with covey_jax_settings(), on_device(plan.settings.device), contextlib.suppress(EndlessEpisode):
+        if not plan.evaluation_budget().affords_random_play(self._statistics, episodes):
+            return None
+        with (
+            covey_jax_settings(),
+            on_device(plan.settings.device),
+            contextlib.suppress(EndlessEpisode),
+            counting(self._step_count),
+        ):
             return evaluate_random(plan.source, episodes, stream, plan.evaluation_assignment)
         return None
 
@@ -95,9 +109,9 @@ def train(
     A setting that you do not pass is taken from `config`, then from the task's preset, and then from the defaults.
 
     Args:
-        algo: The algorithm to train. Give a name such as `"mappo"`, a class of your own as `"file.py:Class"`, or an
-            instance with its settings, such as `MAPPO(lr=1e-3)`. To control each team separately, give a mapping from
-            each team's name to an algorithm, `"random"`, a rule, a script or a saved run.
+        algo: The algorithm to train. Give `"auto"` for Covey's choice, a name such as `"mappo"`, a class of your own
+            as `"file.py:Class"`, or an instance with its settings, such as `MAPPO(lr=1e-3)`. To control each team
+            separately, give a mapping from each team's name to an algorithm, `"random"`, a rule, a script or a run.
         env: The environment. Give a name such as `"spread"` or `"file.py:factory"`, a function that builds the
             environment, or an `Env` that is written in JAX.
         out: The run folder, which must be new or empty. By default, a new folder is created under `runs/`.
@@ -172,8 +186,8 @@ def _finish(trainer: Trainer, quiet: bool) -> Run:
     session.runner.discard()
     path, steps = session.folder.path if session.folder else Path(), session.runner.steps
     if evaluation is None:
-        return Run(path, steps, None, session.plan, RunStatistics())
-    run = Run(path, steps, evaluation, session.plan, session.monitor.statistics)
+        return Run(path, steps, None, session.plan, RunStatistics(), session.step_count)
+    run = Run(path, steps, evaluation, session.plan, session.monitor.statistics, session.step_count)
     conclude(run, None if quiet else run._random_play)
     return run
 

@@ -18,14 +18,14 @@ from covey.core.conversion import literal
 from covey.errors import InputError, log, show_agents
 from covey.play.scores import UNIT, Evaluation, Score, has_interval
 from covey.privacy.redaction import masked, without_secrets
-from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, task_class
+from covey.registry import ALGORITHMS, AUTO, SCRIPTS, TASKS, algorithm_class, task_class
 from covey.runtime.devices import THREADS_VARIABLE, xla_threads
 from covey.storage.folder import RunFolder
 from covey.storage.outputs import free_path, output_file
 from covey.storage.plots import CURVE
 from covey.training.settings import EnvSettings
 
-_FIRST_CHOICES = ("mappo", "qmix", "pqn", "masac", "tarmac", "mfac")
+_FIRST_CHOICES = (AUTO, "mappo", "qmix", "pqn", "masac", "tarmac", "mfac")
 
 
 def train_command(arguments: Arguments) -> Result:
@@ -117,7 +117,7 @@ def check_command(arguments: Arguments) -> Result:
         sections += ["\n".join([heading, *(f"- {masked(entry)}" for entry in entries)])] if entries else []
     if findings.violations:
         return Result("\n\n".join(sections), 2)
-    words = ["covey", "train", findings.algorithms[0], arguments.words[0]]
+    words = ["covey", "train", AUTO, arguments.words[0]]
     command = shlex.join([*words, *_as_words(without_secrets(arguments.env), arguments.flags | findings.settings)])
     return Result("\n\n".join([*sections, f"No error was found. To train:\n\n{command}"]))
 
@@ -168,7 +168,10 @@ def _trained(run: Run) -> Result:
         conclude(run, run._random_play)
     scores = {"trained": run.evaluation} | ({"random play": run._random_play} if run._random_play else {})
     curve = free_path(run.path / CURVE)
-    lines = [f"Trained for {run.steps:,} steps.", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
+    total = f" The simulator took {run.simulator_steps:,} in all, with the probe and the scores." * bool(
+        run.simulator_steps
+    )
+    lines = [f"Trained for {run.steps:,} steps.{total}", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
     return Result("\n".join([*lines, f"Next:   covey watch {shlex.quote(str(run.path))}"]))
 
 

@@ -13,14 +13,15 @@ from covey.cli.catalogue import COMMANDS
 from covey.config.settings.sources import DEFAULT, ResolvedSetting
 from covey.core.conversion import NameOrClass, Option, show_value
 from covey.errors import InputError, RunError
-from covey.registry import ALGORITHMS, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
+from covey.registry import ALGORITHMS, AUTO, SCRIPTS, TASKS, algorithm_class, normalised_name, task_class
 from covey.training.settings import RunSettings
 from covey.user_code.names import names_code
 
 _Resolved = Mapping[str, ResolvedSetting]
 
 _WORDS = {
-    "ALGO": f"{' '.join(ALGORITHMS)}; file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
+    "ALGO": f"auto, which picks one of {' '.join(ALGORITHMS)}; "
+    "file.py:Class; or one for each team, as in adversary=mappo,agent=random, "
     f"where a team may also be a saved run, or a script: {' '.join(SCRIPTS)}.",
     "ENV": f"{' '.join(TASKS)}; or file.py:factory, package.module:factory, a PettingZoo-style module, pettingzoo:ID, "
     "gymnasium:ID, jaxmarl:ID, jumanji:ID, pgx:ID, openspiel:NAME or vmas:SCENARIO.",
@@ -84,7 +85,7 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
     classes = {
         f"algo.{team}." if team else "algo.": algorithm_class(name)
         for team, name in pairs
-        if not team or normalised_name(name) in ALGORITHMS or names_code(name)
+        if not team or normalised_name(name) in (AUTO, *ALGORITHMS) or names_code(name)
     }
     if not (algo and env):
         return classes, {}, _GENERAL if classes else ""
@@ -100,7 +101,7 @@ def _planned(arguments: Arguments, algo: str, env: str) -> tuple[dict[str, Any],
     except (InputError, RunError) as error:
         return classes, {}, f"{_GENERAL}\nThis run could not be planned: {error}"
     classes = {prefix: choices.kind for prefix, choices in plan.algorithm_choices.items()}
-    return classes, plan.resolved, _PLANNED.format(env)
+    return classes, plan.resolved, f"{plan.request.auto_choice}\n{_PLANNED.format(env)}".strip()
 
 
 def _add_environment(parser: argparse.ArgumentParser, env: str, resolved: _Resolved) -> None:

@@ -3,14 +3,17 @@
 import importlib.metadata
 import platform
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from covey.config.auto import Auto, choose_methods
 from covey.config.environments.names import EnvLike
 from covey.config.environments.opening import open_source
 from covey.config.environments.recordings import require_same_environment
 from covey.config.environments.source import EnvSource
 from covey.config.environments.stored_options import overridden
+from covey.config.environments.workers import workers_for
 from covey.config.self_play import against_fixed_opponent
 from covey.config.settings.layers import SettingsLayer, show_players
 from covey.config.settings.resolver import Request, Resolution, resolve
@@ -21,6 +24,7 @@ from covey.core.measures import reported_name
 from covey.envs.profile.sides import one_side
 from covey.envs.profile.task_profile import FROM_PLAY, USUAL_DISCOUNT, TaskProfile, read_assumptions
 from covey.envs.spaces.naming import prefix
+from covey.envs.stepping.counting import counting
 from covey.errors import log, warn_once
 from covey.parts import Learner
 from covey.play.assignment import Policies, TeamAssignment
@@ -30,6 +34,7 @@ from covey.policies.file import PolicyFile
 from covey.privacy.redaction import settings_without_secrets
 from covey.runtime.devices import describe_machine, on_device
 from covey.storage.files import FORMAT
+from covey.training.evaluation_budget import SHARE_OF_EVALUATIONS, EvaluationBudget
 from covey.training.goal import Goal
 from covey.user_code.origins import origin_of
 
@@ -66,6 +71,7 @@ class Plan(Resolution):
         return {
             "format": FORMAT,
             "algorithm": self.players,
+            **({"auto": self.request.auto_choice} if self.request.auto_choice else {}),
             "environment": self.source.name,
             **({"import_folder": folder} if (folder := self.source.import_folder) else {}),
             "chooses_sampling": chooses_sampling(self.assignment),
@@ -130,7 +136,21 @@ class Plan(Resolution):
         return PolicyFile.of(adapter, assignment, policies, environment, steps, values)
 
     def evaluator(self) -> Evaluator:
-        return self.source.evaluator(self.evaluation_assignment, self.assignment.shape.envs)
+        steps = SHARE_OF_EVALUATIONS * self.settings.steps
+        return self.source.evaluator(self.evaluation_assignment, self.assignment.shape.envs, steps)
+
+    def evaluation_budget(self) -> EvaluationBudget:
+        source, settings, made = self.source, self.settings, self.run_choices.made
+        is_given = any(made[name].is_given for name in made.keys() & {"eval_episodes", "final_episodes"})
+        envs, modes = self.assignment.shape.envs, 1 + chooses_sampling(self.assignment)
+        return EvaluationBudget(
+            settings, envs, modes, bool(source.probe and not settings.offline), keeps_episodes=is_given
+        )
+
+    @property
+    def workers(self) -> int:
+        """The processes that step the environments of training."""
+        return min(self.source.workers(self.settings.steps), self.assignment.shape.envs)
 
     @property
     def notes(self) -> list[str]:
@@ -142,6 +162,20 @@ class Plan(Resolution):
                 f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
                 "the run. Scores do not include it."
             )
+        if source.probe and not self.settings.offline:
+            envs, asked = self.assignment.shape.envs, self.settings.workers
+            if asked > envs:
+                notes.append(f"There are only {envs} environments for the {asked} workers. Raise --algo.num-envs.")
+            elif not asked and self.workers > 1:
+                notes.append(f"{self.workers} processes step the environments (--workers).")
+            elif (
+                not asked
+                and not source.probe.env.is_vector
+                and workers_for(source.probe_count, self.settings.steps) > 1
+            ):
+                notes.append(
+                    "This simulator is slow enough to gain from several processes. To use them, give workers=."
+                )
         if self.request.teacher:
             notes.append("The policy imitates the rule at first, and less and less over the first quarter of the run.")
         if (stages := source.env.scenarios.stages) > 1:
@@ -179,7 +213,7 @@ def make_plan(
     request = Request(players, env, config, arguments, encoder, is_resumed=not presets)
     asked = request.run.build()
     with on_device(asked.device):
-        source = _profiled(open_source(request.env, overridden(config.env, arguments.env), asked), request)
+        source = _opened(request)
         if presets and asked.data and not asked.allow_other_env:
             require_same_environment(Path(asked.data), request.env, source)
         plan = Plan(**vars(resolve(request, source)))
@@ -191,6 +225,18 @@ def make_plan(
     if "format" not in config.records:  # a run's config has every setting, whether or not it has an effect
         _warn_of_unused_settings(plan)
     return plan
+
+
+def _opened(request: Request) -> EnvSource:
+    """The source to train on. Any `auto` in the request is settled on the way."""
+    asked, options = request.run.build(), overridden(request.config.env, request.arguments.env)
+    source = _profiled(open_source(request.env, options, asked), request)
+    if any(choices.kind is Auto for choices in request.algorithms.values()):
+        choose_methods(request, source := source.probed())
+    if source.probe and source.spec.turn_based and request.run["self_play"] != asked.self_play:
+        with counting(source.probe_count) as count:  # only for self-play does the probe look for hidden information
+            source = replace(open_source(request.env, options, request.run.build()), probe_count=count)
+    return source
 
 
 def _profiled(source: EnvSource, request: Request) -> EnvSource:
@@ -205,7 +251,7 @@ def _profiled(source: EnvSource, request: Request) -> EnvSource:
         source = source.with_profile(profile.settle(sides=sides, discount=USUAL_DISCOUNT))
     elif request.run["self_play"] or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
         source = source.probed()  # elsewhere a surprise is unlikely, and the first rollouts would show it
-    if request.run["data"]:  # the episodes are as they were recorded
+    if request.run["offline"]:  # the episodes are as they were recorded
         as_recorded = {"shared_reward": False, "paid_after_leaving": False, "keeps_dead": settings.keep_dead}
         return source.with_profile(source.profile.settle(*FROM_PLAY, **as_recorded))
     return source

@@ -16,7 +16,7 @@ from covey.play.assignment import TeamAssignment, learning_sides
 from covey.play.rules import Rule
 from covey.play.side_swap import are_alike
 from covey.policies.trained import TrainedPolicy, load_with_imports
-from covey.registry import ALGORITHMS, SCRIPTS, algorithm_class, normalised_name
+from covey.registry import ALGORITHMS, AUTO, SCRIPTS, algorithm_class, normalised_name
 from covey.user_code.names import names_code
 
 Player: TypeAlias = str | os.PathLike[str] | Algorithm[Any] | TrainedPolicy | Callable[..., Any]
@@ -46,7 +46,7 @@ def is_saved(player: Player) -> bool:
     """Whether it means a stored policy. An algorithm's name wins over a folder of that name."""
     if not isinstance(player, str):
         return not (isinstance(player, Algorithm | type) or Rule.of(player))
-    is_name = normalised_name(player) in (*ALGORITHMS, *SCRIPTS, "random") or is_code(player)
+    is_name = normalised_name(player) in (AUTO, *ALGORITHMS, *SCRIPTS, "random") or is_code(player)
     return not is_name and bool(re.search(r"[/\\@]", player) or Path(player).exists())
 
 

@@ -193,6 +193,10 @@ class Algorithm(Settings, ABC, Generic[State]):
         """Return the factor that brings the action values in the policy's preferences to the rewards' units."""
         return 1.0
 
+    def value_offset(self, state: State) -> Array | float:
+        """Return what is to be added to each of those action values, after that factor."""
+        return 0.0
+
     def value_function(self, state: State) -> ValueFunction | None:
         """Return the method's critic, in a form that runs beside the policy. By default there is none."""
         return None

@@ -78,7 +78,7 @@ class Team(Roster):
             mask=None if mask is None else take_slots(mask, self.slots, axis)[..., : self.heads, : self.choices],
             reward=take_slots(step.reward, self.slots, axis),
             costs={name: take_slots(cost, self.slots, axis) for name, cost in step.costs.items()},
-            rule_actions=step.rule_actions and self._own_actions(step.rule_actions),
+            rule_actions=step.rule_actions and self.view_action(step.rule_actions),
             alive=take_slots(step.alive, self.slots, axis),
             acting=take_slots(step.acting, self.slots, axis),
             terminated=take_slots(step.terminated, self.slots, axis),
@@ -87,9 +87,10 @@ class Team(Roster):
 
     def view_rollout(self, rollout: Rollout) -> Rollout:
         """Return the part of a rollout's steps and actions that belongs to the team's agents."""
-        return Rollout(self.view(rollout.steps), self._own_actions(rollout.actions), rollout.extras)
+        return Rollout(self.view(rollout.steps), self.view_action(rollout.actions), rollout.extras)
 
-    def _own_actions(self, actions: Action) -> Action:
+    def view_action(self, actions: Action) -> Action:
+        """Return the part of a joint action, or of a batch of them, that belongs to the team's agents."""
         discrete, continuous = (take_slots(part, self.slots, -2) for part in actions)
         return Action(discrete[..., : self.heads], continuous[..., : self.dims])
 

@@ -93,9 +93,25 @@ class PythonEnv:
         env = build(self.factory, index) if built is None else built
         if any(getattr(other.env, "unwrapped", other.env) is getattr(env, "unwrapped", env) for other in _in_use):
             raise InputError("The factory returned the same environment twice. It must build a new one on every call.")
+        if index != PROBE_INDEX:
+            _drop_pettingzoo_checks(env)
         game = Reseeded(self.api.open(env)) if self.is_reseeded else self.api.open(env)
         _in_use.add(game)
         return game
+
+
+def _drop_pettingzoo_checks(env: Any) -> None:
+    """Most of PettingZoo's parallel environments check each call in two wrappers, which can be a third of a step.
+
+    They check only the order of the calls and the range of the actions, and the probe has been through them.
+    """
+
+    def is_of_pettingzoo(thing: Any, *names: str) -> bool:
+        return type(thing).__name__ in names and type(thing).__module__.startswith("pettingzoo.")
+
+    if is_of_pettingzoo(env, "aec_to_parallel_wrapper"):
+        while is_of_pettingzoo(env.aec_env, "OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"):
+            env.aec_env = env.aec_env.env
 
 
 def build(factory: Callable[[], Any], index: InstanceIndex = PROBE_INDEX) -> Any:

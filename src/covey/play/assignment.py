@@ -56,7 +56,12 @@ class TeamAssignment:
     @property
     def learning_shape(self) -> RolloutShape:
         """The shape of the rollouts that learners are given."""
-        return self.shape._replace(envs=2 * self.shape.envs) if self.plays_itself else self.shape
+        return self.shape._replace(envs=self.shape.envs * (2 if self.plays_itself else 1 + self.logs_per_step))
+
+    @property
+    def logs_per_step(self) -> int:
+        """The columns of recorded episodes that join each environment's in a rollout."""
+        return max(getattr(algorithm, "logs_per_step", 0) for _, algorithm in self.members)
 
     @property
     def scored_side(self) -> str:
@@ -79,12 +84,10 @@ class TeamAssignment:
             return dict.fromkeys((LEARNER, OPPONENT), self.members[0].algorithm.policy(states[LEARNER], progress))
         return {team.name: algorithm.policy(states[team.name], progress) for team, algorithm in self.members}
 
-    def values(self, states: ByTeam) -> dict[str, tuple[Any, ValueFunction | None]]:
-        """For each learner, the scale that brings its action values to the rewards' units, and its value function."""
-        return {
-            team.name: (algorithm.value_scale(states[team.name]), algorithm.value_function(states[team.name]))
-            for team, algorithm in self.learners
-        }
+    def values(self, states: ByTeam) -> dict[str, tuple[Any, Any, ValueFunction | None]]:
+        """For each learner, the scale and the offset of its action values, and its value function."""
+        own = ((team.name, algorithm, states[team.name]) for team, algorithm in self.learners)
+        return {name: (algo.value_scale(x), algo.value_offset(x), algo.value_function(x)) for name, algo, x in own}
 
     def fixed_policies(self) -> dict[str, Policy]:
         key: Any = None

@@ -36,8 +36,15 @@ class PythonEvaluator(Evaluator):
     """It plays up to `most` instances of the environment that are its own, so that it cannot disturb training."""
 
     def __init__(
-        self, env: PythonEnv, assignment: TeamAssignment, longest: int, workers: int, timeout: float, most: int
+        self,
+        env: PythonEnv,
+        assignment: TeamAssignment,
+        longest: int,
+        workers: Callable[[int], int],
+        timeout: float,
+        most: int,
     ) -> None:
+        """`workers` gives the number of processes for so many episodes."""
         super().__init__(assignment, longest)
         self._env, self._workers, self._timeout = env, workers, timeout
         # Instances that ignore their seeds may all play the same episodes, which would then be counted many times.
@@ -84,7 +91,7 @@ class PythonEvaluator(Evaluator):
 
     def _playing_pool(self, episodes: int) -> Pool:
         count = min(episodes, self._most)
-        self._pool = self._pool or open_pool(self._env, count, self._workers, self._timeout, EVALUATION)
+        self._pool = self._pool or open_pool(self._env, count, self._workers(episodes), self._timeout, EVALUATION)
         return self._pool
 
     def _rendering_pool(self) -> LocalPool:

@@ -46,14 +46,16 @@ class PolicyFile:
         policies: Policies,
         environment: Mapping[str, Any],
         steps: int,
-        values: Mapping[str, tuple[Any, ValueFunction | None]],
+        values: Mapping[str, tuple[Any, Any, ValueFunction | None]],
     ) -> Self:
         def frozen(team: Team, algorithm: Algorithm[Any]) -> Frozen:
             if isinstance(algorithm, Frozen):  # its critic knows nothing of the teams that it played beside here
                 return Frozen.of(algorithm.trained._replace(value_function=None), algorithm.sample)
-            scale, function = values.get(team.name, (1.0, None))
+            scale, offset, function = values.get(team.name, (1.0, 0.0, None))
             get_function = None if function is None else lambda: function
-            return Frozen.of(Trained(algorithm, team, policies[team.name], None, float(scale), get_function))
+            return Frozen.of(
+                Trained(algorithm, team, policies[team.name], None, float(scale), get_function, float(offset))
+            )
 
         adapter = adapter.with_spec(limits=(), has_rules=False, has_teacher=False)
         if assignment.side_swap:  # the learner plays both sides
@@ -67,7 +69,7 @@ class PolicyFile:
         arrays: Arrays = {}
         teams = []
         for i, (team, frozen) in enumerate(self.members):
-            algorithm, trained_as, policy, member, value_scale, value_function = frozen.trained
+            algorithm, trained_as, policy, member, value_scale, value_function, value_offset = frozen.trained
             arrays |= to_arrays(policy, f"team{i}")
             arrays |= to_arrays(value_function(), f"values{i}") if value_function else {}
             teams.append({
@@ -78,6 +80,7 @@ class PolicyFile:
                 "member": member,
                 "sample": frozen.sample,
                 "value_scale": value_scale,
+                "value_offset": value_offset,
                 "has_values": value_function is not None,
                 "settings": without_local_paths(settings_without_secrets(algorithm.values())),
                 "encoder": algorithm.encoder and without_local_paths(origin_of(algorithm.encoder)),
@@ -117,7 +120,15 @@ class PolicyFile:
             team = Team.of(EnvSpec.from_json(trained_as["env"]), trained_as["name"], trained_as["agents"])
             policy = filled(policy_template(algorithm, team), f"team{i}")
             values = functools.partial(value_function, entry, team, f"values{i}") if entry.get("has_values") else None
-            trained = Trained(algorithm, team, policy, entry["member"], entry.get("value_scale"), values)
+            trained = Trained(
+                algorithm,
+                team,
+                policy,
+                entry["member"],
+                entry.get("value_scale"),
+                values,
+                entry.get("value_offset", 0.0),
+            )
             frozen = Frozen.of(trained, entry.get("sample"))
             members.append((Team.of(adapter.spec, entry["name"], entry["agents"]), frozen))
         return cls(adapter, tuple(members), about["environment"], about["steps"], tuple(about["learners"]), imports)

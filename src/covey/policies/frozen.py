@@ -30,6 +30,7 @@ class Trained(NamedTuple):
     member: int | None = None  # of an ensemble, the one that plays
     value_scale: float | None = None  # that brings its action values to the rewards' units; format 1 has none
     value_function: Callable[[], ValueFunction] | None = None  # a stored one is built only when it is wanted
+    value_offset: float = 0.0  # that is added to its action values, after their scale
 
     @property
     def playing(self) -> Policy:

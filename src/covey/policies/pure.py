@@ -35,6 +35,7 @@ class _Player(NamedTuple):
     mode: Mode
     links: tuple[str, ...]  # that its policy reads
     value_scale: float | None
+    value_offset: float
     reads_state: bool  # whether its value function does
     trained_as: Team
 
@@ -63,7 +64,9 @@ class PurePolicy(eqx.Module):
         for team, frozen in members:
             policies[team.name], mode, saved = frozen.policy_for(team), evaluation_mode(frozen), frozen.trained
             reads_state = saved.algorithm.reads_state()
-            players.append(_Player(team, mode, saved.links, saved.value_scale, reads_state, saved.team))
+            players.append(
+                _Player(team, mode, saved.links, saved.value_scale, saved.value_offset, reads_state, saved.team)
+            )
         return cls(policies, {}, tuple(players))
 
     @classmethod
@@ -136,7 +139,9 @@ class PurePolicy(eqx.Module):
             if own.mean is not None and own.std is not None:
                 centres, halves = team.centres_and_halves
                 own = own._replace(mean=centres + halves * own.mean, std=halves * own.std)
-            found[name] = own if own.values is None else own._replace(values=own.values * (scale or 1.0))
+            found[name] = (
+                own if own.values is None else own._replace(values=own.values * (scale or 1.0) + player.value_offset)
+            )
         return found
 
     @in_32_bits()

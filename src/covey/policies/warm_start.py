@@ -59,9 +59,13 @@ class WarmStart:
         folder, path = find_policy(os.fspath(reference))
         return cls(PolicyFile.read(path, encoder, folder.path), path.resolve(), folder)
 
+    def algorithm(self, side: str) -> Algorithm[Any]:
+        """The one that trained the saved policy."""
+        return self.file.learned.get(side, self._first_learner).algorithm
+
     def architecture(self, algorithm: Algorithm[Any], side: str) -> dict[str, Any]:
         """The saved policy's network settings, which the new run takes in place of its defaults."""
-        saved = self.file.learned.get(side, self._first_learner).algorithm  # its fixed settings count too
+        saved = self.algorithm(side)  # its fixed settings count too
         shared = ArchitectureSettings.options().keys() & algorithm.options().keys()
         return {name: getattr(saved, name) for name in sorted(shared) if hasattr(saved, name)}
 

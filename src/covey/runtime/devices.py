@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from covey.core.platform import current_device
+from covey.core.platform import current_device, on_cpu
 from covey.errors import InputError, warn_once
 from covey.runtime.cgroups import schedulable_cores, usable_cores
 
@@ -72,9 +72,18 @@ def find_devices(count: int) -> list[Any]:
     return list(_cpu_client(count).devices())
 
 
+def acting_device() -> Any:
+    """Where to run a policy beside a Python environment.
+
+    On a CPU, a client runs its programs one after another, in a thread of its own. One that runs them in the caller's
+    thread answers sooner, and does not wait for an update that is under way.
+    """
+    return _cpu_client(1, asynchronous=False).devices()[0] if on_cpu() else current_device()
+
+
 @functools.cache
-def _cpu_client(devices: int) -> Any:
+def _cpu_client(devices: int, asynchronous: bool = True) -> Any:
     """JAX fixes its own number of CPU devices when it first computes, which the user's program may have done."""
     from jaxlib.xla_client import make_cpu_client
 
-    return make_cpu_client(num_devices=devices)
+    return make_cpu_client(asynchronous=asynchronous, num_devices=devices)

@@ -43,6 +43,8 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "baseline": "",
         "metric": "return",
         "limit": (),
+        "offline": False,
+        "overlap": False,
     },
     "ArchitectureSettings": {
         "network": "mlp",
@@ -54,6 +56,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "graph_layers": 2,
         "graph_radius": 0.0,
     },
+    "OffPolicy": {"centre_rewards": False, "logs_per_step": 0, "conservatism": 0.0},
     "MixerSettings": {"mixer": "monotonic"},
     "DDPG": {"recurrent": False, "previous_action": False, "sequence_length": 1, "reward_clip": 0.0},
     "DeterministicActorCritic": {"straight_through": True},
@@ -137,7 +140,8 @@ def migrate_arrays(arrays: Arrays, number: int, template: Any, prefix: str) -> A
 
 def migrate_ledger(ledger: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's `RunStatistics`. A run from before the choice of sampled play existed has not made it."""
-    return {"samples": False, "evidence": None, "best_excess": 0.0, **ledger}
+    counts = {"episode_length": 0.0, "other_steps": 0, "simulator_steps": ledger["steps"]}
+    return {"samples": False, "evidence": None, "best_excess": 0.0, **counts, **ledger}
 
 
 def with_missing_masks(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.core import Action, Algorithm, Metrics, Progress, Rollout, TimeStep, index, split_key
+from covey.core import Action, Algorithm, Metrics, Progress, Rollout, TimeStep, concatenate, index, split_key
 from covey.core.env import is_rewarded
 from covey.core.parallel import DEVICE_AXIS, data_parallel
 from covey.core.totals import EpisodeTotals
@@ -89,8 +89,19 @@ class Iteration:
     ) -> tuple[RunState, Rollout, Stats]:
         """Count a rollout's steps and score its episodes. Also gives the rollout as the teams are to learn from it.
 
-        `shaping` has a reward for each step and agent. The learners get it, and the scores do not.
+        `shaping` has a reward for each step and agent. The learners get it, and the scores do not. Any
+        columns of logs, which follow those of play, are only passed on.
         """
+        if self.assignment.logs_per_step:
+            envs = self.assignment.shape.envs
+            own, logged = (index(played, (slice(None), columns)) for columns in (slice(envs), slice(envs, None)))
+            state, rollout, stats = self._record_play(state, own, total, shaping)
+            return state, concatenate([rollout, logged], 1), stats
+        return self._record_play(state, played, total, shaping)
+
+    def _record_play(
+        self, state: RunState, played: Rollout, total: Array, shaping: Array | None
+    ) -> tuple[RunState, Rollout, Stats]:
         env, as_scored, rollout, evidence = self.assignment.env, self._with_sides_swapped(played).steps, played, None
         running, so_far = jax.lax.scan(
             lambda running, step: (running.add(step),) * 2, state.running, index(as_scored, slice(1, None))

@@ -110,7 +110,9 @@ class Runner:
         if self._is_fused:
             return self._checked(filled_rows(self._run(self._advance, *limits(steps, iterations))))
         played = self.collector.play(self._state, self._total, interrupted)
-        return self._checked(self._run(self._advance, played)[0])
+        stats = self._run(self._advance, played)[0]  # JAX returns at once, and computes meanwhile
+        self.collector.play_ahead(interrupted)
+        return self._checked(stats)
 
     def collect(self, interrupted: Callable[[], bool]) -> tuple[Rollout, Stats]:
         counters, played = self._counters(), self.collector.play(self._state, self._total, interrupted)

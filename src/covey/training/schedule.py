@@ -5,22 +5,22 @@ All that can affect a result goes by steps. Only the pauses, the curve and the d
 
 import time
 
+from covey.training.evaluation_budget import EvaluationBudget
 from covey.training.settings import RunSettings
 from covey.training.statistics import RunStatistics
 
 _SECONDS_BETWEEN_PAUSES = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
-_SECONDS_PER_SECOND_SAVING, _STEPS_PER_STEP_EVALUATING = 20, 50
+_SECONDS_PER_SECOND_SAVING = 20
 _SECONDS_BETWEEN_CURVES, _SECONDS_PER_SECOND_DRAWING = 15.0, 50
-_STEPS_PER_STEP_WITH_LIMITS = 10  # more often, since only an evaluated policy is known to keep them
 _REPORTS, _EVALUATIONS = 100, 20
 
 
 class Schedule:
     """Something is due if its step lies after `statistics.handled_steps`, and the run has reached it."""
 
-    def __init__(self, settings: RunSettings, statistics: RunStatistics) -> None:
-        self._settings, self._statistics = settings, statistics
+    def __init__(self, settings: RunSettings, statistics: RunStatistics, budget: EvaluationBudget) -> None:
+        self._settings, self._statistics, self._budget = settings, statistics, budget
         self._report_every = settings.report_every or max(1, settings.steps // _REPORTS)
         self._save_due = 0.0  # so that there is a checkpoint from the first iteration on
         self._curve_due = time.perf_counter() + _SECONDS_BETWEEN_CURVES
@@ -59,11 +59,7 @@ class Schedule:
         settings, statistics = self._settings, self._statistics
         if settings.eval_every:
             return self.has_crossed(settings.eval_every)
-        gap = max(
-            settings.steps // _EVALUATIONS - self._report_every // 2,
-            (_STEPS_PER_STEP_WITH_LIMITS if settings.limit else _STEPS_PER_STEP_EVALUATING)
-            * statistics.evaluation_cost,
-        )
+        gap = max(settings.steps // _EVALUATIONS - self._report_every // 2, self._budget.gap(statistics))
         return self.is_report_due() and statistics.steps - statistics.evaluated_steps >= gap
 
     def is_evaluation_near(self) -> bool:

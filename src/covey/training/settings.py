@@ -55,7 +55,9 @@ class EnvSettings(Settings):
         False, "Keep an agent that has ended until the episode does; by default once it is seen to be paid later."
     )
     assume: tuple[str, ...] = setting((), "Entries of the task's profile to set, as NAME=true or NAME=false.")
-    workers: int = setting(1, "Processes that step Python environments; 1 steps them in this one.", low=1)
+    workers: int = setting(
+        0, "Processes that step Python environments; 1 steps them in this one, and 0 chooses by their speed.", low=0
+    )
     worker_timeout: float = setting(120.0, "Seconds after which a silent worker counts as hung.", above=0)
 
     def needed_info(self) -> tuple[str, ...]:
@@ -72,7 +74,8 @@ class RunSettings(EnvSettings):
     )
     seed: int = setting(0, "The seed of everything.", low=0, high=2**63 - 1)
     encoder: NameOrClass = setting("", "An encoder of your own for the observations, as file.py:Class.")
-    data: str = setting("", "A folder of recorded episodes, for bc to learn from.")
+    data: str = setting("", "Recorded episodes, or an OG-MARL vault, for bc or a method with replay to learn from.")
+    offline: bool = setting(False, "Learn from --data alone. The environment is then played only in evaluations.")
     allow_other_env: bool = setting(False, "Learn from --data that another environment, or other options, gave.")
     init: RunOrRule = setting("", "What to start from: a saved run with this task's spaces, or a rule as file.py:name.")
     baseline: RunOrRule = setting(
@@ -89,6 +92,9 @@ class RunSettings(EnvSettings):
     devices: int = setting(
         1, "GPUs, or CPU cores, over which to split the environments and replay.", low=1, high=MOST_COPIES
     )
+    overlap: bool = setting(
+        False, "Step a Python environment while learning, with a policy one update old; by default with replay."
+    )
     self_play: bool = setting(False, "Train one policy, on both sides, against its own past versions.")
     opponent_pool: int = setting(
         1,
@@ -102,10 +108,10 @@ class RunSettings(EnvSettings):
     observe_seat: bool = setting(True, "In self-play on an OpenSpiel game, tell the policy which side it plays.")
     report_every: int = setting(0, "Steps between rows of metrics; 0 for a hundredth of the budget.", low=0)
     eval_every: int = setting(
-        0, "Steps between evaluations; 0 for up to 20 a run, adding about 2% at most to its steps.", low=0
+        0, "Steps between evaluations; 0 for up to 20 a run, as far as they add little to its steps.", low=0
     )
     eval_episodes: int = setting(
-        128, "Episodes in an evaluation (in Python: 16, or 4 if they are long).", low=1, high=MOST_EPISODES
+        128, "Episodes in an evaluation (in Python: up to 16, as the budget allows).", low=1, high=MOST_EPISODES
     )
     final_episodes: int = setting(
         0,

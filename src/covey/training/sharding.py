@@ -95,11 +95,11 @@ class Sharding:
         return found
 
 
-def own_copy(tree: Tree) -> Tree:
-    """Arrays from a run's devices, on the default device. This host must hold all of each."""
+def own_copy(tree: Tree, device: Any = None) -> Tree:
+    """Arrays from a run's devices, on this device or the default one. This host must hold all of each."""
 
     def copied(array: Any) -> Array:
-        moved = jax.device_put(_on_host(array))
+        moved = jax.device_put(_on_host(array), device)
         result: Array = jax.random.wrap_key_data(moved, dtype=array.dtype) if is_key(array) else moved
         return result
 

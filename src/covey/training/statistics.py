@@ -100,6 +100,9 @@ class RunStatistics:
     reported_seconds: float = 0.0
     evaluated_steps: int = 0
     evaluation_cost: int = 0  # the steps that the last evaluation played
+    other_steps: int = 0  # those of the first probe and of all evaluations
+    episode_length: float = 0.0  # the mean in the latest report or evaluation that had one
+    simulator_steps: int = 0  # of a Python environment for any purpose, as of the last checkpoint
     best: float | None = None
     best_excess: float = 0.0  # how far the best evaluation lay beyond the limits
     samples: bool = False  # whether the last evaluation chose sampled play
@@ -127,6 +130,7 @@ class RunStatistics:
         """A row of metrics, after which the means start afresh."""
         rate = (self.steps - self.reported_steps) / max(self.seconds - self.reported_seconds, 1e-9)
         means = self.means()
+        self.episode_length = means.get("length", self.episode_length)
         self.sums, self.reported_steps, self.reported_seconds = {}, self.steps, self.seconds
         clock = {"seconds": round(self.seconds, 3), "steps_per_second": math.ceil(rate)}
         return {"steps": self.steps, "episodes": self.episodes} | clock | means

@@ -23,6 +23,7 @@ from covey.config.plan import Plan
 from covey.config.revision import Revision
 from covey.core import Progress
 from covey.core.arrays import size_in_bytes
+from covey.envs.stepping.counting import StepCount, counting
 from covey.envs.stepping.signals import EnvironmentAbandoned
 from covey.errors import InputError, Interrupted, RunError, import_extra, warn_once
 from covey.play.evaluators import Evaluator
@@ -74,7 +75,9 @@ class Session:
             if resumes and folder
             else new_start(plan, self.runner, weights)
         )
-        self._build(packed[:2] if packed else None)
+        self.step_count = StepCount(plan.source.probe_count.steps)
+        with counting(self.step_count):
+            self._build(packed[:2] if packed else None)
 
     @without_garbage_collection()
     def _build(self, compiled: tuple[Runner, Evaluator] | None = None) -> None:
@@ -152,6 +155,7 @@ class Session:
         if trains and not self.runner.is_sound:
             raise InputError("This trainer has failed. Make a new one, or continue its folder with Trainer.resume.")
         with covey_jax_settings(), on_device(self.plan.settings.device), contextlib.ExitStack() as stack:
+            stack.enter_context(counting(self.step_count))
             try:
                 if trains:
                     self._clock = time.perf_counter() - self.monitor.statistics.seconds
@@ -242,8 +246,10 @@ class Session:
         self._is_new = False
         state, statistics = self._first()
         self.runner.load(state)
+        if self.plan.source.probe and not self._is_revised:  # those from before it was resumed
+            self.step_count.steps += statistics.simulator_steps
         parts = self.runner, statistics, self._evaluator, self._comparisons, self.folder, self._callbacks, self.display
-        monitor = Monitor(self.plan, *parts, self.is_signalled, self._wait_for_evaluator)
+        monitor = Monitor(self.plan, *parts, self.is_signalled, self._wait_for_evaluator, self.step_count)
         if self.folder:
             loggers = open_loggers(self.folder, self.plan.config(), statistics.steps)
             monitor.loggers = self._until_revised.enter_context(loggers)
@@ -267,6 +273,7 @@ class Session:
 
 def _notes(plan: Plan) -> Iterator[str]:
     settings, source, learners = plan.settings, plan.source, plan.assignment.learners
+    yield from filter(None, [plan.request.auto_choice])
     yield f"{plan.title}: {settings.steps:,} steps, seed {settings.seed}."
     if source.probe and any(algorithm.reads_state() for _, algorithm in learners):
         yield f"Global state: {source.probe.state}."

@@ -15,6 +15,7 @@ from covey.api.session.curve import draw_run
 from covey.api.session.display import Display
 from covey.api.status import Callback, Status
 from covey.config.plan import Plan
+from covey.envs.stepping.counting import StepCount
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
 from covey.errors import log, warn_once
 from covey.play.evaluators import Evaluator
@@ -46,6 +47,7 @@ class Monitor:
     display: Display
     is_signalled: Callable[[], bool]
     wait_for_evaluator: Callable[[], None]  # which may still be compiling
+    step_count: StepCount  # of the simulator
     loggers: Sequence[Logger] = ()
     evaluation: Evaluation | None = None  # the latest
     is_stopped: bool = False  # by a callback
@@ -53,7 +55,8 @@ class Monitor:
     schedule: Schedule = field(init=False)
 
     def __post_init__(self) -> None:
-        self.schedule, self._renders = Schedule(self.plan.settings, self.statistics), True
+        self._budget, self._renders = self.plan.evaluation_budget(), True
+        self.schedule = Schedule(self.plan.settings, self.statistics, self._budget)
         self._is_watched = bool(self.folder or self.callbacks or self.plan.settings.eval_every)
         if self._is_watched:  # so that a failure to build its environments comes before any training
             self.evaluator.open(self.plan.settings.eval_episodes)
@@ -85,7 +88,9 @@ class Monitor:
 
     def evaluate(self) -> dict[str, float]:
         settings, statistics, assignment = self.plan.settings, self.statistics, self.plan.assignment
-        episodes = (statistics.steps >= settings.steps and settings.final_episodes) or settings.eval_episodes
+        episodes = (
+            self._budget.final_episodes(statistics) if statistics.steps >= settings.steps else settings.eval_episodes
+        )
         play = functools.partial(
             self.evaluator.evaluate,
             episodes=episodes,
@@ -105,6 +110,8 @@ class Monitor:
             cost += sum(int(test.lengths.values.sum()) for test in evaluation.tests.values())
         self.evaluation, statistics.samples = evaluation, found.samples
         statistics.evaluated_steps, statistics.evaluation_cost = statistics.steps, cost
+        statistics.other_steps += cost
+        statistics.episode_length = evaluation.lengths.mean
         # JSON holds no infinity.
         excess, merit = (
             min(goal.excess(evaluation), sys.float_info.max),
@@ -126,6 +133,7 @@ class Monitor:
         """Write a checkpoint and the last policy, if there is a folder."""
         self.is_saved, began = True, time.perf_counter()  # a save that fails is not tried again on closing
         if self.folder:
+            self.statistics.simulator_steps = self.step_count.steps
             arrays = to_arrays(self.runner.resumable(), "state")
             arrays |= to_arrays(self.runner.collector.snapshot(), "collector")
             about = {"ledger": to_record(self.statistics), "config": self.plan.config()}

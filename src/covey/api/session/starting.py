@@ -10,7 +10,8 @@ import jax
 from covey.config.changes import announce_changes, changed_settings
 from covey.config.environments.recordings import require_same_environment
 from covey.config.plan import Plan
-from covey.data.folder import episode_paths, read_episode
+from covey.config.settings.recorded import require_replay
+from covey.data.folder import episode_reader
 from covey.envs.jax_env import JaxEnv
 from covey.errors import InputError, log
 from covey.play.sampling import chooses_sampling
@@ -21,8 +22,9 @@ from covey.storage.migrations import migrate_arrays, migrate_config, migrate_led
 from covey.storage.trees import from_arrays, from_record, named_leaves
 from covey.training.collectors.base import Collector
 from covey.training.collectors.jax_env import JaxCollector
+from covey.training.collectors.logs import LogCollector, PlayWithLogs
 from covey.training.collectors.python_env import PythonCollector
-from covey.training.collectors.recorded import EpisodeReader, Logs, RecordedCollector
+from covey.training.collectors.recorded import EpisodeReader, RecordedCollector
 from covey.training.hooks import Hook
 from covey.training.iteration import Iteration
 from covey.training.parallel.hosts import LeadingRunner, is_follower
@@ -42,17 +44,25 @@ def make_runner(plan: Plan, hook: Hook | None) -> Runner:
     iteration = Iteration(plan.assignment, hook, settings.devices, plan.source.profile)
     if has_hosts(plan) and (settings.data or not isinstance(env, JaxEnv)):
         raise InputError("Only play in a JAX environment can be split over hosts. Train this on one host.")
-    collector: Collector
-    if settings.data:
-        episodes = open_episodes(plan, Path(settings.data))
-        collector = RecordedCollector(*episodes, iteration, settings.seed, holds_out=True)
-    elif isinstance(env, JaxEnv):
-        collector = JaxCollector(env, iteration)
-    else:
-        collector = PythonCollector(env, iteration, settings.seed, settings.workers, settings.worker_timeout)
+    collector, shape = _source_of_play(plan, iteration), plan.assignment.shape
+    if per_step := plan.assignment.logs_per_step:
+        episodes, columns = open_episodes(plan, Path(settings.data)), shape._replace(envs=per_step * shape.envs)
+        collector = PlayWithLogs(collector, LogCollector(*episodes, iteration, settings.seed, columns))
     if has_hosts(plan) and not is_follower(settings.devices):
         return LeadingRunner(collector, settings.seed, settings.steps, shared_description(plan))
     return Runner(collector, settings.seed, settings.steps)
+
+
+def _source_of_play(plan: Plan, iteration: Iteration) -> Collector:
+    settings, env, shape = plan.settings, plan.source.env, plan.assignment.shape
+    if settings.offline:
+        episodes = open_episodes(plan, Path(settings.data))
+        if any(algorithm.learns_from_data for _, algorithm in plan.assignment.learners):
+            return RecordedCollector(*episodes, iteration, settings.seed, shape, holds_out=True)
+        return LogCollector(*episodes, iteration, settings.seed, shape)
+    if isinstance(env, JaxEnv):
+        return JaxCollector(env, iteration)
+    return PythonCollector(env, iteration, settings.seed, plan.workers, settings.worker_timeout, settings.overlap)
 
 
 def has_hosts(plan: Plan) -> bool:
@@ -66,19 +76,21 @@ def shared_description(plan: Plan) -> str:
 
 def open_episodes(plan: Plan, folder: Path) -> tuple[EpisodeReader, int]:
     """A function that reads what the learners need of an episode by its number, and the number of episodes."""
-    paths, algorithms = episode_paths(folder), [algorithm for _, algorithm in plan.assignment.members]
+    source, algorithms = plan.source, [algorithm for _, algorithm in plan.assignment.members]
     wanted = {name for algorithm in algorithms for name in algorithm.reads_links()}
     wanted |= {"state" for algorithm in algorithms if algorithm.reads_state()}
     wanted |= {"costs" for algorithm in algorithms if algorithm.learns and not algorithm.learns_from_data}
-    return lambda number: read_episode(paths[number], plan.source.spec, wanted), len(paths)
+    return episode_reader(folder, source.spec, wanted, source.probe.agents if source.probe else source.spec.agents)
 
 
-def open_logs(plan: Plan, folder: Path, steps: int) -> Logs:
+def open_logs(plan: Plan, folder: Path, steps: int) -> LogCollector:
     """`steps` are those of the run so far, so that a resumed run does not draw the same episodes again."""
-    episodes = open_episodes(plan, folder)
+    assignment, episodes = plan.assignment, open_episodes(plan, folder)
     if not plan.settings.allow_other_env:
         require_same_environment(folder, plan.request.env, plan.source)
-    return Logs(*episodes, plan.assignment, derive_seed(plan.settings.seed, "logs", steps))
+    require_replay([algorithm for _, algorithm in assignment.learners], plan.settings)
+    seed = derive_seed(plan.settings.seed, "logs", steps)
+    return LogCollector(*episodes, Iteration(assignment), seed, assignment.learning_shape)
 
 
 def new_start(plan: Plan, runner: Runner, weights: InitialWeights | None = None) -> Start:
@@ -88,7 +100,10 @@ def new_start(plan: Plan, runner: Runner, weights: InitialWeights | None = None)
         encoder = assignment.learners[0].algorithm.encoder
         weights = weights or WarmStart.read(plan.settings.init, encoder).initial_weights(assignment)
         state = state._replace(learners=weights.into(state.learners, assignment))
-    return Start(state, RunStatistics())
+    source = plan.source
+    return Start(
+        state, RunStatistics(other_steps=source.probe_count.steps, episode_length=source.profile.episode_length)
+    )
 
 
 def continued_start(runner: Runner, old: Start) -> Start:

@@ -10,6 +10,8 @@ from covey.config.environments.scenarios import open_with_scenarios
 from covey.config.environments.source import EnvSource, open_with_options
 from covey.core.scenario_flags import values_by_flag
 from covey.envs.probing.probe import Watcher
+from covey.envs.stepping.counting import StepCount, counting
+from covey.storage.config_files import is_storable
 from covey.training.settings import EnvSettings
 from covey.user_code.named_code import remember_options
 
@@ -27,10 +29,16 @@ def open_source(
     """
     reference = EnvReference.of(env)
     remember_options(values := values_by_flag(settings.values()))
-    if not (settings.train_on or settings.curriculum):
-        return open_with_options(reference, options, settings, watcher, wrapper)
-    files = files_in({flag: own for flag, own in values.items() if flag != "test_on"})
-    source = open_with_scenarios(
-        reference, options, settings, lambda own: open_with_options(reference, own, settings, watcher, wrapper)
-    )
-    return replace(source, identity=source.identity | identify_files(files))
+
+    def open_one(own: Mapping[str, Any]) -> EnvSource:
+        return open_with_options(reference, own, settings, watcher, wrapper)
+
+    with counting(StepCount()) as count:
+        if settings.train_on or settings.curriculum:
+            files = files_in({flag: own for flag, own in values.items() if flag != "test_on"})
+            source = open_with_scenarios(reference, options, settings, open_one)
+            source = replace(source, identity=source.identity | identify_files(files))
+        else:
+            source = open_one(options)
+    is_named = isinstance(reference.given, str) and all(map(is_storable, options.values()))
+    return replace(source, probe_count=count, is_named=is_named)

@@ -1,6 +1,8 @@
 """Opening an environment, from its name, its factory or the object itself, and drawing up its profile."""
 
+import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -9,6 +11,7 @@ from covey.config.environments.identity import files_in, identify_environment, i
 from covey.config.environments.known_entities import with_known_entities
 from covey.config.environments.names import EnvReference, import_folder_of, short_name, suite_of
 from covey.config.environments.stored_options import require_secrets
+from covey.config.environments.workers import workers_for
 from covey.config.identity import Identity
 from covey.core import Algorithm, Env, EnvSpec, Role, Side, VectorEnv
 from covey.core.limits import LONGEST_EPISODE, MOST_COUNTED, require_sizes
@@ -26,6 +29,7 @@ from covey.envs.spaces.codecs import ContractError
 from covey.envs.spaces.entities import EntityRequest
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.naming import sides_from_patterns
+from covey.envs.stepping.counting import StepCount
 from covey.envs.suites.base import SuiteEnv, SuiteRequest
 from covey.envs.tasks.task import Task
 from covey.errors import USER_CODE_ERRORS, InputError, unknown, warn_once
@@ -44,6 +48,7 @@ from covey.user_code.loading import explain
 NOT_STORED = {"not_stored": True}  # in place of an option that TOML cannot hold
 _EPISODE_LENGTH_NAMES = ("max_cycles", "max_steps", "max_episode_steps", "time_limit")
 _BRIEF_ROWS = 4
+_SHARE_OF_PROBE = 0.02  # of a run's budget
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,9 @@ class EnvSource:
     longest_episode: int  # after which an evaluation gives up
     probe: Probe | None = None
     identity: Identity = field(default_factory=dict)
+    probe_count: StepCount = field(default_factory=StepCount)  # of all that opening it took
+    # Only an environment that was given by name is sure to be the same in a worker. A program may have set up another.
+    is_named: bool = False
 
     @property
     def spec(self) -> EnvSpec:
@@ -129,10 +137,22 @@ class EnvSource:
         state = self.spec.state if any(algorithm.reads_state() for algorithm in algorithms) else None
         return replace(self, adapter=adapter).with_spec(state=state)
 
-    def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31) -> Evaluator:
+    def workers(self, steps: float) -> int:
+        """The number of processes in which to take about this many steps."""
+        is_batched = self.probe is None or self.probe.env.is_vector
+        if self.settings.workers or is_batched or not (self.is_named and os.name == "posix"):
+            return self.settings.workers or 1
+        return workers_for(self.probe_count, steps)
+
+    def evaluator(self, assignment: TeamAssignment, most_instances: int = 2**31, steps: float = 0) -> Evaluator:
+        """`steps` are about those that it will play in all, if it is to be used more than once."""
         if isinstance(self.env, JaxEnv):
             return JaxEvaluator(self.env, assignment, self.longest_episode)
-        workers, timeout = self.settings.workers, self.settings.worker_timeout
+
+        def workers(episodes: int) -> int:
+            return self.workers(max(steps, episodes * self.profile.expected_length))
+
+        timeout = self.settings.worker_timeout
         return PythonEvaluator(self.env, assignment, self.longest_episode, workers, timeout, most_instances)
 
     def with_spec(self, **changes: Any) -> Self:
@@ -260,6 +280,7 @@ def play_request(settings: EnvSettings, measured: tuple[str, ...] = ()) -> PlayR
         join_states=settings.join_states,
         split_agents=settings.split_agents,
         needed_info=settings.needed_info(),
+        spare_steps=_SHARE_OF_PROBE * getattr(settings, "steps", math.inf),
     )
 
 
@@ -302,6 +323,7 @@ def _declared_profile(spec: EnvSpec, settings: EnvSettings, task: Task | None = 
     profile = TaskProfile(spec.sides, has_opponents=len(spec.sides) > 1, turn_based=spec.turn_based)
     if task:
         profile = profile.settle(*FROM_PLAY, discount=task.discount, hidden_information=False)
+        profile = profile.found(dense_team_reward=task.has_dense_reward and len(spec.sides) == 1)
     if settings.keep_dead:
         profile = profile.settle(paid_after_leaving=True)
     if settings.teams:

@@ -7,19 +7,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from covey.config.environments.source import EnvSource
+from covey.config.settings import short_runs
 from covey.config.settings.sources import PRESET, AlgorithmChoices, RunChoices
 from covey.core import Algorithm, Role
 from covey.core.settings import declared_by_variant
-from covey.errors import unknown
-from covey.parts import OnPolicy
+from covey.errors import InputError, unknown
+from covey.parts import OffPolicy, OnPolicy
 from covey.parts.learners.learner import Learner
 from covey.registry import TASKS
+from covey.training.evaluation_budget import affordable_episodes
+from covey.training.settings import RunSettings
 
 _PRESET_RUN_SETTINGS = ("steps", "eval_episodes")
 _SHORT_GAME, _LONG_DELAY = 100, 50  # steps
 _LONG_SHAPING = 2_000_000  # steps of a run, over the first half of which a task's own shaping fades
 _PYTHON_STEPS = 1_000_000
-_FEWEST_ROLLOUTS, _SHORTEST_ROLLOUT = 100, 256
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
 _MOST_BATCHED_ENVS, _SET_ENVS, _SHORTEST_BATCHED_ROLLOUT = 128, 64, 16
 _PYTHON_EVAL_EPISODES, _LONG_EVAL_EPISODES, _BATCHED_EVAL_EPISODES = 16, 4, 64
@@ -52,8 +54,11 @@ def preset_for(kind: type[Algorithm[Any]], task: str, chosen: Mapping[str, Any])
     return PresetValues(run, {name: value for name, value in values.items() if name in offered})
 
 
-def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], source: EnvSource, from_clone: bool) -> None:
-    """The opponent in self-play is settled first, because a preset may depend on it."""
+def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], source: EnvSource, from_clone: bool) -> bool:
+    """Gives whether a preset was tuned for a short run, so that the defaults for such runs are not needed.
+
+    The opponent in self-play is settled first, because a preset may depend on it.
+    """
     profile = source.profile
     # A learner that answers a lagging opponent goes round in circles wherever the best play is a mixture.
     if run["self_play"] and profile.hidden_information and not any(name.startswith("opponent_") for name in run.made):
@@ -76,18 +81,23 @@ def apply_presets(run: RunChoices, algorithms: Iterable[AlgorithmChoices], sourc
         longest = {"steps": max(for_run.get("steps", 0), preset.run["steps"])} if "steps" in preset.run else {}
         for_run |= preset.run | longest
     run.fill(for_run, PRESET)
+    return bool(for_run.get("steps", short_runs.LONG_RUN) < short_runs.LONG_RUN)
 
 
 def choose_network(algo: AlgorithmChoices, run: RunChoices, source: EnvSource, has_encoder: bool) -> None:
     """It comes before the presets, which may depend on the network."""
-    if not (issubclass(algo.kind, Learner) and algo.kind.prefers_sets and follows_task(algo, "network")):
-        return
+    prefers_sets = issubclass(algo.kind, Learner) and algo.kind.prefers_sets and follows_task(algo, "network")
+    if prefers_sets and suits_sets(algo, run, source, has_encoder):
+        algo.adapt("network", "sets", "the task declares entities")
+
+
+def suits_sets(algo: AlgorithmChoices, run: RunChoices, source: EnvSource, has_encoder: bool) -> bool:
+    """Whether a network over entities can stand in for an MLP, unasked."""
     is_plain = not (has_encoder or algo["encoder"] or algo["recurrent"] or run["self_play"])
     roles = source.spec.roles
     has_sets = all(any(kind.count > 1 for kind in role.observation.entities) for role in roles)
     may_need_order = run["entities"] and not run["entity_actions"] and any(map(_may_pick_an_entity, roles))
-    if is_plain and algo["critic_network"] == "auto" and has_sets and not may_need_order:
-        algo.adapt("network", "sets", "the task declares entities")
+    return is_plain and algo["critic_network"] == "auto" and has_sets and not may_need_order
 
 
 def _may_pick_an_entity(role: Role) -> bool:
@@ -102,21 +112,36 @@ def adapt_run(run: RunChoices, source: EnvSource, has_eval_episodes: bool) -> No
         episodes = _PYTHON_EVAL_EPISODES if probe.lengths else _LONG_EVAL_EPISODES
         episodes = _BATCHED_EVAL_EPISODES if probe.env.is_vector else episodes
         run.adapt("steps", _PYTHON_STEPS, "a Python environment is slower than a JAX one")
-        run.adapt("eval_episodes", episodes, "a Python environment is slower than a JAX one")
+        affordable = episodes if run["offline"] else affordable_episodes(run["steps"], source.profile.expected_length)
+        run.adapt("eval_episodes", min(episodes, affordable), "evaluations add few steps to those of training")
     if has_eval_episodes:
         return
     # A few short games say little, so the last score takes more, for at most a tenth of the steps of training.
     if probe and probe.lengths:
         steps = min(max(_FINAL_STEPS, run["steps"] // 100), run["steps"] // 10)
         episodes = min(steps * len(probe.lengths) // max(sum(probe.lengths), 1), _MOST_FINAL_EPISODES) // 2 * 2
-        if episodes > run["eval_episodes"]:
+        if (episodes := max(episodes, _PYTHON_EVAL_EPISODES)) > run["eval_episodes"]:
             run.adapt("final_episodes", episodes, "episodes are short")
+    elif probe and run["eval_episodes"] < _LONG_EVAL_EPISODES:
+        run.adapt("final_episodes", _LONG_EVAL_EPISODES, "the last score counts most")
     elif source.profile.has_opponents and source.spec.turn_based and not probe:
         run.adapt("final_episodes", _MOST_FINAL_EPISODES, "games in JAX are cheap to play")
 
 
-def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, steps: int) -> None:
-    _adapt_rollouts(algo, source, steps)
+def adapt_overlap(run: RunChoices, source: EnvSource, algorithms: Iterable[AlgorithmChoices]) -> None:
+    if not source.probe or run["offline"]:
+        if run["overlap"]:
+            raise InputError("--overlap is for a run that plays a Python environment, and this does not. Leave it out.")
+    elif all(issubclass(algo.kind, OffPolicy) for algo in algorithms if algo.kind.learns):
+        run.adapt("overlap", True, "a method with replay loses nothing by a policy that is one update old")
+
+
+def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, settings: RunSettings, is_short: bool) -> None:
+    _adapt_rollouts(algo, source, settings.steps)
+    if is_short and algo.kind.learns and not settings.offline:
+        short_runs.fit_rollouts(algo, source, settings.steps, settings.devices)
+    if is_short:
+        short_runs.fit_replay(algo, source.spec, settings.steps)
     profile = source.profile
     # With a low λ, the policy settles on an early reward before the critic has learned of a much later one.
     if follows_task(algo, "gae_lambda") and profile.final_delay >= _LONG_DELAY:
@@ -141,7 +166,7 @@ def revised_by_play(algo: AlgorithmChoices) -> tuple[str, ...]:
 def _adapt_rollouts(algo: AlgorithmChoices, source: EnvSource, steps: int) -> None:
     size, reason = algo["rollout_steps"], "a short run would otherwise end after a few updates"
     if algo.is_open("rollout_steps"):
-        size = min(size, max(steps // _FEWEST_ROLLOUTS // _SHORTEST_ROLLOUT, 1) * _SHORTEST_ROLLOUT)
+        size = min(size, short_runs.rollout_steps(steps))
     if source.probe and source.probe.env.is_vector:
         count = max(algo["num_envs"], min(_MOST_BATCHED_ENVS, size // _SHORTEST_BATCHED_ROLLOUT))
         algo.adapt("num_envs", count, "a batched simulator steps many environments about as fast as a few")

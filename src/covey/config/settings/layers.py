@@ -24,6 +24,7 @@ from covey.user_code.names import beside
 RECORDS = (
     "format",
     "algorithm",
+    "auto",
     "environment",
     "import_folder",
     "defaults_version",  # of format 2

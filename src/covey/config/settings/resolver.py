@@ -6,7 +6,7 @@ preset, and then by the defaults for this task and budget. The general defaults 
 
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from covey.config.environments.source import EnvSource
 from covey.config.environments.stored_options import require_secrets
 from covey.config.identity import identify_code, identify_run
 from covey.config.self_play import require_no_opponent_settings, self_play_assignment, with_opponent
-from covey.config.settings import defaults
+from covey.config.settings import defaults, recorded, short_runs
 from covey.config.settings.comparisons import (
     implied_info,
     read_limits,
@@ -39,7 +39,6 @@ from covey.config.settings.sources import (
 from covey.config.teams import Player, Players, as_policy, by_side, by_team, is_saved, split_into_teams
 from covey.core import Algorithm
 from covey.core.algorithm import EncoderFactory
-from covey.core.conversion import as_path
 from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most
 from covey.core.measures import reported_name
 from covey.core.settings import plain_key
@@ -78,6 +77,7 @@ class Request:
         is_resumed: bool,
     ) -> None:
         self.config, self.arguments, self.is_resumed = config, arguments, is_resumed
+        self.auto_choice = str(config.records.get("auto", "")) if is_resumed else ""  # what `auto` chose, and why
         self.players, self.is_by_side = by_team(players), bool(by_side(players))
         self.algorithms = {team: self._choices(team) for team, player in self.players.items() if not is_saved(player)}
         given = [choices.build() for choices in self.algorithms.values()]
@@ -99,8 +99,7 @@ class Request:
         run.fill(config.run, CONFIG)
         if not all(algorithm.bootstraps_past_waiting for algorithm in given if algorithm.learns):
             run.adapt("observe_waiting", True, "the method needs an observation of each agent on every step")
-        if run["data"]:  # as a path that holds from any folder
-            run.respell("data", str(as_path("data", run["data"]).resolve()))
+        recorded.read_data(run, given, self.is_by_side)
         self.teacher, self.limits = read_teacher(run.build(), given), read_limits(run.build(), given)
         require_one_player(run["baseline"])
         if run["baseline"] and is_saved(run["baseline"]):
@@ -108,7 +107,6 @@ class Request:
         if implied := implied_info(run.build()):
             run.made["info"] = ResolvedSetting(run["info"] + implied, TASK, "--limit or --metric names a measure")
         require_unvaried({} if is_resumed else arguments.env, run.build())
-        _check_data(given, self.is_by_side, run.build())
         if run["encoder"] and not (self.encoder or is_resumed):  # a resumed team has its own
             if not names_code(name := run["encoder"]):
                 raise InputError(f"Give an encoder as file.py:Class or package.module:Class, not as {name!r}.")
@@ -183,16 +181,22 @@ def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Re
         run.adapt("observe_seat", warm.observes_seat, _FROM_INIT)
         for team, choices in algorithms.items():
             choices.fill(warm.architecture(choices.build(), team), TASK, _FROM_INIT)
+    recorded.adapt_to_data(run, algorithms.values(), bool(request.teacher))
+    is_tuned = True  # for its budget, as a resumed run is by now
     if not request.is_resumed:
         for choices in algorithms.values():
             defaults.choose_network(choices, run, source, has_encoder=bool(request.encoder))
-        defaults.apply_presets(run, algorithms.values(), source, from_clone=bool(warm and warm.is_clone))
+        is_tuned = defaults.apply_presets(run, algorithms.values(), source, from_clone=bool(warm and warm.is_clone))
         if not any(defaults.follows_task(choices, "gamma") for choices in algorithms.values()):
             source = source.with_profile(source.profile.settle(discount=USUAL_DISCOUNT))
     defaults.adapt_run(run, source, has_eval_episodes="eval_episodes" in request.run.made)
+    defaults.adapt_overlap(run, source, algorithms.values())
     settings, built = run.build(), {}
+    if settings.data and not settings.offline:
+        recorded.share_logs(algorithms.values(), settings.steps)
+    is_short = not is_tuned and (settings.offline or settings.steps < short_runs.LONG_RUN)
     for team, choices in algorithms.items():
-        defaults.adapt_algorithm(choices, source, settings.steps)
+        defaults.adapt_algorithm(choices, source, settings, is_short)
         built[team] = choices.build(encoder=request.encoder or choices["encoder"] or (warm and warm.encoder()))
 
     saved = {team: as_policy(player, request.encoder) for team, player in players.items() if team not in built}
@@ -228,20 +232,6 @@ def resolve(request: Request, source: EnvSource, is_revised: bool = False) -> Re
 
 def _label(algorithm: Algorithm[Any]) -> str:
     return str(algorithm.code) if isinstance(algorithm, Rule) else algorithm.name
-
-
-def _check_data(algorithms: Collection[Algorithm[Any]], is_by_side: bool, settings: RunSettings) -> None:
-    clone = next((algorithm.name for algorithm in algorithms if algorithm.learns_from_data), None)
-    if clone and (is_by_side or settings.self_play):
-        raise InputError(f"{clone} clones all of the agents in the data. Name it alone, without teams or --self-play.")
-    if clone and not settings.data:
-        raise InputError(
-            f"{clone} learns from recorded episodes. Give their folder with --data; `covey record` writes one."
-        )
-    if settings.data and not clone:
-        raise InputError(
-            "Only bc learns from --data. To start from recorded play, train bc, and give its run as --init."
-        )
 
 
 def _needs_own_teams(request: Request, source: EnvSource) -> bool:

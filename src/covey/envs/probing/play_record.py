@@ -1,5 +1,6 @@
 """What random play shows of a Python environment: who acts, who is paid, and the evidence for its profile."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ _ENOUGH_CHANGES, _FEWEST_GAMES, _FEWEST_TIMES = 30, 3, 3
 
 
 class PlayRecord:
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, spare_steps: float = math.inf) -> None:
+        """Unless the agents look like opponents, it is enough after `spare_steps`. A run goes on checking."""
+        self._steps_if_unsure = _STEPS_IF_UNSURE if spec.turn_based else min(_STEPS_IF_UNSURE, spare_steps)
         self._spec, self._groups = spec, possible_sides(spec)
         self.appeared, self.acted, self.paid = np.zeros((3, spec.size), bool)
         self.observations_vary = self.rewards_vary = False
@@ -79,7 +82,7 @@ class PlayRecord:
         is_unsure = not opposed_sides(self._spec, evidence) and (suggests_opponents(evidence) or is_long_game)
         if is_unsure and self._episodes < ENOUGH_EPISODES:
             return False
-        return bool(steps >= _STEPS_IF_UNSURE or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
+        return bool(steps >= self._steps_if_unsure or evidence.joint_changes.min() >= _ENOUGH_CHANGES)
 
     @property
     def shows_time(self) -> bool:

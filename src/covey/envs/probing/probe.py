@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import random
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -27,7 +28,9 @@ from covey.envs.spaces.entities import NO_ENTITIES, EntityRequest
 from covey.envs.spaces.links import LinkDetector
 from covey.envs.spaces.mapping import Adapter
 from covey.envs.spaces.masks import MaskUse
+from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows
+from covey.envs.stepping.counting import count_steps, timing
 from covey.envs.stepping.instance import Instance
 from covey.errors import USER_CODE_ERRORS, InputError, log, unknown, warn_once
 
@@ -48,6 +51,7 @@ class PlayRequest(Choices):
     shaping: str = ""
     keep_dead: bool = False
     needed_info: tuple[str, ...] = ()  # the keys that a limit or the metric rests on
+    spare_steps: float = math.inf  # that a run can afford for more than the least probe
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Probe:
     lengths: tuple[int, ...]  # of the first episodes, if they ended in the time given
     record: PlayRecord
     notes: tuple[str, ...]  # on where it is not played as it is declared
+    agents: tuple[str, ...]  # in the environment's own order
 
 
 def probe(factory: Callable[..., Any], built: Any, request: PlayRequest, watcher: Watcher) -> Probe:
@@ -96,7 +101,11 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
     game = watcher.wrap(trial)
     env = read_spaces(factory, api, game, request)
     seed_global_random(0)
-    links, record, untouched = LinkDetector(env.spec.size), PlayRecord(env.spec), _global_random_state()
+    links, record, untouched = (
+        LinkDetector(env.spec.size),
+        PlayRecord(env.spec, request.spare_steps),
+        _global_random_state(),
+    )
     states, lengths, keys = StateDetector(request.image_size, request.use_state), list[int](), set[str]()
     masks, entries = MaskDetector(env.adapter, game.traits), StateEntryDetector(game, env.adapter.observation_spaces)
     for instance, row in random_play(env, game, seed=0):
@@ -121,7 +130,8 @@ def _try(factory: Callable[..., Any], api: Api, trial: Trial, request: PlayReque
     )
     uses_global_random = _global_random_state() != untouched
     env = dataclasses.replace(env, adapter=adapter, state_space=space, uses_global_random=uses_global_random)
-    return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)))
+    agents = tuple(agent_names(game.possible_agents()).values())
+    return Probe(env, game.kind, result, tuple(lengths), record, tuple(reading_notes(game, adapter)), agents)
 
 
 def _require_info_entries(env: PythonEnv, keys: set[str], episodes: int, needed: tuple[str, ...]) -> None:
@@ -201,13 +211,16 @@ def random_play(env: PythonEnv, game: Game, seed: int, first_episode: int = 0) -
             reported = time.monotonic()
         try:
             if row.last:
-                instance.reset((int(generator.integers(2**31 - 1)) + first_episode) % 2**31)
+                with timing():
+                    instance.reset((int(generator.integers(2**31 - 1)) + first_episode) % 2**31)
             else:
                 scores = np.where(
                     spec.real_choices if row.mask is None else row.mask, generator.random(spec.real_choices.shape), -1
                 )
                 unit = generator.uniform(-1, 1, (spec.size, spec.dims)).astype(np.float32)
-                instance.step(scores.argmax(-1).tolist(), spec.to_bounds(unit))
+                count_steps(1)
+                with timing():
+                    instance.step(scores.argmax(-1).tolist(), spec.to_bounds(unit))
             instance.require_finite()
         except USER_CODE_ERRORS as error:
             raise user_failure(error, instance.place) from error

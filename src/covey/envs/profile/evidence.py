@@ -28,6 +28,7 @@ class Evidence(NamedTuple):
     terminations: Any  # the episodes that ended by the rules
     final_changes: Any  # the squared changes on last steps, and the same weighted by the episode's length
     other_changes: Any  # the number of other steps, and their squared changes
+    changed_steps: Any  # those on which a reward changed
 
     late_rewards: Any  # those for an agent that was not present
     unequal_rewards: Any  # the squared gaps between the highest and the lowest reward on a side
@@ -75,6 +76,7 @@ class Evidence(NamedTuple):
             terminations=total(last & steps.terminal[1:]),
             final_changes=total(squares * last, squares * lengths),
             other_changes=total(changed & ~last, squares * ~last),
+            changed_steps=total(squares > 0),
             late_rewards=total(((rewards != 0) & ~is_present & totals.appeared).any(-1)),
             unequal_rewards=total((gaps**2).sum(-1)),
             missed_rewards=total(valid & (paid.missed != 0).any(-1)),

@@ -26,7 +26,9 @@ _LEAST_LEFT_IF_FIXED, _LEAST_LEFT_OTHERWISE = 0.9, 0.5
 _LEFT_WHEN_RAISED = 0.95
 _LONGEST_UNDISCOUNTED, _SLIGHT_DISCOUNT = 500, 0.999  # for episodes that agents can see coming to an end
 _SMALL_OWN_PART = 0.02  # of the variance of a shared reward, such as a cost of each agent's own moves
+_MODEST_OWN_PART = 0.25
 _FEWEST_EPISODES_TO_SPLIT = 10
+_LONG_EPISODE = 1000  # steps, which are assumed if none was seen to end
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class TaskProfile:
     shows_time: bool = False  # an entry of the observations counts the steps
     discount: float = USUAL_DISCOUNT
     final_delay: int = 0  # the steps before a payment at the end of an episode, if the discount was raised for one
+    dense_team_reward: bool = False  # the agents are paid much alike, and the pay changes on most steps
     shared_reward: bool = False  # a side is paid as one, but not those of its agents that have left
     paid_after_leaving: bool = False
     keeps_dead: bool = False  # an agent that has left waits for its rewards; once this is true, it stays so
@@ -62,6 +65,10 @@ class TaskProfile:
         return dataclasses.replace(self, **{name: x for name, x in values.items() if name not in self.settled})
 
     @property
+    def expected_length(self) -> int:
+        return self.episode_length or _LONG_EPISODE
+
+    @property
     def is_open(self) -> bool:
         """Whether play could still change it."""
         return not set(FROM_PLAY) <= set(self.settled)
@@ -75,8 +82,7 @@ class TaskProfile:
         counts, sums, squares = evidence.team_rewards
         # A constant reward for each step is a cost of time or a bonus for survival, and belongs to each agent.
         varies = (counts * squares > (1 + 1e-4) * sums**2).any()
-        variation = (squares - sums**2 / np.maximum(counts, 1)).sum()
-        is_alike = evidence.unequal_rewards <= _SMALL_OWN_PART * max(variation, 0) and not self.turn_based
+        is_alike = _is_paid_alike(evidence, _SMALL_OWN_PART) and not self.turn_based
         if self.shared_reward and not varies:  # no team reward has come since, to compare the agents' own parts with
             is_alike = True
         raised = self.found(discount=max(self.discount, _discount(evidence, self.shows_time)))
@@ -89,7 +95,9 @@ class TaskProfile:
     def probed(self, evidence: Evidence) -> Self:
         """The profile after the probe. Its sides are as in `with_rewards_from`."""
         episodes, steps, _ = evidence.lengths
+        is_dense = 2 * evidence.changed_steps > evidence.other_changes[0] + episodes
         profile = self.with_rewards_from(evidence).found(
+            dense_team_reward=bool(is_dense and len(self.sides) == 1 and _is_paid_alike(evidence, _MODEST_OWN_PART)),
             episode_length=round(steps / max(episodes, 1)),
             has_time_limit=bool(evidence.terminations < max(episodes, 1)),
         )
@@ -169,6 +177,12 @@ def read_assumptions(entries: Iterable[str]) -> dict[str, bool]:
             raise unknown("entry in --assume", name, ASSUMABLE, "Sides have --teams, and the discount --algo.gamma.")
         assumed[name] = convert(Option(name, bool, True, "", Limits()), value.strip() if has_value else True)
     return assumed
+
+
+def _is_paid_alike(evidence: Evidence, own_part: float) -> bool:
+    """Whether the gaps between team-mates' rewards are at most this share of the variation in the team's."""
+    counts, sums, squares = evidence.team_rewards
+    return bool(evidence.unequal_rewards <= own_part * max((squares - sums**2 / np.maximum(counts, 1)).sum(), 0))
 
 
 def _discount(evidence: Evidence, shows_time: bool) -> float:

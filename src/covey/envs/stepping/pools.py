@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -24,6 +25,7 @@ from covey.core import EnvSpec
 from covey.envs.python_env import TRAINING, InstanceIndex, PythonEnv, RuleError, user_failure
 from covey.envs.spaces.rows import Rows, float_arrays, row_layout
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
+from covey.envs.stepping.counting import count_steps
 from covey.envs.stepping.instance import Instance
 from covey.envs.stepping.signals import handle_here
 from covey.envs.stepping.varied import VariedInstance
@@ -68,9 +70,10 @@ class LocalPool(Pool):
             ) from error
 
     def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
-        i, choices = 0, discrete.tolist()
+        i, orders, choices = 0, commands.tolist(), discrete.tolist()
+        count_steps(orders.count(STEP))
         try:
-            for i, order in enumerate(commands.tolist()):
+            for i, order in enumerate(orders):
                 if order == STEP:
                     self.instances[i].step(choices[i], continuous[i])
                 elif order != REST:
@@ -89,7 +92,8 @@ class LocalPool(Pool):
 class WorkerPool(Pool):
     """Workers are fresh interpreters: they load neither JAX nor the main script, so that needs no guard.
 
-    Steps and actions pass through shared memory. A worker's socket wakes it with any `starts`, and returns errors.
+    Steps and actions pass through shared memory. A worker's socket wakes it with any `starts`, and returns errors. Its
+    instances are in two groups, so that it can step one while the actions for the other are chosen.
     """
 
     def __init__(self, env: PythonEnv, indices: Sequence[InstanceIndex], workers: int, timeout: float) -> None:
@@ -104,10 +108,11 @@ class WorkerPool(Pool):
         except Exception as error:
             raise InputError(
                 f"The environment's factory cannot be sent to a worker ({error}). Put it in a file and name it as "
-                "file.py:factory" + ("." if env.one_per_process else ", or leave --workers at 1.")
+                "file.py:factory" + ("." if env.one_per_process else ", or give --workers 1.")
             ) from error
-        self._timeout, self._episodes = timeout, np.zeros((count, 2), np.int64)  # seed and step, for error messages
+        self._timeout, self._episodes = timeout, [(0, 0)] * count  # seed and step, for error messages
         self._workers: list[_Worker] = []
+        self._groups: list[tuple[int, slice]] = []  # each with the number of its worker
         self._deadlines: dict[int, float] = {}  # of the workers that are busy
         self._selector = selectors.DefaultSelector()
         try:
@@ -116,10 +121,12 @@ class WorkerPool(Pool):
                 rows[:] = Rows(env.spec, ()).bytes
                 self.rows = Rows(env.spec, (count,), rows)
                 for number, share in enumerate(np.array_split(np.arange(count), workers)):
-                    self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), file.fileno()))
+                    self._workers.append(_Worker(_as_slice(share), file.fileno()))
+                    self._groups += [(number, _as_slice(half)) for half in np.array_split(share, min(len(share), 2))]
                     self._selector.register(self._workers[-1].connection, selectors.EVENT_READ, number)
-            for number, worker in enumerate(self._workers):
-                self._wake(number, pickle.dumps((sys.path, description, indices, worker.share)), _SECONDS_TO_START)
+            for number in range(workers):
+                own = {group: share for group, (its, share) in enumerate(self._groups) if its == number}
+                self._wake(min(own), pickle.dumps((sys.path, description, indices, own)), _SECONDS_TO_START)
             self._wait_for_all()
         except BaseException:
             self.close()
@@ -127,7 +134,7 @@ class WorkerPool(Pool):
 
     @property
     def groups(self) -> list[slice]:
-        return [worker.share for worker in self._workers]
+        return [share for _, share in self._groups]
 
     def advance(self, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
         self._wait_for_all()  # in case an interruption left some busy
@@ -136,12 +143,14 @@ class WorkerPool(Pool):
         self._wait_for_all()
 
     def start(self, group: int, commands: Commands, discrete: Choices, continuous: Vectors) -> None:
-        share = self._workers[group].share
+        share = self._groups[group][1]
         self._commands[share], self._discrete[share], self._continuous[share] = commands, discrete, continuous
-        self._wake(group, pickle.dumps(self.starts[share]) if commands.max() >= 0 else b"")
-        seeds, steps = self._episodes[share].T
-        seeds[:] = np.where(commands >= 0, commands, seeds)
-        steps[:] = np.where(commands >= 0, 0, steps + (commands == STEP))
+        orders = commands.tolist()
+        count_steps(orders.count(STEP))
+        for i, order in enumerate(orders, share.start):
+            seed, step = self._episodes[i]
+            self._episodes[i] = (order, 0) if order >= 0 else (seed, step + (order == STEP))
+        self._wake(group, pickle.dumps((group, self.starts[share] if max(orders) >= 0 else None)))
 
     def finished(self) -> list[int]:
         while not (answered := [key.data for key, _ in self._selector.select(min(1.0, self._timeout))]):
@@ -152,6 +161,7 @@ class WorkerPool(Pool):
                 if time.monotonic() >= deadline:
                     how = f"gave no answer for {self._timeout:g} s (if it is only slow, raise --worker-timeout)"
                     raise self._lost(worker, how)
+        done = []
         for number in answered:
             try:
                 error = self._workers[number].connection.recv_bytes()
@@ -159,8 +169,12 @@ class WorkerPool(Pool):
                 raise self._ended(self._workers[number]) from None
             if error:
                 raise pickle.loads(error)
-            del self._deadlines[number]
-        return answered
+            done.append(self._workers[number].waiting.popleft())
+            if self._workers[number].waiting:
+                self._deadlines[number] = time.monotonic() + self._timeout
+            else:
+                del self._deadlines[number]
+        return done
 
     def close(self) -> None:
         for worker in self._workers:
@@ -170,8 +184,10 @@ class WorkerPool(Pool):
         while self._workers:
             self._workers.pop().end(deadline)
 
-    def _wake(self, number: int, message: bytes, spare_seconds: float = 0.0) -> None:
-        self._deadlines[number] = time.monotonic() + self._timeout + spare_seconds
+    def _wake(self, group: int, message: bytes, spare_seconds: float = 0.0) -> None:
+        number = self._groups[group][0]
+        self._deadlines.setdefault(number, time.monotonic() + self._timeout + spare_seconds)
+        self._workers[number].waiting.append(group)
         with contextlib.suppress(OSError):  # a dead worker is reported when its answer is missed
             self._workers[number].connection.send_bytes(message)
 
@@ -193,6 +209,7 @@ class _Worker:
     def __init__(self, share: slice, shared_file: int) -> None:
         ours, theirs = socket.socketpair()
         self.share, self.connection = share, Connection(ours.detach())
+        self.waiting = deque[int]()  # the groups that it has yet to answer for
         with theirs:
             # In a session of its own, so that Ctrl-C reaches only the trainer, and its children can be ended with it.
             self.process = subprocess.Popen(
@@ -210,6 +227,10 @@ class _Worker:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         return self.process.wait()
+
+
+def _as_slice(numbers: NDArray[np.int_]) -> slice:
+    return slice(int(numbers[0]), int(numbers[-1]) + 1)
 
 
 def _shared_arrays(spec: EnvSpec, count: int, descriptor: int) -> list[NDArray[Any]]:
@@ -242,22 +263,26 @@ def _work(connection: Connection, shared_file: int) -> None:
 
 
 def _serve(connection: Connection, shared_file: int) -> None:
-    """On each message, have a `LocalPool` carry out the commands in the shared memory, and answer with nothing."""
-    sys.path[:], description, indices, share = pickle.loads(connection.recv_bytes())
+    """On each message, have a group carry out its commands in the shared memory, and answer with nothing."""
+    sys.path[:], description, indices, shares = pickle.loads(connection.recv_bytes())
     # The trainer has built the environment once, and has shown its warnings.
     log.disabled, show, warnings.showwarning = True, warnings.showwarning, lambda *_, **__: None
     try:
         env = pickle.loads(description)
     except Exception as error:
         raise user_failure(error, "while a worker imported it") from error
-    commands, discrete, continuous, rows = (x[share] for x in _shared_arrays(env.spec, len(indices), shared_file))
-    with contextlib.closing(LocalPool(env, indices[share], rows)) as pool:
+    *inputs, rows = _shared_arrays(env.spec, len(indices), shared_file)
+    with contextlib.ExitStack() as stack:
+        pools = {
+            group: stack.enter_context(contextlib.closing(LocalPool(env, indices[share], rows[share])))
+            for group, share in shares.items()
+        }
         log.disabled, warnings.showwarning = False, show
         while True:
             connection.send_bytes(b"")
-            message = connection.recv_bytes()
-            pool.starts[:] = pickle.loads(message) if message else pool.starts
-            pool.advance(commands, discrete, continuous)
+            group, starts = pickle.loads(connection.recv_bytes())
+            pools[group].starts[:] = starts or pools[group].starts
+            pools[group].advance(*(array[shares[group]] for array in inputs))
 
 
 def _follow_parent(parent: int) -> None:

@@ -18,6 +18,7 @@ from covey.envs.spaces.mapping import Slot
 from covey.envs.spaces.naming import agent_names
 from covey.envs.spaces.rows import Rows, float_arrays
 from covey.envs.stepping.base import REST, STEP, Choices, Commands, Pool, Vectors
+from covey.envs.stepping.counting import count_steps
 from covey.envs.stepping.instance import SpaceWatch
 from covey.errors import USER_CODE_ERRORS
 
@@ -86,6 +87,7 @@ class VectorPool(Pool):
     def _step(self, discrete: Choices, continuous: Vectors) -> Any:
         step, slots = self.rows.step, self._slots.items()
         actions = {a: slot.action.decode_batch(discrete[:, slot.index], continuous[:, slot.index]) for a, slot in slots}
+        count_steps(self._count)
         observations, rewards, terminated, truncated, infos = self._simulator.step(actions)
         self._times, self._infos = self._times + 1, infos
         cut = self._times >= (self._env.time_limit or np.inf)

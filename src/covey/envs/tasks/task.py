@@ -21,6 +21,7 @@ class Task(Settings, Env):
     """A JAX environment whose settings are its `--env.*` options."""
 
     opponent: ClassVar[str] = "random"  # the script against which self-play is evaluated
+    has_dense_reward: ClassVar[bool] = False  # one that changes on most steps, and that team-mates largely share
 
     @property
     def discount(self) -> float:

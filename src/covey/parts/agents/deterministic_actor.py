@@ -28,6 +28,13 @@ class ActorOutput(eqx.Module):
     pre_tanh: Float[Array, "... agent dim"]
     team: Team = eqx.field(static=True)
 
+    @property
+    def log_probs(self) -> Float[Array, "... agent head choice"]:
+        return jax.nn.log_softmax(mask_illegal(self.logits, self.legal))
+
+    def mode(self) -> Action:
+        return self.action()
+
     def continuous(self, noise: Array | float = 0.0) -> Float[Array, "... agent dim"]:
         """The vector, squashed by tanh toward each bound that exists, with `noise` added."""
         real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), self.pre_tanh)
@@ -53,7 +60,7 @@ class ActorOutput(eqx.Module):
 
     def imitation_loss(self, action: Action, noise: Array) -> Float[Array, "... agent"]:
         real_dims = with_leading_axes(jnp.asarray(self.team.real_dims), self.pre_tanh)
-        of_heads = choice_imitation(jax.nn.log_softmax(mask_illegal(self.logits, self.legal)), action.discrete, noise)
+        of_heads = choice_imitation(self.log_probs, action.discrete, noise)
         return of_heads + vector_imitation(self.continuous(), None, action.continuous, real_dims)
 
     def mean_square(self) -> Float[Array, "... agent"]:

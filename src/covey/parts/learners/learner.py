@@ -135,7 +135,8 @@ class Learner(RewardSettings, ArchitectureSettings, OptimiserSettings, Algorithm
         if type(self).value_estimates is Learner.value_estimates:
             return None
         normalisers, scale = (state.normaliser, state.state_normaliser), jnp.asarray(self.value_scale(state))
-        return LearnedValues(self, state.team, state.weights, *normalisers, state.statistics, scale)
+        offset = jnp.asarray(self._offset_of_values(state)) if self._always_centres_rewards() else None
+        return LearnedValues(self, state.team, state.weights, *normalisers, state.statistics, scale, offset)
 
     def notes(self, team: Team, shape: RolloutShape) -> list[str]:
         action_inputs = ActionInputs.of(self)
@@ -347,6 +348,7 @@ class LearnedValues(ValueFunction):
     state_normaliser: StateNormaliser
     statistics: Any
     reward_scale: Float[Array, ""]
+    offset: Float[Array, ""] | None = None  # that centring has taken from the values
 
     def initial_memory(self) -> Any:
         critic = _recurrent_critic(self.weights)
@@ -362,7 +364,8 @@ class LearnedValues(ValueFunction):
         batch = index(row, (None, None)).replace(reward_scale=self.reward_scale, statistics=self.statistics)
         if critic := _recurrent_critic(self.weights):
             memory = index(critic.hidden_states(batch), (-1, 0))
-        return memory, jnp.where(step.alive, jnp.asarray(self.method.value_estimates(self.weights, batch))[0, 0], 0)
+        values = jnp.asarray(self.method.value_estimates(self.weights, batch))[0, 0]
+        return memory, jnp.where(step.alive, values if self.offset is None else values + self.offset, 0)
 
 
 def _as_extras(extras: Any) -> Any:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core import Links, Metrics, Progress, Rollout, RolloutShape, Tally, Team
+from covey.core import Links, Metrics, Progress, Rollout, RolloutShape, Tally, Team, concatenate
 from covey.core.arrays import index, size_in_bytes, zero_unless
 from covey.core.parallel import own_key, sum_over_devices
 from covey.core.settings import setting, was_chosen
@@ -48,8 +49,22 @@ class OffPolicy(Learner):
     )
     warmup_steps: int = setting(0, "Steps before the first update; 0 for 2,000, or a tenth of a short run.", low=0)
     reward_clip: float = setting(0.0, "Learn from rewards cut off at ± this, in their own units; 0 for none.", low=0)
+    centre_rewards: bool = setting(False, "Subtract the mean reward, until an episode first ends by the rules.")
+    logs_per_step: int = setting(
+        0, "With --data, the logged steps that enter replay for each step of play. Half of a batch is from them.", low=0
+    )
+    conservatism: float = setting(
+        0.0, "The weight of a loss that keeps the policy near the actions in replay; by default only --offline.", low=0
+    )
     replay_ceiling: int = dataclasses.field(default=_DEFAULT_REPLAY_STEPS, repr=False)  # a preset's size, if it has one
     step_bytes: int = dataclasses.field(default=0, repr=False)  # of a step in replay, once that is known
+
+    def conservative_loss(self, weights: Any, batch: Batch) -> Float[Array, ""]:
+        """Return a loss that keeps the policy to actions of which the batch has evidence. `--offline` needs one."""
+        raise InputError(
+            f"{self.name} has no loss that keeps it near the logged actions. Define conservative_loss(weights, batch) "
+            "in it, or give --algo.conservatism 0 to go without."
+        )
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         self.check_task(team, shape)
@@ -58,10 +73,9 @@ class OffPolicy(Learner):
         row = jax.eval_shape(lambda: adapted._replay_row(adapted._initial_state(team, shape, jax.random.key(0)), shape))
         if self.sequence_length == 1 and jax.tree.leaves((row.hidden, row.critic_hidden)):
             raise InputError("Memory cannot be learned from single transitions. Raise --algo.sequence-length.")
-        if self.batch_steps < self.sequence_length:
-            raise InputError(
-                f"A batch must hold a sequence. Raise --algo.batch-steps to {self.sequence_length} or more."
-            )
+        if self.batch_steps < (least := self.sequence_length * (2 if self.logs_per_step else 1)):
+            what = "a sequence of play and one of the logs" if self.logs_per_step else "a sequence"
+            raise InputError(f"A batch must hold {what}. Raise --algo.batch-steps to {least} or more.")
         if self.warmup_steps >= steps:
             raise InputError(
                 f"The warm-up of {self.warmup_steps:,} steps outlasts the run of {steps:,}, so nothing would be "
@@ -89,7 +103,8 @@ class OffPolicy(Learner):
         replay, carried = state.replay, state.update_fraction
         assert replay is not None and carried is not None
 
-        taken, key = sum_over_devices((~rollout.steps.last[:-1]).sum()), own_key(key)
+        played = rollout.steps.last[:-1, : self._played_envs(rollout.steps.last.shape[1])]
+        taken, key = sum_over_devices((~played).sum()), own_key(key)
         after_warmup = (progress.steps + taken - self.warmup_steps).clip(0, taken)
         earned = jnp.where(replay.filled > self.sequence_length, after_warmup / self.update_every, 0)
         due, fraction = jnp.divmod(carried + earned, 1)
@@ -115,6 +130,23 @@ class OffPolicy(Learner):
         return self.replace(
             replay_steps=math.ceil(self.replay_steps / devices), batch_steps=sequences * self.sequence_length
         )
+
+    def unused_settings(self, team: Team) -> dict[str, str]:
+        unused = super().unused_settings(team)
+        return unused | ({} if self.normalise_rewards else {"centre_rewards": "without --algo.normalise-rewards"})
+
+    def _always_centres_rewards(self) -> bool:
+        return self.centre_rewards
+
+    def _added_losses(self, weights: Any, target: Any, batch: Batch) -> Mapping[str, Array]:
+        terms = super()._added_losses(weights, target, batch)
+        if not self.conservatism:
+            return terms
+        return {**terms, "conservative_loss": self.conservatism * self.conservative_loss(weights, batch)}
+
+    def _played_envs(self, columns: int) -> int:
+        """How many of a rollout's columns are play. Those of the logs come after them."""
+        return columns // (1 + self.logs_per_step)
 
     def _for_waiting(self, team: Team) -> Self:
         """Where agents wait unobserved, a sequence must reach from one of an agent's turns to the next."""
@@ -153,7 +185,13 @@ class OffPolicy(Learner):
         """Sequences from replay, as a loss reads them."""
         replay, length = state.replay, self.sequence_length
         assert replay is not None
-        ages, envs = replay._draw(key, self.batch_steps // length, length)
+        count, played = self.batch_steps // length, self._played_envs(replay.envs)
+        if self.logs_per_step:  # half from each, as in RLPD (Ball et al. 2023)
+            keys = jax.random.split(key)
+            of_play = replay._draw(keys[0], count - count // 2, length, range(played))
+            ages, envs = concatenate([of_play, replay._draw(keys[1], count // 2, length, range(played, replay.envs))])
+        else:
+            ages, envs = replay._draw(key, count, length, range(played))
         batch = self._normalised(state, _in_precision(replay._read(ages, envs, length), jnp.float32))
         batch = self._with_transitions(batch)
         if self._waits(state.team, batch.steps) is None:
@@ -191,7 +229,8 @@ class OffPolicy(Learner):
         least, rounding = max(self.batch_steps, (self.sequence_length + 1) * shape.envs), math.prod(shape)
         # Restoring a checkpoint holds replay twice. A default also leaves half of the room for other runs.
         room = memory // 2 // step_bytes
-        size = self.replay_steps or max(min(self.replay_ceiling, steps, room // 2 - rounding), least)
+        wanted = min(self.replay_ceiling, steps) * (1 + self.logs_per_step)
+        size = self.replay_steps or max(min(wanted, room // 2 - rounding), least)
         if size + rounding > room:
             raise InputError(
                 f"A replay of {size:,} steps takes {show_bytes(step_bytes * capacity(size, shape) * shape.envs)}, "

@@ -11,6 +11,7 @@ from covey.parts.learners.gradient_step import LossMetrics
 from covey.parts.learners.off_policy import OffPolicy
 from covey.parts.presets import OFF_POLICY_ACTOR_CRITIC_PRESETS
 from covey.parts.rl.batch import Batch
+from covey.parts.rl.conservatism import cloning_penalty
 from covey.parts.rl.distributions import ActionNoise
 
 
@@ -34,6 +35,11 @@ class OffPolicyActorCritic(OffPolicy):
     @abstractmethod
     def actor_loss(self, weights: Any, target: Any, batch: Batch) -> tuple[Array, Metrics]:
         """Return the actor's loss on the same sample, and its metrics."""
+
+    def conservative_loss(self, weights: Any, batch: Batch) -> Array:
+        """A cloning term on the actor, whose output must have `log_probs` and `mode()`."""
+        current, output = batch.current, weights.actor(batch.current)
+        return cloning_penalty(output.log_probs, output.mode().continuous, current.actions, current.acted)
 
     def adapt_to_task(self, team: Team, shape: RolloutShape, steps: int, memory: int) -> Self:
         return OffPolicy.adapt_to_task(with_critic_of_actions(self, team), team, shape, steps, memory)

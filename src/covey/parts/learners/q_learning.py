@@ -18,6 +18,7 @@ from covey.parts.learners.objectives import Objective
 from covey.parts.learners.off_policy import OffPolicy
 from covey.parts.rl.action_values import ActionValues, require_discrete
 from covey.parts.rl.batch import Batch
+from covey.parts.rl.conservatism import cql_penalty
 from covey.parts.rl.imitation import margin_imitation
 
 
@@ -65,6 +66,11 @@ class QLearning(EpsilonSettings, TeamNoiseSettings, OffPolicy):
 
     def imitation_losses(self, weights: QWeights, batch: Batch) -> Array:
         return margin_imitation(weights.q_network(batch), batch.team, batch.steps)
+
+    def conservative_loss(self, weights: QWeights, batch: Batch) -> Array:
+        """CQL's penalty on each agent's utilities."""
+        current, q = batch.current, self.online_utilities(weights.q_network, batch)[0]
+        return masked_mean(cql_penalty(q, batch.team.legal(current.steps), current.actions.discrete), current.acted)
 
     def online_utilities(self, q_network: QNetwork, batch: Batch) -> tuple[ActionValues, ActionValues]:
         """Return the online network's utilities on `batch.current` and on `batch.next`."""

@@ -44,6 +44,15 @@ class RewardSettings(Algorithm[LearnerState]):
     def value_scale(self, state: LearnerState) -> Array | float:
         return 1.0 if state.reward_scale is None else state.reward_scale.value
 
+    def value_offset(self, state: LearnerState) -> Array | float:
+        terms = max(state.team.heads, 1) * (1 if self.team_reward == "own" else state.team.size)
+        return self._offset_of_values(state) / terms
+
+    def _offset_of_values(self, state: LearnerState) -> Array | float:
+        if state.reward_offset is None or not self._always_centres_rewards() or self.gamma == 1:
+            return 0.0
+        return state.reward_offset.of_values(self.gamma)
+
     def _take_in_rewards(
         self, state: LearnerState, steps: TimeStep, clip: float
     ) -> tuple[LearnerState, TimeStep, Metrics]:
@@ -58,7 +67,7 @@ class RewardSettings(Algorithm[LearnerState]):
         if state.reward_offset is None:
             return state, steps, metrics
         transitions = self._transitions(state.multipliers.penalised(steps) if state.multipliers else steps)
-        offset = state.reward_offset.update(transitions, steps.first[:-1])
+        offset = state.reward_offset.update(transitions, steps.first[:-1], self._always_centres_rewards())
         state = self._restart_scales(state, offset.is_on != state.reward_offset.is_on).replace(reward_offset=offset)
         if state.reward_scale is not None:
             centred = without_offset(transitions, offset.value)
@@ -67,6 +76,9 @@ class RewardSettings(Algorithm[LearnerState]):
 
     def _centres_rewards(self) -> bool:
         return self.normalise_rewards
+
+    def _always_centres_rewards(self) -> bool:
+        return False
 
     def _restart_scales(self, state: LearnerState, is_due: Array) -> LearnerState:
         """Forget the size of the returns if `is_due`, which it is when the centring of rewards starts or stops."""

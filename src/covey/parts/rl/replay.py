@@ -62,13 +62,18 @@ class Replay(eqx.Module):
 
         The arrays in the result have the axes `[length + 1, count, ...]`. `filled` must be greater than `length`.
         """
-        ages, envs = self._draw(key, count, length)
+        ages, envs = self._draw(key, count, length, range(self.envs))
         return self._read(ages, envs, length)
 
-    def _draw(self, key: PRNGKeyArray, count: int, length: int) -> tuple[Array, Array]:
-        """For each random sequence, the number of rows that are newer than its last, and its environment."""
-        envs = jax.tree.leaves(self.rows)[0].shape[1]
-        return jnp.divmod(random_below(key, (count,), (self.filled - length) * envs), envs)
+    @property
+    def envs(self) -> int:
+        """The number of environments, each of which has a column."""
+        return int(jax.tree.leaves(self.rows)[0].shape[1])
+
+    def _draw(self, key: PRNGKeyArray, count: int, length: int, envs: range) -> tuple[Array, Array]:
+        """For each random sequence, the number of rows that are newer than its last, and its one of these `envs`."""
+        ages, places = jnp.divmod(random_below(key, (count,), (self.filled - length) * len(envs)), len(envs))
+        return ages, envs.start + places
 
     def _read(self, ages: Array, envs: Array, length: int) -> Any:
         size = len(jax.tree.leaves(self.rows)[0])

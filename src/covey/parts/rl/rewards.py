@@ -62,6 +62,9 @@ class RewardOffset(NamedTuple):
     The constant is fixed when the rewards have first varied. It is their lowest, outliers aside, so that a task whose
     rewards start at 0 trains alike with any offset. Centring also stops if their mean comes nearer to 0 than to it.
 
+    With `always`, the constant follows the mean of all rewards, however small that is, until the first termination.
+    Values then need not climb to mean / (1 − γ) before they can tell actions apart, which matters when updates are few.
+
     Each agent has its own constant and its own episodes. A team that learns from one reward counts as one agent.
     """
 
@@ -85,7 +88,11 @@ class RewardOffset(NamedTuple):
         """The constant to subtract from each agent's rewards."""
         return jnp.where(self.is_on, self.constants, 0)
 
-    def update(self, transitions: Transitions, first: Bool[Array, "time env"]) -> "RewardOffset":
+    def of_values(self, gamma: float) -> Float[Array, ""]:
+        """What centring has taken from the agents' values on average, if no episode has terminated. γ is below 1."""
+        return jnp.where((self.earliest_termination == _NEVER).all(), self.value.mean() / (1 - gamma), 0)
+
+    def update(self, transitions: Transitions, first: Bool[Array, "time env"], always: bool = False) -> "RewardOffset":
         """`first` marks the transitions that start an episode."""
 
         def count(ages: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -106,7 +113,11 @@ class RewardOffset(NamedTuple):
         constants = jnp.where(self.is_undecided | (self.moments.count == 0), lowest, self.constants)
         size, spread, rest = (jnp.sqrt(moments.count @ x) for x in (mean**2, variance, (mean - constants) ** 2))
         varies = spread > _ROUNDING * size
-        helps = jnp.where(self.is_undecided, varies & (size >= _LARGE_OFFSET * spread), self.is_on & (rest < size))
+        is_large = size >= _LARGE_OFFSET * spread
+        helps = jnp.where(self.is_undecided, varies & is_large, self.is_on & (rest < size))
+        if always:
+            constants = jnp.where(is_large, mean, moments.count @ mean / moments.count.sum().clip(1))
+            helps = varies & (self.is_undecided | self.is_on) & (is_large | (earliest == _NEVER).all())
         is_on = helps & (earliest >= longest).all()
         return RewardOffset(moments, constants, ages, longest, earliest, self.is_undecided & ~varies, is_on)
 

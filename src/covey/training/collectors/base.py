@@ -44,6 +44,12 @@ class Collector(ABC):
     def play(self, state: RunState, total: Any, interrupted: Callable[[], bool]) -> Played | None:
         """Play a rollout. If this raises, the environments still count as being where `state` has them."""
 
+    def play_ahead(self, interrupted: Callable[[], bool]) -> None:  # noqa: B027
+        """While the last rollout is learned from, play the next one, if it does not depend on that update."""
+
+    def forget_lagged_policies(self) -> None:  # noqa: B027
+        """Have the next rollout played by the policies of the state, whose weights were set from outside."""
+
     def reset_shapes(self) -> Any:
         return jax.eval_shape(lambda: blank_step(self.spec, (self.shape.envs,)))
 

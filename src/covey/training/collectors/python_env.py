@@ -12,15 +12,18 @@ from jaxtyping import Array, UInt8
 from numpy.typing import NDArray
 
 from covey.core import EnvSpec, Rollout, TimeStep, select
+from covey.core.arrays import is_key
 from covey.core.scenarios import PLAIN_START, TEACHING_SHARE, Start
 from covey.envs.python_env import PythonEnv
 from covey.envs.spaces.rows import Rows, as_step, blank_actions, row_layout, rules_out_actions
 from covey.envs.stepping.base import REST, STEP, Pool
 from covey.envs.stepping.pools import open_pool
 from covey.envs.stepping.signals import EnvironmentAbandoned, waiting_for_environment
-from covey.errors import log
+from covey.errors import RunError, log
 from covey.play.assignment import ByTeam
 from covey.play.seeds import derive_seed
+from covey.runtime.devices import acting_device
+from covey.runtime.jax_settings import is_debugging
 from covey.training.collectors.base import Collector, Played
 from covey.training.iteration import Iteration
 from covey.training.program import Program
@@ -28,6 +31,7 @@ from covey.training.sharding import own_copy
 from covey.training.state import RunState, steps_taken
 
 _EPISODES_A_BUILD = 20
+_NOW = np.int32(-1)
 
 
 class ActionLog(NamedTuple):
@@ -39,24 +43,42 @@ class ActionLog(NamedTuple):
     continuous: NDArray[np.float32]
 
 
-class PythonCollector(Collector):
-    _action_log: ActionLog  # as of the last whole rollout
+class _Outcome(NamedTuple):
+    """A rollout, and what the collector's records become once it has been handed over."""
 
-    def __init__(self, env: PythonEnv, iteration: Iteration, seed: int, workers: int, timeout: float) -> None:
+    played: Played
+    action_log: ActionLog
+    began: NDArray[np.float32]
+
+
+class PythonCollector(Collector):
+    """If it `overlaps`, each rollout is played by the policies from before the update on the previous one.
+
+    It can then be played during that update. The lag is the same whether or not it is, so no result depends on timing.
+    """
+
+    _action_log: ActionLog  # as of the last rollout that was handed over
+
+    def __init__(
+        self, env: PythonEnv, iteration: Iteration, seed: int, workers: int, timeout: float, overlaps: bool = False
+    ) -> None:
         super().__init__(env.spec, iteration)
-        self._env, self._seed = env, seed
+        self._env, self._seed, self._overlaps = env, seed, overlaps
         self._open_pool = functools.partial(open_pool, env, self.shape.envs, workers, timeout)
         self._pool: Pool | None = None
-        self._is_ahead = False  # whether the environments have gone on into a rollout that was not finished
+        self._is_ahead = False  # whether the environments have gone on into a rollout that was not handed over
         self._acting = dataclasses.replace(iteration, devices=1)  # only learning is split over devices
         self._prepare = Program(self._flat_policies, is_sharded=iteration.devices > 1)
-        self._act = Program(self._act_on_bytes)
+        self._act, self._device = Program(self._act_on_bytes), acting_device()
         self._played: Played | None = None  # the shapes
         self._began = np.zeros(self.shape.envs, np.float32)  # the share of the run at which each episode began
+        self._lagged: list[NDArray[Any]] = []  # the policies and the noise for the next rollout
+        self._next_start: tuple[Any, float] | None = None  # its memories, and the share of the run before it
+        self._ahead: _Outcome | BaseException | None = None
 
     def reset(self) -> TimeStep:
         count = self.shape.envs
-        actions, self._began[:] = blank_actions(self.spec, (0, count)), 0
+        actions, self._began[:], self._lagged = blank_actions(self.spec, (0, count)), 0, []
         pool = self._replay(ActionLog(np.zeros(count, np.int64), np.zeros(count, np.int64), *actions))
         if not self._env.is_repeatable:
             self._stagger(pool)
@@ -64,49 +86,64 @@ class PythonCollector(Collector):
         return step
 
     def play(self, state: RunState, total: Any, interrupted: Callable[[], bool]) -> Played:
-        if self._is_ahead:
-            self.restore(state.step, self.snapshot())
-        shapes = self.played_shapes(state).rollout
-        prepared, memories = self._prepare(state, total), state.memories
-        if self.iteration.devices > 1:
-            prepared, memories = own_copy((prepared, memories))
-        rows, episodes = Rows(self.spec, (self.shape.length + 1, self.shape.envs)), self._action_log.episodes.copy()
-        actions, extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (shapes.actions, shapes.extras))
-        self._is_ahead, fraction = True, steps_taken(state.steps) / total
-        memories = self._fill(prepared, memories, rows, (actions, extras), episodes, fraction, interrupted)
+        outcome, self._ahead, steps = self._ahead, None, steps_taken(state.steps)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        if outcome is None:
+            if self._is_ahead:
+                self.restore(state.step, self.snapshot())
+            self.played_shapes(state)
+            if _layout(self._lagged) != _layout(self._prepare.shapes(state, total, _NOW) if self._lagged else ()):
+                self._lagged = []  # another release stored them
+            policies = self._lagged or self._prepare(state, total, _NOW)
+            outcome = self._play(policies, state.memories, steps / total, interrupted)
+        played, self._action_log, self._began = outcome
         self._is_ahead = False
-        self._began[rows.step.last[:-1].any(0)] = fraction
+        self.has_seen_masks = self.has_seen_masks or rules_out_actions(self.spec, played.rollout.steps)
+        if self._overlaps:
+            taken = (~played.rollout.steps.last[:-1]).sum(dtype=np.int32)
+            self._lagged = jax.device_get(self._prepare(state, total, taken))
+            self._next_start = played.memories, (steps + int(taken)) / total
+        return played
 
-        self.has_seen_masks = self.has_seen_masks or rules_out_actions(self.spec, rows.step)
-        times = self._action_log.times
-        for ended in rows.step.last[:-1]:
-            times = np.where(ended, 0, times + 1)
-        history: list[Any] = [np.concatenate(pair) for pair in zip(self._action_log[2:], actions, strict=True)]
-        self._action_log = ActionLog(episodes, times, *(array[len(array) - times.max() :] for array in history))
-        shaping = rows.shaping if self._env.shaping else None
-        return Played(Rollout(rows.step, actions, extras), shaping, jax.device_get(memories))
+    def play_ahead(self, interrupted: Callable[[], bool]) -> None:
+        """An error waits for the next call of `play`, so that the update that is under way is not lost to it."""
+        if self._next_start and self._next_start[1] < 1:
+            try:
+                self._ahead = self._play(self._lagged, *self._next_start, interrupted)
+            except EnvironmentAbandoned:
+                pass
+            except RunError as error:
+                self._ahead = error
+
+    def forget_lagged_policies(self) -> None:
+        self._lagged, self._ahead = [], None
 
     def played_shapes(self, state: RunState) -> Played:
         if self._played is None:
             memories, moves = self._act.shapes(*self._act_arguments(state))
+            memories, moves = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (memories, moves))
             steps = _over_time(state.step, self.shape.length + 1)
             rollout = Rollout(steps, *_over_time(moves, self.shape.length))
             self._played = Played(rollout, steps.reward if self._env.shaping else None, memories)
         return self._played
 
     def compile(self, background: Executor, state: RunState) -> None:
-        self._prepare.compile(background, state, np.float32(1))
+        self._prepare.compile(background, state, np.float32(1), _NOW)
         self._act.compile(background, *self._act_arguments(state))
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         return self._action_log._asdict() | {
             "has_seen_masks": np.array(self.has_seen_masks),
             "began": self._began.copy(),
+            **{f"lagged/{number}": array for number, array in enumerate(self._lagged)},
         }
 
     def restore(self, step: TimeStep, snapshot: Mapping[str, NDArray[Any]]) -> None:
         self.has_seen_masks = bool(snapshot.get("has_seen_masks", False))
         self._began[:] = snapshot.get("began", 0)
+        stored = sum(name.startswith("lagged/") for name in snapshot) * self._overlaps
+        self._lagged = [snapshot[f"lagged/{number}"] for number in range(stored)]
         saved, action_log = jax.device_get(step), ActionLog(*(snapshot[name] for name in ActionLog._fields))
         replayed = self._replay(action_log).rows.step
         diverged = np.zeros(self.shape.envs, bool)
@@ -129,23 +166,54 @@ class PythonCollector(Collector):
             self._pool.close()
             self._pool = None
 
-    def _flat_policies(self, state: RunState, total: Array) -> list[Array]:
-        """The policies and their noise. A list of arrays is much quicker to pass on every step than a tree."""
-        arrays, self._structure = jax.tree.flatten(self._acting.prepare(state, total))
-        return arrays
+    def _flat_policies(self, state: RunState, total: Array, taken: Array) -> list[Array]:
+        """The policies and their noise, for the rollout after one of `taken` steps, or else for `_NOW`.
+
+        A list of arrays is much quicker to pass on every step than a tree.
+        """
+        later = state.after(taken)
+        iteration, steps = select(taken == _NOW, (state.iteration, state.steps), (later.iteration, later.steps))
+        prepared = self._acting.prepare(state._replace(iteration=iteration, steps=steps), total)
+        arrays, self._structure = jax.tree.flatten(prepared)
+        self._key_types = [array.dtype if is_key(array) else None for array in arrays]
+        return [jax.random.key_data(array) if is_key(array) else array for array in arrays]
 
     def _act_on_bytes(self, fixed: list[Array], memories: ByTeam, row_bytes: Array, times: Array) -> tuple[ByTeam, Any]:
         """Each environment is at its own time in the rollout. One whose time is −1 is busy, or has finished."""
-        policies, noises = jax.tree.unflatten(self._structure, fixed)
+        pairs = zip(fixed, self._key_types, strict=True)
+        arrays = [array if kind is None else jax.random.wrap_key_data(array, dtype=kind) for array, kind in pairs]
+        policies, noises = jax.tree.unflatten(self._structure, arrays)
         noise = jax.tree.map(lambda x: x[times, np.arange(self.shape.envs)], noises)
         later, *move = self._acting.act(policies, memories, _step_from_bytes(self.spec, row_bytes), noise)
         return select(times >= 0, later, memories), move
 
     def _act_arguments(self, state: RunState) -> tuple[Any, ...]:
-        """Shapes, with no place on the devices."""
-        arrays = self._prepare.shapes(state, np.float32(1)), state.memories
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
+        """Shapes, on the device that acts."""
+        arrays = self._prepare.shapes(state, np.float32(1), _NOW), state.memories
+        place = jax.sharding.SingleDeviceSharding(self._device)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), arrays)
         return *shapes, Rows(self.spec, (self.shape.envs,)).bytes, np.zeros(self.shape.envs, np.int32)
+
+    def _play(
+        self, policies: list[Any], memories: ByTeam, fraction: float, interrupted: Callable[[], bool]
+    ) -> _Outcome:
+        """It changes no record, since the rollout may never be handed over."""
+        assert self._played is not None
+        shapes = self._played.rollout
+        policies, memories = own_copy((policies, memories), None if is_debugging() else self._device)
+        rows, episodes = Rows(self.spec, (self.shape.length + 1, self.shape.envs)), self._action_log.episodes.copy()
+        actions, extras = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (shapes.actions, shapes.extras))
+        self._is_ahead = True
+        memories = self._fill(policies, memories, rows, (actions, extras), episodes, fraction, interrupted)
+
+        times = self._action_log.times
+        for ended in rows.step.last[:-1]:
+            times = np.where(ended, 0, times + 1)
+        history: list[Any] = [np.concatenate(pair) for pair in zip(self._action_log[2:], actions, strict=True)]
+        action_log = ActionLog(episodes, times, *(array[len(array) - times.max() :] for array in history))
+        shaping = rows.shaping if self._env.shaping else None
+        played = Played(Rollout(rows.step, actions, extras), shaping, jax.device_get(memories))
+        return _Outcome(played, action_log, np.where(rows.step.last[:-1].any(0), np.float32(fraction), self._began))
 
     def _fill(
         self,
@@ -264,6 +332,10 @@ def _step_from_bytes(spec: EnvSpec, row_bytes: UInt8[Array, "env byte"]) -> Time
     }
     step: TimeStep = as_step(spec, fields | {"metrics": np.zeros((len(row_bytes), len(spec.metrics)), np.float32)})
     return step
+
+
+def _layout(arrays: Any) -> list[tuple[Any, ...]]:
+    return [(array.shape, array.dtype) for array in arrays]
 
 
 def _over_time(shapes: Any, length: int) -> Any:

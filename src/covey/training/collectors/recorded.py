@@ -1,26 +1,19 @@
 """Rollouts that are made of recorded episodes, laid end to end, in place of play."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-import jax
 import numpy as np
-from jaxtyping import Array
 from numpy.typing import NDArray
 
-from covey.core import Action, Rollout, TimeStep, index
+from covey.core import Action, Rollout, RolloutShape, TimeStep, index
 from covey.envs.spaces.rows import Rows, blank_actions
 from covey.errors import InputError, first_few
-from covey.parts import OffPolicy
-from covey.parts.agents.memory import Extras
-from covey.play.assignment import ByTeam, Policies, TeamAssignment, initial_memories
-from covey.play.seeds import as_key, derive_key, derive_seed
+from covey.play.seeds import derive_seed
 from covey.runtime.memory import free_memory
 from covey.training.collectors.base import Collector, Played
 from covey.training.iteration import Iteration
-from covey.training.program import Program
 from covey.training.state import RunState
 
 EpisodeReader: TypeAlias = Callable[[int], tuple[Rows, Action]]
@@ -30,10 +23,12 @@ _HELD_OUT_EVERY = 10  # of the episodes, and of a rollout's columns
 class RecordedCollector(Collector):
     """Each column of a rollout draws its episodes at random. The extras say which draw from those held out."""
 
-    def __init__(self, read: EpisodeReader, count: int, iteration: Iteration, seed: int, holds_out: bool) -> None:
+    def __init__(
+        self, read: EpisodeReader, count: int, iteration: Iteration, seed: int, shape: RolloutShape, holds_out: bool
+    ) -> None:
         """`read` gives one of the `count` episodes. All are read once here, so that none can fail later."""
         super().__init__(iteration.assignment.env, iteration)
-        self._seed = seed
+        self._seed, self.shape = seed, shape
         self._read, room = read, free_memory() // 4
         self._kept: dict[int, tuple[Rows, Action]] = {}
         has_acted = np.zeros((count, self.spec.size), bool)
@@ -103,50 +98,6 @@ class RecordedCollector(Collector):
         choices = self._episodes_by_use[int(self._is_held_out[column])]
         number = int(choices[derive_seed(self._seed, "data", column, count) % len(choices)])
         return self._kept.get(number) or self._read(number)
-
-
-class Logs(RecordedCollector):
-    """For a run that also plays. Logs lack the policies' extras, so the present policies are run along their steps."""
-
-    def __init__(self, read: EpisodeReader, count: int, assignment: TeamAssignment, seed: int) -> None:
-        for _, algorithm in assignment.learners:
-            if not isinstance(algorithm, OffPolicy):
-                raise InputError(
-                    f"{algorithm.name} has no replay, so it cannot learn from other play than its own. Use a method "
-                    "such as vdn or masac, or train bc with data=."
-                )
-        if assignment.side_swap:
-            raise InputError("Self-play cannot learn from recorded episodes. Give each side a team of its own.")
-        super().__init__(lambda i: self._without_blank_end(*read(i)), count, Iteration(assignment), seed, False)
-        self._memories: ByTeam | None = None
-        self._with_extras, self._numbers = Program(self._follow), itertools.count()
-
-    def take(self, policies: Policies) -> Rollout:
-        """The next rollout, in the form of one that these policies have played."""
-        logged, self._episodes, self._times = self._next_rollout()
-        memories = self._memories or initial_memories(policies, (self.shape.envs,))
-        key = derive_key(self._seed, "noise", next(self._numbers))
-        self._memories, extras = self._with_extras(policies, memories, index(logged.steps, slice(-1)), key)
-        for team, algorithm in self.iteration.assignment.learners:
-            if isinstance(own := extras[team.name], Extras) and own.previous is not None:
-                raise InputError(
-                    f"With these settings, {algorithm.name}'s agents read earlier actions, which would be their own "
-                    "choices and not the logged ones. Turn off previous_action, or use a method with no mean action."
-                )
-        return Rollout(jax.device_put(logged.steps), jax.device_put(logged.actions), extras)
-
-    def _follow(self, policies: Policies, memories: ByTeam, steps: TimeStep, key: Array) -> tuple[ByTeam, ByTeam]:
-        def act(memories: ByTeam, row: Any) -> tuple[ByTeam, ByTeam]:
-            return self.iteration.act(policies, memories, *row)[::2]
-
-        return jax.lax.scan(act, memories, (steps, self.iteration.noise(policies, as_key(key))))
-
-    def _without_blank_end(self, rows: Rows, actions: Action) -> tuple[Rows, Action]:
-        """Nothing can be bootstrapped from a last observation that was not logged, so the episode ends before it."""
-        if rows.step.terminal[-1] or self.spec.turn_based or rows.step.acting[-1].any():
-            return rows, actions
-        rows.step.last[-2] = True
-        return Rows(self.spec, (len(rows.bytes) - 1,), rows.bytes[:-1]), index(actions, slice(-1))
 
 
 def _held_out(count: int) -> NDArray[np.bool_]:

@@ -38,6 +38,7 @@ _COLOURED_LANDMARKS = _relative_positions(2, red=1, green=1, blue=1)
 class Spread(ParticleTask):
     """Agents cover as many landmarks, without colliding."""
 
+    has_dense_reward = True
     N: int = setting(3, "The number of agents, and of landmarks.", low=1, high=MOST_AGENTS)
     local_ratio: float = setting(0.5, _LOCAL_RATIO, low=0, high=1)
 
@@ -68,6 +69,7 @@ class Spread(ParticleTask):
 class SpeakerListener(ParticleTask):
     """A speaker who cannot move guides a listener who cannot see the goal."""
 
+    has_dense_reward = True
     words = 3
     metric_names = ("at_target",)
     _palette = 0.15 + 0.5 * np.eye(3)
@@ -102,6 +104,7 @@ class SpeakerListener(ParticleTask):
 class Reference(ParticleTask):
     """Two agents each know only the other's goal, and must tell each other."""
 
+    has_dense_reward = True
     words = 10
     _palette = 0.25 + 0.5 * np.eye(3)
 

@@ -1,0 +1,68 @@
+"""How often a run evaluates, and on how many episodes, so that scoring adds little to the steps of training.
+
+In a Python environment, the probe, the evaluations and random play add at most 15% between them, if the budget pays for
+the probe and one episode. Only counts of steps go into this, so a resumed run decides as the whole one did.
+"""
+
+import math
+from dataclasses import dataclass
+
+from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE
+from covey.training.settings import RunSettings
+from covey.training.statistics import RunStatistics
+
+SHARE_OF_EVALUATIONS = 0.06  # of the steps of training, for those before the last
+_SHARE_OF_ALL = 0.14  # which leaves room for episodes that are longer than expected
+_SHARE_IN_JAX, _SHARE_WITH_LIMITS = 0.02, 0.1  # more with limits, since only an evaluated policy is known to keep them
+_FEW_EVALUATIONS = 5
+_SMALLEST_BUDGET, _SHORT_RUN = 3000, 300_000
+_ENDLESS = 20_000  # steps of one episode, after which an evaluation is to find out whether it ever ends
+
+
+def affordable_episodes(steps: int, length: float) -> int:
+    """For each evaluation in a Python environment, so that a run can have a few. From four on, each is played twice."""
+    count = int(SHARE_OF_EVALUATIONS * max(steps, _SMALLEST_BUDGET) / _FEW_EVALUATIONS / length)
+    return max(count // 2, min(count, FEWEST_EPISODES_TO_CHOOSE - 1), 1)
+
+
+@dataclass(frozen=True)
+class EvaluationBudget:
+    settings: RunSettings
+    envs: int
+    modes: int  # 2 if the run compares greedy with sampled play
+    in_python: bool  # whether training plays a Python environment
+    keeps_episodes: bool  # if the user gave their number
+
+    def gap(self, statistics: RunStatistics) -> float:
+        """The steps of training that pay for one more evaluation."""
+        steps, cost = self.settings.steps, float(statistics.evaluation_cost)
+        if not self.in_python:
+            gap = cost / (_SHARE_WITH_LIMITS if self.settings.limit else _SHARE_IN_JAX)
+            return min(gap, max(steps / _FEW_EVALUATIONS, cost)) if steps <= _SHORT_RUN else gap
+        if not statistics.episode_length:
+            return _ENDLESS * self.envs
+        cost = max(cost, self._plays(self.settings.eval_episodes) * statistics.episode_length)
+        if not self.keeps_episodes and self._steps_left(statistics) < 2 * cost:  # the last one comes first
+            return math.inf
+        return cost / (_SHARE_WITH_LIMITS if self.settings.limit else SHARE_OF_EVALUATIONS)
+
+    def final_episodes(self, statistics: RunStatistics) -> int:
+        """As many as leave room for random play on the same episodes."""
+        most = self.settings.final_episodes or self.settings.eval_episodes
+        if not self.in_python or self.keeps_episodes:
+            return most
+        plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
+        count = next((count for count in range(most, 0, -1) if self._plays(count) + count <= plays), 1)
+        return max(count // 2 * 2, 2) if self.settings.self_play else count  # each side as often as the other
+
+    def affords_random_play(self, statistics: RunStatistics, episodes: int) -> bool:
+        """After the last evaluation."""
+        is_unlimited = not self.in_python or self.keeps_episodes or self.settings.steps < _SMALLEST_BUDGET
+        return is_unlimited or episodes * statistics.episode_length <= self._steps_left(statistics)
+
+    def _plays(self, episodes: int) -> int:
+        return episodes * (self.modes if episodes >= FEWEST_EPISODES_TO_CHOOSE else 1)
+
+    def _steps_left(self, statistics: RunStatistics) -> float:
+        budget, overrun = max(self.settings.steps, _SMALLEST_BUDGET), max(statistics.steps - self.settings.steps, 0)
+        return _SHARE_OF_ALL * budget - statistics.other_steps - overrun
