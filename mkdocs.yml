@@ -47,6 +47,7 @@ nav:
       - suites.md
       - tasks.md
       - choosing.md
+      - slow-simulators.md
       - rules.md
       - scenarios.md
       - measures.md

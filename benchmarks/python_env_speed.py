@@ -70,9 +70,7 @@ def on_mpe2() -> None:
 def on_a_slow_simulator() -> None:
     bare, rare = bare_rate(sleeping(), 200), {"eval_every": 10**9}
     one, eight = (training_rate("mappo", sleeping, steps, workers=n, **rare) for n, steps in ((1, 2000), (8, 8000)))
-    print(
-        f"mappo at {SLEEP * 1000:g} ms a step: {one / bare:.2f} of bare stepping, and {eight / one:.2f} times that with 8"
-    )
+    print(f"mappo at {SLEEP * 1000:g} ms a step: {one / bare:.2f} of bare stepping; 8 workers: {eight / one:.2f} times")
     for overlap in (False, True):
         rate = training_rate(
             "masac", sleeping, 1000, 20_000, workers=2, overlap=overlap, algo_options=NO_WARM_UP, **rare

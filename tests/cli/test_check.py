@@ -50,7 +50,7 @@ def test_check_passes_what_would_train_and_says_what_it_saw(capfd, env, expected
     status, out, last = check(capfd, *f"support.{env}".split())
     assert [text for text in expected if text not in out] == []
     assert status == 0
-    assert last.startswith(f"covey train mappo support.{env}")
+    assert last.startswith(f"covey train auto support.{env}")
 
 
 @pytest.mark.parametrize(

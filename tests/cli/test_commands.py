@@ -102,7 +102,7 @@ def test_help_shows_the_chosen_options_with_their_meaning_and_preset(capfd):
 def test_list_shows_what_fits(capfd):
     rows = [line.split() for line in covey_command(capfd, "list")[1].splitlines()]
     presets = [row for row in rows if row[:1] == ["spread"]][-1]
-    assert rows[1][0] == "mappo"
+    assert [row[0] for row in rows[1:3]] == ["auto", "mappo"]
     assert (presets[1:3], "mappo" in presets, "dial" in presets) == (["all", "but"], False, True)
     assert rows[-2] == ["speaker-listener", "seac"]
     assert rows[-1] == ["push", "seac"]

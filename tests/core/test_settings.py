@@ -125,7 +125,7 @@ def test_a_wrong_config_names_its_fault(tmp_path, text, message):
 
 @pytest.mark.parametrize(
     ("steps", "given", "expected"),
-    [("1M", {}, 2048), ("60k", {}, 512), (100, {}, 256), (100, {"rollout_steps": 2048}, 2048)],
+    [("1M", {}, 2048), ("60k", {}, 512), ("10k", {}, 256), (100, {}, 64), (100, {"rollout_steps": 2048}, 2048)],
 )
 def test_a_short_run_gets_shorter_rollouts_unless_told(steps, given, expected):
     chosen = make_plan("ippo", "two-step", SettingsLayer(), SettingsLayer({"steps": steps}, given))

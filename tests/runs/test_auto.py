@@ -1,5 +1,7 @@
 """`auto` picks a method from the profile and the budget, says why, and stores its choice."""
 
+from pathlib import Path
+
 import pytest
 from support.hosted import Toy
 from support.logs import Camera, Rivals, toy_logs
@@ -69,7 +71,7 @@ def test_the_choice_is_printed_and_stored_and_a_resumed_run_keeps_it(capfd):
     assert status == 0 and "auto chose vdn: the budget is small" in said
     covey.resume(covey.train("auto", env, out="parts", callbacks=[stop_at(300)], **small), quiet=True)
     assert_same_run("whole", "parts")
-    config = RunFolder.existing("parts").read_config()
+    config = RunFolder(Path("parts")).read_config()
     assert config["algorithm"] == "vdn" and config["auto"] in said
     assert plan(env, init="whole", steps=2_000_000).players == "vdn"
 

@@ -141,7 +141,8 @@ def test_a_file_that_does_not_fit_is_refused_before_anything_is_written(name, ar
 
 
 @pytest.mark.parametrize(
-    ("algo", "data", "message"), [("bc", None, "with --data"), ("ippo", "data", "Only bc"), ("bc", "none", "no files")]
+    ("algo", "data", "message"),
+    [("bc", None, "with --data"), ("ippo", "data", "no replay"), ("bc", "none", "no files")],
 )
 def test_data_and_bc_go_together(algo, data, message):
     with pytest.raises(covey.InputError, match=message):

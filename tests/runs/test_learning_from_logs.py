@@ -73,7 +73,7 @@ def test_logs_teach_what_play_does_not_find():
 def test_offline_learning_beats_random_logs_without_playing(algo, env, least):
     data, Counted.steps = write(env, at_random), 0
     assert score(algo, env, {"update_every": 4}, steps=8000, data=data, offline=True) >= least
-    assert Counted.steps < 1000  # those of the probes and the scores
+    assert Counted.steps < 3000  # those of the probes and the scores
 
 
 @pytest.mark.ci
@@ -96,7 +96,7 @@ def test_half_of_a_batch_is_from_the_logs_and_only_play_counts():
         def after_gradient_step(self, step):
             return {"logged": (step.batch.steps.observations[0].vector[..., 0] >= 10).mean()}
 
-    data = covey.write_episodes(toy_logs(3, lambda: Toy(offset=10.0)), "data", Toy)
+    data = covey.write_episodes([log_of(Toy(offset=10.0), 0, lambda *_: 1)], "data", Toy)
     run = covey.train(Watching, Toy, steps=640, data=data, algo_options=SMALL | {"update_every": 16}, quiet=True)
     rows = [row for row in run.metrics if "logged" in row]
     assert rows and {row["logged"] for row in rows} == {0.5}
@@ -148,7 +148,7 @@ def test_what_cannot_learn_from_logs_is_refused(algo, settings, message):
 
 
 def write_vault(name="Good", **changes):
-    """Toy's two agents. An episode of 3 steps that is cut off, one of 2 in which agent 1 dies first, and half of one."""
+    """For Toy: an episode of 3 steps that is cut off, one of 2 in which agent 1 dies first, and the start of one."""
     from flashbax.buffers.trajectory_buffer import TrajectoryBufferState
     from flashbax.vault import Vault
 

@@ -9,7 +9,7 @@ from mpe2 import simple_spread_v4
 from support.hosted import Scripted, Toy
 from support.rows import source
 from support.runs import assert_same_run, covey_command, stop_at, weights
-from support.slow import Counted, Sleepy
+from support.slow import Counted, Pointing, Sleepy
 
 import covey
 from covey.config.environments.workers import workers_for
@@ -42,6 +42,12 @@ def test_every_step_is_counted_and_scores_add_at_most_15_percent(capfd, algo, le
     assert steps < Counted.steps <= 1.15 * steps
     rows = covey.resume("run", quiet=True).metrics
     assert sum("eval/return" in row for row in rows) >= evaluations
+
+
+def test_a_tight_budget_goes_first_to_the_choice_between_greedy_and_sampled_play():
+    run = covey.train("ippo", lambda: Toy(length=50), steps=5000, algo_options={"hidden": (8,)}, quiet=True)
+    assert run.evaluation.episodes == 4 and "eval/sampled_return" in run.metrics[-1]
+    assert run.simulator_steps <= 1.15 * 5000
 
 
 def test_the_count_goes_on_after_resuming_and_a_given_number_of_episodes_holds():
@@ -83,25 +89,24 @@ def test_centred_rewards_teach_values_sooner_and_the_values_include_the_constant
         policy = covey.load(covey.train("iql", Toy, steps=2000, algo_options=options, quiet=True))
         pure, seen = policy.pure, np.float32([[1, 1], [1, 1]])
         best = pure.act_and_value(pure.initial_memory(), pure.timestep(seen, first=True), jax.random.key(0))[2]["all"]
-        assert policy.values(list(seen))[0].max() == pytest.approx(best[0], rel=1e-4)
+        assert policy.values(list(seen))[0].max() == pytest.approx(float(best[0]), rel=1e-4)
         return best[0]
 
     assert values(False) < 30 and values(True) > 45  # random play alone is worth 0.5 / (1 − 0.99)
 
 
 def test_a_rollout_is_played_by_the_policy_from_before_the_last_update():
-    def third_actions(**settings):
-        trainer = covey.Trainer("isac", Toy, steps=2000, algo_options=QUICK | {"warmup_steps": 1}, **settings)
-        rollouts = [trainer.collect() for _ in range(2)]
-        trainer.update(rollouts[0])
-        trainer.update(rollouts[1])
-        return trainer
+    def next_actions(updates, **settings):
+        options = QUICK | {"warmup_steps": 1}
+        trainer = covey.Trainer("iddpg", Pointing, steps=2000, algo_options=options, **settings)
+        rollout = trainer.collect()
+        for _ in range(updates):
+            trainer.update(rollout)
+        return [trainer.collect().actions.continuous for _ in range(2)]
 
-    lagging, prompt = third_actions(), third_actions(overlap=False)
-    idle = covey.Trainer("isac", Toy, steps=2000, algo_options=QUICK | {"warmup_steps": 1})
-    unlearned = [idle.collect() for _ in range(3)][-1].actions.discrete
-    assert (lagging.collect().actions.discrete == unlearned).all()
-    assert (prompt.collect().actions.discrete != unlearned).any()
+    unlearned, lagging, prompt = next_actions(0), next_actions(2), next_actions(2, overlap=False)
+    assert (lagging[0] == unlearned[0]).all() and (lagging[1] != unlearned[1]).any()
+    assert (prompt[0] != unlearned[0]).any() and (prompt[1] == lagging[1]).all()
 
 
 def test_weights_that_are_set_play_the_next_rollout():

@@ -15,7 +15,8 @@ SHARE_OF_EVALUATIONS = 0.06  # of the steps of training, for those before the la
 _SHARE_OF_ALL = 0.14  # which leaves room for episodes that are longer than expected
 _SHARE_IN_JAX, _SHARE_WITH_LIMITS = 0.02, 0.1  # more with limits, since only an evaluated policy is known to keep them
 _FEW_EVALUATIONS = 5
-_SMALLEST_BUDGET, _SHORT_RUN = 3000, 300_000
+_SMALLEST_BUDGET = 3000  # a run with fewer steps may spend as many on scores as one with these
+_SHORT_RUN = 300_000
 _ENDLESS = 20_000  # steps of one episode, after which an evaluation is to find out whether it ever ends
 
 
@@ -42,17 +43,25 @@ class EvaluationBudget:
         if not statistics.episode_length:
             return _ENDLESS * self.envs
         cost = max(cost, self._plays(self.settings.eval_episodes) * statistics.episode_length)
-        if not self.keeps_episodes and self._steps_left(statistics) < 2 * cost:  # the last one comes first
+        # The last evaluation comes first, with enough episodes to choose how the policy acts, if that can be had.
+        left, to_choose = (
+            self._steps_left(statistics),
+            self._plays(FEWEST_EPISODES_TO_CHOOSE) * statistics.episode_length,
+        )
+        if not self.keeps_episodes and left < cost + max(cost, to_choose if to_choose <= left else 0):
             return math.inf
-        return cost / (_SHARE_WITH_LIMITS if self.settings.limit else SHARE_OF_EVALUATIONS)
+        share = _SHARE_WITH_LIMITS if self.settings.limit else SHARE_OF_EVALUATIONS
+        return cost / share * min(steps / _SMALLEST_BUDGET, 1)
 
     def final_episodes(self, statistics: RunStatistics) -> int:
-        """As many as leave room for random play on the same episodes."""
+        """As many as leave room for random play on them, unless that is too few to compare greedy and sampled play."""
         most = self.settings.final_episodes or self.settings.eval_episodes
         if not self.in_python or self.keeps_episodes:
             return most
         plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
         count = next((count for count in range(most, 0, -1) if self._plays(count) + count <= plays), 1)
+        if self._plays(FEWEST_EPISODES_TO_CHOOSE) <= plays:
+            count = max(count, FEWEST_EPISODES_TO_CHOOSE)
         return max(count // 2 * 2, 2) if self.settings.self_play else count  # each side as often as the other
 
     def affords_random_play(self, statistics: RunStatistics, episodes: int) -> bool:

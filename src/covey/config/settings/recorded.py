@@ -10,7 +10,7 @@ from covey.errors import InputError
 from covey.parts import OffPolicy, QLearning
 from covey.training.settings import RunSettings
 
-_OFFLINE_STEPS = 1_000_000
+_OFFLINE_STEPS = 400_000
 _LOGGED_STEPS, _MOST_LOGS_PER_STEP = 400_000, 16  # that a run with play draws in all, and for each of its own
 _CQL_WEIGHT, _CLONING_WEIGHT = 1.0, 0.05
 

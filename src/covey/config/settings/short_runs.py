@@ -10,7 +10,8 @@ from covey.core.settings import declared_by_variant
 from covey.parts import OffPolicy, OffPolicyActorCritic, QLearning
 
 LONG_RUN = 1_000_000
-_ROLLOUTS, _ROLLOUT_UNIT, _SMALLEST_ROLLOUT = 100, 256, 64  # a run's number of rollouts, and their sizes
+_ROLLOUTS, _FEWEST_ROLLOUTS = 100, 35  # in a run
+_ROLLOUT_UNIT, _SMALLEST_ROLLOUT = 256, 64  # steps
 _FEW_ENVS, _EPISODES_AN_ENV, _UNSEEN_LENGTH = 8, 2, 500
 _UPDATES, _CHEAP_ACTOR_CRITIC_UPDATES = 12_500, 25_000
 _AGENT_STEPS, _SMALLEST_BATCH, _LARGEST_BATCH, _IMAGE_BATCH = 512, 16, 128, 32
@@ -26,10 +27,10 @@ _BY_FAMILY: dict[Any, dict[str, Any]] = {
 
 def rollout_steps(steps: int) -> int:
     """The largest rollout of which a run still has enough."""
-    each = steps // _ROLLOUTS
-    if each >= _ROLLOUT_UNIT:
-        return each // _ROLLOUT_UNIT * _ROLLOUT_UNIT
-    return 2 * _SMALLEST_ROLLOUT if each >= _SMALLEST_ROLLOUT else _SMALLEST_ROLLOUT
+    size = max(steps // _ROLLOUTS // _ROLLOUT_UNIT, 1) * _ROLLOUT_UNIT
+    while size > _SMALLEST_ROLLOUT and size * _FEWEST_ROLLOUTS > steps:
+        size //= 2
+    return size
 
 
 def fit_rollouts(algo: AlgorithmChoices, source: EnvSource, steps: int, devices: int) -> None:
