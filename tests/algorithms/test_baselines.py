@@ -86,7 +86,8 @@ def test_sacs_temperature_keeps_the_entropy_at_a_share_of_what_the_legal_choices
 
 @slow
 def test_with_a_small_fixed_temperature_it_is_not_kept():
-    algorithm = covey.MASAC(hidden=(16,), target_entropy_share=0.7, update_every=8, alpha_lr=0, initial_alpha=0.01)
+    options = {"hidden": (16,), "target_entropy_share": 0.7, "update_every": 8, "batch_steps": 64, "lr": 3e-3}
+    algorithm = covey.MASAC(**options, alpha_lr=0, initial_alpha=0.01)
     assert covey.train(algorithm, Votes, steps=12_000, quiet=True).metrics[-1]["entropy"] < 0.05
 
 

@@ -55,6 +55,23 @@ def test_a_given_setting_holds_and_one_that_only_mappo_has_picks_mappo():
     assert "mappo: --algo.clip is one of" in plan("spread", options={"clip": 0.1}, steps=5000).request.auto_choice
 
 
+def test_another_methods_setting_is_refused_with_that_methods_name():
+    with pytest.raises(covey.InputError, match="To set batch-steps, name a method that has it"):
+        plan(Toy, options={"batch-steps": 64})
+
+
+def test_it_goes_on_in_self_play_from_a_run_of_self_play():
+    with covey.Trainer("auto", Rivals, steps=1000, out="first") as trainer:
+        trainer.save()
+    assert plan(Rivals, init="first").settings.self_play
+
+
+@pytest.mark.slow
+def test_a_search_tunes_the_method_that_it_chose():
+    found = covey.tune("auto", "two-step", steps=300, trials=2, seeds=1, out="search", quiet=True)
+    assert "td_lambda" in found.settings or "target_every" in found.settings
+
+
 def test_it_can_play_one_side():
     made = plan("tag", "adversary=auto,agent=random", steps=5000)
     assert made.players == {"adversary": "mappo", "agent": "random"}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.hosted import Toy
 from support.logs import log_of, toy_logs
+from support.profiles import Courier, Decoy
 from support.rows import source
 from support.runs import assert_same_run, stop_at
 from support.slow import Counted, Pointing
@@ -16,6 +17,7 @@ import covey
 from covey.core import Action
 from covey.data.folder import episode_reader
 from covey.parts.rl.conservatism import cloning_penalty, cql_penalty
+from covey.parts.rl.returns import agent_transitions
 
 SMALL = {"hidden": (16,), "optimiser": "adam", "batch_steps": 32}
 
@@ -84,7 +86,7 @@ def test_only_a_conservative_learner_keeps_to_an_experts_actions(algo):
     env = {"iql": lambda: Toy(pay=-1.0), "iddpg": lambda: Pointing(pay=-1.0)}[algo]
     choose = (lambda env, agent, seen: int(seen[0])) if algo == "iql" else (lambda env, agent, seen: seen[:1] / 2)
     settings = {"steps": 8000, "data": write(env, choose), "offline": True}
-    expert, options = -5 * (algo == "iql"), {"update_every": 4}
+    expert, options = -5 * (algo == "iql"), {"update_every": 4, "sample": False}
     assert score(algo, env, options, **settings) == pytest.approx(expert, abs=0.05)
     assert abs(score(algo, env, options | {"conservatism": 0.0}, **settings) - expert) > 0.5
 
@@ -207,3 +209,22 @@ def test_a_vault_with_several_data_sets_or_a_damaged_one_is_refused():
     (good / "metadata.json").write_text("{")
     with pytest.raises(covey.InputError, match="is damaged"):
         covey.Trainer("vdn", Toy, data=good, offline=True)
+
+
+@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize(("env", "pay"), [(Courier, 10), (Decoy, 5)])
+def test_an_agent_that_has_left_is_paid_in_the_logs_as_in_play(env, pay, offline):
+    covey.record("random", env=env, episodes=8, out="data")
+    trainer = covey.Trainer("iql", env, data="data", offline=offline, steps=30_000, algo_options=SMALL)
+    steps = jax.tree.map(lambda rows: rows[:, -16:], trainer.collect().steps)
+    has_left = ~steps.acting[:-1, :, 0] & steps.terminal[1:]
+    assert has_left.any() and (agent_transitions(steps).rewards[..., 0][has_left] == pay).all()
+
+
+def test_a_runs_config_serves_for_a_run_with_logs_and_for_one_without_play():
+    data = covey.write_episodes(toy_logs(), "data", Toy)
+    with covey.Trainer("vdn", Toy, steps=1000, data=data, algo_options=SMALL, out="run") as first:
+        first.collect()
+    settings = covey.Trainer("auto", Toy, config="run/config.toml", offline=True).settings
+    assert [settings[name].value for name in ("overlap", "algo.logs_per_step", "algo.conservatism")] == [False, 0, 1]
+    assert settings["algo.hidden"].value == (16,) and not settings["final_episodes"].is_given

@@ -45,9 +45,9 @@ def test_every_step_is_counted_and_scores_add_at_most_15_percent(capfd, algo, le
 
 
 def test_a_tight_budget_goes_first_to_the_choice_between_greedy_and_sampled_play():
-    run = covey.train("ippo", lambda: Toy(length=50), steps=5000, algo_options={"hidden": (8,)}, quiet=True)
+    run = covey.train("ippo", lambda: Toy(length=50), steps=5400, algo_options={"hidden": (8,)}, quiet=True)
     assert run.evaluation.episodes == 4 and "eval/sampled_return" in run.metrics[-1]
-    assert run.simulator_steps <= 1.15 * 5000
+    assert run.simulator_steps <= 1.15 * 5400
 
 
 def test_the_count_goes_on_after_resuming_and_a_given_number_of_episodes_holds():

@@ -1,5 +1,6 @@
 """`auto`: the choice of a method, from the task's profile, the budget and the other settings, and from nothing else."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from covey.algorithms.ppo import MAPPO
@@ -10,9 +11,12 @@ from covey.config.settings.resolver import Request
 from covey.config.settings.sources import TASK, AlgorithmChoices, Choices
 from covey.config.teams import suits_self_play
 from covey.core import Algorithm, EnvSpec
+from covey.core.settings import plain_key
 from covey.envs.spaces.naming import prefix
+from covey.errors import InputError
+from covey.parts import OffPolicy
 from covey.policies.warm_start import WarmStart
-from covey.registry import algorithm_class
+from covey.registry import ALGORITHMS, algorithm_class
 
 MOST_FOR_A_CENTRAL_CRITIC = 50  # agents
 _SMALL_BUDGET = 300_000  # steps, up to which learning more from each makes up for slower updates
@@ -25,6 +29,15 @@ class Auto(MAPPO):
     """Covey picks the method and its settings for the task and the budget, and says which and why."""
 
     name = "auto"  # it takes MAPPO's settings, and `choose_methods` replaces it before any training
+
+    @classmethod
+    def spelled(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        for key in (key for key in values if plain_key(key) not in cls.options()):
+            if name := next((name for name in ALGORITHMS if plain_key(key) in algorithm_class(name).options()), None):
+                raise InputError(
+                    f"auto has only MAPPO's settings. To set {key}, name a method that has it, as {name} does."
+                )
+        return super().spelled(values)
 
 
 class Pick(NamedTuple):
@@ -44,7 +57,11 @@ def choose_methods(request: Request, source: EnvSource) -> None:
         flags = [
             own.flag("algo.") for name, own in Auto.options().items() if name in given.made.keys() - pick.kind.options()
         ]
-        if flags and not request.run["data"]:
+        if flags and request.run["data"]:
+            raise InputError(
+                f"auto chose {pick.kind.name} to learn from --data, which has no {flags[0]}. Leave it out."
+            )
+        if flags:
             pick = Pick(MAPPO, f"{flags[0]} is one of its settings")
         chosen: AlgorithmChoices = Choices(pick.kind, dict(given.made))
         chosen.fill({"network": pick.network} if pick.network else {}, TASK, "auto chose it")
@@ -68,10 +85,11 @@ def _pick(request: Request, source: EnvSource, team: str, given: AlgorithmChoice
         return Pick(algorithm_class(name), reason, network if is_open else "", self_play)
 
     if run.init and not request.teacher:
-        saved = WarmStart.read(run.init, request.encoder).algorithm(team)
-        if not (saved.learns_from_data and run.data):
-            kind = algorithm_class(ppo) if saved.learns_from_data else type(saved)
-            return Pick(kind, "it goes on from the policy of --init")
+        start = WarmStart.read(run.init, request.encoder)
+        kind = algorithm_class(ppo) if start.is_clone else type(start.algorithm(team))
+        if issubclass(kind, OffPolicy) or not run.data:
+            self_play = start.is_of_self_play and not (request.is_by_side or run.data)
+            return Pick(kind, "it goes on from the policy of --init", self_play=self_play)
     if run.data:
         name = "isac" if spec.dims else "vdn" if is_one_side and spec.size > 1 and not spec.turn_based else "iql"
         actions = "continuous" if spec.dims else "discrete"

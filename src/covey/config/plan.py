@@ -32,6 +32,7 @@ from covey.play.evaluators import Evaluator
 from covey.play.sampling import chooses_sampling, with_sampling
 from covey.policies.file import PolicyFile
 from covey.privacy.redaction import settings_without_secrets
+from covey.registry import AUTO
 from covey.runtime.devices import describe_machine, on_device
 from covey.storage.files import FORMAT
 from covey.training.evaluation_budget import SHARE_OF_EVALUATIONS, EvaluationBudget
@@ -210,6 +211,8 @@ def make_plan(
     presets: bool = True,
 ) -> Plan:
     """Without `presets`, the config is a resumed run's, which has been through them and through any warm start."""
+    if players == AUTO and "format" in config.records:  # a run's config has the settings of its own method
+        players = config.records.get("algorithm", players)
     request = Request(players, env, config, arguments, encoder, is_resumed=not presets)
     asked = request.run.build()
     with on_device(asked.device):
@@ -251,9 +254,14 @@ def _profiled(source: EnvSource, request: Request) -> EnvSource:
         source = source.with_profile(profile.settle(sides=sides, discount=USUAL_DISCOUNT))
     elif request.run["self_play"] or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
         source = source.probed()  # elsewhere a surprise is unlikely, and the first rollouts would show it
-    if request.run["offline"]:  # the episodes are as they were recorded
+    if any(
+        choices.kind.learns_from_data for choices in request.algorithms.values()
+    ):  # the episodes are as they were recorded
         as_recorded = {"shared_reward": False, "paid_after_leaving": False, "keeps_dead": settings.keep_dead}
         return source.with_profile(source.profile.settle(*FROM_PLAY, **as_recorded))
+    if request.run["offline"]:  # skilled partners who split a gain would look like opponents
+        source = source.probed()
+        return source.with_profile(source.profile.settle("sides"))
     return source
 
 

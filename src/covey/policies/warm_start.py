@@ -20,6 +20,7 @@ from covey.parts.networks.role_network import RoleNetwork
 from covey.parts.networks.team_network import RoleNetworks
 from covey.play.assignment import ByTeam, TeamAssignment
 from covey.play.players import Opponent
+from covey.play.side_swap import LEARNER
 from covey.policies.file import PolicyFile
 from covey.policies.frozen import Trained, require_same_spaces
 from covey.storage.files import Arrays, Damaged, load_arrays
@@ -72,6 +73,10 @@ class WarmStart:
     @property
     def is_clone(self) -> bool:
         return self._first_learner.algorithm.learns_from_data
+
+    @property
+    def is_of_self_play(self) -> bool:
+        return self._first_learner.team.name == LEARNER and len(self.file.learners) > 1
 
     @property
     def observes_seat(self) -> bool:

@@ -96,22 +96,28 @@ class Iteration:
             envs = self.assignment.shape.envs
             own, logged = (index(played, (slice(None), columns)) for columns in (slice(envs), slice(envs, None)))
             state, rollout, stats = self._record_play(state, own, total, shaping)
-            return state, concatenate([rollout, logged], 1), stats
+            return state, concatenate([rollout, self.with_missed_rewards(logged)], 1), stats
         return self._record_play(state, played, total, shaping)
+
+    def with_missed_rewards(self, rollout: Rollout) -> Rollout:
+        """If a side shares its reward, those of its agents that have left are paid it too."""
+        if not (self.profile and self.profile.shared_reward):
+            return rollout
+        steps = rollout.steps
+        missed = shared_rewards(self.assignment.env, steps, steps.alive[:-1] | steps.alive[1:]).missed
+        return _with_added_rewards(rollout, jnp.pad(missed, ((1, 0), (0, 0), (0, 0))))
 
     def _record_play(
         self, state: RunState, played: Rollout, total: Array, shaping: Array | None
     ) -> tuple[RunState, Rollout, Stats]:
-        env, as_scored, rollout, evidence = self.assignment.env, self._with_sides_swapped(played).steps, played, None
+        env, as_scored, evidence = self.assignment.env, self._with_sides_swapped(played).steps, None
+        rollout = self.with_missed_rewards(played)
         running, so_far = jax.lax.scan(
             lambda running, step: (running.add(step),) * 2, state.running, index(as_scored, slice(1, None))
         )
         sums = episode_sums(env, so_far, index(as_scored, slice(1, None)))
         if self.profile and self.profile.is_open:
             evidence = Evidence.of(env, possible_sides(env), as_scored, so_far)
-        if self.profile and self.profile.shared_reward:
-            missed = shared_rewards(env, played.steps, played.steps.alive[:-1] | played.steps.alive[1:]).missed
-            rollout = _with_added_rewards(rollout, jnp.pad(missed, ((1, 0), (0, 0), (0, 0))))
         if shaping is not None:
             weight = (1 - state.progress(total).fraction / _SHAPING_OVER).clip(0)
             rollout = _with_added_rewards(rollout, weight * shaping)

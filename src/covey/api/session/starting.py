@@ -90,7 +90,7 @@ def open_logs(plan: Plan, folder: Path, steps: int) -> LogCollector:
         require_same_environment(folder, plan.request.env, plan.source)
     require_replay([algorithm for _, algorithm in assignment.learners], plan.settings)
     seed = derive_seed(plan.settings.seed, "logs", steps)
-    return LogCollector(*episodes, Iteration(assignment), seed, assignment.learning_shape)
+    return LogCollector(*episodes, Iteration(assignment, profile=plan.source.profile), seed, assignment.learning_shape)
 
 
 def new_start(plan: Plan, runner: Runner, weights: InitialWeights | None = None) -> Start:

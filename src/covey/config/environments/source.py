@@ -349,7 +349,7 @@ def _python_profile(found: Probe, built: Any, settings: EnvSettings, watcher: Wa
         elif env.spec.turn_based and (getattr(settings, "self_play", False) or (watcher and not is_brief)):
             profile = profile.found(hidden_information=finds_hidden_information(env, game))
         # Last, because a second instance may leave the first one broken.
-        rows = _BRIEF_ROWS if is_brief else rows_to_repeat(found.lengths)
+        rows = _BRIEF_ROWS if is_brief else rows_to_repeat(found.lengths, play_request(settings).spare_steps)
         repeatability = find_repeatability(env, game, rows, tries_another="one_per_process" not in profile.settled)
     return profile.found(**repeatability._asdict())
 

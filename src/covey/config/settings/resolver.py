@@ -37,7 +37,7 @@ from covey.config.settings.sources import (
     recorded_setting,
 )
 from covey.config.teams import Player, Players, as_policy, by_side, by_team, is_saved, split_into_teams
-from covey.core import Algorithm
+from covey.core import Algorithm, Settings
 from covey.core.algorithm import EncoderFactory
 from covey.core.limits import MOST_JAX_ENVS, MOST_PYTHON_ENVS, require_at_most
 from covey.core.measures import reported_name
@@ -61,6 +61,7 @@ from covey.user_code.loading import load_code
 from covey.user_code.names import names_code
 from covey.user_code.origins import importable_name, origin_of
 
+_CHOSEN_AGAIN = ("eval_episodes", "final_episodes", "overlap", "logs_per_step", "conservatism")
 _FROM_INIT = "the policy of --init has it"
 
 
@@ -96,7 +97,7 @@ class Request:
         if encoder is not None:  # one from Python is a setting too if it can be imported
             run.fill({"encoder": (importable_name(self.encoder) or "") if self.encoder else encoder}, ARGUMENT)
         run.fill(arguments.run, ARGUMENT)
-        run.fill(config.run, CONFIG)
+        run.fill(self._reusable(config.run, RunSettings, ""), CONFIG)
         if not all(algorithm.bootstraps_past_waiting for algorithm in given if algorithm.learns):
             run.adapt("observe_waiting", True, "the method needs an observation of each agent on every step")
         recorded.read_data(run, given, self.is_by_side)
@@ -126,6 +127,15 @@ class Request:
         sources = (source for source, options in layers if plain_key(name) in map(plain_key, options))
         return ResolvedSetting(value, next(sources, DEFAULT))
 
+    def _reusable(self, values: Mapping[str, Any], kind: type[Settings], prefix: str) -> Mapping[str, Any]:
+        """A config's values. If it is another run's, the defaults that hold only for such a run are worked out anew."""
+
+        def is_chosen_again(name: str) -> bool:
+            recorded = recorded_setting(self.config.records, prefix + name, values[name], getattr(kind, name))
+            return name in _CHOSEN_AGAIN and not (self.is_resumed or recorded.is_given)
+
+        return {name: value for name, value in values.items() if not is_chosen_again(name)}
+
     def _choices(self, team: str) -> AlgorithmChoices:
         """The settings that were given for a team that is not a saved policy."""
         player = self.players[team]
@@ -140,7 +150,9 @@ class Request:
         choices.fill(kind.spelled(self.arguments.for_team(kind, team, self.players)), ARGUMENT)
         choices.fill(player.given() if isinstance(player, Algorithm) else {}, ARGUMENT)
         stored = with_later_settings(kind, stored) if "format" in self.config.records else stored
-        choices.fill(kind.spelled(stored), CONFIG)
+        choices.fill(
+            self._reusable(kind.spelled(stored), kind, f"algo.{team}." if self.is_by_side else "algo."), CONFIG
+        )
         require_secrets({name: choices[name] for name in choices.made}, "algo")
         return choices
 

@@ -15,6 +15,7 @@ from covey.envs.python_env import InstanceIndex, PythonEnv, close_game
 from covey.errors import USER_CODE_ERRORS, InputError, RunError
 
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_OF_ANOTHER = 12, 200, 3
+_ROWS_ON_ANY_BUDGET = 60
 _FEW_VALUES = 3
 _MOVES, _TRIES = 30, 8  # of a game in the search for hidden information, and the tries to change each of its moves
 
@@ -25,9 +26,13 @@ class Repeatability(NamedTuple):
     reseeded: bool = False
 
 
-def rows_to_repeat(lengths: Sequence[int]) -> int:
-    """The whole of the first episode if possible, since chance, or another instance's hand, may show only late."""
-    return int(np.clip(lengths[0] + 1 if lengths else _MOST_ROWS, _FEWEST_ROWS, _MOST_ROWS))
+def rows_to_repeat(lengths: Sequence[int], spare_steps: float) -> int:
+    """The whole of the first episode if possible, since chance, or another instance's hand, may show only late.
+
+    They are played about three times, so a run with few `spare_steps` repeats fewer.
+    """
+    most = np.clip(spare_steps / 3, _ROWS_ON_ANY_BUDGET, _MOST_ROWS)
+    return int(np.clip(lengths[0] + 1 if lengths else most, _FEWEST_ROWS, most))
 
 
 def find_repeatability(env: PythonEnv, game: Game, rows: int, tries_another: bool) -> Repeatability:

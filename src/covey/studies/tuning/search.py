@@ -130,6 +130,10 @@ def tune(
     learners = {f"{team.name}." if has_teams else "": learner for team, learner in plan.assignment.learners}
     remember_options(search or {})
     space = make_space(learners, search, [plain_key(key) for key in flattened(fixed)])
+    if plan.request.auto_choice:  # the trials set the chosen method's settings, so they must name it
+        log.warning(plan.request.auto_choice)
+        algo, run = plan.players, {**run, "self_play": plan.settings.self_play}
+        fixed = fixed if has_teams else {"network": plan.resolved["algo.network"].value, **fixed}
     (base,) = make_cells({"algos": [algo], "envs": [env], "seeds": 1, **run, "algo": fixed, "env": given.env}, encoder)
     base.config.setdefault("steps", plan.settings.steps)
     if (path / "best.toml").exists() and not (path / JOURNAL).exists():

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
@@ -28,7 +29,7 @@ class LogCollector(RecordedCollector):
     """Logs lack what a policy records as it acts, such as its memory, so the present policies are run along them."""
 
     def __init__(self, read: EpisodeReader, count: int, iteration: Iteration, seed: int, shape: RolloutShape) -> None:
-        super().__init__(lambda number: self._without_blank_end(*read(number)), count, iteration, seed, shape, False)
+        super().__init__(lambda number: self._as_played(*read(number)), count, iteration, seed, shape, False)
         self._memories: ByTeam | None = None
         self._followed, self._numbers = Program(self.follow), itertools.count()
 
@@ -43,8 +44,7 @@ class LogCollector(RecordedCollector):
         memories = self._memories or initial_memories(policies, (self.shape.envs,))
         key = as_key(derive_key(self._seed, "noise", next(self._numbers)))
         self._memories, rollout = self._followed(policies, memories, logged, key)
-        taken: Rollout = rollout
-        return taken
+        return self.iteration.with_missed_rewards(rollout)
 
     def follow(
         self, policies: Policies, memories: ByTeam, logged: Rollout, key: PRNGKeyArray
@@ -66,6 +66,15 @@ class LogCollector(RecordedCollector):
         rows = index(logged.steps, slice(-1)), logged.actions, jax.random.split(key, logged.actions.discrete.shape[:2])
         memories, extras = jax.lax.scan(jax.vmap(follow_step), memories, rows)
         return memories, logged._replace(extras=extras)
+
+    def _as_played(self, rows: Rows, actions: Action) -> tuple[Rows, Action]:
+        """If play keeps an agent that has left until the episode ends, so that it can be paid, the logs do too."""
+        rows, actions = self._without_blank_end(rows, actions)
+        if self.iteration.profile and self.iteration.profile.keeps_dead and len(rows.bytes) > 1:
+            steps = rows.step
+            steps.alive[:-1] = np.logical_or.accumulate(steps.alive[:-1])
+            steps.terminated[:-1], steps.terminated[-1] = False, steps.alive[-2] & ~steps.alive[-1]
+        return rows, actions
 
     def _without_blank_end(self, rows: Rows, actions: Action) -> tuple[Rows, Action]:
         """Nothing can be bootstrapped from a last observation that was not logged, so the episode ends before it."""
