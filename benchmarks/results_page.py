@@ -48,7 +48,7 @@ run alone, as in `make reproduce FAMILY=benchmarks`. In that folder, `seeds.csv`
   up. If a lower seed influenced a preset, the page of that algorithm says so.
 - **The discount** was 1 − 1.5/T, between 0.95 and 0.99, on outside tasks with a time limit of T steps. That is 0.985 in
   SMAX and 0.97 in lbforaging. Give it as `--algo.gamma` to repeat those rows, since the default there is 0.99. MAPPO's
-  rows with the set network, on SMAX and `spread`, have the default discount.
+  rows with the set network, on SMAX and `spread`, and QMIX's on SMAX have the default discount.
 - **Budgets** are equal within each table of methods.
 - **Seconds** are the median time to train, without compiling, on one core of a 2-core virtual machine with an AMD EPYC
   or an Intel Xeon. The speed of these machines varies by up to 2×.
@@ -69,6 +69,7 @@ except for seed 0 on `10x10-3p-3f` and the warehouse.
   MAPPO after 10M steps. Most are read from plots, and SMAX has changed since they were made.
 - In Overcooked, the score leaves out the shaped reward. The published figures are from a rerun of JaxMARL's IPPO for 5M
   steps. [The preset](actor-critic.md#exploration-and-the-horizon) was tried on all five layouts, with other seeds.
+- In HalfCheetah, a score near 1,500 is that of a cheetah which flips over, and then moves along on its back.
 - In lbforaging, the score is the share of the food that is collected. The published figures are from a rerun of
   EPyMARL's MAPPO for 20M steps. Each of Covey's agents learns from its own reward.
 - The warehouse is the task of Jumanji's that Mava calls tiny-4ag. The published figure is for Mava's feed-forward MAPPO

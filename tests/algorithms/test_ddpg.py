@@ -17,6 +17,7 @@ from covey.core.arrays import index
 from covey.parts.rl.distributions import ActionNoise, action_features
 
 slow = pytest.mark.slow
+OF_A_LONG_RUN = ("update_every", "actor_every", "batch_steps", "hidden", "layer_norm", "optimiser", "centre_rewards")
 SMALL = {"hidden": (16, 16), "num_envs": 8, "rollout_steps": 64, "batch_steps": 64, "update_every": 8}
 ENV = Course(continuous=True)
 TEAM = Team.of(ENV.spec)
@@ -135,6 +136,7 @@ def test_a_discrete_action_is_one_hot_and_legal_with_the_gradient_of_a_softmax(l
 @slow
 def test_the_soft_sample_learns_a_choice_that_the_straight_through_estimator_misses():
     def score(**options):
+        options |= {name: getattr(covey.MADDPG, name) for name in OF_A_LONG_RUN}
         run = covey.train("maddpg", NEAREST, steps=100_000, algo_options=options, quiet=True, **POINTING)
         return run.evaluation.mean_return
 

@@ -82,6 +82,7 @@ def test_with_logs_it_picks_a_method_with_replay():
     assert plan(Toy, data=data, offline=True).players == plan(Toy, data=data, steps=2_000_000).players == "vdn"
 
 
+@pytest.mark.ci
 def test_the_choice_is_printed_and_stored_and_a_resumed_run_keeps_it(capfd):
     env, small = "support.slow:Together", {"steps": 600, "quiet": True}
     status, _, said = covey_command(capfd, "train", "auto", env, "--steps", 600, "--out", "whole")

@@ -62,6 +62,7 @@ def test_the_penalties_have_their_values():
 
 
 @pytest.mark.optimised
+@pytest.mark.ci
 def test_logs_teach_what_play_does_not_find():
     data = write(Lock, lambda env, agent, seen: int(seen[0]) ^ int(env.generator.random() < 0.05))
     assert score("vdn", Lock, steps=2000, data=data) == 1
@@ -119,7 +120,7 @@ def test_a_policy_that_reads_its_last_action_reads_the_logged_one():
     ("algo", "env", "offline"),
     [
         ("vdn", "support.hosted:Toy", False),
-        ("qmix", "two-step", True),
+        pytest.param("qmix", "two-step", True, marks=pytest.mark.ci),
         pytest.param("masac", "spread", False, marks=pytest.mark.ci),
         pytest.param("mfq", "spread", False, marks=pytest.mark.ci),
     ],
@@ -183,6 +184,7 @@ def test_a_vault_is_read_as_episodes():
 
 
 @pytest.mark.parametrize(("algo", "offline"), [("bc", False), ("vdn", True)])
+@pytest.mark.ci
 def test_a_run_learns_from_a_vault(algo, offline):
     write_vault()
     assert covey.train(algo, Toy, data="vaults/toy.vlt", offline=offline, steps=200, quiet=True).steps >= 200

@@ -44,6 +44,7 @@ def test_every_step_is_counted_and_scores_add_at_most_15_percent(capfd, algo, le
     assert sum("eval/return" in row for row in rows) >= evaluations
 
 
+@pytest.mark.ci
 def test_a_tight_budget_goes_first_to_the_choice_between_greedy_and_sampled_play():
     run = covey.train("ippo", lambda: Toy(length=50), steps=5400, algo_options={"hidden": (8,)}, quiet=True)
     assert run.evaluation.episodes == 4 and "eval/sampled_return" in run.metrics[-1]
@@ -83,6 +84,7 @@ def test_each_environment_finishes_episodes_and_a_short_run_has_many_rollouts():
 
 
 @pytest.mark.optimised
+@pytest.mark.ci
 def test_centred_rewards_teach_values_sooner_and_the_values_include_the_constant():
     def values(centres):
         options = QUICK | {"centre_rewards": centres, "epsilon_end": 1.0, "update_every": 4}
@@ -117,6 +119,7 @@ def test_weights_that_are_set_play_the_next_rollout():
     assert not trainer.collect().actions.discrete.any()
 
 
+@pytest.mark.ci
 def test_overlapping_is_exact_across_stops_workers_and_stepping_by_hand():
     settings = {"steps": 640, "algo_options": QUICK | {"recurrent": True}, "quiet": True}
     whole = covey.train("vdn", "support.hosted:Toy", **settings)

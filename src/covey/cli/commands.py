@@ -168,10 +168,10 @@ def _trained(run: Run) -> Result:
         conclude(run, run._random_play)
     scores = {"trained": run.evaluation} | ({"random play": run._random_play} if run._random_play else {})
     curve = free_path(run.path / CURVE)
-    total = f" The simulator took {run.simulator_steps:,} in all, with the probe and the scores." * bool(
-        run.simulator_steps
-    )
-    lines = [f"Trained for {run.steps:,} steps.{total}", _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
+    trained = f"Trained for {run.steps:,} steps."
+    if run.simulator_steps:
+        trained += f" The simulator took {run.simulator_steps:,} in all, with the probe and the scores."
+    lines = [trained, _scores(scores), "", f"Run:    {run.path}", f"Curve:  {curve}"]
     return Result("\n".join([*lines, f"Next:   covey watch {shlex.quote(str(run.path))}"]))
 
 
@@ -190,7 +190,8 @@ def _scores(columns: dict[str, Evaluation]) -> str:
     manner = "" if heading == "random play" else " sampled" if first.sampled else " greedy"
     intervals = ", with 95% intervals" if any(map(has_interval, shown)) else ""
     paired = " The difference is taken episode by episode." if first.baseline else ""
-    return f"{table(rows)}\nMeans of {first.episodes}{manner} episodes{intervals}.{paired} A return is the {UNIT}."
+    counted = f"Means of {first.episodes}{manner} episodes" if first.episodes > 1 else f"Scores of one{manner} episode"
+    return f"{table(rows)}\n{counted}{intervals}.{paired} A return is the {UNIT}."
 
 
 def _title(name: str, evaluation: Evaluation) -> str:

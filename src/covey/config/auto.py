@@ -101,7 +101,7 @@ def _pick(request: Request, source: EnvSource, team: str, given: AlgorithmChoice
     if "steps" not in request.run.made or run.steps > _SMALL_BUDGET:
         return pick(ppo, f"with over {_SMALL_BUDGET:,} steps, quick updates gain more than the reuse of steps does")
     if request.teacher or run.limit:
-        return pick(ppo, f"it is the quickest to {'improve on a rule' if request.teacher else 'keep limits'}")
+        return pick(ppo, f"it is the safe choice for {'starting from a rule' if request.teacher else 'keeping limits'}")
     if spec.turn_based or has_images:
         return pick(ppo, "agents take turns" if spec.turn_based else "many updates on images would be slow")
     if spec.dims and spec.size <= _MOST_FOR_SAC:
@@ -115,7 +115,7 @@ def _pick(request: Request, source: EnvSource, team: str, given: AlgorithmChoice
             return pick(name, "the budget is small, and a small team shares a dense reward", network)
         if run.steps <= _TINY_BUDGET:
             return pick(name, "the budget has too few episodes for a policy gradient, and they are short", network)
-    return pick(ppo, "on a task like this, methods with replay learn no more from each step, and take longer")
+    return pick(ppo, "with discrete actions, replay is a safe gain only for a small team with a dense shared reward")
 
 
 def _entity_network(spec: EnvSpec) -> str:

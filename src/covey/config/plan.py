@@ -163,20 +163,7 @@ class Plan(Resolution):
                 f"Training rewards include the info's {source.env.shaping!r}, which fades out over the first half of "
                 "the run. Scores do not include it."
             )
-        if source.probe and not self.settings.offline:
-            envs, asked = self.assignment.shape.envs, self.settings.workers
-            if asked > envs:
-                notes.append(f"There are only {envs} environments for the {asked} workers. Raise --algo.num-envs.")
-            elif not asked and self.workers > 1:
-                notes.append(f"{self.workers} processes step the environments (--workers).")
-            elif (
-                not asked
-                and not source.probe.env.is_vector
-                and workers_for(source.probe_count, self.settings.steps) > 1
-            ):
-                notes.append(
-                    "This simulator is slow enough to gain from several processes. To use them, give workers=."
-                )
+        notes += self._notes_on_workers()
         if self.request.teacher:
             notes.append("The policy imitates the rule at first, and less and less over the first quarter of the run.")
         if (stages := source.env.scenarios.stages) > 1:
@@ -193,6 +180,18 @@ class Plan(Resolution):
             if changes:
                 notes.append(f"{heading}: {' '.join(change.removeprefix('algo.') for change in changes)}.")
         return notes
+
+    def _notes_on_workers(self) -> list[str]:
+        source, settings, envs = self.source, self.settings, self.assignment.shape.envs
+        if not source.probe or source.probe.env.is_vector or settings.offline or source.profile.one_per_process:
+            return []
+        if settings.workers > envs:
+            return [f"There are only {envs} environments for the {settings.workers} workers. Raise --algo.num-envs."]
+        if settings.workers or workers_for(source.probe_count, settings.steps) == 1:
+            return []
+        if self.workers > 1:
+            return [f"{self.workers} processes step the environments (--workers)."]
+        return ["This simulator is slow enough to gain from several processes. To use them, give workers=."]
 
     @property
     def title(self) -> str:
@@ -254,9 +253,7 @@ def _profiled(source: EnvSource, request: Request) -> EnvSource:
         source = source.with_profile(profile.settle(sides=sides, discount=USUAL_DISCOUNT))
     elif request.run["self_play"] or len({prefix(agent) for agent in source.spec.agents}) > len(source.spec.sides):
         source = source.probed()  # elsewhere a surprise is unlikely, and the first rollouts would show it
-    if any(
-        choices.kind.learns_from_data for choices in request.algorithms.values()
-    ):  # the episodes are as they were recorded
+    if any(choices.kind.learns_from_data for choices in request.algorithms.values()):  # it clones them as recorded
         as_recorded = {"shared_reward": False, "paid_after_leaving": False, "keeps_dead": settings.keep_dead}
         return source.with_profile(source.profile.settle(*FROM_PLAY, **as_recorded))
     if request.run["offline"]:  # skilled partners who split a gain would look like opponents
