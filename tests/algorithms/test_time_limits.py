@@ -20,5 +20,14 @@ class SignsWithClock(Signs):
 
 @pytest.mark.ci
 def test_a_critic_cannot_feed_on_its_own_guess_at_the_time_limit():
-    run = covey.train(covey.MADDPG(gamma=0.99), SignsWithClock(), steps=100_000, quiet=True)
+    """With the settings of a long run, which has no layer normalisation to hold the guess back."""
+    long_run = {
+        "update_every": 32,
+        "hidden": (64, 64),
+        "layer_norm": False,
+        "optimiser": "adam",
+        "centre_rewards": False,
+    }
+    algorithm = covey.MADDPG(gamma=0.99, batch_steps=256, actor_every=1, **long_run)
+    run = covey.train(algorithm, SignsWithClock(), steps=100_000, quiet=True)
     assert max(row.get("value", 0) for row in run.metrics) < 210  # no return is above 100

@@ -112,8 +112,10 @@ def test_instances_with_one_list_of_episodes_train_on_different_ones():
     first_days = []
 
     def hook(update):
-        days = update.rollout.steps.observations[0].vector[0, :, 0, 0]
-        return {"repeats": (days[:, None] == days[None]).sum() - len(days)}
+        steps = update.rollout.steps
+        days = steps.observations[0].vector[0, :, 0, 0]
+        is_repeated = (days[:, None] == days[None]) & ~np.eye(len(days), dtype=bool)
+        return {"repeats": (is_repeated & ~steps.terminal[0, :, None]).sum()}  # a terminal step is all zeros
 
     train(profiles.Diary, steps=200, hook=hook, callbacks=[lambda status: first_days.append(status.metrics)])
     assert {row["hook/repeats"] for row in first_days} == {0}
