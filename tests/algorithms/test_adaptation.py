@@ -1,4 +1,4 @@
-"""The entropy target, the discount for episodes that end by the rules, and the team's value on a shared trunk."""
+"""How an actor-critic keeps exploring, how far it looks ahead, and what its critic reads."""
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,52 @@ def test_the_discount_rises_only_where_episodes_end_by_the_rules(ending, gamma, 
     run = train(algorithm, lambda: Patience(ending), 15_000)
     assert run.metrics[-1]["gamma"] == pytest.approx(gamma, abs=0.01)
     assert run.evaluation.mean_return == expected
+
+
+class Wage(Env):
+    """Each of 12 steps pays 1, and nothing that the agent sees tells them apart."""
+
+    spec = team_of(1, 1, ActionSpec((2,)))
+
+    def reset(self, key):
+        return 0, self.timestep([jnp.ones((1, 1))])
+
+    def step(self, time, actions, key):
+        return time + 1, self.timestep([jnp.ones((1, 1))], reward=1.0, terminal=time == 11)
+
+
+@pytest.mark.parametrize("critic", ["agent", pytest.param("team", marks=pytest.mark.ci)])
+def test_a_critic_with_a_deadline_values_the_steps_that_are_left(critic):
+    algorithm = covey.MAPPO(**SMALL | {"lr": 0.02}, gamma=1.0, deadline=12, critic=critic)  # episodes span rollouts
+    pure, key, values = covey.load(train(algorithm, Wage, 20_000)).pure, jax.random.key(0), []
+    memory, step = pure.initial_memory(), Wage().reset(key)[1]
+    for time in range(12):
+        memory, _, found = pure.act_and_value(memory, step._replace(first=jnp.array(time == 0)), key)
+        values.append(found["all"].item())
+    assert values == pytest.approx(range(12, 0, -1), abs=0.7)
+
+
+class Famine(Env):
+    """Actions move an agent about, and only the first few steps pay anything."""
+
+    spec = team_of(1, 1, ActionSpec((2,)))
+
+    def reset(self, key):
+        return (0, 0.0), self.timestep([jnp.zeros((1, 1))])
+
+    def step(self, state, actions, key):
+        time, place = state[0] + 1, 0.5 * state[1] + actions.discrete[0, 0]
+        return (time, place), self.timestep([place[None, None]], reward=(time < 8) * place, truncated=time == 10**6)
+
+
+def test_the_critics_errors_are_not_magnified_in_a_rollout_without_rewards():
+    class Logging(covey.IAC):
+        def after_gradient_step(self, step):
+            return {"advantage_size": step.batch.targets.advantages.std()}
+
+    sizes = updates(Logging(hidden=(16,), num_envs=16, rollout_steps=128), Famine())[1]["advantage_size"]
+    assert sizes[0] == pytest.approx(1, abs=0.01)
+    assert 0 < sizes[1:].max() < 0.2
 
 
 class Coins(Env):

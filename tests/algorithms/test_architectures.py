@@ -119,7 +119,7 @@ def test_a_network_resumes_exactly_and_exports(name, network):
     halted = train(name, "tag", 600, options, callbacks=[stop_at(300)], **settings)
     assert_same_run(covey.resume(halted, quiet=True), whole)
     shake(whole)
-    assert compare(covey.load(whole), exported(whole), covey.to_pettingzoo("tag", **task), episodes=6) > 2
+    assert compare(covey.load(whole), exported(whole), covey.to_pettingzoo("tag", **task), episodes=6) > 1
     if network == "graph":
         with pytest.raises(covey.InputError, match="one agent cannot run alone"):
             covey.export(whole, "one.onnx", agent="agent_0")

@@ -122,6 +122,27 @@ def test_training_raises_the_discount_for_a_bonus_only_if_nothing_else_leads_to_
     assert (found.profile.revised(found.spec, evidence).discount > 0.99) == is_raised
 
 
+@pytest.mark.parametrize(("ending", "is_raised"), [(-10.0, False), (10.0, True)])
+def test_a_penalty_for_a_fall_raises_neither_the_discount_nor_the_trace(ending, is_raised):
+    settings = plan("mappo", profiles.Tightrope, {"length": 150, "ending": ending}).config()["algo"]
+    assert (settings["gamma"] > 0.99, settings["gae_lambda"] > 0.8) == (is_raised, is_raised)
+
+
+@pytest.mark.parametrize(
+    ("algo", "options", "deadline"),
+    [
+        ("mappo", {}, 30),
+        ("ippo", {}, 30),
+        ("mappo", {"shows_time": True}, 0),
+        ("mappo", {"ends_by_the_rules": False}, 0),
+        (covey.MAPPO(recurrent=True), {}, 0),
+    ],
+)
+def test_the_critic_is_told_of_a_deadline_that_agents_cannot_see(algo, options, deadline):
+    options = {"length": 30, "shows_time": False} | options
+    assert plan(algo, profiles.Alternating, options).config()["algo"]["deadline"] == deadline
+
+
 def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
     given = plan(covey.MAPPO(gamma=0.9), profiles.Savings, {"length": 30})
     assert given.config()["algo"]["gamma"] == 0.9

@@ -121,8 +121,10 @@ def test_a_run_stays_greedy_if_that_is_as_good_or_if_it_is_told_to(capsys):
     assert "eval/sampled_return" not in run.metrics[-1]
 
 
-def test_too_few_episodes_are_played_only_greedily(capsys):
-    run = train(Differ, "few", eval_episodes=2)
+def test_a_few_episodes_are_played_both_ways_and_one_only_greedily(capsys):
+    run = train(Differ, "few", eval_episodes=3)
+    assert run.evaluation.sampled
+    run = train(Differ, "one", eval_episodes=1)
     assert "too few episodes" in capsys.readouterr().err
     assert "eval/sampled_return" not in run.metrics[-1]
 

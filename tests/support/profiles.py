@@ -55,6 +55,17 @@ class Savings(Small):
         return {agent: float(x) + self.wage * self.chance.uniform(0.9, 1.1) for agent, x in saved.items()}
 
 
+class Tightrope(Small):
+    """Every step pays a little. After a while the agents may fall, which ends the episode and pays `ending`."""
+
+    shows_time, ending = False, -10.0
+
+    def pay(self, actions, is_over):
+        if self.time > 70 and self.chance.random() < 0.05:
+            self.gone = set(actions)
+        return dict.fromkeys(actions, self.ending if self.gone else self.chance.uniform(0, 0.1))
+
+
 class Courier(Small):
     """Agent 0 earns 0.1 a step, or leaves with its first move and gets 10 at the end. The best return is 5."""
 

@@ -124,7 +124,7 @@ class SEAC(IAC):
         returns = _rotated_copies(team, copies, returns)
         own, others = _own_and_others(team, copies, batch.transitions.valid)
         advantages = self.estimate_advantages(
-            team, returns, values[:-1], (own | others) & current.steps.acting, normaliser
+            batch, returns, values[:-1], (own | others) & current.steps.acting, normaliser
         )
 
         statistics = ReturnStatistics(normaliser, index((actor_hidden, critic_hidden), -1))

@@ -68,7 +68,7 @@ class MFAC(MeanFieldSettings, A2CDefaults, ActorCritic):
         old_q = values_of_actions(state.weights.critic, current, inputs)
         q, values = (state.statistics.returns.restore(batch.team, each) for each in (old_q, outputs[:-1]))
         acted = current.targets.valid & current.steps.acting
-        advantages = self.estimate_advantages(batch.team, q, values, acted, statistics.returns)
+        advantages = self.estimate_advantages(batch, q, values, acted, statistics.returns)
         targets = current.targets._replace(old_values=old_q, advantages=advantages, critic_inputs=inputs)
         return current.replace(targets=targets), statistics
 

@@ -62,7 +62,8 @@ class PPO(ActorCritic):
     average_lr: float = setting(
         0.0, "Deliver the policy's average over the run, which a second actor learns at this rate; 0 for none.", low=0
     )
-    policy_settings = ("average_lr",)
+    deadline: int = setting(0, "Show the critic what share of this many steps an episode has used; 0 for none.", low=0)
+    policy_settings = ("average_lr", "deadline")
     prefers_sets = True  # as its network, where the task declares entities
 
     # Where a preset applies, it replaces the defaults above. `covey train mappo spread --help` shows the result.
@@ -93,6 +94,11 @@ class PPO(ActorCritic):
         is_ruled_out |= was_chosen(self, "normalise_observations") and self.normalise_observations
         return is_plain and type(self).policy is PPO.policy and not is_ruled_out
 
+    @property
+    def can_read_time(self) -> bool:
+        """Whether the critic is one that `deadline` applies to. A recurrent one can count the steps for itself."""
+        return self.network in NETWORKS and not (self.recurrent or self.share_trunk or self.has_other_weights())
+
     def has_other_weights(self) -> bool:
         """Whether a subclass builds or trains its networks in a way of its own."""
         return any(getattr(type(self), name) is not getattr(PPO, name) for name in ("networks", "objectives"))
@@ -105,7 +111,7 @@ class PPO(ActorCritic):
         if self.share_trunk:
             return SharedTrunk(team, self, key, self.initial_std, self.critic_input())
         actor_key, critic_key = jax.random.split(key)
-        critic = ValueCritic(team, self, critic_key, self.critic_input())
+        critic = ValueCritic(team, self, critic_key, self.critic_input(), self.deadline * self.can_read_time)
         actor = Actor(team, self, actor_key, self.initial_std)
         return (
             WithAverage(actor, critic, jax.tree.map(jnp.copy, actor))
@@ -165,7 +171,12 @@ class PPO(ActorCritic):
         return linear_schedule(self.average_lr, 0, progress)
 
     def unused_settings(self, team: Team) -> dict[str, str]:
-        return super().unused_settings(team) | ({"critic_network": "with a shared trunk"} if self.share_trunk else {})
+        unused = super().unused_settings(team)
+        if self.share_trunk:
+            unused["critic_network"] = "with a shared trunk"
+        if not self.can_read_time:
+            unused["deadline"] = "with memory, a shared trunk or networks of your own"
+        return unused
 
 
 class IPPO(PPO):

@@ -13,7 +13,8 @@ from covey.play.assignment import AssignedTeam, Policies, TeamAssignment, learni
 from covey.play.players import PolicyWrapper
 from covey.play.scores import Evaluation, Score
 
-FEWEST_EPISODES_TO_CHOOSE = 4  # with fewer, luck often gives equal returns, which look like no error at all
+FEWEST_EPISODES_TO_CHOOSE = 2
+FEWEST_EPISODES_FOR_AN_ERROR = 4  # with fewer, luck often gives equal returns, which look like no error at all
 
 
 class GreedyOrSampled(PolicyWrapper):

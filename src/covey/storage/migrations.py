@@ -71,7 +71,7 @@ LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "magnet_coef": 0.0,
         "magnet_rate": 0.01,
     },
-    "PPO": {"share_trunk": False, "average_lr": 0.0},
+    "PPO": {"share_trunk": False, "average_lr": 0.0, "deadline": 0},
     "SEAC": {"largest_ratio": 0.0},
     "TeamNoiseSettings": {"team_noise_end": 1.0},
     "MFQ": {"mean_action": "previous", "iterations": 0, "munchausen": 0.0},

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from covey.core.scenarios import Scenarios
-from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE
+from covey.play.sampling import FEWEST_EPISODES_FOR_AN_ERROR, FEWEST_EPISODES_TO_CHOOSE
 from covey.training.settings import RunSettings
 from covey.training.statistics import RunStatistics
 
@@ -23,9 +23,9 @@ _ENDLESS = 20_000  # steps of one episode, after which an evaluation is to find 
 
 
 def affordable_episodes(steps: int, length: float) -> int:
-    """For each evaluation in a Python environment, so that a run can have a few. From four on, each is played twice."""
+    """For each evaluation in a Python environment, so that a run can have a few. From two on, each is played twice."""
     count = int(SHARE_OF_EVALUATIONS * max(steps, _SMALLEST_BUDGET) / _FEW_EVALUATIONS / length)
-    return max(count // 2, min(count, FEWEST_EPISODES_TO_CHOOSE - 1), 1)
+    return max(count // 2, 1)
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,8 @@ class EvaluationBudget:
             return _ENDLESS * self.envs
         cost = max(cost, self._plays(self.settings.eval_episodes) * statistics.episode_length)
         # The last evaluation comes first, with enough episodes to choose how the policy acts, if that can be had.
-        left, to_choose = (
-            self._steps_left(statistics),
-            self._plays(FEWEST_EPISODES_TO_CHOOSE) * statistics.episode_length,
-        )
-        if not self.keeps_episodes and left < cost + max(cost, to_choose if to_choose <= left else 0):
+        to_choose = self._plays(self._episodes_to_choose(statistics)) * statistics.episode_length
+        if not self.keeps_episodes and self._steps_left(statistics) < cost + max(cost, to_choose):
             return math.inf
         share = _SHARE_WITH_LIMITS if self.settings.limit else SHARE_OF_EVALUATIONS
         return cost / share * min(steps / _SMALLEST_BUDGET, 1)
@@ -63,8 +60,7 @@ class EvaluationBudget:
             return most
         plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
         count = next((count for count in range(most, 0, -1) if self._plays(count) + count <= plays), 1)
-        if self._plays(FEWEST_EPISODES_TO_CHOOSE) <= plays:
-            count = max(count, FEWEST_EPISODES_TO_CHOOSE)
+        count = max(count, self._episodes_to_choose(statistics))
         if self.settings.baseline or self.settings.limit:
             count = max(count, _FEWEST_FOR_AN_INTERVAL)
         count = self.scenarios.covering(count)
@@ -79,6 +75,11 @@ class EvaluationBudget:
         """After the last evaluation."""
         is_unlimited = not self.in_python or self.keeps_episodes or self.settings.steps < _SMALLEST_BUDGET
         return is_unlimited or episodes * statistics.episode_length <= self._steps_left(statistics)
+
+    def _episodes_to_choose(self, statistics: RunStatistics) -> int:
+        """As many as a standard error needs, or else as the steps that are left pay for."""
+        plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
+        return max(min(int(plays / self.modes), FEWEST_EPISODES_FOR_AN_ERROR), 1)
 
     def _plays(self, episodes: int) -> int:
         return episodes * (self.modes if episodes >= FEWEST_EPISODES_TO_CHOOSE else 1)

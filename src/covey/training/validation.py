@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from covey.errors import EndlessEpisode
 from covey.play.assignment import Policies, TeamAssignment
-from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE, chooses_sampling, in_mode, is_sampling_better
+from covey.play.sampling import (
+    FEWEST_EPISODES_FOR_AN_ERROR,
+    FEWEST_EPISODES_TO_CHOOSE,
+    chooses_sampling,
+    in_mode,
+    is_sampling_better,
+)
 from covey.play.scores import Evaluation, Score
 from covey.training.goal import Goal
 
@@ -54,7 +60,7 @@ def _prefers_sampling(goal: Goal, greedy: Evaluation, sampled: Evaluation) -> bo
     if goal.excess(greedy) != goal.excess(sampled):
         return goal.excess(sampled) < goal.excess(greedy)
     scores = [Score(goal.metric.sign * goal.score(each).values) for each in (greedy, sampled)]
-    if min(len(score.values) for score in scores) < 2:  # a measure that only some episodes report
+    if min(len(score.values) for score in scores) < FEWEST_EPISODES_FOR_AN_ERROR:
         return goal.merit(sampled) > goal.merit(greedy)
     return is_sampling_better(*scores)
 

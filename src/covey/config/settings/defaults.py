@@ -173,6 +173,10 @@ def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, settings: RunSett
     if follows_task(algo, "gae_lambda") and profile.final_delay >= _LONG_DELAY:
         least = round(1 - 1 / profile.final_delay, 4)
         algo.adapt("gae_lambda", max(algo["gae_lambda"], least), "an episode's final reward comes long after its cause")
+    # Otherwise the critic would meet each deadline by surprise, and its errors there would swamp the advantages.
+    has_mlp = follows_task(algo, "deadline") and algo["network"] == "mlp"
+    if profile.deadline and has_mlp and getattr(algo.build(), "can_read_time", False):
+        algo.adapt("deadline", profile.deadline, "the rules end an episode at a time that the agents cannot see")
     # A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one.
     if follows_task(algo, "gamma") and source.declares_profile:
         algo.adapt("gamma", min(algo["gamma"], profile.discount), "the task declares its discount")

@@ -27,6 +27,7 @@ class Evidence(NamedTuple):
     lengths: Any  # the lengths of finished episodes, to the powers 0, 1 and 2
     terminations: Any  # the episodes that ended by the rules
     final_changes: Any  # the squared changes on last steps, and the same weighted by the episode's length
+    final_gain: Any  # the changes on last steps themselves, which are negative for a penalty
     other_changes: Any  # the number of other steps, and their squared changes
     changed_steps: Any  # those on which a reward changed
 
@@ -75,6 +76,7 @@ class Evidence(NamedTuple):
             lengths=total(last, lengths, lengths**2),
             terminations=total(last & steps.terminal[1:]),
             final_changes=total(squares * last, squares * lengths),
+            final_gain=total(changes.sum(-1) * last),
             other_changes=total(changed & ~last, squares * ~last),
             changed_steps=total(squares > 0),
             late_rewards=total(((rewards != 0) & ~is_present & totals.appeared).any(-1)),

@@ -28,6 +28,7 @@ _LONGEST_UNDISCOUNTED, _SLIGHT_DISCOUNT = 500, 0.999  # for episodes that agents
 _SMALL_OWN_PART = 0.02  # of the variance of a shared reward, such as a cost of each agent's own moves
 _MODEST_OWN_PART = 0.25
 _FEWEST_EPISODES_TO_SPLIT = 10
+_SHORTEST_DEADLINE = 12  # steps
 _LONG_EPISODE = 1000  # steps, which are assumed if none was seen to end
 
 
@@ -42,6 +43,7 @@ class TaskProfile:
     episode_length: int = 0  # the mean in random play, or 0 if no episode was seen to end
     has_time_limit: bool = True  # unless every episode that was seen ended by the rules
     shows_time: bool = False  # an entry of the observations counts the steps
+    deadline: int = 0  # the length at which the rules end an episode, if the observations do not show it coming
     discount: float = USUAL_DISCOUNT
     final_delay: int = 0  # the steps before a payment at the end of an episode, if the discount was raised for one
     dense_team_reward: bool = False  # the agents are paid much alike, and the pay changes on most steps
@@ -100,6 +102,7 @@ class TaskProfile:
             dense_team_reward=bool(is_dense and len(self.sides) == 1 and _is_paid_alike(evidence, _MODEST_OWN_PART)),
             episode_length=round(steps / max(episodes, 1)),
             has_time_limit=bool(evidence.terminations < max(episodes, 1)),
+            deadline=0 if self.shows_time or self.turn_based else _deadline(evidence),
         )
         return profile.settle("discount") if profile.discount > USUAL_DISCOUNT else profile
 
@@ -111,7 +114,7 @@ class TaskProfile:
         profile = self.with_rewards_from(evidence)
         # A bonus for winning that other rewards have led to, as in SMAX, is learned far faster at the usual discount.
         # One that random play already meets is another matter: the probe raises the discount for it.
-        if evidence.other_changes[1] and not _has_fixed_length(evidence):
+        if _pays_along_the_way(evidence):
             profile = dataclasses.replace(profile, discount=self.discount, final_delay=self.final_delay)
         if self.shared_reward and not profile.shared_reward:
             profile = profile.settle("shared_reward")
@@ -199,12 +202,28 @@ def _discount(evidence: Evidence, shows_time: bool) -> float:
     return 1.0 if is_fixed and ends_by_rules else max(least, round(float(_LEFT_WHEN_RAISED ** (1 / delay)), 6))
 
 
-def _has_fixed_length(evidence: Evidence) -> bool:
+def _deadline(evidence: Evidence) -> int:
+    """Random play seldom finishes a task, so nearly all its episodes last until the deadline, if there is one."""
+    episodes, steps, _ = evidence.lengths
+    is_met = evidence.terminations == episodes and _has_fixed_length(evidence, spread=0.2)
+    return round(steps / episodes) if is_met and steps >= _SHORTEST_DEADLINE * episodes else 0
+
+
+def _has_fixed_length(evidence: Evidence, spread: float = 0.003) -> bool:
+    """`spread` is the largest standard deviation of the lengths, as a share of their mean."""
     episodes, steps, squares = evidence.lengths
-    return bool(episodes > 1 and episodes * squares < (1 + 1e-5) * steps**2)
+    return bool(episodes > 1 and episodes * squares < (1 + spread**2) * steps**2)
+
+
+def _pays_along_the_way(evidence: Evidence) -> bool:
+    """Whether episodes vary in length, and the reward changes before their last step."""
+    return bool(evidence.other_changes[1]) and not _has_fixed_length(evidence)
 
 
 def _final_delay(evidence: Evidence) -> float:
     """The steps before a payment on the last one, or 0 if none stands out from the other rewards."""
     (final, weighted), (other_steps, others) = evidence.final_changes, evidence.other_changes
+    # A penalty for a fall or a crash follows its cause closely, and the rewards before it would be lost in its noise.
+    if evidence.final_gain < 0 and _pays_along_the_way(evidence):
+        return 0.0
     return float(weighted / final - 1) if final * other_steps > _FINAL_PAYMENT * others * evidence.lengths[0] else 0.0

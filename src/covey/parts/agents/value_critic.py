@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core import Observation, Team, index, with_leading_axes, zero_unless
 from covey.core.specs import ActionSpec, ObservationSpec, Role, Roster
@@ -19,6 +19,9 @@ from covey.parts.networks.team_network import TeamNetwork, mlp_settings, observi
 from covey.parts.rl.batch import Batch, Critic
 from covey.parts.rl.distributions import ActionDistribution
 from covey.parts.rl.normalisers import StateNormaliser
+
+_CLOCK_RANGE = 12**0.5  # which gives the time a variance of 1, like the other inputs
+_LATEST_TIME = 1.5  # as a multiple of the deadline, since trained agents may outlast what random ones did
 
 CriticInput: TypeAlias = Literal["observation", "state", "both"]
 """What a critic of state values reads: each agent's own observation, the global state, or both."""
@@ -43,27 +46,38 @@ class ValueCritic(Critic):
         reads: The critic's input. `"observation"` is each agent's own observation, and `"both"` adds the global state
             to it. `"state"` is the global state alone, from which one pass of an MLP computes the values of all the
             agents. The last two need an algorithm whose `reads_state` returns True.
+        deadline: If it is not 0, the critic also reads the share of this many steps that an episode has used. Its
+            hidden state is then the count of those steps, so its network must not be recurrent.
     """
 
     network: TeamNetwork
     reads: CriticInput = eqx.field(static=True)
     reads_actions: bool = eqx.field(static=True)  # a mean-field critic reads what its actor does of earlier actions
+    deadline: int = eqx.field(static=True)
 
     def __init__(
-        self, team: Team, settings: ArchitectureSettings, key: PRNGKeyArray, reads: CriticInput = "observation"
+        self,
+        team: Team,
+        settings: ArchitectureSettings,
+        key: PRNGKeyArray,
+        reads: CriticInput = "observation",
+        deadline: int = 0,
     ) -> None:
         state, action_inputs = StateNormaliser.spec(team), ActionInputs.of(settings)
-        self.reads, self.reads_actions = reads, action_inputs.mean
+        self.reads, self.reads_actions, self.deadline = reads, action_inputs.mean, deadline
+        clock = int(deadline > 0)
         if reads == "state":
             whole_team = _as_one_agent(team, state)
-            self.network = TeamNetwork(whole_team, mlp_settings(settings, state), key, outputs=team.size, gain=0)
+            self.network = TeamNetwork(
+                whole_team, mlp_settings(settings, state), key, outputs=team.size, extra=clock, gain=0
+            )
         else:
             self.network = TeamNetwork(
                 team,
                 settings.for_critic(),
                 key,
                 outputs=1,
-                extra=1 + (action_inputs.size(team) if self.reads_actions else 0),
+                extra=1 + clock + (action_inputs.size(team) if self.reads_actions else 0),
                 shared=state if reads == "both" else None,
                 gain=0,
                 encoder=getattr(settings, "encoder", None),
@@ -74,7 +88,7 @@ class ValueCritic(Critic):
         return self._unroll(batch)[1].reshape(batch.steps.alive.shape)
 
     def initial_hidden(self, batch: tuple[int, ...]) -> Hidden:
-        return self.network.initial_hidden(batch)
+        return jnp.zeros(batch, jnp.int32) if self.deadline else self.network.initial_hidden(batch)
 
     def hidden_states(self, batch: Batch) -> Hidden:
         return self._unroll(batch)[0]
@@ -88,7 +102,13 @@ class ValueCritic(Critic):
             extra = with_waiting_flag(steps, batch.previous_actions if self.reads_actions else None)
             state = batch.state if self.reads == "both" else None
             inputs = Inputs(batch.observations, steps.first, steps.acting, extra, state)
-        return self.network.unroll(self.start_of(batch), inputs, steps.links)
+        if not self.deadline:
+            return self.network.unroll(self.start_of(batch), inputs, steps.links)
+        counts = _steps_so_far(self.start_of(batch), steps.first)
+        clock = _CLOCK_RANGE * (jnp.minimum((counts[1:] - 1) / self.deadline, _LATEST_TIME) - 0.5)
+        clock = jnp.broadcast_to(clock[..., None, None], (*inputs.acting.shape, 1))
+        extra = clock if inputs.extra is None else jnp.concatenate([inputs.extra, clock], -1)
+        return counts, self.network.unroll(None, inputs._replace(extra=extra), steps.links)[1]
 
 
 class TeamValueHead(eqx.Module):
@@ -172,6 +192,13 @@ class SharedTrunk(eqx.Module):
         by_role, state = split_by_role(features, batch.observations), batch.state if self.reads == "both" else None
         inputs = Inputs(by_role, steps.first, steps.acting, with_waiting_flag(steps), state)
         return policy, self.value_head.unroll(None, inputs)[1][..., 0]
+
+
+def _steps_so_far(start: Any, first: Bool[Array, "time sequence"]) -> Int[Array, "time+1 sequence"]:
+    """The rows that its episode has had before each row, and after the last. A `first` row resets the count."""
+    rows = jnp.arange(len(first), dtype=jnp.int32)[:, None]
+    began = jax.lax.cummax(jnp.where(first, rows, -start[None]))
+    return jnp.concatenate([start[None], rows + 1 - began])
 
 
 def _one_layer(settings: ArchitectureSettings, features: int) -> ArchitectureSettings:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core import Metrics, Policy, Progress, Rollout, RolloutShape, Settings, Team, ValueFunction, fixed, setting
 from covey.core.arrays import masked_mean, select
+from covey.core.parallel import sum_over_devices
 from covey.core.settings import was_chosen
 from covey.errors import InputError
 from covey.parts.agents.exploration import TeamNoiseSettings
@@ -168,9 +169,7 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         values = batch.statistics.returns.restore(batch.team, outputs)
         returns, normaliser = self.estimate_returns(batch, values)
         current, valid = batch.current, batch.transitions.valid
-        advantages = self.estimate_advantages(
-            batch.team, returns, values[:-1], valid & current.steps.acting, normaliser
-        )
+        advantages = self.estimate_advantages(batch, returns, values[:-1], valid & current.steps.acting, normaliser)
         targets = Advantages(outputs[:-1], returns, advantages, valid)
         return current.replace(targets=targets), ReturnStatistics(normaliser)
 
@@ -189,13 +188,20 @@ class ActorCritic(TeamNoiseSettings, OnPolicy):
         return returns, normaliser.update(batch.team, counted, valid, _RETURN_DECAY)
 
     def estimate_advantages(
-        self, team: Team, returns: Array, values: Array, mask: Array, normaliser: ValueNormaliser
+        self, batch: Batch, returns: Array, values: Array, mask: Array, normaliser: ValueNormaliser
     ) -> Float[Array, "time env agent"]:
-        """Return R − V (Schulman et al. 2016), standardised over `mask`, or else in the critic's units."""
+        """Return R − V (Schulman et al. 2016), standardised over `mask`, or else in the critic's units.
+
+        They stay in the critic's units in a rollout without rewards. Standardising would there magnify the critic's
+        small errors, and the policy would follow them and stop exploring before it had found any reward.
+        """
+        team, advantages = batch.team, returns - values
+        in_critics_units = normaliser.normalise(team, returns) - normaliser.normalise(team, values)
         if not self.normalise_advantages:
-            return normaliser.normalise(team, returns) - normaliser.normalise(team, values)
-        advantages = returns - values
-        return ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
+            return in_critics_units
+        standardised = ValueNormaliser.start(team).update(team, advantages, mask).normalise(team, advantages)
+        paid = sum_over_devices(jnp.count_nonzero(batch.transitions.rewards * batch.transitions.valid))
+        return jnp.where(paid > 0, standardised, in_critics_units)
 
     # For the losses.
 

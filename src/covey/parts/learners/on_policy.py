@@ -81,6 +81,11 @@ def over_steps(by_step: Metrics) -> Metrics:
     }
 
 
+def _has_memory(batch: Batch) -> bool:
+    """Whether gradients flow from row to row. A hidden state that only counts steps has none."""
+    return any(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves((batch.hidden, batch.critic_hidden)))
+
+
 class OnPolicy(Learner):
     """The base class of an algorithm that learns from each rollout as soon as it is collected.
 
@@ -134,8 +139,7 @@ class OnPolicy(Learner):
 
         If it has no memory, a large rollout is read one row at a time, so that its activations fit in a CPU's cache.
         """
-        has_memory = jax.tree.leaves((batch.hidden, batch.critic_hidden))
-        if has_memory or not on_cpu() or size_in_bytes(batch.steps.observations) < _LARGE_ROLLOUT_BYTES:
+        if _has_memory(batch) or not on_cpu() or size_in_bytes(batch.steps.observations) < _LARGE_ROLLOUT_BYTES:
             return network(batch)
 
         def on_row(row: Batch) -> Array:
@@ -216,7 +220,7 @@ class OnPolicy(Learner):
                 f"prepare must give steps and targets with one row for each of the rollout's {rows} actions. Start "
                 "from batch.current, which leaves out the last step."
             )
-        has_memory = bool(jax.tree.leaves((prepared.hidden, prepared.critic_hidden))) or self.recurrent
+        has_memory = _has_memory(prepared) or self.recurrent
         self._require_enough_sequences(RolloutShape(rows, envs), has_memory)
         sequences = chunk(prepared, self._chunk_length(rows, has_memory))
         return state.replace(statistics=self.update_statistics(state, prepared, statistics)), sequences
