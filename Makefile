@@ -19,7 +19,7 @@ test-ci: $(VENV)/.dev
 	$(PYTEST) -m "ci and not slow"
 
 test-all: $(VENV)/.outside
-	$(PYTEST) --optimised
+	$(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

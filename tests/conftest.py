@@ -1,5 +1,4 @@
 import atexit
-import functools
 import gc
 import os
 import shutil
@@ -8,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 from packaging.version import Version
 
@@ -26,25 +24,24 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 os.environ.pop("DISPLAY", None)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--optimised", action="store_true", help="Compile as Covey does for its users. Long runs need it.")
+# Slow tests are compiled with optimisations, apart from these files and tests, which train for only a few steps.
+MOSTLY_COMPILING = {
+    *("test_contracts", "test_debugging", "test_devices", "test_export", "test_gradient_hooks", "test_method_files"),
+    *("test_preferences", "test_stored_runs", "test_trainer", "test_warm_start"),
+    "test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite",
+    "test_a_network_resumes_exactly_and_exports",
+    "test_every_option_changes_the_update",
+    "test_garbage_in_dead_slots_changes_nothing_in_the_papers_forms",
+}
 
 
 def pytest_configure(config):
     """Most tests train for so few steps that compiling is most of their time. These flags cut it to a third."""
-    if not config.getoption("optimised"):
-        flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-        if Version(version("jax")) < Version("0.11"):  # Covey's own programs have this one already
-            flags += " --xla_cpu_use_fusion_emitters=false"
-        os.environ["XLA_FLAGS"] = flags
+    flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    if Version(version("jax")) < Version("0.11"):  # Covey's own programs have this one already
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = flags
     gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
-
-
-@pytest.fixture
-def assert_unchanged(request):
-    """For the results of two programs with the same arithmetic. Optimised, they can still round differently."""
-    tolerance = 1e-3 * request.config.getoption("optimised")
-    return functools.partial(np.testing.assert_allclose, rtol=tolerance, atol=tolerance)
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +106,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.originalname in of_collectors and "[mappo" not in item.name:
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow") and not {item.path.stem, item.originalname} & MOSTLY_COMPILING:
+            item.add_marker(pytest.mark.optimised)
         # A file's tests share their runs, so one worker takes them all. Each algorithm's contracts have their own.
         algorithm = item.callspec.id if item.path.name == "test_contracts.py" else ""
         item.add_marker(pytest.mark.xdist_group(item.path.stem + algorithm))

@@ -61,17 +61,17 @@ def test_a_renamed_copy_of_its_file_trains_bit_for_bit_as_it_does(trained):
     assert_same_run(train(dataclasses.replace(trained.case, name=copy_of(trained.case.name)), "copy"), trained.run)
 
 
-def test_garbage_in_dead_and_padded_slots_changes_nothing(trained, assert_unchanged):
+def test_garbage_in_dead_and_padded_slots_changes_nothing(trained):
     dirty, clean = weights(train(trained.case, "dirty", garbage=True)), weights(trained.run)
     for name in clean:
-        assert_unchanged(dirty[name], clean[name], err_msg=name)
+        np.testing.assert_array_equal(dirty[name], clean[name], err_msg=name)
 
 
 def test_both_collectors_agree(trained):
     def hosted():
         return covey.to_pettingzoo(Course(continuous=trained.case.continuous))
 
-    run = train(trained.case, "hosted", hosted, callbacks=[stop_at(STEPS // 2)])
+    run = train(trained.case, "hosted", hosted, overlap=False, callbacks=[stop_at(STEPS // 2)])
     for ours, theirs in zip(run.metrics, trained.run.metrics, strict=False):
         shared = [key for key in theirs if "second" not in key and "eval" not in key]
         assert {key: ours[key] for key in shared} == pytest.approx(

@@ -135,10 +135,10 @@ def test_the_papers_values_explain_a_pay_that_depends_on_the_same_steps_actions(
     ],
     ids=["mfq", "mfac"],
 )
-def test_garbage_in_dead_slots_changes_nothing_in_the_papers_forms(algorithm, assert_unchanged):
+def test_garbage_in_dead_slots_changes_nothing_in_the_papers_forms(algorithm):
     clean, dirty = (updates(algorithm, Course(garbage))[0].weights for garbage in (False, True))
     assert all(np.isfinite(array).all() for array in jax.tree.leaves(clean))
-    jax.tree.map(assert_unchanged, dirty, clean)
+    jax.tree.map(np.testing.assert_array_equal, dirty, clean)
 
 
 def test_settings_that_do_not_go_together_are_refused():
