@@ -143,6 +143,12 @@ def test_the_critic_is_told_of_a_deadline_that_agents_cannot_see(algo, options, 
     assert plan(algo, profiles.Alternating, options).config()["algo"]["deadline"] == deadline
 
 
+@pytest.mark.parametrize(("length", "std"), [(25, 0.6), (500, 0.25)])
+def test_continuous_actions_start_narrower_in_long_episodes(length, std):
+    options = {"continuous_actions": True, "max_cycles": length}
+    assert plan("mappo", "mpe2.simple_spread_v4", options).config()["algo"]["initial_std"] == std
+
+
 def test_a_given_discount_stays_and_a_built_in_task_declares_its_own():
     given = plan(covey.MAPPO(gamma=0.9), profiles.Savings, {"length": 30})
     assert given.config()["algo"]["gamma"] == 0.9

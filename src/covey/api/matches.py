@@ -188,6 +188,7 @@ class Match:
 @covey_jax_settings()
 def score_all(matches: Mapping[Key, Match], episodes: int, seed: int) -> dict[Key, Evaluation]:
     """The scores of matches that differ only in their players. Those that differ only in weights share a program."""
+    episodes = as_count("episodes", episodes, high=MOST_EPISODES)
     source = next(iter(matches.values())).source() if matches else None
     with reusing():
         return {key: match.score(episodes, seed, source) for key, match in matches.items()}

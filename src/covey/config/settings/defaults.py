@@ -21,6 +21,7 @@ from covey.training.settings import RunSettings
 
 _PRESET_RUN_SETTINGS = ("steps", "eval_episodes", "opponent_pool")
 _SHORT_GAME, _LONG_DELAY = 100, 50  # steps
+_LONG_CONTROL, _CAUTIOUS_STD = 500, 0.25  # the steps of an episode, and the standard deviation in one so long
 _LONG_SHAPING = 2_000_000  # steps of a run, over the first half of which a task's own shaping fades
 _PYTHON_STEPS = 1_000_000
 _EPISODES_A_ROLLOUT, _FEWEST_LONG_ROLLOUTS = 2, 20
@@ -177,11 +178,19 @@ def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, settings: RunSett
     has_mlp = follows_task(algo, "deadline") and algo["network"] == "mlp"
     if profile.deadline and has_mlp and getattr(algo.build(), "can_read_time", False):
         algo.adapt("deadline", profile.deadline, "the rules end an episode at a time that the agents cannot see")
+    # A body that wild actions have overturned stays so until its episode ends, and would learn to move on its back.
+    is_long_control = source.probe and profile.expected_length >= _LONG_CONTROL and _has_continuous_actions(source)
+    if is_long_control and follows_task(algo, "initial_std") and issubclass(algo.kind, OnPolicy):
+        algo.adapt("initial_std", _CAUTIOUS_STD, "in a long episode, wild actions can do lasting harm")
     # A discount that is too low changes which behaviour is best, so only a built-in task may ask for a low one.
     if follows_task(algo, "gamma") and source.declares_profile:
         algo.adapt("gamma", min(algo["gamma"], profile.discount), "the task declares its discount")
     elif follows_task(algo, "gamma"):
         algo.adapt("gamma", max(algo["gamma"], profile.discount), "the task's profile calls for this discount")
+
+
+def _has_continuous_actions(source: EnvSource) -> bool:
+    return any(role.action.low for role in source.spec.roles)
 
 
 def follows_task(algo: AlgorithmChoices, name: str) -> bool:
