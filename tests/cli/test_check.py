@@ -69,7 +69,7 @@ def test_the_recommended_command_repeats_the_options(capfd):
 
 
 def test_an_endless_episode_gets_a_time_limit(capfd, monkeypatch):
-    monkeypatch.setattr("covey.config.environments.source.LONGEST_EPISODE", 2000)
+    monkeypatch.setattr("covey.config.environments.building.LONGEST_EPISODE", 2000)
     monkeypatch.setattr(checking, "_LONGEST_INSPECTED", 500)
     _, out, last = check(capfd, "support.hosted:Toy", "--env.length=-1")
     assert "No episode ended" in out

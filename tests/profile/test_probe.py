@@ -263,9 +263,9 @@ def test_each_instance_has_indices_of_its_own():
 
 @pytest.mark.parametrize("env", [profiles.Marathon, profiles.JaxMarathon])
 def test_a_long_episode_is_played_to_its_end_and_an_endless_one_is_refused(env, monkeypatch):
-    monkeypatch.setattr("covey.config.environments.source.LONGEST_EPISODE", 10_500)
+    monkeypatch.setattr("covey.config.environments.building.LONGEST_EPISODE", 10_500)
     assert covey.evaluate("random", env, env_options={"length": 10_100}, episodes=1).mean_return == 1
-    monkeypatch.setattr("covey.config.environments.source.LONGEST_EPISODE", 50)
+    monkeypatch.setattr("covey.config.environments.building.LONGEST_EPISODE", 50)
     with pytest.raises(covey.RunError, match="not ended after 50 steps.*--time-limit"):
         covey.evaluate("random", env, env_options={"length": 0}, episodes=2)
     assert covey.evaluate("random", env, env_options={"length": 0}, episodes=1, time_limit=70).lengths.mean == 70
@@ -273,7 +273,7 @@ def test_a_long_episode_is_played_to_its_end_and_an_endless_one_is_refused(env, 
 
 @pytest.mark.parametrize(("length", "advises_limit"), [(4000, False), (0, True)])
 def test_check_advises_a_time_limit_only_where_no_episode_ends(length, advises_limit, capfd, monkeypatch):
-    monkeypatch.setattr("covey.config.environments.source.LONGEST_EPISODE", 5000)
+    monkeypatch.setattr("covey.config.environments.building.LONGEST_EPISODE", 5000)
     monkeypatch.setattr("covey.api.checking._LONGEST_INSPECTED", 100)
     status, out, _ = covey_command(capfd, "check", "support.profiles:Marathon", f"--env.length={length}")
     assert (status, "--time-limit" in out.splitlines()[-1]) == (0, advises_limit)

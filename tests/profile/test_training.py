@@ -124,7 +124,7 @@ def test_instances_with_one_list_of_episodes_train_on_different_ones():
 @ci
 def test_greedy_play_that_never_ends_is_passed_over(monkeypatch):
     monkeypatch.setattr("covey.training.validation._SHORTEST_WAIT_FOR_GREEDY", 100)
-    monkeypatch.setattr("covey.config.environments.source.LONGEST_EPISODE", 2000)
+    monkeypatch.setattr("covey.config.environments.building.LONGEST_EPISODE", 2000)
     run = train(profiles.Gate, steps=300, env_options={"length": 0}, algo_options={"lr": 3e-4})
     assert run.evaluation.sampled
     assert "eval/greedy_return" not in run.metrics[-1]

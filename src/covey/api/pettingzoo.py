@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from covey.config.environments.source import make_task
+from covey.config.environments.building import make_task
 from covey.core import Action, Env, InputError, Observation, ObservationSpec, TimeStep
 from covey.core.scenarios import require_options, reset_options
 from covey.envs.spaces.codecs import ActionCodec, ContractError

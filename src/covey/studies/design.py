@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from covey.config.environments.building import make_task
 from covey.config.environments.names import EnvLike, EnvReference, short_name
-from covey.config.environments.source import make_task
 from covey.config.settings.layers import SettingsLayer, run_values
 from covey.config.teams import Players, by_side, by_team, is_saved
 from covey.core.algorithm import Algorithm, EncoderFactory

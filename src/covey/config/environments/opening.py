@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from covey.config.environments.building import open_with_options
 from covey.config.environments.identity import files_in, identify_files
 from covey.config.environments.names import EnvLike, EnvReference
 from covey.config.environments.scenarios import open_with_scenarios
-from covey.config.environments.source import EnvSource, open_with_options
+from covey.config.environments.source import EnvSource
 from covey.core.scenario_flags import values_by_flag
 from covey.envs.probing.probe import Watcher
 from covey.envs.stepping.counting import StepCount, counting

@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from covey.config.environments.building import built_by, play_request, suite_request
 from covey.config.environments.names import EnvReference, suite_of
-from covey.config.environments.source import EnvSource, built_by, play_request, suite_request
+from covey.config.environments.source import EnvSource
 from covey.config.environments.stored_options import overridden
 from covey.core import Env, blank_action
 from covey.core.scenario_flags import Values, make_scenarios, read_values
