@@ -58,7 +58,9 @@ def test_a_copy_has_the_defaults_and_presets_of_the_original(renamed):
 def test_a_copy_trains_bit_for_bit_as_the_original_on_a_task_with_a_preset(name):
     """The contracts show the same on a task without one."""
     task = next(preset.tasks[0] for preset in presets_of(algorithm_class(name)) if set(preset.tasks) - {"battle"})
-    runs = [covey.train(each, task, steps=4000, eval_episodes=2, quiet=True) for each in (name, copy_of(name, False))]
+    options = {"update_every": 32} if "update_every" in algorithm_class(name).options() else {}  # for speed
+    settings = {"steps": 4000, "eval_episodes": 2, "algo_options": options, "quiet": True}
+    runs = [covey.train(each, task, **settings) for each in (name, copy_of(name, False))]
     assert_same_run(*runs)
 
 
