@@ -32,7 +32,7 @@ def test_every_preset_names_real_tasks_and_gives_valid_settings(name):
     for preset in presets_of(kind):
         for task in preset.tasks or [""]:
             of_task = task_class(task).options() if task else {}
-            assert not task or preset.when.keys() <= {*kind.options(), *of_task, "has_set_network"}
+            assert not task or preset.when.keys() <= {*kind.options(), *of_task, "has_set_network", "has_images"}
             values = preset_for(kind, task, preset.when)
             assert kind(**values.algo).given() or values.run
 

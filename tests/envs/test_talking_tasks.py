@@ -143,8 +143,9 @@ def test_a_picture_lies_in_its_colours_channel_and_is_drawn():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_files")
-def test_dial_learns_to_tell_the_parity_of_a_picture(monkeypatch):
-    run = covey.train("dial", "colour-digit", steps=100_000, env_options={"images": "keras.npz"}, quiet=True)
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_dial_learns_to_tell_the_parity_of_a_picture(monkeypatch, seed):
+    run = covey.train("dial", "colour-digit", steps=200_000, seed=seed, env_options={"images": "keras.npz"}, quiet=True)
     path = run.path.resolve()
     monkeypatch.chdir("MNIST")
     assert covey.evaluate(path, episodes=1000).mean_return > 2.5  # telling the colour gets 2

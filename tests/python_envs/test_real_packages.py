@@ -17,7 +17,7 @@ def train(env, algo="mappo", steps=200, **settings):
     run = covey.train(algo, env, steps=steps, algo_options=SMALL, eval_episodes=2, quiet=True, **settings)
     assert run.steps >= steps
     assert all(np.isfinite(list(row.values())).all() for row in run.metrics)
-    assert run.metrics[-1]["actor_grad_norm"] > 0
+    assert max(value for name, value in run.metrics[-1].items() if name in ("grad_norm", "actor_grad_norm")) > 0
     return run
 
 

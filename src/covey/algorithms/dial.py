@@ -306,6 +306,7 @@ class DIAL(CommunicatingQLearning):
         Preset("switch", sigma_start=1.0, message_penalty=5e-5),
         Preset("switch", when={"agents": 4}, steps=3_000_000),
         Preset("colour-digit", sigma=4.0, sigma_start=0.025),
+        Preset("colour-digit", when={"has_images": True}, lr=5e-4),  # with larger steps, many seeds find no protocol
         # Little noise lets all ten digits be told apart, and much noise then leaves no use for a third level of a bit.
         Preset("multi-step-digits", sigma=5.0, sigma_start=0.05, sigma_hold=0.35, message_penalty=8e-6),
         # Only the last step pays, so the values before it need hardly be learned.

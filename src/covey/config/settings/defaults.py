@@ -76,6 +76,7 @@ def apply_presets(
         "random_partners": run["random_partners"],
         "turn_based": source.spec.turn_based,
         "hidden_information": profile.hidden_information,
+        "has_images": any(role.observation.images for role in source.spec.roles),
         "is_built_in": source.name in TASKS,
         "has_short_games": 0 < profile.episode_length <= _SHORT_GAME and not profile.has_time_limit,
         "starts_from_clone": from_clone,
