@@ -68,10 +68,10 @@ except for seed 0 on `10x10-3p-3f` and the warehouse.
   after 10M steps, and SMAX has changed since they were made.
 - In Overcooked, the score leaves out the shaped reward. The published figures are from a rerun of JaxMARL's IPPO for 5M
   steps. [The preset](actor-critic.md#exploration-and-the-horizon) was tried on all five layouts, with other seeds.
-- In HalfCheetah, a score near 1,500 is that of a cheetah which flips over, and then moves along on its back.
+- MAPPO's [initial noise in long episodes](actor-critic.md) was chosen on HalfCheetah, with other seeds.
 - In lbforaging, the score is the share of the food that is collected. The published figures are from a rerun of
-  EPyMARL's MAPPO for 20M steps. Each of Covey's agents learns from its own reward. A lower discount makes them hurry:
-  with `--algo.gamma 0.97`, seed 1 scores 0.914 on `10x10-3p-3f`.
+  EPyMARL's MAPPO for 20M steps. Each of Covey's agents learns from its own reward, and the critic
+  [reads the time](actor-critic.md#deadlines).
 - The warehouse is the task of Jumanji's that Mava calls tiny-4ag. The published figure is for Mava's feed-forward MAPPO
   after 20M steps.
 - For MaMuJoCo, the published figures use an older simulator and other observations, so none is given.
