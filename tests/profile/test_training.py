@@ -25,7 +25,7 @@ def config(run):
 @pytest.mark.parametrize(
     ("env", "options", "steps", "best"),
     [
-        (profiles.Savings, {"length": 30}, 20_000, 3),
+        pytest.param(profiles.Savings, {"length": 30}, 20_000, 3, marks=pytest.mark.optimised),
         (profiles.Decoy, {}, 6000, 5),
         pytest.param(profiles.Courier, {}, 6000, 5, marks=slow),
         pytest.param(profiles.JaxDecoy, {}, 6000, 5, marks=ci),

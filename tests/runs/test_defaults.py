@@ -6,6 +6,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import pytest
 from support.compiled import Bandit, Course, Sacrifice
+from support.profiles import Savings
 from support.runs import assert_same_run, stop_at
 from support.stored import SEARCH, STORED, STUDY
 
@@ -121,10 +122,14 @@ def test_a_run_stays_greedy_if_that_is_as_good_or_if_it_is_told_to(capsys):
     assert "eval/sampled_return" not in run.metrics[-1]
 
 
-def test_a_few_episodes_are_played_both_ways_and_one_only_greedily(capsys):
-    run = train(Differ, "few", eval_episodes=3)
-    assert run.evaluation.sampled
-    run = train(Differ, "one", eval_episodes=1)
+def test_the_last_evaluation_plays_both_ways_even_if_the_budget_pays_for_few_episodes():
+    run = covey.train("mappo", Savings, steps=9000, env_options={"length": 100}, quiet=True)
+    assert run.evaluation.episodes in (2, 3)
+    assert "eval/sampled_return" in run.metrics[-1]
+
+
+def test_too_few_episodes_are_played_only_greedily(capsys):
+    run = train(Differ, "few", eval_episodes=2)
     assert "too few episodes" in capsys.readouterr().err
     assert "eval/sampled_return" not in run.metrics[-1]
 

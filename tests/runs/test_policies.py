@@ -30,9 +30,8 @@ def test_it_plays_the_real_environment_as_evaluate_does(run):
     evaluation = covey.evaluate(policy, "mpe2.simple_tag_v4", episodes=10)
     assert list(evaluation.teams) == ["adversary", "agent"]  # opposed sides are never averaged together
     assert evaluation.teams["agent"].values == pytest.approx(by_hand, rel=1e-4, abs=1e-4)
-    assert evaluation.teams["agent"].ci95 == pytest.approx(
-        stats.ttest_1samp(by_hand, 0).confidence_interval(), rel=1e-3
-    )
+    interval = np.clip(stats.ttest_1samp(by_hand, 0).confidence_interval(), min(by_hand), max(by_hand))
+    assert evaluation.teams["agent"].ci95 == pytest.approx(tuple(interval), rel=1e-3)
 
 
 def test_evaluation_repeats_and_an_episode_does_not_depend_on_how_many_are_played(run):

@@ -13,8 +13,7 @@ from covey.play.assignment import AssignedTeam, Policies, TeamAssignment, learni
 from covey.play.players import PolicyWrapper
 from covey.play.scores import Evaluation, Score
 
-FEWEST_EPISODES_TO_CHOOSE = 2
-FEWEST_EPISODES_FOR_AN_ERROR = 4  # with fewer, luck often gives equal returns, which look like no error at all
+FEWEST_EPISODES_TO_CHOOSE = 4  # with fewer, luck often gives equal returns, which look like no error at all
 
 
 class GreedyOrSampled(PolicyWrapper):
@@ -58,8 +57,8 @@ def is_sampling_better(greedy: Score, sampled: Score) -> bool:
 
 
 def describe_choice(evaluation: Evaluation) -> str:
-    if evaluation.episodes < FEWEST_EPISODES_TO_CHOOSE:
-        return "The policy acts greedily, since the evaluation had too few episodes to compare that with sampled play."
     if evaluation.sampled:
         return "The policy samples its actions, since that scored better than greedy play."
+    if evaluation.episodes < FEWEST_EPISODES_TO_CHOOSE:
+        return "The policy acts greedily, since the evaluation had too few episodes to show that sampling is better."
     return "The policy acts greedily, since sampled play did not score clearly better."

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from covey.core.scenarios import Scenarios
-from covey.play.sampling import FEWEST_EPISODES_FOR_AN_ERROR, FEWEST_EPISODES_TO_CHOOSE
+from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE
 from covey.training.settings import RunSettings
 from covey.training.statistics import RunStatistics
 
@@ -23,9 +23,9 @@ _ENDLESS = 20_000  # steps of one episode, after which an evaluation is to find 
 
 
 def affordable_episodes(steps: int, length: float) -> int:
-    """For each evaluation in a Python environment, so that a run can have a few. From two on, each is played twice."""
+    """For each evaluation in a Python environment, so that a run can have a few. From four on, each is played twice."""
     count = int(SHARE_OF_EVALUATIONS * max(steps, _SMALLEST_BUDGET) / _FEW_EVALUATIONS / length)
-    return max(count // 2, 1)
+    return max(count // 2, min(count, FEWEST_EPISODES_TO_CHOOSE - 1), 1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class EvaluationBudget:
             return _ENDLESS * self.envs
         cost = max(cost, self._plays(self.settings.eval_episodes) * statistics.episode_length)
         # The last evaluation comes first, with enough episodes to choose how the policy acts, if that can be had.
-        to_choose = self._plays(self._episodes_to_choose(statistics)) * statistics.episode_length
+        to_choose = self._plays(self._episodes_to_choose(statistics), is_last=True) * statistics.episode_length
         if not self.keeps_episodes and self._steps_left(statistics) < cost + max(cost, to_choose):
             return math.inf
         share = _SHARE_WITH_LIMITS if self.settings.limit else SHARE_OF_EVALUATIONS
@@ -59,7 +59,7 @@ class EvaluationBudget:
         if not self.in_python or self.keeps_episodes:
             return most
         plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
-        count = next((count for count in range(most, 0, -1) if self._plays(count) + count <= plays), 1)
+        count = next((count for count in range(most, 0, -1) if self._plays(count, is_last=True) + count <= plays), 1)
         count = max(count, self._episodes_to_choose(statistics))
         if self.settings.baseline or self.settings.limit:
             count = max(count, _FEWEST_FOR_AN_INTERVAL)
@@ -76,13 +76,18 @@ class EvaluationBudget:
         is_unlimited = not self.in_python or self.keeps_episodes or self.settings.steps < _SMALLEST_BUDGET
         return is_unlimited or episodes * statistics.episode_length <= self._steps_left(statistics)
 
+    def plays_both_ways(self, episodes: int, is_last: bool = False) -> bool:
+        """If a budget pays for too few episodes, the last evaluation makes do, since greedy play may be far worse."""
+        makes_do = is_last and self.in_python and not self.keeps_episodes
+        return self.modes > 1 and episodes >= (2 if makes_do else FEWEST_EPISODES_TO_CHOOSE)
+
     def _episodes_to_choose(self, statistics: RunStatistics) -> int:
         """As many as a standard error needs, or else as the steps that are left pay for."""
         plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
-        return max(min(int(plays / self.modes), FEWEST_EPISODES_FOR_AN_ERROR), 1)
+        return max(min(int(plays / self.modes), FEWEST_EPISODES_TO_CHOOSE), 1)
 
-    def _plays(self, episodes: int) -> int:
-        return episodes * (self.modes if episodes >= FEWEST_EPISODES_TO_CHOOSE else 1)
+    def _plays(self, episodes: int, is_last: bool = False) -> int:
+        return episodes * (1 + self.plays_both_ways(episodes, is_last))
 
     def _steps_left(self, statistics: RunStatistics) -> float:
         budget, overrun = max(self.settings.steps, _SMALLEST_BUDGET), max(statistics.steps - self.settings.steps, 0)

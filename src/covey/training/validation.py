@@ -7,13 +7,7 @@ from typing import NamedTuple
 
 from covey.errors import EndlessEpisode
 from covey.play.assignment import Policies, TeamAssignment
-from covey.play.sampling import (
-    FEWEST_EPISODES_FOR_AN_ERROR,
-    FEWEST_EPISODES_TO_CHOOSE,
-    chooses_sampling,
-    in_mode,
-    is_sampling_better,
-)
+from covey.play.sampling import FEWEST_EPISODES_TO_CHOOSE, in_mode, is_sampling_better
 from covey.play.scores import Evaluation, Score
 from covey.training.goal import Goal
 
@@ -32,16 +26,16 @@ def validation_stream(seed: int) -> str:
     return f"{seed} validation"
 
 
-def as_validated(assignment: TeamAssignment, policies: Policies, episodes: int) -> Policies:
+def as_validated(assignment: TeamAssignment, policies: Policies, both_ways: bool) -> Policies:
     """The policies in the form in which `validate` plays them."""
-    return in_mode(assignment, policies, True) if _plays_both_ways(assignment, episodes) else policies
+    return in_mode(assignment, policies, True) if both_ways else policies
 
 
 def validate(
-    play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, episodes: int, goal: Goal
+    play: Callable[..., Evaluation], assignment: TeamAssignment, policies: Policies, both_ways: bool, goal: Goal
 ) -> Validation:
-    """`play` evaluates the policies that it is given, over so many episodes."""
-    if not _plays_both_ways(assignment, episodes):
+    """`play` evaluates the policies that it is given. `both_ways` is whether to compare greedy and sampled play."""
+    if not both_ways:
         evaluation = play(policies)
         return Validation(evaluation, evaluation.to_metrics(), False, _steps(evaluation))
     side, sampled = assignment.scored_side, play(in_mode(assignment, policies, True))
@@ -60,13 +54,9 @@ def _prefers_sampling(goal: Goal, greedy: Evaluation, sampled: Evaluation) -> bo
     if goal.excess(greedy) != goal.excess(sampled):
         return goal.excess(sampled) < goal.excess(greedy)
     scores = [Score(goal.metric.sign * goal.score(each).values) for each in (greedy, sampled)]
-    if min(len(score.values) for score in scores) < FEWEST_EPISODES_FOR_AN_ERROR:
+    if min(len(score.values) for score in scores) < FEWEST_EPISODES_TO_CHOOSE:  # too few for a standard error
         return goal.merit(sampled) > goal.merit(greedy)
     return is_sampling_better(*scores)
-
-
-def _plays_both_ways(assignment: TeamAssignment, episodes: int) -> bool:
-    return chooses_sampling(assignment) and episodes >= FEWEST_EPISODES_TO_CHOOSE
 
 
 def _steps(evaluation: Evaluation) -> int:

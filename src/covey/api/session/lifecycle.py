@@ -138,7 +138,8 @@ class Session:
         assignment, settings = self.plan.assignment, self.plan.settings
         with contextlib.suppress(Exception), covey_jax_settings(), on_device(settings.device):
             policies = self._policy_shapes()
-            self._evaluator.compile(as_validated(assignment, policies, settings.eval_episodes), settings.eval_episodes)
+            both_ways = self.plan.evaluation_budget().plays_both_ways(settings.eval_episodes)
+            self._evaluator.compile(as_validated(assignment, policies, both_ways), settings.eval_episodes)
 
     def _wait_for_evaluator(self) -> None:
         if self._compiling:

@@ -103,7 +103,8 @@ class Monitor:
         self.wait_for_evaluator()
         self.evaluator.open(settings.eval_episodes)
         goal = self.plan.goal
-        found = validate(play, assignment, self.runner.policies(), episodes, goal)
+        both_ways = self._budget.plays_both_ways(episodes, is_last=statistics.steps >= settings.steps)
+        found = validate(play, assignment, self.runner.policies(), both_ways, goal)
         evaluation, cost = found.evaluation, found.steps
         if self.comparisons:
             policy = TrainedPolicy(self.policy_file(samples=found.samples))
