@@ -159,7 +159,8 @@ def _connect(ray: Any, address: str) -> None:
 
 def _stamps(folder: Path) -> dict[str, Any]:
     stamps = {}
-    for path in folder.rglob("*"):
+    # Unlike `rglob`, this passes over a folder that the run deletes meanwhile.
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
         with contextlib.suppress(FileNotFoundError):
             if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
                 stamps[path.relative_to(folder).as_posix()] = (stat := path.stat()).st_mtime_ns, stat.st_size
