@@ -26,7 +26,7 @@ import covey
 from covey.algorithms.dial import CommunicatingQLearning
 from covey.api.session.monitor import Monitor
 from covey.core import index
-from covey.parts import OnPolicy, QLearning
+from covey.parts import A2CDefaults, OnPolicy, QLearning
 from covey.parts.learners import actor_critic
 from covey.storage.files import load_arrays
 
@@ -68,7 +68,7 @@ def learn_as_the_release_did(folder, monkeypatch):
     if "clip_final_values = true" not in (folder / "config.toml").read_text():
         monkeypatch.setattr(actor_critic, "clip_final_values", lambda values, *_: values)
     if "bootstrap_moments = false" not in (folder / "config.toml").read_text():
-        monkeypatch.setattr(actor_critic.A2CDefaults, "moments_bootstrap", True)
+        monkeypatch.setattr(A2CDefaults, "moments_bootstrap", True)
 
 
 def assert_acts_as_it_did(run):

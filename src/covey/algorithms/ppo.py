@@ -89,14 +89,13 @@ class PPO(ActorCritic):
     @property
     def can_average(self) -> bool:
         """Whether the settings that were chosen allow an average policy, which is fitted to single, stored steps."""
-        is_plain = self.network in NETWORKS and not (self.recurrent or self.share_trunk or self.has_other_weights())
         is_ruled_out = was_chosen(self, "average_lr") and not self.average_lr
         is_ruled_out |= was_chosen(self, "normalise_observations") and self.normalise_observations
-        return is_plain and type(self).policy is PPO.policy and not is_ruled_out
+        return self.has_plain_networks and type(self).policy is PPO.policy and not is_ruled_out
 
     @property
-    def can_read_time(self) -> bool:
-        """Whether the critic is one that `deadline` applies to. A recurrent one can count the steps for itself."""
+    def has_plain_networks(self) -> bool:
+        """Whether the actor and the critic are separate, built-in networks without memory."""
         return self.network in NETWORKS and not (self.recurrent or self.share_trunk or self.has_other_weights())
 
     def has_other_weights(self) -> bool:
@@ -111,7 +110,8 @@ class PPO(ActorCritic):
         if self.share_trunk:
             return SharedTrunk(team, self, key, self.initial_std, self.critic_input())
         actor_key, critic_key = jax.random.split(key)
-        critic = ValueCritic(team, self, critic_key, self.critic_input(), self.deadline * self.can_read_time)
+        deadline = self.deadline if self.has_plain_networks else 0  # a recurrent critic can count the steps for itself
+        critic = ValueCritic(team, self, critic_key, self.critic_input(), deadline)
         actor = Actor(team, self, actor_key, self.initial_std)
         return (
             WithAverage(actor, critic, jax.tree.map(jnp.copy, actor))
@@ -174,7 +174,7 @@ class PPO(ActorCritic):
         unused = super().unused_settings(team)
         if self.share_trunk:
             unused["critic_network"] = "with a shared trunk"
-        if not self.can_read_time:
+        if not self.has_plain_networks:
             unused["deadline"] = "with memory, a shared trunk or networks of your own"
         return unused
 

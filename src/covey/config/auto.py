@@ -78,7 +78,6 @@ def _pick(request: Request, source: EnvSource, team: str, given: AlgorithmChoice
     run, spec, profile = request.run.build(), source.spec, source.profile
     ppo = "mappo" if 1 < spec.size <= MOST_FOR_A_CENTRAL_CRITIC else "ippo"
     is_one_side = len(spec.sides) == 1 and not (profile.has_opponents or request.is_by_side or run.self_play)
-    has_images = any(role.observation.images for role in spec.roles)
 
     def pick(name: str, reason: str, network: str = "", self_play: bool = False) -> Pick:
         is_open = given.is_open("network") and suits_sets(given, request.run, source, bool(request.encoder))
@@ -105,7 +104,7 @@ def _pick(request: Request, source: EnvSource, team: str, given: AlgorithmChoice
         return pick(ppo, f"with over {_SMALL_BUDGET:,} steps, quick updates gain more than the reuse of steps does")
     if request.teacher or run.limit:
         return pick(ppo, f"it is the safe choice for {'starting from a rule' if request.teacher else 'keeping limits'}")
-    if spec.turn_based or has_images:
+    if spec.turn_based or spec.has_images:
         return pick(ppo, "agents take turns" if spec.turn_based else "many updates on images would be slow")
     if spec.dims and spec.size <= _MOST_FOR_SAC:
         reason = "the budget is small and actions are continuous, so a critic of actions learns the most from each step"

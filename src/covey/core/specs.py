@@ -387,6 +387,11 @@ class EnvSpec(Roster):
         if not self.sides:
             object.__setattr__(self, "sides", (Side("all", self.agents),))
 
+    @property
+    def has_images(self) -> bool:
+        """Whether any agent observes an image."""
+        return any(role.observation.images for role in self.roles)
+
     def to_json(self) -> dict[str, Any]:
         return {k: v for k, v in dataclasses.asdict(self).items() if k not in ("limits", "has_rules", "has_teacher")}
 

@@ -83,11 +83,13 @@ from .layers.settings import (
 )
 from .layers.transformer import Attention as Attention
 from .learners.actor_critic import (
-    A2CDefaults as A2CDefaults,
     ActorCritic as ActorCritic,
     Advantages as Advantages,
-    CentralCriticSettings as CentralCriticSettings,
     ReturnStatistics as ReturnStatistics,
+)
+from .learners.actor_critic_settings import (
+    A2CDefaults as A2CDefaults,
+    CentralCriticSettings as CentralCriticSettings,
     ppo_defaults as ppo_defaults,
 )
 from .learners.architecture import (

@@ -58,7 +58,7 @@ class EvaluationBudget:
         most = self.settings.final_episodes or self.settings.eval_episodes
         if not self.in_python or self.keeps_episodes:
             return most
-        plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
+        plays = self._plays_left(statistics)
         count = next((count for count in range(most, 0, -1) if self._plays(count, is_last=True) + count <= plays), 1)
         count = max(count, self._episodes_to_choose(statistics))
         if self.settings.baseline or self.settings.limit:
@@ -83,11 +83,13 @@ class EvaluationBudget:
 
     def _episodes_to_choose(self, statistics: RunStatistics) -> int:
         """As many as a standard error needs, or else as the steps that are left pay for."""
-        plays = self._steps_left(statistics) / (statistics.episode_length or math.inf)
-        return max(min(int(plays / self.modes), FEWEST_EPISODES_TO_CHOOSE), 1)
+        return max(min(int(self._plays_left(statistics) / self.modes), FEWEST_EPISODES_TO_CHOOSE), 1)
 
     def _plays(self, episodes: int, is_last: bool = False) -> int:
         return episodes * (1 + self.plays_both_ways(episodes, is_last))
+
+    def _plays_left(self, statistics: RunStatistics) -> float:
+        return self._steps_left(statistics) / (statistics.episode_length or math.inf)
 
     def _steps_left(self, statistics: RunStatistics) -> float:
         budget, overrun = max(self.settings.steps, _SMALLEST_BUDGET), max(statistics.steps - self.settings.steps, 0)

@@ -76,7 +76,7 @@ def apply_presets(
         "random_partners": run["random_partners"],
         "turn_based": source.spec.turn_based,
         "hidden_information": profile.hidden_information,
-        "has_images": any(role.observation.images for role in source.spec.roles),
+        "has_images": source.spec.has_images,
         "is_built_in": source.name in TASKS,
         "has_short_games": 0 < profile.episode_length <= _SHORT_GAME and not profile.has_time_limit,
         "starts_from_clone": from_clone,
@@ -177,7 +177,7 @@ def adapt_algorithm(algo: AlgorithmChoices, source: EnvSource, settings: RunSett
         algo.adapt("gae_lambda", max(algo["gae_lambda"], least), "an episode's final reward comes long after its cause")
     # Otherwise the critic would meet each deadline by surprise, and its errors there would swamp the advantages.
     has_mlp = follows_task(algo, "deadline") and algo["network"] == "mlp"
-    if profile.deadline and has_mlp and getattr(algo.build(), "can_read_time", False):
+    if profile.deadline and has_mlp and getattr(algo.build(), "has_plain_networks", False):
         algo.adapt("deadline", profile.deadline, "the rules end an episode at a time that the agents cannot see")
     # A body that wild actions have overturned stays so until its episode ends, and would learn to move on its back.
     is_long_control = source.probe and profile.expected_length >= _LONG_CONTROL and _has_continuous_actions(source)

@@ -54,14 +54,13 @@ def fit_replay(algo: AlgorithmChoices, spec: EnvSpec, steps: int) -> None:
     """These replace a preset's values, which are for a long run. A default that the method has changed itself stays."""
     if not (family := next((kind for kind in _BY_FAMILY if issubclass(algo.kind, kind)), None)):
         return
-    has_images = any(role.observation.images for role in spec.roles)
-    is_cheap = family is OffPolicyActorCritic and algo["network"] == "mlp" and not has_images
+    is_cheap = family is OffPolicyActorCritic and algo["network"] == "mlp" and not spec.has_images
     batch = min(max(2 ** round(math.log2(_AGENT_STEPS / spec.size)), _SMALLEST_BATCH), _LARGEST_BATCH)
     values = _BY_FAMILY[family] | ({"hidden": (128, 128)} if is_cheap else {})
     values["update_every"] = min(
         max(steps // (_CHEAP_ACTOR_CRITIC_UPDATES if is_cheap else _UPDATES), 1), family.update_every
     )
-    values["batch_steps"] = max(min(batch, _IMAGE_BATCH) if has_images else batch, 2 * algo["sequence_length"])
+    values["batch_steps"] = max(min(batch, _IMAGE_BATCH) if spec.has_images else batch, 2 * algo["sequence_length"])
     if any(name in algo.made and algo.made[name].is_given for name in ("target_every", "tau")):  # they go together
         values = {name: value for name, value in values.items() if name not in ("target_every", "tau")}
     for name, value in values.items():
