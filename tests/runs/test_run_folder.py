@@ -258,5 +258,6 @@ def test_a_users_encoder_is_trained_saved_and_handed_back():
         with pytest.raises(covey.InputError, match="encoder"):
             needs_it(run)
     after = weights(covey.resume(run, encoder=Local, quiet=True))
-    assert [(after[name] != before[name]).any() for name in after if "mlp" in name] == [True] * 4
+    of_encoder = [name for name in after if name.startswith("team0/") and "mlp" in name]
+    assert [(after[name] != before[name]).any() for name in of_encoder] == [True] * 4
     assert covey.load(run, encoder=Local).act({"agent_0": np.zeros(18)})["agent_0"] in range(5)

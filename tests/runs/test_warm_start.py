@@ -51,9 +51,11 @@ def test_a_policy_moves_to_more_agents_and_another_algorithm_and_needs_its_sourc
     first = covey.train("ippo", "gaussian-squeeze", steps=4000, algo_options=options, env_options=squeeze, quiet=True)
     more = {"init": first, "steps": 600, "env_options": {"agents": 8, "mean": 60, "width": 16}, "algo_options": STILL}
     second = covey.train("snac", "gaussian-squeeze", **more)
-    assert "any critic or mixer starts afresh" in capfd.readouterr().err
-    assert second.evaluation.mean_return == pytest.approx(2 * first.evaluation.mean_return, rel=0.02)
+    assert "with all that was learned beside it" in capfd.readouterr().err  # both critics read one agent's observation
+    assert second.evaluation.mean_return == pytest.approx(2 * covey.evaluate(first, sample=False).mean_return, rel=0.02)
     assert second.metrics[0]["return"] > 400  # random play gets about 130
+    covey.train("mappo", "gaussian-squeeze", **more)
+    assert "any critic or mixer starts afresh" in capfd.readouterr().err
 
     with pytest.raises(covey.InputError, match="ippo's for 4 agents, and does not fit mfq"):
         covey.train("mfq", "gaussian-squeeze", **more)
