@@ -27,7 +27,7 @@ os.environ.pop("DISPLAY", None)
 # Slow tests are compiled with optimisations, apart from these files and tests, which train for only a few steps.
 MOSTLY_COMPILING = {
     *("test_contracts", "test_debugging", "test_devices", "test_export", "test_gradient_hooks", "test_method_files"),
-    *("test_preferences", "test_stored_runs", "test_trainer", "test_warm_start"),
+    *("test_jax_settings", "test_preferences", "test_running", "test_stored_runs", "test_trainer", "test_warm_start"),
     "test_a_first_reward_after_many_zeros_on_the_smallest_batch_stays_finite",
     "test_a_network_resumes_exactly_and_exports",
     "test_every_option_changes_the_update",
