@@ -66,7 +66,7 @@ def test_a_killed_cell_is_retried_and_an_interrupted_study_continues(plain, tmp_
     brake, env = tmp_path / "brake", write_project(tmp_path / "project")
     brake.touch()
     words = ["study", "--algos=ippo", f"--envs={env}", "--seeds=1", "--steps=1200", "--eval-episodes=2", "--out=study"]
-    words += [*flags(SMALL), f"--env.brake={brake}"]
+    words += [*flags(SMALL), f"--env.brake={brake}", "--workers=1"]
     process, run = start_covey(*words), Path("study") / plain.runs[0].relative_to(plain.path)
     (first,) = crawling(brake, run, process)
     os.kill(first, signal.SIGKILL)
@@ -141,6 +141,7 @@ def cluster(offline):
 def test_a_cluster_that_loses_a_node_gives_the_weights_of_this_machine(plain, cluster, tmp_path, caplog):
     brake, env, cell = tmp_path / "brake", write_project(tmp_path / "project"), plain.runs[0].parent
     options = {"env_options": {"brake": str(brake)}, "ship": ["project/pay.txt"], "ray": cluster.address}
+    options["workers"] = 1  # or the slowed simulator would be given more processes
     runs = [Path("study", *cell.parts[-2:], f"seed-{seed}") for seed in range(3)]
     covey.study(envs=[env], seeds=[2], out="study", **SETTINGS, **options)
     finished = stamps(runs[2])
