@@ -15,7 +15,7 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-_CACHE_BYTES = 2**30
+_CACHE_BYTES = 2**28  # JAX looks at every entry whenever it writes one, so a larger cache slows compiling
 _SECONDS_TO_LOCK_CACHE = 10
 _FINDS_NANS = contextvars.ContextVar("JAX_DEBUG_NANS, as the user set it", default=False)
 
