@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from magent2.environments import battle_v4
@@ -146,3 +147,9 @@ def test_export_does_without_a_flax_that_cannot_be_imported():
     script = "import sys; sys.modules['flax.nnx'] = None; import covey; covey.export(sys.argv[1], 'policy.onnx')"
     subprocess.run([sys.executable, "-c", script, str(run.path)], check=True)
     assert compare(covey.load(run), OnnxPolicy("policy.onnx"), covey.to_pettingzoo(Course(continuous=True))) > 2
+
+
+def test_an_export_leaves_the_functions_of_jax_as_they_were():
+    exported(shaken("mappo", Course, algo_options=SMALL["mappo"].small))
+    assert [name for name, x in vars(jnp).items() if "jax2onnx" in str(getattr(x, "__module__", ""))] == []
+    assert jnp.cumsum(jnp.ones(2), 0).tolist() == [1, 2]

@@ -68,12 +68,14 @@ def _only_rules_for_jax() -> Iterator[None]:
 
     Its other rules and its examples take seconds to import, and need Flax, whose import a new JAX can break.
     """
-    package = import_module("jax2onnx.plugins.jax")
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        if not re.search(r"\.nn\b|numpy\.take$", module.name):  # these need Flax too, and are for no primitive
-            import_module(module.name)
-    with mock.patch("jax2onnx.plugins.plugin_system._already_imported_plugins", True, create=True):
-        yield
+    # One of them would leave its own `cumsum`, which refuses some of JAX's calls, in place for the whole process.
+    with mock.patch("jax.numpy.cumsum", jax.numpy.cumsum):
+        package = import_module("jax2onnx.plugins.jax")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not re.search(r"\.nn\b|numpy\.take$", module.name):  # these need Flax too, and are for no primitive
+                import_module(module.name)
+        with mock.patch("jax2onnx.plugins.plugin_system._already_imported_plugins", True, create=True):
+            yield
 
 
 def _work_around_onnxruntime(model: Any) -> None:
